@@ -1,0 +1,134 @@
+"""Many lines in one buffer, and their spans as columns. Provisional API for fast extractors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.contract import Span
+
+Integers = NDArray[np.integer[Any]]
+
+
+class Block:
+    """Whole lines of valid UTF-8, each ending in a newline."""
+
+    def __init__(self, data: bytes) -> None:
+        self.data = data
+
+    @classmethod
+    def of(cls, lines: Iterable[str]) -> Block:
+        return cls("".join(f"{line}\n" for line in lines).encode())
+
+    def __len__(self) -> int:
+        return len(self.byte_starts) - 1
+
+    @cached_property
+    def text(self) -> str:
+        return self.data.decode()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        # Not str.splitlines(): it also breaks at U+2028, which would misalign parallel corpora.
+        return self.text.split("\n")[:-1]
+
+    @cached_property
+    def byte_starts(self) -> Integers:
+        """The byte offset of each line, and then the block's size."""
+        newlines = np.flatnonzero(np.frombuffer(self.data, np.uint8) == ord("\n"))
+        return np.concatenate(([0], newlines + 1))
+
+    @cached_property
+    def starts(self) -> Integers:
+        """The code-point offset of each line, and then the number of code points."""
+        return self.byte_starts - np.searchsorted(self._continuations, self.byte_starts)
+
+    def byte_offsets(self, offsets: Integers) -> Integers:
+        """Turn code-point offsets into the block into byte offsets."""
+        started = self._continuations - np.arange(len(self._continuations))
+        return offsets + np.searchsorted(started, offsets, side="right")
+
+    def take(self, lines: Integers) -> Block:
+        """Return the block of these lines, given in ascending order without repeats."""
+        if len(lines) == len(self):
+            return self
+        if not len(lines):
+            return Block(b"")
+        gaps = np.flatnonzero(np.diff(lines) > 1)
+        starts = self.byte_starts[lines[np.append(0, gaps + 1)]]
+        ends = self.byte_starts[lines[np.append(gaps, -1)] + 1]
+        return Block(b"".join(self.data[a:b] for a, b in zip(starts, ends, strict=True)))
+
+    def spans_at(
+        self, start: Integers, end: Integers, label: Integers, labels: Sequence[str]
+    ) -> SpanColumns:
+        """Return the spans at these code-point offsets into the whole block."""
+        line = np.searchsorted(self.starts, start, side="right") - 1
+        base = self.starts[line]
+        return SpanColumns(line, start - base, end - base, label, tuple(labels))
+
+    @cached_property
+    def _continuations(self) -> Integers:
+        """The offsets of the bytes that continue a code point."""
+        return np.flatnonzero(np.frombuffer(self.data, np.int8) < -64)
+
+
+@dataclass(frozen=True, slots=True)
+class SpanColumns:
+    """Spans, a row each: a line's index, code-point offsets in it, and an index into `labels`."""
+
+    line: Integers
+    start: Integers
+    end: Integers
+    label: Integers
+    labels: tuple[str, ...]
+
+    @classmethod
+    def of(cls, spans_by_line: Iterable[Iterable[Span]]) -> SpanColumns:
+        labels: dict[str, int] = {}
+        rows = [
+            (line, span.start, span.end, labels.setdefault(span.label, len(labels)))
+            for line, spans in enumerate(spans_by_line)
+            for span in spans
+        ]
+        line, start, end, label = np.array(rows, np.int64).reshape(-1, 4).T
+        return cls(line, start, end, label, tuple(labels))
+
+    @classmethod
+    def join(cls, parts: Sequence[SpanColumns]) -> SpanColumns:
+        """Return the rows of all parts, one part after the other."""
+        if len(parts) <= 1:
+            return parts[0] if parts else cls.of([])
+        labels = tuple(dict.fromkeys(label for part in parts for label in part.labels))
+        renamed = [np.array([labels.index(name) for name in p.labels], int)[p.label] for p in parts]
+        return cls(
+            np.concatenate([part.line for part in parts]),
+            np.concatenate([part.start for part in parts]),
+            np.concatenate([part.end for part in parts]),
+            np.concatenate(renamed),
+            labels,
+        )
+
+    def __len__(self) -> int:
+        return len(self.line)
+
+    def __getitem__(self, rows: Integers | NDArray[np.bool_] | slice) -> SpanColumns:
+        return SpanColumns(
+            self.line[rows], self.start[rows], self.end[rows], self.label[rows], self.labels
+        )
+
+    def on_lines(self, line: Integers) -> SpanColumns:
+        """Return the same rows with other line indices."""
+        return replace(self, line=line)
+
+    def by_line(self, line_count: int) -> list[list[Span]]:
+        spans: list[list[Span]] = [[] for _ in range(line_count)]
+        rows = np.column_stack((self.line, self.start, self.end, self.label)).tolist()
+        for line, start, end, label in rows:
+            spans[line].append(Span(start, end, self.labels[label]))
+        return spans
