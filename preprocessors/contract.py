@@ -38,6 +38,12 @@ class Extractor:
     thread_safe: ClassVar[bool] = False
     """Provisional: one loaded built-in serves all cores from threads, as it releases the GIL."""
 
+    neutral_options: ClassVar[tuple[str, ...]] = ()
+    """Provisional: a built-in's options that cannot change its results, such as a batch size."""
+
+    xp: ArrayModule = None
+    """numpy or CuPy, set just before `load` so that it can upload what it needs once."""
+
     def files(self) -> Iterable[str | os.PathLike[str]]:
         """Name the data files that prep cannot see being read, such as by native code."""
         return ()
