@@ -1,6 +1,10 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
+from cupy_double import Cupy
+
+from preprocessors.device import NoGpuError, open_gpu
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +14,24 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the public data is not in ../shared/data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def cupy():
+    """Real CuPy on a real GPU."""
+    try:
+        return open_gpu()
+    except NoGpuError as error:
+        pytest.skip(error.message)
+
+
+@pytest.fixture
+def double():
+    """A fresh CuPy test double, with its counts at zero."""
+    return Cupy()
+
+
+@pytest.fixture(params=["numpy", "double", pytest.param("cupy", marks=pytest.mark.gpu)])
+def xp(request):
+    """Each array module in turn."""
+    return np if request.param == "numpy" else request.getfixturevalue(request.param)
