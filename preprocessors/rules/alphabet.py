@@ -1,0 +1,77 @@
+"""The small alphabet that patterns are written in, and how the rest of Unicode folds into it.
+
+Text is folded one code point to one symbol before any pattern sees it. So `\\d` matches the digits
+of every script, a space matches a no-break space, and no pattern needs Python's Unicode tables.
+"""
+
+import unicodedata
+
+# Each of these stands for a whole class of characters.
+LATIN = "ø"  # a Latin letter outside ASCII
+MARK = "\u0301"  # a combining accent
+LETTER = "ж"  # a letter of another script that puts spaces between words
+UNSPACED = "字"  # a letter of a script that runs words and addresses together
+JOINER = "·"  # punctuation that occurs inside words
+FRACTION = "½"
+CURRENCY = "€"
+OTHER = "\ufffd"
+
+# Patterns spell words with these, so they stand for themselves.
+NAMED_LATIN = "àäéû"
+NAMED_UNSPACED = "年月日号時时点分秒万億亿元円년월일원"
+NAMED_SIGNS = "–×"
+
+ASCII = "".join(map(chr, range(128)))
+STAND_INS = LATIN + MARK + LETTER + UNSPACED + JOINER + FRACTION + CURRENCY + OTHER
+SYMBOLS = ASCII + STAND_INS + NAMED_LATIN + NAMED_UNSPACED + NAMED_SIGNS
+
+_VARIANTS = {
+    "#": "＃",
+    "$": "＄",
+    "%": "％٪",
+    "'": "’",
+    "+": "＋",
+    ",": "٬",
+    "-": "‐‑‒−",
+    ".": "٫",
+    "@": "＠",
+    JOINER: "\u200c\u200d־׳״་༌・〜～゠",
+}
+_PLAIN = {variant: plain for plain, variants in _VARIANTS.items() for variant in variants}
+
+_UNSPACED_SCRIPTS = (
+    *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "COMBINING KATAKANA", "BOPOMOFO", "HANGUL"),
+    *("HALFWIDTH", "FULLWIDTH", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
+)
+
+
+def fold_character(character: str) -> str:
+    """Return the symbol that stands for a character, by this Python's Unicode version."""
+    if character in SYMBOLS:
+        return character
+    if character in _PLAIN:
+        return _PLAIN[character]
+    if character in NAMED_LATIN.upper():
+        return character.lower()
+    match unicodedata.category(character):
+        case "Nd":
+            return str(unicodedata.decimal(character))
+        case "Zs":
+            return " "
+        case "Sc":
+            return CURRENCY
+        case "No" if unicodedata.name(character).startswith("VULGAR FRACTION"):
+            return FRACTION
+        case "Lu" | "Ll" | "Lt" | "Lm" | "Lo" | "Mn" | "Mc":
+            return _fold_letter(unicodedata.name(character, ""))
+    return OTHER
+
+
+def _fold_letter(name: str) -> str:
+    if name.startswith(_UNSPACED_SCRIPTS):
+        return UNSPACED
+    if name.startswith("VARIATION SELECTOR"):  # part of an emoji, not of a word
+        return OTHER
+    if name.startswith("COMBINING"):
+        return MARK
+    return LATIN if name.startswith("LATIN") else LETTER

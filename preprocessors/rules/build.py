@@ -1,0 +1,55 @@
+"""Build the scanner's table from the patterns: `python -m preprocessors.rules.build`."""
+
+import sys
+import unicodedata
+from functools import reduce
+
+import numpy as np
+
+from preprocessors.block import Integers
+from preprocessors.rules.alphabet import SYMBOLS, fold_character
+from preprocessors.rules.automaton import Automaton
+from preprocessors.rules.compiler import compile_pattern
+from preprocessors.rules.patterns import RULES
+from preprocessors.rules.patterns.common import FLAGS, Rule
+from preprocessors.rules.table import TABLE_FILE
+
+
+def build_rule_arrays() -> dict[str, Integers]:
+    """Return the arrays that follow from the patterns. They are the same on any Python."""
+    automata = (_compile_rule(rule, number) for number, rule in enumerate(RULES, start=1))
+    automaton = reduce(Automaton.union, automata).minimised()
+    assert len(automaton.moves) <= 2**16, "too many states: look for a new counted repeat"
+    rules = [Rule(None, ""), *RULES]  # verdict 0 is no match
+    return {
+        "moves": automaton.moves.astype(np.uint16),
+        "verdicts": automaton.verdicts.astype(np.uint8),
+        "roots": automaton.roots.astype(np.uint16),
+        "labels": np.array([rule.label or "" for rule in rules]),
+        "checksums": np.array([rule.checksum for rule in rules]),
+        "cued": np.array([bool(rule.cue) for rule in rules]),
+    }
+
+
+def build_unicode_arrays() -> dict[str, Integers]:
+    """Return the arrays that follow from this Python's Unicode version."""
+    characters = map(chr, range(sys.maxunicode + 1))
+    folds = [SYMBOLS.index(fold_character(character)) for character in characters]
+    return {
+        "folds": np.array(folds, np.uint8),
+        "unicode_version": np.array(unicodedata.unidata_version),
+    }
+
+
+def _compile_rule(rule: Rule, number: int) -> Automaton:
+    """Return a rule's automaton with two roots; the second is for after a failed checksum."""
+    automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS)
+    (root,) = automaton.roots
+    roots = np.array([root, 0 if rule.checksum else root])
+    return Automaton(automaton.moves, automaton.verdicts * number, roots)
+
+
+if __name__ == "__main__":
+    arrays = build_rule_arrays() | build_unicode_arrays()
+    np.savez_compressed(TABLE_FILE, allow_pickle=False, **arrays)
+    print(f"{TABLE_FILE}: {len(arrays['moves']):,} states")

@@ -1,0 +1,177 @@
+"""Turn a regular expression into an automaton that ends its match exactly where `re` would.
+
+The automaton reads `CONTEXT` symbols before the match and as many after it, which is how far a
+pattern may look behind its start and ahead of its end.
+"""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from re import _compiler, _parser  # type: ignore[attr-defined]
+from typing import Any, Literal
+
+import numpy as np
+
+from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.automaton import Automaton
+from preprocessors.rules.table import CONTEXT
+
+EVERY_SYMBOL = frozenset(range(len(SYMBOLS)))
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    """A place in a pattern. `then` lists what may follow, the preferred choice first."""
+
+    kind: Literal["read", "choose", "not before", "after", "not after", "end"]
+    then: list["Node"] = field(default_factory=list)
+    symbols: frozenset[int] = frozenset()
+    look: "Node | None" = None
+    """Where a lookahead's pattern starts, or where a lookbehind's ends."""
+
+
+Thread = tuple[Node, frozenset[Node]]
+"""One way through the pattern, and the negative lookaheads that may yet rule it out."""
+
+State = tuple[tuple[Thread, ...], frozenset[Node]]
+"""The threads in `re`'s order of preference, and how far each lookbehind has got."""
+
+
+def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
+    """Return the smallest automaton whose last accepting state marks the end of `re`'s match."""
+    if strangers := set(pattern) - set(SYMBOLS):
+        strangers &= set(re.sub(r"(?<!\\)#.*", "", pattern))
+    if strangers:
+        raise ValueError(f"{sorted(strangers)} cannot match: add them to alphabet.SYMBOLS")
+    graph = Graph(pattern, flags)
+    examples, column = graph.distinct_symbols()
+    states: list[State] = [((), frozenset()), (((graph.start, frozenset()),), frozenset())]
+    numbers = {state: number for number, state in enumerate(states)}
+    rows = []
+    for state in states:  # grows as new states turn up
+        successors = [graph.step(state, symbol) for symbol in examples]
+        for successor in successors:
+            if numbers.setdefault(successor, len(states)) == len(states):
+                states.append(successor)
+        rows.append([numbers[successor] for successor in successors])
+    accepts = [any(node.kind == "end" for node, _ in threads) for threads, _ in states]
+    smallest = Automaton(np.array(rows), np.array(accepts, int), np.array([1])).minimised()
+    return Automaton(smallest.moves[:, column], smallest.verdicts, smallest.roots)
+
+
+class Graph:
+    """A pattern as linked nodes, which many threads go through at once."""
+
+    def __init__(self, pattern: str, flags: re.RegexFlag) -> None:
+        self.symbol_sets: set[frozenset[int]] = set()
+        self.lookbehinds: frozenset[Node] = frozenset()
+        match = self._link(_parser.parse(pattern, flags), flags, _skip_context(Node("end")))
+        self.start = _skip_context(match)
+
+    def distinct_symbols(self) -> tuple[list[int], list[int]]:
+        """Return an example of each group of symbols that act alike, and each symbol's group."""
+        groups: dict[tuple[bool, ...], int] = {}
+        column = [
+            groups.setdefault(tuple(symbol in s for s in self.symbol_sets), len(groups))
+            for symbol in range(len(SYMBOLS))
+        ]
+        return [column.index(group) for group in range(len(groups))], column
+
+    def step(self, state: State, symbol: int) -> State:
+        """Return the state after reading one symbol."""
+        threads, behind = state
+        behind = _advance(behind | self.lookbehinds, symbol)
+        pending: list[Thread] = []
+        for node, vetoes in reversed(threads):
+            if symbol in node.symbols:
+                vetoes = _advance(vetoes, symbol)
+                if not any(veto.kind == "end" for veto in vetoes):
+                    pending.append((node.then[0], vetoes))
+        settled = _settle(pending, behind)
+        return settled, behind if settled else frozenset()
+
+    def _link(self, items: Iterable[tuple[Any, Any]], flags: int, then: Node) -> Node:
+        """Return the first node of a parsed sequence that goes on to `then`."""
+        for operation, argument in reversed(list(items)):
+            then = self._link_item(operation, argument, flags, then)
+        return then
+
+    def _link_item(self, operation: Any, argument: Any, flags: int, then: Node) -> Node:
+        match operation.name, argument:
+            case "LITERAL" | "NOT_LITERAL" | "IN" | "ANY", _:
+                hashable = tuple(argument) if isinstance(argument, list) else argument
+                symbols = _matching_symbols(operation, hashable, flags)
+                self.symbol_sets.add(symbols)
+                return Node("read", [then], symbols)
+            case "SUBPATTERN", (_, added, removed, body):
+                return self._link(body, (flags | added) & ~removed, then)
+            case "BRANCH", (_, branches):
+                return Node("choose", [self._link(branch, flags, then) for branch in branches])
+            case "MAX_REPEAT", (least, most, body):
+                rest = then
+                if most == _parser.MAXREPEAT:
+                    rest = Node("choose")
+                    rest.then = [self._link(body, flags, rest), then]
+                else:
+                    for _ in range(most - least):
+                        rest = Node("choose", [self._link(body, flags, rest), then])
+                return self._link(list(body) * least, flags, rest)
+            case "ASSERT_NOT", (1, body):
+                return Node("not before", [then], look=self._link(body, flags, Node("end")))
+            case "ASSERT" | "ASSERT_NOT" as name, (-1, body) if body.getwidth()[1] <= CONTEXT:
+                end = Node("end")
+                self.lookbehinds |= _reachable(self._link(body, flags, end))
+                return Node("after" if name == "ASSERT" else "not after", [then], look=end)
+        raise ValueError(f"a table cannot express {operation.name} {argument}")
+
+
+def _settle(pending: list[Thread], behind: frozenset[Node]) -> tuple[Thread, ...]:
+    """Take threads, the preferred one last, as far as they go without reading."""
+    seen: dict[Thread, None] = {}
+    while pending:
+        node, vetoes = thread = pending.pop()
+        if thread in seen:
+            continue
+        seen[thread] = None
+        match node.kind:
+            case "end" if vetoes:
+                raise ValueError(f"a lookahead reaches over {CONTEXT} characters past the match")
+            case "end":
+                break  # `re` would never try the remaining threads
+            case "choose":
+                pending += [(choice, vetoes) for choice in reversed(node.then)]
+            case "not before":
+                pending.append((node.then[0], vetoes | _reachable(node.look)))
+            case "after" | "not after" if (node.look in behind) == (node.kind == "after"):
+                pending.append((node.then[0], vetoes))
+    return tuple(thread for thread in seen if thread[0].kind in ("read", "end"))
+
+
+@cache
+def _advance(nodes: frozenset[Node], symbol: int) -> frozenset[Node]:
+    """Return where lookarounds stand after reading a symbol."""
+    return frozenset().union(*(_reachable(n.then[0]) for n in nodes if symbol in n.symbols))
+
+
+def _reachable(node: Node | None) -> frozenset[Node]:
+    """Return the nodes of a lookaround that can be reached without reading."""
+    if node and node.kind == "choose":
+        return frozenset().union(*map(_reachable, node.then))
+    if node and node.kind in ("read", "end"):
+        return frozenset({node})
+    raise ValueError("a table cannot express one lookaround inside another")
+
+
+def _skip_context(then: Node) -> Node:
+    for _ in range(CONTEXT):
+        then = Node("read", [then], EVERY_SYMBOL)
+    return then
+
+
+@cache
+def _matching_symbols(operation: Any, argument: Any, flags: int) -> frozenset[int]:
+    """Ask `re` which symbols a character or class matches. None matches the end of a line."""
+    item = _parser.SubPattern(_parser.State(), [(operation, argument)])
+    matches = _compiler.compile(item, flags).match
+    return frozenset(i for i, symbol in enumerate(SYMBOLS) if symbol != "\n" and matches(symbol))

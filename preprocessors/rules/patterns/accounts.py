@@ -1,0 +1,96 @@
+"""PHONE, CREDIT_CARD and IBAN."""
+
+from preprocessors.rules.patterns.common import DIGITS_END, DIGITS_START, END, START, Rule, any_of
+
+
+def _cue(words: str) -> str:
+    """Return a pattern for one of these words and the filler that leads up to a number."""
+    filler = any_of("me us at on to is no nr number")
+    return rf"{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:\#?]{{1,3}}"
+
+
+GAP = r"(?: [ -] | [/-][ ] | [ ]- | / )"
+BRACKET_GAP = rf"(?: {GAP} | [ ]?\( | \)[ -]? | \)[ ]?\( )"
+EXTENSION = r"(?: [ ]? (?: x | ext\.? ) [ ]? \d{1,5} )"
+PHONE_END = rf"{EXTENSION}? {DIGITS_END} (?![:-]\d) (?!%)"
+
+INTERNATIONAL = rf"""
+    (?<![\d+]) (?:
+        \+1 [ .-]? (?: \(\d{{3}}\) | \d{{3}} ) [ .-]? \d{{3}} [ .-]? \d{{4}}    # of known length
+      | \+ [1-9]\d{{0,2}} (?: \.\d{{1,4}} ){{3,5}}
+      | (?: \+ [1-9] | \(\+ [1-9]\d{{0,2}} \) [ ]? \(? \d ) (?: {BRACKET_GAP}? \d ){{6,16}}
+      | {DIGITS_START} (?<!\d[:,-]) (?: 00[ ]? [1-9] | \(00 [1-9]\d{{0,2}} \) )
+        (?: {BRACKET_GAP}? \d ){{8,13}}
+    ) {PHONE_END}
+"""
+NORTH_AMERICAN = rf"""
+    {DIGITS_START} (?<!\d-) (?:
+        (?: 1[ .-]? )? \d{{3}} [ ./-] \d{{3}} [ .-] \d{{4}}
+      | [2-9]\d\d - (?!\d\d00) \d{{4}}    # 555-0142, but not the range 500-1000
+    ) {PHONE_END}
+"""
+AREA_IN_BRACKETS = rf"""
+    (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
+    \d{{3}} (?: [ .-]? \d ){{3,6}} {PHONE_END}
+"""
+# Most countries dial a 0 before the area code, and no amount starts with one.
+TRUNK_PREFIX = rf"""
+    {DIGITS_START} (?<!\d[ :,/-]) (?:
+        0[1-9] (?: \.\d\d ){{4}}
+      | (?! \d\d [ /-] \d\d? [/-] \d\d (?: \d\d | [ ] ) )    # not a date and a number
+        0[1-9] (?: {GAP}? \d ){{6,9}} \d
+    ) {PHONE_END}
+"""
+# Any other run of digits is a number, unless the words before it say otherwise.
+PHONE_CUE = _cue("""
+    phone telephone tel telefon téléphone tél mobile cell fax call ring dial whatsapp sms
+""")
+ANY_PHONE = rf"\d (?: [ -]? \d ){{6,14}} {PHONE_END}"
+
+ISSUED_CARD = rf"""
+    {DIGITS_START} (?<!\d-) (?:
+        (?: [3-6]\d | 2[2-7] ) \d\d (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} )
+      | 3[046-8] \d\d (?: \d{{10,11}} | [ -]\d{{6}} [ -]\d{{4,5}} )    # Amex and Diners
+      | 4\d{{12}} | [46]\d{{18}}
+    ) {DIGITS_END} (?!-\d)
+"""
+CARD_CUE = _cue("card cc visa mastercard maestro amex karte kreditkarte carte")
+ANY_CARD = (
+    rf"\d{{4}} (?: [ -]? \d{{4}} ){{2}} (?: [ -]? \d{{1,4}} (?: [ -]? \d{{3}} )? )? {DIGITS_END}"
+)
+
+IBAN_COUNTRIES_BY_LENGTH = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "LY PT ST",
+    26: "IS TR",
+    27: "BI DJ FR GR IT MC MR SM",
+    28: "AL AZ BY CY DO GT HN HU LB NI PL SV",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+IBAN_FORMS = "|".join(
+    rf"{any_of(countries)} \d\d (?: [ -]? [a-z0-9] ){{{length - 4}}}"
+    for length, countries in IBAN_COUNTRIES_BY_LENGTH.items()
+)
+
+RULES = [
+    Rule("IBAN", rf"{START} (?: {IBAN_FORMS} ) {END}", checksum="mod 97"),
+    Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
+    Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
+    Rule("PHONE", INTERNATIONAL),
+    Rule("PHONE", NORTH_AMERICAN),
+    Rule("PHONE", AREA_IN_BRACKETS),
+    Rule("PHONE", TRUNK_PREFIX),
+    Rule("PHONE", ANY_PHONE, cue=PHONE_CUE),
+]

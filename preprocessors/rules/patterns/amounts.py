@@ -1,0 +1,86 @@
+"""NUMBER, PERCENT and MONEY, as English, German, French, Chinese and Japanese write them."""
+
+from preprocessors.rules.alphabet import CURRENCY, FRACTION
+from preprocessors.rules.patterns.common import (
+    DIGITS_END,
+    DIGITS_START,
+    END,
+    LATIN,
+    START,
+    WORD,
+    Rule,
+    any_of,
+)
+
+SIGN = rf"(?: (?<![{WORD}%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
+FIGURE = r"""(?:
+    (?: [1-9]\d{0,2} (?: ,\d{3} )+                  # 1,250,000.5
+      | [1-9]\d? (?: ,\d\d )+ ,\d{3}                # 12,50,000.5 in India
+    ) (?: \.\d+ )? (?!\d)
+  | [1-9]\d{0,2} (?: \.\d{3} )+ (?: ,\d+ )? (?!\d)  # 1.250.000,5
+  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d) (?![:/-]\d)    # 1 250 000,5
+  | \d+ (?: \.\d+ | ,\d+ (?!\d) (?!,\d) )?          # 0.5 and 0,5, but not the list 1,2,3
+  | (?<![.,)\]]) \.\d+
+)"""
+SCALE_WORD = any_of("""
+    hundred thousand million billion trillion lakh crore mln bln tln bn mn
+    tausend millionen milliarde milliarden billionen mio\\.? mrd\\.?
+    millions milliard milliards
+""")
+SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [万億亿]+ )"
+AMOUNT = rf"{FIGURE} {SCALE}?"
+
+NUMBER = rf"""
+    {SIGN}? {DIGITS_START} (?<!\d,) (?:
+        (?: \d+[ ] )? (?<!/) \d{{1,3}}/\d{{1,3}} (?!/\d)      # 3/4 and 2 1/4
+      | \d* {FRACTION}
+      | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}    # 6e23 and 6x10^23
+      | {AMOUNT}
+    ) {DIGITS_END}
+"""
+LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {DIGITS_END}"
+
+PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
+PERCENT = rf"{SIGN}? {DIGITS_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
+
+CODE = any_of("""
+    usd eur gbp jpy chf cad aud nzd cny rmb hkd sgd inr krw rub brl mxn zar sek nok dkk pln czk
+    huf aed btc
+""")
+SYMBOL = rf"""(?:
+    {START} (?: (?: us | u\.s\.? | c | hk | nz ) [ ]? | {CODE} | a | au | ca | nt | r | s ) \$
+  | [${CURRENCY}]
+)"""
+NATION = any_of("""
+    us u\\.s\\. american australian canadian chinese japanese british swiss french dutch indian
+    russian turkish mexican schweizer
+""")
+UNIT = any_of("""
+    dollars? euros? cents? centimes? pounds? pence francs? yens? yuans? renminbi rupees? pesos?
+    roubles? rubles? lira lire guilders? kronor kroner shillings? dinars? dirhams? bucks quid
+    bitcoins? franken pfund rubel livres\\x20sterling pounds\\x20sterling
+""")
+PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"
+CURRENCY_FIRST = rf"""
+    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs\.? ) ) ) [ ]? {FIGURE} {PRICE_SCALE}? (?!\d)
+    (?: [ ] (?: {CODE} | dollars ) {END} )?
+"""
+CURRENCY_LAST = rf"""
+    {DIGITS_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
+        [ ]? {CURRENCY} (?!\d)
+      | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
+      | [ ]? [元円원] | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}
+      | (?: [ -] | [ ]d' | [ ]de[ ] )? (?: {NATION} [ -] )? {UNIT} {END}
+        (?: [ ] (?: and[ ] )? \d\d? [ ] cents {END} )?
+    )
+"""
+
+RULES = [
+    Rule("MONEY", CURRENCY_FIRST),
+    Rule("MONEY", CURRENCY_LAST),
+    Rule("PERCENT", PERCENT),
+    Rule("NUMBER", NUMBER),
+    Rule("NUMBER", LISTED_NUMBER),
+    # 180ml holds no number, so 1,800ml must not hold a 1.
+    Rule(None, rf"{DIGITS_START} \d{{1,3}} (?: ,\d{{1,3}} )+ [{LATIN}]"),
+]

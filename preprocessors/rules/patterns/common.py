@@ -1,0 +1,44 @@
+"""What a rule is, and the pieces that all patterns share."""
+
+import re
+from dataclasses import dataclass
+
+from preprocessors.rules import alphabet
+
+FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    """One way to write an entity. A rule without a label claims text that only looks like one."""
+
+    label: str | None
+    pattern: str
+    cue: str = ""
+    """What must come just before. It holds no digit or `@`, and the pattern starts with one."""
+    checksum: str = ""
+    """The name in `checksums.CHECKSUMS` of a test that the match must pass."""
+
+
+def any_of(words: str) -> str:
+    """Return a pattern for any of these words, with their accents composed, decomposed or lost."""
+    pattern = "|".join(sorted(words.split(), key=len, reverse=True))
+    for accented, plain in zip("àäéû", "aaeu", strict=True):
+        pattern = pattern.replace(accented, f"(?:{accented}|{plain}{alphabet.MARK}?)")
+    return f"(?:{pattern})"
+
+
+# For use inside [brackets].
+LATIN = f"a-z{alphabet.LATIN}{alphabet.NAMED_LATIN}{alphabet.MARK}"
+SPACED = f"{LATIN}{alphabet.LETTER}"
+UNSPACED = f"{alphabet.UNSPACED}{alphabet.NAMED_UNSPACED}"
+ALNUM = f"0-9{LATIN}"
+WORD = f"{ALNUM}_"
+
+# Only Latin letters hold on to what they touch: other scripts attach particles and units freely.
+START = rf"(?<![{WORD}])"
+END = rf"(?![{WORD}])"
+
+# Digits are not cut out of a longer dotted run, such as a version number.
+DIGITS_START = rf"{START} (?<!\d\.)"
+DIGITS_END = rf"{END} (?!\.\d)"

@@ -1,0 +1,113 @@
+"""DATE and TIME, in English, German, French, Chinese, Japanese and Korean."""
+
+from preprocessors.rules.alphabet import MARK
+from preprocessors.rules.patterns.common import (
+    ALNUM,
+    DIGITS_END,
+    DIGITS_START,
+    END,
+    START,
+    WORD,
+    Rule,
+    any_of,
+)
+
+HOUR = r"(?: [01]?\d | 2[0-4] )"
+HOUR_OF_12 = r"(?: 1[0-2] | 0?[1-9] )"
+SIXTY = r"[0-5]\d"
+SECONDS = rf"(?: :{SIXTY} (?: \.\d+ | ,\d{{3}} (?!\d) )? )"
+OFFSET = r"(?: [+-] [01]\d (?: :? [0-5]\d )? )"
+MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
+AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
+
+TIME = rf"""
+    {DIGITS_START} (?<!\d:) (?:
+        (?: {HOUR} :{SIXTY} {SECONDS}? | {HOUR_OF_12} (?: \.?{SIXTY} )? ) {MERIDIEM}
+      | {HOUR} (?: [:.]{SIXTY} )? [ ]? uhr {END}
+      | {HOUR} :{SIXTY} (?: {SECONDS} (?: z | \+\d\d:?\d\d )? )? {DIGITS_END} (?!:\d)
+      | {HOUR_OF_12} [ ] (?: o'?[ ]?clock | noon | midnight ) {END}
+      | {HOUR} (?: h | [ ]h[ ] | [ ]heures[ ] ) {SIXTY} {DIGITS_END}
+      | {AFTER_A} {HOUR} [ ]? (?: h | heures? ) {END}
+      | {HOUR} [時时点] [0-5]?\d 分 (?: [0-5]?\d 秒 )?
+    )
+"""
+
+DAY = r"(?: [12]\d | 3[01] | 0?[1-9] )"
+MONTH = r"(?: 1[0-2] | 0?[1-9] )"
+YEAR = r"(?: 1\d | 2[01] ) \d\d"
+PADDED_DAY = r"(?: [12]\d | 3[01] | 0[1-9] )"
+PADDED_MONTH = r"(?: 1[0-2] | 0[1-9] )"
+ORDINAL = r"(?: st | nd | rd | th | er )"
+
+FULL_MONTH = any_of("""
+    january february march april may june july august september october november december
+    januar jänner februar märz maerz mai juni juli oktober dezember
+    janvier février mars avril juin juillet août septembre octobre novembre décembre
+""")
+SHORT_MONTH = any_of("jan feb mar apr jun jul aug sep sept oct nov dec okt dez janv févr juil déc")
+MONTH_NAME = rf"(?: {FULL_MONTH} | {SHORT_MONTH} )"
+MONTH_DOTTED = rf"(?: {FULL_MONTH} | {SHORT_MONTH} \.? )"
+WEEKDAY_NAME = any_of("""
+    monday tuesday wednesday thursday friday saturday sunday
+    montag dienstag mittwoch donnerstag freitag samstag sonntag
+    lundi mardi mercredi jeudi vendredi samedi dimanche
+""")
+SHORT_WEEKDAY = any_of("mon tue tues wed thu thur thurs fri (?-i:Sat) (?-i:Sun)")
+WEEKDAY = rf"{START} (?: {WEEKDAY_NAME} | {SHORT_WEEKDAY} \.? ) (?: [ ]?, )? [ ]"
+
+COMMA = r"(?: [ ]?,[ ]? | [ ] )"
+AND_YEAR = rf"(?: (?: {COMMA} | [ ]of[ ] ) {YEAR} )"
+WORDED_DATE = rf"""
+    (?: {WEEKDAY} (?: the[ ] | de[mn][ ] )? )? {START} (?:
+        {MONTH_DOTTED} (?: [ ]{{0,2}} | [ ]the[ ] ) {DAY} {ORDINAL}? {AND_YEAR}?    # March 14, 2031
+      | (?<!\d[.:]) (?! \d\d?[ ](?-i:may)[ ][a-z] )    # not "version 2 may work"
+        {DAY} (?: {ORDINAL}? (?: [ ]of )? | \. ) [ ]?    # 14th of March 2031, 14. März 2031
+        (?: {MONTH_DOTTED} {AND_YEAR} | {MONTH_NAME} )
+      | {MONTH_DOTTED} [ ] {YEAR}                        # March 2031
+    ) (?![{WORD}@%]) (?![.:]\d)
+"""
+
+CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
+SEPARATED_DATE = rf"""
+    (?: {WEEKDAY} )? (?<![{ALNUM}]) (?<!\d\.) (?:
+        {YEAR} - {MONTH} - {DAY} (?: t {CLOCK} (?: z | {OFFSET} )? )?    # ISO 8601
+      | {YEAR} / {MONTH} / {DAY}
+      | {YEAR} \. {MONTH} \. {DAY}
+      | (?: 19 | 20 ) \d\d {PADDED_MONTH} {PADDED_DAY} (?: t\d{{6}} z? )?
+      | (?<!\d[/-]) (?:
+            (?: {DAY} / {MONTH} | {MONTH} / {DAY} ) / (?: {YEAR} | \d\d ) (?!/\d)
+          | (?: {DAY} - {MONTH} | {MONTH} - {DAY} ) - (?: {YEAR} | \d\d ) (?!-\d)
+        )
+      | (?: {DAY} - {MONTH} - | {DAY} / {MONTH} / | {MONTH} / {DAY} / ) {YEAR}    # ends of a range
+      | (?: {DAY} \. {MONTH} | {MONTH} \. {DAY} ) \. {YEAR}
+      | {PADDED_DAY} \. {PADDED_MONTH} \. \d\d           # padded, unlike version 2.6.15
+      | {DAY} / {MONTH_NAME} / {YEAR} : {CLOCK} (?: [ ] [+-]\d{{4}} )?    # web server logs
+      | {DAY} [/-] {MONTH_NAME} (?: [/-] (?: {YEAR} | \d\d ) )?
+      | {MONTH_NAME} [/-] {DAY} (?: [/-] {YEAR} )?
+      | {YEAR} [/-] {MONTH_NAME} [/-] {DAY}
+    ) (?![{ALNUM}]) (?!\.\d)
+"""
+# Two numbers are a fraction or a score unless something marks them as a day and a month.
+YEARLESS_DATE = rf"""
+    (?: {WEEKDAY} {DAY} [/.] {DAY}
+      | {DIGITS_START} (?<!/) (?:
+            {MONTH} / (?: 1[3-9] | 2\d | 3[01] )
+          | {PADDED_DAY} / 0[1-9]
+          | 0[1-9] / {PADDED_DAY}
+        )
+    ) {DIGITS_END} (?![/:]\d)
+"""
+CJK_DATE = rf"""
+    (?<![\d.]) (?:
+        (?: {YEAR} [ ]? [年년] [ ]? )? {MONTH} [ ]? [月월] [ ]? {DAY} [ ]? [日号일]
+      | {YEAR} [ ]? [年년] [ ]? {MONTH} [ ]? [月월]
+    )
+"""
+
+RULES = [
+    Rule("DATE", WORDED_DATE),
+    Rule("DATE", SEPARATED_DATE),
+    Rule("DATE", YEARLESS_DATE),
+    Rule("DATE", CJK_DATE),
+    Rule("TIME", TIME),
+]

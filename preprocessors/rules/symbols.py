@@ -1,0 +1,74 @@
+"""Fold UTF-8 to one symbol per code point, and find the places where a match might start."""
+
+import numpy as np
+
+from preprocessors.device import Array
+from preprocessors.rules.alphabet import FRACTION, SYMBOLS
+from preprocessors.rules.table import Table
+
+CELL = 8
+"""Symbols are sifted this many at a time, as one 64-bit word."""
+
+REACH = 4 * CELL
+"""Within this many symbols of its start, every match has either an anchor or no space."""
+
+MARGIN = 32 * CELL
+"""The newlines on both sides of the symbols, which spare every reader a bounds check."""
+
+
+def fold(data: bytes, table: Table) -> Array:
+    """Return the symbols of UTF-8 text between margins, in a whole number of cells."""
+    xp = table.xp
+    margin = b"\n" * MARGIN
+    padded = bytearray().join((margin, data, margin, b"\n" * CELL))
+    symbols = xp.asarray(np.frombuffer(padded, np.uint8))
+    leads = xp.flatnonzero(symbols >= 0xC0)
+    if len(leads):
+        begins_code_point = symbols.view(xp.int8) >= -0x40
+        symbols[leads] = table.folds.take(_decode(symbols, leads, table))
+        symbols = symbols[begins_code_point]
+    return symbols[: len(symbols) // CELL * CELL]
+
+
+def _decode(utf8: Array, leads: Array, table: Table) -> Array:
+    """Return the code points whose first bytes are at `leads`, none of them ASCII."""
+    xp = table.xp
+    lead = utf8.take(leads)
+    extra = (lead >= 0xE0).view(xp.uint8) + (lead >= 0xF0).view(xp.uint8)  # bytes beyond two
+    # Decode as if each had four bytes, then shift out those that belong to the next.
+    code = (lead & (0x1F >> extra)).astype(xp.int32)
+    for index in (1, 2, 3):
+        code <<= 6
+        code |= utf8[index:].take(leads) & 0x3F
+    return code >> (12 - 6 * extra)
+
+
+def is_anchor(symbol: Array, following: Array) -> Array:
+    """Tell which symbols are rare in prose and typical of entities: 7, @, #, the dot of a.b."""
+    joins = ((symbol == ord(".")) | (symbol == ord(":"))) & (following > ord("."))
+    signs = (symbol == ord("@")) | (symbol == ord("#")) | (symbol == SYMBOLS.index(FRACTION))
+    return (symbol - ord("0") < 10) | signs | joins
+
+
+def find_starts(symbols: Array, begin: int, end: int, table: Table) -> Array:
+    """Return, in order, every offset from `begin` to `end` where a match starts, and some more.
+
+    Most prose is far from any anchor, and is dismissed here with a few passes of byte comparisons.
+    """
+    xp = table.xp
+    stop = end + REACH + CELL
+    window = symbols[begin:stop]
+    anchored = is_anchor(window, symbols[begin + 1 : stop + 1]).view(xp.uint64) != 0
+    unbroken = (window <= ord(" ")).view(xp.uint64) == 0
+    promising = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
+    count = (end - begin) // CELL
+    near = promising[:count].copy()
+    for distance in range(1, REACH // CELL + 1):
+        near |= promising[distance : distance + count]
+    cells = xp.flatnonzero(near)
+
+    previous = symbols[begin - 1 : end - 1].reshape(-1, CELL).take(cells, axis=0)
+    current = symbols[begin:end].reshape(-1, CELL).take(cells, axis=0)
+    pairs = previous.astype(xp.uint16) * table.width + current
+    opening = xp.flatnonzero(table.opens.take(pairs))
+    return begin + cells.take(opening // CELL) * CELL + (opening & (CELL - 1))

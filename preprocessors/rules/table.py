@@ -1,0 +1,75 @@
+"""The prebuilt table: all rules as one automaton, and the symbol of every code point."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.device import Array, ArrayModule
+
+TABLE_FILE = Path(__file__).with_name("table.npz")
+
+CONTEXT = 2
+"""The automaton reads this many symbols before a match, and accepts this many after it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """`Array` fields live on the device of `xp`, the others on the host."""
+
+    xp: ArrayModule
+    folds: Array
+    """By code point, its symbol. ASCII stands for itself."""
+    width: int
+    """The number of symbols."""
+    moves: Array
+    """At `state + symbol`, the next state. States are multiples of `width`, and 0 is dead."""
+    opens: Array
+    """At `previous * width + symbol`, whether a match can start at that symbol."""
+    root: int
+    root_without_checksums: int
+    first_accepting: int
+    """The states from this one on accept."""
+    verdicts: Array
+    """At `state // width`, the rule that accepts there. Rules count from 1."""
+    labels: NDArray[np.str_]
+    """By rule, as are the two below."""
+    checksums: NDArray[np.str_]
+    cued: NDArray[np.bool_]
+
+
+@cache
+def shipped_table(xp: ArrayModule) -> Table:
+    """Return the table, read once and uploaded once."""
+    if xp is np:
+        with np.load(TABLE_FILE) as arrays:
+            return _unpack(dict(arrays))
+    host = shipped_table(np)
+    names = ("folds", "moves", "opens", "verdicts")
+    return replace(host, xp=xp, **{name: xp.asarray(getattr(host, name)) for name in names})
+
+
+def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
+    moves, verdicts = arrays["moves"], arrays["verdicts"]
+    root, root_without_checksums = arrays["roots"].tolist()
+    width = moves.shape[1]
+    entries = moves[np.unique(moves[root])]  # the states after CONTEXT symbols, by the last one
+    return Table(
+        xp=np,
+        folds=arrays["folds"],
+        width=width,
+        moves=np.multiply(moves, width, dtype=np.int32).ravel(),
+        opens=moves[entries].any(axis=0).ravel(),
+        root=root * width,
+        root_without_checksums=root_without_checksums * width,
+        first_accepting=int(np.flatnonzero(verdicts)[0]) * width,
+        verdicts=verdicts,
+        labels=arrays["labels"],
+        checksums=arrays["checksums"],
+        cued=arrays["cued"],
+    )
