@@ -51,7 +51,8 @@ def open_gpu() -> ArrayModule:
         problem = "CuPy cannot multiply matrices with cuBLAS"
         cupy.asnumpy(twos @ twos)
     except Exception as error:
-        reason = str(error).strip().partition("\n")[0]
+        # CuPy wraps a failed import in a page of advice.
+        reason = str(error.__cause__ or error).strip().partition("\n")[0]
         raise NoGpuError(f"no GPU: {problem} ({reason})", advice) from error
     return cupy
 

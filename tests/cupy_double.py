@@ -12,6 +12,7 @@ from functools import partial, partialmethod
 from types import SimpleNamespace
 
 import numpy as np
+from neural.host_cuda import launch_on_host
 
 
 def table(text):
@@ -71,15 +72,14 @@ class Cupy:
     """Pass an instance as `xp`. `counts` has "uploads", "downloads", "syncs" and "launches".
 
     A download is a sync too. An array of more than `largest_allocation` bytes runs out of memory.
-    `kernels` maps a raw kernel's name to a function that does its work on numpy arrays.
+    A raw kernel is compiled for the CPU and runs there.
     """
 
     __name__ = "cupy"
 
-    def __init__(self, kernels=None):
+    def __init__(self):
         self.counts = Counter()
         self.largest_allocation = float("inf")
-        self.kernels = kernels or {}
         self.ndarray = DeviceArray
         stream = SimpleNamespace(synchronize=lambda: self.counts.update(syncs=1))
         self.cuda = SimpleNamespace(
@@ -127,7 +127,7 @@ class Cupy:
                 if not arg.flags.c_contiguous:
                     raise SilentlyWrongError(f"{name} would ignore the strides of {arg!r}")
             self.counts["launches"] += 1
-            self.kernels[name](*map(_unwrap, args))
+            launch_on_host(code, name, grid, block, _unwrap(args))
 
         return launch
 

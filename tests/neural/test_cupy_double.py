@@ -108,20 +108,20 @@ def test_memory_can_run_out(double):
 
 
 def test_kernel_arguments_must_match_the_source(double):
-    double.kernels["twice"] = lambda x, n: np.multiply(x, 2, out=x)
-    twice = double.RawKernel('extern "C" __global__ void twice(float* x, int n) {}', "twice")
-    x, n = double.ones(4, np.float32), np.int32(4)
-    twice((1,), (4,), (x, n))
-    assert x.tolist() == [2, 2, 2, 2]
+    source = "__global__ void twice(float* x, int n) { if (threadIdx.x < n) x[threadIdx.x] *= 2; }"
+    twice = double.RawKernel(source, "twice")
+    x, n = double.ones(4, np.float32), np.int32(3)
+    twice((1,), (32,), (x, n))
+    assert x.tolist() == [2, 2, 2, 1]
     for args in [(x, 4), (x[::2], n), (x.astype(float), n), (x.get(), n)]:
         with pytest.raises(SilentlyWrongError):
-            twice((1,), (4,), args)
+            twice((1,), (32,), args)
 
 
 def test_cupy_has_every_name_and_keyword_of_the_double(double):
     real = pytest.importorskip("cupy")
     ours = {name for name in dir(double) if not name.startswith("_")}
-    assert ours - set(dir(real)) == {"counts", "largest_allocation", "kernels"}
+    assert ours - set(dir(real)) == {"counts", "largest_allocation"}
     for owner, names in [(real, cupy_double.FUNCTIONS), (real.ndarray, cupy_double.METHODS)]:
         for name, keywords in names.items():
             function = getattr(owner, name)

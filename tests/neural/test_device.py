@@ -40,10 +40,10 @@ def test_no_cupy(monkeypatch):
 
 
 def test_cupy_that_does_not_import(monkeypatch, tmp_path):
-    (tmp_path / "cupy.py").write_text("raise ImportError('libcudart.so.13 is missing')")
+    (tmp_path / "cupy.py").write_text("raise ImportError('=====') from OSError('no libcudart')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
-    assert refusal().message == "no GPU: CuPy does not import (libcudart.so.13 is missing)"
+    assert refusal().message == "no GPU: CuPy does not import (no libcudart)"
 
 
 def test_no_driver(installed):

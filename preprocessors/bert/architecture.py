@@ -1,0 +1,116 @@
+"""What a model's config.json says, and what each architecture calls its sizes and tensors."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from preprocessors.errors import PrepError
+
+USE_ANOTHER = "Pass a BERT or DistilBERT token classifier, such as model=dslim/bert-base-NER."
+
+
+class Names(NamedTuple):
+    """One architecture's words for what both have."""
+
+    sizes: tuple[str, str, str, str]
+    """The config's keys for width, inner width, heads and layers."""
+    layer: str
+    query: str
+    key: str
+    value: str
+    mix: str
+    mix_norm: str
+    expand: str
+    shrink: str
+    shrink_norm: str
+
+
+NAMES = {
+    "bert": Names(
+        sizes=("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers"),
+        layer="bert.encoder.layer",
+        query="attention.self.query",
+        key="attention.self.key",
+        value="attention.self.value",
+        mix="attention.output.dense",
+        mix_norm="attention.output.LayerNorm",
+        expand="intermediate.dense",
+        shrink="output.dense",
+        shrink_norm="output.LayerNorm",
+    ),
+    "distilbert": Names(
+        sizes=("dim", "hidden_dim", "n_heads", "n_layers"),
+        layer="distilbert.transformer.layer",
+        query="attention.q_lin",
+        key="attention.k_lin",
+        value="attention.v_lin",
+        mix="attention.out_lin",
+        mix_norm="sa_layer_norm",
+        expand="ffn.lin1",
+        shrink="ffn.lin2",
+        shrink_norm="output_layer_norm",
+    ),
+}
+
+# Settings that change the arithmetic, each with the one value that the forward pass implements.
+IMPLEMENTED = {
+    "hidden_act": "gelu",
+    "activation": "gelu",
+    "position_embedding_type": "absolute",
+    "is_decoder": False,
+}
+
+
+class Architecture(NamedTuple):
+    """The shape of a token classifier. The defaults are BERT-base's."""
+
+    kind: str
+    tags: tuple[str, ...]
+    width: int = 768
+    inner_width: int = 3072
+    heads: int = 12
+    layers: int = 12
+    vocabulary: int = 28996
+    window: int = 512
+    epsilon: float = 1e-12
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+
+def read_architecture(path: Path, model: str) -> Architecture:
+    """Read a config.json, refusing any model whose forward pass is not the one implemented."""
+    config = read_json(path)
+    kind = config.get("model_type")
+    if kind not in NAMES:
+        raise PrepError(f"ner cannot run {model}: its architecture is {kind!r}", USE_ANOTHER)
+    for key, implemented in IMPLEMENTED.items():
+        if config.get(key, implemented) != implemented:
+            raise PrepError(f"ner cannot run {model}: its {key} is {config[key]!r}", USE_ANOTHER)
+    for trained_as in config.get("architectures") or ():
+        if not trained_as.endswith("ForTokenClassification"):
+            raise PrepError(f"ner cannot run {model}: it is a {trained_as}", USE_ANOTHER)
+    try:
+        names = config.get("id2label", {})
+        tags = tuple(names[str(index)] for index in range(len(names)))
+        width, inner_width, heads, layers = (config[key] for key in NAMES[kind].sizes)
+        vocabulary, window = config["vocab_size"], config["max_position_embeddings"]
+    except KeyError as error:
+        raise PrepError(f"{path} lacks {error}", USE_ANOTHER) from error
+    if "O" not in tags:
+        raise PrepError(
+            f"ner cannot tell the entities of {model} from other words: it has no tag 'O'",
+            f"Name the tags under id2label in {path}: O, B-PER, I-PER and so on.",
+        )
+    epsilon = config.get("layer_norm_eps", 1e-12) if kind == "bert" else 1e-12
+    return Architecture(kind, tags, width, inner_width, heads, layers, vocabulary, window, epsilon)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError) as error:
+        raise PrepError(f"cannot read {path}: {error}", "Fetch or save the model again.") from error

@@ -1,0 +1,60 @@
+"""Pieces to batches: long lines are cut into windows, and windows are packed by length."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from preprocessors.block import Integers
+
+MARKERS = 2
+"""[CLS] and [SEP], which enclose each window."""
+
+
+class Batch(NamedTuple):
+    """Sequences end to end. The tokens at `rows` decide the tags of `pieces`."""
+
+    ids: Integers
+    lengths: Integers
+    rows: Integers
+    pieces: Integers
+
+
+def cut_windows(bounds: Integers, window: int) -> Integers:
+    """Return a row per window, shortest first: its start and end, and those of its own part.
+
+    Windows of one line overlap by a quarter or more, and split the overlap evenly. So each piece
+    is in the own part of just one window, with context on both sides.
+    """
+    size = window - MARKERS
+    lines = np.column_stack((bounds[:-1], bounds[1:]))
+    lengths = np.diff(bounds)
+    parts = [np.tile(lines[(lengths > 0) & (lengths <= size)], 2)]
+    for start, end in lines[lengths > size]:
+        starts = np.append(np.arange(start, end - size, size - size // 4), end - size)
+        cuts = np.concatenate(([start], (starts[:-1] + size + starts[1:]) // 2, [end]))
+        parts.append(np.column_stack((starts, starts + size, cuts[:-1], cuts[1:])))
+    windows = np.concatenate(parts)
+    return windows[np.argsort(windows[:, 1] - windows[:, 0], kind="stable")]
+
+
+def count_fitting(windows: Integers, budget: int) -> int:
+    """Return how many of the first windows make the next batch: at least one."""
+    tokens = np.cumsum(windows[:, 1] - windows[:, 0] + MARKERS)
+    # Even batches, since a small last one would read all the weights for little work.
+    even = -(-tokens[-1] // -(-tokens[-1] // budget))
+    count = min(np.searchsorted(tokens, even) + 1, np.searchsorted(tokens, budget, side="right"))
+    return max(1, int(count))
+
+
+def pack(windows: Integers, ids: Integers, opening: int, closing: int) -> Batch:
+    start, end, own_start, own_end = windows.T
+    lengths = end - start + MARKERS
+    first_rows = np.cumsum(lengths) - lengths
+    pieces = np.arange(lengths.sum()) + np.repeat(start - 1 - first_rows, lengths)
+    tokens = ids.take(pieces, mode="clip")
+    tokens[first_rows] = opening
+    tokens[first_rows + lengths - 1] = closing
+    own = (pieces >= np.repeat(own_start, lengths)) & (pieces < np.repeat(own_end, lengths))
+    return Batch(tokens, lengths, np.flatnonzero(own), pieces[own])

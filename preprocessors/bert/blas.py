@@ -1,0 +1,38 @@
+"""One BLAS thread per caller, since the callers already fill the cores."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from threading import Lock
+from typing import Any
+
+from threadpoolctl import ThreadpoolController
+
+_lock = Lock()
+_callers = 0
+_first_limit: Any = None
+
+
+@cache
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """The limit is the whole process's, so only the last caller to leave may lift it."""
+    global _callers, _first_limit
+    with _lock:
+        limit = _libraries().limit(limits=1)
+        if not _callers:
+            _first_limit = limit
+        _callers += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _callers -= 1
+            if not _callers:
+                _first_limit.restore_original_limits()

@@ -1,0 +1,114 @@
+"""Where a model's files are: in a folder, or in Hugging Face's cache after a download."""
+
+from __future__ import annotations
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from preprocessors.bert.architecture import read_architecture
+from preprocessors.errors import PrepError, require_extra
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+VOCABULARIES = ("vocab.txt", "tokenizer.json")
+# The weights come last: once they are there, an interrupted download has left nothing out.
+FILES = (CONFIG, "tokenizer_config.json", "added_tokens.json", *VOCABULARIES, WEIGHTS)
+HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
+
+
+class Checkpoint(NamedTuple):
+    """A complete model on this disk. `commit` is empty unless it came from the Hub."""
+
+    folder: Path
+    commit: str = ""
+
+    def files(self) -> list[Path]:
+        return [path for name in FILES if (path := self.folder / name).is_file()]
+
+    def lacks(self) -> str:
+        return _first_missing({path.name for path in self.files()})
+
+
+def find_checkpoint(model: str) -> Checkpoint:
+    """Return the folder `model`, else the local copy of `name[@revision]`, else download it."""
+    folder = Path(os.path.expanduser(model))
+    if model and folder.is_dir():
+        _require_complete(model, Checkpoint(folder).lacks())
+        return Checkpoint(folder)
+    if not (match := HUB_NAME.fullmatch(model)):
+        raise _unknown(model)
+    name, revision = match[1], match[2] or "main"
+    return _local_copy(name, revision) or _download(name, revision)
+
+
+def _local_copy(name: str, revision: str) -> Checkpoint | None:
+    # The cache's layout is documented, and importing huggingface_hub would slow every cache hit.
+    repository = _hub_cache() / f"models--{name.replace('/', '--')}"
+    reference = repository / "refs" / revision
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    copy = Checkpoint(repository / "snapshots" / commit, commit)
+    return None if copy.lacks() else copy
+
+
+def _hub_cache() -> Path:
+    home = os.getenv(
+        "HF_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    )
+    cache = os.getenv("HF_HUB_CACHE", os.getenv("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub")))
+    return Path(os.path.expandvars(os.path.expanduser(cache)))
+
+
+def _download(name: str, revision: str) -> Checkpoint:
+    require_extra("ner", "huggingface_hub", "safetensors", "threadpoolctl", "tokenizers")
+    from huggingface_hub import errors, hf_hub_download, model_info
+
+    def fetch(file: str, at: str) -> Path:
+        return Path(hf_hub_download(name, file, revision=at, cache_dir=_hub_cache()))
+
+    try:
+        # Unlike a download, this fails at once without a network.
+        listing = model_info(name, revision=revision, timeout=15).siblings or ()
+        offered = {file.rfilename for file in listing}
+        _require_complete(name, _first_missing(offered))
+        config = fetch(CONFIG, revision)
+        read_architecture(config, name)  # Refuse a model before fetching its weights.
+        for file in FILES:
+            if file in offered:
+                fetch(file, config.parent.name)
+    except PrepError:
+        raise
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise _unknown(name) from error
+    except errors.RevisionNotFoundError as error:
+        raise PrepError(
+            f"{name} has no revision {revision!r}", "After @, give a branch, a tag or a commit."
+        ) from error
+    except Exception as error:  # Which ones depends on the HTTP library of the installed version.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise PrepError(
+            f"cannot download {name}, and there is no local copy ({reason})",
+            "Check the connection, or copy the model here and pass model=FOLDER.",
+        ) from error
+    return Checkpoint(config.parent, config.parent.name)
+
+
+def _first_missing(present: set[str]) -> str:
+    needed = [(CONFIG,), (WEIGHTS,), VOCABULARIES]
+    return next((" or ".join(either) for either in needed if present.isdisjoint(either)), "")
+
+
+def _require_complete(model: str, missing: str) -> None:
+    if missing:
+        raise PrepError(
+            f"the model {model} has no {missing}",
+            "With transformers, save_pretrained(FOLDER) the model and its tokenizer, "
+            "and pass model=FOLDER.",
+        )
+
+
+def _unknown(model: str) -> PrepError:
+    return PrepError(
+        f"the model {model!r} is neither a folder nor a public model on the Hugging Face Hub",
+        "Check the spelling. A private or gated model needs HF_TOKEN.",
+    )

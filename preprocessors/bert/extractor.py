@@ -1,0 +1,102 @@
+"""The `ner` preprocessor: its options, its identity in the cache, and its memo of lines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from preprocessors.bert.architecture import read_architecture
+from preprocessors.bert.checkpoint import CONFIG, WEIGHTS, Checkpoint, find_checkpoint
+from preprocessors.contract import Extractor, Span
+from preprocessors.errors import UsageError, require_extra
+
+if TYPE_CHECKING:
+    from preprocessors.device import ArrayModule
+
+# Half of what BERT accepts. Taggers are trained on sentences, and miss names far into an input.
+WINDOW = 256
+MEMO_BYTES = 64 << 20
+BYTES_PER_ENTRY = 300
+
+
+class Ner(Extractor):
+    """Find people, places and organisations with a BERT or DistilBERT token classifier."""
+
+    gpu = "preferred"
+    thread_safe = True
+    neutral_options = ("batch_tokens",)
+
+    def __init__(
+        self,
+        *,
+        model: str = "dslim/bert-base-NER",
+        labels: Sequence[str] | None = None,
+        min_score: float = 0.0,
+        window: int = WINDOW,
+        batch_tokens: int | None = None,
+        dtype: Literal["float32", "float16"] = "float32",
+    ) -> None:
+        if not 0 <= min_score <= 1:
+            raise UsageError(f"ner: min_score is {min_score}", "Give a probability, from 0 to 1.")
+        if window < 8:
+            raise UsageError(f"ner: window is {window}", "Give 8 tokens or more.")
+        if batch_tokens is not None and batch_tokens < 1:
+            raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
+        self.model = model
+        self.labels = labels
+        self.min_score = min_score
+        self.window = window
+        self.batch_tokens = batch_tokens
+        self.dtype = dtype
+
+    @cached_property
+    def _checkpoint(self) -> Checkpoint:
+        # Found once, so that the weights which run are those that `revision` named.
+        return find_checkpoint(self.model)
+
+    def revision(self) -> str:
+        return self._checkpoint.commit
+
+    def files(self) -> list[Path]:
+        return [] if self._checkpoint.commit else self._checkpoint.files()
+
+    def load(self) -> None:
+        require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
+        import numpy as np
+
+        from preprocessors.bert.network import Network
+        from preprocessors.bert.recognizer import Recognizer
+        from preprocessors.bert.tags import TagReader
+        from preprocessors.bert.tokenizer import Tokenizer
+        from preprocessors.bert.weights import read_weights
+
+        xp = self.xp or np
+        if self.dtype == "float16" and xp is np:
+            raise UsageError(
+                "ner: dtype=float16 needs a GPU, and this run is on the CPU",
+                "Leave dtype out, or pass --device gpu.",
+            )
+        folder = self._checkpoint.folder
+        architecture = read_architecture(folder / CONFIG, self.model)
+        tags = TagReader(architecture.tags, self.labels, self.min_score)
+        tokenizer = Tokenizer(folder, architecture.vocabulary)
+        weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
+        network = Network(architecture, weights, xp)
+        self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
+        self._memo: dict[str, tuple[Span, ...]] = {}
+        self._memo_bytes = 0
+
+    def extract(self, text: str) -> tuple[Span, ...]:
+        return self.extract_batch([text], self.xp)[0]
+
+    def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
+        # No lock: a full memo is replaced, never emptied, so this one only grows under us.
+        memo = self._memo
+        new = [text for text in dict.fromkeys(texts) if text not in memo]
+        memo.update(zip(new, self._recognizer.find(new), strict=True))
+        self._memo_bytes += sum(map(len, new)) + BYTES_PER_ENTRY * len(new)
+        if self._memo_bytes > MEMO_BYTES:
+            self._memo, self._memo_bytes = {}, 0
+        return [memo[text] for text in texts]

@@ -1,0 +1,74 @@
+"""The GPU's forward pass against the CPU's, on seeded weights. Needs no download and no extra."""
+
+from __future__ import annotations
+
+from functools import cache
+from time import perf_counter
+
+import numpy as np
+
+from preprocessors.bert.architecture import Architecture
+from preprocessors.bert.network import Network
+from preprocessors.bert.weights import Floats, TensorSource, arrange_weights
+from preprocessors.block import Integers
+from preprocessors.device import ArrayModule, GpuCheck, to_host
+
+TAGS = ("O", *(f"{side}-{label}" for label in ("PER", "ORG", "LOC", "MISC") for side in "BI"))
+FULL_SIZE = (Architecture("bert", TAGS), Architecture("distilbert", TAGS, layers=6))
+TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
+
+
+def check_gpu(
+    xp: ArrayModule,
+    architectures: tuple[Architecture, ...] = FULL_SIZE,
+    cpu_sentences: int = 32,
+    gpu_sentences: int = 1024,
+) -> list[GpuCheck]:
+    """Compare logits in each dtype, and time one batch of the forward pass alone on each device.
+
+    Sentences have 8 to 48 tokens. The CPU computes the last of those in the GPU's batch, with as
+    many threads as BLAS chooses.
+    """
+    checks = []
+    for architecture in architectures:
+        tensors = seeded_tensors()
+        random = np.random.default_rng(0)
+        lengths = np.minimum(random.integers(8, 49, gpu_sentences), architecture.window)
+        ids = random.integers(architecture.vocabulary, size=lengths.sum())
+        shared = lengths[-cpu_sentences:]
+
+        cpu = Network(architecture, arrange_weights(tensors, architecture, np, "float32"), np)
+        expected, cpu_rate = _measure(cpu, ids[-shared.sum() :], shared)
+        for dtype, tolerance in TOLERANCES.items():
+            gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
+            logits, gpu_rate = _measure(gpu, ids, lengths)
+            error = float(np.abs(logits[-len(expected) :] - expected).max())
+            name = f"ner {architecture.kind} {dtype}"
+            detail = f"logits differ by at most {error:.1e} (allowed: {tolerance:.0e})"
+            checks.append(
+                GpuCheck(name, error <= tolerance, detail, "sentences/s", cpu_rate, gpu_rate)
+            )
+    return checks
+
+
+def seeded_tensors() -> TensorSource:
+    """Return a source of random tensors, scaled so that every step of the network matters."""
+    random = np.random.default_rng(0)
+
+    @cache
+    def tensor(name: str, shape: tuple[int, ...]) -> Floats:
+        noise: Floats = random.random(tuple(map(abs, shape)), np.float32) - np.float32(0.5)
+        noise *= 0.25 if len(shape) == 1 else (4 / shape[1]) ** 0.5
+        if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's gain.
+            noise += 1
+        return noise
+
+    return tensor
+
+
+def _measure(network: Network, ids: Integers, lengths: Integers) -> tuple[Floats, float]:
+    """Return the logits and the sentences per second, after a run that compiles and allocates."""
+    to_host(network.logits(ids, lengths))
+    started = perf_counter()
+    logits = to_host(network.logits(ids, lengths))
+    return logits, len(lengths) / (perf_counter() - started)

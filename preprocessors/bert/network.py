@@ -1,0 +1,44 @@
+"""The forward pass, for both architectures and both devices."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from preprocessors.bert.architecture import Architecture
+from preprocessors.bert.cpu_steps import CpuSteps
+from preprocessors.bert.gpu_steps import GpuSteps
+from preprocessors.bert.weights import Weights
+from preprocessors.block import Integers
+from preprocessors.device import Array, ArrayModule
+
+
+class Network:
+    """Scores each token for each tag. Any number of threads may share one."""
+
+    def __init__(self, architecture: Architecture, weights: Weights, xp: ArrayModule) -> None:
+        self.architecture = architecture
+        self.weights = weights
+        self.xp = xp
+        self.steps = (
+            CpuSteps(architecture) if xp is np else GpuSteps(architecture, weights.pieces.dtype, xp)
+        )
+
+    def logits(self, ids: Integers, lengths: Integers) -> Array:
+        """Return a float32 row per token, given sequences laid end to end without padding.
+
+        On a GPU this makes one upload, and returns without waiting for the result.
+        """
+        xp, steps, weights = self.xp, self.steps, self.weights
+        end = np.repeat(np.cumsum(lengths), lengths)
+        start = end - np.repeat(lengths, lengths)
+        position = np.arange(len(ids)) - start
+        ids, position, start, end = xp.asarray(np.array([ids, position, start, end], np.int32))
+
+        x = weights.pieces.take(ids, axis=0)
+        x = steps.add_norm(x, weights.positions.take(position, axis=0), weights.embedding_norm)
+        for layer in weights.layers:
+            context = steps.attend(x @ layer.qkv.T, layer.query_bias, start, end)
+            x = steps.add_norm(context @ layer.mix.T, x, layer.mix_norm)
+            inner = steps.add_gelu(x @ layer.expand.T, layer.expand_bias)
+            x = steps.add_norm(inner @ layer.shrink.T, x, layer.shrink_norm)
+        return x @ weights.classifier.T + weights.classifier_bias

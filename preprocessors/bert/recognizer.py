@@ -1,0 +1,94 @@
+"""Lines to spans, in an order that keeps a GPU busy while the host tokenizes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from preprocessors.bert.batches import Batch, count_fitting, cut_windows, pack
+from preprocessors.bert.blas import one_blas_thread
+from preprocessors.bert.network import Network
+from preprocessors.bert.tags import TagReader
+from preprocessors.bert.tokenizer import Pieces, Tokenizer
+from preprocessors.bert.weights import Floats
+from preprocessors.contract import Span
+from preprocessors.device import Array, to_host
+from preprocessors.errors import PrepError
+
+CPU_BATCH_TOKENS = 2048
+GPU_BATCH_TOKENS = 32768
+LINES_PER_ROUND = 1024
+
+
+class Round(NamedTuple):
+    """Some lines, and their batches with logits that a GPU may still be computing."""
+
+    pieces: Pieces
+    results: list[tuple[Batch, Array]]
+
+
+class Recognizer:
+    def __init__(
+        self,
+        tokenizer: Tokenizer,
+        network: Network,
+        tags: TagReader,
+        window: int,
+        batch_tokens: int | None,
+    ) -> None:
+        self.tokenizer = tokenizer
+        self.network = network
+        self.tags = tags
+        self.window = min(window, network.architecture.window)
+        self.on_gpu = network.xp is not np
+        self.batch_tokens = batch_tokens or (GPU_BATCH_TOKENS if self.on_gpu else CPU_BATCH_TOKENS)
+
+    def find(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
+        spans: list[tuple[Span, ...]] = []
+        running = None
+        with one_blas_thread():
+            for first in range(0, len(texts), LINES_PER_ROUND):
+                lines = texts[first : first + LINES_PER_ROUND]
+                pieces = self.tokenizer.split(lines, all_cores=self.on_gpu)
+                # A download waits for all that is queued, so it comes before the next launch.
+                finished = running and (running.pieces, self._collect(running))
+                running = Round(pieces, list(self._launch(pieces)))
+                if finished:
+                    spans += self.tags.spans(*finished)
+        if running:
+            spans += self.tags.spans(running.pieces, self._collect(running))
+        return spans
+
+    def _launch(self, pieces: Pieces) -> Iterator[tuple[Batch, Array]]:
+        windows = cut_windows(pieces.bounds, self.window)
+        while len(windows):
+            count = count_fitting(windows, self.batch_tokens)
+            batch = pack(
+                windows[:count], pieces.ids, self.tokenizer.opening, self.tokenizer.closing
+            )
+            try:
+                yield batch, self.network.logits(batch.ids, batch.lengths)
+                windows = windows[count:]
+            except MemoryError:  # CuPy's OutOfMemoryError is one.
+                if count == 1:
+                    raise PrepError(
+                        f"ner ran out of memory on one line of {len(batch.ids)} tokens",
+                        "Free some, or pass --device cpu if it is the GPU's that ran out.",
+                    ) from None
+                self.batch_tokens = len(batch.ids) // 2
+
+    def _collect(self, running: Round) -> Floats:
+        """Wait for the logits, and return a row per piece."""
+        shape = len(running.pieces.ids), len(self.network.architecture.tags)
+        logits = np.empty(shape, np.float32)
+        for batch, result in running.results:
+            logits[batch.pieces] = to_host(result)[batch.rows]
+        # NaN would read as the first tag, and so leave names unmasked without a word.
+        if not np.isfinite(logits).all():
+            raise PrepError(
+                "ner: the model's scores are not finite numbers",
+                "If dtype is float16, leave it out. Otherwise the weights are damaged.",
+            )
+        return logits

@@ -1,0 +1,61 @@
+"""The scores of pieces to spans of whole words."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from preprocessors.bert.tokenizer import Pieces
+from preprocessors.bert.weights import Floats
+from preprocessors.contract import Span
+from preprocessors.errors import UsageError, suggest
+
+
+class TagReader:
+    """Reads IO, IOB1, IOB2, BIOES and BILOU tags. A word has the tag of its first piece."""
+
+    def __init__(self, tags: Sequence[str], labels: Sequence[str] | None, min_score: float) -> None:
+        self._labels = [re.sub("^[BIESLU]-", "", tag) for tag in tags]
+        known = sorted(set(self._labels) - {"O"})
+        for label in labels or ():
+            if label not in known:
+                raise UsageError(
+                    f"ner: the model has no label {label!r}",
+                    f"{suggest(label, known)}Its labels are {', '.join(known)}.",
+                )
+        self._min_score = min_score
+        # What each tag means, by the tag's index.
+        self._kind = np.array([self._labels.index(label) for label in self._labels])
+        self._wanted = np.isin(self._labels, labels or known)
+        self._opens = np.array([tag.startswith(("B-", "S-", "U-")) for tag in tags])
+        self._closes = np.array([tag.startswith(("E-", "L-", "S-", "U-")) for tag in tags])
+
+    def spans(self, pieces: Pieces, logits: Floats) -> list[tuple[Span, ...]]:
+        """Return each line's spans, given a row of `logits` per piece."""
+        words = np.flatnonzero(pieces.starts_word)
+        logits = logits[words]
+        tags = logits.argmax(axis=1)
+        lines = np.searchsorted(pieces.bounds, words, side="right") - 1
+
+        # Runs of words that belong together, be they entities or not.
+        breaks = (np.diff(self._kind[tags], prepend=-1) != 0) | (np.diff(lines, prepend=-1) != 0)
+        breaks |= self._opens[tags] | np.roll(self._closes[tags], 1)
+        runs = np.flatnonzero(breaks)
+        sizes = np.diff(runs, append=len(words))
+        kept = self._wanted[tags[runs]]
+        if self._min_score:
+            chances = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            kept &= np.add.reduceat(chances, runs) / sizes >= self._min_score
+        runs, sizes = runs[kept], sizes[kept]
+
+        base = pieces.bounds[lines[runs]]
+        firsts = words[runs] - base
+        lasts = np.append(words, len(pieces.ids))[runs + sizes] - 1 - base
+        found: dict[int, list[Span]] = {}
+        entities = np.column_stack((lines[runs], firsts, lasts, tags[runs]))
+        for line, first, last, tag in entities.tolist():
+            start, end = pieces.offsets(line, first, last)
+            found.setdefault(line, []).append(Span(start, end, self._labels[tag]))
+        return [tuple(found.get(line, ())) for line in range(len(pieces.texts))]

@@ -1,0 +1,130 @@
+"""A checkpoint's tensors, checked and arranged for the forward pass, on the device that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.bert.architecture import NAMES, Architecture
+from preprocessors.device import Array, ArrayModule
+from preprocessors.errors import PrepError
+
+Floats: TypeAlias = NDArray[np.floating[Any]]
+TensorSource: TypeAlias = Callable[[str, tuple[int, ...]], Floats]
+"""Returns the float32 tensor of a name and a shape. A first size of -1 stands for any."""
+
+
+class Norm(NamedTuple):
+    """A layer norm, with the bias of the product that precedes it."""
+
+    bias: Array
+    gain: Array
+    shift: Array
+
+
+class Layer(NamedTuple):
+    """One encoder layer. Matrices are (outputs, inputs), as checkpoints store them."""
+
+    qkv: Array
+    query_bias: Array
+    mix: Array
+    mix_norm: Norm
+    expand: Array
+    expand_bias: Array
+    shrink: Array
+    shrink_norm: Norm
+
+
+class Weights(NamedTuple):
+    pieces: Array
+    positions: Array
+    embedding_norm: Norm
+    layers: list[Layer]
+    classifier: Array
+    classifier_bias: Array
+
+
+def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype: str) -> Weights:
+    from safetensors import SafetensorError, safe_open
+
+    def tensor(name: str, shape: tuple[int, ...]) -> Floats:
+        if name not in stored:  # Checkpoints converted from TensorFlow keep its words.
+            name = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
+        if (stored_as := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
+            raise ValueError(f"{name} is stored as {stored_as}")
+        found = np.asarray(file.get_tensor(name), np.float32)
+        if found.shape[1:] != shape[1:] or shape[0] not in (-1, len(found)):
+            raise ValueError(f"{name} has the shape {found.shape}, but the config implies {shape}")
+        return found
+
+    try:
+        with safe_open(path, "numpy") as file:
+            stored = set(file.keys())
+            return arrange_weights(tensor, architecture, xp, dtype)
+    except (OSError, SafetensorError, ValueError) as error:
+        raise PrepError(
+            f"cannot use the weights in {path}: {error}",
+            "Fetch the model again, or save it in float32 with its own config.json.",
+        ) from error
+    except MemoryError as error:
+        raise PrepError(
+            f"the weights in {path} do not fit in memory",
+            "Free some, or pass --device cpu if it is the GPU's that ran out.",
+        ) from error
+
+
+def arrange_weights(
+    tensor: TensorSource, architecture: Architecture, xp: ArrayModule, dtype: str
+) -> Weights:
+    """Fetch each tensor once and upload it at once, so that the host never holds two copies."""
+    kind, width, inner_width = architecture.kind, architecture.width, architecture.inner_width
+    names = NAMES[kind]
+
+    def upload(array: Floats) -> Array:
+        return xp.asarray(array).astype(dtype, copy=False)
+
+    def linear(name: str, outputs: int = width, inputs: int = width) -> tuple[Floats, Floats]:
+        return tensor(f"{name}.weight", (outputs, inputs)), tensor(f"{name}.bias", (outputs,))
+
+    def norm(name: str, bias: Floats) -> Norm:
+        gain, shift = tensor(f"{name}.weight", (width,)), tensor(f"{name}.bias", (width,))
+        return Norm(upload(bias), upload(gain), upload(shift))
+
+    def embedding(name: str, rows: int) -> Floats:
+        return tensor(f"{kind}.embeddings.{name}_embeddings.weight", (rows, width))
+
+    def layer(prefix: str) -> Layer:
+        # Of three biases, one is left to add. The keys' shifts all of a query's scores alike,
+        # which softmax ignores, and the values' passes through an average, so it joins the mix's.
+        query, query_bias = linear(prefix + names.query)
+        key, _ = linear(prefix + names.key)
+        value, value_bias = linear(prefix + names.value)
+        mix, mix_bias = linear(prefix + names.mix)
+        expand, expand_bias = linear(prefix + names.expand, outputs=inner_width)
+        shrink, shrink_bias = linear(prefix + names.shrink, inputs=inner_width)
+        return Layer(
+            qkv=upload(np.concatenate([query, key, value])),
+            query_bias=upload(query_bias),
+            mix=upload(mix),
+            mix_norm=norm(prefix + names.mix_norm, mix_bias + np.vecdot(mix, value_bias)),
+            expand=upload(expand),
+            expand_bias=upload(expand_bias),
+            shrink=upload(shrink),
+            shrink_norm=norm(prefix + names.shrink_norm, shrink_bias),
+        )
+
+    # Every line is a first segment, so BERT's segment embedding is just a bias.
+    segment = embedding("token_type", -1)[0] if kind == "bert" else np.zeros(width, np.float32)
+    classifier, classifier_bias = linear("classifier", outputs=len(architecture.tags))
+    return Weights(
+        pieces=upload(embedding("word", architecture.vocabulary)),
+        positions=upload(embedding("position", architecture.window)),
+        embedding_norm=norm(f"{kind}.embeddings.LayerNorm", segment),
+        layers=[layer(f"{names.layer}.{index}.") for index in range(architecture.layers)],
+        classifier=upload(classifier),
+        classifier_bias=xp.asarray(classifier_bias),
+    )

@@ -1,0 +1,104 @@
+import math
+
+import numpy as np
+import pytest
+from neural.models import TINY, TINY_DISTILBERT, save_model
+
+from preprocessors.bert.architecture import read_architecture
+from preprocessors.bert.cpu_steps import CpuSteps
+from preprocessors.bert.gpu_check import FULL_SIZE, check_gpu
+from preprocessors.bert.gpu_steps import GpuSteps, kernel_source
+from preprocessors.bert.network import Network
+from preprocessors.bert.weights import read_weights
+from preprocessors.device import to_host
+
+# Sizes that fill neither a warp nor a pack, as TinyBERT's do not.
+AWKWARD = TINY._replace(width=78, inner_width=50, heads=3, layers=1, epsilon=1e-2)
+LENGTHS = np.array([3, 7, 7, 48, 1, 7, 20, 33, 33])
+IDS = np.random.default_rng(0).integers(TINY.vocabulary, size=LENGTHS.sum())
+each_architecture = pytest.mark.parametrize(
+    "architecture", [TINY, TINY_DISTILBERT, AWKWARD], ids=["bert", "distilbert", "awkward"]
+)
+
+
+def logits(folder, xp, dtype="float32"):
+    architecture = read_architecture(folder / "config.json", "tiny")
+    weights = read_weights(folder / "model.safetensors", architecture, xp, dtype)
+    return to_host(Network(architecture, weights, xp).logits(IDS, LENGTHS))
+
+
+@each_architecture
+def test_logits_are_those_of_transformers(architecture, xp, tmp_path):
+    torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
+    save_model(tmp_path, architecture, layer_norm_eps=architecture.epsilon)
+    reference = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path)
+    with torch.no_grad():
+        sequences = torch.tensor(IDS).split(LENGTHS.tolist())
+        expected = torch.cat([reference(ids[None]).logits[0] for ids in sequences]).numpy()
+    np.testing.assert_allclose(logits(tmp_path, xp), expected, rtol=0, atol=1e-5, strict=True)
+
+
+@each_architecture
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 2e-2)])
+@pytest.mark.parametrize("device", ["double", pytest.param("cupy", marks=pytest.mark.gpu)])
+def test_the_kernels_agree_with_numpy(architecture, dtype, tolerance, device, tmp_path, request):
+    save_model(tmp_path, architecture, layer_norm_eps=architecture.epsilon)
+    found = logits(tmp_path, request.getfixturevalue(device), dtype)
+    np.testing.assert_allclose(found, logits(tmp_path, np), rtol=0, atol=tolerance, strict=True)
+
+
+def steps_on(xp):
+    return CpuSteps(TINY) if xp is np else GpuSteps(TINY, np.dtype("float32"), xp)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gelu_is_the_exact_one(xp):
+    x = np.append(np.linspace(-12, 12, 64_000 - 4), [-1e9, -300, 300, 1e9]).astype(np.float32)
+    expected = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    found = steps_on(xp).add_gelu(xp.asarray(x.reshape(-1, 64)), xp.zeros(64, xp.float32))
+    np.testing.assert_allclose(to_host(found).ravel(), expected, rtol=3e-7, atol=3e-7)
+
+
+def test_attention_survives_scores_that_overflow_exp(xp):
+    qkv = np.zeros((3, 3, TINY.width), np.float32)
+    qkv[:, 0], qkv[:, 1], qkv[:, 2] = [[100], [-100], [0]], [[1], [3], [2]], [[10], [20], [60]]
+    start, end = xp.zeros(3, xp.int32), xp.full(3, 3, xp.int32)
+    bias = xp.zeros(TINY.width, xp.float32)
+    context = steps_on(xp).attend(xp.asarray(qkv.reshape(3, -1)), bias, start, end)
+    np.testing.assert_allclose(to_host(context)[:, 0], [20, 10, 30], rtol=1e-6)
+
+
+@pytest.mark.parametrize("architecture", [FULL_SIZE[0], AWKWARD], ids=["base", "awkward"])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_nvrtc_compiles_the_kernels(architecture, dtype):
+    nvrtc = pytest.importorskip("cuda.bindings.nvrtc", reason="NVRTC is not installed")
+    headers = pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("cudart")
+    if not headers:
+        pytest.skip("the CUDA toolkit is not installed")
+    source = kernel_source(architecture, np.dtype(dtype)).encode()
+    _, program = nvrtc.nvrtcCreateProgram(source, b"kernels.cu", 0, [], [])
+    (status,) = nvrtc.nvrtcCompileProgram(program, 2, [b"-arch=sm_90", f"-I{headers}".encode()])
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+    nvrtc.nvrtcGetProgramLog(program, log)
+    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
+
+
+def test_the_gpu_check_covers_both_architectures_and_dtypes(double):
+    checks = check_gpu(double, (TINY, TINY_DISTILBERT), cpu_sentences=2, gpu_sentences=3)
+    assert [check.name for check in checks if check.agrees] == [
+        "ner bert float32",
+        "ner bert float16",
+        "ner distilbert float32",
+        "ner distilbert float16",
+    ]
+
+
+@pytest.mark.parametrize("damage", [1.5, np.nan])
+def test_the_gpu_check_notices_a_wrong_kernel(double, monkeypatch, damage):
+    monkeypatch.setattr(GpuSteps, "add_gelu", lambda self, x, bias: x * damage)
+    assert [check.agrees for check in check_gpu(double, (TINY,), 2, 3)] == [False, False]
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_passes_the_check_at_full_size(cupy):
+    assert [check for check in check_gpu(cupy) if not check.agrees] == []
