@@ -19,9 +19,13 @@ def build_rule_arrays() -> dict[str, Integers]:
     """Return the arrays that follow from the patterns. They are the same on any Python."""
     automata = (_compile_rule(rule, number) for number, rule in enumerate(RULES, start=1))
     automaton = reduce(Automaton.union, automata).minimised()
-    assert len(automaton.moves) <= 2**16, "too many states: look for a new counted repeat"
+    if len(automaton.moves) > 2**16:
+        raise ValueError("the table has too many states: simplify the pattern that you changed")
     rules = [Rule(None, ""), *RULES]  # verdict 0 is no match
+    moves = automaton.moves
+    after_three_symbols = moves[moves[moves[automaton.roots[0]]]]
     return {
+        "opens": np.count_nonzero(after_three_symbols, axis=0).astype(bool),
         "moves": automaton.moves.astype(np.uint16),
         "verdicts": automaton.verdicts.astype(np.uint8),
         "roots": automaton.roots.astype(np.uint16),

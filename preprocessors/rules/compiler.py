@@ -40,9 +40,8 @@ State = tuple[tuple[Thread, ...], frozenset[Node]]
 
 def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
     """Return the smallest automaton whose last accepting state marks the end of `re`'s match."""
-    if strangers := set(pattern) - set(SYMBOLS):
-        strangers &= set(re.sub(r"(?<!\\)#.*", "", pattern))
-    if strangers:
+    uncommented = re.sub(r"(?<!\\)#.*", "", pattern)
+    if strangers := set(uncommented) - set(SYMBOLS):
         raise ValueError(f"{sorted(strangers)} cannot match: add them to alphabet.SYMBOLS")
     graph = Graph(pattern, flags)
     examples, column = graph.distinct_symbols()

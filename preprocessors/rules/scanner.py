@@ -1,22 +1,22 @@
 """From UTF-8 to entities: fold, walk from every likely start, check, and settle overlaps."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
-from preprocessors.device import ArrayModule, to_host
+from preprocessors.device import Array, ArrayModule, to_host
 from preprocessors.rules import LABELS
-from preprocessors.rules.checksums import CHECKSUMS, LONGEST
+from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.symbols import MARGIN, REACH, find_starts, fold
-from preprocessors.rules.table import shipped_table
+from preprocessors.rules.table import Table, shipped_table
 from preprocessors.rules.walk import LoneWalker, Matches, walk
 
-# Walkers are started from this many symbols at a time, which bounds their memory.
-CPU_WINDOW = 3 << 19
-GPU_WINDOW = 1 << 26
+# How many symbols are sifted at a time, and how many walkers step together. Both bound memory.
+# A CPU is fastest on what fits its cache, a GPU on as much as possible.
+CPU_SIZES = (3 << 19, 1 << 16)
+GPU_SIZES = (1 << 26, 1 << 22)
 
 
 def scan(
@@ -25,66 +25,73 @@ def scan(
     """Return the entities in order: starts and ends in code points, and indices into `LABELS`."""
     table = shipped_table(xp)
     symbols = fold(data, table)
-    host_symbols = to_host(symbols)
-    lone = LoneWalker(host_symbols)
-    window = CPU_WINDOW if xp is np else GPU_WINDOW
+    lone = LoneWalker(to_host(symbols))
+    batches = [
+        walk(symbols, starts, table.root, table, lone) for starts in _batches(symbols, table)
+    ]
+    start, end, rule = _first_and_longest(_verify(Matches.join(batches), lone))
+    label_by_rule = [LABELS.index(name) if name in labels else -1 for name in table.labels]
+    label = np.array(label_by_rule, np.int8).take(rule)
+    wanted = np.flatnonzero(label >= 0)
+    return start.take(wanted) - MARGIN, end.take(wanted) - MARGIN, label.take(wanted)
+
+
+def _batches(symbols: Array, table: Table) -> Iterator[Array]:
+    """Yield all likely starts in order, in at least one batch."""
+    window, batch = CPU_SIZES if table.xp is np else GPU_SIZES
     stop = len(symbols) - MARGIN
-    parts = []
-    for begin in range(MARGIN, stop + 1, window):
+    for begin in range(MARGIN, stop, window):
         starts = find_starts(symbols, begin, min(begin + window, stop), table)
-        parts += _verify(walk(symbols, starts, table.root, table, lone), host_symbols, lone)
-    start, end, rule = _first_and_longest(Matches(*map(np.concatenate, zip(*parts, strict=True))))
-    label = np.array([LABELS.index(name) if name in labels else -1 for name in table.labels])[rule]
-    wanted = label >= 0
-    return start[wanted] - MARGIN, end[wanted] - MARGIN, label[wanted]
+        for first in range(0, len(starts) or 1, batch):
+            yield starts[first : first + batch]
 
 
-def _verify(matches: Matches, symbols: Integers, lone: LoneWalker) -> list[Matches]:
+def _verify(matches: Matches, lone: LoneWalker) -> Matches:
     """Drop the cues, and replace what fails its checksum with the best match that needs none."""
-    table = shipped_table(np)
+    table, symbols = shipped_table(np), lone.symbols
     trimmed = _drop_cues(matches, symbols)
     failed = np.zeros(len(matches.rule), bool)
     for name, passes in CHECKSUMS.items():
         rows = np.flatnonzero((table.checksums == name).take(matches.rule))
         if len(rows):
-            failed[rows] = ~passes(_spell(trimmed.where(rows), symbols))
+            failed[rows] = ~passes(_spell(trimmed.take(rows), symbols))
     if not failed.any():
-        return [trimmed]
-    others = walk(symbols, matches.start[failed], table.root_without_checksums, table, lone)
-    return [trimmed.where(~failed), _drop_cues(others, symbols)]
+        return trimmed
+    starts = matches.start[failed].astype(np.intp)
+    others = walk(symbols, starts, table.root_without_checksums, table, lone)
+    return Matches.join([trimmed.take(np.flatnonzero(~failed)), _drop_cues(others, symbols)])
 
 
-def _drop_cues(matches: Matches, symbols: Integers) -> Matches:
-    """Move the start of each match with a cue to its first digit or `@`."""
+def _drop_cues(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
+    """Move the start of each match that has a cue to its first digit or `@`."""
     rows = np.flatnonzero(shipped_table(np).cued.take(matches.rule))
     start = matches.start.copy()
-    heads = sliding_window_view(symbols, REACH)[start[rows]]
+    heads = symbols.take(start[rows, None] + np.arange(REACH + 1))
     start[rows] += ((heads - ord("0") < 10) | (heads == ord("@"))).argmax(axis=1)
     return matches._replace(start=start)
 
 
-def _spell(matches: Matches, symbols: Integers) -> NDArray[np.uint8]:
-    """Return the symbols of each match as a row, padded with spaces."""
+def _spell(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """Return the symbols of each match as a column, padded with spaces."""
     lengths = matches.end - matches.start
-    rows = sliding_window_view(symbols, min(LONGEST, lengths.max()))[matches.start]
-    rows[np.arange(rows.shape[1]) >= lengths[:, None]] = ord(" ")
-    return rows.astype(np.uint8, copy=False)
+    places = np.arange(lengths.max())[:, None]
+    return np.where(places < lengths, symbols.take(matches.start + places), ord(" "))
 
 
 def _first_and_longest(matches: Matches) -> Matches:
     """Choose as a reader going left to right would, who skips what the last choice covers."""
-    # Nearly sorted already, and a stable sort is quick at that.
-    rank = (matches.start.astype(np.int64) << 32) - matches.end
-    order = np.lexsort((matches.rule, rank))
-    start, end, _ = matches = matches.where(order)
+    # The order is by start, length and rule. Only a match that had a cue shares its start with
+    # another, so there is no need to tell great lengths apart.
+    length = np.minimum(matches.end - matches.start, 1 << 20)
+    rank = (matches.start.astype(np.int64) << 32) + (matches.rule - (length << 8))
+    start, end, _ = matches = matches.take(rank.argsort(kind="stable"))  # quick if nearly sorted
+
     chosen = np.ones(len(start), bool)
     chosen[1:] = start[1:] >= np.maximum.accumulate(end)[:-1]
-    # That leaves in doubt only those that no certain choice covers, but some other match does.
+    # That leaves in doubt the few that no certain choice covers, but some other match does.
     doubtful = np.flatnonzero(start >= np.maximum.accumulate(end * chosen))
     covered = 0
-    for row, first, last in zip(
-        doubtful.data, start[doubtful].data, end[doubtful].data, strict=True
-    ):
-        if first >= covered:
-            chosen[row], covered = True, last
-    return matches.where(chosen)
+    for row in doubtful:
+        if start[row] >= covered:
+            chosen[row], covered = True, end[row]
+    return matches.take(np.flatnonzero(chosen))

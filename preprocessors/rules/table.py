@@ -37,7 +37,7 @@ class Table:
     """The states from this one on accept."""
     verdicts: Array
     """At `state // width`, the rule that accepts there. Rules count from 1."""
-    labels: NDArray[np.str_]
+    labels: list[str]
     """By rule, as are the two below."""
     checksums: NDArray[np.str_]
     cued: NDArray[np.bool_]
@@ -58,18 +58,17 @@ def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
     moves, verdicts = arrays["moves"], arrays["verdicts"]
     root, root_without_checksums = arrays["roots"].tolist()
     width = moves.shape[1]
-    entries = moves[np.unique(moves[root])]  # the states after CONTEXT symbols, by the last one
     return Table(
         xp=np,
         folds=arrays["folds"],
         width=width,
         moves=np.multiply(moves, width, dtype=np.int32).ravel(),
-        opens=moves[entries].any(axis=0).ravel(),
+        opens=arrays["opens"].ravel(),
         root=root * width,
         root_without_checksums=root_without_checksums * width,
         first_accepting=int(np.flatnonzero(verdicts)[0]) * width,
         verdicts=verdicts,
-        labels=arrays["labels"],
+        labels=arrays["labels"].tolist(),
         checksums=arrays["checksums"],
         cued=arrays["cued"],
     )

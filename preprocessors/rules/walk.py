@@ -5,21 +5,23 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
 from preprocessors.rules.table import CONTEXT, Table, shipped_table
 
-STRIDES = (CONTEXT + 3, 3, 4, 4, 6, 8, 8, 8, 12, 12, 12, 16)
+STRIDES = (3, 4, 6, 8, 8, 16, 16, 16, 32)
 """How many steps all walkers take together before the dead are dropped."""
 
-FEW = 64
+FEW = 24
 """So few walkers are quicker one at a time than as arrays."""
 
 LEG = 64
 """Lone walkers compare notes at the multiples of this offset."""
 
 # An acceptance is one integer, `when << STATE_BITS | state`, so that the latest is the greatest.
+# While walkers step together it has 32 bits, which is why the strides add up to less than 128.
 STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1
 
@@ -31,8 +33,12 @@ class Matches(NamedTuple):
     end: Integers
     rule: Integers
 
-    def where(self, rows: Array) -> Matches:
-        return Matches(*(column[rows] for column in self))
+    @classmethod
+    def join(cls, parts: list[Matches]) -> Matches:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: Integers) -> Matches:
+        return Matches(self.start.take(rows), self.end.take(rows), self.rule.take(rows))
 
 
 def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalker) -> Matches:
@@ -42,7 +48,9 @@ def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalke
     walkers = xp.arange(len(starts))
     origins = starts - CONTEXT
     states = xp.full(len(starts), root, xp.int32)
-    taken = 0
+    for step in range(2 * CONTEXT):  # too early for any to accept
+        states = table.moves.take(states + symbols[step:].take(origins))
+    taken = 2 * CONTEXT
     for stride in STRIDES:
         if len(walkers) <= FEW:
             break
@@ -52,7 +60,9 @@ def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalke
         accepting = trail >= table.first_accepting
         trail += xp.arange(taken + 1, taken + stride + 1, dtype=xp.int32)[:, None] << STATE_BITS
         trail *= accepting
-        latest[walkers] = xp.maximum(latest.take(walkers), trail.max(axis=0))
+        last = trail.max(axis=0)
+        accepted = xp.flatnonzero(last != 0)
+        latest[walkers.take(accepted)] = last.take(accepted)
         taken += stride
         alive = xp.flatnonzero(states != 0)
         walkers, origins, states = walkers.take(alive), origins.take(alive), states.take(alive)
@@ -76,9 +86,9 @@ class LoneWalker:
     twice from the same state, even when every word of a huge line starts a walk to its end.
     """
 
-    def __init__(self, symbols: Integers) -> None:
+    def __init__(self, symbols: NDArray[np.uint8]) -> None:
         table = shipped_table(np)
-        self.symbols = symbols.data
+        self.symbols = symbols
         self.moves = table.moves.data
         self.first_accepting = table.first_accepting
         self.futures: dict[int, int] = {}
@@ -105,7 +115,7 @@ class LoneWalker:
         """Return the state at the next multiple of `LEG`, and the last acceptance on the way."""
         moves, first_accepting = self.moves, self.first_accepting
         accepted_at = accepted = 0
-        for symbol in self.symbols[offset : offset + LEG - offset % LEG]:
+        for symbol in self.symbols.data[offset : offset + LEG - offset % LEG]:
             state = moves[state + symbol]
             offset += 1
             if state >= first_accepting:

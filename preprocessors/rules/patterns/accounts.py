@@ -1,13 +1,14 @@
 """PHONE, CREDIT_CARD and IBAN."""
 
-from preprocessors.rules.patterns.common import DIGITS_END, DIGITS_START, END, START, Rule, any_of
-
-
-def _cue(words: str) -> str:
-    """Return a pattern for one of these words and the filler that leads up to a number."""
-    filler = any_of("me us at on to is no nr number")
-    return rf"{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:\#?]{{1,3}}"
-
+from preprocessors.rules.patterns.common import (
+    DIGITS_END,
+    DIGITS_START,
+    END,
+    START,
+    Rule,
+    any_of,
+    cue,
+)
 
 GAP = r"(?: [ -] | [/-][ ] | [ ]- | / )"
 BRACKET_GAP = rf"(?: {GAP} | [ ]?\( | \)[ -]? | \)[ ]?\( )"
@@ -17,8 +18,8 @@ PHONE_END = rf"{EXTENSION}? {DIGITS_END} (?![:-]\d) (?!%)"
 INTERNATIONAL = rf"""
     (?<![\d+]) (?:
         \+1 [ .-]? (?: \(\d{{3}}\) | \d{{3}} ) [ .-]? \d{{3}} [ .-]? \d{{4}}    # of known length
-      | \+ [1-9]\d{{0,2}} (?: \.\d{{1,4}} ){{3,5}}
-      | (?: \+ [1-9] | \(\+ [1-9]\d{{0,2}} \) [ ]? \(? \d ) (?: {BRACKET_GAP}? \d ){{6,16}}
+      | \+ [1-9]\d{{0,2}} (?: [ .]\d{{1,4}} ) (?: \.\d{{2,4}} ){{2,4}}
+      | (?: \+ [1-9] | \(\+ [1-9]\d{{0,2}} \) ) (?: {BRACKET_GAP}? \d ){{6,16}}
       | {DIGITS_START} (?<!\d[:,-]) (?: 00[ ]? [1-9] | \(00 [1-9]\d{{0,2}} \) )
         (?: {BRACKET_GAP}? \d ){{8,13}}
     ) {PHONE_END}
@@ -31,19 +32,22 @@ NORTH_AMERICAN = rf"""
 """
 AREA_IN_BRACKETS = rf"""
     (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
-    \d{{3}} (?: [ .-]? \d ){{3,6}} {PHONE_END}
+    \d{{3}} (?: [.-]\d{{4}} | (?: [ .-]? \d ){{3,6}} ) {PHONE_END}
 """
 # Most countries dial a 0 before the area code, and no amount starts with one.
 TRUNK_PREFIX = rf"""
-    {DIGITS_START} (?<!\d[ :,/-]) (?:
+    {DIGITS_START} (?<!\d[:/-]) (?:
         0[1-9] (?: \.\d\d ){{4}}
       | (?! \d\d [ /-] \d\d? [/-] \d\d (?: \d\d | [ ] ) )    # not a date and a number
+        (?! \d{{3}} - \d\d - \d{{4}} )                         # nor a social security number
         0[1-9] (?: {GAP}? \d ){{6,9}} \d
     ) {PHONE_END}
 """
 # Any other run of digits is a number, unless the words before it say otherwise.
-PHONE_CUE = _cue("""
-    phone telephone tel telefon téléphone tél mobile cell fax call ring dial whatsapp sms
+PHONE_CUE = cue("""
+    phone telephone tel telefon téléphone tél mobile cell fax whatsapp sms
+    call calling ring dial contact contacting reach reached
+    my_number your_number his_number her_number our_number their_number
 """)
 ANY_PHONE = rf"\d (?: [ -]? \d ){{6,14}} {PHONE_END}"
 
@@ -54,7 +58,7 @@ ISSUED_CARD = rf"""
       | 4\d{{12}} | [46]\d{{18}}
     ) {DIGITS_END} (?!-\d)
 """
-CARD_CUE = _cue("card cc visa mastercard maestro amex karte kreditkarte carte")
+CARD_CUE = cue("card cc visa mastercard maestro amex karte kreditkarte carte")
 ANY_CARD = (
     rf"\d{{4}} (?: [ -]? \d{{4}} ){{2}} (?: [ -]? \d{{1,4}} (?: [ -]? \d{{3}} )? )? {DIGITS_END}"
 )
@@ -88,6 +92,7 @@ RULES = [
     Rule("IBAN", rf"{START} (?: {IBAN_FORMS} ) {END}", checksum="mod 97"),
     Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
+    Rule("NUMBER", rf"\d{{10}} {DIGITS_END}", cue=cue("isbn")),  # often starts with a 0
     Rule("PHONE", INTERNATIONAL),
     Rule("PHONE", NORTH_AMERICAN),
     Rule("PHONE", AREA_IN_BRACKETS),

@@ -18,8 +18,9 @@ FIGURE = r"""(?:
       | [1-9]\d? (?: ,\d\d )+ ,\d{3}                # 12,50,000.5 in India
     ) (?: \.\d+ )? (?!\d)
   | [1-9]\d{0,2} (?: \.\d{3} )+ (?: ,\d+ )? (?!\d)  # 1.250.000,5
-  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d) (?![:/-]\d)    # 1 250 000,5
-  | \d+ (?: \.\d+ | ,\d+ (?!\d) (?!,\d) )?          # 0.5 and 0,5, but not the list 1,2,3
+  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d) (?![ :/-]\d)    # 1 250 000,5
+  | \d+ , (?: \d\d? | \d{3,6} (?!-\d) ) (?![\d@]) (?![,:/]\d)    # 0,5 but not 1,2,3 or 7,2031-07-09
+  | \d+ (?: \.\d+ )?
   | (?<![.,)\]]) \.\d+
 )"""
 SCALE_WORD = any_of("""
@@ -28,16 +29,18 @@ SCALE_WORD = any_of("""
     millions milliard milliards
 """)
 SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [万億亿]+ )"
-AMOUNT = rf"{FIGURE} {SCALE}?"
 
-NUMBER = rf"""
-    {SIGN}? {DIGITS_START} (?<!\d,) (?:
-        (?: \d+[ ] )? (?<!/) \d{{1,3}}/\d{{1,3}} (?!/\d)      # 3/4 and 2 1/4
+UNSIGNED = rf"""
+    {DIGITS_START} (?<!\d,) (?:
+        (?: \d{{1,2}} [ ]{{1,2}} )? (?<!/) \d{{1,3}} / \d{{1,3}} (?!/\d)    # 3/4 and 2 1/4
       | \d* {FRACTION}
-      | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}    # 6e23 and 6x10^23
-      | {AMOUNT}
+      | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}       # 6e23 and 6x10^23
+      | \d+ \.\d+ (?: [ ]?k | b )                                       # 1.2b, unlike flat 2b
+      | {FIGURE} {SCALE}?
     ) {DIGITS_END}
 """
+# A dash before a date or a phone number is a bullet.
+NUMBER = rf"(?: {SIGN} | {START} minus[ ] ) (?!0\d) {UNSIGNED} (?![ :-]\d) | {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {DIGITS_END}"
 
 PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
@@ -58,15 +61,15 @@ NATION = any_of("""
 UNIT = any_of("""
     dollars? euros? cents? centimes? pounds? pence francs? yens? yuans? renminbi rupees? pesos?
     roubles? rubles? lira lire guilders? kronor kroner shillings? dinars? dirhams? bucks quid
-    bitcoins? franken pfund rubel livres\\x20sterling pounds\\x20sterling
+    bitcoins? franken pfund rubel livres_sterling pounds_sterling
 """)
 PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"
 CURRENCY_FIRST = rf"""
-    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs\.? ) ) ) [ ]? {FIGURE} {PRICE_SCALE}? (?!\d)
+    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] ) ) ) [ ]? {FIGURE} {PRICE_SCALE}? (?!\d)
     (?: [ ] (?: {CODE} | dollars ) {END} )?
 """
 CURRENCY_LAST = rf"""
-    {DIGITS_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
+    {SIGN}? {DIGITS_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
         [ ]? {CURRENCY} (?!\d)
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
       | [ ]? [元円원] | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}

@@ -21,11 +21,20 @@ class Rule:
 
 
 def any_of(words: str) -> str:
-    """Return a pattern for any of these words, with their accents composed, decomposed or lost."""
-    pattern = "|".join(sorted(words.split(), key=len, reverse=True))
+    """Return a pattern for any of these words, with their accents composed, decomposed or lost.
+
+    An underscore stands for a space.
+    """
+    pattern = "|".join(sorted(words.split(), key=len, reverse=True)).replace("_", "[ ]")
     for accented, plain in zip("àäéû", "aaeu", strict=True):
         pattern = pattern.replace(accented, f"(?:{accented}|{plain}{alphabet.MARK}?)")
     return f"(?:{pattern})"
+
+
+def cue(words: str) -> str:
+    """Return a pattern for one of these words and the filler that leads from it to a number."""
+    filler = any_of("me us him her them at on to is no nr number")
+    return rf"{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:\#?]{{1,3}}"
 
 
 # For use inside [brackets].

@@ -17,14 +17,16 @@ HOUR_OF_12 = r"(?: 1[0-2] | 0?[1-9] )"
 SIXTY = r"[0-5]\d"
 SECONDS = rf"(?: :{SIXTY} (?: \.\d+ | ,\d{{3}} (?!\d) )? )"
 OFFSET = r"(?: [+-] [01]\d (?: :? [0-5]\d )? )"
+ZONE = any_of("utc gmt bst cet cest [ecmp][sd]t")
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
 AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
 
 TIME = rf"""
     {DIGITS_START} (?<!\d:) (?:
         (?: {HOUR} :{SIXTY} {SECONDS}? | {HOUR_OF_12} (?: \.?{SIXTY} )? ) {MERIDIEM}
+      | {HOUR_OF_12} :{SIXTY} [ap] {END}
       | {HOUR} (?: [:.]{SIXTY} )? [ ]? uhr {END}
-      | {HOUR} :{SIXTY} (?: {SECONDS} (?: z | \+\d\d:?\d\d )? )? {DIGITS_END} (?!:\d)
+      | {HOUR} :{SIXTY} (?: {SECONDS} (?: z | \+\d\d:?\d\d )? )? {ZONE}? {DIGITS_END} (?!:\d)
       | {HOUR_OF_12} [ ] (?: o'?[ ]?clock | noon | midnight ) {END}
       | {HOUR} (?: h | [ ]h[ ] | [ ]heures[ ] ) {SIXTY} {DIGITS_END}
       | {AFTER_A} {HOUR} [ ]? (?: h | heures? ) {END}

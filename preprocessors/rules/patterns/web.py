@@ -13,6 +13,7 @@ from preprocessors.rules.patterns.common import (
     WORD,
     Rule,
     any_of,
+    cue,
 )
 
 OCTET = r"(?: 25[0-5] | 2[0-4]\d | [01]?\d?\d )"
@@ -71,7 +72,7 @@ BARE_URL = rf"""
 """
 # A path makes more endings credible.
 SHORT_LINK = rf"""
-    (?<![{WORD}@$/]) (?<![{WORD}][.-]) (?: {NAME} \. )* [a-z][a-z0-9-]* \.
+    (?<![{WORD}@$/]) (?<![{WORD}][.-]) (?: {NAME} \. )+
     (?-i: {any_of("ai am app at be cc dev gd gl im in is it me ms no st to us")} ) / {PATH_REST}
 """
 
@@ -95,8 +96,9 @@ RULES = [
     Rule("URL", BARE_URL),
     Rule("URL", SHORT_LINK),
     Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
+    Rule(None, rf"{IPV4} {DIGITS_END}", cue=cue("version kernel")),
     Rule("IP", rf"{DIGITS_START} {IPV4} {DIGITS_END}"),
-    Rule("IP", rf"{START} (?<![0-9a-f:]:) (?<!\w\[) {IPV6} {DIGITS_END} (?!:[0-9a-f:])"),
+    Rule("IP", rf"{START} (?<![0-9a-f:]:) (?<!\w\[) (?<![ ]-) {IPV6} {DIGITS_END} (?!:[0-9a-f:])"),
     Rule("MENTION", rf"(?<![{WORD}!@\#$%&*]) {HANDLE}"),
     Rule("MENTION", HANDLE, cue=rf"{START} rt"),
     Rule("HASHTAG", HASHTAG),

@@ -1,0 +1,104 @@
+"""The scanner's specification in plain `re`, and seeded text to hold it to that."""
+
+import random
+import re
+import sys
+
+import numpy as np
+import pytest
+
+from preprocessors.contract import Span
+from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.patterns import RULES
+from preprocessors.rules.patterns.common import FLAGS
+from preprocessors.rules.table import shipped_table
+
+
+def luhn(number):
+    digits = [int(c) for c in reversed(number) if c.isdigit()]
+    return sum(digits[::2] + [sum(divmod(2 * d, 10)) for d in digits[1::2]]) % 10 == 0
+
+
+def mod_97(iban):
+    return int("".join(str(int(c, 36)) for c in iban[4:] + iban[:4] if c.isalnum())) % 97 == 1
+
+
+@pytest.fixture(scope="session")
+def reference():
+    """A slow function from a line to its spans that shares only the patterns with the scanner."""
+    patterns = [re.compile(f"(?:{r.cue}\n)(?P<entity>{r.pattern}\n)", FLAGS) for r in RULES]
+    checksums = {"": bool, "Luhn": luhn, "mod 97": mod_97}
+    folds = shipped_table(np).folds
+
+    def best_at(text, offset):
+        matches = [(m, n) for n, p in enumerate(patterns) if (m := p.match(text, offset))]
+        matches.sort(key=lambda found: -found[0].end())
+        if matches and not checksums[RULES[matches[0][1]].checksum](matches[0][0]["entity"]):
+            matches = [(match, n) for match, n in matches if not RULES[n].checksum]
+        return [(match.start("entity"), -match.end(), n) for match, n in matches[:1]]
+
+    def extract(line):
+        text = "".join(SYMBOLS[folds[ord(character)]] for character in line)
+        spans, covered = [], 0
+        for start, minus_end, n in sorted(m for i in range(len(text)) for m in best_at(text, i)):
+            if start >= covered:
+                covered = -minus_end
+                spans += [Span(start, covered, RULES[n].label)] if RULES[n].label else []
+        return spans
+
+    return extract
+
+
+PIECES = """
+    https://example.org/a_(b)?c=1 www.example.org example.de t.co/a1 http://t.co/a1 ftp://box:21
+    ana.lee@example.org 192.0.2.1 2001:db8::1 ::1 @ana RT@ana #tag #日本 +1~202-555-0142
+    (020)~7946~0958 0049~30~901820 call~me~on~79460958 ISBN~0123456789 version~1.2.3.4
+    4111~1111~1111~1111 4111111111111112 card~501800000009 DE89~3704~0044~0532~0130~00
+    GB82WEST12345698765432 Wednesday,~September~the~3rd,~2031 14.~März~2031 2031-07-09T06:05:00Z
+    7/9/31 9.7.2031 2031年7月9日 8:30~p.m. 14~h~30 à~8~h $1,250.50 3~Mio.~Euro 12,5~% 1~000~000
+    -4/5 6e23 ½ <~number~_~1~> 7c1e02aa-91bd-4f30-8212-5550142abcde and~so~on~for~a~while
+"""
+NOISE = [*" " * 12, *"0123456789" * 2, *".,:-/" * 3, *SYMBOLS.replace("\n", ""), *"É٣\xa0😀𠀡"]
+
+
+@pytest.fixture(scope="session")
+def random_lines():
+    """A function from a seed to lines of entities, near misses and noise, run together."""
+    pieces = [piece.replace("~", " ") for piece in PIECES.split()]
+    table = shipped_table(np)
+    moves = table.moves.reshape(-1, table.width)
+
+    def mutated(rng):
+        characters = list(rng.choice(pieces))
+        for _ in range(rng.choice([0, 0, 1, 2])):
+            at = rng.randrange(len(characters) + 1)
+            characters[at : at + rng.randrange(2)] = rng.choices(NOISE, k=rng.randrange(3))
+        return "".join(characters)
+
+    def wandered(rng):
+        """Follow the table, to reach corners of the patterns that no example covers."""
+        state, text = table.root, ""
+        for _ in range(rng.randrange(40)):
+            row = moves[state // table.width].tolist()
+            if onward := sorted(set(row) - {0}):
+                state = rng.choice(onward)
+                text += rng.choice([s for s, to in zip(SYMBOLS, row, strict=True) if to == state])
+        return text.replace("\n", " ")
+
+    def anything(rng):
+        return chr(rng.choice([rng.randrange(11, 0xD800), rng.randrange(0xE000, sys.maxunicode)]))
+
+    def repeated(rng):
+        return mutated(rng)[: rng.randrange(1, 9)] * rng.randrange(40)
+
+    def line(rng):
+        makers = rng.choices(
+            [mutated, wandered, anything, repeated], [12, 4, 1, 1], k=rng.randrange(6)
+        )
+        return "".join(make(rng) + rng.choice(["", " ", " ", ",", "-", "."]) for make in makers)
+
+    def lines(seed, count):
+        rng = random.Random(seed)
+        return [line(rng) for _ in range(count)]
+
+    return lines
