@@ -48,10 +48,11 @@ class Extractor:
         """Name the data files that prep cannot see being read, such as by native code."""
         return ()
 
-    def revision(self) -> str:
-        """Identify whatever decides the results beside options, code and files: a model, say.
+    def revision(self) -> str | None:
+        """Provisional: identify what else decides a built-in's results, such as a model.
 
-        Called before `load`. For a built-in, cache hits call it too.
+        Cache hits call this and `files`, so neither may use the network or fail. Return None if
+        the model is not here: cached results then stand, and it is asked again after `load`.
         """
         return ""
 
