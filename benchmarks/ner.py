@@ -30,7 +30,9 @@ from transformers import pipeline
 model, source, batch_size = sys.argv[1], sys.argv[2], int(sys.argv[3])
 lines = open(source, encoding="utf-8").read().split("\\n")[:-1]
 ner = pipeline("token-classification", model, aggregation_strategy="first", device="cpu")
-order = sorted(lines, key=lambda line: len(ner.tokenizer.tokenize(line))) if batch_size > 1 else lines
+order = list(lines)
+if batch_size > 1:
+    order.sort(key=lambda line: len(ner.tokenizer.tokenize(line)))
 found = dict(zip(order, ner(order, batch_size=batch_size)))
 for line in lines:
     spans = [dict(start=e["start"], end=e["end"], label=e["entity_group"]) for e in found[line]]

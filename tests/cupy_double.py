@@ -52,8 +52,8 @@ TYPES = table("""
 """)
 UFUNC_METHODS = {
     "add": ("at", "reduce", "accumulate", "reduceat"),
-    "maximum": ("at", "reduce"),
-    "minimum": ("at", "reduce"),
+    "maximum": ("at",),
+    "minimum": ("at",),
     "bitwise_or": ("at",),
 }
 # The size of their result depends on the data, so the host has to wait for it.

@@ -29,14 +29,15 @@ class CpuSteps:
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
 
-    def attend(self, qkv: Floats, query_bias: Floats, start: Integers, end: Integers) -> Floats:
-        """Let each token attend to the tokens from its `start` to its `end`."""
+    def attend(self, qkv: Floats, query_bias: Floats, bounds: Integers) -> Floats:
+        """Return the self-attention of sequences whose rows run from one bound to the next."""
         heads, head_width = self.architecture.heads, self.architecture.head_width
         context = np.empty((len(qkv), self.architecture.width), np.float32)
-        lengths = end - start
+        lengths = np.diff(bounds)
         # Neighbouring sequences of one length form a stack of matrices, with no mask or padding.
         for first, last in pairwise(np.flatnonzero(np.diff(lengths, prepend=0, append=0))):
-            stack = qkv[first:last].reshape(-1, lengths[first], 3, heads, head_width)
+            rows = slice(bounds[first], bounds[last])
+            stack = qkv[rows].reshape(-1, lengths[first], 3, heads, head_width)
             query, key, value = stack.transpose(2, 0, 3, 1, 4)
             query += query_bias.reshape(heads, 1, head_width)
             # Keys by queries, since numpy reduces across rows much faster than along them.
@@ -45,7 +46,7 @@ class CpuSteps:
             scores *= head_width**-0.5
             np.exp(scores, out=scores)
             scores /= scores.sum(axis=-2, keepdims=True)
-            out = context[first:last].reshape(-1, lengths[first], heads, head_width)
+            out = context[rows].reshape(-1, lengths[first], heads, head_width)
             np.matmul(scores.mT, value, out=out.transpose(0, 2, 1, 3))
         return context
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from math import gcd
+from math import ceil, gcd
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,8 @@ from preprocessors.device import Array, ArrayModule
 
 WARP = 32
 BLOCK = 128
+# Warps that share a sequence's queries, so that a batch does not wait long for its longest line.
+WARPS_PER_HEAD = 3
 
 
 def kernel_source(architecture: Architecture, dtype: np.dtype[Any]) -> str:
@@ -44,27 +46,27 @@ class GpuSteps:
     def __init__(self, architecture: Architecture, dtype: np.dtype[Any], xp: ArrayModule) -> None:
         self.architecture = architecture
         self.xp = xp
-        self.pack = _pack(architecture, dtype)
+        self._pack = _pack(architecture, dtype)
         source = kernel_source(architecture, dtype)
-        self.kernels = {
-            name: xp.RawKernel(source, name) for name in ("attend", "add_norm", "add_gelu")
-        }
+        self._attend = xp.RawKernel(source, "attend")
+        self._add_norm = xp.RawKernel(source, "add_norm")
+        self._add_gelu = xp.RawKernel(source, "add_gelu")
 
-    def attend(self, qkv: Array, query_bias: Array, start: Array, end: Array) -> Array:
+    def attend(self, qkv: Array, query_bias: Array, bounds: Array) -> Array:
         context = self.xp.empty((len(qkv), self.architecture.width), qkv.dtype)
-        threads = (len(qkv), self.architecture.heads)
-        self._launch("attend", threads, qkv, query_bias, start, end, context)
+        grid = (len(bounds) - 1, self.architecture.heads, WARPS_PER_HEAD)
+        self._attend(grid, (WARP,), (qkv, query_bias, bounds, context))
         return context
 
     def add_norm(self, x: Array, residual: Array, norm: Norm) -> Array:
-        self._launch("add_norm", (len(x) * WARP, 1), x, residual, *norm)
+        self._add_norm(*_covering(len(x) * WARP), (np.int32(len(x)), x, residual, *norm))
         return x
 
     def add_gelu(self, x: Array, bias: Array) -> Array:
-        self._launch("add_gelu", (x.size // self.pack, 1), x, bias)
+        self._add_gelu(*_covering(x.size // self._pack), (np.int32(len(x)), x, bias))
         return x
 
-    def _launch(self, name: str, threads: tuple[int, int], *arrays: Array) -> None:
-        """Run a kernel on at least so many threads. It is told the first array's rows."""
-        grid = (-(-threads[0] // BLOCK), threads[1])
-        self.kernels[name](grid, (BLOCK,), (np.int32(len(arrays[0])), *arrays))
+
+def _covering(threads: int) -> tuple[tuple[int], tuple[int]]:
+    """Return a grid and a block with at least so many threads."""
+    return (ceil(threads / BLOCK),), (BLOCK,)

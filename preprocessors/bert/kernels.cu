@@ -34,52 +34,65 @@ __device__ inline long long thread_index() {
     return (long long)blockIdx.x * blockDim.x + threadIdx.x;
 }
 
-// A thread per token and head. A warp's tokens are neighbours, so they mostly read the same keys
-// and values at the same time. The softmax is a running one, and no score is ever stored.
-extern "C" __global__ void attend(int rows, const real* qkv, const real* query_bias,
-                                  const int* start, const int* end, real* context) {
-    const long long row = thread_index();
-    const int head = blockIdx.y * HEAD_WIDTH;
-    if (row >= rows) return;
+// A block is one warp. It takes one head of one sequence, 32 queries at a time, a query per thread.
+// Keys and values pass through shared memory a tile at a time, so that their loads overlap. The
+// softmax is a running one, and no score is ever stored.
+extern "C" __global__ void attend(const real* qkv, const real* query_bias, const int* bounds,
+                                  real* context) {
+    constexpr int TILE = 16, PACKS = HEAD_WIDTH / PACK;
+    __shared__ __align__(16) float keys[TILE][HEAD_WIDTH], values[TILE][HEAD_WIDTH];
+    const int head = blockIdx.y * HEAD_WIDTH, length = bounds[blockIdx.x + 1] - bounds[blockIdx.x];
+    qkv += (long long)bounds[blockIdx.x] * 3 * WIDTH + head;
+    context += (long long)bounds[blockIdx.x] * WIDTH + head;
 
-    float query[HEAD_WIDTH], sum[HEAD_WIDTH] = {}, part[PACK];
-#pragma unroll
-    for (int d = 0; d < HEAD_WIDTH; d += PACK) {
-        load(query + d, qkv + row * 3 * WIDTH + head + d);
-        add(query + d, query_bias + head + d);
-    }
-
-    float highest = -3e38f, total = 0;
-    for (long long other = start[row], last = end[row]; other < last; other++) {
-        const real* key = qkv + (other * 3 + 1) * WIDTH + head;
-        float score = 0;
+    for (int first = blockIdx.z * WARP; first < length; first += gridDim.z * WARP) {
+        // Threads past the end still help to load, and repeat the last query.
+        const int row = min(first + (int)threadIdx.x, length - 1);
+        float query[HEAD_WIDTH], sum[HEAD_WIDTH] = {}, highest = -3e38f, total = 0;
 #pragma unroll
         for (int d = 0; d < HEAD_WIDTH; d += PACK) {
-            load(part, key + d);
-            for (int i = 0; i < PACK; i++) score += query[d + i] * part[i];
+            load(query + d, qkv + row * 3 * WIDTH + d);
+            add(query + d, query_bias + head + d);
         }
-        score *= rsqrtf(HEAD_WIDTH);
-        if (score > highest) {
-            const float fade = expf(highest - score);
+
+        for (int tile = 0; tile < length; tile += TILE) {
+            __syncwarp();
 #pragma unroll
-            for (int d = 0; d < HEAD_WIDTH; d++) sum[d] *= fade;
-            total *= fade;
-            highest = score;
+            for (int turn = 0; turn < TILE * PACKS; turn += WARP) {
+                const int pack = turn + threadIdx.x, n = pack / PACKS, d = pack % PACKS * PACK;
+                if (pack >= TILE * PACKS) continue;
+                const real* token = qkv + min(tile + n, length - 1) * 3 * WIDTH + d;
+                load(keys[n] + d, token + WIDTH);
+                load(values[n] + d, token + 2 * WIDTH);
+            }
+            __syncwarp();
+
+            for (int n = 0; n < min(TILE, length - tile); n++) {
+                float dot[4] = {};  // Four chains of additions that need not wait for each other.
+#pragma unroll
+                for (int d = 0; d < HEAD_WIDTH; d++) dot[d % 4] += query[d] * keys[n][d];
+                const float score = (dot[0] + dot[1] + dot[2] + dot[3]) * rsqrtf(HEAD_WIDTH);
+                if (score > highest) {
+                    const float fade = expf(highest - score);
+#pragma unroll
+                    for (int d = 0; d < HEAD_WIDTH; d++) sum[d] *= fade;
+                    total *= fade;
+                    highest = score;
+                }
+                const float weight = expf(score - highest);
+                total += weight;
+#pragma unroll
+                for (int d = 0; d < HEAD_WIDTH; d++) sum[d] += weight * values[n][d];
+            }
         }
-        const float weight = expf(score - highest);
-        total += weight;
+
+        if (first + threadIdx.x >= length) continue;
+        const float share = 1 / total;
 #pragma unroll
         for (int d = 0; d < HEAD_WIDTH; d += PACK) {
-            load(part, key + WIDTH + d);
-            for (int i = 0; i < PACK; i++) sum[d + i] += weight * part[i];
+            for (int i = 0; i < PACK; i++) sum[d + i] *= share;
+            store(context + row * WIDTH + d, sum + d);
         }
-    }
-
-    const float share = 1 / total;
-#pragma unroll
-    for (int d = 0; d < HEAD_WIDTH; d += PACK) {
-        for (int i = 0; i < PACK; i++) part[i] = sum[d + i] * share;
-        store(context + row * WIDTH + head + d, part);
     }
 }
 

@@ -29,15 +29,16 @@ class Network:
         On a GPU this makes one upload, and returns without waiting for the result.
         """
         xp, steps, weights = self.xp, self.steps, self.weights
-        end = np.repeat(np.cumsum(lengths), lengths)
-        start = end - np.repeat(lengths, lengths)
-        position = np.arange(len(ids)) - start
-        ids, position, start, end = xp.asarray(np.array([ids, position, start, end], np.int32))
+        bounds = np.append(0, np.cumsum(lengths))
+        position = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
+        uploaded = xp.asarray(np.concatenate([ids, position, bounds], dtype=np.int32))
+        count = len(ids)
+        ids, position, bounds = uploaded[:count], uploaded[count : 2 * count], uploaded[2 * count :]
 
         x = weights.pieces.take(ids, axis=0)
         x = steps.add_norm(x, weights.positions.take(position, axis=0), weights.embedding_norm)
         for layer in weights.layers:
-            context = steps.attend(x @ layer.qkv.T, layer.query_bias, start, end)
+            context = steps.attend(x @ layer.qkv.T, layer.query_bias, bounds)
             x = steps.add_norm(context @ layer.mix.T, x, layer.mix_norm)
             inner = steps.add_gelu(x @ layer.expand.T, layer.expand_bias)
             x = steps.add_norm(inner @ layer.shrink.T, x, layer.shrink_norm)

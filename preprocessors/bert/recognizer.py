@@ -18,7 +18,7 @@ from preprocessors.device import Array, to_host
 from preprocessors.errors import PrepError
 
 CPU_BATCH_TOKENS = 2048
-GPU_BATCH_TOKENS = 32768
+GPU_BATCH_TOKENS = 65536
 LINES_PER_ROUND = 1024
 
 
@@ -42,16 +42,15 @@ class Recognizer:
         self.network = network
         self.tags = tags
         self.window = min(window, network.architecture.window)
-        self.on_gpu = network.xp is not np
-        self.batch_tokens = batch_tokens or (GPU_BATCH_TOKENS if self.on_gpu else CPU_BATCH_TOKENS)
+        default = CPU_BATCH_TOKENS if network.xp is np else GPU_BATCH_TOKENS
+        self.batch_tokens = batch_tokens or default
 
     def find(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
         spans: list[tuple[Span, ...]] = []
         running = None
         with one_blas_thread():
             for first in range(0, len(texts), LINES_PER_ROUND):
-                lines = texts[first : first + LINES_PER_ROUND]
-                pieces = self.tokenizer.split(lines, all_cores=self.on_gpu)
+                pieces = self.tokenizer.split(texts[first : first + LINES_PER_ROUND])
                 # A download waits for all that is queued, so it comes before the next launch.
                 finished = running and (running.pieces, self._collect(running))
                 running = Round(pieces, list(self._launch(pieces)))

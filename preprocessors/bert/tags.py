@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class TagReader:
         words = np.flatnonzero(pieces.starts_word)
         logits = logits[words]
         tags = logits.argmax(axis=1)
-        lines = np.searchsorted(pieces.bounds, words, side="right") - 1
+        lines = pieces.line[words]
 
         # Runs of words that belong together, be they entities or not.
         breaks = (np.diff(self._kind[tags], prepend=-1) != 0) | (np.diff(lines, prepend=-1) != 0)
@@ -50,12 +51,9 @@ class TagReader:
             kept &= np.add.reduceat(chances, runs) / sizes >= self._min_score
         runs, sizes = runs[kept], sizes[kept]
 
-        base = pieces.bounds[lines[runs]]
-        firsts = words[runs] - base
-        lasts = np.append(words, len(pieces.ids))[runs + sizes] - 1 - base
-        found: dict[int, list[Span]] = {}
-        entities = np.column_stack((lines[runs], firsts, lasts, tags[runs]))
-        for line, first, last, tag in entities.tolist():
-            start, end = pieces.offsets(line, first, last)
-            found.setdefault(line, []).append(Span(start, end, self._labels[tag]))
-        return [tuple(found.get(line, ())) for line in range(len(pieces.texts))]
+        starts = pieces.start[words[runs]].tolist()
+        ends = pieces.end[np.append(words, len(pieces.ids))[runs + sizes] - 1].tolist()
+        labels = map(self._labels.__getitem__, tags[runs].tolist())
+        spans = tuple(map(Span, starts, ends, labels))
+        by_line = np.searchsorted(words[runs], pieces.bounds).tolist()
+        return [spans[first:last] for first, last in pairwise(by_line)]

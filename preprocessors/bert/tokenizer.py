@@ -1,13 +1,12 @@
-"""Lines to WordPiece ids, and pieces back to offsets in their lines."""
+"""Lines to WordPieces: their ids, and their offsets in the lines."""
 
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tokenizers
@@ -18,27 +17,46 @@ from preprocessors.block import Integers
 from preprocessors.errors import PrepError
 
 WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer")
+MEMO_ENTRIES = 500_000
+LONGEST_MEMO_KEY = 32
 
 
 @dataclass(frozen=True, slots=True)
 class Pieces:
     """The pieces of some lines, end to end. Line `n` has those from `bounds[n]` to the next."""
 
-    texts: Sequence[str]
-    encodings: Sequence[Any]
-    ids: Integers
     bounds: Integers
+    ids: Integers
+    line: Integers
+    start: Integers
+    end: Integers
     starts_word: NDArray[np.bool_]
 
-    def offsets(self, line: int, first: int, last: int) -> tuple[int, int]:
-        """Return where a line's pieces `first` to `last` (included) start and end in it."""
-        # Asked per entity, since the offsets of all pieces cost more than a GPU takes to tag them.
-        text, encoding = self.texts[line], self.encodings[line]
-        start, end = encoding.token_to_chars(first)[0], encoding.token_to_chars(last)[1]
-        # An uncased model drops accents, so a word's last one lies outside its pieces.
-        while end < len(text) and unicodedata.category(text[end]) == "Mn":
-            end += 1
-        return start, end
+
+class _PieceMemo(dict[str, bytes]):
+    """Text without spaces to its pieces: an id, a start and an end for each, as C ints.
+
+    No piece crosses a space, and most of what lies between two spaces has been seen before. That
+    matters because tokenizing a whole line takes a core longer than tagging it takes a GPU.
+    """
+
+    def __init__(self, native: tokenizers.Tokenizer) -> None:
+        self._native = native
+
+    def __missing__(self, text: str) -> bytes:
+        encoding = self._native.encode(text)
+        numbers = array("i")
+        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            # An uncased model drops accents, so a word's last one lies outside its pieces.
+            while end < len(text) and unicodedata.category(text[end]) == "Mn":
+                end += 1
+            numbers.extend((piece, start, end))
+        if len(self) >= MEMO_ENTRIES:
+            self.clear()
+        packed = numbers.tobytes()
+        if len(text) <= LONGEST_MEMO_KEY:
+            self[text] = packed
+        return packed
 
 
 class Tokenizer:
@@ -53,31 +71,50 @@ class Tokenizer:
         vocabulary, added = _read_vocabulary(folder)
         if missing := {"[CLS]", "[SEP]", "[UNK]"} - vocabulary.keys():
             raise PrepError(f"the vocabulary in {folder} lacks {min(missing)}", USE_ANOTHER)
+        if spaced := [token for token in added if " " in token]:
+            raise PrepError(
+                f"ner cannot run the added token {spaced[0]!r} of {folder}", USE_ANOTHER
+            )
         self.opening, self.closing = vocabulary["[CLS]"], vocabulary["[SEP]"]
 
-        self._native = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary))
-        self._native.normalizer = tokenizers.normalizers.BertNormalizer(
+        native = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary))
+        native.normalizer = tokenizers.normalizers.BertNormalizer(
             handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
             strip_accents=settings.get("strip_accents"),
             lowercase=settings.get("do_lower_case", "A" not in vocabulary),
         )
-        self._native.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-        self._native.add_tokens(sorted(added, key=added.__getitem__))
+        native.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        native.add_tokens(sorted(added, key=added.__getitem__))
         # A GPU reads a row that is out of range without complaint.
-        if max(self._native.get_vocab().values()) >= embeddings:
+        if max(native.get_vocab().values()) >= embeddings:
             raise PrepError(
                 f"the vocabulary in {folder} is larger than the model's {embeddings} pieces",
                 "Save the model together with the tokenizer that it was trained with.",
             )
+        self._memo = _PieceMemo(native)
         self._starts_word = np.ones(embeddings, bool)
         self._starts_word[[n for piece, n in vocabulary.items() if piece.startswith("##")]] = False
 
-    def split(self, texts: Sequence[str], *, all_cores: bool) -> Pieces:
-        native = self._native
-        encodings = native.encode_batch(texts) if all_cores else list(map(native.encode, texts))
-        bounds = np.cumsum([0, *map(len, encodings)])
-        ids = np.fromiter(chain.from_iterable(e.ids for e in encodings), np.int32, bounds[-1])
-        return Pieces(texts, encodings, ids, bounds, self._starts_word[ids])
+    def split(self, texts: Sequence[str]) -> Pieces:
+        chunks = " ".join(texts).split(" ")
+        packed = list(map(self._memo.__getitem__, chunks))
+        rows = np.frombuffer(b"".join(packed), np.intc).reshape(-1, 3)
+        ids, start, end = rows.T
+        chunk_start = np.repeat(_starts(chunks)[:-1], _lengths(packed) // (3 * rows.itemsize))
+        line_starts = _starts(texts)
+        bounds = np.searchsorted(chunk_start, line_starts)
+        line = np.repeat(np.arange(len(texts)), np.diff(bounds))
+        shift = chunk_start - line_starts[line]
+        return Pieces(bounds, ids, line, start + shift, end + shift, self._starts_word[ids])
+
+
+def _lengths(items: Iterable[Sized]) -> Integers:
+    return np.fromiter(map(len, items), np.int64)
+
+
+def _starts(texts: Iterable[str]) -> Integers:
+    """Return where each text starts when they are joined by spaces, and where the next would."""
+    return np.append(0, np.cumsum(_lengths(texts) + 1))
 
 
 def _read_vocabulary(folder: Path) -> tuple[dict[str, int], dict[str, int]]:

@@ -1,5 +1,5 @@
 // As much of CUDA as prep's kernels use. A warp's 32 threads are coroutines that take turns, each
-// running as far as its next shuffle.
+// running as far as its next barrier.
 #include <math.h>
 #include <ucontext.h>
 
@@ -8,25 +8,30 @@
 
 #define __global__
 #define __device__
+#define __shared__ static  // Right for blocks of one warp.
+#define __align__(bytes)
 #ifdef __FLT16_MAX__
 using __half = _Float16;
 #endif
 
-static struct { int x, y; } blockIdx, blockDim, threadIdx;
+static struct { int x, y, z; } gridDim, blockIdx, blockDim, threadIdx;
+static int min(int a, int b) { return a < b ? a : b; }
 static float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 static ucontext_t scheduler, lanes[32];
 static std::function<void()> kernel_call;
 static int running_lanes;
 
+static void __syncwarp() { swapcontext(&lanes[threadIdx.x % 32], &scheduler); }
+
 static float __shfl_xor_sync(unsigned, float value, int mask) {
-    static float offered[32];
+    static float offered[2][32];  // Two rows, as a lane may offer again before the next has read.
+    static bool turn[32];
     const int lane = threadIdx.x % 32;
-    offered[lane] = value;
-    swapcontext(&lanes[lane], &scheduler);  // Until all have written.
-    value = offered[lane ^ mask];
-    swapcontext(&lanes[lane], &scheduler);  // Until all have read.
-    return value;
+    float* row = offered[turn[lane] = !turn[lane]];
+    row[lane] = value;
+    __syncwarp();
+    return row[lane ^ mask];
 }
 
 static void run_warp(int first_thread) {
@@ -55,15 +60,16 @@ void call(void (*kernel)(T...), void** args, std::index_sequence<I...>) {
     kernel(argument<T>(args[I])...);
 }
 
-template <class... T> void launch(void (*kernel)(T...), int nx, int ny, int threads, void** args) {
+// `shape` is the grid's three sizes and then the block's.
+template <class... T> void launch(void (*kernel)(T...), int* shape, void** args) {
     kernel_call = [=] { call(kernel, args, std::index_sequence_for<T...>()); };
-    blockDim.x = threads;
-    for (blockIdx.y = 0; blockIdx.y < ny; blockIdx.y++)
-        for (blockIdx.x = 0; blockIdx.x < nx; blockIdx.x++)
-            for (int first = 0; first < threads; first += 32) run_warp(first);
+    gridDim = {shape[0], shape[1], shape[2]};
+    blockDim = {shape[3], 1, 1};
+    for (blockIdx.z = 0; blockIdx.z < gridDim.z; blockIdx.z++)
+        for (blockIdx.y = 0; blockIdx.y < gridDim.y; blockIdx.y++)
+            for (blockIdx.x = 0; blockIdx.x < gridDim.x; blockIdx.x++)
+                for (int first = 0; first < blockDim.x; first += 32) run_warp(first);
 }
 
-#define LAUNCHER(name)                                                        \
-    extern "C" void launch_##name(int nx, int ny, int threads, void** args) { \
-        launch(name, nx, ny, threads, args);                                  \
-    }
+#define LAUNCHER(name) \
+    extern "C" void launch_##name(int* shape, void** args) { launch(name, shape, args); }

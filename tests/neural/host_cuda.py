@@ -14,7 +14,8 @@ import pytest
 def launch_on_host(source, name, grid, block, args):
     arrays = [np.asarray(arg) for arg in args]
     pointers = (ctypes.c_void_p * len(args))(*(array.ctypes.data for array in arrays))
-    getattr(_build(source), f"launch_{name}")(*(*grid, 1)[:2], *block, pointers)
+    shape = (ctypes.c_int * 4)(*(*grid, 1, 1)[:3], *block)
+    getattr(_build(source), f"launch_{name}")(shape, pointers)
 
 
 @cache

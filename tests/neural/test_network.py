@@ -14,8 +14,11 @@ from preprocessors.device import to_host
 
 # Sizes that fill neither a warp nor a pack, as TinyBERT's do not.
 AWKWARD = TINY._replace(width=78, inner_width=50, heads=3, layers=1, epsilon=1e-2)
-LENGTHS = np.array([3, 7, 7, 48, 1, 7, 20, 33, 33])
+LENGTHS = np.array([3, 7, 7, 1, 7, 16, 33, 48])
 IDS = np.random.default_rng(0).integers(TINY.vocabulary, size=LENGTHS.sum())
+each_gpu = pytest.mark.parametrize(
+    "device", ["double", pytest.param("cupy", marks=pytest.mark.gpu)]
+)
 each_architecture = pytest.mark.parametrize(
     "architecture", [TINY, TINY_DISTILBERT, AWKWARD], ids=["bert", "distilbert", "awkward"]
 )
@@ -40,7 +43,7 @@ def test_logits_are_those_of_transformers(architecture, xp, tmp_path):
 
 @each_architecture
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("float16", 2e-2)])
-@pytest.mark.parametrize("device", ["double", pytest.param("cupy", marks=pytest.mark.gpu)])
+@each_gpu
 def test_the_kernels_agree_with_numpy(architecture, dtype, tolerance, device, tmp_path, request):
     save_model(tmp_path, architecture, layer_norm_eps=architecture.epsilon)
     found = logits(tmp_path, request.getfixturevalue(device), dtype)
@@ -62,10 +65,20 @@ def test_gelu_is_the_exact_one(xp):
 def test_attention_survives_scores_that_overflow_exp(xp):
     qkv = np.zeros((3, 3, TINY.width), np.float32)
     qkv[:, 0], qkv[:, 1], qkv[:, 2] = [[100], [-100], [0]], [[1], [3], [2]], [[10], [20], [60]]
-    start, end = xp.zeros(3, xp.int32), xp.full(3, 3, xp.int32)
+    bounds = xp.asarray([0, 3], xp.int32)
     bias = xp.zeros(TINY.width, xp.float32)
-    context = steps_on(xp).attend(xp.asarray(qkv.reshape(3, -1)), bias, start, end)
+    context = steps_on(xp).attend(xp.asarray(qkv.reshape(3, -1)), bias, bounds)
     np.testing.assert_allclose(to_host(context)[:, 0], [20, 10, 30], rtol=1e-6)
+
+
+@each_gpu
+def test_attention_covers_more_queries_than_a_head_has_threads(device, request):
+    xp = request.getfixturevalue(device)
+    qkv = np.random.default_rng(0).standard_normal((205, 3 * TINY.width), np.float32)
+    arguments = qkv, qkv[0, : TINY.width].copy(), np.array([0, 5, 205], np.int32)
+    expected = steps_on(np).attend(*map(np.copy, arguments))
+    found = steps_on(xp).attend(*map(xp.asarray, arguments))
+    np.testing.assert_allclose(to_host(found), expected, rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize("architecture", [FULL_SIZE[0], AWKWARD], ids=["base", "awkward"])
