@@ -18,35 +18,42 @@ HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 
 
 class Checkpoint(NamedTuple):
-    """A complete model on this disk. `commit` is empty unless it came from the Hub."""
+    """A model on this disk. `commit` is empty unless it came from the Hub."""
 
     folder: Path
     commit: str = ""
 
     def files(self) -> list[Path]:
-        return [path for name in FILES if (path := self.folder / name).is_file()]
+        return [path for name in FILES if os.path.isfile(path := self.folder / name)]
 
     def lacks(self) -> str:
         return _first_missing({path.name for path in self.files()})
 
 
-def find_checkpoint(model: str) -> Checkpoint:
-    """Return the folder `model`, else the local copy of `name[@revision]`, else download it."""
-    folder = Path(os.path.expanduser(model))
-    if model and folder.is_dir():
-        _require_complete(model, Checkpoint(folder).lacks())
-        return Checkpoint(folder)
+def find_checkpoint(model: str) -> Checkpoint | None:
+    """Return the folder `model`, else the local copy of `name[@revision]`, if there is one."""
+    folder = os.path.expanduser(model)
+    if os.path.isdir(folder):
+        return Checkpoint(Path(folder))
+    match = HUB_NAME.fullmatch(model)
+    return _local_copy(match[1], match[2] or "main") if match else None
+
+
+def fetch_checkpoint(model: str) -> Checkpoint:
+    """Return a complete model, downloading it if need be."""
+    if found := find_checkpoint(model):
+        _require_complete(model, found.lacks())
+        return found
     if not (match := HUB_NAME.fullmatch(model)):
         raise _unknown(model)
-    name, revision = match[1], match[2] or "main"
-    return _local_copy(name, revision) or _download(name, revision)
+    return _download(match[1], match[2] or "main")
 
 
 def _local_copy(name: str, revision: str) -> Checkpoint | None:
     # The cache's layout is documented, and importing huggingface_hub would slow every cache hit.
     repository = _hub_cache() / f"models--{name.replace('/', '--')}"
     reference = repository / "refs" / revision
-    commit = reference.read_text().strip() if reference.is_file() else revision
+    commit = reference.read_text().strip() if os.path.isfile(reference) else revision
     copy = Checkpoint(repository / "snapshots" / commit, commit)
     return None if copy.lacks() else copy
 
@@ -60,7 +67,7 @@ def _hub_cache() -> Path:
 
 
 def _download(name: str, revision: str) -> Checkpoint:
-    require_extra("ner", "huggingface_hub", "safetensors", "threadpoolctl", "tokenizers")
+    require_extra("ner", "huggingface_hub")
     from huggingface_hub import errors, hf_hub_download, model_info
 
     def fetch(file: str, at: str) -> Path:

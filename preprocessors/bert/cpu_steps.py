@@ -22,7 +22,7 @@ GELU_POLYNOMIAL = (
     -1.59576843e00,
 )
 # GELU makes 18 passes over its input, so it takes as much at a time as stays in a core's cache.
-GELU_ELEMENTS = 48 * 1024
+GELU_ELEMENTS = 96 * 1024
 
 
 class CpuSteps:

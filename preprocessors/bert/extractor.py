@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors.bert.architecture import read_architecture
-from preprocessors.bert.checkpoint import CONFIG, WEIGHTS, Checkpoint, find_checkpoint
+from preprocessors.bert.checkpoint import (
+    CONFIG,
+    WEIGHTS,
+    Checkpoint,
+    fetch_checkpoint,
+    find_checkpoint,
+)
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
 
@@ -50,17 +55,15 @@ class Ner(Extractor):
         self.window = window
         self.batch_tokens = batch_tokens
         self.dtype = dtype
+        self._loaded: Checkpoint | None = None
 
-    @cached_property
-    def _checkpoint(self) -> Checkpoint:
-        # Found once, so that the weights which run are those that `revision` named.
-        return find_checkpoint(self.model)
-
-    def revision(self) -> str:
-        return self._checkpoint.commit
+    def revision(self) -> str | None:
+        checkpoint = self._loaded or find_checkpoint(self.model)
+        return checkpoint.commit if checkpoint else None
 
     def files(self) -> list[Path]:
-        return [] if self._checkpoint.commit else self._checkpoint.files()
+        checkpoint = self._loaded or find_checkpoint(self.model)
+        return checkpoint.files() if checkpoint and not checkpoint.commit else []
 
     def load(self) -> None:
         require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
@@ -78,7 +81,8 @@ class Ner(Extractor):
                 "ner: dtype=float16 needs a GPU, and this run is on the CPU",
                 "Leave dtype out, or pass --device gpu.",
             )
-        folder = self._checkpoint.folder
+        self._loaded = fetch_checkpoint(self.model)
+        folder = self._loaded.folder
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader(architecture.tags, self.labels, self.min_score)
         tokenizer = Tokenizer(folder, architecture.vocabulary)

@@ -6,6 +6,7 @@ import unicodedata
 from array import array
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -45,10 +46,11 @@ class _PieceMemo(dict[str, bytes]):
 
     def __missing__(self, text: str) -> bytes:
         encoding = self._native.encode(text)
+        spans = pairwise([*encoding.offsets, (len(text), len(text))])
         numbers = array("i")
-        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+        for piece, ((start, end), (following, _)) in zip(encoding.ids, spans, strict=True):
             # An uncased model drops accents, so a word's last one lies outside its pieces.
-            while end < len(text) and unicodedata.category(text[end]) == "Mn":
+            while end < following and unicodedata.category(text[end]) == "Mn":
                 end += 1
             numbers.extend((piece, start, end))
         if len(self) >= MEMO_ENTRIES:

@@ -1,0 +1,162 @@
+"""Entities by a spaCy pipeline, which is how languages other than English get names."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from hashlib import sha256
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from preprocessors.contract import Extractor, Span
+from preprocessors.errors import PrepError, UsageError, require_extra, suggest
+
+if TYPE_CHECKING:
+    from preprocessors.device import ArrayModule
+
+# spaCy's own factories. Any other component is a ruler or a stranger, and may read anything.
+RECOGNIZERS = {"ner", "beam_ner"}
+EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
+ANNOTATORS = {
+    *("tagger", "morphologizer", "attribute_ruler", "lemmatizer", "trainable_lemmatizer"),
+    *("parser", "beam_parser", "senter", "sentencizer"),
+    *("textcat", "textcat_multilabel", "spancat", "entity_linker"),
+}
+
+# spaCy's memory grows with a text's length, so a long line goes in parts, each with context.
+PART = 20_000
+CONTEXT = 500
+
+
+class Spacy(Extractor):
+    """Find the entities of a spaCy pipeline, installed or in a folder."""
+
+    neutral_options = ("batch_size",)
+
+    def __init__(
+        self,
+        *,
+        model: str = "en_core_web_sm",
+        labels: Sequence[str] | None = None,
+        batch_size: int = 128,
+    ) -> None:
+        if batch_size < 1:
+            raise UsageError(f"spacy: batch_size is {batch_size}", "Give a positive number.")
+        self.model = model
+        self.labels = labels
+        self.batch_size = batch_size
+        folder = Path(os.path.expanduser(model))
+        self._folder = folder if (folder / "config.cfg").is_file() else None
+
+    def files(self) -> list[Path]:
+        return sorted(filter(Path.is_file, self._folder.rglob("*"))) if self._folder else []
+
+    def revision(self) -> str | None:
+        library = _spacy_release()
+        if self._folder:
+            return library
+        pipeline = _pipeline_release(self.model)
+        return library and pipeline and f"{library}, {pipeline}"
+
+    def load(self) -> None:
+        require_extra("spacy", "spacy")
+        if not self.revision():
+            raise PrepError(
+                f"{self.model!r} is neither an installed spaCy pipeline nor a folder with one",
+                f"For one of spaCy's own, run: python -m spacy download {self.model}",
+            )
+        import spacy
+
+        try:
+            self._nlp = spacy.load(self._folder or self.model)
+        except Exception as error:  # A pipeline runs code of its own as it loads.
+            reason = str(error).strip().partition("\n")[0]
+            raise PrepError(
+                f"cannot load the spaCy pipeline {self.model}: {reason}",
+                "`python -m spacy validate` says whether it suits this version of spaCy.",
+            ) from error
+        self._check_labels()
+        self._nlp.select_pipes(enable=needed_components(self._nlp))
+
+    def extract(self, text: str) -> list[Span]:
+        return self.extract_batch([text], self.xp)[0]
+
+    def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[list[Span]]:
+        spans: dict[str, list[Span]] = {text: [] for text in texts}
+        parts = [(text, start) for text in spans for start in range(0, len(text), PART)]
+        inputs = (text[max(0, start - CONTEXT) : start + PART + CONTEXT] for text, start in parts)
+        docs = self._nlp.pipe(inputs, batch_size=self.batch_size)
+        for (text, start), doc in zip(parts, docs, strict=True):
+            shift = max(0, start - CONTEXT)
+            spans[text] += [
+                Span(entity.start_char + shift, entity.end_char + shift, entity.label_)
+                for entity in doc.ents
+                if start <= entity.start_char + shift < start + PART
+                and (not self.labels or entity.label_ in self.labels)
+            ]
+        return [spans[text] for text in texts]
+
+    def _check_labels(self) -> None:
+        finders = [
+            component
+            for name, component in self._nlp.pipeline
+            if self._nlp.get_pipe_meta(name).factory not in EMBEDDERS | ANNOTATORS
+        ]
+        if not finders:
+            raise PrepError(
+                f"the spaCy pipeline {self.model} has no component that finds entities",
+                "Pass one with ner or entity_ruler, such as model=xx_ent_wiki_sm.",
+            )
+        if not all(hasattr(finder, "labels") for finder in finders):
+            return
+        known = sorted({label for finder in finders for label in finder.labels})
+        for label in self.labels or ():
+            if label not in known:
+                raise UsageError(
+                    f"spacy: {self.model} has no label {label!r}",
+                    f"{suggest(label, known)}Its labels are {', '.join(known)}.",
+                )
+
+
+def needed_components(nlp: Any) -> list[str]:
+    """Return the components that may set entities, and those whose output these may read."""
+    trained_on = nlp.config["training"].get("annotating_components", ())
+    needed: list[str] = []
+    stranger_follows = False
+    for name, component in reversed(nlp.pipeline):
+        factory = nlp.get_pipe_meta(name).factory
+        stranger_follows |= factory not in RECOGNIZERS | EMBEDDERS | ANNOTATORS
+        heard = any(
+            listener in needed for listener in getattr(component, "listening_components", ())
+        )
+        if stranger_follows or heard or factory in RECOGNIZERS or name in trained_on:
+            needed.insert(0, name)
+    return needed
+
+
+def _spacy_release() -> str | None:
+    about = _package_file("spacy", "about.py")
+    version = about and re.search(r'__version__ = "(.*?)"', about.read_text("utf-8"))
+    return f"spacy {version[1]}" if version else None
+
+
+def _pipeline_release(name: str) -> str | None:
+    if not (meta := _package_file(name, "meta.json")):
+        return None
+    # A retrained pipeline often keeps its version, but the installer records its checksums.
+    checksums = sorted(
+        row
+        for record in meta.parents[1].glob(f"{name}-*.dist-info/RECORD")
+        for row in record.read_text("utf-8").splitlines()
+        if row.startswith(f"{name}/") and ".pyc," not in row
+    )
+    return f"{name} {sha256(meta.read_bytes() + str(checksums).encode()).hexdigest()[:16]}"
+
+
+def _package_file(package: str, name: str) -> Path | None:
+    """Find a package's file without importing the package, or the slow importlib.metadata."""
+    spec = find_spec(package) if package.isidentifier() else None
+    path = Path(spec.origin).with_name(name) if spec and spec.origin else None
+    return path if path and path.is_file() else None
