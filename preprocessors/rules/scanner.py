@@ -15,7 +15,7 @@ from preprocessors.rules.walk import LoneWalker, Matches, walk
 
 # How many symbols are sifted at a time, and how many walkers step together. Both bound memory.
 # A CPU is fastest on what fits its cache, a GPU on as much as possible.
-CPU_SIZES = (3 << 19, 1 << 16)
+CPU_SIZES = (3 << 19, 1 << 17)
 GPU_SIZES = (1 << 26, 1 << 22)
 
 
@@ -29,7 +29,8 @@ def scan(
     batches = [
         walk(symbols, starts, table.root, table, lone) for starts in _batches(symbols, table)
     ]
-    start, end, rule = _first_and_longest(_verify(Matches.join(batches), lone))
+    matches = _in_order(_verify(Matches.join(batches), lone))
+    start, end, rule = _without_overlaps(_shorten_numbers(matches))
     label_by_rule = [LABELS.index(name) if name in labels else -1 for name in table.labels]
     label = np.array(label_by_rule, np.int8).take(rule)
     wanted = np.flatnonzero(label >= 0)
@@ -78,14 +79,30 @@ def _spell(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
     return np.where(places < lengths, symbols.take(matches.start + places), ord(" "))
 
 
-def _first_and_longest(matches: Matches) -> Matches:
-    """Choose as a reader going left to right would, who skips what the last choice covers."""
-    # The order is by start, length and rule. Only a match that had a cue shares its start with
-    # another, so there is no need to tell great lengths apart.
+def _in_order(matches: Matches) -> Matches:
+    """Sort by start, then the longest first, then by rule."""
+    # Only a match that had a cue shares its start with another, so great lengths need not differ.
     length = np.minimum(matches.end - matches.start, 1 << 20)
     rank = (matches.start.astype(np.int64) << 32) + (matches.rule - (length << 8))
-    start, end, _ = matches = matches.take(rank.argsort(kind="stable"))  # quick if nearly sorted
+    return matches.take(rank.argsort(kind="stable"))  # quick, as they are nearly sorted
 
+
+def _shorten_numbers(matches: Matches) -> Matches:
+    """End a NUMBER before any other entity that it runs into, as 7,202 does in 7,202-555-0142."""
+    start, end, rule = matches
+    is_number = np.array([label == "NUMBER" for label in shipped_table(np).labels]).take(rule)
+    others = np.flatnonzero(~is_number)
+    numbers = np.flatnonzero(is_number[: others.max(initial=0)])
+    following = others.take(numbers - np.arange(len(numbers)))
+    overrun = (start[following] < end[numbers]) & (end[numbers] < end[following])
+    end = end.copy()
+    end[numbers[overrun]] = start[following[overrun]] - 1  # less the separator, or the lone sign
+    return matches._replace(end=end)
+
+
+def _without_overlaps(matches: Matches) -> Matches:
+    """Choose as a reader going left to right would, who skips what the last choice covers."""
+    start, end, _ = matches
     chosen = np.ones(len(start), bool)
     chosen[1:] = start[1:] >= np.maximum.accumulate(end)[:-1]
     # That leaves in doubt the few that no certain choice covers, but some other match does.
@@ -94,4 +111,4 @@ def _first_and_longest(matches: Matches) -> Matches:
     for row in doubtful:
         if start[row] >= covered:
             chosen[row], covered = True, end[row]
-    return matches.take(np.flatnonzero(chosen))
+    return matches.take(np.flatnonzero(chosen & (start < end)))

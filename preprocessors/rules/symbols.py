@@ -12,16 +12,15 @@ CELL = 8
 REACH = 4 * CELL
 """Within this many symbols of its start, every match has either an anchor or no space."""
 
-MARGIN = 32 * CELL
+MARGIN = 8 * CELL
 """The newlines on both sides of the symbols, which spare every reader a bounds check."""
 
 
 def fold(data: bytes, table: Table) -> Array:
     """Return the symbols of UTF-8 text between margins, in a whole number of cells."""
     xp = table.xp
-    margin = b"\n" * MARGIN
-    padded = bytearray().join((margin, data, margin, b"\n" * CELL))
-    symbols = xp.asarray(np.frombuffer(padded, np.uint8))
+    symbols = xp.full(MARGIN + len(data) + MARGIN + CELL, ord("\n"), xp.uint8)
+    symbols[MARGIN : MARGIN + len(data)] = xp.asarray(np.frombuffer(data, np.uint8))
     leads = xp.flatnonzero(symbols >= 0xC0)
     if len(leads):
         begins_code_point = symbols.view(xp.int8) >= -0x40

@@ -1,4 +1,8 @@
-"""Walk the automaton from many starts at once, and note where each walker last accepted."""
+"""Walk the automaton from many starts at once, and note where each walker last accepted.
+
+A *place* is an offset and the state there, packed as `offset << STATE_BITS | state`. So of two
+acceptances the later is the greater, and 0 means none.
+"""
 
 from __future__ import annotations
 
@@ -11,19 +15,17 @@ from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
 from preprocessors.rules.table import CONTEXT, Table, shipped_table
 
-STRIDES = (3, 4, 6, 8, 8, 16, 16, 16, 32)
-"""How many steps all walkers take together before the dead are dropped."""
+STATE_BITS = 24
+STATE_MASK = (1 << STATE_BITS) - 1
+
+LEG = 32
+"""Walks that go on for long are compared at the multiples of this offset."""
+
+STRIDES = (3, 4, 6, 8, 8, 16, 16, LEG, LEG, LEG, LEG, LEG)
+"""How many steps all walkers take together before the dead ones are dropped."""
 
 FEW = 24
 """So few walkers are quicker one at a time than as arrays."""
-
-LEG = 64
-"""Lone walkers compare notes at the multiples of this offset."""
-
-# An acceptance is one integer, `when << STATE_BITS | state`, so that the latest is the greatest.
-# While walkers step together it has 32 bits, which is why the strides add up to less than 128.
-STATE_BITS = 24
-STATE_MASK = (1 << STATE_BITS) - 1
 
 
 class Matches(NamedTuple):
@@ -44,46 +46,57 @@ class Matches(NamedTuple):
 def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalker) -> Matches:
     """Return the longest match at each start that has one, as host arrays."""
     xp = table.xp
-    latest = xp.zeros(len(starts), xp.int64)
-    walkers = xp.arange(len(starts))
-    origins = starts - CONTEXT
-    states = xp.full(len(starts), root, xp.int32)
-    for step in range(2 * CONTEXT):  # too early for any to accept
-        states = table.moves.take(states + symbols[step:].take(origins))
-    taken = 2 * CONTEXT
+    accepted = xp.zeros(len(starts), xp.int64)
+    walkers = alive = xp.arange(len(starts))
+    offsets = starts - CONTEXT
+    roots = xp.full(len(starts), root, xp.int32)
+    trail = _step(symbols, offsets, roots, 2 * CONTEXT, table)  # too early for any to accept
+    offsets += len(trail)
     for stride in STRIDES:
         if len(walkers) <= FEW:
             break
-        trail = xp.empty((stride, len(walkers)), xp.int32)
-        for step in range(stride):
-            states = trail[step] = table.moves.take(states + symbols[taken + step :].take(origins))
-        accepting = trail >= table.first_accepting
-        trail += xp.arange(taken + 1, taken + stride + 1, dtype=xp.int32)[:, None] << STATE_BITS
-        trail *= accepting
-        last = trail.max(axis=0)
-        accepted = xp.flatnonzero(last != 0)
-        latest[walkers.take(accepted)] = last.take(accepted)
-        taken += stride
-        alive = xp.flatnonzero(states != 0)
-        walkers, origins, states = walkers.take(alive), origins.take(alive), states.take(alive)
+        trail = _step(symbols, offsets, trail[-1].take(alive), stride, table)
+        last = _last_acceptances(trail, table)
+        rows = xp.flatnonzero(last != 0)
+        accepted[walkers.take(rows)] = (offsets.take(rows) << STATE_BITS) + last.take(rows)
+        alive = xp.flatnonzero(trail[-1] != 0)
+        walkers, offsets = walkers.take(alive), offsets.take(alive) + stride
 
     if len(walkers):
-        places = to_host(xp.stack((origins, states))).T.tolist()
-        later = xp.asarray(np.array([lone.finish(o, o + taken, state) for o, state in places]))
-        latest[walkers] = xp.maximum(latest.take(walkers), later)
+        # Go back to the start of the leg, where walkers that have merged are seen to be equal.
+        back = xp.minimum(offsets % LEG, len(trail) - 1)
+        places = (offsets - back) << STATE_BITS | trail[len(trail) - 1 - back, alive]
+        later = xp.asarray(lone.finish_all(to_host(places)))
+        accepted[walkers] = xp.maximum(accepted.take(walkers), later)
 
-    matched = xp.flatnonzero(latest != 0)
-    starts, latest = starts.take(matched), latest.take(matched)
-    ends = starts + (latest >> STATE_BITS) - 2 * CONTEXT
-    rules = table.verdicts.take((latest & STATE_MASK) // table.width)
-    return Matches(*to_host(xp.stack((starts, ends, rules)).astype(xp.int32)))
+    rows = xp.flatnonzero(accepted != 0)
+    accepted = accepted.take(rows)
+    ends = (accepted >> STATE_BITS) - CONTEXT
+    rules = table.verdicts.take((accepted & STATE_MASK) // table.width)
+    return Matches(*to_host(xp.stack((starts.take(rows), ends, rules)).astype(xp.int32)))
+
+
+def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
+    """Return the trail of states: a row for each step, a column for each walker."""
+    trail = table.xp.empty((steps, len(offsets)), table.xp.int32)
+    for step in range(steps):
+        states = trail[step] = table.moves.take(states + symbols[step:].take(offsets))
+    return trail
+
+
+def _last_acceptances(trail: Array, table: Table) -> Array:
+    """Return each walker's last accepting place, counting offsets from the start of the trail."""
+    xp = table.xp
+    places = trail + (xp.arange(1, len(trail) + 1, dtype=xp.int32)[:, None] << STATE_BITS)
+    places *= trail >= table.first_accepting
+    return places.max(axis=0)
 
 
 class LoneWalker:
     """Finishes long walks one by one, in time that is linear in the text however many there are.
 
-    Two walkers in the same state at the same offset have the same future. So no leg is walked
-    twice from the same state, even when every word of a huge line starts a walk to its end.
+    Two walkers at the same place have the same future. So no leg is walked twice from the same
+    state, even when every word of a huge line starts a walk to its end.
     """
 
     def __init__(self, symbols: NDArray[np.uint8]) -> None:
@@ -93,33 +106,33 @@ class LoneWalker:
         self.first_accepting = table.first_accepting
         self.futures: dict[int, int] = {}
 
-    def finish(self, origin: int, offset: int, state: int) -> int:
-        """Return the last acceptance still to come, counted from `origin`, or 0."""
-        state, first = self._walk_leg(offset, state)
+    def finish_all(self, places: Integers) -> Integers:
+        """Return the last acceptance after each place."""
+        distinct, which = np.unique(places, return_inverse=True)
+        return np.array([self._finish(place) for place in distinct.tolist()], np.int64)[which]
+
+    def _finish(self, place: int) -> int:
         passed = []
         last = 0
-        while state:
-            offset += LEG - offset % LEG
-            place = offset << STATE_BITS | state
-            if place in self.futures:
-                last = self.futures[place] or last
-                break
+        while place & STATE_MASK and place not in self.futures:
             passed.append(place)
-            state, accepted = self._walk_leg(offset, state)
+            place, accepted = self._walk_leg(place)
             last = accepted or last
+        last = self.futures.get(place) or last
         for place in passed:
             self.futures[place] = last if last >> STATE_BITS > place >> STATE_BITS else 0
-        return max(0, (last or first) - (origin << STATE_BITS))
+        return last
 
-    def _walk_leg(self, offset: int, state: int) -> tuple[int, int]:
-        """Return the state at the next multiple of `LEG`, and the last acceptance on the way."""
+    def _walk_leg(self, place: int) -> tuple[int, int]:
+        """Return the place where this leg ends, and the last acceptance on the way."""
         moves, first_accepting = self.moves, self.first_accepting
-        accepted_at = accepted = 0
+        offset, state = place >> STATE_BITS, place & STATE_MASK
+        accepted_offset = accepted_state = 0
         for symbol in self.symbols.data[offset : offset + LEG - offset % LEG]:
             state = moves[state + symbol]
             offset += 1
             if state >= first_accepting:
-                accepted_at, accepted = offset, state
+                accepted_offset, accepted_state = offset, state
             elif not state:
                 break
-        return state, accepted_at << STATE_BITS | accepted
+        return offset << STATE_BITS | state, accepted_offset << STATE_BITS | accepted_state

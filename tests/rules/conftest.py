@@ -40,10 +40,15 @@ def reference():
     def extract(line):
         text = "".join(SYMBOLS[folds[ord(character)]] for character in line)
         spans, covered = [], 0
-        for start, minus_end, n in sorted(m for i in range(len(text)) for m in best_at(text, i)):
-            if start >= covered:
-                covered = -minus_end
-                spans += [Span(start, covered, RULES[n].label)] if RULES[n].label else []
+        found = sorted(match for offset in range(len(text)) for match in best_at(text, offset))
+        rows = [(start, -minus_end, RULES[n].label) for start, minus_end, n in found]
+        for i, (start, end, label) in enumerate(rows):
+            other = next((row for row in rows[i:] if row[2] != "NUMBER"), None)
+            if label == "NUMBER" and other and other[0] < end < other[1]:
+                end = other[0] - 1
+            if covered <= start < end:
+                covered = end
+                spans += [Span(start, end, label)] if label else []
         return spans
 
     return extract

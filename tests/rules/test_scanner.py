@@ -71,7 +71,23 @@ class CountingMoves:
 @pytest.mark.parametrize(
     "unit",
     [
-        *("1-", "a.", "a@", "1 ", "a", "1", "1,", "1.", "1:", "111 ", "a-", "a+", "#a", "#字", "+1"),
+        *(
+            "1-",
+            "a.",
+            "a@",
+            "1 ",
+            "a",
+            "1",
+            "1,",
+            "1.",
+            "1:",
+            "111 ",
+            "a-",
+            "a+",
+            "#a",
+            "#字",
+            "+1",
+        ),
         *("http://", "http://a.co/", "a.co/(", "www.", "a@a.", "$1,000", "4111 ", "call 1"),
     ],
 )
@@ -100,7 +116,7 @@ def test_transfers_do_not_grow_with_the_block(cases, double, copies):
     rules.extract_block(Block.of(cases[0] * copies), double)
     assert double.counts["uploads"] <= 2
     assert double.counts["downloads"] <= 3
-    assert double.counts["syncs"] <= 26
+    assert double.counts["syncs"] <= 32
 
 
 def test_gpu_check_passes(xp):

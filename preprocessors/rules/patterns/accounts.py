@@ -10,11 +10,12 @@ from preprocessors.rules.patterns.common import (
     cue,
 )
 
-GAP = r"(?: [ -] | [/-][ ] | [ ]- | / )"
+GAP = r"(?: [ ] | [ ]? [/–-] [ ]? )"
 BRACKET_GAP = rf"(?: {GAP} | [ ]?\( | \)[ -]? | \)[ ]?\( )"
 EXTENSION = r"(?: [ ]? (?: x | ext\.? ) [ ]? \d{1,5} )"
 PHONE_END = rf"{EXTENSION}? {DIGITS_END} (?![:-]\d) (?!%)"
 
+# +1 202 555 0142, +33.1.99.00.12.34, +44 (0)20 7946 0958, 0044 20 7946 0958
 INTERNATIONAL = rf"""
     (?<![\d+]) (?:
         \+1 [ .-]? (?: \(\d{{3}}\) | \d{{3}} ) [ .-]? \d{{3}} [ .-]? \d{{4}}    # of known length
@@ -24,12 +25,14 @@ INTERNATIONAL = rf"""
         (?: {BRACKET_GAP}? \d ){{8,13}}
     ) {PHONE_END}
 """
+# 202-555-0142, 1.800.555.0199
 NORTH_AMERICAN = rf"""
     {DIGITS_START} (?<!\d-) (?:
-        (?: 1[ .-]? )? \d{{3}} [ ./-] \d{{3}} [ .-] \d{{4}}
+        (?: 1[ .-]? )? \d{{3}} [ ./–-] \d{{3}} [ .–-] \d{{4}}
       | [2-9]\d\d - (?!\d\d00) \d{{4}}    # 555-0142, but not the range 500-1000
     ) {PHONE_END}
 """
+# (202) 555-0142, (020) 7946 0958
 AREA_IN_BRACKETS = rf"""
     (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
     \d{{3}} (?: [.-]\d{{4}} | (?: [ .-]? \d ){{3,6}} ) {PHONE_END}
@@ -51,6 +54,7 @@ PHONE_CUE = cue("""
 """)
 ANY_PHONE = rf"\d (?: [ -]? \d ){{6,14}} {PHONE_END}"
 
+# One number in ten passes the checksum, so without a cue it must also look like a major issuer's.
 ISSUED_CARD = rf"""
     {DIGITS_START} (?<!\d-) (?:
         (?: [3-6]\d | 2[2-7] ) \d\d (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} )
@@ -59,10 +63,12 @@ ISSUED_CARD = rf"""
     ) {DIGITS_END} (?!-\d)
 """
 CARD_CUE = cue("card cc visa mastercard maestro amex karte kreditkarte carte")
-ANY_CARD = (
-    rf"\d{{4}} (?: [ -]? \d{{4}} ){{2}} (?: [ -]? \d{{1,4}} (?: [ -]? \d{{3}} )? )? {DIGITS_END}"
-)
+ANY_CARD = rf"""
+    \d{{4}} (?: [ -]? \d{{4}} ){{2}} (?: [ -]? \d{{1,4}} (?: [ -]? \d{{3}} )? )?  # 12 to 19 digits
+    {DIGITS_END}
+"""
 
+# Knowing the length keeps the next word out of a spaced IBAN.
 IBAN_COUNTRIES_BY_LENGTH = {
     15: "NO",
     16: "BE",
@@ -97,5 +103,5 @@ RULES = [
     Rule("PHONE", NORTH_AMERICAN),
     Rule("PHONE", AREA_IN_BRACKETS),
     Rule("PHONE", TRUNK_PREFIX),
-    Rule("PHONE", ANY_PHONE, cue=PHONE_CUE),
+    Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | (?: 电话 | 電話 | 手机 ) :? [ ]?"),
 ]

@@ -12,38 +12,39 @@ from preprocessors.rules.patterns.common import (
     any_of,
 )
 
-SIGN = rf"(?: (?<![{WORD}%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
+SIGN = rf"(?: (?<![{WORD}{CURRENCY}$%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
 FIGURE = r"""(?:
     (?: [1-9]\d{0,2} (?: ,\d{3} )+                  # 1,250,000.5
       | [1-9]\d? (?: ,\d\d )+ ,\d{3}                # 12,50,000.5 in India
     ) (?: \.\d+ )? (?!\d)
   | [1-9]\d{0,2} (?: \.\d{3} )+ (?: ,\d+ )? (?!\d)  # 1.250.000,5
-  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d) (?![ :/-]\d)    # 1 250 000,5
-  | \d+ , (?: \d\d? | \d{3,6} (?!-\d) ) (?![\d@]) (?![,:/]\d)    # 0,5 but not 1,2,3 or 7,2031-07-09
+  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d)  # 1 250 000,5
+  | \d+ ,\d{1,6} (?!\d) (?!,\d)                     # 0,5 but not the list 1,2,3
   | \d+ (?: \.\d+ )?
-  | (?<![.,)\]]) \.\d+
+  | (?<![.,)\]]) \.\d+                              # .5
 )"""
 SCALE_WORD = any_of("""
     hundred thousand million billion trillion lakh crore mln bln tln bn mn
-    tausend millionen milliarde milliarden billionen mio\\.? mrd\\.?
+    tausend millionen milliarde milliarden billionen mio[.]? mrd[.]?
     millions milliard milliards
 """)
-SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [万億亿]+ )"
+SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [ ]? [万億亿]+ )"
 
 UNSIGNED = rf"""
     {DIGITS_START} (?<!\d,) (?:
-        (?: \d{{1,2}} [ ]{{1,2}} )? (?<!/) \d{{1,3}} / \d{{1,3}} (?!/\d)    # 3/4 and 2 1/4
+        (?: \d{{1,2}} [ ]{{1,2}} )? (?<!/) \d{{1,3}} / \d{{1,3}} (?!/\d)  # 3/4 and 2 1/4
       | \d* {FRACTION}
-      | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}       # 6e23 and 6x10^23
-      | \d+ \.\d+ (?: [ ]?k | b )                                       # 1.2b, unlike flat 2b
+      | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}        # 6e23 and 6x10^23
+      | \d+ \.\d+ (?: [ ]?k | b )                                         # 1.2b, not 2b
       | {FIGURE} {SCALE}?
     ) {DIGITS_END}
 """
-# A dash before a date or a phone number is a bullet.
-NUMBER = rf"(?: {SIGN} | {START} minus[ ] ) (?!0\d) {UNSIGNED} (?![ :-]\d) | {UNSIGNED}"
-LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {DIGITS_END}"
+# A dash before a phone or card number is a bullet.
+NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
+LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {DIGITS_END}"  # the 2 and the 3 of 1,2,3
 
 PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
+# The lookahead leaves out URL escapes, such as the one in a+5%20b.
 PERCENT = rf"{SIGN}? {DIGITS_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
 
 CODE = any_of("""
@@ -55,7 +56,7 @@ SYMBOL = rf"""(?:
   | [${CURRENCY}]
 )"""
 NATION = any_of("""
-    us u\\.s\\. american australian canadian chinese japanese british swiss french dutch indian
+    us u[.]s[.] american australian canadian chinese japanese british swiss french dutch indian
     russian turkish mexican schweizer
 """)
 UNIT = any_of("""
@@ -63,16 +64,19 @@ UNIT = any_of("""
     roubles? rubles? lira lire guilders? kronor kroner shillings? dinars? dirhams? bucks quid
     bitcoins? franken pfund rubel livres_sterling pounds_sterling
 """)
-PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"
+PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"  # without a currency, 5m is metres
+# $5, US$ 3 million, EUR 5,99
 CURRENCY_FIRST = rf"""
     (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] ) ) ) [ ]? {FIGURE} {PRICE_SCALE}? (?!\d)
     (?: [ ] (?: {CODE} | dollars ) {END} )?
 """
+# 5 €, 20,- CHF, 30 MUSD, 2 millions d'euros, 3 dollars and 50 cents
 CURRENCY_LAST = rf"""
     {SIGN}? {DIGITS_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
         [ ]? {CURRENCY} (?!\d)
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
-      | [ ]? [元円원] | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}
+      | [ ]? (?: [美欧日]?元 | 円 | ドル | 원 )
+      | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}
       | (?: [ -] | [ ]d' | [ ]de[ ] )? (?: {NATION} [ -] )? {UNIT} {END}
         (?: [ ] (?: and[ ] )? \d\d? [ ] cents {END} )?
     )

@@ -34,7 +34,7 @@ def any_of(words: str) -> str:
 def cue(words: str) -> str:
     """Return a pattern for one of these words and the filler that leads from it to a number."""
     filler = any_of("me us him her them at on to is no nr number")
-    return rf"{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:\#?]{{1,3}}"
+    return rf'{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:=\#?"-]{{1,4}}'
 
 
 # For use inside [brackets].

@@ -21,6 +21,7 @@ ZONE = any_of("utc gmt bst cet cest [ecmp][sd]t")
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
 AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
 
+# 8:30 p.m., 8:30p, 14.30 Uhr, 06:05:00Z, 7 o'clock, 14 h 30, à 8 h, 14時30分
 TIME = rf"""
     {DIGITS_START} (?<!\d:) (?:
         (?: {HOUR} :{SIXTY} {SECONDS}? | {HOUR_OF_12} (?: \.?{SIXTY} )? ) {MERIDIEM}
@@ -66,10 +67,11 @@ WORDED_DATE = rf"""
         {DAY} (?: {ORDINAL}? (?: [ ]of )? | \. ) [ ]?    # 14th of March 2031, 14. März 2031
         (?: {MONTH_DOTTED} {AND_YEAR} | {MONTH_NAME} )
       | {MONTH_DOTTED} [ ] {YEAR}                        # March 2031
-    ) (?![{WORD}@%]) (?![.:]\d)
+    ) (?![{WORD}@%]) (?![.:]\d) (?!\.(?-i:[a-z]))         # not "14 jan.novak@example.org"
 """
 
 CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
+# 2031-07-09T06:05:00Z, 20310709, 7/9/31, 9.7.2031, 9-Jul-31. An underscore may touch it.
 SEPARATED_DATE = rf"""
     (?: {WEEKDAY} )? (?<![{ALNUM}]) (?<!\d\.) (?:
         {YEAR} - {MONTH} - {DAY} (?: t {CLOCK} (?: z | {OFFSET} )? )?    # ISO 8601
@@ -82,6 +84,7 @@ SEPARATED_DATE = rf"""
         )
       | (?: {DAY} - {MONTH} - | {DAY} / {MONTH} / | {MONTH} / {DAY} / ) {YEAR}    # ends of a range
       | (?: {DAY} \. {MONTH} | {MONTH} \. {DAY} ) \. {YEAR}
+      | {DAY} \.[ ] {MONTH} \.[ ] {YEAR}
       | {PADDED_DAY} \. {PADDED_MONTH} \. \d\d           # padded, unlike version 2.6.15
       | {DAY} / {MONTH_NAME} / {YEAR} : {CLOCK} (?: [ ] [+-]\d{{4}} )?    # web server logs
       | {DAY} [/-] {MONTH_NAME} (?: [/-] (?: {YEAR} | \d\d ) )?

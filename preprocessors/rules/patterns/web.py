@@ -6,7 +6,6 @@ from preprocessors.rules.patterns.common import (
     DIGITS_END,
     DIGITS_START,
     END,
-    LATIN,
     SPACED,
     START,
     UNSPACED,
@@ -40,7 +39,8 @@ BRACKETED = rf"(?: \( {PATH_INNER}* \) | \[ {PATH_INNER}* \] )"
 PATH_REST = rf"(?: {PATH_INNER} | {BRACKETED} )* (?: {PATH_LAST} | {BRACKETED} )"
 PATH = rf"(?: [/?\#] {PATH_REST} | / )"
 
-SCHEME = rf"(?: https? | {START} {any_of('ftp ftps sftp ssh git svn irc smb rsync ws wss')} )://"
+OTHER_SCHEME = any_of("ftps? sftp ssh git svn irc smb rsync wss? s3 postgres(?:ql)? mysql redis")
+SCHEME = rf"(?: https? | {START} {OTHER_SCHEME} )://"
 FULL_URL = rf"""
     https?://t\.co/[a-z0-9]+ (?: \? {PATH_REST} )?    # tweets run text on after their short links
   | {SCHEME} (?: [\w.%+:~-]+ @ )? (?:
@@ -56,7 +56,7 @@ GENERIC_DOMAIN = any_of("com org net edu gov")
 OTHER_DOMAIN = any_of("""
     info biz mil io co tv fm ly gg eu xyz aero asia mobi museum travel academy
     ae ar au bg br ca ch cl cn cz de dk ee es fi fr gr hk hr hu ie il ir jp ke kr kz lt lu lv
-    mx ng nl nz ph pk pt ro ru se sg si sk th tr tw ua uk vn za
+    mx ng nl nz ph pk ro ru se sg si sk th tr tw ua uk vn za
 """)
 BARE_URL = rf"""
     (?<![{WORD}{LETTER}@$]) (?<![{WORD}][.-])
@@ -71,16 +71,14 @@ BARE_URL = rf"""
     (?![{WORD}@]) (?![.-][{ALNUM}]) {PORT}? {PATH}?
 """
 # A path makes more endings credible.
+AMBIGUOUS_DOMAIN = any_of("ai am app at be cc dev gd gl im in is it me ms no pl pt st to us")
 SHORT_LINK = rf"""
     (?<![{WORD}@$/]) (?<![{WORD}][.-]) (?: {NAME} \. )+
-    (?-i: {any_of("ai am app at be cc dev gd gl im in is it me ms no st to us")} ) / {PATH_REST}
+    (?-i: {AMBIGUOUS_DOMAIN} ) / {PATH_REST}
 """
 
 MAILBOX = rf"[\d{SPACED}_]+ (?: (?: [.'] | [+%=-]+ ) [\d{SPACED}_]+ )* [+-]*"
-EMAIL = rf"""
-    (?<![\d{SPACED}_]) {MAILBOX} @ (?: {NAME} \. )+
-    (?: xn--[a-z0-9]+ | [{LATIN}]{{2,}} | {LETTER}{{2,}} )
-"""
+EMAIL = rf"(?<![\d{SPACED}_]) {MAILBOX} @ {HOST}"
 
 HANDLE = rf"@ [{WORD}]+ (?![{WORD}@])"
 
@@ -98,8 +96,9 @@ RULES = [
     Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
     Rule(None, rf"{IPV4} {DIGITS_END}", cue=cue("version kernel")),
     Rule("IP", rf"{DIGITS_START} {IPV4} {DIGITS_END}"),
+    # Not the tail of a longer run of colons, the slice in a[1::2] or the option -d::300.
     Rule("IP", rf"{START} (?<![0-9a-f:]:) (?<!\w\[) (?<![ ]-) {IPV6} {DIGITS_END} (?!:[0-9a-f:])"),
     Rule("MENTION", rf"(?<![{WORD}!@\#$%&*]) {HANDLE}"),
-    Rule("MENTION", HANDLE, cue=rf"{START} rt"),
+    Rule("MENTION", HANDLE, cue=rf"{START} rt"),  # a retweet: RT@ana
     Rule("HASHTAG", HASHTAG),
 ]

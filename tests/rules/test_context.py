@@ -1,0 +1,141 @@
+"""What only looks like an entity, and entities that compete for the same characters."""
+
+import re
+
+import pytest
+
+from preprocessors.contract import Span
+from preprocessors.rules import Rules
+
+MARKED = re.compile(r"⟦(\w+) (.*?)⟧")
+
+
+def check(marked):
+    """Assert that a line has the entities marked in it as ⟦LABEL text⟧, and no others."""
+    line = found = MARKED.sub(r"\2", marked)
+    for span in reversed(Rules().extract(line)):
+        entity = f"⟦{span.label} {line[span.start : span.end]}⟧"
+        found = found[: span.start] + entity + found[span.end :]
+    assert found == marked
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "open build.py and call json.loads",
+        "run setup.sh, read README.md, link libz.so, load model.pt and main.rs",
+        "that is done.it works.No doubt.In short",
+        "import java.io.File and os.path",
+        "job 7c1e02aa-91bd-4f30-8212-5550142abcde",
+        "the adapter is 00:16:32:45:07:19",
+        "upgrade from 2.6.15 to v3.1 or 1.2.3.4.5",
+        "it needs version 4.2.0.17 or kernel 5.4.0.26",
+        "not an address: 192.0.2.256",
+        "Face::add and std::dec",
+        "a 180ml glass, a 1,800ml jug, 1.5GB, the 21st, mp3, user_42",
+        "C# and page#top and &#x41;",
+        "ana@laptop:~$ ls",
+        "you may march in May",
+        "<NUMBER_1> <CREDIT_CARD_12> < number _ 1 > <DATE_ 2> NUMBER1X",
+        "DE89370400440532013001",
+    ],
+)
+def test_no_entity(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "epoch ⟦NUMBER 1712345678⟧ or ⟦NUMBER 1712345678901⟧",
+        "between ⟦NUMBER 500⟧-⟦NUMBER 1000⟧ people in ⟦NUMBER 1914⟧-⟦NUMBER 1918⟧",
+        "in ⟦NUMBER 2001⟧ ⟦NUMBER 2002⟧ ⟦NUMBER 2003⟧ ⟦NUMBER 2000⟧",
+        "drwx ⟦NUMBER 4096⟧ ⟦DATE 2031-02-19⟧ ⟦TIME 07:47⟧ notes",
+        "⟦DATE 01-02-2031⟧ ⟦NUMBER 15⟧ items",
+        "ISBN ⟦NUMBER 0123456789⟧",
+        "account number ⟦NUMBER 79460958⟧",
+        "SSN ⟦NUMBER 078⟧-⟦NUMBER 05⟧-⟦NUMBER 1120⟧",
+        "step ⟦NUMBER 2⟧ may fail",
+        "open ⟦NUMBER 24/7⟧ with a ⟦NUMBER 4⟧:⟦NUMBER 3⟧ screen",
+        "lspci -d::⟦NUMBER 300⟧",
+        "items[⟦NUMBER 1⟧::⟦NUMBER 2⟧]",
+        "bus #⟦NUMBER 16⟧ and the B-⟦NUMBER 52⟧",
+        "type <NUMBER_1> then ⟦NUMBER 8⟧",
+    ],
+)
+def test_plain_numbers_are_nothing_more(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "call me on ⟦PHONE 79460958⟧",
+        "Tel.: ⟦PHONE 20 7946 0958⟧",
+        "my number is ⟦PHONE 2025550142⟧",
+        '{"phone": "⟦PHONE 2025550142⟧"}',
+        "电话：⟦PHONE 138 0013 8000⟧。",
+        "call on ⟦DATE 2031-07-09⟧",
+        "card no. ⟦CREDIT_CARD 501800000009⟧",
+        "RT⟦MENTION @ana⟧: hello",
+        "à ⟦TIME 8 h⟧, pendant ⟦NUMBER 8⟧ h",
+        "⟦DATE Friday 7/9⟧ is ⟦NUMBER 7/9⟧ of the way",
+    ],
+)
+def test_the_words_before_can_decide(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "⟦NUMBER 4111111111111112⟧",
+        "card ⟦NUMBER 4111111111111112⟧ of ⟦EMAIL k@example.org⟧",
+        "⟦NUMBER 4111⟧ ⟦NUMBER 1111⟧ ⟦NUMBER 1111⟧ ⟦NUMBER 1112⟧",
+        "⟦NUMBER 5000⟧ ⟦CREDIT_CARD 4111 1111 1111 1111⟧ ⟦NUMBER 123⟧",
+        "NO12 paid ⟦PHONE 555-0142⟧",
+        "⟦IBAN BE68 5390 0754 7034⟧ BANK",
+    ],
+)
+def test_a_failed_checksum_hides_nothing(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "⟦EMAIL k@example.org⟧ ⟦EMAIL m@example.org⟧",
+        "⟦EMAIL k@example.org⟧,⟦EMAIL m@example.org⟧;⟦EMAIL n@example.org⟧.",
+        "⟦NUMBER 14⟧ ⟦EMAIL june@example.org⟧",
+        "⟦NUMBER 14⟧ ⟦EMAIL jan.novak@example.org⟧",
+        "⟦NUMBER 7⟧,⟦EMAIL 123@example.org⟧",
+        "mailto:⟦EMAIL k@example.org⟧?subject=hi",
+        "⟦URL https://example.org/?to=k@example.org&n=5#top⟧",
+        "left ⟦DATE 2031-07-09T06:05:00+05:30⟧.",
+        "⟦DATE March 14⟧ ⟦TIME 5:30 pm⟧, or in March ⟦TIME 5:30⟧",
+        "⟦TIME 9:00⟧-⟦TIME 17:00⟧ on ⟦DATE 7/9/2031⟧-⟦DATE 7/12/2031⟧",
+        "report_⟦DATE 2031-07-09⟧.csv",
+        "⟦NUMBER 1⟧,⟦NUMBER 2⟧,⟦NUMBER 3⟧",
+        "⟦NUMBER 7⟧,⟦DATE 2031-07-09⟧,⟦IP 192.0.2.1⟧,⟦PHONE 07700900123⟧",
+        "⟦NUMBER 7⟧,⟦CREDIT_CARD 4111111111111111⟧",
+        "⟦NUMBER 7⟧,⟦PHONE 202-555-0142⟧",
+        "⟦NUMBER 1,000⟧-⟦NUMBER 2,000⟧ or ⟦NUMBER 1,5⟧-⟦NUMBER 2,5⟧",
+        "room ⟦NUMBER 5⟧ ⟦PHONE 202 555 0142⟧",
+        "-⟦PHONE 202-555-0142⟧ -⟦DATE 2031-07-09⟧ -⟦PHONE 07700900123⟧",
+        "-⟦CREDIT_CARD 4111111111111111⟧",
+        "⟦PHONE +1 202 555 0142⟧ ⟦NUMBER 10⟧ times",
+        "⟦PHONE 202-555-0142⟧ ⟦PHONE 202-555-0143⟧",
+        "⟦PHONE 020 7946 0958⟧ ⟦PHONE 020 7946 0959⟧",
+        "⟦NUMBER 7⟧,⟦DATE 14 March⟧ -⟦DATE 15 March⟧ -⟦TIME 8 pm⟧",
+        "⟦IP 192.0.2.1⟧:⟦NUMBER 8080⟧ in ⟦IP 192.0.2.0⟧/⟦NUMBER 24⟧",
+        "in ⟦NUMBER 2031⟧ ⟦MONEY $ 5⟧ and ⟦NUMBER 2032⟧ ⟦MONEY €6⟧",
+        "⟦PERCENT 5%⟧-⟦PERCENT 10%⟧ or ⟦MONEY 5€⟧-⟦MONEY 10€⟧",
+        "⟦URL http://t.co/a1B2⟧'s author",
+    ],
+)
+def test_neighbours_do_not_eat_into_each_other(line):
+    check(line)
+
+
+def test_offsets_count_code_points_even_of_text_that_is_not_valid():
+    assert Rules().extract("😀\ud800é 5") == [Span(4, 5, "NUMBER")]

@@ -1,0 +1,108 @@
+"""Each way of writing an entity is found whole, whatever surrounds it."""
+
+import unicodedata
+
+import pytest
+
+from preprocessors.contract import Span
+from preprocessors.rules import LABELS, Rules
+
+SPELLINGS = {
+    "URL": """
+        https://example.org | HTTP://EXAMPLE.ORG/A | www.example.org | example.org | example.de
+        https://example.org:8443/a/b.html?q=1&r=%20#top | https://example.org/wiki/Lark_(bird)
+        ftp://ana:secret@files.example.org/pub/ | http://localhost:8000 | http://intranet/home
+        http://192.0.2.7/admin | http://[2001:db8::1]:80/ | example.co.uk/news | example.me/ana
+        https://bücher.example/größe | https://example.org/Пример | https://example.org/?a[]=1
+        postgres://ana:secret@db.example.org:5432/shop
+    """,
+    "EMAIL": """
+        k@example.org | jürgen@example.org | ana.lee+news@mail.example.org | o'hara@example.org
+        5550142@example.org | A_B-C@EXAMPLE.ORG | иван@пример.рф | march.14@example.org
+        ana@mail_2.example.org
+    """,
+    "PHONE": """
+        +1 202 555 0142 | +12025550142 | +1 (202) 555-0142 | (202) 555-0142 | 202-555-0142
+        202.555.0142 | 1-800-555-0199 | 555-0142 | 202-555-0142 ext. 12 | +44 (0)20 7946 0958
+        020 7946 0958 | (020) 7946 0958 | 07700900123 | 0044 20 7946 0958 | (+44) 20 7946 0958
+        030/23125000 | +49 30 23125-000 | 01 99 00 12 34 | 01.99.00.12.34 | +33.1.99.00.12.34
+        +49 (0)30 / 23 12 50 00 | 202–555–0142
+    """,
+    "IP": """
+        192.0.2.1 | 203.0.113.255 | 2001:db8::1 | 2001:0db8:0:0:0:ff00:42:8329 | ::1 | fe80::
+        ::ffff:192.0.2.1
+    """,
+    "DATE": """
+        14 March 2031 | March 14, 2031 | March 14th | 14th of March | Mar. 14 | 14 Mar 2031
+        Friday, March 14, 2031 | Fri 14 Mar | March 2031 | Jul  9 | 2031-07-09 | 2031/7/9
+        7/9/2031 | 31/12/99 | 9-Jul-31 | 20310709 | 12/25 | 2031-07-09T06:05:00+05:30
+        2031-07-09T06:05:00.123Z | 09/Jul/2031:06:05:00 +0200 | 9.7.2031 | 09.07.31
+        14. März 2031 | Freitag, den 14. März | 3. Okt. 2031 | 1er août 2031 | 14 FÉVRIER
+        vendredi 14 mars | 2031年3月14日 | ３月１４日 | 14. 3. 2031 | 2031년 3월 14일
+    """,
+    "TIME": """
+        9:05 | 23:59:59 | 06:05:00.123 | 8 am | 8PM | 8:30 p.m. | 8.30pm | 7 o'clock | 7 o’clock
+        12 noon | 00:15UTC | 14 Uhr | 14.30 Uhr | 14:30 Uhr | 14h30 | 14 h 30 | 14時30分
+    """,
+    "MONEY": """
+        $5 | $1,250.50 | $ 20 | £3.5m | €2bn | US$40 million | ¥1000 | ₹12,50,000 | USD 300
+        300 USD | 45 dollars | 3 dollars and 50 cents | 20$ | 1.250,50 € | 1 250,50 € | 20,- €
+        3 Mio. Euro | 2,5 Milliarden US-Dollar | 2 millions d’euros | CHF 1'250.50 | 100元 | 3万円
+        -5 € | Rs. 500 | 36 亿美元 | 35万ドル
+    """,
+    "PERCENT": """
+        5% | 0.5 % | 12,5 % | -3% | 40 percent | 40 per cent | 7 Prozent | 7 pour cent | ５０％
+    """,
+    "NUMBER": """
+        0 | 007 | 1712345678 | -12 | −12 | 3.14 | .5 | 1,250 | 1,250.5 | 1.250,5 | 1 250 000 | 0,5
+        3/4 | 2 1/2 | 2½ | 6e23 | 2^10 | 40k | 3 million | 3,5 Millionen | 3万 | ٤٢ | १२३
+    """,
+    "MENTION": "@ana | @Ana_Lee99 | @jürgen | ＠ana",
+    "HASHTAG": "#tag | #2031goals | #größe | #новости | #हिन्दी",
+    "CREDIT_CARD": """
+        4111111111111111 | 4111 1111 1111 1111 | 5555-5555-5555-4444 | 3782 822463 10005
+        2223003122003222
+    """,
+    "IBAN": """
+        DE89370400440532013000 | DE89 3704 0044 0532 0130 00 | GB82 WEST 1234 5698 7654 32
+        gb82west12345698765432 | NO93 8601 1117 947
+    """,
+}
+CASES = [
+    (label, spelling.strip())
+    for label, spellings in SPELLINGS.items()
+    for spelling in spellings.strip().replace("\n", "|").split("|")
+]
+each_spelling = pytest.mark.parametrize(("label", "entity"), CASES)
+
+
+def assert_found(label, entity, frame):
+    start = frame.index("{}")
+    line = frame.format(entity)
+    assert Rules().extract(line) == [Span(start, start + len(entity), label)], line
+
+
+def test_every_label_has_spellings():
+    assert tuple(SPELLINGS) == LABELS
+
+
+@each_spelling
+def test_found_whole_in_any_surroundings(label, entity):
+    for frame in ["{}", "It is {}, I think", "({})", 'say "{}"!', "😀 {}?", "a\t{}\tb", "<{}>"]:
+        assert_found(label, entity, frame)
+    if label != "HASHTAG":  # which may itself be Chinese
+        assert_found(label, entity, "请看{}谢谢。")
+
+
+@each_spelling
+def test_no_break_spaces_and_decomposed_accents_break_nothing(label, entity):
+    decomposed = "".join(unicodedata.normalize("NFD", c) if c < "\u1100" else c for c in entity)
+    for variant in (decomposed, entity.replace(" ", "\xa0"), entity.replace(" ", "\u202f")):
+        assert_found(label, variant, "cafe\u0301 {} ok")
+
+
+@each_spelling
+def test_two_in_a_row_stay_two(label, entity):
+    for separator in (", ", "; ", " or "):
+        line = entity + separator + entity
+        assert [line[s.start : s.end] for s in Rules().extract(line)] == [entity, entity]

@@ -1,0 +1,85 @@
+import hashlib
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from preprocessors.block import Block
+from preprocessors.errors import UsageError
+from preprocessors.rules import LABELS, Rules
+from preprocessors.rules.table import TABLE_FILE
+
+ROOT = Path(__file__).resolve().parents[2]
+
+# When this changes, so do users' results: add a line with the next `Rules.version`.
+DIGEST_BY_VERSION = {1: "5d46cdfe2fad4f0c"}
+
+
+def rows(lines, **options):
+    spans = Rules(**options).extract_block(Block.of(lines), np).by_line(len(lines))
+    return [[(span.start, span.end, span.label) for span in line] for line in spans]
+
+
+def test_results_change_only_with_the_version(random_lines):
+    digest = hashlib.sha256(repr(rows(random_lines(seed=2, count=500))).encode())
+    with np.load(TABLE_FILE) as arrays:
+        for name in ("folds", "moves", "verdicts"):
+            digest.update(arrays[name].tobytes())
+    assert digest.hexdigest()[:16] == DIGEST_BY_VERSION[Rules.version]
+
+
+def test_the_sample_corpus_shows_every_label():
+    lines = Block((ROOT / "sample_data" / "corpus.txt").read_bytes()).lines
+    assert {label for line in rows(lines) for _, _, label in line} == set(LABELS)
+
+
+def test_labels_choose_among_the_default_entities(random_lines):
+    lines = random_lines(seed=3, count=500)
+    everything = rows(lines)
+    for labels in [*([label] for label in LABELS), ["URL", "EMAIL"]]:
+        expected = [[span for span in line if span[2] in labels] for line in everything]
+        assert any(expected)
+        assert rows(lines, labels=labels) == expected
+
+
+def test_a_date_holds_no_number_whatever_the_labels():
+    assert rows(["14 March 2031, room 5"], labels=["NUMBER"]) == [[(20, 21, "NUMBER")]]
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        (["URL", "EMIAL"], r"no label 'EMIAL'\n  Did you mean 'EMAIL'\?"),
+        (["email"], r"Did you mean 'EMAIL'\?"),
+        (["PER"], r"The labels are URL, EMAIL, "),
+        ([], r"at least one label"),
+    ],
+)
+def test_wrong_labels_are_a_usage_error(labels, message):
+    with pytest.raises(UsageError, match=message):
+        Rules(labels=labels)
+
+
+def modules_after(code):
+    script = f"import sys; from preprocessors.rules import Rules; {code}; print(*sys.modules)"
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
+    return set(output.split())
+
+
+def test_a_cache_hit_imports_nothing_heavy():
+    modules = modules_after("Rules()")
+    assert not [name for name in modules if name.startswith(("numpy", "preprocessors.rules."))]
+
+
+def test_scanning_needs_neither_the_patterns_nor_their_compiler():
+    modules = modules_after("Rules().extract('a' * 999 + '@example.org')")
+    assert "preprocessors.rules.scanner" in modules
+    assert not modules & {"preprocessors.rules.patterns", "preprocessors.rules.compiler"}
+
+
+def test_accuracy_on_public_gold(shared_data):
+    scorer = runpy.run_path(str(ROOT / "benchmarks" / "score_rules.py"))
+    assert scorer["report"](scorer["load_cases"](shared_data / "rules"), rows) >= 98

@@ -1,0 +1,92 @@
+import re
+import unicodedata
+
+import numpy as np
+import pytest
+
+from preprocessors.rules import LABELS
+from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.build import build_rule_arrays, build_unicode_arrays
+from preprocessors.rules.compiler import compile_pattern
+from preprocessors.rules.patterns import RULES
+from preprocessors.rules.patterns.common import FLAGS
+from preprocessors.rules.symbols import MARGIN, REACH, fold, is_anchor
+from preprocessors.rules.table import CONTEXT, TABLE_FILE, shipped_table
+from preprocessors.rules.walk import STATE_MASK
+
+REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    with np.load(TABLE_FILE) as arrays:
+        return dict(arrays)
+
+
+def test_the_table_is_built_from_the_current_patterns(shipped):
+    for name, array in build_rule_arrays().items():
+        assert np.array_equal(shipped[name], array), REBUILD
+
+
+def test_the_table_is_built_from_the_current_alphabet(shipped):
+    # Other Unicode versions add characters, and now and then reclassify one of a rare script.
+    same_unicode = shipped["unicode_version"] == unicodedata.unidata_version
+    compared = slice(None) if same_unicode else np.r_[:0x250, 0x400:0x500, 0x2000:0x2050]
+    current = build_unicode_arrays()["folds"]
+    assert np.array_equal(shipped["folds"][compared], current[compared]), REBUILD
+
+
+def test_states_fit_their_bits_and_rules_have_known_labels():
+    assert len(shipped_table(np).moves) <= STATE_MASK
+    assert {rule.label for rule in RULES} == {*LABELS, None}
+
+
+def test_every_code_point_is_decoded(xp):
+    codes = np.r_[:0xD800, 0xE000:0x110000]
+    symbols = fold("".join(map(chr, codes.tolist())).encode(), shipped_table(xp))
+    assert symbols[MARGIN : MARGIN + len(codes)].tolist() == shipped_table(np).folds[codes].tolist()
+
+
+def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
+    """The scanner skips text on this promise, so follow every path that has no anchor."""
+    moves, (root, _) = shipped["moves"], shipped["roots"]
+    symbols = np.arange(len(SYMBOLS), dtype=np.uint8)
+    anchors = is_anchor(symbols[:, None], symbols[None, :])
+    always = anchors.all(axis=1)
+    # All that matters about the last symbol is which followers would make it an anchor.
+    _, example, kind = np.unique(anchors, axis=0, return_index=True, return_inverse=True)
+    like = example[kind.ravel()]
+    paths = {(state, 0, False) for state in np.unique(moves[moves[root]]).tolist()}
+    for _ in range(REACH):
+        paths = {
+            (following, like[symbol], spaced or symbol <= ord(" "))
+            for state, last, spaced in paths
+            for symbol in np.flatnonzero((moves[state] > 0) & ~anchors[last] & ~always).tolist()
+            for following in [int(moves[state, symbol])]
+        }
+        assert not any(shipped["verdicts"][state] for state, _, _ in paths)
+    assert not any(spaced for _, _, spaced in paths)
+
+
+@pytest.mark.parametrize(
+    "pattern",
+    ["a|ab", "(?:a|ab)(?:c|bcd)?", "a+(?!b)", "[ab]{2,3}(?!cd)", "(?<!ab)c+", "a(?<=ba)b*|c"],
+)
+def test_a_compiled_pattern_ends_where_re_does(pattern):
+    automaton = compile_pattern(pattern, FLAGS)
+    for letters in np.random.default_rng(0).choice(list("abcd"), (500, 7)):
+        text = "".join(letters)
+        (state,), end = automaton.roots, None
+        for read, character in enumerate(text + "\n" * CONTEXT, start=1):
+            state = automaton.moves[state, SYMBOLS.index(character)]
+            end = read - CONTEXT if automaton.verdicts[state] else end
+        match = re.compile(pattern).match(text, CONTEXT)
+        assert end == (match and match.end()), text
+
+
+@pytest.mark.parametrize(
+    "pattern", [r"a(?!bcd)", r"(?<!abc)d", r"a(?=b)", r"(a)\1", r"\ba", r"a+?", r"a(?!(?!b))", "ß"]
+)
+def test_what_a_table_cannot_express_is_refused(pattern):
+    with pytest.raises(ValueError, match=r"cannot|lookahead"):
+        compile_pattern(pattern, FLAGS)
