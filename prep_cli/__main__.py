@@ -1,0 +1,3 @@
+from prep_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Side files: their format, where they lie, and whether they are fresh."""

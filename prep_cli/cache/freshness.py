@@ -1,0 +1,153 @@
+"""Decide whether a side file holds what a clean build would give, and if not, why."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+from prep_cli.cache.manifest import Header, Inputs
+from prep_cli.cache.places import Place
+from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.pipeline.settings import Pipeline, Settings
+from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.system.digests import file_digest
+from preprocessors.errors import PrepError
+
+_PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
+
+
+@dataclass(frozen=True)
+class Verdict:
+    place: Place
+    state: str
+    reasons: list[str] = field(default_factory=list)
+    header: Header | None = None
+    side: SideFile | None = None
+    """Open, if it is fresh."""
+    inputs: Inputs = field(default_factory=dict)
+    """If it is fresh, what it depends on."""
+
+    @classmethod
+    def fresh(cls, place: Place, side: SideFile, source: str, pipeline: Pipeline) -> "Verdict":
+        inputs = side.manifest.inputs(source, pipeline)
+        return cls(place, "fresh", [], side.manifest.header, side, inputs)
+
+    @classmethod
+    def unusable(cls, place: Place, error: UnusableError) -> "Verdict":
+        return cls(place, error.state, [error.reason], error.header)
+
+    @property
+    def is_ours(self) -> bool:
+        """Tell whether prep may replace the file unasked."""
+        return self.state not in ("foreign", "newer")
+
+
+class Inspector:
+    """Judges side files against one source, as of one moment.
+
+    With no `pipeline`, each is judged by the one that it records, which is never imported or run.
+    """
+
+    def __init__(
+        self,
+        source: str,
+        settings: Settings,
+        pipeline: Pipeline | None,
+        *,
+        check_blocks: bool = False,
+        trust_hints: bool = True,
+        source_may_be_gone: bool = False,
+    ) -> None:
+        self._source = source
+        self._settings = settings
+        self._pipeline = pipeline
+        self._check_blocks = check_blocks
+        self._trust_hints = trust_hints
+        self._source_may_be_gone = source_may_be_gone
+        self._digest_of = cache(partial(file_digest, trust_hint=trust_hints))
+
+    def best(self, places: list[Place]) -> Verdict:
+        verdicts = []
+        for place in places:
+            verdicts.append(self.judge(place))
+            if verdicts[-1].state == "fresh":
+                break
+        return min(verdicts, key=lambda verdict: _PREFERENCE.index(verdict.state))
+
+    def judge(self, place: Place) -> Verdict:
+        if not os.path.exists(place.path):
+            return Verdict(place, "missing", ["there is no side file yet"])
+        try:
+            side = SideFile(place.path)
+            if self._settings.side_file and not self._settings.format:
+                place = place._replace(format=side.format)
+            return self._judge_open(place, side)
+        except UnusableError as error:
+            return Verdict.unusable(place, error)
+
+    def also_as_recorded(self, verdict: Verdict) -> Verdict:
+        """Call a side file stale if it is right but its record is not: a plugin has moved, say."""
+        if not (verdict.side and verdict.header and self._pipeline):
+            return verdict
+        same_place = recorded_cwd(verdict.place, verdict.header) == os.getcwd()
+        if same_place and verdict.header.recipe == self._pipeline.recipe:
+            return verdict
+        recorded = Inspector(self._source, self._settings, None)
+        recorded._digest_of = self._digest_of
+        other = recorded.judge(verdict.place)
+        return verdict if other.side else other
+
+    def _judge_open(self, place: Place, side: SideFile) -> Verdict:
+        header = side.manifest.header
+        try:
+            pipeline = self._pipeline or self._recorded(place, side)
+            reasons = [*self._source_changes(side), *self._pipeline_changes(side, pipeline)]
+        except PrepError as error:
+            if self._pipeline:
+                raise
+            reasons = [error.message]
+        if side.format != place.format:
+            reasons.append(f"the format was {side.format} and is now {place.format}")
+        if self._check_blocks and not (reasons and self._trust_hints):
+            side.verify(trust_hint=self._trust_hints)
+        if reasons:
+            return Verdict(place, "stale", reasons, header)
+        return Verdict.fresh(place, side, self._source, pipeline)
+
+    def _recorded(self, place: Place, side: SideFile) -> Pipeline:
+        header = side.manifest.header
+        cwd = recorded_cwd(place, header)
+        stages = [
+            Stage(stamp.name, None, stamp.key, cwd, release=stamp.revision or "")
+            if spec is None
+            else make_stage(spec, cwd)
+            for spec, stamp in zip(header.recipe.preprocessors, side.manifest.active, strict=True)
+        ]
+        return Pipeline(stages, replace(self._settings, preprocessors=None).over(header.recipe))
+
+    def _source_changes(self, side: SideFile) -> Iterator[str]:
+        if not os.path.exists(self._source):
+            if not self._source_may_be_gone:
+                yield "the source is gone"
+        elif (
+            os.path.getsize(self._source) != side.manifest.source_size
+            or self._digest_of(self._source) != side.manifest.source_digest
+        ):
+            yield "the source has changed"
+
+    def _pipeline_changes(self, side: SideFile, pipeline: Pipeline) -> Iterator[str]:
+        recorded, stamps = side.manifest.header.recipe, side.manifest.active
+        for setting in ("placeholder", "encoding", "errors"):
+            then, now = getattr(recorded, setting), getattr(pipeline.recipe, setting)
+            if then != now:
+                yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"
+        if len(stamps) != len(pipeline.stages):
+            then, now = (", ".join(s.name for s in each) for each in (stamps, pipeline.stages))
+            yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
+            return
+        for stamp, stage in zip(stamps, pipeline.stages, strict=True):
+            yield from stamp.differences(stage, self._digest_of)
+
+
+def recorded_cwd(place: Place, header: Header) -> str:
+    return os.path.normpath(os.path.join(place.folder, header.cwd))

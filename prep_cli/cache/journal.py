@@ -1,0 +1,103 @@
+"""Spans saved as they are found, so that a killed build loses almost nothing."""
+
+import os
+import struct
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from prep_cli.cache.container import VERSION, checksum, pack, unpack
+from prep_cli.cache.stamps import Stamp
+from prep_cli.system.atomic import create, writing
+
+_PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
+_OPENING = ["corpus-prep journal", VERSION]
+_SYNC_SECONDS = 10
+_WORTH_KEEPING_SECONDS = 1
+
+
+class Journal:
+    """Belongs to the holder of the side file's lock. Safe to use from several threads."""
+
+    def __init__(self, path: str, source: str, *, resume: bool) -> None:
+        self.stamps: list[Stamp] = []
+        """Those of earlier, unfinished builds."""
+        self._path = path
+        self._pieces: dict[bytes, list[tuple[int, int]]] = {}
+        self._numbers: dict[int, tuple[int, Stamp]] = {}
+        self._seconds = 0.0
+        self._synced = time.monotonic()
+        self._mutex = threading.Lock()
+        with writing(path):
+            os.close(create(path, 0, source))
+            self._file = open(path, "r+b")  # noqa: SIM115
+            self._end = self._scan() if resume else 0
+            self._file.truncate(self._end)
+            if not self._end:
+                self._append(_OPENING)
+
+    def pieces(self, key: bytes) -> Iterator[tuple[int, Any]]:
+        """Yield what earlier builds found in a block: a number in `stamps`, and a dumped column."""
+        for number, offset in self._pieces.get(key, ()):
+            with self._mutex:
+                entry = None if self._file.closed else self._read(offset)
+            if entry:
+                yield number, entry[4]
+
+    def add(self, stage: int, stamp: Stamp, key: bytes, column: Any, seconds: float) -> None:
+        """Save spans, after whatever is new about what they depend on."""
+        with self._mutex, writing(self._path):
+            if self._file.closed or stamp.key is None:
+                return
+            stamp = replace(stamp, files=dict(stamp.files), seconds=0.0)
+            unused = len(self.stamps) + len(self._numbers)
+            number, saved = self._numbers.get(stage, (unused, None))
+            if saved != stamp:
+                self._append(["stamp", number, stamp.dump()])
+                self._numbers[stage] = number, stamp
+            self._append(["spans", number, key, seconds, column])
+            self._seconds += seconds
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(self._file.fileno())
+                self._synced = time.monotonic()
+
+    def close(self, *, keep: bool) -> None:
+        """Stop. The file stays only if it is wanted and would save time worth the litter."""
+        with self._mutex:
+            with suppress(OSError):
+                self._file.close()
+            if not (keep and (self._pieces or self._seconds > _WORTH_KEEPING_SECONDS)):
+                with suppress(OSError):
+                    os.unlink(self._path)
+
+    def _scan(self) -> int:
+        """Index the entries up to the first torn one, and return where that begins."""
+        if self._read(0) != _OPENING:
+            return 0
+        while entry := self._read(offset := self._file.tell()):
+            match entry:
+                case ["stamp", number, fields]:
+                    earlier = sum(stamp.seconds for stamp in self.stamps[number : number + 1])
+                    self.stamps[number : number + 1] = [Stamp.load(fields | {"seconds": earlier})]
+                case ["spans", number, key, seconds, _]:
+                    self.stamps[number].seconds += seconds
+                    self._pieces.setdefault(key, []).append((number, offset))
+        return offset
+
+    def _read(self, offset: int) -> Any:
+        room = self._file.seek(0, os.SEEK_END) - offset - _PREFIX.size
+        if room < 0:
+            return None
+        self._file.seek(offset)
+        size, expected = _PREFIX.unpack(self._file.read(_PREFIX.size))
+        data = self._file.read(size) if size <= room else b""
+        return unpack(data) if data and checksum(data) == expected else None
+
+    def _append(self, entry: list[Any]) -> None:
+        data = pack(entry)
+        self._file.seek(self._end)
+        self._end += self._file.write(_PREFIX.pack(len(data), checksum(data)) + data)
+        self._file.flush()

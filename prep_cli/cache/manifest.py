@@ -1,0 +1,87 @@
+"""What a side file says of itself: its header, and the index at its end."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from prep_cli.cache.stamps import Stamp
+from prep_cli.pipeline.settings import Pipeline, Recipe
+
+Inputs = dict[str, str | None]
+"""The source, then the code and data files, each with its digest or None if it was absent."""
+
+
+class BlockEntry(NamedTuple):
+    size: int
+    checksum: int
+    lines: int
+    entities: int
+    key: bytes
+    """The digest of its original lines."""
+    samples: bytes
+    """Hashes of a few lines, by which an edited block finds the one that it came from."""
+
+
+@dataclass(frozen=True)
+class Header:
+    recipe: Recipe
+    cwd: str
+    """Where the specs' paths count from, relative to the side file."""
+
+    def dump(self) -> dict[str, Any]:
+        return vars(self.recipe) | {"cwd": self.cwd}
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Header":
+        specs = tuple(spec if spec is None else str(spec) for spec in data["preprocessors"])
+        recipe = Recipe(specs, str(data["placeholder"]), data["encoding"], str(data["errors"]))
+        return cls(recipe, str(data["cwd"]))
+
+
+@dataclass(frozen=True)
+class Manifest:
+    header: Header
+    """Repeated here, so that damage at one end does not lose the pipeline."""
+    source_size: int
+    source_digest: str
+    stamps: list[Stamp]
+    """One for each preprocessor, in order, then those that are only carried along."""
+    blocks: list[BlockEntry]
+
+    @property
+    def active(self) -> list[Stamp]:
+        return self.stamps[: len(self.header.recipe.preprocessors)]
+
+    @property
+    def lines(self) -> int:
+        return sum(block.lines for block in self.blocks)
+
+    @property
+    def entities(self) -> int:
+        return sum(block.entities for block in self.blocks)
+
+    def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
+        inputs: Inputs = {source: self.source_digest}
+        for stage, stamp in zip(pipeline.stages, self.active, strict=True):
+            inputs |= {stage.locate(anchor): digest for anchor, digest in stamp.files.items()}
+        return inputs
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "pipeline": self.header.dump(),
+            "source": {"size": self.source_size, "digest": self.source_digest},
+            "stamps": [stamp.dump() for stamp in self.stamps],
+            "blocks": self.blocks,
+        }
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Manifest":
+        """Raises KeyError, TypeError or ValueError if `data` is not what `dump` gives."""
+        stamps = [Stamp.load(stamp) for stamp in data["stamps"]]
+        blocks = [BlockEntry(*block) for block in data["blocks"]]
+        header = Header.load(data["pipeline"])
+        shapes = {tuple(map(type, block)) for block in blocks} - {(int,) * 4 + (bytes,) * 2}
+        if shapes or any(min(block[:4]) < 0 for block in blocks):
+            raise ValueError("a block's entry is malformed")
+        if len(stamps) < len(header.recipe.preprocessors):
+            raise ValueError("a stamp is missing")
+        return cls(header, data["source"]["size"], data["source"]["digest"], stamps, blocks)

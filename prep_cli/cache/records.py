@@ -1,0 +1,75 @@
+"""Records as Python objects."""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import Any, TypedDict
+
+from prep_cli.pipeline.masked import MaskedBlock
+
+
+class Entity(TypedDict):
+    start: int
+    end: int
+    label: str
+    text: str
+    placeholder: str | None
+
+
+class Record(tuple[str, list[Entity], str]):
+    """One line of a corpus. It unpacks to `text, entities, original`."""
+
+    line: int
+    """The line's number in its source, from 1."""
+
+    ids: Sequence[int] | None = None
+    """The text's token ids, or None if the pipeline has no encoder."""
+
+    @property
+    def text(self) -> str:
+        return self[0]
+
+    @property
+    def entities(self) -> list[Entity]:
+        return self[1]
+
+    @property
+    def original(self) -> str:
+        return self[2]
+
+
+class RecordBlock:
+    """A decoded block. Its records are made anew each time, so a caller may change them."""
+
+    def __init__(self, first_line: int, masked: MaskedBlock) -> None:
+        self.first_line = first_line
+        self._kinds = masked.kinds
+        self._entities = masked.entities
+        self._values = masked.values.decode().split("\n")
+        self._texts = masked.text.decode().split("\n")[:-1]
+        self._originals = masked.original().decode().split("\n")[:-1]
+
+    def __len__(self) -> int:
+        return len(self._texts)
+
+    def triples(self, start: int, stop: int) -> Iterator[tuple[str, list[Any], str]]:
+        """Return the lines at these indices as plain tuples."""
+        line, starts, ends, kind, _ = self._entities
+        entities: list[list[Entity]] = [[] for _ in range(start, stop)]
+        for row in range(bisect_left(line, start), bisect_left(line, stop)):
+            label, placeholder = self._kinds[kind[row]]
+            entities[line[row] - start].append(
+                {
+                    "start": starts[row],
+                    "end": ends[row],
+                    "label": label,
+                    "text": self._values[row],
+                    "placeholder": placeholder,
+                }
+            )
+        return zip(self._texts[start:stop], entities, self._originals[start:stop], strict=True)
+
+    def records(self, start: int, stop: int) -> Iterator[Record]:
+        triples = self.triples(start, stop)
+        for line, record in enumerate(map(Record, triples), self.first_line + start):
+            record.line = line
+            yield record

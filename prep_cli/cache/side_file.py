@@ -1,0 +1,140 @@
+"""Read a side file. No byte is used before its checksum has been checked."""
+
+import os
+import threading
+import weakref
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
+from itertools import accumulate
+from typing import Any
+
+from prep_cli.cache import container
+from prep_cli.cache.container import MalformedError
+from prep_cli.cache.manifest import Header, Manifest
+from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.source.files import unreadable
+from prep_cli.system.digests import Hint
+from preprocessors.errors import NotCachedError
+
+NumberedBlock = tuple[int, MaskedBlock]
+"""A block, after the number of its first line."""
+
+_SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
+
+
+class UnusableError(NotCachedError):
+    """What lies at a side file's path is "damaged", "foreign" or "newer"."""
+
+    def __init__(self, path: str, state: str, reason: str, header: Header | None = None) -> None:
+        super().__init__(f"{path}: {reason}", "`prep run` repairs it.")
+        self.state = state
+        self.reason = reason
+        self.header = header
+
+
+class SideFile:
+    """An open side file, which stays whole even if another is renamed over it."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if os.path.exists(path) and not os.path.isfile(path):
+            raise UnusableError(path, "foreign", "prep did not write it: it is no regular file")
+        try:
+            self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+        except OSError as error:
+            raise unreadable(path, error) from error
+        self._close = weakref.finalize(self, os.close, self._descriptor)
+        self._seeking = threading.Lock()
+        try:
+            self._read_ends()
+        except BaseException:
+            self.close()
+            raise
+        self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
+
+    def close(self) -> None:
+        self._close()
+        self._descriptor = -1
+
+    def verify(self, *, trust_hint: bool) -> None:
+        """Check every block, unless this large file has not been touched since that was done."""
+
+        def check() -> str:
+            for index in range(len(self.manifest.blocks)):
+                self.frame(index)
+            return "whole"
+
+        Hint(self.path, "verified").recall(self._descriptor, check, trust=trust_hint)
+
+    def frame(self, index: int) -> bytes:
+        entry = self.manifest.blocks[index]
+        with self._reading_block(index):
+            data = self._read(self._offsets[index], entry.size)
+            if container.checksum(data) != entry.checksum:
+                raise MalformedError
+        return data
+
+    def block(self, index: int) -> tuple[MaskedBlock, list[Any]]:
+        from prep_cli.cache.payload import unpack_block
+
+        with self._reading_block(index):
+            return unpack_block(container.payload_of(self.format, self.frame(index)))
+
+    def blocks(self, threads: int) -> Generator[NumberedBlock]:
+        from prep_cli.system.threads import ordered_map
+
+        def read(index: int) -> NumberedBlock:
+            return self.first_lines[index], self.block(index)[0]
+
+        indices = range(len(self.manifest.blocks))
+        if threads > 1 and len(indices) > 8:
+            yield from ordered_map(read, indices, min(threads, 4))
+        else:
+            yield from map(read, indices)
+
+    @contextmanager
+    def _reading_block(self, index: int) -> Iterator[None]:
+        try:
+            yield
+        except (*_SHAPE_ERRORS, OSError) as error:
+            Hint(self.path, "verified").forget()
+            lines = f"{self.first_lines[index]} to {self.first_lines[index + 1] - 1}"
+            reason = f"it is damaged at the records of lines {lines}"
+            raise UnusableError(self.path, "damaged", reason, self.manifest.header) from error
+
+    def _read_ends(self) -> None:
+        size = os.fstat(self._descriptor).st_size
+        start = self._read(0, min(size, container.MAX_HEADER_BYTES))
+        end = max(0, size - container.TRAILER_BYTES)
+        trailer = container.read_trailer(self._read(end, size - end))
+        format = container.signed_format(start) or (trailer and trailer[0])
+        if not format:
+            raise UnusableError(self.path, "foreign", "prep did not write it")
+        self.format = format
+
+        header, manifest, first = None, None, 0
+        with suppress(*_SHAPE_ERRORS):
+            fields, first = container.read_head(format, start)
+            if fields["version"] > container.VERSION:
+                reason = f"a newer prep wrote it, in format version {fields['version']}"
+                raise UnusableError(self.path, "newer", reason)
+            header = Header.load(fields["pipeline"])
+        if trailer and trailer[0] == format and trailer[1] <= end:
+            end -= trailer[1]
+            with suppress(*_SHAPE_ERRORS):
+                manifest = Manifest.load(container.unseal(self._read(end, trailer[1])))
+        if header and manifest:
+            self.manifest = manifest
+            self._offsets = list(accumulate((b.size for b in manifest.blocks), initial=first))
+            stop, last = container.stop(format), self._offsets[-1]
+            if last + len(stop) == end and self._read(last, len(stop)) == stop:
+                return
+        reason = "it is damaged" if trailer else "it is truncated, or damaged at its end"
+        raise UnusableError(self.path, "damaged", reason, manifest.header if manifest else header)
+
+    def _read(self, offset: int, size: int) -> bytes:
+        if hasattr(os, "pread"):  # It leaves alone the position, which forked readers share.
+            return os.pread(self._descriptor, size, offset)
+        with self._seeking:
+            os.lseek(self._descriptor, offset, os.SEEK_SET)
+            return os.read(self._descriptor, size)

@@ -1,0 +1,57 @@
+"""A stamp: everything that one extractor's cached spans depend on, beside the lines."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from prep_cli.pipeline.stage import Anchor, Stage
+from prep_cli.system.paths import shortest
+
+Digester = Callable[[str], str | None]
+
+
+@dataclass
+class Stamp:
+    name: str
+    key: str | None
+    revision: str | None
+    files: dict[Anchor, str | None] = field(default_factory=dict)
+    """Code and data, with their digests. None is a file that was looked for and not found."""
+    seconds: float = 0.0
+    """What the spans cost. The costliest are kept after their extractor has left the pipeline."""
+
+    def dump(self) -> dict[str, Any]:
+        return vars(self) | {"files": [[*anchor, digest] for anchor, digest in self.files.items()]}
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Stamp":
+        files = {(str(base), str(path)): digest for base, path, digest in data["files"]}
+        return cls(str(data["name"]), data["key"], data["revision"], files, float(data["seconds"]))
+
+    def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
+        """Say why these spans may not be what `stage` would find now."""
+        if stage.key is None:
+            return [f"the identity of {stage.name} cannot be established"]
+        if stage.key != self.key:
+            return [f"the preprocessor was {self.key} and is now {stage.key}"]
+        if (revision := stage.revision()) not in (None, self.revision):
+            return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
+        files = dict.fromkeys(map(stage.anchor, stage.declared_files())) | self.files
+        changes = []
+        for anchor, then in files.items():
+            path = stage.locate(anchor)
+            if (now := digest_of(path)) != then:
+                change = "is gone" if now is None else "is new" if then is None else "has changed"
+                changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
+        return changes
+
+    def agrees_with(self, other: "Stamp") -> bool:
+        """Tell whether both can hold at once, so that their spans may share a column."""
+        return (self.key, self.revision) == (other.key, other.revision) and all(
+            self.files.get(anchor, digest) == digest for anchor, digest in other.files.items()
+        )
+
+    def absorb(self, other: "Stamp") -> None:
+        self.revision = other.revision
+        self.files |= other.files
+        self.seconds = max(self.seconds, other.seconds)

@@ -1,0 +1,167 @@
+"""A source with its side files: the choice between reading and building is made here."""
+
+import os
+import time
+from collections.abc import Generator
+from contextlib import closing, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from prep_cli.cache.advice import not_fresh, wanted_recipe
+from prep_cli.cache.freshness import Inspector, Verdict
+from prep_cli.cache.manifest import Inputs
+from prep_cli.cache.places import places
+from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
+from prep_cli.runner.observer import Observer, Summary
+from prep_cli.source.files import check_readable, is_stream
+from prep_cli.system.atomic import restrict
+from prep_cli.system.paths import same_file
+from prep_cli.system.threads import usable_cores
+from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.runner.rebuild import Rebuild
+
+
+class CachedSource:
+    def __init__(self, source: str, settings: Settings, observer: Observer) -> None:
+        self.source = source
+        self.settings = settings
+        self.places = places(source, settings.side_file, settings.format)
+        self.summary: Summary | None = None
+        """Set when a stream has regenerated its records to the end."""
+        self.inputs: Inputs = {}
+        """What the last run, or stream that reached its end, depended on."""
+        self._observer = observer
+        if any(same_file(source, place.path) for place in self.places):
+            raise UsageError(f"{source}: the side file is the source itself", "Name another one.")
+
+    def status(self, *, verify: bool) -> Verdict:
+        self._require_file()
+        return self._for_reading(check_blocks=True, trust_hints=not verify)
+
+    def run(self, *, force: bool) -> tuple[Summary, Verdict]:
+        """Bring the side file up to date with the pipeline given, or else the default."""
+        began = time.perf_counter()
+        self._require_file()
+        check_readable(self.source)
+        pipeline = self.settings.pipeline()
+
+        def look() -> Verdict:
+            inspector = Inspector(self.source, self.settings, pipeline, check_blocks=not force)
+            return inspector.also_as_recorded(inspector.best(self.places))
+
+        verdict, built = look(), None
+        if force or not verdict.side:
+            if verdict.side:
+                verdict.side.close()
+            rebuild = self._rebuild(pipeline, force)
+            verdict, built = rebuild.run(verdict, look), rebuild.summary
+        assert verdict.side
+        self._keep_up(verdict)
+        self.inputs = verdict.inputs
+        manifest, path = verdict.side.manifest, verdict.place.path
+        summary = built or Summary(
+            self.source, path, manifest.lines, manifest.entities, 0, 0, rebuilt=False, device="cpu"
+        )
+        return replace(summary, seconds=time.perf_counter() - began), verdict
+
+    def fresh(self, *, check_blocks: bool) -> Verdict:
+        """Return a fresh side file, building it if a stream would."""
+        verdict = self._for_reading(check_blocks=check_blocks)
+        if verdict.side:
+            return verdict
+        check_readable(self.source)
+        self._require_runnable(verdict)
+        return self.run(force=False)[1]
+
+    def stream(
+        self, *, cached: bool = False, cache: bool = True, force: bool = False
+    ) -> Generator[NumberedBlock]:
+        """Yield the blocks from a fresh side file, or else as they are regenerated and saved."""
+        if cached and (force or not cache):
+            raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
+        if cached:
+            self._require_file()
+        else:
+            check_readable(self.source)
+        if not cache or is_stream(self.source):
+            yield from self._regenerate(None, force)
+            return
+
+        verdict, next_line = self._for_reading(source_may_be_gone=cached), 1
+        if verdict.side and not force:
+            if not os.path.exists(self.source):
+                self._observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
+            try:
+                for index, block in enumerate(self.read(verdict.side), 1):
+                    yield block
+                    next_line = verdict.side.first_lines[index]
+                self.inputs = verdict.inputs
+                return
+            except UnusableError as error:
+                verdict = Verdict.unusable(verdict.place, error)
+        if cached:
+            raise not_fresh(self.source, verdict, self.settings)
+        self._require_runnable(verdict)
+        with closing(self._regenerate(verdict, force)) as blocks:
+            yield from self._from_line(next_line, blocks, verdict)
+
+    def read(self, side: SideFile) -> Generator[NumberedBlock]:
+        return side.blocks(self.settings.jobs or usable_cores())
+
+    def _regenerate(self, verdict: Verdict | None, force: bool) -> Generator[NumberedBlock]:
+        rebuild = self._rebuild(self.settings.pipeline(), force)
+        yield from rebuild.stream(verdict)
+        self.summary, self.inputs = rebuild.summary, rebuild.inputs
+
+    def _from_line(
+        self, first: int, blocks: Generator[NumberedBlock], verdict: Verdict
+    ) -> Generator[NumberedBlock]:
+        """Skip the blocks that were served before the damage. Equal bytes give equal cuts."""
+        for line, masked in blocks:
+            if line == first:
+                yield line, masked
+                yield from blocks
+                return
+        if first > 1:
+            raise not_fresh(self.source, verdict, self.settings)
+
+    def _rebuild(self, pipeline: Pipeline, force: bool) -> "Rebuild":
+        self._observer.prepare()
+        from prep_cli.runner.rebuild import Rebuild
+
+        return Rebuild(self.source, pipeline, self.settings, self._observer, force)
+
+    def _for_reading(self, **options: bool) -> Verdict:
+        """Where nothing names a pipeline, judge each side file by its own."""
+        pipeline = None if self.settings.preprocessors is None else self.settings.pipeline()
+        verdict = Inspector(self.source, self.settings, pipeline, **options).best(self.places)
+        if verdict.state == "missing":
+            check_readable(self.source)
+        return verdict
+
+    def _keep_up(self, verdict: Verdict) -> None:
+        """Leave the side file no more readable than its source, and for Make, no older."""
+        path = verdict.place.path
+        restrict(path, self.source)
+        inputs = filter(os.path.exists, verdict.inputs)
+        with suppress(OSError):
+            newest = max((os.stat(each).st_mtime_ns for each in inputs), default=0)
+            if os.stat(path).st_mtime_ns < newest:
+                os.utime(path)
+            if os.stat(path).st_mtime_ns < newest:  # An input is dated in the future.
+                os.utime(path, ns=(newest, newest))
+
+    def _require_file(self) -> None:
+        if is_stream(self.source):
+            raise UsageError(
+                f"{self.source} can be read only once, so it has no side file",
+                "Use `prep stream` without --cached, or save it to a file first.",
+            )
+
+    def _require_runnable(self, verdict: Verdict) -> None:
+        """A recorded pipeline is served, never run: a side file must not choose what code runs."""
+        if wanted_recipe(verdict, self.settings) != self.settings.over(Recipe()):
+            raise not_fresh(self.source, verdict, self.settings)

@@ -1,0 +1,29 @@
+"""`prep clean`."""
+
+from typing import Any
+
+import click
+
+from prep_cli.commands import options
+
+
+@click.command()
+@options.sources
+@options.side_file_options
+@options.verbosity_options
+def clean(sources: tuple[str, ...], **shared: Any) -> None:
+    """Remove each source's side files and unfinished work, and nothing that prep did not write.
+
+    \b
+    Example:
+      prep clean corpus.txt
+    """
+    from prep_cli.cache.clean import clean
+    from prep_cli.commands.sources import given_or_found, open_sources
+
+    cached, console = open_sources(given_or_found(sources, shared["side_file"]), shared)
+    for each in cached:
+        removed = list(clean(each.source, each.places, console.note))
+        console.note(
+            f"removed {', '.join(removed)}" if removed else f"{each.source}: nothing to remove"
+        )

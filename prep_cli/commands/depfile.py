@@ -1,0 +1,27 @@
+"""A Makefile fragment that lists what a run depended on."""
+
+import os
+import re
+
+from prep_cli.cache.manifest import Inputs
+from prep_cli.system.paths import shortest
+
+
+def depfile_text(outputs: list[str], runs: dict[str, Inputs]) -> bytes:
+    """`runs` has each side file's inputs. The outputs depend on all of them."""
+    rules: list[str] = []
+    helpers: dict[str, None] = {}
+    for side_file, inputs in runs.items():
+        # An absent file cannot be listed: Make would then remake the target every time.
+        source, *others = (_escape(shortest(path)) for path in inputs if os.path.exists(path))
+        targets = " ".join(map(_escape, [*outputs, side_file]))
+        rules.append(f"{targets}: {' '.join([source, *others])}\n")
+        helpers |= dict.fromkeys(others)
+    # With an empty rule, a file that is deleted makes Make run prep instead of stopping.
+    return os.fsencode("".join([*rules, *(f"\n{path}:\n" for path in helpers)]))
+
+
+def _escape(path: str) -> str:
+    # Make has no way to quote these that works on both sides of a rule, but it expands wildcards.
+    path = re.sub(r"[\0-\x1f\x7f\\;=|%*\[\]()&$]|^~", "?", path.replace(os.sep, "/"))
+    return re.sub("[ #:]", r"\\\g<0>", path)

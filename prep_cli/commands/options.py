@@ -1,0 +1,100 @@
+"""The options that commands share. `--help` imports this, so it imports only click."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+sources = click.argument(
+    "sources", nargs=-1, metavar="[SOURCE]...", type=click.Path(allow_dash=True, readable=False)
+)
+
+side_file_options = _together(
+    click.option(
+        "--format",
+        type=click.Choice(["msgpack", "pickle"]),
+        help="The side file's format. Default: the existing one's, else msgpack.",
+    ),
+    click.option(
+        "--side-file",
+        type=click.Path(readable=False),
+        metavar="FILE",
+        help="Use this side file, not the one beside the source.",
+    ),
+)
+
+verbosity_options = _together(
+    click.option("-q", "--quiet", is_flag=True, help="Print only errors on stderr."),
+    click.option("-v", "--verbose", is_flag=True, help="Say why something is rebuilt."),
+)
+
+shared_options = _together(
+    click.option(
+        "-p",
+        "--preprocessor",
+        "preprocessors",
+        multiple=True,
+        metavar="SPEC",
+        help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
+        "Default: rules.",
+    ),
+    click.option(
+        "--placeholder",
+        metavar="TEMPLATE",
+        help="What replaces an entity, or none. Default: <{label}_{n}>.",
+    ),
+    side_file_options,
+    click.option("--encoding", metavar="NAME", help="Of a source with no BOM. Default: UTF-8."),
+    click.option(
+        "--errors",
+        type=click.Choice(["strict", "replace"]),
+        help="Stop at a byte that does not decode (the default), or put U+FFFD.",
+    ),
+    click.option(
+        "--max-line-bytes",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Refuse longer lines. Default: 16 MiB.",
+    ),
+    click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many cores to use. Default: all.",
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["auto", "cpu", "gpu"]),
+        help="auto, the default, uses a GPU for the preprocessors that gain from it.",
+    ),
+    verbosity_options,
+)
+
+output_options = _together(
+    click.option(
+        "-o",
+        "--output",
+        type=click.Path(allow_dash=True, readable=False),
+        metavar="FILE",
+        help="Write the records to this file.",
+    ),
+    click.option(
+        "--to",
+        type=click.Choice(["text", "jsonl"]),
+        default="text",
+        help="Masked lines (the default), or whole records.",
+    ),
+)

@@ -1,0 +1,82 @@
+"""Where records go: to stdout, or to a file that appears only when it is whole."""
+
+import os
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from prep_cli.cache.places import places
+from prep_cli.cache.side_file import NumberedBlock
+from prep_cli.cached_source import CachedSource
+from prep_cli.commands.terminal import printable
+from prep_cli.source.files import is_stream
+from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.system.paths import same_file
+from preprocessors.errors import UsageError
+
+Write = Callable[[bytes], object]
+
+
+def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
+    if output is None or is_stream(output):
+        return
+    for path in inputs:
+        if same_file(output, path):
+            raise UsageError(f"{output}: writing it would destroy {path}", "Name another file.")
+
+
+def own_files(sources: Sequence[CachedSource]) -> list[str]:
+    """Return the sources, and every path at which one of them may have a side file."""
+    paths = [each.source for each in sources]
+    for each in sources:
+        paths += [place.path for place in (*each.places, *places(each.source, None))]
+    return paths
+
+
+@contextmanager
+def opened(output: str | None, sources: Sequence[CachedSource]) -> Iterator[Write]:
+    if output is None or output == "-":
+        _refuse_redirection_into(sources)
+        yield _write_stdout
+    elif is_stream(output):  # A device or a pipe must not be renamed over.
+        with writing(output), open(output, "ab") as device:
+            yield device.write
+    elif os.path.isdir(output):
+        raise UsageError(f"{output}: is a folder", "Name a file.")
+    else:
+        with AtomicFile(output, as_private_as=output) as file:
+            yield file.write
+            refuse_overwriting(output, (path for each in sources for path in each.inputs))
+            file.commit()
+
+
+def write_blocks(
+    blocks: Generator[NumberedBlock], write: Write, to: str, source: str | None
+) -> None:
+    """`source` goes into each JSON record, unless it is None."""
+    from prep_cli.cache.jsonl import to_jsonl
+
+    with closing(blocks):
+        for first_line, masked in blocks:
+            write(masked.text if to == "text" else to_jsonl(first_line, masked, source))
+
+
+def _write_stdout(data: bytes) -> None:
+    if sys.stdout.isatty():
+        data = printable(data.decode()).encode()
+    view = memoryview(data)
+    with writing("stdout"):
+        while view:  # With PYTHONUNBUFFERED, a write may be partial.
+            view = view[sys.stdout.buffer.write(view) or 0 :]
+        sys.stdout.buffer.flush()
+
+
+def _refuse_redirection_into(sources: Sequence[CachedSource]) -> None:
+    """`prep stream x >> x` would feed on its own output."""
+    try:
+        stdout = os.fstat(sys.stdout.fileno())
+    except OSError:
+        return
+    for source in (each.source for each in sources):
+        if os.path.isfile(source) and os.path.samestat(stdout, os.stat(source)):
+            raise UsageError(f"{source}: stdout is the source itself", "Redirect to another file.")

@@ -1,0 +1,147 @@
+"""The Python API."""
+
+import logging
+import os
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
+from typing import Literal, overload
+
+from prep_cli.cache.records import Record, RecordBlock
+from prep_cli.cache.side_file import UnusableError
+from prep_cli.cache.snapshot import Snapshot
+from prep_cli.cached_source import CachedSource
+from prep_cli.pipeline.settings import MAX_LINE_BYTES, Settings
+from prep_cli.pipeline.stage import make_stage
+from prep_cli.runner.observer import Observer, Summary
+from prep_cli.source.files import STDIN, is_stream
+from preprocessors.contract import Extractor
+
+_log = logging.getLogger("prep")
+
+
+class Corpus:
+    """A source and a pipeline: a sequence of records, one for each line, that is never stale.
+
+    `preprocessors` are specs or `Extractor` objects. Without them, reading serves the pipeline
+    that the side file records, and `run` uses `rules`. The keywords are the command line's
+    options. With `in_memory`, every pass after the first is served from memory.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        preprocessors: Sequence[str | Extractor] | str | Extractor | None = None,
+        *,
+        placeholder: str | None = None,
+        format: Literal["msgpack", "pickle"] | None = None,
+        side_file: str | os.PathLike[str] | None = None,
+        encoding: str | None = None,
+        errors: Literal["strict", "replace"] | None = None,
+        max_line_bytes: int = MAX_LINE_BYTES,
+        jobs: int | None = None,
+        device: Literal["auto", "cpu", "gpu"] = "auto",
+        in_memory: bool = False,
+    ) -> None:
+        if isinstance(preprocessors, str | Extractor):
+            preprocessors = [preprocessors]
+        settings = Settings(
+            preprocessors=None if preprocessors is None else tuple(preprocessors),
+            placeholder=placeholder,
+            encoding=encoding,
+            errors=errors,
+            format=format,
+            side_file=None if side_file is None else os.path.abspath(side_file),
+            jobs=jobs,
+            device=device,
+            max_line_bytes=max_line_bytes,
+        )
+        settings.pipeline()  # A misspelt name is reported here, not at the first record.
+        path = STDIN if source == STDIN else os.path.abspath(source)
+        self._cached = CachedSource(path, settings, _Logger())
+        self._in_memory = in_memory
+        self._snapshot: Snapshot | None = None
+
+    def __repr__(self) -> str:
+        return f"Corpus({self._cached.source!r}, {self._cached.settings.preprocessors!r})"
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_snapshot": None}  # It holds an open file.
+
+    def run(self, force: bool = False) -> Summary:
+        """Bring the side file up to date. `force` starts from nothing."""
+        summary = self._cached.run(force=force)[0]
+        if summary.rebuilt:
+            self._snapshot = None
+        return summary
+
+    def stream(
+        self, *, cached: bool = False, cache: bool = True, force: bool = False
+    ) -> Iterator[Record]:
+        """Yield the records from a fresh side file, or else while regenerating and saving them.
+
+        `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
+        file, and `force` always regenerates.
+        """
+        with closing(self._blocks(cached, cache, force)) as blocks:
+            for block in blocks:
+                yield from block.records(0, len(block))
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.stream()
+
+    def __len__(self) -> int:
+        return len(self._current())
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | list[Record]:
+        try:
+            return self._current()[index]
+        except UnusableError:
+            self._snapshot = None
+            return self._current(check_blocks=True)[index]
+
+    def _blocks(self, cached: bool, cache: bool, force: bool) -> Generator[RecordBlock]:
+        snapshot = self._valid_snapshot() if self._in_memory and not force else None
+        if snapshot is not None and snapshot.memory is not None:
+            yield from snapshot.memory
+            return
+        memory, identity = [], self._identity()
+        with closing(self._cached.stream(cached=cached, cache=cache, force=force)) as blocks:
+            for first_line, masked in blocks:
+                block = RecordBlock(first_line, masked)
+                if self._in_memory:
+                    memory.append(block)
+                yield block
+        if self._in_memory:
+            self._snapshot = Snapshot(memory, self._cached.inputs, identity)
+
+    def _current(self, check_blocks: bool = False) -> Snapshot:
+        if (snapshot := self._valid_snapshot()) is None:
+            if is_stream(self._cached.source):
+                raise TypeError(f"{self._cached.source} can only be iterated over, once")
+            identity, verdict = self._identity(), self._cached.fresh(check_blocks=check_blocks)
+            assert verdict.side
+            snapshot = self._snapshot = Snapshot(verdict.side, verdict.inputs, identity)
+        return snapshot
+
+    def _valid_snapshot(self) -> Snapshot | None:
+        snapshot = self._snapshot
+        if snapshot is not None and snapshot.holds(self._cached.source, self._identity()):
+            return snapshot
+        return None
+
+    def _identity(self) -> list[object]:
+        """Return what may change between two calls without any file changing."""
+        given, cwd = self._cached.settings.preprocessors or (), os.getcwd()
+        return [cwd, *(make_stage(each, cwd).key for each in given if not isinstance(each, str))]
+
+
+class _Logger(Observer):
+    def note(self, message: str) -> None:
+        _log.warning("%s", message)
+
+    def detail(self, message: str) -> None:
+        _log.info("%s", message)

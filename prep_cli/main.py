@@ -1,0 +1,71 @@
+"""The `prep` command, and the one place that turns a failure into text and an exit status."""
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from prep_cli import __version__
+from prep_cli.commands.clean import clean
+from prep_cli.commands.doctor import doctor
+from prep_cli.commands.list import list_preprocessors
+from prep_cli.commands.run import run
+from prep_cli.commands.status import status
+from prep_cli.commands.stream import stream
+from prep_cli.commands.terminal import say
+from preprocessors.errors import PrepError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+        except PrepError as error:
+            say(error.message, error.advice)
+            ctx.exit(error.exit_status)
+        except BrokenPipeError:  # The reader has seen enough, which is no failure.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(0)
+        except KeyboardInterrupt:
+            say("interrupted")
+            ctx.exit(130)
+        return result
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, stream, status, list_preprocessors, clean, doctor],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="prep", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Find and mask entities in one-sentence-per-line corpora, with a cache that is never stale.
+
+    \b
+    Example:
+      prep run corpus.txt
+      prep stream --cached | head
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminate)
+    try:
+        cli(prog_name="prep")
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        # Everything is cleared away by now, but a thread may still be deep in a model.
+        for output in (sys.stdout, sys.stderr):
+            with suppress(OSError, AttributeError):
+                output.flush()
+        os._exit(stop.code if isinstance(stop.code, int) else 1)
+
+
+def _terminate(number: int, _: object) -> NoReturn:
+    """Unwind, so that temporary files and workers go."""
+    raise SystemExit(128 + number)

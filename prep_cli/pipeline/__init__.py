@@ -1,0 +1,1 @@
+"""What is done to a line: specs, plugins, their identity, and masking."""

@@ -1,0 +1,91 @@
+"""Turn a spec's words into the typed arguments of a constructor."""
+
+import inspect
+import sys
+import types
+import typing
+from collections import abc
+from typing import Any, Literal
+
+from preprocessors.errors import UsageError, suggest
+
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+_COLLECTIONS = (list, tuple, set, frozenset)
+
+
+def parameters(factory: type) -> dict[str, inspect.Parameter]:
+    """Return the options that a preprocessor's class takes."""
+    return {
+        name: parameter
+        for name, parameter in inspect.signature(factory).parameters.items()
+        if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+    }
+
+
+def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str, Any]:
+    known = parameters(factory)
+    listing = f"It takes {', '.join(f'{option}=' for option in known) or 'no options'}."
+    for option in words.keys() - known.keys():
+        raise UsageError(f"{name} has no option {option!r}", suggest(option, known) + listing)
+    for option, parameter in known.items():
+        if parameter.default is parameter.empty and option not in words:
+            raise UsageError(f"{name} needs {option}=", f"Write -p '{name} {option}=VALUE'.")
+    arguments = {}
+    for option, word in words.items():
+        try:
+            arguments[option] = _convert(word, _type_of(known[option], factory))
+        except ValueError as error:
+            raise UsageError(f"{name}: {option}={word} is not valid", f"Give {error}.") from None
+    return arguments
+
+
+def _type_of(parameter: inspect.Parameter, factory: type) -> Any:
+    annotation = parameter.annotation
+    if isinstance(annotation, str):
+        # One at a time: another parameter's annotation may name what only type checkers import.
+        holder = types.SimpleNamespace(__annotations__={"option": annotation})
+        scope = vars(sys.modules[factory.__init__.__module__])  # type: ignore[misc]
+        try:
+            return typing.get_type_hints(holder, scope, {**vars(typing), **vars(abc)} | scope)[
+                "option"
+            ]
+        except NameError:
+            annotation = parameter.empty
+    if annotation is parameter.empty:
+        return str if parameter.default in (None, parameter.empty) else type(parameter.default)
+    return annotation
+
+
+def _convert(word: str, kind: Any) -> Any:
+    """Raises ValueError with a description of what would do."""
+    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        *others, last = (argument for argument in arguments if argument is not type(None))
+        for other in others:
+            try:
+                return _convert(word, other)
+            except ValueError:
+                continue
+        return _convert(word, last)
+    if origin is Literal:
+        return _choose(word, {str(argument): argument for argument in arguments})
+    if origin is bool:
+        return _choose(word.lower(), _TRUTH)
+    if origin in (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable):
+        items = [item.strip() for item in word.split(",") if item.strip()]
+        collect = origin if origin in _COLLECTIONS else tuple
+        return collect(_convert(item, arguments[0] if arguments else str) for item in items)
+    if origin in (int, float):
+        try:
+            return origin(word)
+        except ValueError:
+            raise ValueError("a whole number" if origin is int else "a number") from None
+    if isinstance(origin, type) and origin.__module__.startswith("pathlib"):
+        return origin(word)
+    return word
+
+
+def _choose(word: str, choices: dict[str, Any]) -> Any:
+    if word not in choices:
+        raise ValueError(f"one of {', '.join(choices)}")
+    return choices[word]

@@ -1,0 +1,56 @@
+"""Placeholder templates such as `<{label}_{n}>`."""
+
+import re
+from collections.abc import Iterable
+from string import Formatter
+
+from preprocessors.errors import UsageError
+
+DEFAULT_TEMPLATE = "<{label}_{n}>"
+NONE = "none"
+
+
+class Template:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            parsed = list(Formatter().parse(text))
+        except ValueError:
+            raise _refusal(text, "has an unmatched brace") from None
+        self._pieces = [(literal, field) for literal, field, _, _ in parsed]
+        fields = [field for _, field in self._pieces if field is not None]
+        self.numbered = "n" in fields
+        if not text or not text.isprintable():
+            raise _refusal(text, "is empty or holds a control character")
+        if set(fields) - {"label", "n"} or any(form or cast for _, _, form, cast in parsed):
+            raise _refusal(text, "has a field other than {label} and {n}")
+        if len(set(fields)) < len(fields):
+            raise _refusal(text, "repeats a field")
+        if self.numbered and "label" not in fields:
+            raise _refusal(text, "has {n} without {label}")
+        if self.numbered and not re.search(r"\{n\}(\D|$)(?<!\{n\})", text):
+            raise _refusal(text, "needs something other than a digit after {n}")
+
+    def fill(self, label: str, n: int) -> str | None:
+        """Return the placeholder, or None if the text is to be left alone."""
+        return None if self.text == NONE else self.text.format(label=label, n=n)
+
+    def look_alikes(self, labels: Iterable[str]) -> re.Pattern[bytes]:
+        """Match these labels' placeholders, in any case and with stray spaces. Captures `n`."""
+        fields = {
+            "label": f"(?:{'|'.join(map(_loosely, labels))})",
+            "n": r"(?P<n>\d{1,9})",
+            None: "",
+        }
+        parts = [part for text, field in self._pieces for part in (_loosely(text), fields[field])]
+        return re.compile(" *".join(filter(None, parts)).encode(), re.IGNORECASE)
+
+
+def _loosely(text: str) -> str:
+    """Allow spaces wherever a tokeniser might put them."""
+    return " *".join(map(re.escape, re.findall(r"[^\W_]+|\S", text)))
+
+
+def _refusal(template: str, problem: str) -> UsageError:
+    advice = "Try '<{label}_{n}>', '{label}{n}X', '<{label}>' or none."
+    return UsageError(f"the placeholder {template!r} {problem}", advice)

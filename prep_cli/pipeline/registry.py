@@ -1,0 +1,72 @@
+"""Which preprocessors have a name: the built-ins, and the entry points of installed packages."""
+
+import inspect
+from importlib import import_module
+from typing import NamedTuple
+
+from prep_cli.pipeline.options import parameters
+from preprocessors.contract import Extractor
+from preprocessors.errors import UsageError, suggest
+
+GROUP = "prep.preprocessors"
+
+# Not entry points themselves: reading those would add half to the time of a cache hit.
+BUILT_INS = {
+    "rules": "preprocessors.rules:Rules",
+    "ner": "preprocessors.bert:Ner",
+    "spacy": "preprocessors.spacy_ner:Spacy",
+}
+
+
+class Installed(NamedTuple):
+    target: str
+    """`module:Object`"""
+    release: str
+    """The package's name and version."""
+
+
+class Description(NamedTuple):
+    docstring: str
+    options: dict[str, str | None]
+    """Each one's default as it would be typed, or None if it is required."""
+
+
+def built_in(name: str) -> type[Extractor]:
+    module, _, attribute = BUILT_INS[name].partition(":")
+    factory: type[Extractor] = getattr(import_module(module), attribute)
+    return factory
+
+
+def installed() -> dict[str, Installed]:
+    from importlib.metadata import entry_points
+
+    return {
+        point.name: Installed(
+            f"{point.module}:{point.attr}",
+            f"{point.dist.name} {point.dist.version}" if point.dist else "",
+        )
+        for point in entry_points(group=GROUP)
+        if point.name not in BUILT_INS
+    }
+
+
+def find_installed(name: str) -> Installed:
+    plugins = installed()
+    if name in plugins:
+        return plugins[name]
+    if name.endswith(".py"):
+        raise UsageError(f"{name} is only a file", f"Name the class in it too: {name}:MyExtractor.")
+    advice = f"{suggest(name, [*BUILT_INS, *plugins])}`prep list` shows all of them."
+    raise UsageError(f"no preprocessor named {name!r}", advice)
+
+
+def describe(factory: type[Extractor]) -> Description:
+    options = {}
+    for name, parameter in parameters(factory).items():
+        default = parameter.default
+        if isinstance(default, list | tuple):
+            default = ",".join(map(str, default))
+        options[name] = (
+            None if default is parameter.empty else "" if default is None else str(default)
+        )
+    return Description(inspect.cleandoc(factory.__doc__ or ""), options)

@@ -1,0 +1,81 @@
+"""What a caller asked for, and the pipeline that follows from it."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
+from prep_cli.pipeline.stage import Stage, make_stage
+from preprocessors.contract import Extractor
+from preprocessors.errors import UsageError
+
+FORMATS = ("msgpack", "pickle")
+MAX_LINE_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """The settings that decide the records. A side file's header holds one."""
+
+    preprocessors: tuple[str | None, ...] = ("rules",)
+    """Specs, and None for each object passed from Python."""
+    placeholder: str = DEFAULT_TEMPLATE
+    encoding: str | None = None
+    errors: str = "strict"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    stages: Sequence[Stage]
+    recipe: Recipe
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None stands for "not given": the default, or what a side file records."""
+
+    preprocessors: Sequence[str | Extractor] | None = None
+    placeholder: str | None = None
+    encoding: str | None = None
+    errors: str | None = None
+    format: str | None = None
+    side_file: str | None = None
+    jobs: int | None = None
+    device: str = "auto"
+    max_line_bytes: int = MAX_LINE_BYTES
+
+    def __post_init__(self) -> None:
+        _check_choice("errors", self.errors, (None, "strict", "replace"))
+        _check_choice("format", self.format, (None, *FORMATS))
+        _check_choice("device", self.device, ("auto", "cpu", "gpu"))
+        for name, number in (("jobs", self.jobs), ("max_line_bytes", self.max_line_bytes)):
+            if number is not None and number < 1:
+                raise UsageError(f"{name}={number} is not valid", "Give 1 or more.")
+        if self.placeholder is not None:
+            Template(self.placeholder)
+        if self.encoding is not None:
+            from prep_cli.source.encodings import canonical_encoding
+
+            object.__setattr__(self, "encoding", canonical_encoding(self.encoding))
+
+    def over(self, base: Recipe) -> Recipe:
+        """Return `base` with each setting that was given in place of its own."""
+        given: dict[str, Any] = {
+            name: getattr(self, name) for name in ("placeholder", "encoding", "errors")
+        }
+        if self.preprocessors is not None:
+            specs = (p if isinstance(p, str) else None for p in self.preprocessors)
+            given["preprocessors"] = tuple(specs)
+        return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+    def pipeline(self) -> Pipeline:
+        """Return the pipeline to run, with defaults for whatever was not given."""
+        chosen = ("rules",) if self.preprocessors is None else self.preprocessors
+        return Pipeline([make_stage(each, os.getcwd()) for each in chosen], self.over(Recipe()))
+
+
+def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:
+    if value not in choices:
+        advice = f"Give one of {', '.join(filter(None, choices))}."
+        raise UsageError(f"{name}={value!r} is not valid", advice)

@@ -1,0 +1,152 @@
+"""A stage: one preprocessor of a pipeline, known well enough to judge a cache unloaded."""
+
+import os
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+
+from prep_cli.pipeline.options import convert_options, parameters
+from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
+from prep_cli.pipeline.spec import Spec
+from prep_cli.system.paths import is_inside, relative
+from preprocessors.contract import Extractor
+from preprocessors.errors import UsageError
+
+Anchor = tuple[str, str]
+"""Where a file is: a base ("plugin", "cwd" or "absolute") and a path from there."""
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """Where a plugin's code is. Only workers import it."""
+
+    module: str
+    attribute: str
+    folder: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    spec: Spec | None
+    """None for an object passed from Python."""
+    key: str | None
+    """Which preprocessor with which options, or None if that cannot be established."""
+    cwd: str
+    extractor: Extractor | None = None
+    """A built-in or an object, not yet loaded."""
+    plugin: Plugin | None = None
+    release: str = ""
+    code: tuple[str, ...] = ()
+    """The source files of an object's class."""
+
+    def revision(self) -> str | None:
+        """Return what decides the results beside key and files, or None if only loading tells."""
+        return self.extractor.revision() if self.extractor else self.release
+
+    def declared_files(self) -> list[str]:
+        """Return the files that are known to matter before anything is loaded."""
+        declared = self.extractor.files() if self.extractor else ()
+        return [*self.code, *(os.fspath(path) for path in declared)]
+
+    def anchor(self, path: str, spelled_out: Iterable[str] = ()) -> Anchor:
+        """Say where a file is in the way that the preprocessor will look for it next time.
+
+        Then a moved folder stays fresh, while the same relative name in another working folder
+        does not. `spelled_out` is code that may hold absolute paths.
+        """
+        if not os.path.isabs(path):
+            return "cwd", os.path.normpath(path)
+        path = os.path.normpath(path)
+        values = [value for value in (self.spec.options.values() if self.spec else ()) if value]
+        for value in values:
+            if value != "." and is_inside(path, os.path.normpath(os.path.join(self.cwd, value))):
+                return ("absolute", path) if os.path.isabs(value) else self._from_cwd(path)
+        if self.plugin and path == self.plugin.file:
+            return "plugin", os.path.basename(path)
+        for base, folder in (("plugin", self.plugin and self.plugin.folder), ("cwd", self.cwd)):
+            if folder and is_inside(path, folder):
+                if any(os.path.join(folder, "") in text for text in (*values, *spelled_out)):
+                    break
+                return base, os.path.relpath(path, folder)
+        return "absolute", path
+
+    def locate(self, anchor: Anchor) -> str:
+        base, path = anchor
+        folder = self.plugin.folder if base == "plugin" and self.plugin else self.cwd
+        return os.path.normpath(os.path.join(folder, path))
+
+    def _from_cwd(self, path: str) -> Anchor:
+        return "cwd", relative(path, self.cwd)
+
+
+def make_stage(preprocessor: str | Extractor, cwd: str) -> Stage:
+    """Check a spec or an object, and import no plugin. Relative paths count from `cwd`."""
+    if not isinstance(preprocessor, str):
+        return _object_stage(preprocessor, cwd)
+    spec = Spec.parse(preprocessor)
+    if spec.target in BUILT_INS:
+        return _built_in_stage(spec, cwd)
+    target, release = (spec.target, "") if ":" in spec.target else find_installed(spec.target)
+    plugin = _find_plugin(target, cwd)
+    key = _key(f"{plugin.module}:{plugin.attribute}", spec.options)
+    return Stage(spec.target, spec, key, cwd, plugin=plugin, release=release)
+
+
+def _built_in_stage(spec: Spec, cwd: str) -> Stage:
+    factory = built_in(spec.target)
+    arguments = convert_options(factory, spec.target, spec.options)
+    defaults = parameters(factory)
+    decisive = {
+        option: spec.options[option]
+        for option, value in arguments.items()
+        if option not in factory.neutral_options and value != defaults[option].default
+    }
+    key = _key(f"version {factory.version} of {spec.target}", decisive)
+    return Stage(spec.target, spec, key, cwd, factory(**arguments))
+
+
+def _object_stage(extractor: object, cwd: str) -> Stage:
+    from prep_cli.pipeline.identity import identify
+
+    if not isinstance(extractor, Extractor):
+        raise UsageError(
+            f"{extractor!r} is not a preprocessor",
+            "Pass a spec such as 'rules', or an instance of a subclass of prep_cli.Extractor.",
+        )
+    name = type(extractor).__name__
+    stage = Stage(name, None, None, cwd, extractor)
+    if (identity := identify(extractor)) is None:
+        return stage
+    key = f"object {identity.digest[:24]} of version {extractor.version}"
+    return replace(stage, key=key, code=identity.files)
+
+
+def _key(name: str, options: dict[str, str]) -> str:
+    return " ".join([name, *(f"{option}={value!r}" for option, value in sorted(options.items()))])
+
+
+def _find_plugin(target: str, cwd: str) -> Plugin:
+    place, _, attribute = target.rpartition(":")
+    if not attribute.isidentifier():
+        raise UsageError(f"{target} names no class", "Write file.py:Object or module:Object.")
+    if place.endswith(".py"):
+        file = os.path.realpath(os.path.join(cwd, os.path.expanduser(place)))
+        if not os.path.isfile(file):
+            raise UsageError(f"{place}: no such file", "Give the plugin's path from this folder.")
+        folder, name = os.path.split(file)
+        return Plugin(os.path.splitext(name)[0], attribute, folder, file)
+    top = place.partition(".")[0]
+    found = None
+    if top.isidentifier():
+        found = PathFinder.find_spec(top, [cwd, *sys.path]) or (
+            top != "__main__" and find_spec(top)
+        )
+    if not found:
+        advice = "Install it, run prep in its folder, or give its file as file.py:Object."
+        raise UsageError(f"no module named {place!r}", advice)
+    home = next(iter(found.submodule_search_locations or ()), found.origin or cwd)
+    return Plugin(place, attribute, os.path.dirname(os.path.abspath(home)))

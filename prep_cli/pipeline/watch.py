@@ -1,0 +1,115 @@
+"""See which files a plugin reads, through Python's audit events."""
+
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from prep_cli.pipeline.libraries import is_library
+from prep_cli.system.digests import Signature, file_digest, signature
+from prep_cli.system.paths import is_inside
+
+_CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
+_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+
+
+@dataclass
+class Accesses:
+    read: list[tuple[str, str | None]] = field(default_factory=list)
+    """Each path as the plugin spelled it, and its digest at that moment."""
+    written: list[str] = field(default_factory=list)
+
+
+class _ThisThread(threading.local):
+    watch: "Watch | None" = None
+    busy = False
+
+
+class Watch:
+    """Collects the file accesses of one plugin. `package` counts even if it is installed."""
+
+    everywhere: "Watch | None" = None
+    """Set in a worker, where every thread is the plugin's."""
+
+    def __init__(self, package: str | None = None) -> None:
+        self._package = package
+        self._cwd = os.getcwd()
+        self._seen: dict[str, Signature | None] = {}
+        self._written: set[str] = set()
+        self._news = Accesses()
+        _install_hook()
+
+    @contextmanager
+    def this_thread(self) -> Iterator[None]:
+        outer, _thread.watch = _thread.watch, self
+        try:
+            yield
+        finally:
+            _thread.watch = outer
+
+    def take(self) -> Accesses:
+        """Return the accesses since the last call."""
+        news, self._news = self._news, Accesses()
+        return news
+
+    def note_read(self, path: str) -> None:
+        now = signature(path)
+        if self._seen.get(path, ()) == now or (now and not os.path.isfile(path)):
+            return
+        self._seen[path] = now
+        outer, _thread.busy = _thread.busy, True
+        try:
+            digest = file_digest(path)
+        finally:
+            _thread.busy = outer
+        self._news.read.append(
+            (path if os.getcwd() == self._cwd else os.path.abspath(path), digest)
+        )
+
+    def note_open(self, file: str | bytes | os.PathLike[Any], flags: int) -> None:
+        path = os.fsdecode(file)
+        absolute = os.path.abspath(path)
+        if not self._matters(absolute):
+            return
+        if flags & (_CREATES | os.O_APPEND) and absolute not in self._written:
+            self._written.add(absolute)
+            self._news.written.append(absolute)
+        if not flags & _CREATES:
+            self.note_read(path)
+
+    def _matters(self, path: str) -> bool:
+        if "__pycache__" in path or (
+            path.startswith(_NOT_DATA) and not is_inside(path, "/dev/shm")
+        ):
+            return False
+        package = self._package
+        own = package is not None and (is_inside(path, package) or path == f"{package}.py")
+        return own or not is_library(path)
+
+
+_thread = _ThisThread()
+
+
+@cache
+def _install_hook() -> None:
+    sys.addaudithook(_on_event)
+
+
+def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "open":
+        file, flags = arguments[0], arguments[2]
+    elif event == "os.rename":
+        file, flags = arguments[1], os.O_WRONLY
+    elif event == "sqlite3.connect":
+        file, flags = os.fsdecode(arguments[0]), os.O_RDONLY
+        if file.startswith("file:"):
+            file = file.removeprefix("file:").partition("?")[0]
+    else:
+        return
+    watch = _thread.watch or Watch.everywhere
+    if watch and not _thread.busy and not isinstance(file, int):
+        watch.note_open(file, flags)

@@ -1,0 +1,1 @@
+"""Building: schedules blocks, reuses old spans, and runs extractors on all cores."""

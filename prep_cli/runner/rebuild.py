@@ -1,0 +1,137 @@
+"""Around a build: choose where to save, take the lock, and find the old side files."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, suppress
+
+from prep_cli.cache.advice import in_the_way
+from prep_cli.cache.draft import Draft
+from prep_cli.cache.freshness import Verdict
+from prep_cli.cache.manifest import Inputs
+from prep_cli.cache.places import Place, beside, in_user_cache, places
+from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.pipeline.settings import Pipeline, Settings
+from prep_cli.runner.build import Build
+from prep_cli.runner.observer import Observer, Summary
+from prep_cli.system.atomic import writing
+from preprocessors.errors import PrepError
+
+_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+class Rebuild:
+    def __init__(
+        self, source: str, pipeline: Pipeline, settings: Settings, observer: Observer, force: bool
+    ) -> None:
+        self.summary: Summary | None = None
+        """Set once a build has run to its end."""
+        self.inputs: Inputs = {}
+        self._source = source
+        self._pipeline = pipeline
+        self._settings = settings
+        self._observer = observer
+        self._force = force
+
+    def run(self, verdict: Verdict, look_again: Callable[[], Verdict]) -> Verdict:
+        """Write the side file, unless someone else has done so by the time the lock is ours."""
+
+        def wait(draft: Draft) -> bool:
+            note = f"{self._source}: waiting for another prep that is writing its side file"
+            draft.acquire(lambda: self._observer.note(note))
+            return True
+
+        with ExitStack() as stack:
+            draft = self._draft(verdict, wait, stack)
+            assert draft
+            if not self._force and (verdict := look_again()).side:
+                return verdict
+            self._explain(verdict)
+            for _ in self._build(draft, emit=False):
+                pass
+            side = SideFile(draft.place.path)
+            return Verdict.fresh(draft.place, side, self._source, self._pipeline)
+
+    def stream(self, verdict: Verdict | None) -> Generator[NumberedBlock]:
+        """Yield the blocks, and save them if there is a `verdict` and nobody else is at it."""
+        with ExitStack() as stack:
+            draft = None
+            if verdict:
+                draft = self._draft(verdict, Draft.try_acquire, stack)
+                self._explain(verdict)
+            yield from self._build(draft, emit=True, reuse=verdict is not None)
+
+    def _build(
+        self, draft: Draft | None, emit: bool, reuse: bool = True
+    ) -> Generator[NumberedBlock]:
+        began = time.perf_counter()
+        build = Build(self._source, self._pipeline, self._settings, self._observer, draft)
+        yield from build.blocks(self._old() if reuse and not self._force else None, emit=emit)
+        self.inputs = build.inputs
+        self.summary = Summary(
+            source=self._source,
+            side_file=draft.place.path if draft and build.saved else None,
+            lines=build.lines,
+            entities=build.entities,
+            processed=build.processed,
+            seconds=time.perf_counter() - began,
+            rebuilt=True,
+            device=build.gpu or "cpu",
+        )
+
+    def _draft(
+        self, verdict: Verdict, acquire: Callable[[Draft], bool], stack: ExitStack
+    ) -> Draft | None:
+        format = verdict.place.format
+        if verdict.state == "foreign":  # An older script's pickle does not choose the format.
+            format = self._settings.format or "msgpack"
+        if self._settings.side_file:
+            choices = [verdict.place]
+        else:
+            choices = [beside(self._source, format), in_user_cache(self._source, format)]
+        for place in choices:
+            self._check_replaceable(place)
+            draft = stack.enter_context(Draft(place))
+            with writing(place.path):
+                try:
+                    if place is not choices[0]:
+                        os.makedirs(place.folder, mode=0o700, exist_ok=True)
+                    locked = acquire(draft)
+                except OSError as error:
+                    if place is choices[-1] or error.errno not in _READ_ONLY:
+                        raise
+                    continue
+            if place is not choices[0]:
+                self._observer.note(f"{self._source}: its folder is read-only; using {place.path}")
+            if not locked:
+                self._observer.detail(f"{self._source}: not saving, as another prep is doing so")
+            return draft if locked else None
+        return None
+
+    def _check_replaceable(self, place: Place) -> None:
+        if os.path.exists(place.path) and not os.path.isfile(place.path):
+            raise PrepError(f"{place.path}: is not a regular file", "Name another --side-file.")
+        if os.path.exists(place.path) and not self._force:
+            try:
+                SideFile(place.path).close()
+            except UnusableError as error:
+                if not (verdict := Verdict.unusable(place, error)).is_ours:
+                    raise in_the_way(verdict) from None
+
+    def _old(self) -> list[SideFile]:
+        """Open the side files of either format, as far as they can be opened."""
+        sides = []
+        for place in places(self._source, self._settings.side_file):
+            with suppress(PrepError):
+                sides.append(SideFile(place.path))
+        return sides
+
+    def _explain(self, verdict: Verdict) -> None:
+        if verdict.state == "damaged":
+            self._observer.note(f"{verdict.place.path}: {verdict.reasons[0]}; repairing it")
+        elif not (verdict.is_ours or self._force):
+            self._observer.note(f"{verdict.place.path}: {verdict.reasons[0]}; leaving it alone")
+        else:
+            for reason in ["--force was given"] if self._force else verdict.reasons:
+                self._observer.detail(f"{self._source}: {reason}")

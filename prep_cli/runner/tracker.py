@@ -1,0 +1,71 @@
+"""Keep a stamp true while its extractor runs."""
+
+import os
+import threading
+from contextlib import suppress
+
+from prep_cli.cache.stamps import Stamp
+from prep_cli.pipeline.stage import Anchor, Stage
+from prep_cli.pipeline.watch import Accesses
+from prep_cli.system.digests import file_digest
+from prep_cli.system.paths import shortest
+from preprocessors.errors import PrepError
+
+
+class InputChangedError(PrepError):
+    """Spans found so far may come from either version of a file, so none can be kept."""
+
+
+class Tracker:
+    def __init__(self, stage: Stage, stamp: Stamp) -> None:
+        self._stage = stage
+        self.stamp = stamp
+        self._written: set[str] = set()
+        self._code: list[str] = []
+        self._mutex = threading.Lock()
+
+    def note_declared(self) -> None:
+        declared = self._stage.declared_files()
+        self.note(Accesses([(path, file_digest(path)) for path in declared]))
+
+    def note_revision(self, loaded: str | None) -> None:
+        """Loading may have fetched a model, and another than the one whose spans are reused."""
+        if self._stage.extractor and self.stamp.revision not in (None, loaded):
+            raise PrepError(
+                f"{self._stage.name} was {self.stamp.revision} and has just become {loaded}",
+                "Run prep again, and every line is done with the new one.",
+            )
+        self.stamp.revision = loaded if self._stage.extractor else self.stamp.revision
+
+    def note(self, accesses: Accesses, seconds: float = 0.0) -> None:
+        with self._mutex:
+            self.stamp.seconds += seconds
+            self._written.update(accesses.written)
+            for path, digest in accesses.read:
+                is_code = path.endswith(".py")
+                if is_code:
+                    with suppress(OSError), open(path, errors="replace") as file:
+                        self._code.append(file.read())
+                anchor = self._stage.anchor(path, () if is_code else self._code)
+                if self.stamp.files.setdefault(anchor, digest) != digest:
+                    self._changed(anchor)
+
+    def finish(self) -> None:
+        """Raise if a file has changed under the extractor."""
+        for anchor, digest in list(self.stamp.files.items()):
+            path = self._stage.locate(anchor)
+            now = file_digest(path)
+            if path in self._written and now is None:  # The plugin's own scratch file.
+                del self.stamp.files[anchor]
+            elif path in self._written:  # Its own cache, which counts as it was left.
+                self.stamp.files[anchor] = now
+            elif now != digest and os.path.exists(path):
+                self._changed(anchor)
+
+    def _changed(self, anchor: Anchor) -> None:
+        path = self._stage.locate(anchor)
+        if path not in self._written:
+            raise InputChangedError(
+                f"{shortest(path)}: changed while {self._stage.name} was using it",
+                "Run prep again once nothing writes to it.",
+            )

@@ -1,0 +1,1 @@
+"""From the bytes of a source to blocks of lines: compression, encodings, line ends."""

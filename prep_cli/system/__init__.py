@@ -1,0 +1,1 @@
+"""What prep needs of the operating system: digests, atomic files, locks, threads."""

@@ -1,0 +1,79 @@
+"""A lock between processes that the system frees when its holder dies."""
+
+import errno
+import os
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from prep_cli.system.digests import signature
+
+_UNSUPPORTED = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP}
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int, path: str) -> None:
+        os.close(descriptor)
+        with suppress(OSError):  # It fails if a waiter has it open, and is then theirs.
+            os.unlink(path)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int, path: str) -> None:
+        with suppress(OSError):
+            os.unlink(path)
+        with suppress(OSError):  # Closing is not enough: a forked child may share the lock.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+class Lock:
+    """Held through a file that exists only meanwhile. Raises OSError if it cannot be made."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._descriptor: int | None = None
+
+    def try_acquire(self) -> bool:
+        while True:
+            descriptor = self._open()
+            try:
+                _lock(descriptor)
+            except OSError as error:
+                # Without locks, work may be doubled; renaming still keeps the result whole.
+                if error.errno not in _UNSUPPORTED:
+                    os.close(descriptor)
+                    return False
+            # The last holder may have removed the file between our opening and our locking.
+            if signature(self._path) == signature(descriptor):
+                self._descriptor = descriptor
+                return True
+            os.close(descriptor)
+
+    def acquire(self, on_wait: Callable[[], None]) -> None:
+        if not self.try_acquire():
+            on_wait()
+            while not self.try_acquire():
+                time.sleep(0.05)
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            _unlock(descriptor, self._path)
+
+    def _open(self) -> int:
+        try:
+            return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+        except PermissionError:
+            if not os.path.exists(self._path):
+                raise
+            return os.open(self._path, os.O_RDONLY)  # Another user made it.

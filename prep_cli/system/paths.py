@@ -1,0 +1,50 @@
+"""Names of files: the user's cache folder, sameness, and how to show them."""
+
+import os
+import sys
+
+import xxhash
+
+
+def cache_folder(kind: str) -> str:
+    """Return a folder in the user's cache. It need not exist yet."""
+    default = os.environ.get("LOCALAPPDATA") if sys.platform == "win32" else None
+    home = os.environ.get("XDG_CACHE_HOME") or default or os.path.expanduser("~/.cache")
+    return os.path.join(home, "prep", kind)
+
+
+def path_token(path: str) -> str:
+    """Return a file name that stands for this path."""
+    return xxhash.xxh3_128_hexdigest(os.fsencode(os.path.realpath(path)))
+
+
+def hidden_beside(path: str, ending: str) -> str:
+    """Name a working file for `path`, with a leading dot so that `data/*` does not list it."""
+    folder, name = os.path.split(path)
+    if len(os.fsencode(name)) > 200:  # The ending must still fit into a file name.
+        name = xxhash.xxh3_128_hexdigest(os.fsencode(name))
+    return os.path.join(folder, f".{name}.{ending}")
+
+
+def same_file(one: str, other: str) -> bool:
+    try:
+        return os.path.samefile(one, other)
+    except OSError:
+        return os.path.realpath(one) == os.path.realpath(other)
+
+
+def is_inside(path: str, folder: str) -> bool:
+    """Tell whether one absolute path is the other or lies below it."""
+    return path == folder or path.startswith(os.path.join(folder, ""))
+
+
+def relative(path: str, folder: str) -> str:
+    try:
+        return os.path.relpath(path, folder)
+    except ValueError:  # Another drive on Windows.
+        return path
+
+
+def shortest(path: str) -> str:
+    """Return the path as a user would type it: relative if it lies below the current folder."""
+    return os.path.relpath(path) if is_inside(path, os.getcwd()) else path

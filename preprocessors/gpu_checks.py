@@ -1,0 +1,14 @@
+"""Every GPU path of the built-ins, each checked against the CPU."""
+
+from collections.abc import Iterator
+
+from preprocessors.device import GpuCheck, open_gpu
+
+
+def check_every_path() -> Iterator[GpuCheck]:
+    xp = open_gpu()
+    from preprocessors.bert import gpu_check as bert
+    from preprocessors.rules import gpu_check as rules
+
+    yield from rules.check_gpu(xp)
+    yield from bert.check_gpu(xp)

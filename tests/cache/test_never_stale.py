@@ -1,0 +1,231 @@
+"""Whatever changes, a side file gives the records of a clean build or is not served."""
+
+import os
+import py_compile
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from harness import (
+    TICKETS,
+    prep,
+    records,
+    run,
+    sentences,
+    status_of,
+    take_calls,
+    texts,
+    write,
+    write_extractor,
+    write_lines,
+)
+
+from prep_cli.system import digests
+from preprocessors.rules import Rules
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+FIND_WORD = "return [Span(i, i + len(WORD), 'W') for i in [text.find(WORD)] if i >= 0]"
+
+
+def rewrite_in_disguise(path, text):
+    """Replace a file by one of the same size and modification time."""
+    before = os.stat(path)
+    write(path, text)
+    assert os.path.getsize(path) == before.st_size
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def assert_stale(reason, *pipeline):
+    for given in pipeline, ():
+        found = status_of("c.txt", *given)
+        assert found["status"] == "stale"
+        assert reason in " ".join(found["reasons"])
+        assert prep("stream", "c.txt", "--cached", *given, status=3).stdout == ""
+
+
+@pytest.mark.parametrize("after", ["a 1\nB 2\n", "a 1\nb 2\nc 3\n", "a 1\n", ""])
+def test_an_edited_source(format, after):
+    write("c.txt", "a 1\nb 2\n")
+    prep("run", "c.txt", "--format", format)
+    write("c.txt", after)
+    assert_stale("the source has changed")
+    assert records("c.txt") == records("--cached") == records("c.txt", "--no-cache")
+
+
+@pytest.mark.parametrize("hinted", [False, True])
+def test_a_source_replaced_at_the_same_size_and_time(format, hinted, monkeypatch, tmp_path):
+    if hinted:
+        monkeypatch.setattr(digests, "HINTED_BYTES", 0)
+        monkeypatch.setattr(digests, "SETTLED_NS", 0)
+    write("c.txt", "a 1\n")
+    prep("run", "c.txt", "--format", format)
+    prep("run", "c.txt")
+    assert (tmp_path / "cache/prep/hints").exists() == hinted
+    rewrite_in_disguise("c.txt", "b 1\n")
+    assert_stale("the source has changed")
+
+
+def test_a_file_that_has_only_just_changed_gets_no_hint(monkeypatch, tmp_path):
+    monkeypatch.setattr(digests, "HINTED_BYTES", 0)
+    monkeypatch.setattr(digests, "SETTLED_NS", 3600 * 10**9)
+    write("c.txt", "a 1\n")
+    assert digests.file_digest("c.txt")
+    assert not (tmp_path / "cache").exists()
+
+
+def test_a_source_that_changes_during_the_run(format):
+    write("c.txt", "a 1\n")
+    write_extractor("p.py", "open('c.txt', 'w').write('b 1\\n')\nreturn []")
+    result = prep("run", "c.txt", "-p", "p.py:Plugin", "--format", format, status=1)
+    assert "c.txt: changed while it was being read" in result.stderr
+    assert status_of("c.txt")["status"] == "missing"
+
+
+def test_a_data_file_that_changes_during_the_run(format):
+    write("c.txt", "a\nb\n")
+    write("words.txt", "a")
+    body = "open('words.txt').read()\nos.system('echo more >> words.txt')\nreturn []"
+    write_extractor("p.py", body, "import os")
+    result = prep("run", "c.txt", "-p", "p.py:Plugin", "--format", format, status=1)
+    assert "words.txt: changed while p.py:Plugin was using it" in result.stderr
+    assert sorted(os.listdir()) == ["c.txt", "p.py", "words.txt"]
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (["-p", "rules labels=URL"], "labels='URL'"),
+        (["-p", "rules", "-p", "rules labels=IP"], "the preprocessors were rules and are now"),
+        (["--placeholder", "<{label}>"], "--placeholder was"),
+        (["--encoding", "latin-1"], "--encoding was not given"),
+        (["--errors", "replace"], "--errors was strict"),
+    ],
+)
+def test_a_changed_option(format, change, reason):
+    write("c.txt", "é 1 example.org\n")
+    prep("run", "c.txt", "--format", format)
+    assert reason in status_of("c.txt", *change)["reasons"][0]
+    assert records("c.txt", *change) == records("c.txt", "--no-cache", *change)
+
+
+def test_a_new_version_of_a_built_in(format, monkeypatch):
+    write("c.txt", "1\n")
+    prep("run", "c.txt", "--format", format)
+    monkeypatch.setattr(Rules, "version", Rules.version + 1)
+    assert_stale(f"is now version {Rules.version} of rules")
+    assert run("c.txt")["processed"] == 1
+
+
+@pytest.mark.parametrize(
+    ("preamble", "edited", "content"),
+    [
+        ("WORD = 'cat'", "p.py", None),
+        ("from helper import WORD", "helper.py", "WORD = '{}'"),
+        ("from pack.inner import WORD", "pack/inner.py", "WORD = '{}'"),
+        ("WORD = open('word.txt').read()", "word.txt", "{}"),
+        ("import pathlib\nWORD = pathlib.Path(__file__).with_name('w').read_text()", "w", "{}"),
+    ],
+)
+@pytest.mark.parametrize("spec", ["p.py:Plugin", "p:Plugin"])
+def test_changed_code_or_data(format, spec, preamble, edited, content):
+    write("c.txt", "cat dog\n")
+    write_extractor("p.py", FIND_WORD, preamble)
+    content = content or Path("p.py").read_text().replace("cat", "{}")
+    write(edited, content.format("cat"))
+    if edited.endswith(".py"):
+        py_compile.compile(edited)  # Python itself would go on using this.
+    assert texts("c.txt", "-p", spec, "--format", format) == ["<W_1> dog"]
+    rewrite_in_disguise(edited, content.format("dog"))
+    assert_stale(f"{edited}, which {spec} depends on, has changed", "-p", spec)
+    assert texts("c.txt", "-p", spec) == ["cat <W_1>"]
+
+
+def test_a_read_stays_a_dependency_while_its_spans_are_reused(format):
+    write("rare.txt", "A")
+    body = "return [Span(0, 4, open('rare.txt').read())] if text == 'rare' else []"
+    write_extractor("p.py", body)
+    write("c.txt", "rare\n")
+    prep("run", "c.txt", "-p", "p.py:Plugin", "--format", format)
+    write("c.txt", "rare\ncommon\n")
+    assert run("c.txt", "-p", "p.py:Plugin")["processed"] == 1
+    write("rare.txt", "B")
+    assert texts("c.txt", "-p", "p.py:Plugin") == ["<B_1>", "common"]
+
+
+def test_a_file_that_was_looked_for_and_then_appears():
+    write("c.txt", "cat dog\n")
+    preamble = "try:\n    WORD = open('extra').read()\nexcept OSError:\n    WORD = 'cat'"
+    write_extractor("p.py", FIND_WORD, preamble)
+    prep("run", "c.txt", "-p", "p.py:Plugin")
+    write("extra", "dog")
+    assert_stale("extra, which p.py:Plugin depends on, is new", "-p", "p.py:Plugin")
+
+
+def test_declared_files_and_databases():
+    write("c.txt", "x\n")
+    write("native.bin", "1")
+    with closing(sqlite3.connect("terms.db")) as database:
+        database.execute("create table t(x)")
+    write_extractor("p.py", "return []", "import sqlite3\nsqlite3.connect('terms.db')")
+    with open("p.py", "a") as plugin:
+        plugin.write("    def files(self):\n        return ['native.bin']\n")
+    for name in "native.bin", "terms.db":
+        prep("run", "c.txt", "-p", "p.py:Plugin")
+        write(name, "")
+        assert_stale(name, "-p", "p.py:Plugin")
+
+
+def test_what_a_plugin_writes_for_itself_is_no_reason_to_run_again():
+    write("c.txt", "x\ny\n")
+    body = "with open('memo', 'a+') as memo:\n    memo.write(text)\nreturn []"
+    write_extractor("p.py", body)
+    assert [run("c.txt", "-p", "p.py:Plugin")["processed"] for _ in range(2)] == [2, 0]
+
+
+@pytest.mark.parametrize("opened", ["file", "os.path.abspath(file)"])
+def test_the_same_relative_name_in_another_working_folder(opened):
+    write("c.txt", "cat dog\n")
+    write("word", "cat")
+    write("other/word", "dog")
+    write_extractor("p.py", FIND_WORD, "import os")
+    with open("p.py", "a") as plugin:
+        plugin.write("    def __init__(self, file):\n        global WORD\n")
+        plugin.write(f"        WORD = open({opened}).read()\n")
+    prep("run", "c.txt", "-p", "p.py:Plugin file=word")
+    os.chdir("other")
+    assert texts("../c.txt", "--cached") == ["<W_1> dog"]
+    assert texts("../c.txt", "-p", "../p.py:Plugin file=word") == ["cat <W_1>"]
+
+
+def test_a_copied_folder_whose_plugin_still_reads_the_original(folder):
+    write("a/c.txt", "cat dog\n")
+    write("a/word", "cat")
+    write_extractor("a/p.py", FIND_WORD, f"WORD = open('{folder}/a/word').read()")
+    prep("run", "a/c.txt", "-p", "a/p.py:Plugin")
+    shutil.copytree("a", "b")
+    write("a/word", "dog")
+    assert texts("b/c.txt", "-p", "b/p.py:Plugin") == ["cat <W_1>"]
+
+
+def test_a_moved_plugin_is_recorded_anew_without_being_called():
+    write("t.py", TICKETS)
+    write_lines("c.txt", sentences(5))
+    expected = texts("c.txt", "-p", "t.py:Tickets")
+    take_calls()
+    os.renames("t.py", "plugins/t.py")
+    prep("run", "c.txt", "-p", "plugins/t.py:Tickets")
+    assert (texts("--cached"), take_calls()) == (expected, [])
+
+
+def test_with_the_source_gone_only_cached_serves(format):
+    write("c.txt", "a 1\n")
+    prep("run", "c.txt", "--format", format)
+    os.unlink("c.txt")
+    result = prep("stream", "--cached")
+    assert result.stdout == "a <NUMBER_1>\n"
+    assert "c.txt is gone" in result.stderr
+    prep("stream", "c.txt", status=1)
+    prep("run", "c.txt", status=1)
