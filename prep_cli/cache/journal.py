@@ -9,12 +9,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from prep_cli.cache.container import VERSION, checksum, pack, unpack
+from prep_cli.cache import container
+from prep_cli.cache.container import checksum, pack, unpack
 from prep_cli.cache.stamps import Stamp
 from prep_cli.system.atomic import create, writing
 
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
-_OPENING = ["corpus-prep journal", VERSION]
 _SYNC_SECONDS = 10
 _WORTH_KEEPING_SECONDS = 1
 
@@ -26,6 +26,7 @@ class Journal:
         self.stamps: list[Stamp] = []
         """Those of earlier, unfinished builds."""
         self._path = path
+        self._opening = ["corpus-prep journal", container.VERSION]
         self._pieces: dict[bytes, list[tuple[int, int]]] = {}
         self._numbers: dict[int, tuple[int, Stamp]] = {}
         self._seconds = 0.0
@@ -37,7 +38,7 @@ class Journal:
             self._end = self._scan() if resume else 0
             self._file.truncate(self._end)
             if not self._end:
-                self._append(_OPENING)
+                self._append(self._opening)
 
     def pieces(self, key: bytes) -> Iterator[tuple[int, Any]]:
         """Yield what earlier builds found in a block: a number in `stamps`, and a dumped column."""
@@ -75,7 +76,7 @@ class Journal:
 
     def _scan(self) -> int:
         """Index the entries up to the first torn one, and return where that begins."""
-        if self._read(0) != _OPENING:
+        if self._read(0) != self._opening:
             return 0
         while entry := self._read(offset := self._file.tell()):
             match entry:

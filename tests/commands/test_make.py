@@ -74,7 +74,18 @@ def test_a_failed_run_leaves_the_old_output():
 
 @pytest.mark.parametrize(
     "name",
-    ["a b", "a#b", "a:b", "$(shell touch ran)", "a%b", "a;touch ran", "a=b", "a\nb", "a[1]", "a\\"],
+    [
+        "a b",
+        "a#b",
+        "a:b",
+        "$(shell touch ran).txt",
+        "a%b",
+        "a;touch ran",
+        "a=b",
+        "a\nb",
+        "a[1]",
+        "a\\",
+    ],
 )
 def test_a_depfile_names_any_file_as_a_file(name):
     write("c.txt", "1\n")

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: run test lint bench reference docs clean
+
+run: $(VENV)/.prep  ## Install, process the sample, and show some records
+	$(BIN)/prep run sample_data/corpus.txt
+	$(BIN)/prep stream --cached sample_data/corpus.txt | head -5
+	$(BIN)/prep stream --cached sample_data/corpus.txt --to jsonl | head -1
+
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.prep  ## make bench TEXT=corpus.txt
+	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
+	$(BIN)/python benchmarks/bench.py "$(TEXT)" $(ARGS)
+
+reference: $(VENV)/.reference  ## Add torch, transformers, spaCy and NVRTC, so that no test skips for them
+
+docs: $(VENV)/.dev  ## Rewrite the command reference from --help
+	$(BIN)/python tests/command_reference.py
+
+clean:
+	rm -rf $(VENV) sample_data/*_preprocessed.* sample_data/pipeline/out
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit("prep needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+# An editable install compiles nothing, and where Python may not write bytecode it never would.
+$(VENV)/.prep: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	$(BIN)/python -m compileall -q prep_cli preprocessors
+	touch $@
+
+$(VENV)/.dev $(VENV)/.reference: $(VENV)/.%: $(VENV)/.prep
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
