@@ -95,7 +95,7 @@ def _download(name: str, revision: str) -> Checkpoint:
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise PrepError(
             f"cannot download {name}, and there is no local copy ({reason})",
-            "Check the connection, or copy the model here and pass model=FOLDER.",
+            "Check the name and the connection, or copy the model here and pass model=FOLDER.",
         ) from error
     return Checkpoint(config.parent, config.parent.name)
 

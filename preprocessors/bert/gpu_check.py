@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
+from importlib.util import find_spec
 from time import perf_counter
 
 import numpy as np
@@ -21,13 +23,13 @@ TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
 def check_gpu(
     xp: ArrayModule,
     architectures: tuple[Architecture, ...] = FULL_SIZE,
-    cpu_sentences: int = 32,
+    cpu_sentences: int = 16,
     gpu_sentences: int = 1024,
 ) -> list[GpuCheck]:
     """Compare logits in each dtype, and time one batch of the forward pass alone on each device.
 
-    Sentences have 8 to 48 tokens. The CPU computes the last of those in the GPU's batch, with as
-    many threads as BLAS chooses.
+    Sentences have 8 to 48 tokens. The CPU computes the last of those in the GPU's batch, on one
+    core, or without the `ner` extra on as many as BLAS chooses.
     """
     checks = []
     for architecture in architectures:
@@ -38,7 +40,8 @@ def check_gpu(
         shared = lengths[-cpu_sentences:]
 
         cpu = Network(architecture, arrange_weights(tensors, architecture, np, "float32"), np)
-        expected, cpu_rate = _measure(cpu, ids[-shared.sum() :], shared)
+        with _one_core():
+            expected, cpu_rate = _measure(cpu, ids[-shared.sum() :], shared)
         for dtype, tolerance in TOLERANCES.items():
             gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
             logits, gpu_rate = _measure(gpu, ids, lengths)
@@ -64,6 +67,14 @@ def seeded_tensors() -> TensorSource:
         return noise
 
     return tensor
+
+
+def _one_core() -> AbstractContextManager[None]:
+    if find_spec("threadpoolctl") is None:
+        return nullcontext()
+    from preprocessors.bert.blas import one_blas_thread
+
+    return one_blas_thread()
 
 
 def _measure(network: Network, ids: Integers, lengths: Integers) -> tuple[Floats, float]:

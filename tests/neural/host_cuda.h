@@ -10,9 +10,7 @@
 #define __device__
 #define __shared__ static  // Right for blocks of one warp.
 #define __align__(bytes)
-#ifdef __FLT16_MAX__
-using __half = _Float16;
-#endif
+#define __half _Float16
 
 static struct { int x, y, z; } gridDim, blockIdx, blockDim, threadIdx;
 static int min(int a, int b) { return a < b ? a : b; }

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+import sys
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -20,8 +21,11 @@ def launch_on_host(source, name, grid, block, args):
 
 @cache
 def _build(source):
-    if not (compiler := shutil.which("g++")):
-        pytest.skip("running CUDA kernels on the CPU needs g++")
+    if sys.platform != "linux" or not (compiler := shutil.which("g++")):
+        pytest.skip("running CUDA kernels on the CPU needs Linux and g++")
+    probe = [compiler, "-fsyntax-only", "-xc++", "-"]
+    if "= __half" in source and subprocess.run(probe, input=b"_Float16 x;").returncode:
+        pytest.skip("running float16 kernels on the CPU needs a g++ that has _Float16")
     names = [part.split("(")[0].split()[-1] for part in source.split("__global__")[1:]]
     header = Path(__file__).with_suffix(".h")
     program = source.replace("#include <cuda_fp16.h>", "") + "".join(

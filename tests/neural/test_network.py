@@ -1,4 +1,5 @@
 import math
+import sys
 
 import numpy as np
 import pytest
@@ -96,7 +97,9 @@ def test_nvrtc_compiles_the_kernels(architecture, dtype):
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
 
 
-def test_the_gpu_check_covers_both_architectures_and_dtypes(double):
+def test_the_gpu_check_covers_both_architectures_and_dtypes_without_the_extra(double, monkeypatch):
+    for module in ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"):
+        monkeypatch.setitem(sys.modules, module, None)
     checks = check_gpu(double, (TINY, TINY_DISTILBERT), cpu_sentences=2, gpu_sentences=3)
     assert [check.name for check in checks if check.agrees] == [
         "ner bert float32",
