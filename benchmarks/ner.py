@@ -99,7 +99,7 @@ def main() -> None:
     lines = lines[: options.lines]
     gold = {entity for entity in gold if entity[0] < len(lines)}
     prep = [str(Path(sys.executable).with_name("prep")), "stream", "--no-cache", "--to", "jsonl"]
-    prep += ["--device", "cpu", "-p", f'ner model="{options.model}"']
+    prep += ["-q", "--device", "cpu", "-p", f'ner model="{options.model}"']
     # Not timed: downloads the model, and puts it in the page cache for every contender.
     subprocess.run([*prep, "-"], input=b"Warm up.\n", stdout=subprocess.DEVNULL, check=True)
 
