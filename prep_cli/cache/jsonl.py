@@ -1,59 +1,86 @@
-"""Records as JSON Lines, a block at a time: one `%` operation writes all of its lines."""
+"""Records as JSON Lines, assembled a block at a time, with no Python step for each line."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from operator import eq
 
 from prep_cli.pipeline.masked import MaskedBlock
 
 # The last three are valid in JSON as they are, but many readers would break the line there.
 _SPECIAL = ["\\", '"', *map(chr, [*range(10), *range(11, 32)]), "\x85", "\u2028", "\u2029"]
 _ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for character in _SPECIAL}
-_ORDINARY = bytes(set(range(256)) - {special[-1] for special in _ESCAPES})
+_ORDINARY = bytes(set(range(256)) - set(b"".join(_ESCAPES)))
+
+_NO_ENTITIES = b'","entities":[],"original":"'
+_LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
 
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
-    original = masked.original()
-    escape = _escaper(original + "".join(p or "" for _, p in masked.kinds).encode())
+    escape = _escaper(masked.text, masked.values)
     texts = escape(masked.text).split(b"\n")[:-1]
-    fields: list[object] = [None] * (3 * len(texts))
-    fields[0::3] = range(first_line, first_line + len(texts))
-    fields[1::3] = texts
-    fields[2::3] = _entity_lists(masked, escape(masked.values).split(b"\n"), len(texts))
+    originals = escape(masked.original()).split(b"\n")[:-1]
+    middles = [_NO_ENTITIES] * len(texts)
+    for line, entities in _entities_by_line(masked, escape(masked.values).split(b"\n")):
+        middles[line] = entities
 
-    named = b"" if source is None else b'"source":%b,' % _literal(source)
-    opening = b"{" + named + b'"line":%d,"text":"%b","entities":[%b],"original":"'
-    body = escape(original).replace(b"%", b"%%").replace(b"\n", b'"}\n' + opening, len(texts) - 1)
-    return b"".join((opening, memoryview(body)[:-1], b'"}\n')) % tuple(fields)
-
-
-def _entity_lists(masked: MaskedBlock, values: list[bytes], line_count: int) -> list[bytes]:
-    forms = [
-        b'{"start":%d,"end":%d,"label":'
-        + _literal(label)
-        + b',"text":"%b","placeholder":'
-        + _literal(placeholder)
-        + b"}"
-        for label, placeholder in masked.kinds
-    ]
-    by_line: dict[int, list[bytes]] = {}
-    for line, start, end, kind, value in zip(*masked.entities[:4], values, strict=False):
-        by_line.setdefault(line, []).append(forms[kind] % (start, end, value))
-    lists = [b""] * line_count
-    for line, entities in by_line.items():
-        lists[line] = b",".join(entities)
-    return lists
+    opening = b'"}\n{' + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
+    openings, numbers = _line_numbers(opening, range(first_line, first_line + len(texts)))
+    openings[0] = openings[0].removeprefix(b'"}\n')
+    pieces = _interleave(openings, numbers, texts, middles, originals)
+    pieces.append(b'"}\n')
+    return b"".join(pieces)
 
 
-def _literal(text: str | None) -> bytes:
-    """Return JSON that can stand in a `%` template."""
-    encoded = json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
-    return encoded.replace(b"%", b"%%")
+def _line_numbers(opening: bytes, lines: range) -> tuple[list[bytes], list[bytes]]:
+    """Spell each number in two shared pieces, its thousands and the rest: formatting is slow."""
+    openings: list[bytes] = []
+    numbers: list[bytes] = []
+    for thousands in range(lines.start // 1000, lines[-1] // 1000 + 1):
+        base = thousands * 1000
+        rest = _LAST_DIGITS[max(0, lines.start - base) : lines.stop - base]
+        numbers += rest if thousands else [digits.lstrip(b"0") for digits in rest]
+        openings += [opening + b"%d" % thousands if thousands else opening] * len(rest)
+    return openings, numbers
 
 
-def _escaper(sample: bytes) -> Callable[[bytes], bytes]:
-    """Return a function that escapes, between line ends, the special characters in `sample`."""
-    last_bytes = sample.translate(None, _ORDINARY)
-    needed = [pair for pair in _ESCAPES.items() if pair[0][-1] in last_bytes and pair[0] in sample]
+def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tuple[int, bytes]]:
+    """Return, for each line that has entities, what stands between its text and its original."""
+    line, start, end, kind, _ = masked.entities
+    if not line:
+        return ()
+    labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.kinds]
+    closings = [b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.kinds]
+    offsets = {offset: b"%d" % offset for offset in {*start, *end}}
+    first, last = b'","entities":[{"start":', b'],"original":"'
+    joints = (last + b"\n" + first, b',{"start":')
+    pieces = _interleave(
+        [first, *map(joints.__getitem__, map(eq, line, line[1:]))],
+        map(offsets.__getitem__, start),
+        [b',"end":'] * len(line),
+        map(offsets.__getitem__, end),
+        map(labels.__getitem__, kind),
+        values,
+        map(closings.__getitem__, kind),
+    )
+    return zip(dict.fromkeys(line), (b"".join(pieces) + last).split(b"\n"), strict=True)
+
+
+def _interleave(first: Sequence[bytes], *others: Iterable[bytes]) -> list[bytes]:
+    width = 1 + len(others)
+    pieces = [b""] * (width * len(first))
+    for place, column in enumerate((first, *others)):
+        pieces[place::width] = column
+    return pieces
+
+
+def _json(text: str | None) -> bytes:
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _escaper(*samples: bytes) -> Callable[[bytes], bytes]:
+    """Return a function that escapes, between line ends, the special characters in `samples`."""
+    unusual = b"".join(sample.translate(None, _ORDINARY) for sample in samples)
+    needed = [(special, escaped) for special, escaped in _ESCAPES.items() if special in unusual]
 
     def escape(data: bytes) -> bytes:
         for special, escaped in needed:

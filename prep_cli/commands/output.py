@@ -55,7 +55,9 @@ def write_blocks(
 ) -> None:
     """`source` goes into each JSON record, unless it is None."""
     from prep_cli.cache.jsonl import to_jsonl
+    from prep_cli.system.memory import keep_freed_memory
 
+    keep_freed_memory()
     with closing(blocks):
         for first_line, masked in blocks:
             write(masked.text if to == "text" else to_jsonl(first_line, masked, source))

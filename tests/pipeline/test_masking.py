@@ -134,8 +134,9 @@ def test_a_block_equals_its_lines_done_plainly(seed):
         plain_record(line, each, template) for line, *each in zip(lines, *found, strict=True)
     ]
 
-    assert list(RecordBlock(5, block).records(0, 60)) == expected
-    assert [json.loads(line) for line in to_jsonl(5, block).decode().splitlines()] == [
+    first = rng.choice([1, 980, 1000, 99_990])
+    assert list(RecordBlock(first, block).records(0, 60)) == expected
+    assert [json.loads(line) for line in to_jsonl(first, block).decode().splitlines()] == [
         {"line": number, "text": text, "entities": entities, "original": original}
-        for number, (text, entities, original) in enumerate(expected, 5)
+        for number, (text, entities, original) in enumerate(expected, first)
     ]
