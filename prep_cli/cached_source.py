@@ -11,14 +11,13 @@ from prep_cli.cache.advice import not_fresh, wanted_recipe
 from prep_cli.cache.freshness import Inspector, Verdict
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.side_file import Render, Rendered, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import check_readable, is_stream
 from prep_cli.system.atomic import restrict
 from prep_cli.system.paths import same_file
-from prep_cli.system.threads import usable_cores
-from preprocessors.errors import UsageError
+from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep_cli.runner.rebuild import Rebuild
@@ -77,8 +76,13 @@ class CachedSource:
         return self.run(force=False)[1]
 
     def stream(
-        self, *, cached: bool = False, cache: bool = True, force: bool = False
-    ) -> Generator[NumberedBlock]:
+        self,
+        render: Render[Rendered],
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+    ) -> Generator[Rendered]:
         """Yield the blocks from a fresh side file, or else as they are regenerated and saved."""
         if cached and (force or not cache):
             raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
@@ -87,46 +91,42 @@ class CachedSource:
         else:
             check_readable(self.source)
         if not cache or is_stream(self.source):
-            yield from self._regenerate(None, force)
+            yield from self._regenerate(render, None, force, 1)
             return
 
         verdict, next_line = self._for_reading(source_may_be_gone=cached), 1
         if verdict.side and not force:
             if not os.path.exists(self.source):
                 self._observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
+            self.inputs = verdict.inputs
             try:
-                for index, block in enumerate(self.read(verdict.side), 1):
+                for index, block in enumerate(verdict.side.blocks(render, self.settings.cores), 1):
                     yield block
                     next_line = verdict.side.first_lines[index]
-                self.inputs = verdict.inputs
                 return
             except UnusableError as error:
                 verdict = Verdict.unusable(verdict.place, error)
         if cached:
             raise not_fresh(self.source, verdict, self.settings)
         self._require_runnable(verdict)
-        with closing(self._regenerate(verdict, force)) as blocks:
-            yield from self._from_line(next_line, blocks, verdict)
+        yield from self._regenerate(render, verdict, force, next_line)
 
-    def read(self, side: SideFile) -> Generator[NumberedBlock]:
-        return side.blocks(self.settings.jobs or usable_cores())
-
-    def _regenerate(self, verdict: Verdict | None, force: bool) -> Generator[NumberedBlock]:
+    def _regenerate(
+        self, render: Render[Rendered], verdict: Verdict | None, force: bool, first_line: int
+    ) -> Generator[Rendered]:
+        """The lines before `first_line` were served from a side file that then proved damaged."""
         rebuild = self._rebuild(self.settings.pipeline(), force)
-        yield from rebuild.stream(verdict)
+        started = first_line == 1
+        with closing(rebuild.stream(verdict)) as blocks:
+            for line, masked in blocks:
+                started |= line == first_line  # The same bytes are cut into the same blocks.
+                if started:
+                    yield render(line, masked)
+        if not started or (
+            first_line > 1 and rebuild.inputs[self.source] != self.inputs[self.source]
+        ):
+            raise PrepError(f"{self.source}: changed while it was being served", "Run prep again.")
         self.summary, self.inputs = rebuild.summary, rebuild.inputs
-
-    def _from_line(
-        self, first: int, blocks: Generator[NumberedBlock], verdict: Verdict
-    ) -> Generator[NumberedBlock]:
-        """Skip the blocks that were served before the damage. Equal bytes give equal cuts."""
-        for line, masked in blocks:
-            if line == first:
-                yield line, masked
-                yield from blocks
-                return
-        if first > 1:
-            raise not_fresh(self.source, verdict, self.settings)
 
     def _rebuild(self, pipeline: Pipeline, force: bool) -> "Rebuild":
         self._observer.prepare()

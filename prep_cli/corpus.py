@@ -109,9 +109,9 @@ class Corpus:
             yield from snapshot.memory
             return
         memory, identity = [], self._identity()
-        with closing(self._cached.stream(cached=cached, cache=cache, force=force)) as blocks:
-            for first_line, masked in blocks:
-                block = RecordBlock(first_line, masked)
+        blocks = self._cached.stream(RecordBlock, cached=cached, cache=cache, force=force)
+        with closing(blocks):
+            for block in blocks:
                 if self._in_memory:
                     memory.append(block)
                 yield block

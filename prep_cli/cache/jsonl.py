@@ -1,6 +1,7 @@
 """Records as JSON Lines, assembled a block at a time, with no Python step for each line."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from operator import eq
 
@@ -84,7 +85,10 @@ def _escaper(*samples: bytes) -> Callable[[bytes], bytes]:
 
     def escape(data: bytes) -> bytes:
         for special, escaped in needed:
-            data = data.replace(special, escaped)
+            if len(special) == 1:
+                data = data.replace(special, escaped)
+            else:  # For a longer needle, `re` is twice as quick.
+                data = escaped.join(re.split(special, data))
         return data
 
     return escape

@@ -10,12 +10,17 @@ from prep_cli.pipeline.masked import MaskedBlock
 
 _MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
 
+# Level 1's search with a larger table: no slower to write, smaller, and quicker to read.
+_PARAMETERS = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=20, hash_log=16, min_match=7
+)
+
 
 class _Codecs(threading.local):
     """A context is costly to make, and cannot be shared between threads."""
 
     def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(level=1)
+        self.compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
         self.decompressor = zstandard.ZstdDecompressor()
 
 

@@ -3,10 +3,10 @@
 import os
 import threading
 import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
@@ -14,10 +14,18 @@ from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source.files import unreadable
 from prep_cli.system.digests import Hint
+from prep_cli.system.threads import ordered_map
 from preprocessors.errors import NotCachedError
 
 NumberedBlock = tuple[int, MaskedBlock]
 """A block, after the number of its first line."""
+
+Rendered = TypeVar("Rendered")
+Render = Callable[[int, MaskedBlock], Rendered]
+"""Turns a numbered block into what the caller wants. It is called from several threads."""
+
+_READERS = 8
+"""More would only wait for the one thread that writes their output."""
 
 _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
@@ -80,15 +88,13 @@ class SideFile:
         with self._reading_block(index):
             return unpack_block(container.payload_of(self.format, self.frame(index)))
 
-    def blocks(self, threads: int) -> Generator[NumberedBlock]:
-        from prep_cli.system.threads import ordered_map
-
-        def read(index: int) -> NumberedBlock:
-            return self.first_lines[index], self.block(index)[0]
+    def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
+        def read(index: int) -> Rendered:
+            return render(self.first_lines[index], self.block(index)[0])
 
         indices = range(len(self.manifest.blocks))
-        if threads > 1 and len(indices) > 8:
-            yield from ordered_map(read, indices, min(threads, 4))
+        if jobs > 1 and len(indices) > 8:
+            yield from ordered_map(read, indices, min(jobs, _READERS) + 1)
         else:
             yield from map(read, indices)
 

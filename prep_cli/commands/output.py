@@ -3,12 +3,14 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
 
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import NumberedBlock
+from prep_cli.cache.side_file import Render
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.terminal import printable
+from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source.files import is_stream
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import same_file
@@ -50,17 +52,30 @@ def opened(output: str | None, sources: Sequence[CachedSource]) -> Iterator[Writ
             file.commit()
 
 
-def write_blocks(
-    blocks: Generator[NumberedBlock], write: Write, to: str, source: str | None
+def write_records(
+    blocks: Callable[[Render[bytes]], Generator[bytes]],
+    write: Write,
+    to: str,
+    source: str | None,
+    jobs: int,
 ) -> None:
     """`source` goes into each JSON record, unless it is None."""
-    from prep_cli.cache.jsonl import to_jsonl
     from prep_cli.system.memory import keep_freed_memory
 
     keep_freed_memory()
-    with closing(blocks):
-        for first_line, masked in blocks:
-            write(masked.text if to == "text" else to_jsonl(first_line, masked, source))
+    with ExitStack() as stack:
+        render: Render[bytes] = _to_text
+        if to == "jsonl":
+            from prep_cli.cache.jsonl import to_jsonl
+            from prep_cli.system.crew import Crew
+
+            render = partial(stack.enter_context(Crew(jobs)).call, partial(to_jsonl, source=source))
+        for data in stack.enter_context(closing(blocks(render))):
+            write(data)
+
+
+def _to_text(_: int, masked: MaskedBlock) -> bytes:
+    return masked.text
 
 
 def _write_stdout(data: bytes) -> None:

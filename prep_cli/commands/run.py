@@ -1,6 +1,7 @@
 """`prep run`."""
 
 from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import click
@@ -39,7 +40,7 @@ def run(
     import json
 
     from prep_cli.commands.depfile import depfile_text
-    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_blocks
+    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_records
     from prep_cli.commands.sources import open_sources
     from prep_cli.source.files import check_readable, is_stream
 
@@ -59,9 +60,9 @@ def run(
         write_rules = stack.enter_context(opened(depfile, cached)) if depfile else None
         runs = {}
         for each in cached:
-            name = each.source if len(cached) > 1 else None
+            name, jobs = each.source if len(cached) > 1 else None, each.settings.cores
             if write and is_stream(each.source):
-                write_blocks(each.stream(), write, to, name)
+                write_records(each.stream, write, to, name, jobs)
                 assert each.summary
                 summary = each.summary
             else:
@@ -69,7 +70,7 @@ def run(
                 assert verdict.side
                 runs[verdict.place.path] = verdict.inputs
                 if write:
-                    write_blocks(each.read(verdict.side), write, to, name)
+                    write_records(partial(verdict.side.blocks, jobs=jobs), write, to, name, jobs)
             console.summarise(summary)
             if as_json:
                 click.echo(json.dumps(vars(summary)))

@@ -1,6 +1,7 @@
 """`prep stream`."""
 
 import sys
+from functools import partial
 from typing import Any
 
 import click
@@ -32,7 +33,7 @@ def stream(
     Example:
       prep stream corpus.txt --to jsonl | head -3
     """
-    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_blocks
+    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_records
     from prep_cli.commands.sources import given_or_found, open_sources
     from prep_cli.source.files import check_readable
 
@@ -45,7 +46,8 @@ def stream(
 
     with opened(output, opened_sources) as write:
         for each in opened_sources:
-            blocks = each.stream(cached=cached, cache=not no_cache, force=force)
-            write_blocks(blocks, write, to, each.source if len(opened_sources) > 1 else None)
+            blocks = partial(each.stream, cached=cached, cache=not no_cache, force=force)
+            name = each.source if len(opened_sources) > 1 else None
+            write_records(blocks, write, to, name, each.settings.cores)
             if each.summary:
                 console.summarise(each.summary)

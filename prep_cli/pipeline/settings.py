@@ -7,6 +7,7 @@ from typing import Any
 
 from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
 from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.system.threads import usable_cores
 from preprocessors.contract import Extractor
 from preprocessors.errors import UsageError
 
@@ -58,6 +59,10 @@ class Settings:
             from prep_cli.source.encodings import canonical_encoding
 
             object.__setattr__(self, "encoding", canonical_encoding(self.encoding))
+
+    @property
+    def cores(self) -> int:
+        return self.jobs or usable_cores()
 
     def over(self, base: Recipe) -> Recipe:
         """Return `base` with each setting that was given in place of its own."""

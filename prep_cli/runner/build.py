@@ -4,48 +4,35 @@ import os
 import threading
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
 
 import numpy as np
 
-from prep_cli.cache import container
 from prep_cli.cache.draft import Draft
 from prep_cli.cache.journal import Journal
-from prep_cli.cache.manifest import BlockEntry, Header, Inputs, Manifest
-from prep_cli.cache.payload import pack_block
-from prep_cli.cache.records import RecordBlock
+from prep_cli.cache.manifest import Header, Inputs, Manifest
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
-from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.pipeline.masking import mask
-from prep_cli.pipeline.placeholders import Template
 from prep_cli.pipeline.settings import Pipeline, Settings
+from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
 from prep_cli.runner.engine import LineError
+from prep_cli.runner.finish import Finished, Wanted, finish, warm_up
 from prep_cli.runner.hosts import host_for
 from prep_cli.runner.lane import Lane
 from prep_cli.runner.observer import Observer
-from prep_cli.runner.reuse import Reuse, sample_lines
+from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.tracker import InputChangedError, Tracker
 from prep_cli.source.files import is_stream
+from prep_cli.source.lines import BLOCK_BYTES
 from prep_cli.source.reader import SourceBlock, SourceReader
+from prep_cli.system.crew import Crew
 from prep_cli.system.paths import relative
-from prep_cli.system.threads import ordered_map, usable_cores
-from preprocessors.block import Block
+from prep_cli.system.threads import ordered_map
+from preprocessors.block import Block, Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError
 
 _GPU_BLOCKS = 16
 """How many blocks are in flight when a GPU takes several at once."""
-
-
-@dataclass(frozen=True)
-class _Done:
-    source: SourceBlock
-    masked: MaskedBlock | None
-    entities: int
-    processed: int
-    frame: bytes = b""
-    entry: BlockEntry | None = None
 
 
 class Build:
@@ -67,9 +54,8 @@ class Build:
         self._settings = settings
         self._observer = observer
         self._draft = draft
-        self._jobs = settings.jobs or usable_cores()
+        self._jobs = settings.cores
         recipe = pipeline.recipe
-        self._template = Template(recipe.placeholder)
         self._reader = SourceReader(source, recipe.encoding, recipe.errors, settings.max_line_bytes)
         self._journal: Journal | None = None
         self._lanes: list[Lane] = []
@@ -80,7 +66,10 @@ class Build:
 
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
-        self._emit = emit
+        format = self._draft.place.format if self._draft else None
+        self._wanted = Wanted(
+            len(self._pipeline.stages), self._pipeline.recipe.placeholder, format, emit
+        )
         folder = self._draft.place.folder if self._draft else "."
         header = Header(self._pipeline.recipe, relative(os.getcwd(), folder))
         if self._draft:
@@ -90,15 +79,15 @@ class Build:
             with ExitStack() as stack:
                 self._start(old or (), stack)
                 done = ordered_map(self._process, self._reuse.follow(self._reader), self._threads())
-                for block in stack.enter_context(closing(done)):
-                    self.lines += block.source.line_count
+                for source, processed, block in stack.enter_context(closing(done)):
+                    self.lines += source.line_count
                     self.entities += block.entities
-                    self.processed += block.processed
+                    self.processed += processed
                     if self._draft and block.entry:
                         self._draft.add(block.frame)
                         entries.append(block.entry)
                     if block.masked and emit:
-                        yield block.source.first_line, block.masked
+                        yield source.first_line, block.masked
             self._check_inputs()
         except InputChangedError:
             if self._draft:
@@ -125,67 +114,78 @@ class Build:
         if self._settings.device == "gpu" and not self.gpu:
             open_gpu()
         size = None if is_stream(self._source) else os.path.getsize(self._source)
+        blocks = 0 if self._reuse.inherited else (size or 0) // BLOCK_BYTES
+        self._crew = stack.enter_context(Crew(self._jobs, warm_up, expected_calls=blocks))
         self._observer.begin(self._reader.name, size)
         stack.callback(self._observer.end)
 
     def _threads(self) -> int:
-        started = [lane.ready for lane in self._lanes]
-        if any(ready and ready.gpu and ready.whole_blocks for ready in started):
-            return _GPU_BLOCKS
-        # A block's thread mostly waits while other threads or processes do its lines.
-        waiting = not all(ready and ready.whole_blocks for ready in started)
-        return self._jobs + waiting
+        """A block's thread mostly waits for whoever does the work, so one more keeps them fed."""
+        started = [lane.ready for lane in self._lanes if lane.ready]
+        together = any(ready.gpu and ready.whole_blocks for ready in started)
+        return self._jobs + (_GPU_BLOCKS if together else 1)
 
-    def _process(self, source: SourceBlock) -> _Done:
+    def _process(self, source: SourceBlock) -> tuple[SourceBlock, int, Finished]:
+        """Also returns how many of its lines any extractor was given."""
         if copied := self._copy(source):
             self._observer.advance(source.weight)
-            return copied
-        block, columns = Block(source.data), self._reuse.columns(source)
-        processed = self._extract(source, block, columns)
-        found = [column.spans() for column in columns[: len(self._lanes)]]
-        masked = mask(block, found, self._template)
-        done = _Done(source, masked, masked.entity_count, processed)
-        if not self._draft:
-            return done
-        format, lines = self._draft.place.format, source.line_count
-        records = RecordBlock(0, masked).triples(0, lines) if format == "pickle" else ()
-        payload = pack_block(masked, [column.dump() for column in columns])
-        frame = container.frame(format, payload, records)
-        checksum, samples = container.checksum(frame), sample_lines(source.data)
-        entry = BlockEntry(len(frame), checksum, lines, done.entities, source.key, samples)
-        return replace(done, frame=frame, entry=entry)
+            return source, 0, copied
+        columns = self._reuse.columns(source)
+        missing = [column.missing() for column in columns[: len(self._lanes)]]
+        quick, slow = self._divide(missing)
+        try:
+            self._extract(source, columns, slow)
+            finished = self._crew.call(finish, source, columns, quick, self._wanted)
+        except LineError as error:
+            where = f"{self._reader.name}:{source.first_line + error.index}"
+            raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
+        for number, dumped, seconds in finished.found:
+            self._lanes[number].tracker.note(Accesses(), seconds)
+            self._save(number, source, dumped, seconds)
+        given = np.zeros(source.line_count, bool)
+        for lines in missing:
+            given[lines] = True
+        return source, int(given.sum()), finished
 
-    def _copy(self, source: SourceBlock) -> _Done | None:
+    def _copy(self, source: SourceBlock) -> Finished | None:
         if self._draft and (stored := self._reuse.stored(source.key, self._draft.place.format)):
             side, index = stored
             entry = side.manifest.blocks[index]
             with suppress(UnusableError):
-                masked = side.block(index)[0] if self._emit else None
-                return _Done(source, masked, entry.entities, 0, side.frame(index), entry)
+                masked = side.block(index)[0] if self._wanted.emit else None
+                return Finished(entry.entities, masked, side.frame(index), entry, [])
         return None
 
-    def _extract(self, source: SourceBlock, block: Block, columns: list[Column]) -> int:
-        """Complete the pipeline's columns, and count the lines that any extractor was given."""
-        missing = [column.missing() for column in columns[: len(self._lanes)]]
-        work = sum(map(len, missing))
+    def _divide(self, missing: list[Integers]) -> tuple[dict[int, str], dict[int, Integers]]:
+        """Return the specs of the built-ins that `finish` runs, and the other stages' lines."""
+        quick, slow = {}, {}
+        for number, (stage, lines) in enumerate(zip(self._pipeline.stages, missing, strict=True)):
+            if len(lines):
+                ready = self._lanes[number].start()
+                if stage.spec and stage.extractor and ready.whole_blocks and not ready.gpu:
+                    quick[number] = stage.spec.text
+                else:
+                    slow[number] = lines
+        return quick, slow
+
+    def _extract(
+        self, source: SourceBlock, columns: list[Column], slow: dict[int, Integers]
+    ) -> None:
+        """Complete these columns, saving and showing each run of lines as it is done."""
+        block, work = Block(source.data), sum(map(len, slow.values()))
         if not work:
             self._observer.advance(source.weight)
-        given = np.zeros(source.line_count, bool)
-        for number, (lane, lines) in enumerate(zip(self._lanes, missing, strict=True)):
-            given[lines] = True
-            try:
-                for run, piece in lane.extract(block, lines) if len(lines) else ():
-                    columns[number].add(run, piece.spans)
-                    if self._journal:
-                        part = Column(source.line_count)
-                        part.add(run, piece.spans)
-                        stamp = lane.tracker.stamp
-                        self._journal.add(number, stamp, source.key, part.dump(), piece.seconds)
-                    self._observer.advance(source.weight * len(run) / work)
-            except LineError as error:
-                where = f"{self._reader.name}:{source.first_line + error.index}"
-                raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
-        return int(given.sum())
+        for number, lines in slow.items():
+            for run, piece in self._lanes[number].extract(block, lines):
+                columns[number].add(run, piece.spans)
+                part = Column(source.line_count)
+                part.add(run, piece.spans)
+                self._save(number, source, part.dump(), piece.seconds)
+                self._observer.advance(source.weight * len(run) / work)
+
+    def _save(self, number: int, source: SourceBlock, dumped: object, seconds: float) -> None:
+        if self._journal:
+            self._journal.add(number, self._reuse.stamps[number], source.key, dumped, seconds)
 
     def _check_inputs(self) -> None:
         for lane in self._lanes:

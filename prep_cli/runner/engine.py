@@ -12,7 +12,7 @@ import numpy as np
 
 from prep_cli.pipeline.plugins import describe_failure
 from prep_cli.pipeline.watch import Accesses, Watch
-from preprocessors.block import Block, SpanColumns
+from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.contract import Extractor, Span
 from preprocessors.device import NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError
@@ -30,6 +30,16 @@ class LineError(PrepError):
     def __init__(self, message: str, advice: str, index: int = 0) -> None:
         super().__init__(message, advice)
         self.index = index
+
+    @staticmethod
+    @contextmanager
+    def among(lines: Integers) -> Iterator[None]:
+        """Where an extractor is given only these lines of a block, count within the block."""
+        try:
+            yield
+        except LineError as error:
+            error.index = int(lines[error.index])
+            raise
 
 
 @dataclass(frozen=True)

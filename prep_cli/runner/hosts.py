@@ -1,33 +1,18 @@
 """Where an extractor runs: in this process, or in worker processes."""
 
 import copy
-import json
-import os
-import pickle
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, Protocol
+from contextlib import contextmanager
+from typing import Protocol
 
 from prep_cli.pipeline.registry import Description
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Watch
+from prep_cli.runner import hosted
 from prep_cli.runner.engine import Engine, LineError, Piece, Ready
+from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
-from preprocessors.errors import PrepError
-
-# Not multiprocessing: its fork is unsafe beside threads and CUDA, and its spawn runs the user's
-# script again. Ctrl-C is for the parent to handle.
-_BOOT = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN);"
-    "import json, sys; sys.path[:] = json.loads(sys.argv.pop());"
-    "from prep_cli.runner.worker import serve; serve()"
-)
-_ONE_THREAD_EACH = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"
-)
 
 
 class Host(Protocol):
@@ -49,11 +34,9 @@ def host_for(stage: Stage, device: str) -> Host:
 def describe_plugin(stage: Stage) -> Description:
     worker = Worker(stage.name)
     try:
-        description: Description = worker.call("describe", stage)
-        return description
+        return worker.call(hosted.describe_plugin, stage)
     finally:
-        worker.stop(gently=True)
-        worker.wait()
+        Worker.stop([worker])
 
 
 class InProcess:
@@ -98,7 +81,11 @@ class Workers:
 
     def extract(self, block: Block) -> Piece:
         with self._worker() as (worker, ready):
-            piece: Piece = worker.call("extract", block.data)
+            try:
+                piece = worker.call(hosted.extract, block.data)
+            except WorkerDiedError as error:
+                message = f"{error.message} on this line or soon after"
+                raise LineError(message, error.advice) from None
         if ready:  # A later worker may have loaded other bytes than the first.
             piece.accesses.read[:0] = ready.accesses.read
             piece.accesses.written[:0] = ready.accesses.written
@@ -108,13 +95,10 @@ class Workers:
         with self._mutex:
             self._closed = True
             idle, self._idle = self._idle, []
-        for worker in self._all:
-            worker.stop(gently=worker in idle)
-        for worker in self._all:
-            worker.wait()
+        Worker.stop(self._all, gently=idle)
 
     @contextmanager
-    def _worker(self) -> Iterator[tuple["Worker", Ready | None]]:
+    def _worker(self) -> Iterator[tuple[Worker, Ready | None]]:
         with self._mutex:
             if self._closed:
                 raise RuntimeError("the build has been stopped")
@@ -122,56 +106,6 @@ class Workers:
             if is_new:
                 self._all.append(Worker(self._stage.name))
             worker = self._all[-1] if is_new else self._idle.pop()
-        yield worker, worker.call("start", self._stage, self._device) if is_new else None
+        yield worker, worker.call(hosted.start, self._stage, self._device) if is_new else None
         with self._mutex:
             self._idle.append(worker)
-
-
-class Worker:
-    """A process that runs `worker.serve`."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(str, sys.path)])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=_ONE_THREAD_EACH | os.environ,
-        )
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
-
-    def call(self, method: str, *arguments: object) -> Any:
-        try:
-            pickle.dump((method, arguments), self._requests)
-            self._requests.flush()
-            reply = pickle.load(self._replies)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._death(method) from None
-        if isinstance(reply, PrepError):
-            raise reply
-        return reply
-
-    def stop(self, *, gently: bool) -> None:
-        if not gently:
-            self._process.kill()
-        with suppress(OSError):
-            self._requests.close()
-
-    def wait(self) -> int:
-        try:
-            self._process.wait(2)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-        self._replies.close()
-        return self._process.wait()
-
-    def _death(self, method: str) -> PrepError:
-        status = self.wait()
-        how = f"signal {-status}" if status < 0 else f"exit status {status}"
-        message = f"the worker for {self._name} died ({how})"
-        advice = "If it ran out of memory, try a smaller -j. Finished work is kept."
-        if method == "extract":
-            return LineError(f"{message} on this line or soon after", advice)
-        return PrepError(f"{message} while loading", advice)

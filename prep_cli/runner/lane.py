@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import nullcontext
 
 import numpy as np
 
@@ -47,10 +46,8 @@ class Lane:
     def extract(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
         """Yield runs of `lines` with their spans, as they are done."""
         ready = self.start()
-        if ready.whole_blocks and (ready.gpu or self._host.parallel):
-            with nullcontext() if ready.gpu else self._cores:
-                piece = self._call(block, lines)
-            yield lines, piece
+        if ready.whole_blocks and ready.gpu:
+            yield lines, self._call(block, lines)
         else:
             yield from self._in_turns(block, lines)
 
@@ -92,11 +89,8 @@ class Lane:
     def _call(self, block: Block, lines: Integers) -> Piece:
         assert self.ready
         together = self.ready.whole_blocks and self.ready.gpu
-        try:
+        with LineError.among(lines):
             piece = (self._call_together if together else self._host.extract)(block.take(lines))
-        except LineError as error:
-            error.index = int(lines[error.index])
-            raise
         self.tracker.note(piece.accesses, piece.seconds)
         return piece
 

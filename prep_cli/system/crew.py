@@ -1,0 +1,77 @@
+"""Share prep's own work between this process and as many workers as are worth starting.
+
+Threads alone do not do: a quarter of the work on a block holds the GIL.
+"""
+
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Self
+
+from prep_cli.system.worker import Arguments, Result, Worker
+from preprocessors.errors import PrepError
+
+_CALLS_PER_WORKER = 8
+"""Starting a worker costs about as much as this many blocks."""
+
+_SMALL_CREW = 4
+"""In a larger one, this process has enough to do handing out the work."""
+
+
+class Crew:
+    """Call it from `size + 1` threads. `warm_up` runs in each worker before it is given work."""
+
+    def __init__(
+        self, size: int, warm_up: Callable[[], object] = tuple, expected_calls: int = 0
+    ) -> None:
+        self._size = size
+        self._warm_up = warm_up
+        self._expected_calls = expected_calls
+        self._calls = 0
+        self._ready = 0
+        self._workers: list[Worker] = []
+        self._idle: SimpleQueue[Worker | None] = SimpleQueue()
+        self._idle.put(None)  # This process, which works from the start.
+        self._closed = False
+        self._mutex = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._mutex:
+            self._closed = True
+        Worker.stop(self._workers)
+        self._idle.put(None)
+
+    def call(
+        self,
+        function: Callable[Arguments, Result],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Result:
+        self._hire()
+        member = self._idle.get()
+        try:
+            if self._closed:
+                raise RuntimeError("the work has been stopped")
+            return member.call(function, *args, **kwargs) if member else function(*args, **kwargs)
+        finally:
+            if member or self._closed or self._ready < _SMALL_CREW:
+                self._idle.put(member)
+
+    def _hire(self) -> None:
+        with self._mutex:
+            self._calls += 1
+            calls = max(self._expected_calls, self._calls if self._idle.empty() else 0)
+            most = self._size - (self._size <= _SMALL_CREW)
+            while not self._closed and len(self._workers) < min(most, calls // _CALLS_PER_WORKER):
+                self._workers.append(Worker("prep"))
+                threading.Thread(target=self._admit, args=self._workers[-1:], daemon=True).start()
+
+    def _admit(self, worker: Worker) -> None:
+        with suppress(PrepError, ValueError):  # It was stopped first, or the others can manage.
+            worker.call(self._warm_up)
+            self._ready += 1
+            self._idle.put(worker)

@@ -1,0 +1,57 @@
+"""The inside of a worker process, which runs the functions that its parent sends."""
+
+import os
+import pickle
+import sys
+import threading
+import time
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import IO, Any
+
+from prep_cli.system.memory import keep_freed_memory
+from preprocessors.errors import PrepError
+
+
+def serve() -> None:
+    keep_freed_memory()
+    requests, replies = _claim_pipes()
+    inbox: SimpleQueue[Any] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            with suppress(EOFError, OSError, pickle.UnpicklingError):
+                while True:
+                    inbox.put(pickle.load(requests))
+        finally:
+            inbox.put(None)
+        # The parent is done or dead. Leave a moment for a tidy exit, but do not outlive it.
+        time.sleep(1)
+        os._exit(0)
+
+    threading.Thread(target=listen, daemon=True).start()
+    while request := inbox.get():
+        function, args, kwargs = request
+        try:
+            reply = function(*args, **kwargs)
+        except PrepError as error:  # The parent could not unpickle a plugin's own subclass.
+            ours = type(error).__module__.startswith(("prep_cli.", "preprocessors."))
+            reply = error if ours else PrepError(error.message, error.advice)
+        try:
+            pickle.dump(reply, replies)
+            replies.flush()
+        except OSError:
+            os._exit(0)
+
+
+def _claim_pipes() -> tuple[IO[bytes], IO[bytes]]:
+    """Move the pipes out of a plugin's reach: its `print` goes to stderr, its `input` is empty."""
+    requests, replies = os.dup(0), os.dup(1)
+    null = os.open(os.devnull, os.O_RDWR)
+    os.dup2(null, 0)
+    os.dup2(2 if sys.stderr else null, 1)
+    sys.stdout = sys.stderr
+    if hasattr(os, "register_at_fork"):
+        # A plugin's own children must not hold the pipe open, or this process's death is missed.
+        os.register_at_fork(after_in_child=lambda: os.dup2(null, replies, inheritable=False))
+    return open(requests, "rb", closefd=False), open(replies, "wb", closefd=False)
