@@ -8,13 +8,16 @@ runs once. Everything happens on copies in a temporary folder.
 import argparse
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -29,18 +32,29 @@ class Cost(NamedTuple):
     peak_mb: float
 
 
+def watch_memory(process: subprocess.Popen, peaks: dict[str, int]) -> None:
+    """Note the peak resident size of the process and of each of its workers. Linux only."""
+    while time.sleep(0.25) or process.returncode is None:
+        with suppress(OSError):
+            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
+            for member in [
+                str(process.pid),
+                *(c for path in lists for c in path.read_text().split()),
+            ]:
+                if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member}/status").read_text()):
+                    peaks[member] = int(peak[1]) * 1024
+
+
 def measure(command: list[str], runs: int = 5, before: Callable[[], object] = tuple) -> Cost:
     costs = []
     for _ in range(runs):
         before()
         began = time.perf_counter()
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = status
-        if status:
+        process, peaks = subprocess.Popen(command, stdout=subprocess.DEVNULL), {}
+        threading.Thread(target=watch_memory, args=(process, peaks)).start()
+        if process.wait():
             sys.exit(f"failed: {command}")
-        unit = 1 if sys.platform == "darwin" else 1024
-        costs.append(Cost(time.perf_counter() - began, usage.ru_maxrss * unit / MB))
+        costs.append(Cost(time.perf_counter() - began, sum(peaks.values()) / MB))
     return Cost(statistics.median(c.seconds for c in costs), max(c.peak_mb for c in costs))
 
 
@@ -148,6 +162,7 @@ def main() -> None:
         shutil.copyfile(arguments.text, Path(folder, "text"))
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = folder
+        os.environ.pop("PYTHONUNBUFFERED", None)  # It would slow the recipe's stream by half.
         print(f"{os.path.getsize('text') / MB:.0f} MB of text, {os.cpu_count()} cores")
         after_an_edit(throughput())
         start_up()

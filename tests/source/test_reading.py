@@ -51,7 +51,9 @@ def test_every_way_to_save_a_text_gives_the_same_records(data):
     assert records("saved") == records("saved", "--cached") == records("plain")
 
 
-@pytest.mark.parametrize("data", [b"", b"\xef\xbb\xbf", gzip.compress(b"", mtime=0), bz2.compress(b"")])
+@pytest.mark.parametrize(
+    "data", [b"", b"\xef\xbb\xbf", gzip.compress(b"", mtime=0), bz2.compress(b"")]
+)
 def test_an_empty_file_is_zero_records(data, format):
     Path("c").write_bytes(data)
     assert texts("c", "--format", format) == texts("--cached") == []
