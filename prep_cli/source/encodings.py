@@ -18,7 +18,8 @@ _BINARY = "It looks like a binary file: prep reads text, plain or as gzip, bz2, 
 
 def canonical_encoding(name: str) -> str:
     try:
-        "".encode(name)  # Unlike a look-up, this refuses codecs such as base64.
+        # Unlike a look-up, this refuses codecs such as base64 and idna.
+        b"\xff".decode(name, "prep.surrogate")
         return codecs.lookup(name).name.removesuffix("-sig")
     except (LookupError, ValueError):
         advice = "Use one of Python's names, such as utf-8, cp1252, utf-16-le or shift_jis."
