@@ -16,7 +16,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -55,7 +55,19 @@ def measure(command: list[str], runs: int = 5, before: Callable[[], object] = tu
         if process.wait():
             sys.exit(f"failed: {command}")
         costs.append(Cost(time.perf_counter() - began, sum(peaks.values()) / MB))
+    return typical(costs)
+
+
+def typical(costs: Sequence[Cost]) -> Cost:
     return Cost(statistics.median(c.seconds for c in costs), max(c.peak_mb for c in costs))
+
+
+def in_turns(
+    commands: list[list[str]], rounds: int, before: Callable[[], object] = tuple
+) -> list[Cost]:
+    """Alternate, so that a machine whose speed drifts treats all the commands alike."""
+    table = [[measure(command, 1, before) for command in commands] for _ in range(rounds)]
+    return [typical(column) for column in zip(*table, strict=True)]
 
 
 def cold(source: str, runs: int = 5, *options: str) -> Cost:
@@ -98,17 +110,19 @@ def write_log(path: str, size: int) -> None:
 
 def throughput() -> float:
     """Return the recipe's MB/s."""
-    recipe, ours = measure([*RECIPE, "run", "text"], runs=1), cold("text")
+    earlier = [cold("text", runs=1) for _ in range(3)]
+    recipe = measure([*RECIPE, "run", "text"], runs=1)
+    ours = typical(earlier + [cold("text", runs=1) for _ in range(3)])
     show("recipe, cold", rate("text", recipe), f"peak memory {recipe.peak_mb:.0f} MB")
     show("prep run, cold", rate("text", ours), f"{recipe.seconds / ours.seconds:.1f}x the recipe")
     show("  peak memory", f"{ours.peak_mb:.0f} MB")
     share = os.path.getsize("text_preprocessed.msgpack") / os.path.getsize("text")
     show("  side file", f"{share:.2f} of the source")
 
-    theirs = measure([*RECIPE, "stream", "text"], runs=3)
+    streams = [[PREP, "stream", "text", "--cached", "--to", to] for to in ("text", "jsonl")]
+    theirs, *costs = in_turns([[*RECIPE, "stream", "text"], *streams], rounds=5)
     show("recipe, stream", rate("text", theirs))
-    for to in "text", "jsonl":
-        ours = measure([PREP, "stream", "text", "--cached", "--to", to])
+    for to, ours in zip(("text", "jsonl"), costs, strict=True):
         ratio = f"{theirs.seconds / ours.seconds:.1f}x the recipe"
         show(f"prep stream --cached, {to}", rate("text", ours), ratio)
     return os.path.getsize("text") / MB / recipe.seconds
@@ -118,6 +132,7 @@ def after_an_edit(recipe_rate: float) -> None:
     def insert() -> None:
         copy_lines("text", "edited", float("inf"), insert_at=os.path.getsize("text") / 2)
         os.replace("edited", "text")
+        os.sync()  # Or prep's own fsync would wait for this copy too.
 
     cost = measure([PREP, "run", "-q", "text"], before=insert)
     ratio = f"the recipe does {cost.seconds * recipe_rate:.2f} MB in that time"
@@ -127,12 +142,16 @@ def after_an_edit(recipe_rate: float) -> None:
 def start_up() -> None:
     copy_lines("text", "part", 34 * MB)
     cold("part", runs=1)
-    click = measure([sys.executable, "-c", "import click"], runs=21).seconds
+    commands = [
+        [sys.executable, "-c", "import click"],
+        [PREP, "--help"],
+        [PREP, "run", "-q", "part"],
+    ]
+    # A touch spoils the stat hint, so that the source is read each time.
+    click, *costs = (cost.seconds for cost in in_turns(commands, 21, Path("part").touch))
     show("python -c 'import click'", f"{click * 1000:.0f} ms")
     hit = f"prep run, {os.path.getsize('part') / MB:.0f} MB already cached"
-    for what, arguments in ("prep --help", ["--help"]), (hit, ["run", "-q", "part"]):
-        # A touch spoils the stat hint, so that the source is read each time.
-        seconds = measure([PREP, *arguments], 21, Path("part").touch).seconds
+    for what, seconds in zip(("prep --help", hit), costs, strict=True):
         show(what, f"{seconds * 1000:.0f} ms", f"{seconds / click:.2f}x importing click")
     shutil.copy(SAMPLE, "sample")
     show("prep run, cold, on the sample", f"{cold('sample').seconds:.2f} s")

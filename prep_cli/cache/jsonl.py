@@ -1,8 +1,7 @@
 """Records as JSON Lines, assembled a block at a time, with no Python step for each line."""
 
 import json
-import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import eq
 
 from prep_cli.pipeline.masked import MaskedBlock
@@ -10,7 +9,7 @@ from prep_cli.pipeline.masked import MaskedBlock
 # The last three are valid in JSON as they are, but many readers would break the line there.
 _SPECIAL = ["\\", '"', *map(chr, [*range(10), *range(11, 32)]), "\x85", "\u2028", "\u2029"]
 _ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for character in _SPECIAL}
-_ORDINARY = bytes(set(range(256)) - set(b"".join(_ESCAPES)))
+_ORDINARY = bytes(set(range(128)) - set(b"".join(_ESCAPES)))
 
 _NO_ENTITIES = b'","entities":[],"original":"'
 _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
@@ -24,24 +23,26 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
     for line, entities in _entities_by_line(masked, escape(masked.values).split(b"\n")):
         middles[line] = entities
 
-    opening = b'"}\n{' + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
-    openings, numbers = _line_numbers(opening, range(first_line, first_line + len(texts)))
-    openings[0] = openings[0].removeprefix(b'"}\n')
-    pieces = _interleave(openings, numbers, texts, middles, originals)
-    pieces.append(b'"}\n')
-    return b"".join(pieces)
+    opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
+    chunks = []
+    for rows, thousands, numbers in _by_thousands(first_line, len(texts)):
+        joints = [b'"}\n' + opening + thousands] * len(numbers)
+        joints[0] = opening + thousands
+        pieces = _interleave(joints, numbers, texts[rows], middles[rows], originals[rows])
+        chunks += [b"".join(pieces), b'"}\n']
+    return b"".join(chunks)
 
 
-def _line_numbers(opening: bytes, lines: range) -> tuple[list[bytes], list[bytes]]:
-    """Spell each number in two shared pieces, its thousands and the rest: formatting is slow."""
-    openings: list[bytes] = []
-    numbers: list[bytes] = []
-    for thousands in range(lines.start // 1000, lines[-1] // 1000 + 1):
-        base = thousands * 1000
-        rest = _LAST_DIGITS[max(0, lines.start - base) : lines.stop - base]
-        numbers += rest if thousands else [digits.lstrip(b"0") for digits in rest]
-        openings += [opening + b"%d" % thousands if thousands else opening] * len(rest)
-    return openings, numbers
+def _by_thousands(first_line: int, count: int) -> Iterator[tuple[slice, bytes, list[bytes]]]:
+    """Yield rows whose numbers share their thousands, and the rest of each: formatting is slow."""
+    row = 0
+    while row < count:
+        thousands, rest = divmod(first_line + row, 1000)
+        numbers = _LAST_DIGITS[rest : rest + count - row]
+        if not thousands:
+            numbers = [digits.lstrip(b"0") for digits in numbers]
+        yield slice(row, row + len(numbers)), b"%d" % thousands if thousands else b"", numbers
+        row += len(numbers)
 
 
 def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tuple[int, bytes]]:
@@ -85,10 +86,7 @@ def _escaper(*samples: bytes) -> Callable[[bytes], bytes]:
 
     def escape(data: bytes) -> bytes:
         for special, escaped in needed:
-            if len(special) == 1:
-                data = data.replace(special, escaped)
-            else:  # For a longer needle, `re` is twice as quick.
-                data = escaped.join(re.split(special, data))
+            data = data.replace(special, escaped)
         return data
 
     return escape

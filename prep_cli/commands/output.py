@@ -69,6 +69,8 @@ def write_records(
             from prep_cli.cache.jsonl import to_jsonl
             from prep_cli.system.crew import Crew
 
+            # While this process renders, a worker must not wait long to hand in its block.
+            sys.setswitchinterval(0.0003)
             render = partial(stack.enter_context(Crew(jobs)).call, partial(to_jsonl, source=source))
         for data in stack.enter_context(closing(blocks(render))):
             write(data)

@@ -2,7 +2,7 @@
 
 import sys
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -48,12 +48,8 @@ class MaskedBlock:
         sizes = [len((placeholder or "").encode()) for _, placeholder in self.kinds]
         starts = self.entities.byte_offset
         ends = map(int.__add__, starts, map(sizes.__getitem__, self.entities.kind))
-        return splice(self.text, starts, ends, self.values.split(b"\n"))
-
-
-def splice(data: bytes, starts: Sequence[int], ends: Iterable[int], new: list[bytes]) -> bytes:
-    """Replace ascending, disjoint byte ranges."""
-    pieces = [b""] * (2 * len(starts) + 1)
-    pieces[::2] = [data[a:b] for a, b in zip([0, *ends], [*starts, len(data)], strict=True)]
-    pieces[1::2] = new
-    return b"".join(pieces)
+        bounds = zip([0, *ends], [*starts, len(self.text)], strict=True)
+        text, pieces = self.text, [b""] * (2 * len(starts) + 1)
+        pieces[::2] = [text[start:end] for start, end in bounds]
+        pieces[1::2] = self.values.split(b"\n")
+        return b"".join(pieces)

@@ -4,8 +4,9 @@ from collections.abc import Iterator, Sequence
 from itertools import count, islice
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prep_cli.pipeline.masked import MaskedBlock, splice
+from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.placeholders import NONE, Template
 from preprocessors.block import Block, Integers, SpanColumns
 
@@ -18,26 +19,49 @@ def mask(block: Block, found: Sequence[SpanColumns], template: Template) -> Mask
     base = block.starts[entities.line]
     byte_start = block.byte_offsets(base + entities.start)
     byte_end = block.byte_offsets(base + entities.end)
-    starts, ends = byte_start.tolist(), byte_end.tolist()
-    data = block.data
-    values = [data[start:end] for start, end in zip(starts, ends, strict=True)]
+    sizes, gaps = (
+        byte_end - byte_start,
+        np.append(byte_start, len(block.data)) - np.append(0, byte_end),
+    )
+    data, inside = np.frombuffer(block.data, np.uint8), _alternate(gaps, sizes)
+    values = data[inside]
 
     n: Integers = np.zeros(len(entities), np.int64)
     if template.numbered:
-        n = _number(entities, values)
+        n = _number(entities, values, sizes)
         _skip_literals(block, entities, n, template)
     labels = entities.labels
     codes, kind = np.unique(n * len(labels) + entities.label, return_inverse=True)
     numbered = [(labels[code % len(labels)], code // len(labels)) for code in codes.tolist()]
     kinds = [(label, template.fill(label, number)) for label, number in numbered]
 
+    text = block.data
     if template.text != NONE:
-        placeholders = [(placeholder or "").encode() for _, placeholder in kinds]
-        data = splice(data, starts, ends, [placeholders[k] for k in kind.tolist()])
-        growth = np.array([len(p) for p in placeholders])[kind] - (byte_end - byte_start)
-        byte_start = byte_start + np.cumsum(growth) - growth
+        spelled = np.array([(placeholder or "").encode() for _, placeholder in kinds])
+        new_sizes, padded = np.strings.str_len(spelled)[kind], spelled[kind].view(np.uint8)
+        text = _weave(data[~inside], gaps, padded[padded != 0], new_sizes)
+        byte_start = np.cumsum(gaps[:-1] + new_sizes) - new_sizes
     table = np.array([entities.line, entities.start, entities.end, kind, byte_start], "<u4")
-    return MaskedBlock(data, kinds, table.tobytes(), b"\n".join(values))
+    value_lines = _weave(values, sizes, ord("\n"), np.ones(len(sizes) - 1, np.int64))
+    return MaskedBlock(text, kinds, table.tobytes(), value_lines)
+
+
+def _alternate(outer: Integers, inner: Integers) -> NDArray[np.bool_]:
+    """Return runs of False and True of these lengths, in turn. `outer` has one run more."""
+    lengths = np.empty(len(outer) + len(inner), np.int64)
+    lengths[::2], lengths[1::2] = outer, inner
+    return np.repeat(np.arange(len(lengths)) & 1 == 1, lengths)
+
+
+def _weave(
+    outer: Integers, outer_sizes: Integers, inner: Integers | int, inner_sizes: Integers
+) -> bytes:
+    """Return pieces of `outer` and `inner` of these sizes, in turn."""
+    is_inner = _alternate(outer_sizes, inner_sizes)
+    woven = np.empty(len(is_inner), np.uint8)
+    woven[is_inner] = inner
+    woven[~is_inner] = outer
+    return woven.tobytes()
 
 
 def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
@@ -58,18 +82,37 @@ def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
     return block.spans_at(start[first], reach[last], spans.label[order[winner]], spans.labels)
 
 
-def _number(entities: SpanColumns, values: list[bytes]) -> Integers:
+def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integers:
     """Count the distinct values of each line and label, in order of appearance."""
-    total = len(values)
-    seen: dict[bytes, int] = {}
-    value = np.fromiter(map(seen.setdefault, values, count()), np.int64, total)
     group = entities.line.astype(np.int64) * len(entities.labels) + entities.label
-    _, first, same = np.unique(group * total + value, return_index=True, return_inverse=True)
-    groups = group[first]  # Ascending, and reordering within a group leaves it so.
+    first = _first_equal(group, values, sizes)
+    rows = np.flatnonzero(first == np.arange(len(first)))
+    rows = rows[np.argsort(group[rows], kind="stable")]
+    places = np.arange(len(rows))
+    opens = np.diff(group[rows], prepend=-1) != 0
     n = np.empty(len(first), np.int64)
-    rank = np.arange(len(first)) - np.searchsorted(groups, groups)
-    n[np.argsort(groups * total + first, kind="stable")] = rank + 1
-    return n[same]
+    n[rows] = 1 + places - np.maximum.accumulate(places * opens)
+    return n[first]
+
+
+def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers:
+    """Return, for each row, the first row with the same group and value."""
+    ends = np.cumsum(sizes)
+    starts = ends - sizes
+    # Most values differ in size or at an end, and only the others need to be compared.
+    rough = ((group << 8 | sizes & 0xFF) << 8 | values[starts]) << 8 | values[ends - 1]
+    order = np.argsort(rough, kind="stable")
+    alike = np.flatnonzero(np.diff(rough[order]) == 0)
+    rows = np.union1d(order[alike], order[alike + 1])
+    text, first = values.tobytes(), np.arange(len(group))
+    seen: dict[tuple[int, bytes], int] = {}
+    first[rows] = [
+        seen.setdefault((own_group, text[start:end]), row)
+        for row, own_group, start, end in np.array(
+            [rows, group[rows], starts[rows], ends[rows]]
+        ).T.tolist()
+    ]
+    return first
 
 
 def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: Template) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain, repeat
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
 
 BLOCK_BYTES = 1 << 20
@@ -83,7 +84,7 @@ class Cutter:
         del self._buffer[:end]
         self._whole -= end
         self._size = next(self._sizes)
-        self.next_line += block.count(b"\n")
+        self.next_line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
         return block
 
     def _find_cut(self) -> int:
