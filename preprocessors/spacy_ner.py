@@ -10,19 +10,27 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from preprocessors.bert.labels import check_known, check_usable, refuse_no_labels
+from preprocessors.bert.words import compose
 from preprocessors.contract import Extractor, Span
-from preprocessors.errors import PrepError, UsageError, require_extra, suggest
+from preprocessors.errors import PrepError, UsageError, require_extra
 
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
-# spaCy's own factories. Any other component is a ruler or a stranger, and may read anything.
+# spaCy's own factories. Rulers, rewriters and strangers may read anything.
 RECOGNIZERS = {"ner", "beam_ner"}
 EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
 ANNOTATORS = {
     *("tagger", "morphologizer", "attribute_ruler", "lemmatizer", "trainable_lemmatizer"),
     *("parser", "beam_parser", "senter", "sentencizer"),
-    *("textcat", "textcat_multilabel", "spancat", "entity_linker"),
+    *("textcat", "textcat_multilabel", "entity_linker"),
+    *("spancat", "spancat_singlelabel", "span_finder"),
+}
+# These find no entities either, but change what a later component sees.
+REWRITERS = {
+    *("merge_entities", "merge_noun_chunks", "merge_subtokens"),
+    *("token_splitter", "doc_cleaner"),
 }
 
 # spaCy's memory grows with a text's length, so a long line goes in parts, each with context.
@@ -44,6 +52,7 @@ class Spacy(Extractor):
     ) -> None:
         if batch_size < 1:
             raise UsageError(f"spacy: batch_size is {batch_size}", "Give a positive number.")
+        refuse_no_labels("spacy", labels)
         self.model = model
         self.labels = labels
         self.batch_size = batch_size
@@ -63,10 +72,7 @@ class Spacy(Extractor):
     def load(self) -> None:
         require_extra("spacy", "spacy")
         if not self.revision():
-            raise PrepError(
-                f"{self.model!r} is neither an installed spaCy pipeline nor a folder with one",
-                f"For one of spaCy's own, run: python -m spacy download {self.model}",
-            )
+            raise _not_found(self.model)
         import spacy
 
         try:
@@ -84,6 +90,15 @@ class Spacy(Extractor):
         return self.extract_batch([text], self.xp)[0]
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[list[Span]]:
+        composed = {text: compose(text) for text in texts}
+        found = self._find([line for line, _ in composed.values()])
+        spans = {
+            text: [Span(offsets[s.start], offsets[s.end], s.label) for s in found[line]]
+            for text, (line, offsets) in composed.items()
+        }
+        return [spans[text] for text in texts]
+
+    def _find(self, texts: Sequence[str]) -> dict[str, list[Span]]:
         spans: dict[str, list[Span]] = {text: [] for text in texts}
         parts = [(text, start) for text in spans for start in range(0, len(text), PART)]
         inputs = (text[max(0, start - CONTEXT) : start + PART + CONTEXT] for text, start in parts)
@@ -96,28 +111,44 @@ class Spacy(Extractor):
                 if start <= entity.start_char + shift < start + PART
                 and (not self.labels or entity.label_ in self.labels)
             ]
-        return [spans[text] for text in texts]
+        return spans
 
     def _check_labels(self) -> None:
         finders = [
             component
             for name, component in self._nlp.pipeline
-            if self._nlp.get_pipe_meta(name).factory not in EMBEDDERS | ANNOTATORS
+            if _may_set_entities(self._nlp.get_pipe_meta(name).factory, component)
         ]
-        if not finders:
-            raise PrepError(
-                f"the spaCy pipeline {self.model} has no component that finds entities",
-                "Pass one with ner or entity_ruler, such as model=xx_ent_wiki_sm.",
-            )
-        if not all(hasattr(finder, "labels") for finder in finders):
-            return
-        known = sorted({label for finder in finders for label in finder.labels})
-        for label in self.labels or ():
-            if label not in known:
-                raise UsageError(
-                    f"spacy: {self.model} has no label {label!r}",
-                    f"{suggest(label, known)}Its labels are {', '.join(known)}.",
+        known = {label for finder in finders for label in getattr(finder, "labels", ())}
+        if all(hasattr(finder, "labels") for finder in finders):
+            if not known:
+                raise PrepError(
+                    f"the spaCy pipeline {self.model} has no component that finds entities",
+                    "prep reads doc.ents, not doc.spans. That takes a trained ner, or patterns "
+                    "in an entity_ruler or in a span_ruler with annotate_ents = true.",
                 )
+            check_known("spacy", self.labels or (), known)
+        check_usable("spacy", self.labels or known)
+
+
+def _may_set_entities(factory: str, component: Any) -> bool:
+    if factory == "span_ruler":
+        return bool(component.annotate_ents)
+    return factory not in EMBEDDERS | ANNOTATORS | REWRITERS
+
+
+def _not_found(model: str) -> PrepError:
+    folder = Path(os.path.expanduser(model))
+    advice = "Check the spelling, or pass the folder that nlp.to_disk() wrote."
+    if model and os.path.isdir(folder):
+        if inner := sorted(folder.glob("*/config.cfg")):
+            advice = f"Did you mean model={inner[0].parent}?"
+        return PrepError(f"the folder {model} is no spaCy pipeline: it has no config.cfg", advice)
+    if re.fullmatch(r"[a-z]{2,3}_[a-z]+_\w+", model):
+        advice = f"For one of spaCy's own, run: python -m spacy download {model}"
+    return PrepError(
+        f"{model!r} is neither an installed spaCy pipeline nor a folder with one", advice
+    )
 
 
 def needed_components(nlp: Any) -> list[str]:

@@ -15,6 +15,7 @@ VOCABULARIES = ("vocab.txt", "tokenizer.json")
 # The weights come last: once they are there, an interrupted download has left nothing out.
 FILES = (CONFIG, "tokenizer_config.json", "added_tokens.json", *VOCABULARIES, WEIGHTS)
 HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
+COMMIT = re.compile(r"[0-9a-fA-F]{5,40}")
 
 
 class Checkpoint(NamedTuple):
@@ -50,12 +51,47 @@ def fetch_checkpoint(model: str) -> Checkpoint:
 
 
 def _local_copy(name: str, revision: str) -> Checkpoint | None:
+    try:
+        copies, references = _complete_copies(name), _references(name)
+    except OSError:  # A cache hit must not fail. A download reports the reason.
+        return None
+    if commit := references.pop(revision, None):
+        found = [copy for copy in copies if copy.commit == commit]
+        if not found and revision == "main":
+            # Any tool that fetches one file of a newer commit moves main. A copy that another
+            # branch or tag names may be a different model.
+            others = {to for reference, to in references.items() if not to.startswith(reference)}
+            found = [copy for copy in copies if copy.commit not in others][:1]
+    elif COMMIT.fullmatch(revision):
+        found = [copy for copy in copies if copy.commit.startswith(revision.lower())]
+    else:
+        found = []
+    return found[0] if len(found) == 1 else None
+
+
+def _complete_copies(name: str) -> list[Checkpoint]:
+    """Return the snapshots that lack nothing, the last downloaded first."""
+    copies = [Checkpoint(path, path.name) for path in _repository(name).glob("snapshots/*")]
+    return sorted(
+        (copy for copy in copies if not copy.lacks()),
+        key=lambda copy: ((copy.folder / WEIGHTS).lstat().st_mtime_ns, copy.commit),
+        reverse=True,
+    )
+
+
+def _references(name: str) -> dict[str, str]:
+    """Return the commit of each branch and tag that has been fetched."""
+    folder = _repository(name) / "refs"
+    return {
+        path.relative_to(folder).as_posix(): path.read_text("ascii", "replace").strip()
+        for path in folder.rglob("*")
+        if os.path.isfile(path)
+    }
+
+
+def _repository(name: str) -> Path:
     # The cache's layout is documented, and importing huggingface_hub would slow every cache hit.
-    repository = _hub_cache() / f"models--{name.replace('/', '--')}"
-    reference = repository / "refs" / revision
-    commit = reference.read_text().strip() if os.path.isfile(reference) else revision
-    copy = Checkpoint(repository / "snapshots" / commit, commit)
-    return None if copy.lacks() else copy
+    return _hub_cache() / f"models--{name.replace('/', '--')}"
 
 
 def _hub_cache() -> Path:
@@ -93,6 +129,12 @@ def _download(name: str, revision: str) -> Checkpoint:
         ) from error
     except Exception as error:  # Which ones depends on the HTTP library of the installed version.
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        if copies := _complete_copies(name):
+            here = " or ".join(f"model={name}@{copy.commit[:12]}" for copy in copies)
+            raise PrepError(
+                f"cannot download {name}@{revision} ({reason})",
+                f"Check the connection, or use a local copy of another revision: {here}.",
+            ) from error
         raise PrepError(
             f"cannot download {name}, and there is no local copy ({reason})",
             "Check the name and the connection, or copy the model here and pass model=FOLDER.",

@@ -14,6 +14,7 @@ from preprocessors.bert.checkpoint import (
     fetch_checkpoint,
     find_checkpoint,
 )
+from preprocessors.bert.labels import refuse_no_labels
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
 
@@ -49,6 +50,7 @@ class Ner(Extractor):
             raise UsageError(f"ner: window is {window}", "Give 8 tokens or more.")
         if batch_tokens is not None and batch_tokens < 1:
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
+        refuse_no_labels("ner", labels)
         self.model = model
         self.labels = labels
         self.min_score = min_score
@@ -89,6 +91,8 @@ class Ner(Extractor):
         weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
         network = Network(architecture, weights, xp)
         self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
+        if xp is not np:
+            self._recognizer.compile_kernels()
         self._memo: dict[str, tuple[Span, ...]] = {}
         self._memo_bytes = 0
 

@@ -45,6 +45,18 @@ class Recognizer:
         default = CPU_BATCH_TOKENS if network.xp is np else GPU_BATCH_TOKENS
         self.batch_tokens = batch_tokens or default
 
+    def compile_kernels(self) -> None:
+        """Run an empty line through the GPU, since CuPy compiles a kernel at its first launch."""
+        ids = np.array([self.tokenizer.opening, self.tokenizer.closing])
+        try:
+            to_host(self.network.logits(ids, np.array([len(ids)])))
+        except Exception as error:  # NVRTC, the driver and cuBLAS each have their own.
+            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            raise PrepError(
+                f"ner cannot run its kernels on this GPU ({reason})",
+                "Pass --device cpu. `prep doctor --gpu` checks the installation.",
+            ) from error
+
     def find(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
         spans: list[tuple[Span, ...]] = []
         running = None

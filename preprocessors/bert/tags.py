@@ -2,36 +2,37 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
 
+from preprocessors.bert.labels import check_known, check_usable, split_tags
 from preprocessors.bert.tokenizer import Pieces
 from preprocessors.bert.weights import Floats
 from preprocessors.contract import Span
-from preprocessors.errors import UsageError, suggest
+from preprocessors.errors import PrepError
 
 
 class TagReader:
-    """Reads IO, IOB1, IOB2, BIOES and BILOU tags. A word has the tag of its first piece."""
+    """Reads IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has the tag of its first piece."""
 
     def __init__(self, tags: Sequence[str], labels: Sequence[str] | None, min_score: float) -> None:
-        self._labels = [re.sub("^[BIESLU]-", "", tag) for tag in tags]
+        sides, self._labels = zip(*split_tags(tags), strict=True)
         known = sorted(set(self._labels) - {"O"})
-        for label in labels or ():
-            if label not in known:
-                raise UsageError(
-                    f"ner: the model has no label {label!r}",
-                    f"{suggest(label, known)}Its labels are {', '.join(known)}.",
-                )
+        if {"B", "I"} <= set(tags):
+            raise PrepError(
+                "ner: the model's tags B and I have no label",
+                "Name them under id2label in a copy of the model: B-NAME, I-NAME and so on.",
+            )
+        check_known("ner", labels or (), known)
+        check_usable("ner", labels or known)
         self._min_score = min_score
         # What each tag means, by the tag's index.
         self._kind = np.array([self._labels.index(label) for label in self._labels])
         self._wanted = np.isin(self._labels, labels or known)
-        self._opens = np.array([tag.startswith(("B-", "S-", "U-")) for tag in tags])
-        self._closes = np.array([tag.startswith(("E-", "L-", "S-", "U-")) for tag in tags])
+        self._opens = np.isin(sides, ("B", "S", "U"))
+        self._closes = np.isin(sides, ("E", "L", "S", "U"))
 
     def spans(self, pieces: Pieces, logits: Floats) -> list[tuple[Span, ...]]:
         """Return each line's spans, given a row of `logits` per piece."""
@@ -49,10 +50,15 @@ class TagReader:
         if self._min_score:
             chances = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
             kept &= np.add.reduceat(chances, runs) / sizes >= self._min_score
-        runs, sizes = runs[kept], sizes[kept]
+
+        # A symbol may lie inside an entity, but is trimmed from its ends.
+        plain = np.flatnonzero(~pieces.is_symbol[words])
+        first, stop = np.searchsorted(plain, (runs, runs + sizes))
+        kept &= first < stop
+        runs, last_words = plain[first[kept]], plain[stop[kept] - 1]
 
         starts = pieces.start[words[runs]].tolist()
-        ends = pieces.end[np.append(words, len(pieces.ids))[runs + sizes] - 1].tolist()
+        ends = pieces.end[np.append(words, len(pieces.ids))[last_words + 1] - 1].tolist()
         labels = map(self._labels.__getitem__, tags[runs].tolist())
         spans = tuple(map(Span, starts, ends, labels))
         by_line = np.searchsorted(words[runs], pieces.bounds).tolist()

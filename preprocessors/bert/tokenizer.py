@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import unicodedata
 from array import array
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +14,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from preprocessors.bert.architecture import USE_ANOTHER, read_json
+from preprocessors.bert.words import compose, split_at_symbols
 from preprocessors.block import Integers
 from preprocessors.errors import PrepError
 
@@ -32,10 +33,11 @@ class Pieces:
     start: Integers
     end: Integers
     starts_word: NDArray[np.bool_]
+    is_symbol: NDArray[np.bool_]
 
 
 class _PieceMemo(dict[str, bytes]):
-    """Text without spaces to its pieces: an id, a start and an end for each, as C ints.
+    """Text without spaces to its pieces: an id, a start, an end and `is_symbol` each, as C ints.
 
     No piece crosses a space, and most of what lies between two spaces has been seen before. That
     matters because tokenizing a whole line takes a core longer than tagging it takes a GPU.
@@ -45,14 +47,11 @@ class _PieceMemo(dict[str, bytes]):
         self._native = native
 
     def __missing__(self, text: str) -> bytes:
-        encoding = self._native.encode(text)
-        spans = pairwise([*encoding.offsets, (len(text), len(text))])
+        composed, offsets = compose(text)
         numbers = array("i")
-        for piece, ((start, end), (following, _)) in zip(encoding.ids, spans, strict=True):
-            # An uncased model drops accents, so a word's last one lies outside its pieces.
-            while end < following and unicodedata.category(text[end]) == "Mn":
-                end += 1
-            numbers.extend((piece, start, end))
+        for first, last, is_symbol in split_at_symbols(composed):
+            for piece, start, end in self._encode(composed[first:last]):
+                numbers.extend((piece, offsets[first + start], offsets[first + end], is_symbol))
         if len(self) >= MEMO_ENTRIES:
             self.clear()
         packed = numbers.tobytes()
@@ -60,9 +59,22 @@ class _PieceMemo(dict[str, bytes]):
             self[text] = packed
         return packed
 
+    def _encode(self, text: str) -> Iterator[tuple[int, int, int]]:
+        encoding = self._native.encode(text)
+        spans = pairwise([*encoding.offsets, (len(text), len(text))])
+        for piece, ((start, end), (following, _)) in zip(encoding.ids, spans, strict=True):
+            # An uncased model drops accents, so a word's last one lies outside its pieces.
+            while end < following and unicodedata.category(text[end]) == "Mn":
+                end += 1
+            yield piece, start, end
+
 
 class Tokenizer:
-    """BERT's tokenizer, except that a literal "[SEP]" in a line is text like any other."""
+    """BERT's tokenizer, except that it composes accents and splits words at symbols.
+
+    BERT makes one unknown piece of a name and the emoji that it touches, which hides the name.
+    A literal "[SEP]" in a line is text like any other.
+    """
 
     def __init__(self, folder: Path, embeddings: int) -> None:
         path = folder / "tokenizer_config.json"
@@ -100,14 +112,15 @@ class Tokenizer:
     def split(self, texts: Sequence[str]) -> Pieces:
         chunks = " ".join(texts).split(" ")
         packed = list(map(self._memo.__getitem__, chunks))
-        rows = np.frombuffer(b"".join(packed), np.intc).reshape(-1, 3)
-        ids, start, end = rows.T
-        chunk_start = np.repeat(_starts(chunks)[:-1], _lengths(packed) // (3 * rows.itemsize))
+        rows = np.frombuffer(b"".join(packed), np.intc).reshape(-1, 4)
+        ids, start, end, is_symbol = rows.T
+        chunk_start = np.repeat(_starts(chunks)[:-1], _lengths(packed) // (4 * rows.itemsize))
         line_starts = _starts(texts)
         bounds = np.searchsorted(chunk_start, line_starts)
         line = np.repeat(np.arange(len(texts)), np.diff(bounds))
         shift = chunk_start - line_starts[line]
-        return Pieces(bounds, ids, line, start + shift, end + shift, self._starts_word[ids])
+        starts_word = self._starts_word[ids]
+        return Pieces(bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0)
 
 
 def _lengths(items: Iterable[Sized]) -> Integers:

@@ -96,6 +96,42 @@ def test_an_interrupted_download_is_no_local_copy(hub, file):
     assert Ner(model="acme/ner").revision() is None
 
 
+def test_a_short_commit_finds_the_only_copy_that_it_fits(hub):
+    loaded("acme/ner")
+    assert Ner(model="acme/ner@aaaaaaa").revision() == "a" * 40
+    assert Ner(model="acme/ner@aaaaaab").revision() is None
+    hub.commit = "a" * 7 + "b" * 33
+    loaded("acme/ner@v2")
+    assert Ner(model="acme/ner@aaaaaaa").revision() is None
+    assert Ner(model="acme/ner@aaaaaaab").revision() == hub.commit
+
+
+def fetch_only_the_config(hub, tmp_path, revision):
+    hub.commit = "f" * 40
+    cache = tmp_path / "cache"
+    huggingface_hub.hf_hub_download("acme/ner", "config.json", revision=revision, cache_dir=cache)
+    hub.failing = "config.json"
+
+
+def test_the_last_complete_copy_stands_in_for_a_partial_main(hub, tmp_path):
+    for seconds, letter in enumerate("cab"):
+        hub.commit = letter * 40
+        weights = loaded(f"acme/ner@{hub.commit}")._loaded.folder / "model.safetensors"
+        os.utime(weights, (seconds, seconds))
+    assert Ner(model="acme/ner").revision() is None
+    fetch_only_the_config(hub, tmp_path, "main")
+    assert Ner(model="acme/ner").revision() == "b" * 40
+    assert entities(loaded("acme/ner"), "in Berlin") == BERLIN
+
+
+@pytest.mark.parametrize(("complete", "partial"), [("v2", "main"), ("main", "v2")])
+def test_a_copy_of_another_branch_is_offered_but_not_used(hub, tmp_path, complete, partial):
+    loaded(f"acme/ner@{complete}")
+    fetch_only_the_config(hub, tmp_path, partial)
+    with pytest.raises(PrepError, match=f"another revision: model=acme/ner@{'a' * 12}"):
+        loaded(f"acme/ner@{partial}")
+
+
 def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub, folder):
     save_model(folder, model_type="roberta")
     with pytest.raises(PrepError, match="its architecture is 'roberta'"):

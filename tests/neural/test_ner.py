@@ -59,6 +59,26 @@ def test_spans_are_whole_words_of_the_original_line(lookup, xp, line, expected):
     assert entities(loaded(lookup, xp), line) == expected
 
 
+@pytest.mark.parametrize("symbol", [*"😀™©→€²°´ℹ\U0001fae8", "❤️", "👩🏽‍💻", "🇩🇪", "1️⃣", "‼️"])
+def test_a_symbol_neither_hides_a_name_nor_joins_it(lookup, symbol):
+    line = f"{symbol}Maria{symbol}Berlin{symbol} so"
+    assert entities(loaded(lookup), line) == [("Maria", "PER"), ("Berlin", "LOC")]
+
+
+def test_a_tagged_symbol_is_trimmed_from_the_ends_of_an_entity(tmp_path):
+    ner = loaded(save_model(tmp_path, tensors=lookup_weights(TAGS | {"[UNK]": "I-PER"})))
+    line = "😀 so ©Varga on Maria❤️Varga™ in ™"
+    assert entities(ner, line) == [("Varga", "PER"), ("Maria❤️Varga", "PER")]
+    assert ner.extract("😀") == ()
+
+
+def test_decomposed_accents_are_read_as_composed(tmp_path):
+    ner = loaded(save_model(tmp_path, tensors=lookup_weights(TAGS | {"Z": "B-PER"})))
+    zoe = "Zoe\u0308"
+    expected = [(zoe, "PER"), ("Berlin", "LOC"), (zoe, "PER")]
+    assert entities(ner, f"e\u0308 {zoe},Berlin😀{zoe}😀") == expected
+
+
 def test_an_entity_ends_with_its_line(lookup):
     found = loaded(lookup).extract_batch(["so Maria", "", "Varga"], np)
     assert [[(s.start, s.end) for s in spans] for spans in found] == [[(3, 8)], [], [(0, 5)]]
@@ -81,6 +101,44 @@ def test_other_tag_schemes(tmp_path, renamed, expected):
     architecture = TINY._replace(tags=("O", *renamed, *TINY.tags[3:]))
     ner = loaded(save_model(tmp_path, architecture, lookup_weights(TAGS)))
     assert entities(ner, "Maria Varga Varga Maria Maria") == [(text, "PER") for text in expected]
+
+
+@pytest.mark.parametrize(
+    "notation", ["B_{} I_{}", "b-{} i-{}", "{}-B {}-I", "{}_B {}_I", "B-{} M-{}"]
+)
+@pytest.mark.parametrize("last", [(), ("X",)])
+def test_other_notations_of_tags(tmp_path, notation, last):
+    labels = ["PER", "ORG", "LOC", "MISC"]
+    tags = ["O", *(side.format(label) for label in labels for side in notation.split())]
+    architecture = TINY._replace(tags=(*tags[: len(tags) - len(last)], *last))
+    ner = loaded(save_model(tmp_path, architecture, lookup_weights(TAGS)))
+    assert entities(ner, "Maria Varga Maria") == [("Maria Varga", "PER"), ("Maria", "PER")]
+
+
+def test_a_plain_label_may_look_like_a_tag(tmp_path):
+    architecture = TINY._replace(tags=("O", "E_MAIL", "CLASS_B", *"CDFGHJ"))
+    ner = loaded(save_model(tmp_path, architecture, lookup_weights(TAGS)))
+    assert entities(ner, "Maria Varga") == [("Maria", "E_MAIL"), ("Varga", "CLASS_B")]
+
+
+@pytest.mark.parametrize("label", ["NAME.FULL", "first name", "2ND", "N" * 65])
+def test_a_label_that_prep_cannot_use_is_refused_unless_left_out(tmp_path, label):
+    folder = save_model(tmp_path, TINY._replace(tags=(*TINY.tags[:-1], f"B-{label}")))
+    with pytest.raises(PrepError, match=rf"(?s)label '{label}'.*labels=LOC,MISC,ORG,PER\.$"):
+        loaded(folder)
+    with pytest.raises(PrepError, match="cannot use the model's label"):
+        loaded(folder, labels=[label])
+    loaded(folder, labels=["PER"])
+
+
+def test_tags_without_a_label_are_refused(tmp_path):
+    with pytest.raises(PrepError, match=r"(?s)B and I have no label.*id2label"):
+        loaded(save_model(tmp_path, TINY._replace(tags=("O", "B", "I"))))
+
+
+def test_an_empty_list_of_labels_is_refused():
+    with pytest.raises(UsageError, match=r"(?s)ner needs at least one label.*Leave labels out"):
+        Ner(labels=[])
 
 
 def test_labels_select(lookup):
@@ -178,9 +236,21 @@ def test_blas_has_one_thread_until_the_last_caller_leaves(seeded, monkeypatch):
 def test_a_batch_costs_one_upload_and_one_download(seeded, double, batches):
     ner = loaded(seeded, double, batch_tokens=100)
     double.counts.clear()
+    batches.clear()
     ner.extract_batch(LINES[:8], double)
     assert len(batches) > 1
     assert [double.counts[key] for key in ("uploads", "downloads", "syncs")] == [len(batches)] * 3
+
+
+@pytest.mark.parametrize("broken", ["attend", "add_norm", "add_gelu"])
+def test_a_kernel_that_does_not_compile_fails_the_load(seeded, double, broken):
+    def fail(*args):
+        raise RuntimeError("cannot open cuda_fp16.h\nand a page of details")
+
+    kernel = double.RawKernel
+    double.RawKernel = lambda code, name: fail if name == broken else kernel(code, name)
+    with pytest.raises(PrepError, match=r"GPU \(cannot open cuda_fp16.h\)\n  Pass --device cpu"):
+        loaded(seeded, double)
 
 
 def test_running_out_of_gpu_memory_halves_the_batch(seeded, double, batches):

@@ -1,6 +1,7 @@
 """The default model against transformers. Downloads it, so runs only beside the reference."""
 
 import gzip
+from unicodedata import category, is_normalized, normalize
 
 import numpy as np
 import pytest
@@ -40,10 +41,32 @@ def test_a_name_beyond_the_models_window_is_found(ner):
     assert entities(ner, line) == [("Maria Varga", "PER"), ("Berlin", "LOC")]
 
 
+@pytest.mark.parametrize(
+    ("line", "names"),
+    [
+        ("Thanks Maria❤️ see you in Berlin😀", ["Maria", "Berlin"]),
+        ("Sarah™ met ©John Smith in Paris²", ["Sarah", "John Smith", "Paris"]),
+        ("We met Zoë Müller and José García yesterday.", ["Zoë Müller", "José García"]),
+    ],
+)
+@pytest.mark.parametrize("form", ["NFC", "NFD"])
+def test_symbols_and_decomposed_accents_hide_no_name(ner, line, names, form):
+    found = [text for text, _ in entities(ner, normalize(form, line))]
+    assert found == [normalize(form, name) for name in names]
+
+
+def is_ordinary(line):
+    """Return whether a line has composed accents, and no symbols beyond ASCII."""
+    groups = {category(character) for character in line if not character.isascii()}
+    symbols = groups & {"Sc", "Sk", "Sm", "So", "No", "Me", "Cn"} or set(line) & set("\ufe0e\ufe0f")
+    return is_normalized("NFC", line) and not symbols
+
+
 @pytest.mark.parametrize("corpus", ["multilingual", "en_social_tweets"])
 def test_pieces_are_those_of_transformers(corpus, shared_data):
     with gzip.open(shared_data / "corpora" / f"{corpus}.txt.gz") as file:
-        lines = ["", "  a\u00a0b\t ", *file.read().decode().split("\n")[::20], ""]
+        sample = filter(is_ordinary, file.read().decode().split("\n")[::20])
+    lines = ["", "  a\u00a0b\t ", "£5m, 2½ or 3×4 € at -20°C ❤️ 😀😀", *sample, ""]
     folder = fetch_checkpoint(MODEL).folder
     reference = transformers.AutoTokenizer.from_pretrained(folder)
     expected = reference(lines, add_special_tokens=False, return_offsets_mapping=True)

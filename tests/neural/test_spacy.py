@@ -139,6 +139,56 @@ def test_a_missing_pipeline_or_extra_names_the_command(monkeypatch):
         loaded("xx_absent_sm")
 
 
+@pytest.mark.parametrize("model", ["./nope", "nope", "models/xx_ner_sm", "~/nope", ""])
+def test_a_mistyped_folder_is_not_offered_for_download(model):
+    with pytest.raises(PrepError, match=r"(?s)nor a folder with one.*Check the spelling"):
+        loaded(model)
+
+
+def test_a_folder_above_a_pipeline_points_to_it(tmp_path):
+    best = with_ruler(tmp_path / "model-best", "Köln")
+    with pytest.raises(PrepError, match=r"has no config\.cfg") as caught:
+        loaded(tmp_path)
+    assert caught.value.advice == f"Did you mean model={best}?"
+
+
+def with_span_ruler(folder, label="LOC", **config):
+    nlp = spacy.blank("en")
+    nlp.add_pipe("span_ruler", config=config).add_patterns([{"label": label, "pattern": "Köln"}])
+    nlp.to_disk(folder)
+    return folder
+
+
+def test_a_span_ruler_counts_only_if_it_sets_entities(tmp_path):
+    with pytest.raises(PrepError, match=r"(?s)no component that finds.*annotate_ents = true"):
+        loaded(with_span_ruler(tmp_path))
+    assert found(loaded(with_span_ruler(tmp_path, annotate_ents=True)), LINE) == [ENTITIES[1:]]
+
+
+@pytest.mark.parametrize(
+    "factory", ["entity_ruler", "merge_entities", "doc_cleaner", "token_splitter", "span_finder"]
+)
+def test_a_pipeline_that_can_find_nothing_is_refused(tmp_path, factory):
+    nlp = spacy.blank("en")
+    nlp.add_pipe(factory)
+    nlp.to_disk(tmp_path)
+    with pytest.raises(PrepError, match="no component that finds entities"):
+        loaded(tmp_path)
+
+
+def test_unusable_labels_and_none_at_all_are_refused(tmp_path):
+    with pytest.raises(PrepError, match=r"cannot use the model's label 'LOC\.CITY'"):
+        loaded(with_span_ruler(tmp_path, "LOC.CITY", annotate_ents=True))
+    with pytest.raises(UsageError, match="spacy needs at least one label"):
+        Spacy(labels=[])
+
+
+def test_decomposed_accents_are_read_as_composed(tmp_path):
+    lines = ["Zoe\u0308 in Ko\u0308ln.", "Zoë in Köln.", "Köln❤️"]
+    expected = [[(8, 13, "LOC")], [(7, 11, "LOC")], [(0, 4, "LOC")]]
+    assert found(loaded(with_ruler(tmp_path, "Köln")), *lines) == expected
+
+
 def test_a_pipeline_without_entities_or_damaged_is_refused(tmp_path):
     spacy.blank("en").to_disk(tmp_path)
     with pytest.raises(PrepError, match="no component that finds entities"):

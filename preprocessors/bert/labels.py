@@ -1,0 +1,63 @@
+"""A model's labels: how its tags spell them, and which of them a run keeps."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from preprocessors.errors import PrepError, UsageError, suggest
+
+LABEL = re.compile(r"[^\W\d_][\w-]{0,63}")
+NOTATIONS = (
+    re.compile("(?P<side>[BIESLU])-(?P<label>.+)"),
+    re.compile("(?P<side>[BIMESLU])[-_](?P<label>.+)", re.IGNORECASE),
+    re.compile("(?P<label>.+)[-_](?P<side>[BIMESLU])", re.IGNORECASE),
+)
+
+
+def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
+    """Return each tag's side and label: B and PER for B-PER, B_PER, b-PER, PER-B or PER_B."""
+    usual, *others = (
+        [
+            (match["side"].upper(), match["label"])
+            if (match := notation.fullmatch(tag))
+            else ("", tag)
+            for tag in tags
+        ]
+        for notation in NOTATIONS
+    )
+    # E_MAIL and CLASS_B may be plain labels, so another notation needs evidence.
+    for split in others:
+        if all(side or label == "O" for side, label in split) or any(
+            side in ("I", "M") and ("B", label) in split for side, label in split
+        ):
+            return split
+    return usual
+
+
+def refuse_no_labels(name: str, labels: Sequence[str] | None) -> None:
+    if labels is not None and not labels:
+        raise UsageError(
+            f"{name} needs at least one label", "Leave labels out to keep all of the model's."
+        )
+
+
+def check_known(name: str, labels: Sequence[str], known: Collection[str]) -> None:
+    for label in labels:
+        if label not in known:
+            raise UsageError(
+                f"{name}: the model has no label {label!r}",
+                f"{suggest(label, known)}Its labels are {', '.join(sorted(known))}.",
+            )
+
+
+def check_usable(name: str, labels: Collection[str]) -> None:
+    """Refuse a label that no placeholder can hold, which would else fail at its first entity."""
+    usable = sorted(filter(LABEL.fullmatch, labels))
+    if unusable := set(labels).difference(usable):
+        leave_out = f", or leave it out with labels={','.join(usable)}" if usable else ""
+        raise PrepError(
+            f"{name}: prep cannot use the model's label {min(unusable)!r}",
+            "A label is a letter, then up to 63 letters, digits, _ or -. "
+            f"Rename it in a copy of the model{leave_out}.",
+        )
