@@ -15,8 +15,8 @@ from prep_cli.cache.side_file import Render, Rendered, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import check_readable, is_stream
-from prep_cli.system.atomic import restrict
 from prep_cli.system.paths import same_file
+from prep_cli.system.privacy import restrict
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class CachedSource:
 
         def look() -> Verdict:
             inspector = Inspector(self.source, self.settings, pipeline, check_blocks=not force)
-            return inspector.also_as_recorded(inspector.best(self.places))
+            return inspector.best_for_readers(self.places)
 
         verdict, built = look(), None
         if force or not verdict.side:
@@ -59,6 +59,10 @@ class CachedSource:
             verdict, built = rebuild.run(verdict, look), rebuild.summary
         assert verdict.side
         self._keep_up(verdict)
+        if os.path.exists(verdict.place.lock):
+            from prep_cli.cache.clean import sweep
+
+            sweep(verdict.place)
         self.inputs = verdict.inputs
         manifest, path = verdict.side.manifest, verdict.place.path
         summary = built or Summary(

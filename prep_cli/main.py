@@ -15,25 +15,23 @@ from prep_cli.commands.list import list_preprocessors
 from prep_cli.commands.run import run
 from prep_cli.commands.status import status
 from prep_cli.commands.stream import stream
-from prep_cli.commands.terminal import say
+from prep_cli.commands.terminal import say, silence
 from preprocessors.errors import PrepError
 
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
-            result = super().invoke(ctx)
-            sys.stdout.flush()
+            return super().invoke(ctx)
         except PrepError as error:
             say(error.message, error.advice)
             ctx.exit(error.exit_status)
         except BrokenPipeError:  # The reader has seen enough, which is no failure.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            silence(sys.stdout)
             ctx.exit(0)
         except KeyboardInterrupt:
             say("interrupted")
             ctx.exit(130)
-        return result
 
 
 @click.group(
@@ -53,7 +51,11 @@ def cli() -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, _terminate)
+    for name in "SIGTERM", "SIGHUP":
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _terminate)
+    if sys.stdout is None:  # It is closed. Writing to a read-only descriptor fails as it should.
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     try:
         cli(prog_name="prep")
     except SystemExit as stop:

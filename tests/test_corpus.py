@@ -154,3 +154,41 @@ def test_a_script_needs_no_main_guard_and_may_stop_early():
     result = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "once\n<TICKET_1>\n", "")
     assert not [name for name in os.listdir() if name.endswith((".tmp", ".lock", ".msgpack"))]
+
+
+@pytest.mark.parametrize(
+    ("word", "file", "content"),
+    [
+        ("functools.cache(read)", "word", "{}"),
+        ("functools.lru_cache(2)(read)", "word", "{}"),
+        ("imported", "helper.py", "WORD = '{}'"),
+    ],
+)
+def test_what_an_object_loads_once_counts_for_every_corpus(word, file, content):
+    script = f"""
+        import functools
+        from prep_cli import Corpus, Extractor, Span
+
+        def read():
+            return open("word").read()
+
+        def imported():
+            from helper import WORD
+            return WORD
+
+        word = {word}
+
+        class Find(Extractor):
+            def extract(self, text):
+                return [Span(text.index(word()), text.index(word()) + 3, "W")]
+
+        for name in "ab":
+            print(Corpus(name, [Find()])[0].text)
+    """
+    write("script.py", script)
+    for name in "ab":
+        write(name, "cat dog\n")
+    for found, expected in ("cat", "<W_1> dog"), ("dog", "cat <W_1>"):
+        write(file, content.format(found))
+        output = subprocess.check_output([sys.executable, "-B", "script.py"], text=True)
+        assert output == f"{expected}\n" * 2

@@ -15,15 +15,18 @@ def wanted_recipe(verdict: Verdict, settings: Settings) -> Recipe:
     return settings.over(verdict.header.recipe if verdict.header and inherits else Recipe())
 
 
-def in_the_way(verdict: Verdict, kind: type[PrepError] = PrepError) -> PrepError:
+def in_the_way(
+    source: str, verdict: Verdict, settings: Settings, kind: type[PrepError] = PrepError
+) -> PrepError:
     remedy = "Upgrade prep" if verdict.state == "newer" else "Move it away"
-    advice = f"{remedy}, or replace it: prep run --force --format {verdict.place.format}"
+    command = how_to_refresh(source, verdict, settings)
+    advice = f"{remedy}, or replace it. {command}{' --force' if command.startswith('Run') else ''}"
     return kind(f"{verdict.place.path}: {verdict.reasons[0]}", advice)
 
 
 def not_fresh(source: str, verdict: Verdict, settings: Settings) -> PrepError:
     if not verdict.is_ours:
-        return in_the_way(verdict, NotCachedError)
+        return in_the_way(source, verdict, settings, NotCachedError)
     advice = how_to_refresh(source, verdict, settings)
     if verdict.state == "missing":
         return NotCachedError(f"{source} has no side file", advice)

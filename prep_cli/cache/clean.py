@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 from prep_cli.cache.draft import Draft
 from prep_cli.cache.places import Place
@@ -16,6 +17,13 @@ def clean(source: str, places: list[Place], note: Callable[[str], None]) -> Iter
     for place in places:
         if any(map(os.path.exists, [*_files(place), place.lock])):
             yield from _clean_place(place, note)
+
+
+def sweep(place: Place) -> None:
+    """Remove a killed build's lock and temporary file. Its journal may still be of use."""
+    with suppress(OSError), Draft(place) as draft:
+        for path in temporaries(place.path) if draft.try_acquire() else ():
+            os.unlink(path)
 
 
 def _clean_place(place: Place, note: Callable[[str], None]) -> Iterator[str]:

@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import takewhile
 
 from prep_cli.cache.manifest import Header, Inputs
 from prep_cli.cache.places import Place
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.pipeline.stage import Stage, make_stage
-from prep_cli.system.digests import file_digest
+from prep_cli.system.digests import content_digest
 from preprocessors.errors import PrepError
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
@@ -64,7 +65,7 @@ class Inspector:
         self._check_blocks = check_blocks
         self._trust_hints = trust_hints
         self._source_may_be_gone = source_may_be_gone
-        self._digest_of = cache(partial(file_digest, trust_hint=trust_hints))
+        self._digest_of = cache(partial(content_digest, trust_hint=trust_hints))
 
     def best(self, places: list[Place]) -> Verdict:
         verdicts = []
@@ -72,11 +73,14 @@ class Inspector:
             verdicts.append(self.judge(place))
             if verdicts[-1].state == "fresh":
                 break
-        return min(verdicts, key=lambda verdict: _PREFERENCE.index(verdict.state))
+        found = [v for v in verdicts if v.state != "missing" or not v.place.is_fallback]
+        return min(found, key=lambda verdict: _PREFERENCE.index(verdict.state))
 
     def judge(self, place: Place) -> Verdict:
         if not os.path.exists(place.path):
             return Verdict(place, "missing", ["there is no side file yet"])
+        if not os.access(place.path, os.R_OK):
+            return Verdict(place, "missing", ["it belongs to someone else and cannot be read"])
         try:
             side = SideFile(place.path)
             if self._settings.side_file and not self._settings.format:
@@ -85,17 +89,25 @@ class Inspector:
         except UnusableError as error:
             return Verdict.unusable(place, error)
 
-    def also_as_recorded(self, verdict: Verdict) -> Verdict:
-        """Call a side file stale if it is right but its record is not: a plugin has moved, say."""
+    def best_for_readers(self, places: list[Place]) -> Verdict:
+        """Return a fresh verdict only if a reader that names no pipeline gets the same records.
+
+        It would not if it came first to a side file of another pipeline or a damaged one, or if
+        this one's record of its pipeline no longer held: a plugin has moved, say.
+        """
+        verdict = self.best(places)
         if not (verdict.side and verdict.header and self._pipeline):
             return verdict
+        reader = Inspector(self._source, self._settings, None)
+        reader._digest_of = self._digest_of
+        for place in takewhile(lambda place: place.path != verdict.place.path, places):
+            if reader.judge(place).side:
+                return self.judge(place)
         same_place = recorded_cwd(verdict.place, verdict.header) == os.getcwd()
         if same_place and verdict.header.recipe == self._pipeline.recipe:
             return verdict
-        recorded = Inspector(self._source, self._settings, None)
-        recorded._digest_of = self._digest_of
-        other = recorded.judge(verdict.place)
-        return verdict if other.side else other
+        as_recorded = reader.judge(verdict.place)
+        return verdict if as_recorded.side else as_recorded
 
     def _judge_open(self, place: Place, side: SideFile) -> Verdict:
         header = side.manifest.header

@@ -4,19 +4,32 @@ import os
 import struct
 import threading
 import time
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
 from prep_cli.cache.stamps import Stamp
-from prep_cli.system.atomic import create, writing
+from prep_cli.system.atomic import writing
+from prep_cli.system.privacy import create
 
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
 _SYNC_SECONDS = 10
 _WORTH_KEEPING_SECONDS = 1
+_NEARBY_LINES = 20_000
+
+
+class Entry(NamedTuple):
+    """One extractor's spans for a whole block, or for the lines of it that have these hashes."""
+
+    key: bytes
+    first_line: int
+    seconds: float
+    column: Any
+    hashes: bytes = b""
 
 
 class Journal:
@@ -28,6 +41,7 @@ class Journal:
         self._path = path
         self._opening = ["corpus-prep journal", container.VERSION]
         self._pieces: dict[bytes, list[tuple[int, int]]] = {}
+        self._by_line: list[tuple[int, int, int]] = []
         self._numbers: dict[int, tuple[int, Stamp]] = {}
         self._seconds = 0.0
         self._synced = time.monotonic()
@@ -40,15 +54,18 @@ class Journal:
             if not self._end:
                 self._append(self._opening)
 
-    def pieces(self, key: bytes) -> Iterator[tuple[int, Any]]:
-        """Yield what earlier builds found in a block: a number in `stamps`, and a dumped column."""
-        for number, offset in self._pieces.get(key, ()):
+    def entries(self, key: bytes, first_line: int, lines: int) -> Iterator[tuple[int, Entry]]:
+        """Yield what earlier builds found in or near a block, each with a number in `stamps`."""
+        low = bisect_left(self._by_line, (first_line - lines - _NEARBY_LINES,))
+        high = bisect_left(self._by_line, (first_line + lines + _NEARBY_LINES,))
+        nearby = [(number, offset) for _, number, offset in self._by_line[low:high]]
+        for number, offset in dict.fromkeys([*self._pieces.get(key, ()), *nearby]):
             with self._mutex:
-                entry = None if self._file.closed else self._read(offset)
-            if entry:
-                yield number, entry[4]
+                found = None if self._file.closed else self._read(offset)
+            if found:
+                yield number, Entry(*found[2])
 
-    def add(self, stage: int, stamp: Stamp, key: bytes, column: Any, seconds: float) -> None:
+    def add(self, stage: int, stamp: Stamp, entry: Entry) -> None:
         """Save spans, after whatever is new about what they depend on."""
         with self._mutex, writing(self._path):
             if self._file.closed or stamp.key is None:
@@ -59,8 +76,8 @@ class Journal:
             if saved != stamp:
                 self._append(["stamp", number, stamp.dump()])
                 self._numbers[stage] = number, stamp
-            self._append(["spans", number, key, seconds, column])
-            self._seconds += seconds
+            self._append(["spans", number, entry])
+            self._seconds += entry.seconds
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 os.fsync(self._file.fileno())
                 self._synced = time.monotonic()
@@ -83,9 +100,12 @@ class Journal:
                 case ["stamp", number, fields]:
                     earlier = sum(stamp.seconds for stamp in self.stamps[number : number + 1])
                     self.stamps[number : number + 1] = [Stamp.load(fields | {"seconds": earlier})]
-                case ["spans", number, key, seconds, _]:
+                case ["spans", number, [key, first_line, seconds, _, hashes]]:
                     self.stamps[number].seconds += seconds
                     self._pieces.setdefault(key, []).append((number, offset))
+                    if hashes:
+                        self._by_line.append((first_line, number, offset))
+        self._by_line.sort()
         return offset
 
     def _read(self, offset: int) -> Any:

@@ -62,7 +62,7 @@ class Manifest:
     def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
         for stage, stamp in zip(pipeline.stages, self.active, strict=True):
-            inputs |= {stage.locate(anchor): digest for anchor, digest in stamp.files.items()}
+            inputs |= {a.locate(stage): digest for a, digest in stamp.files.items() if a.sure}
         return inputs
 
     def dump(self) -> dict[str, Any]:

@@ -12,6 +12,7 @@ SUFFIXES = {format: f"_preprocessed.{format}" for format in FORMATS}
 class Place(NamedTuple):
     path: str
     format: str
+    is_fallback: bool = False
 
     @property
     def lock(self) -> str:
@@ -37,7 +38,8 @@ def beside(source: str, format: str) -> Place:
 
 def in_user_cache(source: str, format: str) -> Place:
     """The place for a source in a read-only folder."""
-    return beside(os.path.join(cache_folder("side-files"), path_token(source)), format)
+    stem = os.path.join(cache_folder("side-files"), path_token(source))
+    return Place(stem + SUFFIXES[format], format, is_fallback=True)
 
 
 def places(source: str, side_file: str | None, format: str | None = None) -> list[Place]:
@@ -46,7 +48,8 @@ def places(source: str, side_file: str | None, format: str | None = None) -> lis
         by_name = "pickle" if side_file.endswith((".pickle", ".pkl")) else "msgpack"
         return [Place(side_file, format or by_name)]
     formats = [format] if format else FORMATS
-    return [where(source, each) for where in (beside, in_user_cache) for each in formats]
+    # The user's own comes first: it exists only if their last run could not write the other.
+    return [where(source, each) for where in (in_user_cache, beside) for each in formats]
 
 
 def source_of(path: str) -> str | None:

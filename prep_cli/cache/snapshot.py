@@ -10,7 +10,7 @@ from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import SideFile
 from prep_cli.source.files import is_stream
-from prep_cli.system.digests import Signature, file_digest, is_settled, signature
+from prep_cli.system.digests import Signature, content_digest, is_settled, signature
 
 _DECODED_BLOCKS = 8
 
@@ -45,9 +45,9 @@ class Snapshot:
             if path == source and (is_stream(source) or not os.path.exists(source)):
                 continue
             settled = now is not None and is_settled(now)
-            if file_digest(path) != digest:
+            if content_digest(path) != digest:
                 return False
-            if now and settled:
+            if now and settled and os.path.isfile(path):
                 self._vouched[path] = now
         return identity == self._identity
 

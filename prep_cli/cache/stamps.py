@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from prep_cli.pipeline.stage import Anchor, Stage
+from prep_cli.pipeline.anchors import Anchor, anchors
+from prep_cli.pipeline.stage import Stage
 from prep_cli.system.paths import shortest
 
 Digester = Callable[[str], str | None]
@@ -25,7 +26,9 @@ class Stamp:
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Stamp":
-        files = {(str(base), str(path)): digest for base, path, digest in data["files"]}
+        files = {
+            Anchor(str(base), str(path), sure): digest for base, path, sure, digest in data["files"]
+        }
         return cls(str(data["name"]), data["key"], data["revision"], files, float(data["seconds"]))
 
     def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
@@ -36,14 +39,16 @@ class Stamp:
             return [f"the preprocessor was {self.key} and is now {stage.key}"]
         if (revision := stage.revision()) not in (None, self.revision):
             return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
-        files = dict.fromkeys(map(stage.anchor, stage.declared_files())) | self.files
+        files = (
+            dict.fromkeys(anchors(stage, path)[0] for path in stage.declared_files()) | self.files
+        )
         changes = []
         for anchor, then in files.items():
-            path = stage.locate(anchor)
-            if (now := digest_of(path)) != then:
+            path = anchor.locate(stage)
+            if (now := digest_of(path)) != then and (anchor.sure or now is not None):
                 change = "is gone" if now is None else "is new" if then is None else "has changed"
                 changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
-        return changes
+        return list(dict.fromkeys(changes))
 
     def agrees_with(self, other: "Stamp") -> bool:
         """Tell whether both can hold at once, so that their spans may share a column."""

@@ -1,8 +1,10 @@
 """The progress bar, notes and summaries, all on stderr."""
 
 import os
+import select
 import sys
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.commands.terminal import counted, printable, say
@@ -13,10 +15,14 @@ if TYPE_CHECKING:
 
 
 class Console(Observer):
-    def __init__(self, *, quiet: bool, verbose: bool, bar: bool = True) -> None:
+    """`streaming` says that the point of the work is the records on stdout."""
+
+    def __init__(self, *, quiet: bool, verbose: bool, streaming: bool) -> None:
         self._quiet = quiet
         self._verbose = verbose
-        self._wants_bar = bar and not quiet and sys.stderr is not None and sys.stderr.isatty()
+        self._streaming = streaming
+        among_records = streaming and sys.stdout.isatty()
+        self._wants_bar = not (quiet or among_records) and bool(sys.stderr and sys.stderr.isatty())
         self._bar: tqdm[Any] | None = None
         self._mutex = threading.Lock()
 
@@ -54,6 +60,8 @@ class Console(Observer):
             )
 
     def advance(self, size: float) -> None:
+        if self._streaming and _reader_has_left():  # With a slow model, the next write is far off.
+            raise BrokenPipeError
         with self._mutex:
             if (bar := self._bar) is not None:
                 bar.update(min(size, bar.total - bar.n) if bar.total else size)
@@ -76,3 +84,11 @@ class Console(Observer):
         else:
             work = f"{summary.side_file} is fresh"
         self.note(f"{summary.source}: {lines}, {entities}; {work}")
+
+
+def _reader_has_left() -> bool:
+    with suppress(AttributeError, OSError):
+        poll = select.poll()
+        poll.register(sys.stdout, select.POLLERR)
+        return any(event & select.POLLERR for _, event in poll.poll(0))
+    return False

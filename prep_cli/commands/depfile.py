@@ -4,7 +4,7 @@ import os
 import re
 
 from prep_cli.cache.manifest import Inputs
-from prep_cli.system.paths import shortest
+from prep_cli.system.paths import files_in, shortest
 
 
 def depfile_text(outputs: list[str], runs: dict[str, Inputs]) -> bytes:
@@ -13,7 +13,10 @@ def depfile_text(outputs: list[str], runs: dict[str, Inputs]) -> bytes:
     helpers: dict[str, None] = {}
     for side_file, inputs in runs.items():
         # An absent file cannot be listed: Make would then remake the target every time.
-        source, *others = (_escape(shortest(path)) for path in inputs if os.path.exists(path))
+        paths = [
+            each for path in filter(os.path.exists, inputs) for each in (path, *files_in(path))
+        ]
+        source, *others = (_escape(shortest(path)) for path in paths)
         targets = " ".join(map(_escape, [*outputs, side_file]))
         rules.append(f"{targets}: {' '.join([source, *others])}\n")
         helpers |= dict.fromkeys(others)

@@ -45,7 +45,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
             rates = f"CPU {check.cpu_rate:,.0f}, GPU {check.gpu_rate:,.0f} {check.unit}"
             report(f"{'ok' if check.agrees else 'FAILED':9}{check.name}: {rates}; {check.detail}")
     if as_json:
-        click.echo(json.dumps(facts | {"gpu_checks": [asdict(check) for check in checks]}))
+        report(json.dumps(facts | {"gpu_checks": [asdict(check) for check in checks]}))
     if failed := [check.name for check in checks if not check.agrees]:
         advice = "Use --device cpu, and report this with the output of `prep doctor`."
         raise PrepError(f"the GPU's results differ from the CPU's: {', '.join(failed)}", advice)

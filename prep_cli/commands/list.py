@@ -35,7 +35,7 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
                 raise
             docstring, options = Description(f"Broken: {error.message}", {})
         if as_json:
-            click.echo(json.dumps({"name": each, "description": docstring, "options": options}))
+            report(json.dumps({"name": each, "description": docstring, "options": options}))
         elif name:
             report(f"{name}: {docstring}\n\n{'Options:' if options else 'No options.'}")
             for option, default in options.items():

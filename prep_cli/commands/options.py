@@ -8,6 +8,16 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+class _File(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # As from a variable that is not set.
+            self.fail("the name is empty", param, ctx)
+        return value
+
+
+FILE = _File()
+
+
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -17,9 +27,7 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
     return decorate
 
 
-sources = click.argument(
-    "sources", nargs=-1, metavar="[SOURCE]...", type=click.Path(allow_dash=True, readable=False)
-)
+sources = click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=FILE)
 
 side_file_options = _together(
     click.option(
@@ -29,7 +37,7 @@ side_file_options = _together(
     ),
     click.option(
         "--side-file",
-        type=click.Path(readable=False),
+        type=FILE,
         metavar="FILE",
         help="Use this side file, not the one beside the source.",
     ),
@@ -87,7 +95,7 @@ output_options = _together(
     click.option(
         "-o",
         "--output",
-        type=click.Path(allow_dash=True, readable=False),
+        type=FILE,
         metavar="FILE",
         help="Write the records to this file.",
     ),

@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from prep_cli.commands import options
+from prep_cli.commands.terminal import report
 from preprocessors.errors import UsageError
 
 
@@ -16,7 +17,7 @@ from preprocessors.errors import UsageError
 @options.output_options
 @click.option(
     "--depfile",
-    type=click.Path(readable=False),
+    type=options.FILE,
     metavar="FILE",
     help="Write Make rules that name the code and data files used.",
 )
@@ -73,6 +74,6 @@ def run(
                     write_records(partial(verdict.side.blocks, jobs=jobs), write, to, name, jobs)
             console.summarise(summary)
             if as_json:
-                click.echo(json.dumps(vars(summary)))
+                report(json.dumps(vars(summary)))
         if write_rules:
             write_rules(depfile_text(outputs, runs))

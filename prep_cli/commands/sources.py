@@ -12,10 +12,12 @@ from preprocessors.errors import NotCachedError, UsageError
 
 
 def open_sources(
-    names: Sequence[str], options: dict[str, Any], *, bar: bool = True
+    names: Sequence[str], options: dict[str, Any], *, streaming: bool = False
 ) -> tuple[list[CachedSource], Console]:
     """`options` are the shared ones, as click gives them."""
-    console = Console(quiet=options.pop("quiet"), verbose=options.pop("verbose"), bar=bar)
+    console = Console(
+        quiet=options.pop("quiet"), verbose=options.pop("verbose"), streaming=streaming
+    )
     settings = Settings(
         **{name: value for name, value in options.items() if value not in (None, ())}
     )

@@ -44,7 +44,7 @@ def status(
                 "lines": manifest and manifest.lines,
                 "entities": manifest and manifest.entities,
             }
-            click.echo(json.dumps(fields))
+            report(json.dumps(fields))
         elif manifest:
             lines, entities = (
                 counted(manifest.lines, "line"),

@@ -1,6 +1,5 @@
 """`prep stream`."""
 
-import sys
 from functools import partial
 from typing import Any
 
@@ -38,8 +37,7 @@ def stream(
     from prep_cli.source.files import check_readable
 
     names = given_or_found(sources, shared["side_file"], needed=cached)
-    to_terminal = output in (None, "-") and sys.stdout.isatty()
-    opened_sources, console = open_sources(names, shared, bar=not to_terminal)
+    opened_sources, console = open_sources(names, shared, streaming=output in (None, "-"))
     refuse_overwriting(output, own_files(opened_sources))
     for each in () if cached else opened_sources:
         check_readable(each.source)

@@ -5,10 +5,14 @@ was imported, and a notebook has no file.
 """
 
 import copyreg
+import dis
+import gc
 import os
 import sys
 from collections.abc import Iterator
-from functools import cached_property
+from contextlib import suppress
+from functools import _lru_cache_wrapper, cached_property
+from importlib.util import find_spec
 from types import CodeType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 from typing import Any, NamedTuple
 
@@ -87,10 +91,12 @@ class _Walk:
                 return [value.func]
             case GetSetDescriptorType() | MemberDescriptorType():
                 return [value.__name__]
+            case _lru_cache_wrapper():
+                return [value.__wrapped__, *_remembered(value)]
         reduce = copyreg.dispatch_table.get(type(value))
         parts = reduce(value) if reduce else value.__reduce_ex__(4)
-        if isinstance(parts, str):  # A global by name: a built-in, or a decorated function.
-            return [parts, getattr(value, "__module__", None), getattr(value, "__wrapped__", None)]
+        if isinstance(parts, str):  # A global by name: a built-in function, say.
+            return [parts, getattr(value, "__module__", None)]
         return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
     def _function_parts(self, function: FunctionType) -> list[Any]:
@@ -99,8 +105,9 @@ class _Walk:
         if not self._is_local(sys.modules.get(scope.get("__name__", ""))):
             return [function.__module__, function.__qualname__, closure]
         used = {name: scope[name] for name in _names(function.__code__) if name in scope}
+        imported = list(_local_imports(function.__code__, scope))
         defaults = [function.__defaults__, function.__kwdefaults__]
-        return [function.__code__, defaults, closure, used, vars(function)]
+        return [function.__code__, defaults, closure, used, vars(function), imported]
 
     def _is_local(self, module: ModuleType | None) -> bool:
         file = getattr(module, "__file__", None)
@@ -122,3 +129,30 @@ def _names(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _names(constant)
+
+
+def _remembered(cached: object) -> Iterator[Any]:
+    """Yield what a cached function has stored, perhaps from files that it no longer reads."""
+    for held in gc.get_referents(cached):
+        if held is not vars(cached):
+            parts = [*held, *held.values()] if type(held) is dict else [held]
+            # A bounded cache's links cannot be taken apart, but what they hold is listed too.
+            yield from (part for part in parts if type(part).__name__ != "_lru_list_elem")
+
+
+def _local_imports(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
+    """Import the user's modules that a function imports: only its first call would be seen to."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME" and (level.argval or _is_own(step.argval)):
+            with suppress(ImportError):
+                yield __import__(step.argval, scope, None, names.argval, level.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _local_imports(constant, scope)
+
+
+def _is_own(module: str) -> bool:
+    found = find_spec(module.partition(".")[0])
+    home = found and next(iter(found.submodule_search_locations or ()), found.origin)
+    return bool(home and os.path.exists(home) and not is_library(os.path.abspath(home)))

@@ -41,7 +41,7 @@ def make_extractor(plugin: Plugin, name: str, options: dict[str, str]) -> Extrac
         found = found(**convert_options(found, name, options))
     elif options:
         raise UsageError(f"{name} is an instance, and takes no options", "Name its class instead.")
-    if found.revision() != "":
+    if type(found).revision(found) != "":
         # Cache hits import no plugin, so they could never ask it again.
         advice = "Return the files that it stands for from files(), or make it an option."
         raise UsageError(f"{name} has a revision(), which only built-ins may", advice)

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -10,12 +9,8 @@ from importlib.util import find_spec
 from prep_cli.pipeline.options import convert_options, parameters
 from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
 from prep_cli.pipeline.spec import Spec
-from prep_cli.system.paths import is_inside, relative
 from preprocessors.contract import Extractor
 from preprocessors.errors import UsageError
-
-Anchor = tuple[str, str]
-"""Where a file is: a base ("plugin", "cwd" or "absolute") and a path from there."""
 
 
 @dataclass(frozen=True)
@@ -45,42 +40,18 @@ class Stage:
 
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
-        return self.extractor.revision() if self.extractor else self.release
+        return type(self.extractor).revision(self.extractor) if self.extractor else self.release
 
     def declared_files(self) -> list[str]:
         """Return the files that are known to matter before anything is loaded."""
-        declared = self.extractor.files() if self.extractor else ()
-        return [*self.code, *(os.fspath(path) for path in declared)]
+        return [*self.code, *(declared_files(self.extractor) if self.extractor else ())]
 
-    def anchor(self, path: str, spelled_out: Iterable[str] = ()) -> Anchor:
-        """Say where a file is in the way that the preprocessor will look for it next time.
 
-        Then a moved folder stays fresh, while the same relative name in another working folder
-        does not. `spelled_out` is code that may hold absolute paths.
-        """
-        if not os.path.isabs(path):
-            return "cwd", os.path.normpath(path)
-        path = os.path.normpath(path)
-        values = [value for value in (self.spec.options.values() if self.spec else ()) if value]
-        for value in values:
-            if value != "." and is_inside(path, os.path.normpath(os.path.join(self.cwd, value))):
-                return ("absolute", path) if os.path.isabs(value) else self._from_cwd(path)
-        if self.plugin and path == self.plugin.file:
-            return "plugin", os.path.basename(path)
-        for base, folder in (("plugin", self.plugin and self.plugin.folder), ("cwd", self.cwd)):
-            if folder and is_inside(path, folder):
-                if any(os.path.join(folder, "") in text for text in (*values, *spelled_out)):
-                    break
-                return base, os.path.relpath(path, folder)
-        return "absolute", path
-
-    def locate(self, anchor: Anchor) -> str:
-        base, path = anchor
-        folder = self.plugin.folder if base == "plugin" and self.plugin else self.cwd
-        return os.path.normpath(os.path.join(folder, path))
-
-    def _from_cwd(self, path: str) -> Anchor:
-        return "cwd", relative(path, self.cwd)
+def declared_files(extractor: Extractor) -> list[str]:
+    files = type(extractor).files(extractor)  # An option may well be stored as `self.files`.
+    return [
+        os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)
+    ]
 
 
 def make_stage(preprocessor: str | Extractor, cwd: str) -> Stage:
@@ -105,6 +76,13 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         for option, value in arguments.items()
         if option not in factory.neutral_options and value != defaults[option].default
     }
+    if cwd != os.getcwd():  # A recorded pipeline, whose paths count from where it was run.
+        paths = {option: os.path.join(cwd, word) for option, word in spec.options.items() if word}
+        arguments |= {
+            option: path
+            for option, path in paths.items()
+            if isinstance(arguments[option], str) and os.path.exists(path)
+        }
     key = _key(f"version {factory.version} of {spec.target}", decisive)
     return Stage(spec.target, spec, key, cwd, factory(**arguments))
 

@@ -4,13 +4,14 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
+from importlib.util import source_from_cache
 from typing import Any
 
 from prep_cli.pipeline.libraries import is_library
-from prep_cli.system.digests import Signature, file_digest, signature
+from prep_cli.system.digests import Signature, content_digest, signature
 from prep_cli.system.paths import is_inside
 
 _CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
@@ -58,12 +59,12 @@ class Watch:
 
     def note_read(self, path: str) -> None:
         now = signature(path)
-        if self._seen.get(path, ()) == now or (now and not os.path.isfile(path)):
+        if self._seen.get(path, ()) == now:
             return
         self._seen[path] = now
         outer, _thread.busy = _thread.busy, True
         try:
-            digest = file_digest(path)
+            digest = content_digest(path)
         finally:
             _thread.busy = outer
         self._news.read.append(
@@ -72,8 +73,11 @@ class Watch:
 
     def note_open(self, file: str | bytes | os.PathLike[Any], flags: int) -> None:
         path = os.fsdecode(file)
+        if "__pycache__" in path and path.endswith(".pyc") and not flags & _CREATES:
+            with suppress(ValueError):
+                path = source_from_cache(path)
         absolute = os.path.abspath(path)
-        if not self._matters(absolute):
+        if not self._matters(absolute) or (os.path.exists(path) and not os.path.isfile(path)):
             return
         if flags & (_CREATES | os.O_APPEND) and absolute not in self._written:
             self._written.add(absolute)
@@ -101,15 +105,16 @@ def _install_hook() -> None:
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     if event == "open":
-        file, flags = arguments[0], arguments[2]
+        files, flags = arguments[:1], arguments[2]
     elif event == "os.rename":
-        file, flags = arguments[1], os.O_WRONLY
+        files, flags = arguments[1:2], os.O_WRONLY
     elif event == "sqlite3.connect":
-        file, flags = os.fsdecode(arguments[0]), os.O_RDONLY
-        if file.startswith("file:"):
-            file = file.removeprefix("file:").partition("?")[0]
+        name = os.fsdecode(arguments[0])
+        name = name[5:].partition("?")[0] if name.startswith("file:") else name
+        files, flags = (name, f"{name}-wal"), os.O_RDONLY
     else:
         return
     watch = _thread.watch or Watch.everywhere
-    if watch and not _thread.busy and not isinstance(file, int):
-        watch.note_open(file, flags)
+    if watch and not _thread.busy and not isinstance(files[0], int):
+        for file in files:
+            watch.note_open(file, flags)

@@ -8,12 +8,13 @@ from contextlib import ExitStack, closing, suppress
 import numpy as np
 
 from prep_cli.cache.draft import Draft
-from prep_cli.cache.journal import Journal
+from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.manifest import Header, Inputs, Manifest
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
+from prep_cli.runner.donor import hash_lines
 from prep_cli.runner.engine import LineError
 from prep_cli.runner.finish import Finished, Wanted, finish, warm_up
 from prep_cli.runner.hosts import host_for
@@ -37,6 +38,11 @@ _GPU_BLOCKS = 16
 
 class Build:
     """The counts hold once `blocks` is exhausted."""
+
+    # Set when `blocks` starts.
+    _wanted: Wanted
+    _reuse: Reuse
+    _crew: Crew
 
     def __init__(
         self,
@@ -105,7 +111,8 @@ class Build:
         self._reuse = Reuse(self._pipeline, old, self._journal)
         for number, stage in enumerate(stages):
             tracker = Tracker(stage, self._reuse.stamps[number])
-            lane = Lane(host_for(stage, self._settings.device), tracker, self._jobs, cores)
+            host = host_for(stage, self._settings.device)
+            lane = Lane(host, tracker, self._jobs, cores, self._observer)
             self._lanes.append(stack.enter_context(closing(lane)))
             # One that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one.
@@ -141,7 +148,7 @@ class Build:
             raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
         for number, dumped, seconds in finished.found:
             self._lanes[number].tracker.note(Accesses(), seconds)
-            self._save(number, source, dumped, seconds)
+            self._save(number, Entry(source.key, source.first_line, seconds, dumped))
         given = np.zeros(source.line_count, bool)
         for lines in missing:
             given[lines] = True
@@ -178,14 +185,16 @@ class Build:
         for number, lines in slow.items():
             for run, piece in self._lanes[number].extract(block, lines):
                 columns[number].add(run, piece.spans)
-                part = Column(source.line_count)
-                part.add(run, piece.spans)
-                self._save(number, source, part.dump(), piece.seconds)
+                if self._journal:
+                    part, hashes = Column(len(run)), hash_lines(block.take(run).data).tobytes()
+                    part.add(np.arange(len(run)), piece.spans)
+                    line = source.first_line + int(run[0])
+                    self._save(number, Entry(source.key, line, piece.seconds, part.dump(), hashes))
                 self._observer.advance(source.weight * len(run) / work)
 
-    def _save(self, number: int, source: SourceBlock, dumped: object, seconds: float) -> None:
+    def _save(self, number: int, entry: Entry) -> None:
         if self._journal:
-            self._journal.add(number, self._reuse.stamps[number], source.key, dumped, seconds)
+            self._journal.add(number, self._reuse.stamps[number], entry)
 
     def _check_inputs(self) -> None:
         for lane in self._lanes:

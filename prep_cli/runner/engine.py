@@ -1,21 +1,22 @@
 """One loaded extractor: calls it, times it, and checks what it returns."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from operator import index
 from time import perf_counter
 
 import numpy as np
 
 from prep_cli.pipeline.plugins import describe_failure
+from prep_cli.pipeline.stage import declared_files
 from prep_cli.pipeline.watch import Accesses, Watch
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.contract import Extractor, Span
-from preprocessors.device import NoGpuError, gpu_name, open_gpu
-from preprocessors.errors import PrepError
+from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
+from preprocessors.errors import PrepError, UsageError
 
 _TURN_SECONDS = 0.5
 """A call returns after about this long, so that work is saved, shown and shared between cores."""
@@ -47,6 +48,8 @@ class Ready:
     """What loading has shown."""
 
     gpu: str | None
+    no_gpu: str | None
+    """Why it is on the CPU, if CuPy is installed and it would have gained from a GPU."""
     whole_blocks: bool
     revision: str | None
     accesses: Accesses
@@ -72,20 +75,19 @@ class Engine:
         self._batch_size = 8
 
     def start(self, device: str) -> Ready:
-        extractor = self._extractor
-        extractor.xp = np
-        if device == "gpu" and extractor.gpu != "never":
-            extractor.xp = open_gpu()
-        elif device == "auto" and extractor.gpu == "preferred":
-            with suppress(NoGpuError):
-                extractor.xp = open_gpu()
+        extractor, kind = self._extractor, type(self._extractor)
+        if not (self._whole_blocks or self._batched or kind.extract is not Extractor.extract):
+            advice = "Write extract(self, text), which gives the spans of one line."
+            raise UsageError(f"{self._name} has no extract method", advice)
+        xp, no_gpu = choose_device(device, kind.gpu)
+        object.__setattr__(extractor, "xp", xp)  # It may be a frozen dataclass.
         with loading(self._name), self._watched():
             if self._watch:
-                for path in extractor.files():
-                    self._watch.note_read(os.fspath(path))
-            extractor.load()
-        gpu = None if extractor.xp is np else gpu_name(extractor.xp)
-        return Ready(gpu, self._whole_blocks, extractor.revision(), self._accesses())
+                for path in declared_files(extractor):
+                    self._watch.note_read(path)
+            kind.load(extractor)
+        gpu = None if xp is np else gpu_name(xp)
+        return Ready(gpu, no_gpu, self._whole_blocks, kind.revision(extractor), self._accesses())
 
     def extract(self, block: Block) -> Piece:
         """Do at least one line of a block, and as many as one turn allows."""
@@ -97,6 +99,8 @@ class Engine:
                 found = self._call_until(block.lines, began + _TURN_SECONDS)
                 line_count, spans = len(found), SpanColumns.of(found)
         self._check(block, spans)
+        # Members of a plugin's own Enum could not be unpickled by the parent.
+        spans = replace(spans, labels=tuple(map(str.__str__, spans.labels)))
         return Piece(line_count, spans, perf_counter() - began, self._accesses())
 
     def _call_whole(self, block: Block) -> SpanColumns:
@@ -175,6 +179,18 @@ class Engine:
 
     def _accesses(self) -> Accesses:
         return self._watch.take() if self._watch else Accesses()
+
+
+def choose_device(device: str, appetite: str) -> tuple[ArrayModule, str | None]:
+    """Return the array module, and the reason if a GPU that was wanted does not work."""
+    if device == "gpu" and appetite != "never":
+        return open_gpu(), None
+    if device == "auto" and appetite == "preferred":
+        try:
+            return open_gpu(), None
+        except NoGpuError as error:
+            return np, error.message if find_spec("cupy") else None
+    return np, None
 
 
 @contextmanager

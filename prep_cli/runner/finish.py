@@ -11,11 +11,11 @@ from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.masking import mask
-from prep_cli.pipeline.placeholders import Template
+from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
 from prep_cli.pipeline.stage import make_stage
 from prep_cli.runner.column import Column
+from prep_cli.runner.donor import sample_lines
 from prep_cli.runner.engine import Engine, LineError
-from prep_cli.runner.reuse import sample_lines
 from prep_cli.source.reader import SourceBlock
 from preprocessors.block import Block
 
@@ -69,7 +69,8 @@ def finish(
 
 
 def warm_up() -> None:
-    """Nothing is left to do: unpickling this function has imported the module."""
+    """Mask one line, so that a new worker has imported all that it needs before it takes work."""
+    mask(Block(b"\n"), [], Template(DEFAULT_TEMPLATE))
 
 
 def _complete(column: Column, block: Block, spec: str) -> float:

@@ -10,6 +10,7 @@ import numpy as np
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.engine import LineError, Piece, Ready
 from prep_cli.runner.hosts import Host
+from prep_cli.runner.observer import Observer
 from prep_cli.runner.tracker import Tracker
 from preprocessors.block import Block, Integers
 
@@ -17,10 +18,18 @@ from preprocessors.block import Block, Integers
 class Lane:
     """`cores` is shared between lanes, so that no more than `jobs` extractors run at once."""
 
-    def __init__(self, host: Host, tracker: Tracker, jobs: int, cores: threading.Semaphore) -> None:
+    def __init__(
+        self,
+        host: Host,
+        tracker: Tracker,
+        jobs: int,
+        cores: threading.Semaphore,
+        observer: Observer,
+    ) -> None:
         self.tracker = tracker
         self.ready: Ready | None = None
         self._host = host
+        self._observer = observer
         self._jobs = jobs
         self._cores = cores
         self._starting = threading.Lock()
@@ -61,6 +70,8 @@ class Lane:
         ready = self._host.start()
         self.tracker.note(ready.accesses)
         self.tracker.note_revision(ready.revision)
+        if ready.no_gpu:
+            self._observer.note(f"{self.tracker.stamp.name} runs on the CPU: {ready.no_gpu}")
         self._width = self._jobs if self._host.parallel and not ready.gpu else 1
         self._pool = ThreadPoolExecutor(self._width)
         return ready

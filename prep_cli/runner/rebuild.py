@@ -2,6 +2,7 @@
 
 import errno
 import os
+import stat
 import time
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, suppress
@@ -18,7 +19,11 @@ from prep_cli.runner.observer import Observer, Summary
 from prep_cli.system.atomic import writing
 from preprocessors.errors import PrepError
 
-_READ_ONLY = (errno.EACCES, errno.EPERM, errno.EROFS)
+_NOT_HERE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
+
+
+class _NowhereError(PrepError):
+    """There is no place to save a side file."""
 
 
 class Rebuild:
@@ -58,7 +63,10 @@ class Rebuild:
         with ExitStack() as stack:
             draft = None
             if verdict:
-                draft = self._draft(verdict, Draft.try_acquire, stack)
+                try:
+                    draft = self._draft(verdict, Draft.try_acquire, stack)
+                except _NowhereError as error:
+                    self._observer.note(f"{error.message}; not saving")
                 self._explain(verdict)
             yield from self._build(draft, emit=True, reuse=verdict is not None)
 
@@ -68,6 +76,9 @@ class Rebuild:
         began = time.perf_counter()
         build = Build(self._source, self._pipeline, self._settings, self._observer, draft)
         yield from build.blocks(self._old() if reuse and not self._force else None, emit=emit)
+        if draft and build.saved and not (draft.place.is_fallback or self._settings.side_file):
+            with suppress(OSError):  # Readers would come to this older one first.
+                os.unlink(in_user_cache(self._source, draft.place.format).path)
         self.inputs = build.inputs
         self.summary = Summary(
             source=self._source,
@@ -91,25 +102,34 @@ class Rebuild:
         else:
             choices = [beside(self._source, format), in_user_cache(self._source, format)]
         for place in choices:
-            self._check_replaceable(place)
             draft = stack.enter_context(Draft(place))
             with writing(place.path):
                 try:
-                    if place is not choices[0]:
+                    if place.is_fallback:
                         os.makedirs(place.folder, mode=0o700, exist_ok=True)
+                    self._check_replaceable(place)
                     locked = acquire(draft)
                 except OSError as error:
-                    if place is choices[-1] or error.errno not in _READ_ONLY:
+                    if self._settings.side_file or error.errno not in _NOT_HERE:
                         raise
                     continue
-            if place is not choices[0]:
-                self._observer.note(f"{self._source}: its folder is read-only; using {place.path}")
+            if place.is_fallback:
+                self._observer.note(f"{choices[0].path} cannot be written; using {place.path}")
             if not locked:
                 self._observer.detail(f"{self._source}: not saving, as another prep is doing so")
             return draft if locked else None
-        return None
+        raise _NowhereError(
+            f"{choices[0].path} cannot be written, nor can {choices[-1].folder}",
+            "Name a --side-file, or set XDG_CACHE_HOME to a folder of your own.",
+        )
 
     def _check_replaceable(self, place: Place) -> None:
+        """Raise now what would otherwise be raised by the rename, after all the work."""
+        with suppress(FileNotFoundError):
+            owner, folder = os.stat(place.path).st_uid, os.stat(place.folder)
+            sticky = folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, owner, folder.st_uid)
+            if sticky or not os.access(place.path, os.R_OK):
+                raise PermissionError(errno.EPERM, "it belongs to someone else")
         if os.path.exists(place.path) and not os.path.isfile(place.path):
             raise PrepError(f"{place.path}: is not a regular file", "Name another --side-file.")
         if os.path.exists(place.path) and not self._force:
@@ -117,7 +137,7 @@ class Rebuild:
                 SideFile(place.path).close()
             except UnusableError as error:
                 if not (verdict := Verdict.unusable(place, error)).is_ours:
-                    raise in_the_way(verdict) from None
+                    raise in_the_way(self._source, verdict, self._settings) from None
 
     def _old(self) -> list[SideFile]:
         """Open the side files of either format, as far as they can be opened."""

@@ -2,12 +2,12 @@
 
 import os
 import threading
-from contextlib import suppress
 
 from prep_cli.cache.stamps import Stamp
-from prep_cli.pipeline.stage import Anchor, Stage
+from prep_cli.pipeline.anchors import Anchor, anchors
+from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Accesses
-from prep_cli.system.digests import file_digest
+from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
 from preprocessors.errors import PrepError
 
@@ -21,12 +21,11 @@ class Tracker:
         self._stage = stage
         self.stamp = stamp
         self._written: set[str] = set()
-        self._code: list[str] = []
         self._mutex = threading.Lock()
 
     def note_declared(self) -> None:
         declared = self._stage.declared_files()
-        self.note(Accesses([(path, file_digest(path)) for path in declared]))
+        self.note(Accesses([(path, content_digest(path)) for path in declared]))
 
     def note_revision(self, loaded: str | None) -> None:
         """Loading may have fetched a model, and another than the one whose spans are reused."""
@@ -42,19 +41,15 @@ class Tracker:
             self.stamp.seconds += seconds
             self._written.update(accesses.written)
             for path, digest in accesses.read:
-                is_code = path.endswith(".py")
-                if is_code:
-                    with suppress(OSError), open(path, errors="replace") as file:
-                        self._code.append(file.read())
-                anchor = self._stage.anchor(path, () if is_code else self._code)
-                if self.stamp.files.setdefault(anchor, digest) != digest:
-                    self._changed(anchor)
+                for anchor in anchors(self._stage, path):
+                    if self.stamp.files.setdefault(anchor, digest) != digest:
+                        self._changed(anchor)
 
     def finish(self) -> None:
         """Raise if a file has changed under the extractor."""
         for anchor, digest in list(self.stamp.files.items()):
-            path = self._stage.locate(anchor)
-            now = file_digest(path)
+            path = anchor.locate(self._stage)
+            now = content_digest(path)
             if path in self._written and now is None:  # The plugin's own scratch file.
                 del self.stamp.files[anchor]
             elif path in self._written:  # Its own cache, which counts as it was left.
@@ -63,7 +58,7 @@ class Tracker:
                 self._changed(anchor)
 
     def _changed(self, anchor: Anchor) -> None:
-        path = self._stage.locate(anchor)
+        path = anchor.locate(self._stage)
         if path not in self._written:
             raise InputChangedError(
                 f"{shortest(path)}: changed while {self._stage.name} was using it",

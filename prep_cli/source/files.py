@@ -10,7 +10,7 @@ STDIN = "-"
 
 def is_stream(source: str) -> bool:
     """Tell whether the source can be read only once, and so has no side file."""
-    if source == STDIN or source.startswith(("/dev/stdin", "/dev/fd/", "/proc/")):
+    if source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/")):
         return True
     try:
         mode = os.stat(source).st_mode

@@ -1,12 +1,14 @@
-"""Files that appear whole or not at all, and no more readable than they should be."""
+"""Files that appear whole or not at all."""
 
 import os
-import stat
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from prep_cli.system.lock import try_lock
 from prep_cli.system.paths import hidden_beside
+from prep_cli.system.privacy import create
 from preprocessors.errors import PrepError
 
 
@@ -31,8 +33,10 @@ class AtomicFile:
         self._name = path
         self._path = os.path.realpath(path)
         self._temporary = hidden_beside(self._path, f"{os.urandom(4).hex()}.tmp")
+        _remove_abandoned(path)
         with writing(path):
             self._file = open(create(self._temporary, os.O_EXCL, as_private_as), "wb")  # noqa: SIM115
+        try_lock(self._file.fileno())
 
     def __enter__(self) -> Self:
         return self
@@ -48,8 +52,10 @@ class AtomicFile:
         with writing(self._name):
             self._file.flush()
             os.fsync(self._file.fileno())
-            self._file.close()
+            if os.name != "posix":  # Elsewhere it stays open, and so locked, until it is in place.
+                self._file.close()
             os.replace(self._temporary, self._path)
+            self._file.close()
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -73,35 +79,10 @@ def temporaries(path: str) -> list[str]:
     ]
 
 
-def create(path: str, flags: int, as_private_as: str | None) -> int:
-    """Open a file for writing that at no moment is more readable than `as_private_as`."""
-    flags |= os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
-    if as_private_as is None or not os.path.exists(as_private_as):
-        return os.open(path, flags, 0o666)
-    model = os.stat(as_private_as)
-    mode = model.st_mode & 0o066 | 0o600
-    folder = os.stat(os.path.dirname(path) or ".")
-    if os.name == "posix":
-        group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
-        mode = _for_group(mode, group == model.st_gid)
-    descriptor = os.open(path, flags, mode)
-    restrict(path, as_private_as)
-    return descriptor
-
-
-def restrict(path: str, as_private_as: str) -> None:
-    """Take from `path` the permissions that `as_private_as` denies to others, if it is ours."""
-    with suppress(OSError):
-        own, model = os.stat(path), os.stat(as_private_as)
-        mode = stat.S_IMODE(own.st_mode)
-        allowed = _for_group(model.st_mode & 0o066, own.st_gid == model.st_gid) | 0o700
-        if mode & ~allowed:
-            os.chmod(path, mode & allowed)
-
-
-def _for_group(mode: int, same_group: bool) -> int:
-    """In another group, a reader may be either kind of outsider: grant what both have."""
-    if same_group:
-        return mode
-    both = mode >> 3 & mode & 0o7
-    return mode & 0o700 | both << 3 | both
+def _remove_abandoned(path: str) -> None:
+    """Remove what killed writers have left. A live one locks its file before it writes to it."""
+    for temporary in temporaries(path):
+        with suppress(OSError), open(temporary, "rb") as file:
+            is_begun = file.read(1) or time.time() - os.path.getmtime(temporary) > 60
+            if is_begun and try_lock(file.fileno()):
+                os.unlink(temporary)

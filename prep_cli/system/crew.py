@@ -58,6 +58,7 @@ class Crew:
                 raise RuntimeError("the work has been stopped")
             return member.call(function, *args, **kwargs) if member else function(*args, **kwargs)
         finally:
+            # Once there are enough workers, this process stops taking work itself.
             if member or self._closed or self._ready < _SMALL_CREW:
                 self._idle.put(member)
 

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import xxhash
 
-from prep_cli.system.paths import cache_folder, path_token
+from prep_cli.system.paths import cache_folder, files_in, path_token
 
 HINTED_BYTES = 16 << 20
 """Smaller files are always read: it takes a few milliseconds."""
@@ -49,6 +49,20 @@ def file_digest(path: str, *, trust_hint: bool = True) -> str | None:
             return Hint(path, "digest").recall(file.fileno(), read, trust=trust_hint)
     except OSError:
         return None
+
+
+def content_digest(path: str, *, trust_hint: bool = True) -> str | None:
+    """Return the digest of a preprocessor's file, or of all the files in its folder."""
+    if os.path.isdir(path):
+        files = [
+            (os.path.relpath(file, path), file_digest(file, trust_hint=trust_hint))
+            for file in files_in(path)
+        ]
+        return xxhash.xxh3_128_hexdigest(ascii(files).encode())
+    # SQLite's readers make and remove an empty write-ahead log, which says no more than none.
+    if path.endswith("-wal") and (signature(path) or (0,))[0] == 0:
+        return None
+    return file_digest(path, trust_hint=trust_hint)
 
 
 class Hint:

@@ -36,6 +36,16 @@ else:
         os.close(descriptor)
 
 
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file until it is closed, unless someone else has."""
+    try:
+        _lock(descriptor)
+    except OSError as error:
+        # Without locks, work may be doubled; renaming still keeps the result whole.
+        return error.errno in _UNSUPPORTED
+    return True
+
+
 class Lock:
     """Held through a file that exists only meanwhile. Raises OSError if it cannot be made."""
 
@@ -46,13 +56,9 @@ class Lock:
     def try_acquire(self) -> bool:
         while True:
             descriptor = self._open()
-            try:
-                _lock(descriptor)
-            except OSError as error:
-                # Without locks, work may be doubled; renaming still keeps the result whole.
-                if error.errno not in _UNSUPPORTED:
-                    os.close(descriptor)
-                    return False
+            if not try_lock(descriptor):
+                os.close(descriptor)
+                return False
             # The last holder may have removed the file between our opening and our locking.
             if signature(self._path) == signature(descriptor):
                 self._descriptor = descriptor

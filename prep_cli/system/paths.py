@@ -48,3 +48,15 @@ def relative(path: str, folder: str) -> str:
 def shortest(path: str) -> str:
     """Return the path as a user would type it: relative if it lies below the current folder."""
     return os.path.relpath(path) if is_inside(path, os.getcwd()) else path
+
+
+def files_in(folder: str) -> list[str]:
+    """Return the files below a folder in order, less hidden ones, bytecode and side files."""
+    found = []
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
+        wanted = (
+            name for name in names if not name.startswith(".") and "_preprocessed." not in name
+        )
+        found += [os.path.join(parent, name) for name in wanted]
+    return sorted(found)

@@ -9,11 +9,15 @@ import os
 import pickle
 import subprocess
 import sys
+import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
 from preprocessors.errors import PrepError
+
+if sys.platform == "linux":
+    import fcntl
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -33,21 +37,29 @@ class WorkerDiedError(PrepError):
 class Worker:
     def __init__(self, name: str) -> None:
         self._name = name
+        inherited: tuple[int, ...] = ()
+        if sys.platform == "linux":
+            lifeline = os.pipe()
+            inherited = lifeline[:1]
+            weakref.finalize(self, os.close, lifeline[1])
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(str, sys.path)])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=_ONE_THREAD | os.environ,
+            pass_fds=inherited,
         )
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
         if sys.platform == "linux":
-            import fcntl
-
             for pipe in self._requests, self._replies:
                 with suppress(OSError):  # With room for a block, the two sides seldom wait.
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+            # When this process ends, SIGIO ends the worker, even one that is stuck in C.
+            fcntl.fcntl(inherited[0], fcntl.F_SETOWN, self._process.pid)
+            fcntl.fcntl(inherited[0], fcntl.F_SETFL, os.O_ASYNC)
+            os.close(inherited[0])
 
     def call(
         self,

@@ -160,3 +160,11 @@ def test_a_strangers_pickle_is_not_in_the_way_of_msgpack():
     assert "prep did not write it" in prep("run", "c.txt").stderr
     assert len(records("--cached")) == 1
     assert Path("c.txt_preprocessed.pickle").read_text() == "theirs"
+
+
+def test_run_repairs_what_readers_come_to_first():
+    side = build("msgpack", 300)
+    build("pickle", 300)
+    flip(side, side.stat().st_size // 2)
+    assert run("c.txt")["processed"] == 0
+    assert len(texts("--cached")) == 300

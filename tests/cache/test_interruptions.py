@@ -4,6 +4,7 @@ import errno
 import os
 import signal
 import stat
+import sys
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from harness import (
 )
 
 from prep_cli import Corpus
+from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.lock import Lock
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -196,7 +198,7 @@ def test_a_read_only_folder(format, read_only, tmp_path):
 
     write("c.txt", "a 1\nc 3\n")
     message = prep("run", "c.txt").stderr
-    assert f"its folder is read-only; using {tmp_path}/cache/prep" in message
+    assert f"cannot be written; using {tmp_path}/cache/prep" in message
     assert "1 processed" in message
     assert run("c.txt")["rebuilt"] is False
     assert texts("c.txt", "--cached") == ["a <NUMBER_1>", "c <NUMBER_1>"]
@@ -211,3 +213,66 @@ def test_a_side_file_is_never_more_readable_than_its_source(format):
     os.chmod("c.txt", 0o600)
     prep("run", "c.txt")
     assert stat.S_IMODE(os.stat(side).st_mode) == 0o600
+
+
+def test_mending_the_line_that_a_plugin_choked_on_loses_little():
+    write("t.py", TICKETS.replace("time.sleep(", "assert text != 'bad'\n        time.sleep("))
+    options = ["c.txt", "-p", "t.py:Tickets pause=0.05", "-j", "1"]
+    write_lines("c.txt", [*sentences(50), "bad"])
+    prep("run", *options, status=1)
+    write_lines("c.txt", ["new", *sentences(50), "mended"])
+    assert run(*options)["processed"] <= 13
+    assert records("--cached") == records("c.txt", "-p", "t.py:Tickets", "--no-cache")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the worker must notice by itself")
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGHUP])
+def test_a_worker_that_is_stuck_in_c_dies_too_and_the_litter_goes(stop):
+    stuck = "print(os.getpid(), flush=True)\nre.match(r'(\\w+\\s?)+@', 'word ' * 50)"
+    write_extractor("p.py", stuck, "import os, re")
+    write("c.txt", "1\n")
+    prep("run", "c.txt")
+    with spawn(
+        *("run", "c.txt", "-p", "p.py:Plugin", "-o", "out"),
+        preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
+    ) as process:
+        worker = int(process.stderr.readline())
+        process.send_signal(stop)
+    wait_until(lambda: not is_running(worker))
+    for litter in Path().glob(".out.*"):
+        os.utime(litter, (0, 0))
+    prep("run", "c.txt", "-o", "out")
+    assert [name for name in os.listdir() if name.endswith((".tmp", ".lock"))] == []
+
+
+def test_writers_of_one_output_leave_each_other_alone():
+    with AtomicFile("out") as first:
+        first.write(b"1" * 100_000)
+        with AtomicFile("out") as second:
+            second.commit()
+        first.commit()
+    assert os.path.getsize("out") == 100_000
+
+
+def test_with_nowhere_to_save_a_stream_goes_on_and_a_run_says_what_to_do(monkeypatch):
+    def refuse(lock):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    write("c.txt", "1\n")
+    monkeypatch.setattr(Lock, "_open", refuse)
+    assert texts("c.txt") == ["<NUMBER_1>"]
+    assert "XDG_CACHE_HOME" in prep("run", "c.txt", status=1).stderr
+
+
+def test_a_name_too_long_for_a_side_file_uses_the_users_cache():
+    write("c" * 245, "1\n")
+    assert "/cache/prep/" in run("c" * 245)["side_file"]
+    assert texts("c" * 245, "--cached") == ["<NUMBER_1>"]
+    assert "removed" in prep("clean", "c" * 245).stderr
+
+
+def test_a_source_in_a_private_folder_has_a_private_side_file_elsewhere():
+    write("private/c.txt", "1\n")
+    os.chmod("private", 0o700)
+    os.symlink("private/c.txt", "link.txt")
+    assert stat.S_IMODE(os.stat(run("link.txt")["side_file"]).st_mode) == 0o600

@@ -4,8 +4,10 @@ import os
 import py_compile
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
+from subprocess import PIPE, Popen
 
 import pytest
 from harness import (
@@ -229,3 +231,88 @@ def test_with_the_source_gone_only_cached_serves(format):
     assert "c.txt is gone" in result.stderr
     prep("stream", "c.txt", status=1)
     prep("run", "c.txt", status=1)
+
+
+@pytest.mark.parametrize("declared", ["['model']", "'model/weights'", "Path('model')"])
+def test_a_declared_folder_or_lone_name(declared):
+    write("c.txt", "x\n")
+    write("model/weights", "1")
+    write_extractor("p.py", "return []", "from pathlib import Path")
+    with open("p.py", "a") as plugin:
+        plugin.write(f"    def files(self):\n        return {declared}\n")
+    assert "model/weights" in prep("run", "c.txt", "-p", "p.py:Plugin", "--depfile", "-").stdout
+    write("model/weights", "2")
+    assert_stale("model", "-p", "p.py:Plugin")
+
+
+def test_a_row_that_is_still_in_the_write_ahead_log():
+    write("c.txt", "cat dog\n")
+    query = "sqlite3.connect('t.db').execute('select max(x) from t').fetchone()[0]"
+    write_extractor("p.py", FIND_WORD, f"import sqlite3\nWORD = {query}")
+    with closing(sqlite3.connect("t.db")) as database:
+        database.executescript("pragma journal_mode=wal; create table t as select 'cat' x")
+    assert [run("c.txt", "-p", "p.py:Plugin")["processed"] for _ in range(2)] == [1, 0]
+    writer = """if True:
+        import sqlite3
+        database = sqlite3.connect("t.db", isolation_level=None)
+        database.execute("insert into t values ('dog')")
+        input("written\\n")
+    """
+    with Popen([sys.executable, "-c", writer], stdin=PIPE, stdout=PIPE) as process:
+        process.stdout.readline()
+        assert texts("c.txt", "-p", "p.py:Plugin") == ["cat <W_1>"]
+        process.communicate(b"\n")
+
+
+@pytest.mark.parametrize(
+    ("path", "edited"),
+    [
+        ("Path(__file__).parent.parent / 'data' / 'word'", "b/data/word"),
+        ("Path('../data/word').resolve()", "b/data/word"),
+        ("Path('{folder}/a', 'data/word')", "a/data/word"),
+    ],
+)
+def test_a_copy_depends_on_whichever_file_its_plugin_would_read(folder, path, edited):
+    write("a/work/c.txt", "cat dog\n")
+    write("a/data/word", "cat")
+    preamble = f"from pathlib import Path\nWORD = ({path.format(folder=folder)}).read_text()"
+    write_extractor("a/code/p.py", FIND_WORD, preamble)
+    arguments = "c.txt", "-p", "../code/p.py:Plugin"
+    os.chdir("a/work")
+    prep("run", *arguments)
+    shutil.copytree(folder / "a", folder / "b")
+    os.chdir(folder / "b/work")
+    assert run(*arguments)["processed"] == 0
+    write(folder / edited, "dog")
+    assert texts(*arguments) == ["cat <W_1>"]
+
+
+def test_a_resolved_name_in_another_working_folder():
+    write("c.txt", "cat dog\n")
+    write("word", "cat")
+    write("other/word", "dog")
+    write_extractor("p.py", FIND_WORD, "import os\nWORD = open(os.path.abspath('word')).read()")
+    prep("run", "c.txt", "-p", "p.py:Plugin")
+    os.chdir("other")
+    assert texts("../c.txt", "-p", "../p.py:Plugin") == ["cat <W_1>"]
+
+
+def test_an_option_that_names_a_link_follows_it():
+    write("c.txt", "cat dog\n")
+    write_extractor("p.py", FIND_WORD, "import os")
+    with open("p.py", "a") as plugin:
+        plugin.write("    def __init__(self, file):\n        global WORD\n")
+        plugin.write("        WORD = open(os.path.realpath(file)).read()\n")
+    for word, expected in ("cat", "<W_1> dog"), ("dog", "cat <W_1>"):
+        write(word, word)
+        os.symlink(word, "next")
+        os.replace("next", "current")
+        assert texts("c.txt", "-p", "p.py:Plugin file=current") == [expected]
+
+
+def test_after_a_run_readers_get_its_pipeline_whatever_other_format_there_is():
+    write("c.txt", "mail k@example.org\n")
+    prep("run", "c.txt", "-p", "rules labels=URL")
+    prep("run", "c.txt", "--format", "pickle")
+    assert run("c.txt")["processed"] == 0
+    assert texts("--cached") == ["mail <EMAIL_1>"]

@@ -22,6 +22,8 @@ EDITS = {
     "edit one": lambda old: old[:300] + NEW[:1] + old[301:],
     "insert many": lambda old: old[:300] + NEW + old[300:],
     "delete many": lambda old: old[:105] + old[495:],
+    "keep a few": lambda old: old[333:340],
+    "keep a fifth": lambda old: old[::5],
     "append": lambda old: old + NEW[:3],
     "edit all over": lambda old: [f"{line}!" if i % 7 == 0 else line for i, line in enumerate(old)],
     "swap halves": lambda old: old[300:] + old[:300],

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from harness import PREP, TICKETS, prep, sentences, spawn, texts, write, write_lines
+from harness import PREP, TICKETS, prep, sentences, spawn, take_calls, texts, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("folder")
 pty = pytest.importorskip("pty")
@@ -130,3 +130,33 @@ def test_help_and_cache_hits_import_nothing_heavy(arguments):
     imported = {line.rpartition("|")[2].strip() for line in log.splitlines()}
     assert "click" in imported
     assert not imported & {"numpy", "tqdm", "importlib.metadata"}
+
+
+@pytest.mark.parametrize("reader", ["2>&1 | true", "--json | true"])
+def test_a_run_finishes_although_nobody_reads_its_summaries(reader):
+    for name in "ab":
+        write(name, f"{name}\n")
+    assert bash(f"prep run a b -o out {reader}").returncode == 0
+    assert Path("out").read_text() == "a\nb\n"
+
+
+def test_dev_stdout_is_written_to_and_not_replaced():
+    write("c.txt", "1\n")
+    write("log", "precious\n")
+    bash("prep stream c.txt -o /dev/stdout >> log")
+    assert Path("log").read_text() == "precious\n<NUMBER_1>\n"
+
+
+@pytest.mark.parametrize("command", ["status c.txt", "stream c.txt", "run c.txt --json"])
+def test_a_closed_stdout_is_a_clear_error(command):
+    write("c.txt", "1\n")
+    result = bash(f"prep {command} >&-")
+    assert result.returncode == 1
+    assert "prep: stdout: cannot write" in result.stderr
+
+
+def test_a_slow_plugin_stops_when_the_reader_has_left():
+    write("t.py", TICKETS)
+    write_lines("c.txt", sentences(200))
+    assert bash("prep stream c.txt -j 1 -p 't.py:Tickets pause=0.05' | true").returncode == 0
+    assert len(take_calls()) < 50

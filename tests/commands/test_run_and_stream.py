@@ -196,6 +196,7 @@ def test_version():
         (["c.txt", "--placeholder", "{label}{n}"], 2, "after {n}", "Try"),
         (["c.txt", "--encoding", "base64"], 2, "no encoding named", "cp1252"),
         (["c.txt", "--encoding", "idna"], 2, "no encoding named", "cp1252"),
+        (["c.txt", "-o", ""], 2, "the name is empty", "--help"),
         (["c.txt", "--forse"], 2, "--forse", "--force"),
         (["c.txt", "-o", "c.txt"], 2, "would destroy c.txt", "another file"),
         (["c.txt", "-o", "c.txt_preprocessed.msgpack"], 2, "would destroy", "another file"),

@@ -143,6 +143,7 @@ def test_a_batch_that_raises_is_narrowed_to_the_line(method, body):
         ("import nowhere", "p.py:Tickets", 1, "No module named 'nowhere'"),
         (TICKETS, "p.py:Ticket", 2, "Did you mean 'Tickets'?"),
         (TICKETS, "p.py:Tickets projet=A", 2, "Did you mean 'project'?"),
+        (TICKETS.replace("def extract", "def extrat"), "p.py:Tickets", 2, "no extract method"),
         ("class Tickets: ...", "p.py:Tickets", 2, "is not an Extractor"),
     ],
 )
@@ -166,3 +167,24 @@ def test_an_installed_plugin_is_found_by_name_and_its_version_counts(tmp_path, m
     listing = prep("list").stdout
     assert "Find ticket ids" in listing
     assert "Broken" in listing
+
+
+def test_a_frozen_dataclass_with_enum_labels_and_an_option_named_files():
+    write("c.txt", "ab\n")
+    code = """
+        import dataclasses, enum
+        from prep_cli import Extractor, Span
+
+        class Label(str, enum.Enum):
+            P = "PERSON"
+
+        @dataclasses.dataclass(frozen=True)
+        class Plugin(Extractor):
+            def __post_init__(self):
+                object.__setattr__(self, "files", ())
+
+            def extract(self, text):
+                return [Span(0, 1, Label.P)]
+    """
+    write("p.py", code)
+    assert texts("c.txt", "-p", "p.py:Plugin") == ["<PERSON_1>b"]
