@@ -18,9 +18,8 @@ def open_sources(
     console = Console(
         quiet=options.pop("quiet"), verbose=options.pop("verbose"), streaming=streaming
     )
-    settings = Settings(
-        **{name: value for name, value in options.items() if value not in (None, ())}
-    )
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    settings = Settings(**given, loaded={})
     sources = []
     for name in names:
         is_named_side_file = len(names) > 1 and same_file(name, settings.side_file or "")

@@ -45,6 +45,8 @@ class Settings:
     jobs: int | None = None
     device: str = "auto"
     max_line_bytes: int = MAX_LINE_BYTES
+    loaded: dict[object, Any] | None = None
+    """Where built-ins stay loaded from one source to the next. With None, a model is let go."""
 
     def __post_init__(self) -> None:
         _check_choice("errors", self.errors, (None, "strict", "replace"))

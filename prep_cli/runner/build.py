@@ -111,7 +111,7 @@ class Build:
         self._reuse = Reuse(self._pipeline, old, self._journal)
         for number, stage in enumerate(stages):
             tracker = Tracker(stage, self._reuse.stamps[number])
-            host = host_for(stage, self._settings.device)
+            host = host_for(stage, self._settings)
             lane = Lane(host, tracker, self._jobs, cores, self._observer)
             self._lanes.append(stack.enter_context(closing(lane)))
             # One that has run before is loaded only if a line needs it. Any other must show

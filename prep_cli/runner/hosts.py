@@ -7,10 +7,12 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from prep_cli.pipeline.registry import Description
+from prep_cli.pipeline.settings import Settings
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Watch
 from prep_cli.runner import hosted
 from prep_cli.runner.engine import Engine, LineError, Piece, Ready
+from prep_cli.system.digests import content_digest
 from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
 
@@ -24,11 +26,18 @@ class Host(Protocol):
     def close(self) -> None: ...
 
 
-def host_for(stage: Stage, device: str) -> Host:
-    is_object = stage.spec is None
-    if stage.extractor and (is_object or stage.extractor.thread_safe):
-        return InProcess(stage, device)
-    return Workers(stage, device)
+def host_for(stage: Stage, settings: Settings) -> Host:
+    if stage.spec is None:
+        return InProcess(stage, settings.device)
+    if not (stage.extractor and stage.extractor.thread_safe):
+        return Workers(stage, settings.device)
+    if settings.loaded is None:
+        return InProcess(stage, settings.device)
+    model = stage.revision(), *map(content_digest, stage.declared_files())
+    host: Host = settings.loaded.setdefault(
+        (stage.spec.text, model), InProcess(stage, settings.device)
+    )
+    return host
 
 
 def describe_plugin(stage: Stage) -> Description:
@@ -49,9 +58,11 @@ class InProcess:
         self.parallel = extractor.thread_safe
         self._engine = Engine(extractor, stage.name, watch)
         self._device = device
+        self._ready: Ready | None = None
 
     def start(self) -> Ready:
-        return self._engine.start(self._device)
+        self._ready = self._ready or self._engine.start(self._device)
+        return self._ready
 
     def extract(self, block: Block) -> Piece:
         return self._engine.extract(block)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import pytest
-from harness import prep, records, run, sentences, texts, write, write_lines
+from harness import ROOT, prep, records, run, sentences, texts, write, write_lines
 
 from prep_cli import Corpus, Extractor, PrepError, Span
 from prep_cli.runner import build, engine
@@ -99,3 +99,22 @@ def test_doctor_fails_if_a_path_disagrees(gpu, monkeypatch):
     wrong = lambda xp: [replace(check, agrees=False) for check in check_rules(xp)]  # noqa: E731
     monkeypatch.setattr(rules_check, "check_gpu", wrong)
     assert "FAILED" in prep("doctor", "--gpu", status=1).stdout
+
+
+def test_a_built_in_is_loaded_once_for_all_sources(gpu, monkeypatch):
+    loads, load = [], Rules.load
+    monkeypatch.setattr(Rules, "load", lambda self: loads.append(load(self)))
+    for name in "abc":
+        write(name, f"{name} 1\n")
+    assert texts("a", "b", "c", "--device", "gpu") == [f"{name} <NUMBER_1>" for name in "abc"]
+    assert len(loads) == 1
+
+
+@pytest.mark.gpu
+@pytest.mark.usefixtures("cupy")
+def test_the_manuals_plugin_in_a_worker_on_a_real_gpu():
+    manual = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
+    write("shouting.py", manual.partition("# shouting.py")[2].partition("```")[0])
+    write("c.txt", "Hello 1.\n\nSTOP THAT!\n")
+    assert run("c.txt", "-p", "shouting.py:Shouting", "-p", "rules")["device"] != "cpu"
+    assert texts("--cached") == ["Hello <NUMBER_1>.", "", "<SHOUT_1>"]
