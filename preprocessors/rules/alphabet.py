@@ -4,6 +4,7 @@ Text is folded one code point to one symbol before any pattern sees it. So `\\d`
 of every script, a space matches a no-break space, and no pattern needs Python's Unicode tables.
 """
 
+import string
 import unicodedata
 
 # Each of these stands for a whole class of characters.
@@ -12,6 +13,7 @@ MARK = "\u0301"  # a combining accent
 LETTER = "ж"  # a letter of another script that puts spaces between words
 UNSPACED = "字"  # a letter of a script that runs words and addresses together
 JOINER = "·"  # punctuation that occurs inside words
+INVISIBLE = "\u200b"  # a zero-width space or a soft hyphen
 FRACTION = "½"
 CURRENCY = "€"
 OTHER = "\ufffd"
@@ -22,23 +24,21 @@ NAMED_UNSPACED = "年月日号時时点分秒万億亿元円美欧ドル电電�
 NAMED_SIGNS = "–×"
 
 ASCII = "".join(map(chr, range(128)))
-STAND_INS = LATIN + MARK + LETTER + UNSPACED + JOINER + FRACTION + CURRENCY + OTHER
+STAND_INS = LATIN + MARK + LETTER + UNSPACED + JOINER + INVISIBLE + FRACTION + CURRENCY + OTHER
 SYMBOLS = ASCII + STAND_INS + NAMED_LATIN + NAMED_UNSPACED + NAMED_SIGNS
 
 _VARIANTS = {
-    "#": "＃",
-    "$": "＄",
-    "%": "％٪",
+    "%": "٪",
     "'": "’",
-    "+": "＋",
     ",": "٬",
     "-": "‐‑‒−",
     ".": "٫",
-    ":": "：",
-    "@": "＠",
     JOINER: "\u200c\u200d־׳״་༌・〜～゠",
+    INVISIBLE: "\u00ad\u2060\ufeff",
 }
 _PLAIN = {variant: plain for plain, variants in _VARIANTS.items() for variant in variants}
+# Full-width forms, except the punctuation that ends a Chinese clause.
+_PLAIN |= {chr(ord(plain) + 0xFEE0): plain for plain in string.ascii_letters + "#$%()+-./:@_"}
 
 _UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "COMBINING KATAKANA", "BOPOMOFO", "HANGUL"),

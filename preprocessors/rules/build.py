@@ -53,7 +53,20 @@ def _compile_rule(rule: Rule, number: int) -> Automaton:
     return Automaton(automaton.moves, automaton.verdicts * number, roots)
 
 
+def _pack(arrays: dict[str, Integers]) -> dict[str, Integers]:
+    """Store large arrays as their distinct pieces, which are quicker to copy than to inflate."""
+    packed = dict(arrays)
+    for name in ("folds", "moves"):
+        array = packed.pop(name)
+        size = max(size for size in range(1, 33) if array.shape[-1] % size == 0)
+        pieces, order = np.unique(array.reshape(-1, size), axis=0, return_inverse=True)
+        packed[f"{name}_pieces"] = pieces
+        order = order.astype(np.min_scalar_type(len(pieces)))
+        packed[f"{name}_order"] = order.reshape(*array.shape[:-1], -1)
+    return packed
+
+
 if __name__ == "__main__":
     arrays = build_rule_arrays() | build_unicode_arrays()
-    np.savez_compressed(TABLE_FILE, allow_pickle=False, **arrays)
+    np.savez_compressed(TABLE_FILE, allow_pickle=False, **_pack(arrays))
     print(f"{TABLE_FILE}: {len(arrays['moves']):,} states")

@@ -55,14 +55,15 @@ def shipped_table(xp: ArrayModule) -> Table:
 
 
 def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
-    moves, verdicts = arrays["moves"], arrays["verdicts"]
+    verdicts = arrays["verdicts"]
     root, root_without_checksums = arrays["roots"].tolist()
-    width = moves.shape[1]
+    width = len(arrays["opens"])
+    move_pieces = np.multiply(arrays["moves_pieces"], width, dtype=np.int32)
     return Table(
         xp=np,
-        folds=arrays["folds"],
+        folds=arrays["folds_pieces"].take(arrays["folds_order"], axis=0).ravel(),
         width=width,
-        moves=np.multiply(moves, width, dtype=np.int32).ravel(),
+        moves=move_pieces.take(arrays["moves_order"], axis=0).ravel(),
         opens=arrays["opens"].ravel(),
         root=root * width,
         root_without_checksums=root_without_checksums * width,

@@ -62,6 +62,7 @@ PIECES = """
     GB82WEST12345698765432 Wednesday,~September~the~3rd,~2031 14.~März~2031 2031-07-09T06:05:00Z
     7/9/31 9.7.2031 2031年7月9日 8:30~p.m. 14~h~30 à~8~h $1,250.50 3~Mio.~Euro 12,5~% 1~000~000
     -4/5 6e23 ½ <~number~_~1~> 7c1e02aa-91bd-4f30-8212-5550142abcde and~so~on~for~a~while
+    db+x2://a:b@c/字?d={"e":[1]} to=a%40example.org 王@example.org @a.b ip_192.0.2.1.443 $5-10m
 """
 NOISE = [*" " * 12, *"0123456789" * 2, *".,:-/" * 3, *SYMBOLS.replace("\n", ""), *"É٣\xa0😀𠀡"]
 

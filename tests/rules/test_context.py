@@ -38,6 +38,8 @@ def check(marked):
         "you may march in May",
         "<NUMBER_1> <CREDIT_CARD_12> < number _ 1 > <DATE_ 2> NUMBER1X",
         "DE89370400440532013001",
+        "x_1, _2, 3_x, x_5% and job_7c1e02aa-91bd-4f30-8212-5550142abcde",
+        "logger.info(x), self.audit.info(x), log.info, java.io and System.Net",
     ],
 )
 def test_no_entity(line):
@@ -61,6 +63,9 @@ def test_no_entity(line):
         "items[⟦NUMBER 1⟧::⟦NUMBER 2⟧]",
         "bus #⟦NUMBER 16⟧ and the B-⟦NUMBER 52⟧",
         "type <NUMBER_1> then ⟦NUMBER 8⟧",
+        "You may ⟦NUMBER 5⟧ times",
+        '"GET / HTTP/⟦NUMBER 1.1⟧" ⟦NUMBER 200⟧ ⟦NUMBER 512⟧ "-"',
+        "sold @⟦NUMBER 0.55⟧",
     ],
 )
 def test_plain_numbers_are_nothing_more(line):
@@ -75,6 +80,9 @@ def test_plain_numbers_are_nothing_more(line):
         "my number is ⟦PHONE 2025550142⟧",
         '{"phone": "⟦PHONE 2025550142⟧"}',
         "电话：⟦PHONE 138 0013 8000⟧。",
+        "user_phone_number=⟦PHONE 2025550142⟧",
+        "@⟦PHONE 2025550142⟧",
+        "on ⟦DATE may 5⟧ we left",
         "call on ⟦DATE 2031-07-09⟧",
         "card no. ⟦CREDIT_CARD 501800000009⟧",
         "RT⟦MENTION @ana⟧: hello",
@@ -93,6 +101,7 @@ def test_the_words_before_can_decide(line):
         "card ⟦NUMBER 4111111111111112⟧ of ⟦EMAIL k@example.org⟧",
         "⟦NUMBER 4111⟧ ⟦NUMBER 1111⟧ ⟦NUMBER 1111⟧ ⟦NUMBER 1112⟧",
         "⟦NUMBER 5000⟧ ⟦CREDIT_CARD 4111 1111 1111 1111⟧ ⟦NUMBER 123⟧",
+        "⟦NUMBER 4111.1111.1111.1112⟧",
         "NO12 paid ⟦PHONE 555-0142⟧",
         "⟦IBAN BE68 5390 0754 7034⟧ BANK",
     ],
@@ -131,6 +140,21 @@ def test_a_failed_checksum_hides_nothing(line):
         "in ⟦NUMBER 2031⟧ ⟦MONEY $ 5⟧ and ⟦NUMBER 2032⟧ ⟦MONEY €6⟧",
         "⟦PERCENT 5%⟧-⟦PERCENT 10%⟧ or ⟦MONEY 5€⟧-⟦MONEY 10€⟧",
         "⟦URL http://t.co/a1B2⟧'s author",
+        "see⟦URL http://example.org/a⟧ or jdbc:⟦URL mysql://db/a⟧ or x509⟦URL ://ana:secret@db⟧",
+        '{"a":"⟦URL https://example.org/{id}⟧","b":"⟦URL https://example.org/?q=⟧","c":"d"}',
+        "from=⟦EMAIL ana@example.org⟧ to=⟦EMAIL ana@example.org⟧",
+        "email=⟦EMAIL ana%40example.org⟧&a=b",
+        "⟦EMAIL 王伟@example.org⟧ ⟦EMAIL 山田.太郎@example.org⟧ 请⟦MENTION @ana⟧看",
+        "⟦MENTION @ana.lee⟧. ⟦MENTION @ana⟧-⟦URL http://example.org⟧",
+        "⟦CREDIT_CARD 4111111111111111⟧,⟦NUMBER 123⟧",
+        "⟦PHONE 07700900123⟧,⟦NUMBER 5⟧",
+        "@⟦PHONE 202-555-0142⟧ @⟦IP 203.0.113.7⟧",
+        "⟦MONEY $5⟧ ⟦PHONE 202-555-0142⟧, ⟦MONEY $5⟧ ⟦PHONE 202 555 0142⟧",
+        "⟦MONEY $5⟧ ⟦IP 203.0.113.7⟧, ⟦MONEY €1 000⟧-⟦NUMBER 2 000⟧",
+        "⟦PHONE +44 20 7946 0958⟧ ⟦PHONE 020 7946 0959⟧",
+        "⟦PHONE 0044 20 7946 0958⟧ ⟦PHONE (202) 555-0142⟧",
+        "⟦PHONE +44 20 7946 0958⟧ ⟦PHONE 202 555 0142⟧",
+        "⟦PHONE +33 1 99 00 12 34⟧ ⟦PHONE 01 99 00 12 35⟧ ⟦PHONE 01 99 00 12 36⟧",
     ],
 )
 def test_neighbours_do_not_eat_into_each_other(line):

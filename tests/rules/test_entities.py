@@ -14,23 +14,31 @@ SPELLINGS = {
         ftp://ana:secret@files.example.org/pub/ | http://localhost:8000 | http://intranet/home
         http://192.0.2.7/admin | http://[2001:db8::1]:80/ | example.co.uk/news | example.me/ana
         https://bücher.example/größe | https://example.org/Пример | https://example.org/?a[]=1
-        postgres://ana:secret@db.example.org:5432/shop
+        postgres://ana:secret@db.example.org:5432/shop | mongodb://admin:hunter2@db01:27017/prod
+        amqp://guest:p@ss(^!@mq | postgresql+psycopg2://ana:secret@db/shop | file:///home/ana/cv.pdf
+        redis://:secret@cache | sqlserver://db:1433;password=secret | mongodb://a:1,b:2/c | s3://b/k
+        git+https://example.org/a.git | http://ana:secret@intranet | http://db_1:80/a | example.io
+        https://ja.wikipedia.org/wiki/山田太郎 | https://example.org/wiki/山田太郎_(俳優)
+        https://example.org/a?f={"u":"ana"}&token=SECRET | https://example.org/?q="ana"&r=["a"]
     """,
     "EMAIL": """
         k@example.org | jürgen@example.org | ana.lee+news@mail.example.org | o'hara@example.org
         5550142@example.org | A_B-C@EXAMPLE.ORG | иван@пример.рф | march.14@example.org
-        ana@mail_2.example.org
+        ana@mail_2.example.org | ana.@example.org | ana..lee@example.org | ana%40example.org
+        ana\u200b@example.org | an\xada@example.org | ａｎａ＠ｅｘａｍｐｌｅ．ｃｏｍ
+        bounce+ana=example.org@list.example.org
     """,
     "PHONE": """
         +1 202 555 0142 | +12025550142 | +1 (202) 555-0142 | (202) 555-0142 | 202-555-0142
         202.555.0142 | 1-800-555-0199 | 555-0142 | 202-555-0142 ext. 12 | +44 (0)20 7946 0958
         020 7946 0958 | (020) 7946 0958 | 07700900123 | 0044 20 7946 0958 | (+44) 20 7946 0958
         030/23125000 | +49 30 23125-000 | 01 99 00 12 34 | 01.99.00.12.34 | +33.1.99.00.12.34
-        +49 (0)30 / 23 12 50 00 | 202–555–0142
+        +49 (0)30 / 23 12 50 00 | 202–555–0142 | (030) 12 34 56 78 | ０３（１２３４）５６７８
+        ０３－１２３４－５６７８
     """,
     "IP": """
         192.0.2.1 | 203.0.113.255 | 2001:db8::1 | 2001:0db8:0:0:0:ff00:42:8329 | ::1 | fe80::
-        ::ffff:192.0.2.1
+        ::ffff:192.0.2.1 | 203.0.113.7.52144 | 192.0.2.1.53 | 2001:db8::1.443
     """,
     "DATE": """
         14 March 2031 | March 14, 2031 | March 14th | 14th of March | Mar. 14 | 14 Mar 2031
@@ -39,6 +47,7 @@ SPELLINGS = {
         2031-07-09T06:05:00.123Z | 09/Jul/2031:06:05:00 +0200 | 9.7.2031 | 09.07.31
         14. März 2031 | Freitag, den 14. März | 3. Okt. 2031 | 1er août 2031 | 14 FÉVRIER
         vendredi 14 mars | 2031年3月14日 | ３月１４日 | 14. 3. 2031 | 2031년 3월 14일
+        14th day of March, 2031
     """,
     "TIME": """
         9:05 | 23:59:59 | 06:05:00.123 | 8 am | 8PM | 8:30 p.m. | 8.30pm | 7 o'clock | 7 o’clock
@@ -48,7 +57,7 @@ SPELLINGS = {
         $5 | $1,250.50 | $ 20 | £3.5m | €2bn | US$40 million | ¥1000 | ₹12,50,000 | USD 300
         300 USD | 45 dollars | 3 dollars and 50 cents | 20$ | 1.250,50 € | 1 250,50 € | 20,- €
         3 Mio. Euro | 2,5 Milliarden US-Dollar | 2 millions d’euros | CHF 1'250.50 | 100元 | 3万円
-        -5 € | Rs. 500 | 36 亿美元 | 35万ドル
+        -5 € | Rs. 500 | 36 亿美元 | 35万ドル | $5-10 million | £1.5–2bn | €1 250 000 | €1 250,50
     """,
     "PERCENT": """
         5% | 0.5 % | 12,5 % | -3% | 40 percent | 40 per cent | 7 Prozent | 7 pour cent | ５０％
@@ -57,11 +66,11 @@ SPELLINGS = {
         0 | 007 | 1712345678 | -12 | −12 | 3.14 | .5 | 1,250 | 1,250.5 | 1.250,5 | 1 250 000 | 0,5
         3/4 | 2 1/2 | 2½ | 6e23 | 2^10 | 40k | 3 million | 3,5 Millionen | 3万 | ٤٢ | १२३
     """,
-    "MENTION": "@ana | @Ana_Lee99 | @jürgen | ＠ana",
+    "MENTION": "@ana | @Ana_Lee99 | @jürgen | ＠ana | @ana-lee | @2ana",
     "HASHTAG": "#tag | #2031goals | #größe | #новости | #हिन्दी",
     "CREDIT_CARD": """
         4111111111111111 | 4111 1111 1111 1111 | 5555-5555-5555-4444 | 3782 822463 10005
-        2223003122003222
+        2223003122003222 | 4111.1111.1111.1111
     """,
     "IBAN": """
         DE89370400440532013000 | DE89 3704 0044 0532 0130 00 | GB82 WEST 1234 5698 7654 32
@@ -90,8 +99,33 @@ def test_every_label_has_spellings():
 def test_found_whole_in_any_surroundings(label, entity):
     for frame in ["{}", "It is {}, I think", "({})", 'say "{}"!', "😀 {}?", "a\t{}\tb", "<{}>"]:
         assert_found(label, entity, frame)
-    if label != "HASHTAG":  # which may itself be Chinese
-        assert_found(label, entity, "请看{}谢谢。")
+    if label != "HASHTAG":  # which may itself be Chinese, as may the last part of a path
+        open_ended = entity.endswith(("/", "郎"))
+        assert_found(label, entity, "请看{}。" if open_ended else "请看{}谢谢。")
+
+
+@pytest.mark.parametrize(
+    ("label", "entity"),
+    [case for case in CASES if case[0] in ("PHONE", "IP", "DATE", "TIME", "CREDIT_CARD", "IBAN")],
+)
+def test_an_underscore_may_touch_it(label, entity):
+    for frame in ["_{}_", "key_{}", "{}_access.log"]:
+        assert_found(label, entity, frame)
+
+
+@pytest.mark.parametrize(
+    ("label", "entity"),
+    [
+        ("IP", "203.0.113.7"),
+        ("IP", "2001:db8::1"),
+        ("PHONE", "202-555-0142"),
+        ("DATE", "2031-07-09"),
+        ("CREDIT_CARD", "4111111111111111"),
+    ],
+)
+def test_an_escape_may_touch_it(label, entity):
+    for frame in ["\x1b[31m{}\x1b[0m", "\x1b[m{}", r'"from\n{}\n"', r"a\t{}"]:
+        assert_found(label, entity, frame)
 
 
 @each_spelling

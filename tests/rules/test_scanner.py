@@ -89,6 +89,7 @@ class CountingMoves:
             "+1",
         ),
         *("http://", "http://a.co/", "a.co/(", "www.", "a@a.", "$1,000", "4111 ", "call 1"),
+        *("a://", "a://a:", "a://{", "a://字/", "a+a=", "a%40", "字.", "@a.", "1_", "\\n1"),
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):

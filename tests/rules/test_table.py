@@ -20,7 +20,10 @@ REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
 @pytest.fixture(scope="module")
 def shipped():
     with np.load(TABLE_FILE) as arrays:
-        return dict(arrays)
+        stored = dict(arrays)
+    table = shipped_table(np)
+    moves = table.moves.reshape(-1, table.width) // table.width
+    return stored | {"folds": table.folds, "moves": moves}
 
 
 def test_the_table_is_built_from_the_current_patterns(shipped):

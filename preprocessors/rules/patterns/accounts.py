@@ -14,15 +14,20 @@ GAP = r"(?: [ ] | [ ]? [/–-] [ ]? )"
 BRACKET_GAP = rf"(?: {GAP} | [ ]?\( | \)[ -]? | \)[ ]?\( )"
 EXTENSION = r"(?: [ ]? (?: x | ext\.? ) [ ]? \d{1,5} )"
 PHONE_END = rf"{EXTENSION}? {DIGITS_END} (?![:-]\d) (?!%)"
+# Where a number is long enough to be whole, this starts the next: 020 7946, 01 99, 202 555, (202)
+NOT_ANOTHER = r"(?! [ ] (?: 0\d [ ]?\d | \d{3} [ ]\d | \( ) )"
 
 # +1 202 555 0142, +33.1.99.00.12.34, +44 (0)20 7946 0958, 0044 20 7946 0958
 INTERNATIONAL = rf"""
     (?<![\d+]) (?:
         \+1 [ .-]? (?: \(\d{{3}}\) | \d{{3}} ) [ .-]? \d{{3}} [ .-]? \d{{4}}    # of known length
       | \+ [1-9]\d{{0,2}} (?: [ .]\d{{1,4}} ) (?: \.\d{{2,4}} ){{2,4}}
-      | (?: \+ [1-9] | \(\+ [1-9]\d{{0,2}} \) ) (?: {BRACKET_GAP}? \d ){{6,16}}
+      | (?: \+ [1-9] | \(\+ [1-9]\d{{0,2}} \) ) (?:
+            (?: {BRACKET_GAP}? \d ){{10}} (?: {NOT_ANOTHER} {BRACKET_GAP}? \d ){{0,6}}
+          | (?: {BRACKET_GAP}? \d ){{6,9}}
+        )
       | {DIGITS_START} (?<!\d[:,-]) (?: 00[ ]? [1-9] | \(00 [1-9]\d{{0,2}} \) )
-        (?: {BRACKET_GAP}? \d ){{8,13}}
+        (?: {BRACKET_GAP}? \d ){{8,10}} (?: {NOT_ANOTHER} {BRACKET_GAP}? \d ){{0,3}}
     ) {PHONE_END}
 """
 # 202-555-0142, 1.800.555.0199
@@ -32,10 +37,13 @@ NORTH_AMERICAN = rf"""
       | [2-9]\d\d - (?!\d\d00) \d{{4}}    # 555-0142, but not the range 500-1000
     ) {PHONE_END}
 """
-# (202) 555-0142, (020) 7946 0958
+# (202) 555-0142, (020) 7946 0958, (030) 12 34 56 78, and in Japan 03(1234)5678
 AREA_IN_BRACKETS = rf"""
-    (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
-    \d{{3}} (?: [.-]\d{{4}} | (?: [ .-]? \d ){{3,6}} ) {PHONE_END}
+    (?: (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
+        \d{{3}} (?: [.-]\d{{4}} | (?: [ .-]? \d ){{3,6}} )
+      | \( 0\d{{1,4}} \) [ ]? \d\d? (?: [ .-]\d\d ){{2,3}}
+      | {DIGITS_START} 0\d{{1,3}} \( \d{{2,4}} \) \d{{4}}
+    ) {PHONE_END}
 """
 # Most countries dial a 0 before the area code, and no amount starts with one.
 TRUNK_PREFIX = rf"""
@@ -43,7 +51,7 @@ TRUNK_PREFIX = rf"""
         0[1-9] (?: \.\d\d ){{4}}
       | (?! \d\d [ /-] \d\d? [/-] \d\d (?: \d\d | [ ] ) )    # not a date and a number
         (?! \d{{3}} - \d\d - \d{{4}} )                         # nor a social security number
-        0[1-9] (?: {GAP}? \d ){{6,9}} \d
+        0[1-9] (?: {GAP}? \d ){{6,8}} (?: {NOT_ANOTHER} {GAP}? \d )? \d
     ) {PHONE_END}
 """
 # Any other run of digits is a number, unless the words before it say otherwise.
@@ -53,12 +61,14 @@ PHONE_CUE = cue("""
     my_number your_number his_number her_number our_number their_number
 """)
 ANY_PHONE = rf"\d (?: [ -]? \d ){{6,14}} {PHONE_END}"
+MENTIONED_PHONE = rf"(?<=@) (?<!\w@) \d{{10,15}} {PHONE_END}"  # as chat apps write it
 
 # One number in ten passes the checksum, so without a cue it must also look like a major issuer's.
 ISSUED_CARD = rf"""
     {DIGITS_START} (?<!\d-) (?:
-        (?: [3-6]\d | 2[2-7] ) \d\d (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} )
-      | 3[046-8] \d\d (?: \d{{10,11}} | [ -]\d{{6}} [ -]\d{{4,5}} )    # Amex and Diners
+        (?: [3-6]\d | 2[2-7] ) \d\d
+        (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} | (?: \.\d{{4}} ){{3}} )
+      | 3[046-8] \d\d (?: \d{{10,11}} | [ .-]\d{{6}} [ .-]\d{{4,5}} )    # Amex and Diners
       | 4\d{{12}} | [46]\d{{18}}
     ) {DIGITS_END} (?!-\d)
 """
@@ -103,5 +113,6 @@ RULES = [
     Rule("PHONE", NORTH_AMERICAN),
     Rule("PHONE", AREA_IN_BRACKETS),
     Rule("PHONE", TRUNK_PREFIX),
+    Rule("PHONE", MENTIONED_PHONE),
     Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | (?: 电话 | 電話 | 手机 ) :? [ ]?"),
 ]

@@ -1,28 +1,25 @@
 """NUMBER, PERCENT and MONEY, as English, German, French, Chinese and Japanese write them."""
 
 from preprocessors.rules.alphabet import CURRENCY, FRACTION
-from preprocessors.rules.patterns.common import (
-    DIGITS_END,
-    DIGITS_START,
-    END,
-    LATIN,
-    START,
-    WORD,
-    Rule,
-    any_of,
-)
+from preprocessors.rules.patterns.common import END, LATIN, START, WORD, Rule, any_of
+
+# Unlike other entities, an amount is not cut out of an identifier such as x_1.
+AMOUNT_START = rf"(?<![{WORD}]) (?<!\d\.)"
+AMOUNT_END = rf"(?![{WORD}]) (?!\.\d)"
 
 SIGN = rf"(?: (?<![{WORD}{CURRENCY}$%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
-FIGURE = r"""(?:
+# 1 250 000,5, but not the status and size in an access log: "GET /" 200 512
+SPACED_FIGURE = r"""(?<!"[ ]) [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d)"""
+UNSPACED_FIGURE = r"""(?:
     (?: [1-9]\d{0,2} (?: ,\d{3} )+                  # 1,250,000.5
       | [1-9]\d? (?: ,\d\d )+ ,\d{3}                # 12,50,000.5 in India
     ) (?: \.\d+ )? (?!\d)
   | [1-9]\d{0,2} (?: \.\d{3} )+ (?: ,\d+ )? (?!\d)  # 1.250.000,5
-  | [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d)  # 1 250 000,5
-  | \d+ ,\d{1,6} (?!\d) (?!,\d)                     # 0,5 but not the list 1,2,3
+  | (?!0\d\d) \d{1,9} ,\d{1,6} (?!\d) (?!,\d)       # 0,5 but not 1,2,3 or a card and its CVV
   | \d+ (?: \.\d+ )?
   | (?<![.,)\]]) \.\d+                              # .5
 )"""
+FIGURE = rf"(?: {SPACED_FIGURE} | {UNSPACED_FIGURE} )"
 SCALE_WORD = any_of("""
     hundred thousand million billion trillion lakh crore mln bln tln bn mn
     tausend millionen milliarde milliarden billionen mio[.]? mrd[.]?
@@ -31,21 +28,21 @@ SCALE_WORD = any_of("""
 SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [ ]? [万億亿]+ )"
 
 UNSIGNED = rf"""
-    {DIGITS_START} (?<!\d,) (?:
+    {AMOUNT_START} (?<!\d,) (?:
         (?: \d{{1,2}} [ ]{{1,2}} )? (?<!/) \d{{1,3}} / \d{{1,3}} (?!/\d)  # 3/4 and 2 1/4
       | \d* {FRACTION}
       | \d+ (?: \.\d+ )? (?: e | (?: [x×]10 )? \^ ) [+-]? \d{{1,3}}        # 6e23 and 6x10^23
       | \d+ \.\d+ (?: [ ]?k | b )                                         # 1.2b, not 2b
       | {FIGURE} {SCALE}?
-    ) {DIGITS_END}
+    ) {AMOUNT_END}
 """
 # A dash before a phone or card number is a bullet.
 NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
-LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {DIGITS_END}"  # the 2 and the 3 of 1,2,3
+LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
 PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
 # The lookahead leaves out URL escapes, such as the one in a+5%20b.
-PERCENT = rf"{SIGN}? {DIGITS_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
+PERCENT = rf"{SIGN}? {AMOUNT_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
 
 CODE = any_of("""
     usd eur gbp jpy chf cad aud nzd cny rmb hkd sgd inr krw rub brl mxn zar sek nok dkk pln czk
@@ -65,14 +62,22 @@ UNIT = any_of("""
     bitcoins? franken pfund rubel livres_sterling pounds_sterling
 """)
 PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"  # without a currency, 5m is metres
+SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
+PRICE = rf"""(?:
+    {SHORT_FIGURE} [–-] {SHORT_FIGURE} {PRICE_SCALE}    # both ends of 5-10 million share the scale
+  | (?: {SPACED_FIGURE} (?![ .–-]\d)                    # not the 202 of $5 202-555-0142
+      | [1-9]\d{{0,2}} (?: [ ']000 )+
+      | {UNSPACED_FIGURE}
+    ) {PRICE_SCALE}?
+)"""
 # $5, US$ 3 million, EUR 5,99
 CURRENCY_FIRST = rf"""
-    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] ) ) ) [ ]? {FIGURE} {PRICE_SCALE}? (?!\d)
+    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] ) ) ) [ ]? {PRICE} (?!\d)
     (?: [ ] (?: {CODE} | dollars ) {END} )?
 """
 # 5 €, 20,- CHF, 30 MUSD, 2 millions d'euros, 3 dollars and 50 cents
 CURRENCY_LAST = rf"""
-    {SIGN}? {DIGITS_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
+    {SIGN}? {AMOUNT_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
         [ ]? {CURRENCY} (?!\d)
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
       | [ ]? (?: [美欧日]?元 | 円 | ドル | 원 )
@@ -88,6 +93,7 @@ RULES = [
     Rule("PERCENT", PERCENT),
     Rule("NUMBER", NUMBER),
     Rule("NUMBER", LISTED_NUMBER),
+    Rule("NUMBER", rf"{AMOUNT_START} \d{{4}} (?: \.\d{{4}} ){{3}} {AMOUNT_END}"),  # a mistyped card
     # 180ml holds no number, so 1,800ml must not hold a 1.
-    Rule(None, rf"{DIGITS_START} \d{{1,3}} (?: ,\d{{1,3}} )+ [{LATIN}]"),
+    Rule(None, rf"{AMOUNT_START} \d{{1,3}} (?: ,\d{{1,3}} )+ [{LATIN}]"),
 ]

@@ -34,7 +34,7 @@ def any_of(words: str) -> str:
 def cue(words: str) -> str:
     """Return a pattern for one of these words and the filler that leads from it to a number."""
     filler = any_of("me us him her them at on to is no nr number")
-    return rf'{START} {any_of(words)} (?: [ ] {filler} ){{0,2}} [ .:=\#?"-]{{1,4}}'
+    return rf'{START} {any_of(words)} (?: [ _] {filler} ){{0,2}} [ .:=\#?"_-]{{1,4}}'
 
 
 # For use inside [brackets].
@@ -45,9 +45,13 @@ ALNUM = f"0-9{LATIN}"
 WORD = f"{ALNUM}_"
 
 # Only Latin letters hold on to what they touch: other scripts attach particles and units freely.
-START = rf"(?<![{WORD}])"
-END = rf"(?![{WORD}])"
+START = rf"(?<![{ALNUM}])"
+END = rf"(?![{ALNUM}])"
+
+# The letter that ends a colour code or an escape such as \n is no part of a word. Only a digit may
+# follow: to try every letter after m, n, r and t would slow the scanner on prose.
+AFTER_ESCAPE = r"(?: (?<= [\d\[]m | \\[nrt] ) (?!\D) )"
 
 # Digits are not cut out of a longer dotted run, such as a version number.
-DIGITS_START = rf"{START} (?<!\d\.)"
+DIGITS_START = rf"(?: {START} (?<!\d\.) | {AFTER_ESCAPE} )"
 DIGITS_END = rf"{END} (?!\.\d)"

@@ -2,12 +2,10 @@
 
 from preprocessors.rules.alphabet import MARK
 from preprocessors.rules.patterns.common import (
-    ALNUM,
     DIGITS_END,
     DIGITS_START,
     END,
     START,
-    WORD,
     Rule,
     any_of,
 )
@@ -60,20 +58,23 @@ WEEKDAY = rf"{START} (?: {WEEKDAY_NAME} | {SHORT_WEEKDAY} \.? ) (?: [ ]?, )? [ ]
 
 COMMA = r"(?: [ ]?,[ ]? | [ ] )"
 AND_YEAR = rf"(?: (?: {COMMA} | [ ]of[ ] ) {YEAR} )"
+# "You may 5 times" has no date. "On may 5 we" and "from may 5 to" have.
+NOT_THE_VERB = r"(?: (?<=[nm][ ]) | (?! (?-i:may) [ ]\d\d? [ ][a-z] ) )"
 WORDED_DATE = rf"""
     (?: {WEEKDAY} (?: the[ ] | de[mn][ ] )? )? {START} (?:
+        {NOT_THE_VERB}
         {MONTH_DOTTED} (?: [ ]{{0,2}} | [ ]the[ ] ) {DAY} {ORDINAL}? {AND_YEAR}?    # March 14, 2031
       | (?<!\d[.:]) (?! \d\d?[ ](?-i:may)[ ][a-z] )    # not "version 2 may work"
-        {DAY} (?: {ORDINAL}? (?: [ ]of )? | \. ) [ ]?    # 14th of March 2031, 14. März 2031
+        {DAY} (?: {ORDINAL}? (?: (?: [ ]day )? [ ]of )? | \. ) [ ]?    # 14th of March, 14. März
         (?: {MONTH_DOTTED} {AND_YEAR} | {MONTH_NAME} )
       | {MONTH_DOTTED} [ ] {YEAR}                        # March 2031
-    ) (?![{WORD}@%]) (?![.:]\d) (?!\.(?-i:[a-z]))         # not "14 jan.novak@example.org"
+    ) {END} (?![@%]) (?![.:]\d) (?!\.(?-i:[a-z]))          # not "14 jan.novak@example.org"
 """
 
 CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
 # 2031-07-09T06:05:00Z, 20310709, 7/9/31, 9.7.2031, 9-Jul-31. An underscore may touch it.
 SEPARATED_DATE = rf"""
-    (?: {WEEKDAY} )? (?<![{ALNUM}]) (?<!\d\.) (?:
+    (?: {WEEKDAY} )? {DIGITS_START} (?:
         {YEAR} - {MONTH} - {DAY} (?: t {CLOCK} (?: z | {OFFSET} )? )?    # ISO 8601
       | {YEAR} / {MONTH} / {DAY}
       | {YEAR} \. {MONTH} \. {DAY}
@@ -90,7 +91,7 @@ SEPARATED_DATE = rf"""
       | {DAY} [/-] {MONTH_NAME} (?: [/-] (?: {YEAR} | \d\d ) )?
       | {MONTH_NAME} [/-] {DAY} (?: [/-] {YEAR} )?
       | {YEAR} [/-] {MONTH_NAME} [/-] {DAY}
-    ) (?![{ALNUM}]) (?!\.\d)
+    ) {DIGITS_END}
 """
 # Two numbers are a fraction or a score unless something marks them as a day and a month.
 YEARLESS_DATE = rf"""
