@@ -25,6 +25,14 @@ class Block:
     def of(cls, lines: Iterable[str]) -> Block:
         return cls("".join(f"{line}\n" for line in lines).encode())
 
+    @classmethod
+    def join(cls, blocks: Sequence[Block]) -> Block:
+        """Return the blocks as one, which takes its offsets from theirs instead of finding them."""
+        whole = cls(b"".join(block.data for block in blocks))
+        whole.byte_starts = _chain([block.byte_starts for block in blocks])
+        whole.starts = _chain([block.starts for block in blocks])
+        return whole
+
     def __len__(self) -> int:
         return len(self.byte_starts) - 1
 
@@ -76,6 +84,10 @@ class Block:
     def _continuations(self) -> Integers:
         """The offsets of the bytes that continue a code point."""
         return np.flatnonzero(np.frombuffer(self.data, np.int8) < -64)
+
+
+def _chain(offsets: list[Integers]) -> Integers:
+    return np.cumsum(np.concatenate([[0], *map(np.diff, offsets)]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,10 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from preprocessors.bert.labels import check_known, check_usable, refuse_no_labels
-from preprocessors.bert.words import compose
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import PrepError, UsageError, require_extra
+from preprocessors.labels import check_known, check_usable, refuse_no_labels
+from preprocessors.words import compose
 
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule

@@ -14,7 +14,7 @@ from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
-from prep_cli.runner.donor import hash_lines
+from prep_cli.runner.donor import journal_entry
 from prep_cli.runner.engine import LineError
 from prep_cli.runner.finish import Finished, Wanted, finish, warm_up
 from prep_cli.runner.hosts import host_for
@@ -32,7 +32,7 @@ from preprocessors.block import Block, Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError
 
-_GPU_BLOCKS = 16
+_GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
 
 
@@ -186,10 +186,7 @@ class Build:
             for run, piece in self._lanes[number].extract(block, lines):
                 columns[number].add(run, piece.spans)
                 if self._journal:
-                    part, hashes = Column(len(run)), hash_lines(block.take(run).data).tobytes()
-                    part.add(np.arange(len(run)), piece.spans)
-                    line = source.first_line + int(run[0])
-                    self._save(number, Entry(source.key, line, piece.seconds, part.dump(), hashes))
+                    self._save(number, journal_entry(source, block, run, piece))
                 self._observer.advance(source.weight * len(run) / work)
 
     def _save(self, number: int, entry: Entry) -> None:

@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from prep_cli.cache.journal import Journal
+from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.runner.column import Column
+from prep_cli.runner.engine import Piece
 from prep_cli.source.reader import SourceBlock
-from preprocessors.block import Integers
+from preprocessors.block import Block, Integers
 
 Routes = list[tuple[int, int]]
 """Pairs of an old column's number and the new column that it may fill."""
@@ -37,6 +38,15 @@ def sample_lines(data: bytes) -> bytes:
         data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at) + 1] for at in inside.tolist()
     )
     return np.unique(hash_lines(b"".join(dict.fromkeys(lines))).astype("<u4")).tobytes()
+
+
+def journal_entry(source: SourceBlock, block: Block, lines: Integers, piece: Piece) -> Entry:
+    column = Column(len(lines))
+    column.add(np.arange(len(lines)), piece.spans)
+    # A whole block in one turn is quick to redo if it is edited, and not worth hashing by line.
+    hashes = b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
+    first_line = source.first_line + int(lines[0])
+    return Entry(source.key, first_line, piece.seconds, column.dump(), hashes)
 
 
 def fill_from_journal(

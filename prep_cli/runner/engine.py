@@ -1,6 +1,5 @@
 """One loaded extractor: calls it, times it, and checks what it returns."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -17,12 +16,12 @@ from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.contract import Extractor, Span
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
+from preprocessors.labels import LABEL, LABEL_RULE
 
 _TURN_SECONDS = 0.5
 """A call returns after about this long, so that work is saved, shown and shared between cores."""
 
 _BATCH_SECONDS = 1.0
-_LABEL = re.compile(r"[^\W\d_][\w-]{0,63}")
 
 
 class LineError(PrepError):
@@ -161,10 +160,10 @@ class Engine:
                 int(spans.line[row]),
             )
         for number, label in enumerate(spans.labels):
-            if not _LABEL.fullmatch(label):
+            if not LABEL.fullmatch(label):
                 raise LineError(
                     f"{self._name} gave the label {label!r}",
-                    "A label is a letter, then up to 63 letters, digits, _ or -.",
+                    LABEL_RULE,
                     int(next(iter(spans.line[spans.label == number]), 0)),
                 )
 

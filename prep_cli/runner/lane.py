@@ -108,6 +108,7 @@ class Lane:
     def _call_together(self, block: Block) -> Piece:
         """Whoever gets the GPU next takes along every block that is waiting for it."""
         result: Future[Piece] = Future()
+        block.starts  # noqa: B018 - found now, on this thread, rather than while the GPU waits.
         self._waiting.append((block, result))
         with self._device_busy:
             if not result.done():
@@ -117,14 +118,14 @@ class Lane:
 
     def _run_batch(self, batch: list[tuple[Block, Future[Piece]]]) -> None:
         try:
-            whole = self._host.extract(Block(b"".join(block.data for block, _ in batch)))
+            whole = self._host.extract(Block.join([block for block, _ in batch]))
             self.tracker.note(whole.accesses)
-            first, line = 0, whole.spans.line
+            spans = whole.spans[np.argsort(whole.spans.line, kind="stable")]
+            first, seconds = 0, whole.seconds / len(batch)
             for block, result in batch:
-                spans = whole.spans[(first <= line) & (line < first + len(block))]
-                seconds = whole.seconds / len(batch)
+                own = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]
                 result.set_result(
-                    Piece(len(block), spans.on_lines(spans.line - first), seconds, Accesses())
+                    Piece(len(block), own.on_lines(own.line - first), seconds, Accesses())
                 )
                 first += len(block)
         except LineError:

@@ -14,9 +14,9 @@ from preprocessors.bert.checkpoint import (
     fetch_checkpoint,
     find_checkpoint,
 )
-from preprocessors.bert.labels import refuse_no_labels
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
+from preprocessors.labels import refuse_no_labels
 
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule

@@ -7,11 +7,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from preprocessors.bert.labels import check_known, check_usable, split_tags
 from preprocessors.bert.tokenizer import Pieces
 from preprocessors.bert.weights import Floats
 from preprocessors.contract import Span
 from preprocessors.errors import PrepError
+from preprocessors.labels import check_known, check_usable, split_tags
 
 
 class TagReader:

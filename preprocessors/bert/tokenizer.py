@@ -14,9 +14,9 @@ import tokenizers
 from numpy.typing import NDArray
 
 from preprocessors.bert.architecture import USE_ANOTHER, read_json
-from preprocessors.bert.words import compose, split_at_symbols
 from preprocessors.block import Integers
 from preprocessors.errors import PrepError
+from preprocessors.words import compose, split_at_symbols
 
 WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer")
 MEMO_ENTRIES = 500_000

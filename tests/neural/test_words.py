@@ -3,7 +3,7 @@ from unicodedata import normalize
 
 import pytest
 
-from preprocessors.bert.words import compose, split_at_symbols
+from preprocessors.words import compose, split_at_symbols
 
 
 @pytest.mark.parametrize(

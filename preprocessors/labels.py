@@ -1,4 +1,4 @@
-"""A model's labels: how its tags spell them, and which of them a run keeps."""
+"""Labels: what one may be, how a model's tags spell them, and which of them a run keeps."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from collections.abc import Collection, Sequence
 from preprocessors.errors import PrepError, UsageError, suggest
 
 LABEL = re.compile(r"[^\W\d_][\w-]{0,63}")
+LABEL_RULE = "A label is a letter, then up to 63 letters, digits, _ or -."
 NOTATIONS = (
     re.compile("(?P<side>[BIESLU])-(?P<label>.+)"),
     re.compile("(?P<side>[BIMESLU])[-_](?P<label>.+)", re.IGNORECASE),
@@ -58,6 +59,5 @@ def check_usable(name: str, labels: Collection[str]) -> None:
         leave_out = f", or leave it out with labels={','.join(usable)}" if usable else ""
         raise PrepError(
             f"{name}: prep cannot use the model's label {min(unusable)!r}",
-            "A label is a letter, then up to 63 letters, digits, _ or -. "
-            f"Rename it in a copy of the model{leave_out}.",
+            f"{LABEL_RULE} Rename it in a copy of the model{leave_out}.",
         )
