@@ -52,14 +52,14 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
         return ()
     labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.kinds]
     closings = [b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.kinds]
-    offsets = {offset: b"%d" % offset for offset in {*start, *end}}
+    starts = {offset: b'%d,"end":' % offset for offset in set(start)}
+    ends = {offset: b"%d" % offset for offset in set(end)}
     first, last = b'","entities":[{"start":', b'],"original":"'
     joints = (last + b"\n" + first, b',{"start":')
     pieces = _interleave(
         [first, *map(joints.__getitem__, map(eq, line, line[1:]))],
-        map(offsets.__getitem__, start),
-        [b',"end":'] * len(line),
-        map(offsets.__getitem__, end),
+        map(starts.__getitem__, start),
+        map(ends.__getitem__, end),
         map(labels.__getitem__, kind),
         values,
         map(closings.__getitem__, kind),

@@ -94,7 +94,7 @@ class SideFile:
 
         indices = range(len(self.manifest.blocks))
         if jobs > 1 and len(indices) > 8:
-            yield from ordered_map(read, indices, min(jobs, _READERS) + 1)
+            yield from ordered_map(read, indices, 2 * min(jobs, _READERS))
         else:
             yield from map(read, indices)
 

@@ -11,7 +11,7 @@ from prep_cli.cache.side_file import Render
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.terminal import printable
 from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.source.files import is_stream
+from prep_cli.source.files import is_stream, size_of
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import same_file
 from preprocessors.errors import UsageError
@@ -56,10 +56,11 @@ def write_records(
     blocks: Callable[[Render[bytes]], Generator[bytes]],
     write: Write,
     to: str,
-    source: str | None,
-    jobs: int,
+    cached: CachedSource,
+    *,
+    named: bool,
 ) -> None:
-    """`source` goes into each JSON record, unless it is None."""
+    """If they are to be `named`, JSON records say which source they are from."""
     from prep_cli.system.memory import keep_freed_memory
 
     keep_freed_memory()
@@ -71,7 +72,10 @@ def write_records(
 
             # While this process renders, a worker must not wait long to hand in its block.
             sys.setswitchinterval(0.0003)
-            render = partial(stack.enter_context(Crew(jobs)).call, partial(to_jsonl, source=source))
+            is_read = any(os.path.exists(place.path) for place in cached.places)
+            expected = (size_of(cached.source) or 0) if is_read else 0
+            crew = stack.enter_context(Crew(cached.settings.cores, to_jsonl.__module__, expected))
+            render = partial(crew.call, partial(to_jsonl, source=cached.source if named else None))
         for data in stack.enter_context(closing(blocks(render))):
             write(data)
 

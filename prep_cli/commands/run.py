@@ -61,9 +61,8 @@ def run(
         write_rules = stack.enter_context(opened(depfile, cached)) if depfile else None
         runs = {}
         for each in cached:
-            name, jobs = each.source if len(cached) > 1 else None, each.settings.cores
             if write and is_stream(each.source):
-                write_records(each.stream, write, to, name, jobs)
+                write_records(each.stream, write, to, each, named=len(cached) > 1)
                 assert each.summary
                 summary = each.summary
             else:
@@ -71,7 +70,8 @@ def run(
                 assert verdict.side
                 runs[verdict.place.path] = verdict.inputs
                 if write:
-                    write_records(partial(verdict.side.blocks, jobs=jobs), write, to, name, jobs)
+                    blocks = partial(verdict.side.blocks, jobs=each.settings.cores)
+                    write_records(blocks, write, to, each, named=len(cached) > 1)
             console.summarise(summary)
             if as_json:
                 report(json.dumps(vars(summary)))

@@ -45,7 +45,6 @@ def stream(
     with opened(output, opened_sources) as write:
         for each in opened_sources:
             blocks = partial(each.stream, cached=cached, cache=not no_cache, force=force)
-            name = each.source if len(opened_sources) > 1 else None
-            write_records(blocks, write, to, name, each.settings.cores)
+            write_records(blocks, write, to, each, named=len(opened_sources) > 1)
             if each.summary:
                 console.summarise(each.summary)

@@ -16,16 +16,15 @@ from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
 from prep_cli.runner.donor import journal_entry
 from prep_cli.runner.engine import LineError
-from prep_cli.runner.finish import Finished, Wanted, finish, warm_up
+from prep_cli.runner.finish import Finished, Wanted, finish
 from prep_cli.runner.hosts import host_for
 from prep_cli.runner.lane import Lane
 from prep_cli.runner.observer import Observer
 from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.tracker import InputChangedError, Tracker
-from prep_cli.source.files import is_stream
-from prep_cli.source.lines import BLOCK_BYTES
+from prep_cli.source.files import size_of
 from prep_cli.source.reader import SourceBlock, SourceReader
-from prep_cli.system.crew import Crew
+from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.block import Block, Integers
@@ -42,7 +41,6 @@ class Build:
     # Set when `blocks` starts.
     _wanted: Wanted
     _reuse: Reuse
-    _crew: Crew
 
     def __init__(
         self,
@@ -51,6 +49,7 @@ class Build:
         settings: Settings,
         observer: Observer,
         draft: Draft | None,
+        crew: Crew,
     ) -> None:
         self.lines = self.entities = self.processed = 0
         self.saved = False
@@ -60,6 +59,7 @@ class Build:
         self._settings = settings
         self._observer = observer
         self._draft = draft
+        self._crew = crew
         self._jobs = settings.cores
         recipe = pipeline.recipe
         self._reader = SourceReader(source, recipe.encoding, recipe.errors, settings.max_line_bytes)
@@ -120,17 +120,14 @@ class Build:
                 lane.start()
         if self._settings.device == "gpu" and not self.gpu:
             open_gpu()
-        size = None if is_stream(self._source) else os.path.getsize(self._source)
-        blocks = 0 if self._reuse.inherited else (size or 0) // BLOCK_BYTES
-        self._crew = stack.enter_context(Crew(self._jobs, warm_up, expected_calls=blocks))
-        self._observer.begin(self._reader.name, size)
+        self._observer.begin(self._reader.name, size_of(self._source))
         stack.callback(self._observer.end)
 
     def _threads(self) -> int:
-        """A block's thread mostly waits for whoever does the work, so one more keeps them fed."""
+        """A block's thread mostly waits for whoever does the work, so there are more than cores."""
         started = [lane.ready for lane in self._lanes if lane.ready]
         together = any(ready.gpu and ready.whole_blocks for ready in started)
-        return self._jobs + (_GPU_BLOCKS if together else 1)
+        return max(self._jobs * CALLS_IN_FLIGHT, _GPU_BLOCKS if together else 0)
 
     def _process(self, source: SourceBlock) -> tuple[SourceBlock, int, Finished]:
         """Also returns how many of its lines any extractor was given."""

@@ -11,7 +11,7 @@ from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.masking import mask
-from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
+from prep_cli.pipeline.placeholders import Template
 from prep_cli.pipeline.stage import make_stage
 from prep_cli.runner.column import Column
 from prep_cli.runner.donor import sample_lines
@@ -66,11 +66,6 @@ def finish(
     )
     found = [(number, dumped[number], cost) for number, cost in seconds.items()]
     return Finished(masked.entity_count, masked if wanted.emit else None, frame, entry, found)
-
-
-def warm_up() -> None:
-    """Mask one line, so that a new worker has imported all that it needs before it takes work."""
-    mask(Block(b"\n"), [], Template(DEFAULT_TEMPLATE))
 
 
 def _complete(column: Column, block: Block, spec: str) -> float:

@@ -14,9 +14,10 @@ from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import Place, beside, in_user_cache, places
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
-from prep_cli.runner.build import Build
 from prep_cli.runner.observer import Observer, Summary
+from prep_cli.source.files import size_of
 from prep_cli.system.atomic import writing
+from prep_cli.system.crew import Crew
 from preprocessors.errors import PrepError
 
 _NOT_HERE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
@@ -74,8 +75,14 @@ class Rebuild:
         self, draft: Draft | None, emit: bool, reuse: bool = True
     ) -> Generator[NumberedBlock]:
         began = time.perf_counter()
-        build = Build(self._source, self._pipeline, self._settings, self._observer, draft)
-        yield from build.blocks(self._old() if reuse and not self._force else None, emit=emit)
+        old = self._old() if reuse and not self._force else None
+        expected = 0 if old else size_of(self._source) or 0
+        with Crew(self._settings.cores, "prep_cli.runner.finish", expected) as crew:
+            # Only now, so that the workers import numpy at the same time.
+            from prep_cli.runner.build import Build
+
+            build = Build(self._source, self._pipeline, self._settings, self._observer, draft, crew)
+            yield from build.blocks(old, emit=emit)
         if draft and build.saved and not (draft.place.is_fallback or self._settings.side_file):
             with suppress(OSError):  # Readers would come to this older one first.
                 os.unlink(in_user_cache(self._source, draft.place.format).path)

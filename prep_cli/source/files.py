@@ -19,6 +19,10 @@ def is_stream(source: str) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
+def size_of(source: str) -> int | None:
+    return os.path.getsize(source) if os.path.isfile(source) and not is_stream(source) else None
+
+
 def check_readable(source: str) -> None:
     if not is_stream(source):
         os.close(open_source(source))

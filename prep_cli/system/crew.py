@@ -6,11 +6,15 @@ Threads alone do not do: a quarter of the work on a block holds the GIL.
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
 from queue import SimpleQueue
 from typing import Self
 
 from prep_cli.system.worker import Arguments, Result, Worker
 from preprocessors.errors import PrepError
+
+CALLS_IN_FLIGHT = 2
+"""For each core. A worker that has its next call at hand never waits for this process."""
 
 _CALLS_PER_WORKER = 8
 """Starting a worker costs about as much as this many blocks."""
@@ -20,14 +24,15 @@ _SMALL_CREW = 4
 
 
 class Crew:
-    """Call it from `size + 1` threads. `warm_up` runs in each worker before it is given work."""
+    """Call it from `CALLS_IN_FLIGHT` threads a core, with about a megabyte of text a call.
 
-    def __init__(
-        self, size: int, warm_up: Callable[[], object] = tuple, expected_calls: int = 0
-    ) -> None:
+    Workers start at once for the bytes that are `expected`, and later as calls queue up. Each
+    imports the module `needed` before it is given work.
+    """
+
+    def __init__(self, size: int, needed: str, expected: int) -> None:
         self._size = size
-        self._warm_up = warm_up
-        self._expected_calls = expected_calls
+        self._needed = needed
         self._calls = 0
         self._ready = 0
         self._workers: list[Worker] = []
@@ -35,6 +40,7 @@ class Crew:
         self._idle.put(None)  # This process, which works from the start.
         self._closed = False
         self._mutex = threading.Lock()
+        self._hire(expected >> 20)
 
     def __enter__(self) -> Self:
         return self
@@ -51,7 +57,9 @@ class Crew:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        self._hire()
+        self._calls += 1
+        if self._idle.empty():
+            self._hire(self._calls)
         member = self._idle.get()
         try:
             if self._closed:
@@ -62,10 +70,8 @@ class Crew:
             if member or self._closed or self._ready < _SMALL_CREW:
                 self._idle.put(member)
 
-    def _hire(self) -> None:
+    def _hire(self, calls: int) -> None:
         with self._mutex:
-            self._calls += 1
-            calls = max(self._expected_calls, self._calls if self._idle.empty() else 0)
             most = self._size - (self._size <= _SMALL_CREW)
             while not self._closed and len(self._workers) < min(most, calls // _CALLS_PER_WORKER):
                 self._workers.append(Worker("prep"))
@@ -73,6 +79,11 @@ class Crew:
 
     def _admit(self, worker: Worker) -> None:
         with suppress(PrepError, ValueError):  # It was stopped first, or the others can manage.
-            worker.call(self._warm_up)
+            worker.call(_import, self._needed)
             self._ready += 1
-            self._idle.put(worker)
+            for _ in range(CALLS_IN_FLIGHT):
+                self._idle.put(worker)
+
+
+def _import(module: str) -> None:
+    import_module(module)

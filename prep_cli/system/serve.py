@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import time
+import traceback
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
@@ -17,6 +18,7 @@ def serve() -> None:
     keep_freed_memory()
     requests, replies = _claim_pipes()
     inbox: SimpleQueue[Any] = SimpleQueue()
+    outbox: SimpleQueue[object] = SimpleQueue()
 
     def listen() -> None:
         try:
@@ -29,7 +31,19 @@ def serve() -> None:
         time.sleep(1)
         os._exit(0)
 
-    threading.Thread(target=listen, daemon=True).start()
+    def answer() -> None:
+        try:
+            with suppress(OSError):
+                while True:
+                    pickle.dump(outbox.get(), replies)
+                    replies.flush()
+        except Exception:
+            traceback.print_exc()
+        os._exit(1)
+
+    # The pipes have threads of their own, so that the work never waits for the parent.
+    for task in listen, answer:
+        threading.Thread(target=task, daemon=True).start()
     while request := inbox.get():
         function, args, kwargs = request
         try:
@@ -37,11 +51,7 @@ def serve() -> None:
         except PrepError as error:  # The parent could not unpickle a plugin's own subclass.
             ours = type(error).__module__.startswith(("prep_cli.", "preprocessors."))
             reply = error if ours else PrepError(error.message, error.advice)
-        try:
-            pickle.dump(reply, replies)
-            replies.flush()
-        except OSError:
-            os._exit(0)
+        outbox.put(reply)
 
 
 def _claim_pipes() -> tuple[IO[bytes], IO[bytes]]:

@@ -9,6 +9,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -37,6 +38,8 @@ class WorkerDiedError(PrepError):
 class Worker:
     def __init__(self, name: str) -> None:
         self._name = name
+        self._sending = threading.Lock()
+        self._answered: threading.Event | None = None
         inherited: tuple[int, ...] = ()
         if sys.platform == "linux":
             lifeline = os.pipe()
@@ -67,16 +70,26 @@ class Worker:
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> Result:
-        """Run a function that can be imported by name. A `PrepError` comes back as one."""
+        """Run a function that can be imported by name. A `PrepError` comes back as one.
+
+        A second thread may send its call while the first is being worked on.
+        """
+        answered = threading.Event()
         try:
-            pickle.dump((function, args, kwargs), self._requests)
-            self._requests.flush()
+            with self._sending:
+                earlier, self._answered = self._answered, answered
+                pickle.dump((function, args, kwargs), self._requests)
+                self._requests.flush()
+            if earlier:
+                earlier.wait()
             reply: Result = pickle.load(self._replies)
         except (EOFError, OSError, pickle.UnpicklingError):
             status = self._wait()
             how = f"signal {-status}" if status < 0 else f"exit status {status}"
             advice = "If it ran out of memory, try a smaller -j. Finished work is kept."
             raise WorkerDiedError(f"the worker for {self._name} died ({how})", advice) from None
+        finally:
+            answered.set()
         if isinstance(reply, PrepError):
             raise reply
         return reply
