@@ -1,30 +1,59 @@
 """Find and mask entities in one-sentence-per-line corpora, with a cache that is never stale."""
 
+import os
+import sys
 from importlib import import_module
+from importlib.machinery import PathFinder
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
-__all__ = ["Corpus", "Extractor", "NotCachedError", "PrepError", "Record", "Span", "UsageError"]
 
 if TYPE_CHECKING:
-    from prep_cli.cache.records import Record
-    from prep_cli.corpus import Corpus
-    from preprocessors.contract import Extractor, Span
-    from preprocessors.errors import NotCachedError, PrepError, UsageError
+    from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
+    from prep_cli.cache.records import Record as Record
+    from prep_cli.corpus import Corpus as Corpus
+    from prep_cli.pipeline.restoring import Restored as Restored
+    from preprocessors.contract import Extractor as Extractor
+    from preprocessors.contract import Rewriter as Rewriter
+    from preprocessors.contract import Span as Span
+    from preprocessors.errors import NotCachedError as NotCachedError
+    from preprocessors.errors import PrepError as PrepError
+    from preprocessors.errors import UsageError as UsageError
 
 # Exports load on first use, so that `prep --help` pays for none of them.
 _HOMES = {
+    "AlignedCorpus": "prep_cli.aligned_corpus",
     "Corpus": "prep_cli.corpus",
     "Extractor": "preprocessors.contract",
     "NotCachedError": "preprocessors.errors",
     "PrepError": "preprocessors.errors",
     "Record": "prep_cli.cache.records",
+    "Restored": "prep_cli.pipeline.restoring",
+    "Rewriter": "preprocessors.contract",
     "Span": "preprocessors.contract",
     "UsageError": "preprocessors.errors",
 }
+__all__ = [*_HOMES]
 
 
 def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if problem := _shadowing():
+        raise ImportError(problem)
     return getattr(import_module(_HOMES[name]), name)
+
+
+def _shadowing() -> str | None:
+    """Say so if `import preprocessors` would not give prep's own package."""
+    if "preprocessors.errors" in sys.modules:
+        return None
+    module = sys.modules.get("preprocessors")
+    found = module.__spec__ if module else PathFinder.find_spec("preprocessors")
+    ours = os.path.join(os.path.dirname(os.path.dirname(__file__)), "preprocessors", "__init__.py")
+    if found and found.origin and os.path.realpath(found.origin) != os.path.realpath(ours):
+        return (
+            f"{found.origin} hides prep's own package named preprocessors\n"
+            "  Rename yours, to my_preprocessors for example."
+        )
+    return None

@@ -11,7 +11,7 @@ from prep_cli.cache.advice import not_fresh, wanted_recipe
 from prep_cli.cache.freshness import Inspector, Verdict
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import Render, Rendered, UnusableError
+from prep_cli.cache.side_file import Render, Rendered, SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import check_readable, is_stream
@@ -24,38 +24,57 @@ if TYPE_CHECKING:
 
 
 class CachedSource:
-    def __init__(self, source: str, settings: Settings, observer: Observer) -> None:
+    """With a `leader`, it is a later source of a parallel corpus, and takes its numbers."""
+
+    def __init__(
+        self,
+        source: str,
+        settings: Settings,
+        observer: Observer,
+        leader: "CachedSource | None" = None,
+    ) -> None:
         self.source = source
-        self.settings = settings
+        self.settings = replace(settings, leader=leader.source if leader else None)
+        self.leader = leader
         self.places = places(source, settings.side_file, settings.format)
         self.summary: Summary | None = None
         """Set when a stream has regenerated its records to the end."""
         self.inputs: Inputs = {}
         """What the last run, or stream that reached its end, depended on."""
-        self._observer = observer
+        self.observer = observer
         if any(same_file(source, place.path) for place in self.places):
             raise UsageError(f"{source}: the side file is the source itself", "Name another one.")
+        if leader and same_file(source, leader.source):
+            raise UsageError(f"{source} cannot be aligned to itself", "Name its translation.")
 
     def status(self, *, verify: bool) -> Verdict:
         self._require_file()
-        return self._for_reading(check_blocks=True, trust_hints=not verify)
+        lead = self.leader.status(verify=False).side if self.leader else None
+        return self._for_reading(lead, check_blocks=True, trust_hints=not verify)
 
-    def run(self, *, force: bool) -> tuple[Summary, Verdict]:
-        """Bring the side file up to date with the pipeline given, or else the default."""
+    def run(self, *, force: bool, lead: SideFile | None = None) -> tuple[Summary, Verdict]:
+        """Bring the side file up to date with the pipeline given, or else the default.
+
+        `lead` is the leader's side file, if the caller has a fresh one.
+        """
         began = time.perf_counter()
         self._require_file()
         check_readable(self.source)
         pipeline = self.settings.pipeline()
+        if self.leader and not lead:
+            lead = self.leader.run(force=False)[1].side
 
         def look() -> Verdict:
-            inspector = Inspector(self.source, self.settings, pipeline, check_blocks=not force)
+            inspector = Inspector(
+                self.source, self.settings, pipeline, lead, check_blocks=not force
+            )
             return inspector.best_for_readers(self.places)
 
         verdict, built = look(), None
         if force or not verdict.side:
             if verdict.side:
                 verdict.side.close()
-            rebuild = self._rebuild(pipeline, force)
+            rebuild = self._rebuild(pipeline, force, lead)
             verdict, built = rebuild.run(verdict, look), rebuild.summary
         assert verdict.side
         self._keep_up(verdict)
@@ -68,16 +87,33 @@ class CachedSource:
         summary = built or Summary(
             self.source, path, manifest.lines, manifest.entities, 0, 0, rebuilt=False, device="cpu"
         )
-        return replace(summary, seconds=time.perf_counter() - began), verdict
+        mismatched = manifest.alignment and manifest.alignment.mismatched
+        return replace(summary, seconds=time.perf_counter() - began, mismatched=mismatched), verdict
 
-    def fresh(self, *, check_blocks: bool) -> Verdict:
-        """Return a fresh side file, building it if a stream would."""
-        verdict = self._for_reading(check_blocks=check_blocks)
-        if verdict.side:
-            return verdict
+    def fresh(
+        self, *, check_blocks: bool = False, cached: bool = False, force: bool = False
+    ) -> Verdict:
+        """Return a fresh side file, building it if a stream with these options would."""
+        self._require_file()
+        lead = self._lead(cached)
+        verdict = self._for_reading(lead, check_blocks=check_blocks, source_may_be_gone=cached)
+        if verdict.side and not force:
+            return self._serving(verdict)
+        if cached:
+            raise not_fresh(self.source, verdict, self.settings)
         check_readable(self.source)
         self._require_runnable(verdict)
-        return self.run(force=False)[1]
+        self.summary, verdict = self.run(force=force, lead=lead)
+        return verdict
+
+    def recorded(self) -> SideFile:
+        """Return the side file that restoring needs: fresh, with whatever numbers it has."""
+        self._require_file()
+        verdict = self._for_reading(None, source_may_be_gone=True, any_alignment=True)
+        if not verdict.side:
+            raise not_fresh(self.source, verdict, self.settings)
+        self._serving(verdict)
+        return verdict.side
 
     def stream(
         self,
@@ -88,21 +124,19 @@ class CachedSource:
         force: bool = False,
     ) -> Generator[Rendered]:
         """Yield the blocks from a fresh side file, or else as they are regenerated and saved."""
-        if cached and (force or not cache):
-            raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
+        check_choice(cached=cached, cache=cache, force=force)
         if cached:
             self._require_file()
         else:
             check_readable(self.source)
+        lead = self._lead(cached)
         if not cache or is_stream(self.source):
-            yield from self._regenerate(render, None, force, 1)
+            yield from self._regenerate(render, None, force, 1, lead)
             return
 
-        verdict, next_line = self._for_reading(source_may_be_gone=cached), 1
+        verdict, next_line = self._for_reading(lead, source_may_be_gone=cached), 1
         if verdict.side and not force:
-            if not os.path.exists(self.source):
-                self._observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
-            self.inputs = verdict.inputs
+            self._serving(verdict)
             try:
                 for index, block in enumerate(verdict.side.blocks(render, self.settings.cores), 1):
                     yield block
@@ -113,13 +147,18 @@ class CachedSource:
         if cached:
             raise not_fresh(self.source, verdict, self.settings)
         self._require_runnable(verdict)
-        yield from self._regenerate(render, verdict, force, next_line)
+        yield from self._regenerate(render, verdict, force, next_line, lead)
 
     def _regenerate(
-        self, render: Render[Rendered], verdict: Verdict | None, force: bool, first_line: int
+        self,
+        render: Render[Rendered],
+        verdict: Verdict | None,
+        force: bool,
+        first_line: int,
+        lead: SideFile | None,
     ) -> Generator[Rendered]:
         """The lines before `first_line` were served from a side file that then proved damaged."""
-        rebuild = self._rebuild(self.settings.pipeline(), force)
+        rebuild = self._rebuild(self.settings.pipeline(), force, lead)
         started = first_line == 1
         with closing(rebuild.stream(verdict)) as blocks:
             for line, masked in blocks:
@@ -132,16 +171,27 @@ class CachedSource:
             raise PrepError(f"{self.source}: changed while it was being served", "Run prep again.")
         self.summary, self.inputs = rebuild.summary, rebuild.inputs
 
-    def _rebuild(self, pipeline: Pipeline, force: bool) -> "Rebuild":
-        self._observer.prepare()
+    def _lead(self, cached: bool) -> SideFile | None:
+        if not self.leader:
+            return None
+        return self.leader.fresh(check_blocks=not cached, cached=cached).side
+
+    def _serving(self, verdict: Verdict) -> Verdict:
+        if not os.path.exists(self.source):
+            self.observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
+        self.inputs = verdict.inputs
+        return verdict
+
+    def _rebuild(self, pipeline: Pipeline, force: bool, lead: SideFile | None) -> "Rebuild":
+        self.observer.prepare()
         from prep_cli.runner.rebuild import Rebuild
 
-        return Rebuild(self.source, pipeline, self.settings, self._observer, force)
+        return Rebuild(self.source, pipeline, self.settings, self.observer, force, lead)
 
-    def _for_reading(self, **options: bool) -> Verdict:
+    def _for_reading(self, lead: SideFile | None, **options: bool) -> Verdict:
         """Where nothing names a pipeline, judge each side file by its own."""
         pipeline = None if self.settings.preprocessors is None else self.settings.pipeline()
-        verdict = Inspector(self.source, self.settings, pipeline, **options).best(self.places)
+        verdict = Inspector(self.source, self.settings, pipeline, lead, **options).best(self.places)
         if verdict.state == "missing":
             check_readable(self.source)
         return verdict
@@ -169,3 +219,8 @@ class CachedSource:
         """A recorded pipeline is served, never run: a side file must not choose what code runs."""
         if wanted_recipe(verdict, self.settings) != self.settings.over(Recipe()):
             raise not_fresh(self.source, verdict, self.settings)
+
+
+def check_choice(*, cached: bool, cache: bool, force: bool) -> None:
+    if cached and (force or not cache):
+        raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")

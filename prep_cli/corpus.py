@@ -2,19 +2,22 @@
 
 import logging
 import os
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from typing import Literal, overload
 
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
 from prep_cli.cache.snapshot import Snapshot
 from prep_cli.cached_source import CachedSource
-from prep_cli.pipeline.settings import MAX_LINE_BYTES, Settings
+from prep_cli.pipeline.config import Config
+from prep_cli.pipeline.restoring import Restored
 from prep_cli.pipeline.stage import make_stage
+from prep_cli.restorer import restore_lines
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import STDIN, is_stream
-from preprocessors.contract import Extractor
+from preprocessors.errors import PrepError
 
 _log = logging.getLogger("prep")
 
@@ -22,41 +25,47 @@ _log = logging.getLogger("prep")
 class Corpus:
     """A source and a pipeline: a sequence of records, one for each line, that is never stale.
 
-    `preprocessors` are specs or `Extractor` objects. Without them, reading serves the pipeline
+    `preprocessors` are specs or objects. Without them, reading serves the pipeline
     that the side file records, and `run` uses `rules`. The keywords are the command line's
-    options. With `in_memory`, every pass after the first is served from memory.
+    options; no `prep.toml` is read unless `config` names it. With `in_memory`, every pass after
+    the first is served from memory.
     """
 
     def __init__(
         self,
         source: str | os.PathLike[str],
-        preprocessors: Sequence[str | Extractor] | str | Extractor | None = None,
+        preprocessors: Sequence[object] | object | None = None,
         *,
         placeholder: str | None = None,
         format: Literal["msgpack", "pickle"] | None = None,
         side_file: str | os.PathLike[str] | None = None,
         encoding: str | None = None,
         errors: Literal["strict", "replace"] | None = None,
-        max_line_bytes: int = MAX_LINE_BYTES,
+        max_line_bytes: int | None = None,
         jobs: int | None = None,
-        device: Literal["auto", "cpu", "gpu"] = "auto",
+        device: Literal["auto", "cpu", "gpu"] | None = None,
+        config: str | os.PathLike[str] | None = None,
         in_memory: bool = False,
     ) -> None:
-        if isinstance(preprocessors, str | Extractor):
+        if isinstance(preprocessors, str) or not isinstance(preprocessors, Iterable | None):
             preprocessors = [preprocessors]
-        settings = Settings(
-            preprocessors=None if preprocessors is None else tuple(preprocessors),
-            placeholder=placeholder,
-            encoding=encoding,
-            errors=errors,
-            format=format,
-            side_file=None if side_file is None else os.path.abspath(side_file),
-            jobs=jobs,
-            device=device,
-            max_line_bytes=max_line_bytes,
-        )
-        settings.pipeline()  # A misspelt name is reported here, not at the first record.
+        given = {
+            "preprocessors": None if preprocessors is None else tuple(preprocessors),
+            "placeholder": placeholder,
+            "encoding": encoding,
+            "errors": errors,
+            "format": format,
+            "side_file": side_file,
+            "jobs": jobs,
+            "device": device,
+            "max_line_bytes": max_line_bytes,
+        }
         path = STDIN if source == STDIN else os.path.abspath(source)
+        file = Config() if config is None else Config.load(os.fspath(config))
+        settings = file.settings_for(path, {k: v for k, v in given.items() if v is not None})
+        if settings.side_file is not None:
+            settings = replace(settings, side_file=os.path.abspath(settings.side_file))
+        settings.pipeline()  # A misspelt name is reported here, not at the first record.
         self._cached = CachedSource(path, settings, _Logger())
         self._in_memory = in_memory
         self._snapshot: Snapshot | None = None
@@ -85,6 +94,14 @@ class Corpus:
         with closing(self._blocks(cached, cache, force)) as blocks:
             for block in blocks:
                 yield from block.records(0, len(block))
+
+    def restore(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[Restored]:
+        """Put the entities back into `lines`, one for each record. It never regenerates.
+
+        With `strict`, a missing or unknown placeholder raises `PrepError` in its line's turn.
+        """
+        restored = restore_lines(self._cached, _encoded(lines), "the text to restore")
+        return map(_complete, restored) if strict else restored
 
     def __iter__(self) -> Iterator[Record]:
         return self.stream()
@@ -137,6 +154,23 @@ class Corpus:
         """Return what may change between two calls without any file changing."""
         given, cwd = self._cached.settings.preprocessors or (), os.getcwd()
         return [cwd, *(make_stage(each, cwd).key for each in given if not isinstance(each, str))]
+
+
+def _encoded(lines: Iterable[str]) -> Iterator[bytes]:
+    if isinstance(lines, str):
+        raise TypeError("restore takes a line for each record, not one string")
+    for number, line in enumerate(lines, 1):
+        if "\n" in (text := line.removesuffix("\n")):
+            raise PrepError(f"line {number} to restore holds a newline", "Keep each on one line.")
+        yield f"{text}\n".encode()
+
+
+def _complete(line: Restored) -> Restored:
+    for problem, found in (("missing", line.missing), ("unknown", line.unknown)):
+        if found:
+            advice = "Without strict, each line tells its own problems."
+            raise PrepError(f"line {line.line}: {found[0]} is {problem}", advice)
+    return line
 
 
 class _Logger(Observer):

@@ -12,7 +12,10 @@ from prep_cli import __version__
 from prep_cli.commands.clean import clean
 from prep_cli.commands.doctor import doctor
 from prep_cli.commands.list import list_preprocessors
+from prep_cli.commands.restore import restore
 from prep_cli.commands.run import run
+from prep_cli.commands.show import show
+from prep_cli.commands.stats import stats
 from prep_cli.commands.status import status
 from prep_cli.commands.stream import stream
 from prep_cli.commands.terminal import say, silence
@@ -36,7 +39,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, stream, status, list_preprocessors, clean, doctor],
+    commands=[run, stream, status, restore, show, stats, list_preprocessors, clean, doctor],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="prep", message="%(prog)s %(version)s")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.contract import Span
+from preprocessors.contract import STAND_IN, Span
 
 Integers = NDArray[np.integer[Any]]
 
@@ -61,16 +61,16 @@ class Block:
         started = self._continuations - np.arange(len(self._continuations))
         return offsets + np.searchsorted(started, offsets, side="right")
 
-    def take(self, lines: Integers) -> Block:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.data,)
+
+    def take(self, lines: Integers) -> Self:
         """Return the block of these lines, given in ascending order without repeats."""
         if len(lines) == len(self):
             return self
-        if not len(lines):
-            return Block(b"")
-        gaps = np.flatnonzero(np.diff(lines) > 1)
-        starts = self.byte_starts[lines[np.append(0, gaps + 1)]]
-        ends = self.byte_starts[lines[np.append(gaps, -1)] + 1]
-        return Block(b"".join(self.data[a:b] for a, b in zip(starts, ends, strict=True)))
+        make, (_, *rest) = self.__reduce__()
+        taken: Self = make(gather(self.data, self.byte_starts, lines), *rest)
+        return taken
 
     def spans_at(
         self, start: Integers, end: Integers, label: Integers, labels: Sequence[str]
@@ -84,6 +84,29 @@ class Block:
     def _continuations(self) -> Integers:
         """The offsets of the bytes that continue a code point."""
         return np.flatnonzero(np.frombuffer(self.data, np.int8) < -64)
+
+
+MARK = STAND_IN.encode(errors="surrogateescape")
+
+
+class MarkedBlock(Block):
+    """Masked lines in which each placeholder stands between two `MARK`s, a byte that UTF-8 lacks.
+
+    That tells a placeholder from text that looks like one. In `lines`, a mark is `STAND_IN`.
+    """
+
+    @cached_property
+    def text(self) -> str:
+        return self.data.decode(errors="surrogateescape")
+
+
+def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:
+    """Join these rows of `data`, where row `i` is `starts[i]` to `starts[i + 1]`."""
+    if not len(rows):
+        return b""
+    gaps = np.flatnonzero(np.diff(rows) != 1)
+    firsts, ends = starts[rows[np.append(0, gaps + 1)]], starts[rows[np.append(gaps, -1)] + 1]
+    return b"".join(data[a:b] for a, b in zip(firsts.tolist(), ends.tolist(), strict=True))
 
 
 def _chain(offsets: list[Integers]) -> Integers:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
     from preprocessors.block import Block, SpanColumns
@@ -21,12 +21,17 @@ class Span:
     label: str
 
 
-class Extractor:
-    """Finds spans. Overlaps, masking, caching and progress are solved outside it.
+Kind = Literal["extractor", "plain", "rewriter", "encoder"]
 
-    Write `extract`, or `extract_batch` if many lines at once are cheaper. A line's spans must
-    depend on that line alone. `__init__` takes the options as typed keyword arguments and is
-    cheap; slow set-up belongs in `load`.
+STAND_IN = "\udcff"
+"""Provisional: a placeholder, to `rewrite_block`. It is no character, so no corpus holds it."""
+
+
+class Preprocessor:
+    """What the kinds share. A line's result must depend on that line alone.
+
+    `__init__` takes the options as typed keyword arguments and is cheap; slow set-up belongs in
+    `load`.
     """
 
     version: ClassVar[int] = 1
@@ -40,6 +45,9 @@ class Extractor:
 
     neutral_options: ClassVar[tuple[str, ...]] = ()
     """Provisional: a built-in's options that cannot change its results, such as a batch size."""
+
+    path_options: ClassVar[tuple[str, ...]] = ()
+    """Provisional: a built-in's options that name files. `model` does where such a file exists."""
 
     xp: ArrayModule = None
     """numpy or CuPy, set just before `load` so that it can upload what it needs once."""
@@ -57,7 +65,14 @@ class Extractor:
         return ""
 
     def load(self) -> None:
-        """Get ready to extract. Runs once per worker, and not at all on a cache hit."""
+        """Get ready to work. Runs once per worker, and not at all on a cache hit."""
+
+
+class Extractor(Preprocessor):
+    """Finds spans. Overlaps, masking, caching and progress are solved outside it.
+
+    Write `extract`, or `extract_batch` if many lines at once are cheaper.
+    """
 
     def extract(self, text: str) -> Iterable[Span]:
         """Return the spans of one line, in any order. They may overlap."""
@@ -72,3 +87,50 @@ class Extractor:
         from preprocessors.block import SpanColumns
 
         return SpanColumns.of(self.extract_batch(block.lines, xp))
+
+
+class Rewriter(Preprocessor):
+    """Changes the masked text. Whatever it does, the placeholders come out as they went in.
+
+    Write `rewrite`, or `rewrite_batch` if many lines at once are cheaper.
+    """
+
+    def rewrite(self, text: str) -> str:
+        """Return one line, changed and still one line."""
+        raise NotImplementedError(f"{type(self).__name__} defines no rewrite(text)")
+
+    def rewrite_batch(self, texts: Sequence[str], xp: ArrayModule) -> Iterable[str]:
+        """Return each line rewritten, in order. `xp` is numpy or CuPy."""
+        return map(self.rewrite, texts)
+
+    def rewrite_block(self, lines: Sequence[str], xp: ArrayModule) -> Iterable[str]:
+        """Provisional: rewrite megabytes of lines at once, and keep every `STAND_IN`."""
+        return self.rewrite_batch(lines, xp)
+
+
+class Plain(Preprocessor):
+    """Stands for an object that has only `preprocess(sentence) -> (text, entities)`."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def files(self) -> Iterable[str | os.PathLike[str]]:
+        return self.target.files() if callable(getattr(self.target, "files", None)) else ()
+
+    def preprocess(self, sentence: str) -> Any:
+        return self.target.preprocess(sentence)
+
+
+def adopt(candidate: object) -> Preprocessor | None:
+    """Return an object as a preprocessor of some kind, or None if it is none."""
+    if isinstance(candidate, Extractor | Rewriter | Plain):
+        return candidate
+    if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
+        return Plain(candidate)
+    return None
+
+
+def kind_of(preprocessor: Preprocessor) -> Kind:
+    if isinstance(preprocessor, Extractor):
+        return "extractor"
+    return "rewriter" if isinstance(preprocessor, Rewriter) else "plain"

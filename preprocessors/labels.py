@@ -36,6 +36,11 @@ def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
     return usual
 
 
+def check_label(name: str, label: str) -> None:
+    if not LABEL.fullmatch(label):
+        raise UsageError(f"{name}: {label!r} cannot be a label", LABEL_RULE)
+
+
 def refuse_no_labels(name: str, labels: Sequence[str] | None) -> None:
     if labels is not None and not labels:
         raise UsageError(

@@ -5,8 +5,10 @@ import os
 import random
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -64,9 +66,23 @@ def format(request):
 
 def prep(*arguments, status=0, stdin=None):
     """Run a command in this process, and check its exit status."""
-    result = CliRunner().invoke(cli, [*map(str, arguments)], input=stdin, catch_exceptions=False)
+    with real_stdin(stdin.encode() if isinstance(stdin, str) else stdin or b""):
+        result = CliRunner().invoke(cli, [*map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.stderr
     return result
+
+
+@contextmanager
+def real_stdin(data):
+    """prep reads the descriptor, which CliRunner does not replace."""
+    with tempfile.TemporaryFile() as file, open(os.dup(0)) as saved:
+        file.write(data)
+        file.seek(0)
+        os.dup2(file.fileno(), 0)
+        try:
+            yield
+        finally:
+            os.dup2(saved.fileno(), 0)
 
 
 def spawn(*arguments, **options):

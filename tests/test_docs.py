@@ -25,7 +25,14 @@ def test_links_lead_somewhere(page):
 
 
 @pytest.mark.parametrize(
-    "name", ["README.md", "docs/plugins.md", "docs/python.md", "docs/side-file.md"]
+    "name",
+    [
+        "README.md",
+        *(
+            f"docs/{name}.md"
+            for name in ("built-ins", "plugins", "python", "side-file", "translation")
+        ),
+    ],
 )
 def test_examples(name, folder):
     """A Python block that starts with `# FILE` is saved, and any other must run."""

@@ -4,9 +4,37 @@ import os
 import shlex
 
 from prep_cli.cache.freshness import Verdict, recorded_cwd
+from prep_cli.cache.manifest import Manifest
+from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.settings import Recipe, Settings
-from prep_cli.system.paths import relative
-from preprocessors.errors import NotCachedError, PrepError
+from prep_cli.system.paths import relative, shortest
+from preprocessors.errors import NotCachedError, PrepError, UsageError
+
+
+def needs_spans(purpose: str, name: str = "the preprocessor") -> UsageError:
+    return UsageError(
+        f"{purpose} needs spans, and {name} has only preprocess(sentence)",
+        "Make it a prep_cli.Extractor, which says where each entity is.",
+    )
+
+
+def require_spans(manifest: Manifest, purpose: str) -> None:
+    for stamp in manifest.active:
+        if stamp.kind == "plain":
+            raise needs_spans(purpose, stamp.name)
+
+
+def with_spans(purpose: str, first_line: int, block: MaskedBlock) -> tuple[int, MaskedBlock]:
+    """Pass a block on, unless its entities come from a plain `preprocess`."""
+    if "plain" in block.outputs:
+        raise needs_spans(purpose)
+    return first_line, block
+
+
+def unequal(counts: dict[str, int]) -> PrepError:
+    listing = ", and ".join(f"{name} has {count:,}" for name, count in counts.items())
+    advice = "Line N of each must go with line N of the other: find where one was lost or split."
+    return PrepError(f"the numbers of lines differ: {listing}", advice)
 
 
 def wanted_recipe(verdict: Verdict, settings: Settings) -> Recipe:
@@ -46,15 +74,20 @@ def how_to_refresh(source: str, verdict: Verdict, settings: Settings) -> str:
     if len(specs) < len(recipe.preprocessors) or not specs:
         return "Its pipeline came from Python: call Corpus.run() there."
 
-    prefix, side_file = "", settings.side_file
-    has_paths = any(":" in spec or "=" in spec for spec in specs)
-    if verdict.header and settings.preprocessors is None and has_paths:
+    prefix, side_file, cwd = "", settings.side_file, settings.folder
+    if verdict.header and settings.preprocessors is None:
         cwd = recorded_cwd(verdict.place, verdict.header)
-        if cwd != os.getcwd() and os.path.isdir(cwd):
-            prefix = f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "
-            source, side_file = relative(source, cwd), side_file and relative(side_file, cwd)
+    first = settings.leader or (
+        recipe.aligned_to and shortest(os.path.join(cwd, recipe.aligned_to))
+    )
+    sources = [os.path.normpath(first), source] if first else [source]
+    has_paths = any(":" in spec or "=" in spec for spec in specs)
+    if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
+        prefix = f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "
+        sources = [relative(each, cwd) for each in sources]
+        side_file = side_file and relative(side_file, cwd)
 
-    words = ["prep", "run", source]
+    words = ["prep", "run", *sources, *(["--aligned"] if first else [])]
     if recipe.preprocessors != default.preprocessors:
         words += [word for spec in specs for word in ("-p", spec)]
     for setting in ("placeholder", "encoding", "errors"):

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import takewhile
 
-from prep_cli.cache.manifest import Header, Inputs
+from prep_cli.cache.manifest import Alignment, Header, Inputs
 from prep_cli.cache.places import Place
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.pipeline.stage import Stage, make_stage
 from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import shortest
 from preprocessors.errors import PrepError
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
@@ -47,6 +48,7 @@ class Inspector:
     """Judges side files against one source, as of one moment.
 
     With no `pipeline`, each is judged by the one that it records, which is never imported or run.
+    `leader` is the fresh side file of the source that this one is to be aligned to.
     """
 
     def __init__(
@@ -54,14 +56,18 @@ class Inspector:
         source: str,
         settings: Settings,
         pipeline: Pipeline | None,
+        leader: SideFile | None,
         *,
         check_blocks: bool = False,
         trust_hints: bool = True,
         source_may_be_gone: bool = False,
+        any_alignment: bool = False,
     ) -> None:
         self._source = source
         self._settings = settings
         self._pipeline = pipeline
+        self._leader = leader
+        self._any_alignment = any_alignment
         self._check_blocks = check_blocks
         self._trust_hints = trust_hints
         self._source_may_be_gone = source_may_be_gone
@@ -98,12 +104,12 @@ class Inspector:
         verdict = self.best(places)
         if not (verdict.side and verdict.header and self._pipeline):
             return verdict
-        reader = Inspector(self._source, self._settings, None)
+        reader = Inspector(self._source, replace(self._settings, leader=None), None, None)
         reader._digest_of = self._digest_of
         for place in takewhile(lambda place: place.path != verdict.place.path, places):
             if reader.judge(place).side:
                 return self.judge(place)
-        same_place = recorded_cwd(verdict.place, verdict.header) == os.getcwd()
+        same_place = recorded_cwd(verdict.place, verdict.header) == self._pipeline.cwd
         if same_place and verdict.header.recipe == self._pipeline.recipe:
             return verdict
         as_recorded = reader.judge(verdict.place)
@@ -114,6 +120,7 @@ class Inspector:
         try:
             pipeline = self._pipeline or self._recorded(place, side)
             reasons = [*self._source_changes(side), *self._pipeline_changes(side, pipeline)]
+            reasons += () if self._any_alignment else self._alignment_changes(side, pipeline)
         except PrepError as error:
             if self._pipeline:
                 raise
@@ -135,7 +142,8 @@ class Inspector:
             else make_stage(spec, cwd)
             for spec, stamp in zip(header.recipe.preprocessors, side.manifest.active, strict=True)
         ]
-        return Pipeline(stages, replace(self._settings, preprocessors=None).over(header.recipe))
+        recipe = replace(self._settings, preprocessors=None).over(header.recipe, cwd)
+        return Pipeline(stages, recipe, cwd)
 
     def _source_changes(self, side: SideFile) -> Iterator[str]:
         if not os.path.exists(self._source):
@@ -159,6 +167,23 @@ class Inspector:
             return
         for stamp, stage in zip(stamps, pipeline.stages, strict=True):
             yield from stamp.differences(stage, self._digest_of)
+
+    def _alignment_changes(self, side: SideFile, pipeline: Pipeline) -> Iterator[str]:
+        then = side.manifest.alignment
+        if pipeline.leader is None:
+            if then:
+                yield f"it was aligned to {side.manifest.header.recipe.aligned_to}, and now is not"
+            return
+        first = shortest(pipeline.leader)
+        if then is None:
+            yield f"it was not aligned to {first}"
+        elif self._leader:
+            if Alignment.to(self._leader.manifest, then.mismatched) != then:
+                yield f"the records of {first}, to which it is aligned, have changed"
+        elif (now := self._digest_of(pipeline.leader)) != then.source_digest and (
+            now or not self._source_may_be_gone
+        ):
+            yield f"{first}, to which it is aligned, {'has changed' if now else 'is gone'}"
 
 
 def recorded_cwd(place: Place, header: Header) -> str:

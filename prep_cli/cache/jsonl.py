@@ -6,8 +6,9 @@ from operator import eq
 
 from prep_cli.pipeline.masked import MaskedBlock
 
-# The last three are valid in JSON as they are, but many readers would break the line there.
-_SPECIAL = ["\\", '"', *map(chr, [*range(10), *range(11, 32)]), "\x85", "\u2028", "\u2029"]
+# These are valid in JSON as they are, but many readers would break the line there.
+_BREAKS = ["\x85", "\u2028", "\u2029"]
+_SPECIAL = ["\\", '"', *map(chr, [*range(10), *range(11, 32)]), *_BREAKS]
 _ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for character in _SPECIAL}
 _ORDINARY = bytes(set(range(128)) - set(b"".join(_ESCAPES)))
 
@@ -16,12 +17,14 @@ _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
 
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
-    escape = _escaper(masked.text, masked.values)
+    escape = _escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
     texts = escape(masked.text).split(b"\n")[:-1]
     originals = escape(masked.original()).split(b"\n")[:-1]
     middles = [_NO_ENTITIES] * len(texts)
     for line, entities in _entities_by_line(masked, escape(masked.values).split(b"\n")):
         middles[line] = entities
+    if plain := masked.plain_entities():
+        middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
 
     opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
     chunks = []
@@ -73,6 +76,12 @@ def _interleave(first: Sequence[bytes], *others: Iterable[bytes]) -> list[bytes]
     for place, column in enumerate((first, *others)):
         pieces[place::width] = column
     return pieces
+
+
+def _one_line(data: bytes) -> bytes:
+    for special in () if data.isascii() else map(str.encode, _BREAKS):
+        data = data.replace(special, _ESCAPES[special])
+    return data
 
 
 def _json(text: str | None) -> bytes:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import xxhash
+
 from prep_cli.cache.stamps import Stamp
 from prep_cli.pipeline.settings import Pipeline, Recipe
 
@@ -21,6 +23,20 @@ class BlockEntry(NamedTuple):
     """Hashes of a few lines, by which an edited block finds the one that it came from."""
 
 
+class Alignment(NamedTuple):
+    """What a later source of a parallel corpus took its numbers from."""
+
+    source_digest: str
+    blocks_digest: str
+    """Of the first source's side file, which changes with its pipeline too."""
+    mismatched: int
+
+    @classmethod
+    def to(cls, first: "Manifest", mismatched: int = 0) -> "Alignment":
+        checksums = ascii([block.checksum for block in first.blocks]).encode()
+        return cls(first.source_digest, xxhash.xxh3_128_hexdigest(checksums), mismatched)
+
+
 @dataclass(frozen=True)
 class Header:
     recipe: Recipe
@@ -33,7 +49,8 @@ class Header:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
         specs = tuple(spec if spec is None else str(spec) for spec in data["preprocessors"])
-        recipe = Recipe(specs, str(data["placeholder"]), data["encoding"], str(data["errors"]))
+        placeholder, errors = str(data["placeholder"]), str(data["errors"])
+        recipe = Recipe(specs, placeholder, data["encoding"], errors, data["aligned_to"])
         return cls(recipe, str(data["cwd"]))
 
 
@@ -46,6 +63,7 @@ class Manifest:
     stamps: list[Stamp]
     """One for each preprocessor, in order, then those that are only carried along."""
     blocks: list[BlockEntry]
+    alignment: Alignment | None = None
 
     @property
     def active(self) -> list[Stamp]:
@@ -61,6 +79,8 @@ class Manifest:
 
     def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
+        if pipeline.leader and self.alignment:
+            inputs[pipeline.leader] = self.alignment.source_digest
         for stage, stamp in zip(pipeline.stages, self.active, strict=True):
             inputs |= {a.locate(stage): digest for a, digest in stamp.files.items() if a.sure}
         return inputs
@@ -71,6 +91,7 @@ class Manifest:
             "source": {"size": self.source_size, "digest": self.source_digest},
             "stamps": [stamp.dump() for stamp in self.stamps],
             "blocks": self.blocks,
+            "alignment": self.alignment,
         }
 
     @classmethod
@@ -84,4 +105,5 @@ class Manifest:
             raise ValueError("a block's entry is malformed")
         if len(stamps) < len(header.recipe.preprocessors):
             raise ValueError("a stamp is missing")
-        return cls(header, data["source"]["size"], data["source"]["digest"], stamps, blocks)
+        source, alignment = data["source"], data["alignment"] and Alignment(*data["alignment"])
+        return cls(header, source["size"], source["digest"], stamps, blocks, alignment)

@@ -1,4 +1,4 @@
-"""One block as a side file stores it: the masked lines, and each extractor's own spans."""
+"""One block as a side file stores it: the masked lines, and each preprocessor's own results."""
 
 import threading
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import zstandard
 
 from prep_cli.cache.container import MalformedError, pack, unpack
-from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.masked import MaskedBlock, Output
 
 _MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
 
@@ -40,14 +40,18 @@ def decompress(data: bytes) -> bytes:
         raise MalformedError from None
 
 
-def pack_block(masked: MaskedBlock, spans: list[Any]) -> bytes:
+def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
+    """`outputs` says which of the dumped `columns` hold the block's own `outputs`."""
     return pack(
         {
-            "text": compress(masked.text),
+            "masked": compress(masked.masked),
+            "template": masked.template,
             "kinds": masked.kinds,
             "entities": compress(masked.table),
             "values": compress(masked.values),
-            "spans": spans,
+            "mismatched": masked.mismatched,
+            "columns": columns,
+            "outputs": outputs,
         }
     )
 
@@ -55,5 +59,11 @@ def pack_block(masked: MaskedBlock, spans: list[Any]) -> bytes:
 def unpack_block(payload: memoryview) -> tuple[MaskedBlock, list[Any]]:
     """Return the block, and a dumped `Column` for each of the side file's stamps."""
     fields = unpack(payload)
-    text, table, values = (decompress(fields[name]) for name in ("text", "entities", "values"))
-    return MaskedBlock(text, fields["kinds"], table, values), fields["spans"]
+    text, table, values = (decompress(fields[name]) for name in ("masked", "entities", "values"))
+    columns = fields["columns"]
+    outputs = {
+        kind: Output(decompress(columns[number]["data"]), decompress(columns[number]["sizes"]))
+        for kind, number in fields["outputs"].items()
+    }
+    template, kinds, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
+    return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), columns

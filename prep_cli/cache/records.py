@@ -1,10 +1,14 @@
 """Records as Python objects."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any, TypedDict
 
+from prep_cli.cache.advice import needs_spans
 from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE
+from prep_cli.pipeline.restoring import Restored, restore
 
 
 class Entity(TypedDict):
@@ -24,6 +28,9 @@ class Record(tuple[str, list[Entity], str]):
     ids: Sequence[int] | None = None
     """The text's token ids, or None if the pipeline has no encoder."""
 
+    _template: str | None = DEFAULT_TEMPLATE
+    """None if the entities come from a plain `preprocess`."""
+
     @property
     def text(self) -> str:
         return self[0]
@@ -36,12 +43,22 @@ class Record(tuple[str, list[Entity], str]):
     def original(self) -> str:
         return self[2]
 
+    def restore(self, text: str) -> Restored:
+        """Put this line's entities into `text`, which is what a model made of the masked text."""
+        if self._template is None:
+            raise needs_spans("restore")
+        restored = restore(text, self.entities, self.original, self._template)
+        restored.line = self.line
+        return restored
+
 
 class RecordBlock:
     """A decoded block. Its records are made anew each time, so a caller may change them."""
 
     def __init__(self, first_line: int, masked: MaskedBlock) -> None:
         self.first_line = first_line
+        self._plain = masked.plain_entities()
+        self._template = masked.template if self._plain is None else None
         self._kinds = masked.kinds
         self._entities = masked.entities
         self._values = masked.values.decode().split("\n")
@@ -55,6 +72,8 @@ class RecordBlock:
         """Return the lines at these indices as plain tuples."""
         line, starts, ends, kind, _ = self._entities
         entities: list[list[Entity]] = [[] for _ in range(start, stop)]
+        if self._plain is not None:
+            entities = list(map(json.loads, self._plain[start:stop]))
         for row in range(bisect_left(line, start), bisect_left(line, stop)):
             label, placeholder = self._kinds[kind[row]]
             entities[line[row] - start].append(
@@ -72,4 +91,6 @@ class RecordBlock:
         triples = self.triples(start, stop)
         for line, record in enumerate(map(Record, triples), self.first_line + start):
             record.line = line
+            if self._template != DEFAULT_TEMPLATE:
+                record._template = self._template
             yield record

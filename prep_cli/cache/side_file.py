@@ -3,6 +3,7 @@
 import os
 import threading
 import weakref
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from itertools import accumulate
@@ -87,6 +88,12 @@ class SideFile:
 
         with self._reading_block(index):
             return unpack_block(container.payload_of(self.format, self.frame(index)))
+
+    def covering(self, first_line: int, line_count: int) -> list[NumberedBlock]:
+        """Return the blocks that hold any of these lines."""
+        starts = self.first_lines[:-1]
+        low, high = bisect_right(starts, first_line), bisect_left(starts, first_line + line_count)
+        return [(starts[index], self.block(index)[0]) for index in range(max(0, low - 1), high)]
 
     def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
         def read(index: int) -> Rendered:

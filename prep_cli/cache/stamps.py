@@ -1,4 +1,4 @@
-"""A stamp: everything that one extractor's cached spans depend on, beside the lines."""
+"""A stamp: everything that one preprocessor's cached results depend on, beside the lines."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -20,6 +20,8 @@ class Stamp:
     """Code and data, with their digests. None is a file that was looked for and not found."""
     seconds: float = 0.0
     """What the spans cost. The costliest are kept after their extractor has left the pipeline."""
+    kind: str | None = None
+    """Known once it has been loaded, in this build or an earlier one."""
 
     def dump(self) -> dict[str, Any]:
         return vars(self) | {"files": [[*anchor, digest] for anchor, digest in self.files.items()]}
@@ -29,10 +31,11 @@ class Stamp:
         files = {
             Anchor(str(base), str(path), sure): digest for base, path, sure, digest in data["files"]
         }
-        return cls(str(data["name"]), data["key"], data["revision"], files, float(data["seconds"]))
+        name, seconds = str(data["name"]), float(data["seconds"])
+        return cls(name, data["key"], data["revision"], files, seconds, data["kind"])
 
     def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
-        """Say why these spans may not be what `stage` would find now."""
+        """Say why these results may not be what `stage` would give now."""
         if stage.key is None:
             return [f"the identity of {stage.name} cannot be established"]
         if stage.key != self.key:
@@ -57,6 +60,6 @@ class Stamp:
         )
 
     def absorb(self, other: "Stamp") -> None:
-        self.revision = other.revision
+        self.revision, self.kind = other.revision, other.kind
         self.files |= other.files
         self.seconds = max(self.seconds, other.seconds)

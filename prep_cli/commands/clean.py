@@ -19,10 +19,11 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
       prep clean corpus.txt
     """
     from prep_cli.cache.clean import clean
-    from prep_cli.commands.sources import given_or_found, open_sources
+    from prep_cli.commands.sources import open_sources
 
-    cached, console = open_sources(given_or_found(sources, shared["side_file"]), shared)
-    for each in cached:
+    request = open_sources(sources, shared)
+    console = request.console
+    for each in request.sources:
         removed = list(clean(each.source, each.places, console.note))
         console.note(
             f"removed {', '.join(removed)}" if removed else f"{each.source}: nothing to remove"

@@ -83,7 +83,12 @@ class Console(Observer):
             work = f"{summary.processed:,} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:
             work = f"{summary.side_file} is fresh"
-        self.note(f"{summary.source}: {lines}, {entities}; {work}")
+        differ = (
+            ""
+            if summary.mismatched is None
+            else f", {counted(summary.mismatched, 'mismatched line')}"
+        )
+        self.note(f"{summary.source}: {lines}, {entities}{differ}; {work}")
 
 
 def _reader_has_left() -> bool:

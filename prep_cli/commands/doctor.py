@@ -9,7 +9,7 @@ from prep_cli import __version__
 from prep_cli.commands.terminal import report
 from preprocessors.errors import PrepError
 
-_REQUIRED = ("click", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
+_REQUIRED = ("click", "cloudpickle", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
 _EXTRAS = {
     "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
     "spacy": ("spacy",),

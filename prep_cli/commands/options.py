@@ -41,6 +41,9 @@ side_file_options = _together(
         metavar="FILE",
         help="Use this side file, not the one beside the source.",
     ),
+    click.option(
+        "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
+    ),
 )
 
 verbosity_options = _together(
@@ -91,18 +94,28 @@ shared_options = _together(
     verbosity_options,
 )
 
+output = click.option(
+    "-o", "--output", type=FILE, metavar="FILE", help="Write to this file, once all is done."
+)
+
+aligned = click.option(
+    "--aligned",
+    is_flag=True,
+    help="The sources are translations, line by line: number them all as the first.",
+)
+
 output_options = _together(
-    click.option(
-        "-o",
-        "--output",
-        type=FILE,
-        metavar="FILE",
-        help="Write the records to this file.",
-    ),
+    output,
     click.option(
         "--to",
         type=click.Choice(["text", "jsonl"]),
         default="text",
         help="Masked lines (the default), or whole records.",
+    ),
+    aligned,
+    click.option(
+        "--skip-mismatched",
+        is_flag=True,
+        help="Leave out the aligned lines whose placeholders differ.",
     ),
 )

@@ -7,8 +7,9 @@ from contextlib import ExitStack, closing, contextmanager
 from functools import partial
 
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import Render
+from prep_cli.cache.side_file import Render, SideFile
 from prep_cli.cached_source import CachedSource
+from prep_cli.commands.sources import Request
 from prep_cli.commands.terminal import printable
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source.files import is_stream, size_of
@@ -36,7 +37,10 @@ def own_files(sources: Sequence[CachedSource]) -> list[str]:
 
 
 @contextmanager
-def opened(output: str | None, sources: Sequence[CachedSource]) -> Iterator[Write]:
+def opened(
+    output: str | None, sources: Sequence[CachedSource], like: str | None = None
+) -> Iterator[Write]:
+    """A file is no more readable than the one that it replaces, or else than `like`."""
     if output is None or output == "-":
         _refuse_redirection_into(sources)
         yield _write_stdout
@@ -46,7 +50,8 @@ def opened(output: str | None, sources: Sequence[CachedSource]) -> Iterator[Writ
     elif os.path.isdir(output):
         raise UsageError(f"{output}: is a folder", "Name a file.")
     else:
-        with AtomicFile(output, as_private_as=output) as file:
+        model = like if like and os.path.isfile(like) and not os.path.exists(output) else output
+        with AtomicFile(output, as_private_as=model) as file:
             yield file.write
             refuse_overwriting(output, (path for each in sources for path in each.inputs))
             file.commit()
@@ -78,6 +83,25 @@ def write_records(
             render = partial(crew.call, partial(to_jsonl, source=cached.source if named else None))
         for data in stack.enter_context(closing(blocks(render))):
             write(data)
+
+
+def check_skipping(request: Request, skip_mismatched: bool) -> None:
+    if skip_mismatched and not request.aligned:
+        raise UsageError("--skip-mismatched needs --aligned", "Name the translations, and add it.")
+
+
+def write_aligned(
+    sides: Sequence[SideFile],
+    sources: Sequence[CachedSource],
+    write: Write,
+    to: str,
+    skip_mismatched: bool,
+) -> None:
+    from prep_cli.cache.pairs import render_pairs
+
+    names = [each.source for each in sources]
+    for data in render_pairs(sides, names, to, skip_mismatched, sources[0].observer.note):
+        write(data)
 
 
 def _to_text(_: int, masked: MaskedBlock) -> bytes:

@@ -2,13 +2,17 @@
 
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.commands import options
 from prep_cli.commands.terminal import report
 from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.cache.freshness import Verdict
+    from prep_cli.runner.observer import Summary
 
 
 @click.command()
@@ -28,6 +32,7 @@ def run(
     force: bool,
     output: str | None,
     to: str,
+    skip_mismatched: bool,
     depfile: str | None,
     as_json: bool,
     **shared: Any,
@@ -40,40 +45,52 @@ def run(
     """
     import json
 
+    from prep_cli.commands import output as out
     from prep_cli.commands.depfile import depfile_text
-    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_records
     from prep_cli.commands.sources import open_sources
     from prep_cli.source.files import check_readable, is_stream
 
-    if not sources:
-        raise UsageError("no source is named", "Run: prep run corpus.txt")
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
-    cached, console = open_sources(sources, shared)
+    request = open_sources(sources, shared, find=False)
+    cached = request.sources
     outputs = [output] if output and not is_stream(output) else []
-    refuse_overwriting(output, own_files(cached))
-    refuse_overwriting(depfile, [*own_files(cached), *outputs])
+    out.check_skipping(request, skip_mismatched)
+    out.refuse_overwriting(output, out.own_files(cached))
+    out.refuse_overwriting(depfile, [*out.own_files(cached), *outputs])
     for each in cached:
         check_readable(each.source)
+    runs = {}
+
+    def done(summary: "Summary", verdict: "Verdict | None" = None) -> None:
+        if verdict:
+            runs[verdict.place.path] = verdict.inputs | dict.fromkeys(request.config_files)
+        request.console.summarise(summary)
+        if as_json:
+            report(json.dumps(vars(summary)))
 
     with ExitStack() as stack:
-        write = stack.enter_context(opened(output, cached)) if output else None
-        write_rules = stack.enter_context(opened(depfile, cached)) if depfile else None
-        runs = {}
-        for each in cached:
+        write = stack.enter_context(out.opened(output, cached)) if output else None
+        write_rules = stack.enter_context(out.opened(depfile, cached)) if depfile else None
+        if request.aligned:
+            from prep_cli.parallel import run_together
+
+            results = run_together(cached, force=force)
+            if write:
+                sides = [verdict.side for _, verdict in results if verdict.side]
+                out.write_aligned(sides, cached, write, to, skip_mismatched)
+            for result in results:
+                done(*result)
+        for each in () if request.aligned else cached:
             if write and is_stream(each.source):
-                write_records(each.stream, write, to, each, named=len(cached) > 1)
+                out.write_records(each.stream, write, to, each, named=len(cached) > 1)
                 assert each.summary
-                summary = each.summary
-            else:
-                summary, verdict = each.run(force=force)
-                assert verdict.side
-                runs[verdict.place.path] = verdict.inputs
-                if write:
-                    blocks = partial(verdict.side.blocks, jobs=each.settings.cores)
-                    write_records(blocks, write, to, each, named=len(cached) > 1)
-            console.summarise(summary)
-            if as_json:
-                report(json.dumps(vars(summary)))
+                done(each.summary)
+                continue
+            summary, verdict = each.run(force=force)
+            if write and verdict.side:
+                blocks = partial(verdict.side.blocks, jobs=each.settings.cores)
+                out.write_records(blocks, write, to, each, named=len(cached) > 1)
+            done(summary, verdict)
         if write_rules:
             write_rules(depfile_text(outputs, runs))

@@ -1,51 +1,97 @@
-"""From a command's arguments to the sources that it works on."""
+"""From a command's arguments and `prep.toml` to the sources that it works on."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from prep_cli.cache.places import discover, source_of
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.console import Console
-from prep_cli.pipeline.settings import Settings
+from prep_cli.pipeline.config import Config
 from prep_cli.system.paths import same_file
-from preprocessors.errors import NotCachedError, UsageError
+from preprocessors.errors import NotCachedError, PrepError, UsageError
+
+
+@dataclass(frozen=True)
+class Request:
+    sources: list[CachedSource]
+    console: Console
+    aligned: bool
+    """Whether the sources are the sides of one parallel corpus."""
+    config_files: list[str]
+    """The `prep.toml` in use, if there is one."""
 
 
 def open_sources(
-    names: Sequence[str], options: dict[str, Any], *, streaming: bool = False
-) -> tuple[list[CachedSource], Console]:
-    """`options` are the shared ones, as click gives them."""
+    names: Sequence[str],
+    options: dict[str, Any],
+    *,
+    find: bool = True,
+    needed: bool = False,
+    streaming: bool = False,
+) -> Request:
+    """`options` are the shared ones, as click gives them.
+
+    With no source named or configured, `find` takes the one nearby that has a side file, and
+    `needed` says that it is an error of its own kind if there is none.
+    """
+    given = {name: value for name, value in options.items() if value not in (None, (), False)}
     console = Console(
-        quiet=options.pop("quiet"), verbose=options.pop("verbose"), streaming=streaming
+        quiet=given.pop("quiet", False), verbose=given.pop("verbose", False), streaming=streaming
     )
-    given = {name: value for name, value in options.items() if value not in (None, ())}
-    settings = Settings(**given, loaded={})
+    config = Config.load(given.pop("config", None))
+    aligned = given.pop("aligned", False) or (config.aligned and not names)
+    given["loaded"] = {}
+    side_file = given.get("side_file")
+    names = names or config.sources() or _found(side_file, find, needed)
+    names = _without_side_files(names, side_file, console)
+    if side_file and len(names) > 1:
+        raise UsageError("--side-file takes one source", "Call prep once for each.")
+    if aligned and len(names) < 2:
+        raise UsageError("--aligned needs two sources or more", "Name the translations too.")
+
+    def open_one(name: str, group: Sequence[str]) -> CachedSource:
+        leader = None
+        if any(same_file(name, later) for later in group[1:]):
+            settings = config.settings_for(
+                group[0], {k: v for k, v in given.items() if k != "side_file"}
+            )
+            leader = CachedSource(group[0], settings, console)
+        return CachedSource(name, config.settings_for(name, given), console, leader)
+
+    group = names if aligned else config.sources() if config.aligned else ()
+    return Request(
+        [open_one(name, group) for name in names],
+        console,
+        aligned,
+        [config.path] if config.path else [],
+    )
+
+
+def _without_side_files(names: Sequence[str], side_file: str | None, console: Console) -> list[str]:
     sources = []
     for name in names:
-        is_named_side_file = len(names) > 1 and same_file(name, settings.side_file or "")
-        if source_of(name) is not None or (settings.side_file and is_named_side_file):
+        if source_of(name) is not None or (side_file and names[1:] and same_file(name, side_file)):
             console.note(f"{name}: skipped, as it is a side file")
         else:
             sources.append(name)
     if not sources:
         advice = f"Name the source itself: {source_of(names[0]) or 'the text file'}"
         raise UsageError("there is no source, only side files", advice)
-    if settings.side_file and len(sources) > 1:
-        raise UsageError("--side-file takes one source", "Call prep once for each.")
-    return [CachedSource(source, settings, console) for source in sources], console
+    return sources
 
 
-def given_or_found(
-    names: Sequence[str], side_file: str | None, *, needed: bool = False
-) -> Sequence[str]:
-    """Return `names`, or else the one source nearby that has a side file."""
-    if names:
-        return names
+def _found(side_file: str | None, find: bool, needed: bool) -> Sequence[str]:
+    if not find:
+        raise UsageError(
+            "no source is named", "Run: prep run corpus.txt, or list sources in prep.toml."
+        )
     if side_file:
         raise UsageError("--side-file needs its source", "Name the source too.")
     found = discover()
     if not found:
-        raise (NotCachedError if needed else UsageError)(
+        kind: type[PrepError] = NotCachedError if needed else UsageError
+        raise kind(
             "no source is named, and there is no side file in this folder or two levels below",
             "Name a source, or run: prep run SOURCE",
         )

@@ -14,6 +14,7 @@ from preprocessors.errors import NotCachedError
 @click.option("--verify", is_flag=True, help="Read every byte, even of large, untouched files.")
 @click.option("--check", is_flag=True, help="Exit 3 unless every side file is fresh.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.aligned
 @options.shared_options
 def status(
     sources: tuple[str, ...], verify: bool, check: bool, as_json: bool, **shared: Any
@@ -27,10 +28,10 @@ def status(
     import json
 
     from prep_cli.cache.advice import not_fresh
-    from prep_cli.commands.sources import given_or_found, open_sources
+    from prep_cli.commands.sources import open_sources
 
     all_fresh = True
-    for each in open_sources(given_or_found(sources, shared["side_file"]), shared)[0]:
+    for each in open_sources(sources, shared).sources:
         verdict = each.status(verify=verify)
         manifest = verdict.side and verdict.side.manifest
         all_fresh &= manifest is not None

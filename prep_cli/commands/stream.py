@@ -22,6 +22,7 @@ def stream(
     force: bool,
     output: str | None,
     to: str,
+    skip_mismatched: bool,
     **shared: Any,
 ) -> None:
     """Print the records, from a fresh side file or while regenerating it.
@@ -32,19 +33,28 @@ def stream(
     Example:
       prep stream corpus.txt --to jsonl | head -3
     """
-    from prep_cli.commands.output import opened, own_files, refuse_overwriting, write_records
-    from prep_cli.commands.sources import given_or_found, open_sources
+    from prep_cli.commands import output as out
+    from prep_cli.commands.sources import open_sources
     from prep_cli.source.files import check_readable
 
-    names = given_or_found(sources, shared["side_file"], needed=cached)
-    opened_sources, console = open_sources(names, shared, streaming=output in (None, "-"))
-    refuse_overwriting(output, own_files(opened_sources))
-    for each in () if cached else opened_sources:
+    request = open_sources(sources, shared, needed=cached, streaming=output in (None, "-"))
+    opened = request.sources
+    how: dict[str, Any] = {"cached": cached, "cache": not no_cache, "force": force}
+    out.check_skipping(request, skip_mismatched)
+    out.refuse_overwriting(output, out.own_files(opened))
+    for each in () if cached else opened:
         check_readable(each.source)
 
-    with opened(output, opened_sources) as write:
-        for each in opened_sources:
-            blocks = partial(each.stream, cached=cached, cache=not no_cache, force=force)
-            write_records(blocks, write, to, each, named=len(opened_sources) > 1)
+    with out.opened(output, opened) as write:
+        if request.aligned:
+            from prep_cli.parallel import side_files
+
+            with side_files(opened, **how) as sides:
+                out.write_aligned(sides, opened, write, to, skip_mismatched)
+        for each in opened:
+            if not request.aligned:
+                out.write_records(
+                    partial(each.stream, **how), write, to, each, named=len(opened) > 1
+                )
             if each.summary:
-                console.summarise(each.summary)
+                request.console.summarise(each.summary)

@@ -8,10 +8,20 @@ from typing import TextIO
 from preprocessors.errors import PrepError
 
 _CONTROL = "[\0-\x08\x0b-\x1f\x7f-\x9f]"
+_LAYOUT = "[\t\u2028\u2029\u202a-\u202e\u2066-\u2069]"
 
 
 def printable(text: str) -> str:
-    return re.sub(_CONTROL, lambda control: f"\\u{ord(control[0]):04x}", text)
+    return re.sub(_CONTROL, _escape, text)
+
+
+def inert(text: str) -> str:
+    """Return a corpus's text for a table or a page, unable to shift or turn what follows."""
+    return text if text.isprintable() else re.sub(_LAYOUT, _escape, printable(text))
+
+
+def _escape(control: re.Match[str]) -> str:
+    return f"\\u{ord(control[0]):04x}"
 
 
 def say(message: str, advice: str = "") -> None:
@@ -24,11 +34,16 @@ def say(message: str, advice: str = "") -> None:
             silence(sys.stderr)
 
 
-def report(text: str) -> None:
-    """Write a line of a report to stdout, whatever the locale can encode."""
+def encodable(text: str) -> str:
+    """Escape what stdout's locale cannot encode."""
     encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def report(text: str) -> None:
+    """Write a line of a report to stdout."""
     try:
-        print(printable(text).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(encodable(printable(text)), flush=True)
     except BrokenPipeError:  # The rest of the work, and the exit status, still matter.
         silence(sys.stdout)
     except OSError as error:

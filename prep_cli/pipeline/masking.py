@@ -6,16 +6,22 @@ from itertools import count, islice
 import numpy as np
 from numpy.typing import NDArray
 
+from prep_cli.pipeline.alignment import Lead, follow
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.placeholders import NONE, Template
-from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.block import MARK, Block, Integers, MarkedBlock, SpanColumns
 
 
-def mask(block: Block, found: Sequence[SpanColumns], template: Template) -> MaskedBlock:
-    """Replace what the extractors found, given in pipeline order, by placeholders."""
+def mask(
+    block: Block, found: Sequence[SpanColumns], template: Template, lead: Lead | None = None
+) -> MaskedBlock:
+    """Replace what the extractors found, given in pipeline order, by placeholders.
+
+    `lead` has the entities of the same lines in the source that this one takes its numbers from.
+    """
     entities = merge_overlaps(block, found)
     if not len(entities):
-        return MaskedBlock(block.data, [], b"", b"")
+        return MaskedBlock(block.data, template.text, [], b"", b"")
     base = block.starts[entities.line]
     byte_start = block.byte_offsets(base + entities.start)
     byte_end = block.byte_offsets(base + entities.end)
@@ -26,8 +32,13 @@ def mask(block: Block, found: Sequence[SpanColumns], template: Template) -> Mask
     data, inside = np.frombuffer(block.data, np.uint8), _alternate(gaps, sizes)
     values = data[inside]
 
+    value_lines = _weave(values, sizes, ord("\n"), np.ones(len(sizes) - 1, np.int64))
+
     n: Integers = np.zeros(len(entities), np.int64)
-    if template.numbered:
+    if template.numbered and lead is not None:
+        literals = dict(_lines_with_literals(block, entities.labels, template))
+        n = np.array(follow(lead, entities, value_lines.decode().split("\n"), literals, template))
+    elif template.numbered:
         n = _number(entities, values, sizes)
         _skip_literals(block, entities, n, template)
     labels = entities.labels
@@ -42,8 +53,19 @@ def mask(block: Block, found: Sequence[SpanColumns], template: Template) -> Mask
         text = _weave(data[~inside], gaps, padded[padded != 0], new_sizes)
         byte_start = np.cumsum(gaps[:-1] + new_sizes) - new_sizes
     table = np.array([entities.line, entities.start, entities.end, kind, byte_start], "<u4")
-    value_lines = _weave(values, sizes, ord("\n"), np.ones(len(sizes) - 1, np.int64))
-    return MaskedBlock(text, kinds, table.tobytes(), value_lines)
+    return MaskedBlock(text, template.text, kinds, table.tobytes(), value_lines)
+
+
+def marked(block: MaskedBlock) -> MarkedBlock:
+    """Return the text as it stands so far, with its placeholders marked for the next phase."""
+    if rewritten := block.outputs.get("rewriter"):
+        return MarkedBlock(rewritten.data)
+    if not block.kinds or block.template == NONE:
+        return MarkedBlock(block.text)
+    starts = np.array(block.entities.byte_offset, np.int64)
+    sizes = np.array([len((placeholder or "").encode()) for _, placeholder in block.kinds])
+    edges = np.column_stack((starts, starts + sizes[block.entities.kind])).ravel()
+    return MarkedBlock(np.insert(np.frombuffer(block.masked, np.uint8), edges, MARK[0]).tobytes())
 
 
 def _alternate(outer: Integers, inner: Integers) -> NDArray[np.bool_]:
@@ -120,8 +142,7 @@ def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: T
     for line, text in _lines_with_literals(block, entities.labels, template):
         rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
         for label in set(entities.label[rows].tolist()):
-            literals = template.look_alikes([entities.labels[label]]).finditer(text)
-            taken = {int(literal["n"]) for literal in literals}
+            taken = template.numbers_in(text, entities.labels[label])
             own = rows[entities.label[rows] == label]
             free = islice((number for number in count(1) if number not in taken), len(own))
             n[own] = np.array(list(free))[n[own] - 1]

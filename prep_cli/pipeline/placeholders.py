@@ -1,7 +1,7 @@
 """Placeholder templates such as `<{label}_{n}>`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from string import Formatter
 
 from preprocessors.errors import UsageError
@@ -37,18 +37,29 @@ class Template:
 
     def look_alikes(self, labels: Iterable[str]) -> re.Pattern[bytes]:
         """Match these labels' placeholders, in any case and with stray spaces. Captures `n`."""
-        fields = {
-            "label": f"(?:{'|'.join(map(_loosely, labels))})",
-            "n": r"(?P<n>\d{1,9})",
-            None: "",
-        }
-        parts = [part for text, field in self._pieces for part in (_loosely(text), fields[field])]
-        return re.compile(" *".join(filter(None, parts)).encode(), re.IGNORECASE)
+        label = "|".join(map(loosely, labels))
+        return re.compile(self.pattern(label, loosely, " *").encode(), re.IGNORECASE)
+
+    def numbers_in(self, line: bytes, label: str) -> set[int]:
+        """Return the numbers that a line's own text has taken for this label."""
+        return {int(literal["n"]) for literal in self.look_alikes([label]).finditer(line)}
+
+    def pattern(self, label: str, spell: Callable[[str], str], gap: str) -> str:
+        """Join by `gap` a pattern for the label, one for the number, and the rest as spelt."""
+        fields = {"label": f"(?P<label>{label})", "n": r"(?P<n>[0-9]{1,9})", None: ""}
+        parts = [part for text, field in self._pieces for part in (spell(text), fields[field])]
+        return gap.join(filter(None, parts))
 
 
-def _loosely(text: str) -> str:
-    """Allow spaces wherever a tokeniser might put them."""
-    return " *".join(map(re.escape, re.findall(r"[^\W_]+|\S", text)))
+def loosely(text: str) -> str:
+    """Allow spaces wherever a tokeniser might put them, and either case beyond ASCII too."""
+    return " *".join("".join(map(_any_case, part)) for part in re.findall(r"[^\W_]+|\S", text))
+
+
+def _any_case(character: str) -> str:
+    if character.isascii():
+        return re.escape(character)
+    return f"(?:{'|'.join(dict.fromkeys([character, character.lower(), character.upper()]))})"
 
 
 def _refusal(template: str, problem: str) -> UsageError:

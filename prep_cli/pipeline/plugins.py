@@ -1,4 +1,4 @@
-"""Import a plugin and make its extractor. This changes how a process imports: for workers only."""
+"""Import a plugin and make an instance. This changes how a process imports: for workers only."""
 
 import importlib
 import os
@@ -7,11 +7,13 @@ import traceback
 from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
+from typing import Any
 
+import prep_cli
 from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options
-from prep_cli.pipeline.stage import Plugin
-from preprocessors.contract import Extractor
+from prep_cli.pipeline.stage import Plugin, not_a_preprocessor
+from preprocessors.contract import Preprocessor, adopt
 from preprocessors.errors import UsageError, suggest
 
 
@@ -20,37 +22,38 @@ def package_path(plugin: Plugin) -> str:
     return os.path.join(plugin.folder, plugin.module.partition(".")[0])
 
 
-def import_plugin(plugin: Plugin, name: str) -> type[Extractor] | Extractor:
+def import_plugin(plugin: Plugin, name: str) -> Any:
+    """Return the class or the instance that the plugin names."""
     _ignore_bytecode(package_path(plugin))
     if plugin.folder not in sys.path:
         sys.path.insert(0, plugin.folder)
     module = _import_file(plugin) if plugin.file else importlib.import_module(plugin.module)
     if not hasattr(module, plugin.attribute):
-        near = suggest(plugin.attribute, vars(module).keys() - {"Extractor", "Span"})
+        near = suggest(plugin.attribute, vars(module).keys() - set(prep_cli.__all__))
         raise UsageError(f"{name}: there is no {plugin.attribute}", f"{near}Name a class in it.")
-    found = getattr(module, plugin.attribute)
-    if not issubclass(found if isinstance(found, type) else type(found), Extractor):
-        advice = "Subclass prep_cli.Extractor, and write extract(self, text)."
-        raise UsageError(f"{name} is not an Extractor", advice)
-    return found  # type: ignore[no-any-return]
+    return getattr(module, plugin.attribute)
 
 
-def make_extractor(plugin: Plugin, name: str, options: dict[str, str]) -> Extractor:
+def make_preprocessor(plugin: Plugin, name: str, options: dict[str, str]) -> Preprocessor:
     found = import_plugin(plugin, name)
     if isinstance(found, type):
         found = found(**convert_options(found, name, options))
     elif options:
         raise UsageError(f"{name} is an instance, and takes no options", "Name its class instead.")
-    if type(found).revision(found) != "":
+    if (preprocessor := adopt(found)) is None:
+        raise not_a_preprocessor(name)
+    if type(preprocessor).revision(preprocessor) != "":
         # Cache hits import no plugin, so they could never ask it again.
         advice = "Return the files that it stands for from files(), or make it an option."
         raise UsageError(f"{name} has a revision(), which only built-ins may", advice)
-    return found
+    return preprocessor
 
 
 def describe_failure(error: BaseException) -> tuple[str, str]:
     """Return what a plugin raised, and the advice to look where its own code did so."""
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
+    if isinstance(error, ImportError | AttributeError) and "'preprocessors" in what:
+        return what, "prep has a package named preprocessors, which hides yours: rename yours."
     frames = traceback.extract_tb(error.__traceback__)
     own = [frame for frame in frames if not is_library(frame.filename) and frame.filename[0] != "<"]
     if not (own or frames) or isinstance(error, SyntaxError):

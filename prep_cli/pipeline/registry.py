@@ -5,7 +5,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from prep_cli.pipeline.options import parameters
-from preprocessors.contract import Extractor
+from preprocessors.contract import Preprocessor
 from preprocessors.errors import UsageError, suggest
 
 GROUP = "prep.preprocessors"
@@ -13,8 +13,11 @@ GROUP = "prep.preprocessors"
 # Not entry points themselves: reading those would add half to the time of a cache hit.
 BUILT_INS = {
     "rules": "preprocessors.rules:Rules",
+    "regex": "preprocessors.regex:Regex",
+    "gazetteer": "preprocessors.gazetteer:Gazetteer",
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",
+    "normalize": "preprocessors.normalize:Normalize",
 }
 
 
@@ -31,9 +34,9 @@ class Description(NamedTuple):
     """Each one's default as it would be typed, or None if it is required."""
 
 
-def built_in(name: str) -> type[Extractor]:
+def built_in(name: str) -> type[Preprocessor]:
     module, _, attribute = BUILT_INS[name].partition(":")
-    factory: type[Extractor] = getattr(import_module(module), attribute)
+    factory: type[Preprocessor] = getattr(import_module(module), attribute)
     return factory
 
 
@@ -60,12 +63,14 @@ def find_installed(name: str) -> Installed:
     raise UsageError(f"no preprocessor named {name!r}", advice)
 
 
-def describe(factory: type[Extractor]) -> Description:
+def describe(factory: type) -> Description:
     options = {}
     for name, parameter in parameters(factory).items():
         default = parameter.default
         if isinstance(default, list | tuple):
             default = ",".join(map(str, default))
+        elif isinstance(default, bool):
+            default = str(default).lower()
         options[name] = (
             None if default is parameter.empty else "" if default is None else str(default)
         )

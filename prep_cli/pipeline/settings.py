@@ -7,8 +7,8 @@ from typing import Any
 
 from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
 from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.system.paths import relative
 from prep_cli.system.threads import usable_cores
-from preprocessors.contract import Extractor
 from preprocessors.errors import UsageError
 
 FORMATS = ("msgpack", "pickle")
@@ -24,19 +24,29 @@ class Recipe:
     placeholder: str = DEFAULT_TEMPLATE
     encoding: str | None = None
     errors: str = "strict"
+    aligned_to: str | None = None
+    """The source whose numbers the placeholders take, counted from where the specs' paths are."""
 
 
 @dataclass(frozen=True)
 class Pipeline:
     stages: Sequence[Stage]
     recipe: Recipe
+    cwd: str
+    """Where its paths count from."""
+
+    @property
+    def leader(self) -> str | None:
+        aligned_to = self.recipe.aligned_to
+        return aligned_to and os.path.normpath(os.path.join(self.cwd, aligned_to))
 
 
 @dataclass(frozen=True)
 class Settings:
     """None stands for "not given": the default, or what a side file records."""
 
-    preprocessors: Sequence[str | Extractor] | None = None
+    preprocessors: Sequence[object] | None = None
+    """Specs or objects."""
     placeholder: str | None = None
     encoding: str | None = None
     errors: str | None = None
@@ -45,6 +55,10 @@ class Settings:
     jobs: int | None = None
     device: str = "auto"
     max_line_bytes: int = MAX_LINE_BYTES
+    cwd: str | None = None
+    """Where the specs' paths count from, if not from the working folder."""
+    leader: str | None = None
+    """The first source, for a later one of a parallel corpus."""
     loaded: dict[object, Any] | None = None
     """Where built-ins stay loaded from one source to the next. With None, a model is let go."""
 
@@ -66,20 +80,27 @@ class Settings:
     def cores(self) -> int:
         return self.jobs or usable_cores()
 
-    def over(self, base: Recipe) -> Recipe:
-        """Return `base` with each setting that was given in place of its own."""
+    @property
+    def folder(self) -> str:
+        return self.cwd or os.getcwd()
+
+    def over(self, base: Recipe, cwd: str | None = None) -> Recipe:
+        """Return `base`, whose paths count from `cwd`, with what was given in place of its own."""
         given: dict[str, Any] = {
             name: getattr(self, name) for name in ("placeholder", "encoding", "errors")
         }
         if self.preprocessors is not None:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
+        if self.leader is not None:
+            given["aligned_to"] = relative(os.path.abspath(self.leader), cwd or self.folder)
         return replace(base, **{name: value for name, value in given.items() if value is not None})
 
     def pipeline(self) -> Pipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
-        return Pipeline([make_stage(each, os.getcwd()) for each in chosen], self.over(Recipe()))
+        stages = [make_stage(each, self.folder) for each in chosen]
+        return Pipeline(stages, self.over(Recipe()), self.folder)
 
 
 def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 
+from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options, parameters
 from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
 from prep_cli.pipeline.spec import Spec
-from preprocessors.contract import Extractor
+from preprocessors.contract import Plain, Preprocessor, adopt
 from preprocessors.errors import UsageError
 
 
@@ -31,7 +32,7 @@ class Stage:
     key: str | None
     """Which preprocessor with which options, or None if that cannot be established."""
     cwd: str
-    extractor: Extractor | None = None
+    instance: Preprocessor | None = None
     """A built-in or an object, not yet loaded."""
     plugin: Plugin | None = None
     release: str = ""
@@ -40,21 +41,21 @@ class Stage:
 
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
-        return type(self.extractor).revision(self.extractor) if self.extractor else self.release
+        return type(self.instance).revision(self.instance) if self.instance else self.release
 
     def declared_files(self) -> list[str]:
         """Return the files that are known to matter before anything is loaded."""
-        return [*self.code, *(declared_files(self.extractor) if self.extractor else ())]
+        return [*self.code, *(declared_files(self.instance) if self.instance else ())]
 
 
-def declared_files(extractor: Extractor) -> list[str]:
-    files = type(extractor).files(extractor)  # An option may well be stored as `self.files`.
+def declared_files(instance: Preprocessor) -> list[str]:
+    files = type(instance).files(instance)  # An option may well be stored as `self.files`.
     return [
         os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)
     ]
 
 
-def make_stage(preprocessor: str | Extractor, cwd: str) -> Stage:
+def make_stage(preprocessor: object, cwd: str) -> Stage:
     """Check a spec or an object, and import no plugin. Relative paths count from `cwd`."""
     if not isinstance(preprocessor, str):
         return _object_stage(preprocessor, cwd)
@@ -76,30 +77,33 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         for option, value in arguments.items()
         if option not in factory.neutral_options and value != defaults[option].default
     }
-    if cwd != os.getcwd():  # A recorded pipeline, whose paths count from where it was run.
-        paths = {option: os.path.join(cwd, word) for option, word in spec.options.items() if word}
-        arguments |= {
-            option: path
-            for option, path in paths.items()
-            if isinstance(arguments[option], str) and os.path.exists(path)
-        }
+    if cwd != os.getcwd():  # Recorded or configured, with paths that count from elsewhere.
+        for option in arguments:
+            path = os.path.join(cwd, spec.options[option])
+            if option in factory.path_options or (option == "model" and os.path.exists(path)):
+                arguments[option] = path
     key = _key(f"version {factory.version} of {spec.target}", decisive)
     return Stage(spec.target, spec, key, cwd, factory(**arguments))
 
 
-def _object_stage(extractor: object, cwd: str) -> Stage:
+def not_a_preprocessor(name: str) -> UsageError:
+    advice = "Subclass prep_cli.Extractor or Rewriter, or give it preprocess(self, sentence)."
+    return UsageError(f"{name} is not a preprocessor", advice)
+
+
+def _object_stage(candidate: object, cwd: str) -> Stage:
     from prep_cli.pipeline.identity import identify
 
-    if not isinstance(extractor, Extractor):
-        raise UsageError(
-            f"{extractor!r} is not a preprocessor",
-            "Pass a spec such as 'rules', or an instance of a subclass of prep_cli.Extractor.",
-        )
-    name = type(extractor).__name__
-    stage = Stage(name, None, None, cwd, extractor)
-    if (identity := identify(extractor)) is None:
+    if isinstance(candidate, type):
+        name = candidate.__name__
+        raise UsageError(f"{name} is a class, not a preprocessor", f"Pass an instance: {name}().")
+    if (instance := adopt(candidate)) is None:
+        raise not_a_preprocessor(repr(candidate))
+    name = type(instance.target if isinstance(instance, Plain) else instance).__name__
+    stage = Stage(name, None, None, cwd, instance)
+    if (identity := identify(instance)) is None:
         return stage
-    key = f"object {identity.digest[:24]} of version {extractor.version}"
+    key = f"object {identity.digest[:24]} of version {instance.version}"
     return replace(stage, key=key, code=identity.files)
 
 
@@ -127,4 +131,7 @@ def _find_plugin(target: str, cwd: str) -> Plugin:
         advice = "Install it, run prep in its folder, or give its file as file.py:Object."
         raise UsageError(f"no module named {place!r}", advice)
     home = next(iter(found.submodule_search_locations or ()), found.origin or cwd)
+    if top == "preprocessors" and not is_library(os.path.abspath(home)):
+        advice = f"Rename yours, or name it by its file, as in preprocessors.py:{attribute}."
+        raise UsageError(f"{target}: prep has a package of that name, which hides yours", advice)
     return Plugin(place, attribute, os.path.dirname(os.path.abspath(home)))

@@ -1,35 +1,29 @@
 """One pass from a source to its records, and to a side file if there is a draft of one."""
 
-import os
 import threading
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 
-import numpy as np
-
+from prep_cli.cache.advice import needs_spans, require_spans, unequal
 from prep_cli.cache.draft import Draft
-from prep_cli.cache.journal import Entry, Journal
-from prep_cli.cache.manifest import Header, Inputs, Manifest
-from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.journal import Journal
+from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
+from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.pipeline.settings import Pipeline, Settings
-from prep_cli.pipeline.watch import Accesses
-from prep_cli.runner.column import Column
-from prep_cli.runner.donor import journal_entry
-from prep_cli.runner.engine import LineError
-from prep_cli.runner.finish import Finished, Wanted, finish
+from prep_cli.runner.conveyor import Conveyor
+from prep_cli.runner.finish import Wanted
 from prep_cli.runner.hosts import host_for
 from prep_cli.runner.lane import Lane
 from prep_cli.runner.observer import Observer
 from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.tracker import InputChangedError, Tracker
 from prep_cli.source.files import size_of
-from prep_cli.source.reader import SourceBlock, SourceReader
+from prep_cli.source.reader import SourceReader
 from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
-from preprocessors.block import Block, Integers
 from preprocessors.device import open_gpu
-from preprocessors.errors import PrepError
+from preprocessors.errors import UsageError
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
@@ -37,10 +31,6 @@ _GPU_BLOCKS = 32
 
 class Build:
     """The counts hold once `blocks` is exhausted."""
-
-    # Set when `blocks` starts.
-    _wanted: Wanted
-    _reuse: Reuse
 
     def __init__(
         self,
@@ -50,8 +40,9 @@ class Build:
         observer: Observer,
         draft: Draft | None,
         crew: Crew,
+        leader: SideFile | None,
     ) -> None:
-        self.lines = self.entities = self.processed = 0
+        self.lines = self.entities = self.processed = self.mismatched = 0
         self.saved = False
         self.inputs: Inputs = {}
         self._source = source
@@ -60,6 +51,7 @@ class Build:
         self._observer = observer
         self._draft = draft
         self._crew = crew
+        self._leader = leader
         self._jobs = settings.cores
         recipe = pipeline.recipe
         self._reader = SourceReader(source, recipe.encoding, recipe.errors, settings.max_line_bytes)
@@ -72,23 +64,21 @@ class Build:
 
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
-        format = self._draft.place.format if self._draft else None
-        self._wanted = Wanted(
-            len(self._pipeline.stages), self._pipeline.recipe.placeholder, format, emit
-        )
         folder = self._draft.place.folder if self._draft else "."
-        header = Header(self._pipeline.recipe, relative(os.getcwd(), folder))
+        header = Header(self._pipeline.recipe, relative(self._pipeline.cwd, folder))
         if self._draft:
             self._journal = self._draft.begin(self._source, header, resume=old is not None)
         entries = []
         try:
             with ExitStack() as stack:
-                self._start(old or (), stack)
-                done = ordered_map(self._process, self._reuse.follow(self._reader), self._threads())
+                reuse = Reuse(self._pipeline, old or (), self._journal)
+                conveyor = self._start(reuse, emit, stack)
+                done = ordered_map(conveyor.process, reuse.follow(self._reader), self._threads())
                 for source, processed, block in stack.enter_context(closing(done)):
                     self.lines += source.line_count
                     self.entities += block.entities
                     self.processed += processed
+                    self.mismatched += block.mismatched
                     if self._draft and block.entry:
                         self._draft.add(block.frame)
                         entries.append(block.entry)
@@ -100,101 +90,68 @@ class Build:
                 self._draft.drop_journal()
             raise
         reader = self._reader
-        manifest = Manifest(header, reader.size, reader.digest, self._reuse.stamps, entries)
+        alignment = Alignment.to(self._leader.manifest, self.mismatched) if self._leader else None
+        manifest = Manifest(header, reader.size, reader.digest, reuse.stamps, entries, alignment)
         self.inputs = manifest.inputs(self._source, self._pipeline)
         for side in old or ():  # Windows cannot rename over an open file.
             side.close()
         self.saved = self._draft is not None and self._draft.commit(manifest)
 
-    def _start(self, old: Sequence[SideFile], stack: ExitStack) -> None:
+    def _start(self, reuse: Reuse, emit: bool, stack: ExitStack) -> Conveyor:
         stages, cores = self._pipeline.stages, threading.Semaphore(self._jobs)
-        self._reuse = Reuse(self._pipeline, old, self._journal)
         for number, stage in enumerate(stages):
-            tracker = Tracker(stage, self._reuse.stamps[number])
-            host = host_for(stage, self._settings)
+            tracker = Tracker(stage, reuse.stamps[number])
+            host = host_for(stage, self._settings, self._observer.note)
             lane = Lane(host, tracker, self._jobs, cores, self._observer)
             self._lanes.append(stack.enter_context(closing(lane)))
             # One that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one.
-            if number not in self._reuse.inherited:
+            if number not in reuse.inherited:
                 lane.start()
         if self._settings.device == "gpu" and not self.gpu:
             open_gpu()
+        wanted = self._plan(emit)
         self._observer.begin(self._reader.name, size_of(self._source))
         stack.callback(self._observer.end)
+        return Conveyor(
+            self._reader.name, self._lanes, reuse, wanted, self._crew, self._observer, self._leader
+        )
+
+    def _plan(self, emit: bool) -> Wanted:
+        """Put the stages into their phases, now that each one's kind is known."""
+        stamps = [lane.tracker.stamp for lane in self._lanes]
+        extractors, plain, rewriters, encoders = (
+            [number for number, stamp in enumerate(stamps) if stamp.kind == kind]
+            for kind in ("extractor", "plain", "rewriter", "encoder")
+        )
+        if plain and (others := [*plain[1:], *extractors, *rewriters]):
+            raise UsageError(
+                f"{stamps[plain[0]].name} does its own finding, masking and rewriting, "
+                f"so it cannot run with {stamps[others[0]].name}",
+                "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
+            )
+        if self._leader:
+            require_spans(self._leader.manifest, "--aligned")
+            if plain:
+                raise needs_spans("--aligned", stamps[plain[0]].name)
+        later = [(number, stamps[number].kind or "") for number in (*plain, *rewriters, *encoders)]
+        format = self._draft.place.format if self._draft else None
+        return Wanted(extractors, later, self._pipeline.recipe.placeholder, format, emit)
 
     def _threads(self) -> int:
         """A block's thread mostly waits for whoever does the work, so there are more than cores."""
         started = [lane.ready for lane in self._lanes if lane.ready]
-        together = any(ready.gpu and ready.whole_blocks for ready in started)
+        together = any(ready.joins_blocks for ready in started)
         return max(self._jobs * CALLS_IN_FLIGHT, _GPU_BLOCKS if together else 0)
-
-    def _process(self, source: SourceBlock) -> tuple[SourceBlock, int, Finished]:
-        """Also returns how many of its lines any extractor was given."""
-        if copied := self._copy(source):
-            self._observer.advance(source.weight)
-            return source, 0, copied
-        columns = self._reuse.columns(source)
-        missing = [column.missing() for column in columns[: len(self._lanes)]]
-        quick, slow = self._divide(missing)
-        try:
-            self._extract(source, columns, slow)
-            finished = self._crew.call(finish, source, columns, quick, self._wanted)
-        except LineError as error:
-            where = f"{self._reader.name}:{source.first_line + error.index}"
-            raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
-        for number, dumped, seconds in finished.found:
-            self._lanes[number].tracker.note(Accesses(), seconds)
-            self._save(number, Entry(source.key, source.first_line, seconds, dumped))
-        given = np.zeros(source.line_count, bool)
-        for lines in missing:
-            given[lines] = True
-        return source, int(given.sum()), finished
-
-    def _copy(self, source: SourceBlock) -> Finished | None:
-        if self._draft and (stored := self._reuse.stored(source.key, self._draft.place.format)):
-            side, index = stored
-            entry = side.manifest.blocks[index]
-            with suppress(UnusableError):
-                masked = side.block(index)[0] if self._wanted.emit else None
-                return Finished(entry.entities, masked, side.frame(index), entry, [])
-        return None
-
-    def _divide(self, missing: list[Integers]) -> tuple[dict[int, str], dict[int, Integers]]:
-        """Return the specs of the built-ins that `finish` runs, and the other stages' lines."""
-        quick, slow = {}, {}
-        for number, (stage, lines) in enumerate(zip(self._pipeline.stages, missing, strict=True)):
-            if len(lines):
-                ready = self._lanes[number].start()
-                if stage.spec and stage.extractor and ready.whole_blocks and not ready.gpu:
-                    quick[number] = stage.spec.text
-                else:
-                    slow[number] = lines
-        return quick, slow
-
-    def _extract(
-        self, source: SourceBlock, columns: list[Column], slow: dict[int, Integers]
-    ) -> None:
-        """Complete these columns, saving and showing each run of lines as it is done."""
-        block, work = Block(source.data), sum(map(len, slow.values()))
-        if not work:
-            self._observer.advance(source.weight)
-        for number, lines in slow.items():
-            for run, piece in self._lanes[number].extract(block, lines):
-                columns[number].add(run, piece.spans)
-                if self._journal:
-                    self._save(number, journal_entry(source, block, run, piece))
-                self._observer.advance(source.weight * len(run) / work)
-
-    def _save(self, number: int, entry: Entry) -> None:
-        if self._journal:
-            self._journal.add(number, self._reuse.stamps[number], entry)
 
     def _check_inputs(self) -> None:
         for lane in self._lanes:
             lane.tracker.finish()
         reader = self._reader
         reader.check_unchanged()
+        if self._leader and self._leader.manifest.lines != self.lines:
+            first = self._settings.leader or ""
+            raise unequal({first: self._leader.manifest.lines, reader.name: self.lines})
         if reader.replaced_lines:
             self._observer.note(
                 f"{reader.name}:{reader.first_replaced_line}: replaced bad bytes with U+FFFD, "

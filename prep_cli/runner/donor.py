@@ -1,4 +1,4 @@
-"""Old spans for a block: from an earlier side file, or from an unfinished build's journal."""
+"""Old results for a block: from an earlier side file, or from an unfinished build's journal."""
 
 from bisect import bisect_right
 from collections import Counter
@@ -9,12 +9,12 @@ from itertools import count, repeat
 from typing import Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.runner.column import Column
 from prep_cli.runner.engine import Piece
+from prep_cli.runner.values import hash_lines
 from prep_cli.source.reader import SourceBlock
 from preprocessors.block import Block, Integers
 
@@ -27,10 +27,6 @@ _SAMPLE_BYTES = 8192
 _RELATIVES = 16
 
 
-def hash_lines(data: bytes) -> Integers:
-    return np.fromiter(map(xxh3_64_intdigest, data.split(b"\n")[:-1]), "<u8")
-
-
 def sample_lines(data: bytes) -> bytes:
     """Hash a block's first line, its last, and some in between."""
     inside = np.linspace(0, len(data) - 1, min(256, max(8, len(data) // _SAMPLE_BYTES)), dtype=int)
@@ -40,9 +36,11 @@ def sample_lines(data: bytes) -> bytes:
     return np.unique(hash_lines(b"".join(dict.fromkeys(lines))).astype("<u4")).tobytes()
 
 
-def journal_entry(source: SourceBlock, block: Block, lines: Integers, piece: Piece) -> Entry:
-    column = Column(len(lines))
-    column.add(np.arange(len(lines)), piece.spans)
+def journal_entry(
+    source: SourceBlock, block: Block, lines: Integers, piece: Piece, kind: str | None
+) -> Entry:
+    column = Column.of_kind(kind, len(lines))
+    column.add(np.arange(len(lines)), piece.rows)
     # A whole block in one turn is quick to redo if it is edited, and not worth hashing by line.
     hashes = b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
     first_line = source.first_line + int(lines[0])
@@ -50,7 +48,7 @@ def journal_entry(source: SourceBlock, block: Block, lines: Integers, piece: Pie
 
 
 def fill_from_journal(
-    journal: Journal, routes: Routes, block: SourceBlock, columns: list[Column]
+    journal: Journal, routes: Routes, block: SourceBlock, columns: list[Column[Any]]
 ) -> None:
     hashes = None
     for number, entry in journal.entries(block.key, block.first_line, block.line_count):
@@ -63,7 +61,7 @@ def fill_from_journal(
             done = np.frombuffer(entry.hashes, "<u8").tolist()
             old_line, size = _match(hashes, done), len(done)
         for column in heirs:
-            column.adopt(Column.load(entry.column, size), old_line)
+            column.adopt(entry.column, size, old_line)
 
 
 class Donor:
@@ -84,7 +82,7 @@ class Donor:
         else:
             self._next_at_line[block.first_line] = self._next
 
-    def fill(self, block: SourceBlock, columns: list[Column]) -> None:
+    def fill(self, block: SourceBlock, columns: list[Column[Any]]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
             with suppress(UnusableError):
                 self._lend(same, self.side.block(same)[1], None, columns)
@@ -99,10 +97,10 @@ class Donor:
                 self._lend(index, dumped, old_line, columns)
 
     def _lend(
-        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column]
+        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column[Any]]
     ) -> None:
         for old, new in self.routes:
-            columns[new].adopt(Column.load(dumped[old], self._entries[index].lines), old_line)
+            columns[new].adopt(dumped[old], self._entries[index].lines, old_line)
 
     def _relatives(self, block: SourceBlock) -> Iterator[int]:
         """Yield the few old blocks that an edited block's lines most likely came from."""

@@ -1,31 +1,35 @@
 """The part of a block's work that any process can do: quick built-ins, masking and packing."""
 
-import os
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 from prep_cli.cache import container
 from prep_cli.cache.manifest import BlockEntry
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
-from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.pipeline.masking import mask
+from prep_cli.pipeline.alignment import Lead, lead_of, mismatched
+from prep_cli.pipeline.masked import MaskedBlock, Output
+from prep_cli.pipeline.masking import marked, mask
 from prep_cli.pipeline.placeholders import Template
 from prep_cli.pipeline.stage import make_stage
-from prep_cli.runner.column import Column
+from prep_cli.runner.column import Column, ValueColumn
 from prep_cli.runner.donor import sample_lines
-from prep_cli.runner.engine import Engine, LineError
+from prep_cli.runner.engine import Engine, Piece
+from prep_cli.runner.roles import LineError
 from prep_cli.source.reader import SourceBlock
-from preprocessors.block import Block
+from preprocessors.block import Block, Integers
 
 
 @dataclass(frozen=True)
 class Wanted:
     """What a build wants of every block."""
 
-    active: int
-    """How many of the columns are the pipeline's own."""
+    extractors: list[int]
+    """The numbers of their columns."""
+    later: list[tuple[int, str]]
+    """The other columns and their kinds, in the order of the phases."""
     placeholder: str
     format: str | None
     """None if nothing is saved."""
@@ -33,53 +37,120 @@ class Wanted:
 
 
 @dataclass(frozen=True)
+class Quick:
+    """A built-in that does whole blocks. Each process that it is sent to loads its own."""
+
+    spec: str
+    cwd: str
+    here: Callable[[Block], Piece] | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Quick, (self.spec, self.cwd, None)
+
+    def process(self, block: Block) -> Piece:
+        return (self.here or _engine(self.spec, self.cwd).process)(block)
+
+
+@dataclass
+class Job:
+    source: SourceBlock
+    columns: list[Column[Any]]
+    quick: dict[int, Quick]
+    leader: list[tuple[int, MaskedBlock]] | None
+    """The first source's blocks that have the same lines, if this source is aligned to it."""
+    masked: MaskedBlock | None = None
+    later_done: int = 0
+    ran: list[tuple[int, Integers, float]] = field(default_factory=list)
+    """For each built-in that ran: its column's number, the lines, and the seconds."""
+
+
+class Paused(NamedTuple):
+    """The job can go on once the column of this number is complete, for these lines."""
+
+    job: Job
+    number: int
+    block: Block
+
+
+@dataclass(frozen=True)
 class Finished:
     entities: int
     masked: MaskedBlock | None
-    frame: bytes
-    entry: BlockEntry | None
-    found: list[tuple[int, Any, float]]
-    """For each built-in that ran: its column's number, the column dumped, and the seconds."""
+    frame: bytes = b""
+    entry: BlockEntry | None = None
+    mismatched: int = 0
+    ran: list[tuple[int, Integers, float]] = field(default_factory=list)
+    dumped: dict[int, Any] = field(default_factory=dict)
+    """The columns that ran, if they are to be saved."""
 
 
-def finish(
-    source: SourceBlock, columns: list[Column], specs: dict[int, str], wanted: Wanted
-) -> Finished:
-    """`specs` names the built-in that is to complete each of these columns."""
-    block = Block(source.data)
-    seconds = {number: _complete(columns[number], block, spec) for number, spec in specs.items()}
-    spans = [column.spans() for column in columns[: wanted.active]]
-    masked = mask(block, spans, Template(wanted.placeholder))
+def finish(job: Job, wanted: Wanted) -> Finished | Paused:
+    source = Block(job.source.data)
+    masked = job.masked or _mask(job, source, wanted)
+    for number, kind in wanted.later[job.later_done :]:
+        column, block = job.columns[number], source if kind == "plain" else marked(masked)
+        assert isinstance(column, ValueColumn)
+        column.forget_changed(block)
+        if not (column.is_complete() or number in job.quick):
+            job.masked = masked
+            return Paused(job, number, block)
+        values = _complete(job, number, block)
+        output = Output(values.data, values.sizes.astype("<u4").tobytes())
+        masked = replace(masked, outputs={**masked.outputs, kind: output})
+        job.later_done += 1
+    return _pack(job, masked, wanted)
+
+
+def _mask(job: Job, block: Block, wanted: Wanted) -> MaskedBlock:
+    spans = [_complete(job, number, block) for number in wanted.extractors]
+    if job.leader is None:
+        return mask(block, spans, Template(wanted.placeholder))
+    lead: Lead = {}
+    for first_line, theirs in job.leader:
+        lead |= lead_of(theirs, first_line - job.source.first_line, len(block))
+    masked = mask(block, spans, Template(wanted.placeholder), lead)
+    return replace(masked, mismatched=mismatched(lead, masked))
+
+
+def _complete(job: Job, number: int, block: Block) -> Any:
+    column = job.columns[number]
+    if len(lines := column.missing()):
+        with LineError.among(lines):
+            piece = job.quick[number].process(block.take(lines))
+        column.add(lines, piece.rows)
+        job.ran.append((number, lines, piece.seconds))
+    return column.rows()
+
+
+def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
+    source, entities = job.source, masked.count_entities()
+    finished = Finished(
+        entities, masked if wanted.emit else None, mismatched=len(masked.mismatched), ran=job.ran
+    )
     if wanted.format is None:
-        return Finished(masked.entity_count, masked, b"", None, [])
-
-    dumped = [column.dump() for column in columns]
-    records = RecordBlock(0, masked).triples(0, len(block)) if wanted.format == "pickle" else ()
-    frame = container.frame(wanted.format, pack_block(masked, dumped), records)
+        return finished
+    dumped = [column.dump() for column in job.columns]
+    payload = pack_block(masked, dumped, {kind: number for number, kind in wanted.later})
+    records = (
+        RecordBlock(0, masked).triples(0, source.line_count) if wanted.format == "pickle" else ()
+    )
+    frame = container.frame(wanted.format, payload, records)
     entry = BlockEntry(
         size=len(frame),
         checksum=container.checksum(frame),
-        lines=len(block),
-        entities=masked.entity_count,
+        lines=source.line_count,
+        entities=entities,
         key=source.key,
         samples=sample_lines(source.data),
     )
-    found = [(number, dumped[number], cost) for number, cost in seconds.items()]
-    return Finished(masked.entity_count, masked if wanted.emit else None, frame, entry, found)
+    return replace(finished, frame=frame, entry=entry, dumped={n: dumped[n] for n, _, _ in job.ran})
 
 
-def _complete(column: Column, block: Block, spec: str) -> float:
-    lines = column.missing()
-    with LineError.among(lines):
-        piece = _engine(spec).extract(block.take(lines))
-    column.add(lines, piece.spans)
-    return piece.seconds
-
-
-@cache
-def _engine(spec: str) -> Engine:
-    stage = make_stage(spec, os.getcwd())
-    assert stage.extractor
-    engine = Engine(stage.extractor, stage.name, None)
+@lru_cache(16)
+def _engine(spec: str, cwd: str) -> Engine:
+    """Only workers call this, and they last for one build."""
+    stage = make_stage(spec, cwd)
+    assert stage.instance
+    engine = Engine(stage.instance, stage.name, None)
     engine.start("cpu")
     return engine

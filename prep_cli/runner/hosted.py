@@ -1,6 +1,9 @@
-"""The calls that a worker answers for the one extractor that it hosts."""
+"""The calls that a worker answers for the one preprocessor that it hosts."""
 
-from prep_cli.pipeline.plugins import import_plugin, make_extractor, package_path
+import os
+import pickle
+
+from prep_cli.pipeline.plugins import import_plugin, make_preprocessor, package_path
 from prep_cli.pipeline.registry import Description, describe
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Watch
@@ -10,20 +13,25 @@ from preprocessors.block import Block
 _engine: Engine
 
 
-def start(stage: Stage, device: str) -> Ready:
+def start(stage: Stage, device: str, packed: bytes | None) -> Ready:
+    """`packed` is an object that was passed from Python."""
     global _engine
-    extractor, watch = stage.extractor, None
-    if stage.plugin and stage.spec:
-        watch = Watch.everywhere = Watch(package_path(stage.plugin))
-        with loading(stage.name):
-            extractor = make_extractor(stage.plugin, stage.name, stage.spec.options)
-    assert extractor is not None
-    _engine = Engine(extractor, stage.name, watch)
+    instance, watch = stage.instance, None
+    with loading(stage.name):
+        os.chdir(stage.cwd)
+        if stage.plugin and stage.spec:
+            watch = Watch.everywhere = Watch(package_path(stage.plugin))
+            instance = make_preprocessor(stage.plugin, stage.name, stage.spec.options)
+        elif packed:
+            instance = pickle.loads(packed)
+            watch = Watch.everywhere = Watch()
+    assert instance is not None
+    _engine = Engine(instance, stage.name, watch)
     return _engine.start(device)
 
 
-def extract(data: bytes) -> Piece:
-    return _engine.extract(Block(data))
+def process(block: Block) -> Piece:
+    return _engine.process(block)
 
 
 def describe_plugin(stage: Stage) -> Description:

@@ -1,41 +1,52 @@
-"""Where an extractor runs: in this process, or in worker processes."""
+"""Where a preprocessor runs: in this process, or in worker processes."""
 
 import copy
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Protocol
 
+from prep_cli.pipeline.packing import pack_object
 from prep_cli.pipeline.registry import Description
 from prep_cli.pipeline.settings import Settings
 from prep_cli.pipeline.stage import Stage
-from prep_cli.pipeline.watch import Watch
+from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner import hosted
-from prep_cli.runner.engine import Engine, LineError, Piece, Ready
+from prep_cli.runner.engine import Engine, Piece, Ready
+from prep_cli.runner.roles import LineError, role_of
 from prep_cli.system.digests import content_digest
 from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
 
+_SECONDS_ALONE = 0.5
+"""An object that is done within this long is not worth sending to workers."""
+
 
 class Host(Protocol):
     parallel: bool
-    """Whether `extract` may be called from several threads at once."""
+    """Whether `process` may be called from several threads at once."""
 
     def start(self) -> Ready: ...
-    def extract(self, block: Block) -> Piece: ...
+    def process(self, block: Block) -> Piece: ...
     def close(self) -> None: ...
 
 
-def host_for(stage: Stage, settings: Settings) -> Host:
+def host_for(stage: Stage, settings: Settings, note: Callable[[str], None]) -> Host:
     if stage.spec is None:
-        return InProcess(stage, settings.device)
-    if not (stage.extractor and stage.extractor.thread_safe):
+        if stage.key is None or settings.cores == 1:
+            return InProcess(stage, settings.device)
+        return Spreading(stage, settings.device, note)
+    if not (
+        stage.instance
+        and (stage.instance.thread_safe or role_of(stage.instance).overrides("_block"))
+    ):
         return Workers(stage, settings.device)
     if settings.loaded is None:
         return InProcess(stage, settings.device)
     model = stage.revision(), *map(content_digest, stage.declared_files())
     host: Host = settings.loaded.setdefault(
-        (stage.spec.text, model), InProcess(stage, settings.device)
+        (stage.spec.text, stage.cwd, model), InProcess(stage, settings.device)
     )
     return host
 
@@ -50,13 +61,13 @@ def describe_plugin(stage: Stage) -> Description:
 
 class InProcess:
     def __init__(self, stage: Stage, device: str) -> None:
-        assert stage.extractor
-        extractor, watch = stage.extractor, None
+        assert stage.instance
+        instance, watch = stage.instance, None
         if stage.spec is None:
             # Loading changes an object, and with that its identity: so run a copy.
-            extractor, watch = copy.deepcopy(extractor) if stage.key else extractor, Watch()
-        self.parallel = extractor.thread_safe
-        self._engine = Engine(extractor, stage.name, watch)
+            instance, watch = copy.deepcopy(instance) if stage.key else instance, Watch()
+        self.parallel = instance.thread_safe
+        self._engine = Engine(instance, stage.name, watch)
         self._device = device
         self._ready: Ready | None = None
 
@@ -64,8 +75,8 @@ class InProcess:
         self._ready = self._ready or self._engine.start(self._device)
         return self._ready
 
-    def extract(self, block: Block) -> Piece:
-        return self._engine.extract(block)
+    def process(self, block: Block) -> Piece:
+        return self._engine.process(block)
 
     def close(self) -> None:
         pass
@@ -76,8 +87,9 @@ class Workers:
 
     parallel = True
 
-    def __init__(self, stage: Stage, device: str) -> None:
+    def __init__(self, stage: Stage, device: str, packed: bytes | None = None) -> None:
         self._stage = stage
+        self._packed = packed
         self._device = device
         self._all: list[Worker] = []
         self._idle: list[Worker] = []
@@ -90,17 +102,15 @@ class Workers:
             self._device = self._device if ready.gpu else "cpu"
             return ready
 
-    def extract(self, block: Block) -> Piece:
+    def process(self, block: Block) -> Piece:
         with self._worker() as (worker, ready):
             try:
-                piece = worker.call(hosted.extract, block.data)
+                piece = worker.call(hosted.process, block)
             except WorkerDiedError as error:
                 message = f"{error.message} on this line or soon after"
                 raise LineError(message, error.advice) from None
-        if ready:  # A later worker may have loaded other bytes than the first.
-            piece.accesses.read[:0] = ready.accesses.read
-            piece.accesses.written[:0] = ready.accesses.written
-        return piece
+        # A later worker may have loaded other bytes than the first.
+        return _after(ready.accesses, piece) if ready else piece
 
     def close(self) -> None:
         with self._mutex:
@@ -117,6 +127,60 @@ class Workers:
             if is_new:
                 self._all.append(Worker(self._stage.name))
             worker = self._all[-1] if is_new else self._idle.pop()
-        yield worker, worker.call(hosted.start, self._stage, self._device) if is_new else None
+        start = self._stage, self._device, self._packed
+        yield worker, worker.call(hosted.start, *start) if is_new else None
         with self._mutex:
             self._idle.append(worker)
+
+
+class Spreading:
+    """An object from Python starts in this process, and moves to workers if it proves slow."""
+
+    parallel = True
+
+    def __init__(self, stage: Stage, device: str, note: Callable[[str], None]) -> None:
+        self._stage = stage
+        self._note = note
+        self._here = InProcess(stage, device)
+        self._workers: Workers | None = None
+        self._loaded = Accesses()
+        self._seconds_left = _SECONDS_ALONE
+        self._mutex = threading.Lock()
+
+    def start(self) -> Ready:
+        ready = self._here.start()
+        if ready.gpu:
+            self._seconds_left = float("inf")
+        return ready
+
+    def process(self, block: Block) -> Piece:
+        with self._mutex:
+            if self._seconds_left <= 0:
+                self._seconds_left = float("inf")
+                self._spread()
+            if self._workers is None:
+                piece = self._here.process(block)
+                self._seconds_left -= piece.seconds
+                return piece
+        return _after(self._loaded, self._workers.process(block))
+
+    def close(self) -> None:
+        if self._workers:
+            self._workers.close()
+
+    def _spread(self) -> None:
+        stage = self._stage
+        try:
+            packed = pack_object(stage.instance, stage.code)
+            self._workers = Workers(replace(stage, instance=None), "cpu", packed)
+            self._loaded = self._workers.start().accesses
+        except Exception as error:  # Objects refuse to travel in any number of ways.
+            self.close()
+            self._workers = None
+            self._note(f"{stage.name} stays on one core, as it cannot be sent to workers: {error}")
+
+
+def _after(earlier: Accesses, piece: Piece) -> Piece:
+    piece.accesses.read[:0] = earlier.read
+    piece.accesses.written[:0] = earlier.written
+    return piece

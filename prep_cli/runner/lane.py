@@ -1,4 +1,4 @@
-"""A lane: gets one extractor through the lines that it has yet to see, on all cores."""
+"""A lane: gets one preprocessor through the lines that it has yet to see, on all cores."""
 
 import threading
 from collections import deque
@@ -8,15 +8,16 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 import numpy as np
 
 from prep_cli.pipeline.watch import Accesses
-from prep_cli.runner.engine import LineError, Piece, Ready
+from prep_cli.runner.engine import Piece, Ready
 from prep_cli.runner.hosts import Host
 from prep_cli.runner.observer import Observer
+from prep_cli.runner.roles import LineError
 from prep_cli.runner.tracker import Tracker
 from preprocessors.block import Block, Integers
 
 
 class Lane:
-    """`cores` is shared between lanes, so that no more than `jobs` extractors run at once."""
+    """`cores` is shared between lanes, so that no more than `jobs` of them run at once."""
 
     def __init__(
         self,
@@ -28,7 +29,7 @@ class Lane:
     ) -> None:
         self.tracker = tracker
         self.ready: Ready | None = None
-        self._host = host
+        self.host = host
         self._observer = observer
         self._jobs = jobs
         self._cores = cores
@@ -40,7 +41,7 @@ class Lane:
         self._device_busy = threading.Lock()
 
     def start(self) -> Ready:
-        """Load the extractor, unless that has been done."""
+        """Load the preprocessor, unless that has been done."""
         with self._starting:
             if self._failure:
                 raise self._failure
@@ -52,10 +53,9 @@ class Lane:
                     raise
             return self.ready
 
-    def extract(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
-        """Yield runs of `lines` with their spans, as they are done."""
-        ready = self.start()
-        if ready.whole_blocks and ready.gpu:
+    def process(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
+        """Yield runs of `lines` with their results, as they are done."""
+        if self.start().joins_blocks:
             yield lines, self._call(block, lines)
         else:
             yield from self._in_turns(block, lines)
@@ -63,16 +63,17 @@ class Lane:
     def close(self) -> None:
         if self._pool:
             self._pool.shutdown(wait=False, cancel_futures=True)
-        self._host.close()
+        self.host.close()
 
     def _load(self) -> Ready:
         self.tracker.note_declared()
-        ready = self._host.start()
+        ready = self.host.start()
+        self.tracker.stamp.kind = ready.kind
         self.tracker.note(ready.accesses)
         self.tracker.note_revision(ready.revision)
         if ready.no_gpu:
             self._observer.note(f"{self.tracker.stamp.name} runs on the CPU: {ready.no_gpu}")
-        self._width = self._jobs if self._host.parallel and not ready.gpu else 1
+        self._width = self._jobs if self.host.parallel and not ready.gpu else 1
         self._pool = ThreadPoolExecutor(self._width)
         return ready
 
@@ -99,9 +100,9 @@ class Lane:
 
     def _call(self, block: Block, lines: Integers) -> Piece:
         assert self.ready
-        together = self.ready.whole_blocks and self.ready.gpu
+        together = self.ready.joins_blocks
         with LineError.among(lines):
-            piece = (self._call_together if together else self._host.extract)(block.take(lines))
+            piece = (self._call_together if together else self.host.process)(block.take(lines))
         self.tracker.note(piece.accesses, piece.seconds)
         return piece
 
@@ -114,13 +115,13 @@ class Lane:
             if not result.done():
                 self._run_batch([self._waiting.popleft() for _ in range(len(self._waiting))])
             # If the batch failed, each block is tried alone, which finds whose fault it was.
-            return self._host.extract(block) if result.cancelled() else result.result()
+            return self.host.process(block) if result.cancelled() else result.result()
 
     def _run_batch(self, batch: list[tuple[Block, Future[Piece]]]) -> None:
         try:
-            whole = self._host.extract(Block.join([block for block, _ in batch]))
+            whole = self.host.process(Block.join([block for block, _ in batch]))
             self.tracker.note(whole.accesses)
-            spans = whole.spans[np.argsort(whole.spans.line, kind="stable")]
+            spans = whole.rows[np.argsort(whole.rows.line, kind="stable")]
             first, seconds = 0, whole.seconds / len(batch)
             for block, result in batch:
                 own = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]

@@ -17,6 +17,8 @@ class Summary:
     rebuilt: bool
     device: str
     """The GPU's name, or "cpu"."""
+    mismatched: int | None = None
+    """For a later source of a parallel corpus, the lines whose placeholders are not the first's."""
 
 
 class Observer:

@@ -29,7 +29,13 @@ class _NowhereError(PrepError):
 
 class Rebuild:
     def __init__(
-        self, source: str, pipeline: Pipeline, settings: Settings, observer: Observer, force: bool
+        self,
+        source: str,
+        pipeline: Pipeline,
+        settings: Settings,
+        observer: Observer,
+        force: bool,
+        leader: SideFile | None,
     ) -> None:
         self.summary: Summary | None = None
         """Set once a build has run to its end."""
@@ -39,6 +45,7 @@ class Rebuild:
         self._settings = settings
         self._observer = observer
         self._force = force
+        self._leader = leader
 
     def run(self, verdict: Verdict, look_again: Callable[[], Verdict]) -> Verdict:
         """Write the side file, unless someone else has done so by the time the lock is ours."""
@@ -81,7 +88,15 @@ class Rebuild:
             # Only now, so that the workers import numpy at the same time.
             from prep_cli.runner.build import Build
 
-            build = Build(self._source, self._pipeline, self._settings, self._observer, draft, crew)
+            build = Build(
+                self._source,
+                self._pipeline,
+                self._settings,
+                self._observer,
+                draft,
+                crew,
+                self._leader,
+            )
             yield from build.blocks(old, emit=emit)
         if draft and build.saved and not (draft.place.is_fallback or self._settings.side_file):
             with suppress(OSError):  # Readers would come to this older one first.
@@ -96,6 +111,7 @@ class Rebuild:
             seconds=time.perf_counter() - began,
             rebuilt=True,
             device=build.gpu or "cpu",
+            mismatched=build.mismatched if self._leader else None,
         )
 
     def _draft(
@@ -159,6 +175,9 @@ class Rebuild:
             self._observer.note(f"{verdict.place.path}: {verdict.reasons[0]}; repairing it")
         elif not (verdict.is_ours or self._force):
             self._observer.note(f"{verdict.place.path}: {verdict.reasons[0]}; leaving it alone")
+        elif verdict.header and verdict.header.recipe.aligned_to and not self._leader:
+            first = verdict.header.recipe.aligned_to
+            self._observer.note(f"{self._source}: no longer takes its numbers from {first}")
         else:
             for reason in ["--force was given"] if self._force else verdict.reasons:
                 self._observer.detail(f"{self._source}: {reason}")

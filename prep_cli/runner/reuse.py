@@ -1,9 +1,10 @@
-"""Find the spans that earlier builds have already paid for."""
+"""Find the results that earlier builds have already paid for."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
+from typing import Any
 
-from prep_cli.cache.journal import Journal
+from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
 from prep_cli.cache.stamps import Stamp
 from prep_cli.pipeline.settings import Pipeline
@@ -34,7 +35,7 @@ class Reuse:
             if own and side.manifest.blocks
         ]
         self.inherited = {new for each in (*routes, self._journal_routes) for _, new in each}
-        """The columns for which there are old spans."""
+        """The columns for which there are old results."""
 
     def follow(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
         """Pass the blocks on, having noted for each how far the old files had got."""
@@ -51,6 +52,7 @@ class Reuse:
             if (
                 key in donor.by_key
                 and donor.side.format == format
+                and manifest.alignment is None
                 and donor.routes == unchanged
                 and len(manifest.stamps) == len(self.stamps)
                 and len(manifest.active) == len(self._pipeline.stages)
@@ -59,14 +61,19 @@ class Reuse:
                 return donor.side, donor.by_key[key]
         return None
 
-    def columns(self, block: SourceBlock) -> list[Column]:
-        """Return a column for each stamp, filled as far as old spans reach."""
-        columns = [Column(block.line_count) for _ in self.stamps]
+    def columns(self, block: SourceBlock) -> list[Column[Any]]:
+        """Return a column for each stamp, filled as far as old results reach."""
+        columns = [Column.of_kind(stamp.kind, block.line_count) for stamp in self.stamps]
         if self._journal and self._journal_routes:
             fill_from_journal(self._journal, self._journal_routes, block, columns)
         for donor in self._donors:
             donor.fill(block, columns)
         return columns
+
+    def save(self, number: int, entry: Entry) -> None:
+        """Keep a column's new results for a build that has to resume."""
+        if self._journal:
+            self._journal.add(number, self.stamps[number], entry)
 
     def _route(self, olds: list[list[Stamp]]) -> list[Routes]:
         digest_of = cache(content_digest)
@@ -82,7 +89,7 @@ class Reuse:
                     and new.revision in (None, old.revision)
                 ]
                 heirs = heirs or [new for new in departed if new.agrees_with(old)][:1]
-                if not heirs and old.key is not None:
+                if not heirs and old.key is not None and old.kind == "extractor":
                     departed.append(Stamp(old.name, old.key, old.revision))
                     heirs = departed[-1:]
                 for heir in heirs:

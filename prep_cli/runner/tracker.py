@@ -1,4 +1,4 @@
-"""Keep a stamp true while its extractor runs."""
+"""Keep a stamp true while its preprocessor runs."""
 
 import os
 import threading
@@ -18,37 +18,37 @@ class InputChangedError(PrepError):
 
 class Tracker:
     def __init__(self, stage: Stage, stamp: Stamp) -> None:
-        self._stage = stage
+        self.stage = stage
         self.stamp = stamp
         self._written: set[str] = set()
         self._mutex = threading.Lock()
 
     def note_declared(self) -> None:
-        declared = self._stage.declared_files()
+        declared = self.stage.declared_files()
         self.note(Accesses([(path, content_digest(path)) for path in declared]))
 
     def note_revision(self, loaded: str | None) -> None:
         """Loading may have fetched a model, and another than the one whose spans are reused."""
-        if self._stage.extractor and self.stamp.revision not in (None, loaded):
+        if self.stage.instance and self.stamp.revision not in (None, loaded):
             raise PrepError(
-                f"{self._stage.name} was {self.stamp.revision} and has just become {loaded}",
+                f"{self.stage.name} was {self.stamp.revision} and has just become {loaded}",
                 "Run prep again, and every line is done with the new one.",
             )
-        self.stamp.revision = loaded if self._stage.extractor else self.stamp.revision
+        self.stamp.revision = loaded if self.stage.instance else self.stamp.revision
 
     def note(self, accesses: Accesses, seconds: float = 0.0) -> None:
         with self._mutex:
             self.stamp.seconds += seconds
             self._written.update(accesses.written)
             for path, digest in accesses.read:
-                for anchor in anchors(self._stage, path):
+                for anchor in anchors(self.stage, path):
                     if self.stamp.files.setdefault(anchor, digest) != digest:
                         self._changed(anchor)
 
     def finish(self) -> None:
-        """Raise if a file has changed under the extractor."""
+        """Raise if a file has changed under the preprocessor."""
         for anchor, digest in list(self.stamp.files.items()):
-            path = anchor.locate(self._stage)
+            path = anchor.locate(self.stage)
             now = content_digest(path)
             if path in self._written and now is None:  # The plugin's own scratch file.
                 del self.stamp.files[anchor]
@@ -58,9 +58,9 @@ class Tracker:
                 self._changed(anchor)
 
     def _changed(self, anchor: Anchor) -> None:
-        path = anchor.locate(self._stage)
+        path = anchor.locate(self.stage)
         if path not in self._written:
             raise InputChangedError(
-                f"{shortest(path)}: changed while {self._stage.name} was using it",
+                f"{shortest(path)}: changed while {self.stage.name} was using it",
                 "Run prep again once nothing writes to it.",
             )

@@ -46,7 +46,7 @@ class Worker:
             inherited = lifeline[:1]
             weakref.finalize(self, os.close, lifeline[1])
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(str, sys.path)])],
+            [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(os.path.abspath, sys.path)])],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=_ONE_THREAD | os.environ,

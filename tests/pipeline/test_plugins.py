@@ -144,7 +144,7 @@ def test_a_batch_that_raises_is_narrowed_to_the_line(method, body):
         (TICKETS, "p.py:Ticket", 2, "Did you mean 'Tickets'?"),
         (TICKETS, "p.py:Tickets projet=A", 2, "Did you mean 'project'?"),
         (TICKETS.replace("def extract", "def extrat"), "p.py:Tickets", 2, "no extract method"),
-        ("class Tickets: ...", "p.py:Tickets", 2, "is not an Extractor"),
+        ("class Tickets: ...", "p.py:Tickets", 2, "is not a preprocessor"),
     ],
 )
 def test_a_broken_plugin_is_reported_before_line_one(code, spec, status, message, folder):

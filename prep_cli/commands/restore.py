@@ -1,0 +1,74 @@
+"""`prep restore`."""
+
+from collections import Counter
+from contextlib import ExitStack, closing
+from itertools import islice
+from typing import Any
+
+import click
+
+from prep_cli.commands import options
+from preprocessors.errors import PrepError
+
+_GROWTH = 16
+"""Placeholders can make a line this much longer than the longest that a source may have."""
+
+
+@click.command()
+@click.argument("source", type=options.FILE)
+@click.argument("masked", type=options.FILE, default="-")
+@click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")
+@click.option(
+    "--report", type=options.FILE, metavar="FILE", help="List the problems, as JSON, by line."
+)
+@options.output
+@options.shared_options
+def restore(
+    source: str, masked: str, strict: bool, report: str | None, output: str | None, **shared: Any
+) -> None:
+    """Put SOURCE's entities back into MASKED (default: stdin), which has a line for each of its.
+
+    \b
+    Example:
+      prep stream test.en | my-model | prep restore test.en
+    """
+    import json
+
+    from prep_cli.commands import output as out
+    from prep_cli.commands.sources import open_sources
+    from prep_cli.pipeline.restoring import PROBLEMS
+    from prep_cli.restorer import restore_lines
+    from prep_cli.source.reader import SourceReader
+
+    request = open_sources([source], shared)
+    (cached,) = request.sources
+    inputs = [*out.own_files([cached]), masked]
+    out.refuse_overwriting(output, inputs)
+    out.refuse_overwriting(report, [*inputs, *filter(None, [output])])
+    limit, errors = cached.settings.max_line_bytes * _GROWTH, cached.settings.errors or "strict"
+    reader = SourceReader(masked, "utf-8", errors, limit)
+    counts: Counter[str] = Counter()
+    first_bad = None
+
+    with out.opened(output, [cached]) as write:
+        with ExitStack() as stack:
+            tell = stack.enter_context(out.opened(report, [cached])) if report else None
+            lines = restore_lines(cached, (block.data for block in reader), reader.name)
+            stack.enter_context(closing(lines))
+            while chunk := list(islice(lines, 4096)):
+                write("\n".join([*chunk, ""]).encode())
+                for line in (line for line in chunk if line.has_problems):
+                    problems = {name: getattr(line, name) for name in PROBLEMS}
+                    counts.update({name: len(found) for name, found in problems.items()})
+                    first_bad = first_bad or (line.line if line.missing or line.unknown else None)
+                    if tell:
+                        tell(f"{json.dumps({'line': line.line} | problems)}\n".encode())
+        tally = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
+        if strict and first_bad:
+            advice = f"{report} lists them." if report else "--report FILE lists them by line."
+            raise PrepError(
+                f"{reader.name}:{first_bad}: a placeholder is missing or unknown; in all, {tally}",
+                advice,
+            )
+        if counts:
+            request.console.note(f"{reader.name}: placeholders: {tally}")

@@ -1,0 +1,1 @@
+"""Counting a corpus's entities, and showing them to people."""

@@ -1,0 +1,94 @@
+"""One source, or the aligned sources of a parallel corpus, opened as whole side files."""
+
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from tempfile import TemporaryDirectory
+
+from prep_cli.cache.advice import unequal
+from prep_cli.cache.freshness import Verdict
+from prep_cli.cache.manifest import Alignment
+from prep_cli.cache.side_file import SideFile
+from prep_cli.cached_source import CachedSource, check_choice
+from prep_cli.runner.observer import Summary
+from prep_cli.source.files import check_readable, is_stream, open_source
+from prep_cli.system.atomic import writing
+from preprocessors.errors import PrepError
+
+
+def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[tuple[Summary, Verdict]]:
+    """Bring aligned sources up to date, after making sure that they can be aligned."""
+    _check_line_counts(sources)
+    first = sources[0].run(force=force)
+    return [first, *(each.run(force=force, lead=first[1].side) for each in sources[1:])]
+
+
+@contextmanager
+def side_files(
+    sources: Sequence[CachedSource],
+    *,
+    cached: bool = False,
+    cache: bool = True,
+    force: bool = False,
+) -> Iterator[list[SideFile]]:
+    """Give a fresh side file for each. Where none may be kept, it is a temporary one."""
+    check_choice(cached=cached, cache=cache, force=force)
+    with ExitStack() as stack:
+        own = list(sources)
+        if not cached and (not cache or any(is_stream(each.source) for each in sources)):
+            own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
+        if not cached:
+            _check_line_counts(own)
+        verdicts = [each.fresh(check_blocks=not cached, cached=cached, force=force) for each in own]
+        for source, each in zip(sources, own, strict=True):
+            source.inputs = each.inputs
+            if each is not source and each.summary:
+                source.summary = replace(each.summary, source=source.source, side_file=None)
+        sides = [verdict.side for verdict in verdicts if verdict.side]
+        for alignment in (side.manifest.alignment for side in sides[1:]):
+            if not alignment or alignment != Alignment.to(sides[0].manifest, alignment.mismatched):
+                raise PrepError(
+                    f"{own[0].source}: changed while it was being aligned", "Try again."
+                )
+        yield sides
+
+
+def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSource]:
+    """Return the same sources with their side files in `folder`, and a copy there of each pipe."""
+    moved: list[CachedSource] = []
+    for number, each in enumerate(sources):
+        source = each.source
+        if is_stream(source):
+            source = os.path.join(folder, f"pipe-{number + 1}")
+            with (
+                open(open_source(each.source), "rb") as pipe,
+                writing(source),
+                open(source, "wb") as copy,
+            ):
+                shutil.copyfileobj(pipe, copy)
+        settings = replace(each.settings, side_file=os.path.join(folder, f"{number}.msgpack"))
+        moved.append(CachedSource(source, settings, each.observer, moved[0] if moved else None))
+    return moved
+
+
+def _check_line_counts(sources: Sequence[CachedSource]) -> None:
+    """Refuse before hours of work on the first source, not after them."""
+    if len(sources) > 1:
+        counts = {each.source: _count_lines(each) for each in sources}
+        if len(set(counts.values())) > 1:
+            raise unequal(counts)
+
+
+def _count_lines(cached: CachedSource) -> int:
+    check_readable(cached.source)
+    if side := cached.status(verify=False).side:
+        return side.manifest.lines
+    from prep_cli.source.reader import SourceReader
+
+    settings = cached.settings
+    reader = SourceReader(
+        cached.source, settings.encoding, settings.errors or "strict", settings.max_line_bytes
+    )
+    return sum(block.line_count for block in reader)

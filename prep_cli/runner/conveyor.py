@@ -1,0 +1,116 @@
+"""Take one block through the pipeline: from old results, over the lanes, to the crew."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from prep_cli.cache.journal import Entry
+from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.pipeline.watch import Accesses
+from prep_cli.runner.column import Column
+from prep_cli.runner.donor import journal_entry
+from prep_cli.runner.finish import Finished, Job, Paused, Quick, Wanted, finish
+from prep_cli.runner.lane import Lane
+from prep_cli.runner.observer import Observer
+from prep_cli.runner.reuse import Reuse
+from prep_cli.runner.roles import LineError
+from prep_cli.source.reader import SourceBlock
+from prep_cli.system.crew import Crew
+from preprocessors.block import Block
+from preprocessors.errors import PrepError
+
+
+class Conveyor:
+    """`process` is called from many threads, a block each."""
+
+    def __init__(
+        self,
+        name: str,
+        lanes: list[Lane],
+        reuse: Reuse,
+        wanted: Wanted,
+        crew: Crew,
+        observer: Observer,
+        leader: SideFile | None,
+    ) -> None:
+        self._name = name
+        self._lanes = lanes
+        self._reuse = reuse
+        self._wanted = wanted
+        self._crew = crew
+        self._observer = observer
+        self._leader = leader
+
+    def process(self, source: SourceBlock) -> tuple[SourceBlock, int, Finished]:
+        """Also returns how many of its lines any preprocessor was given."""
+        if copied := self._copy(source):
+            self._observer.advance(source.weight)
+            return source, 0, copied
+        given = np.zeros(source.line_count, bool)
+        try:
+            finished = self._work(source, given)
+        except LineError as error:
+            where = f"{self._name}:{source.first_line + error.index}"
+            raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
+        for number, lines, seconds in finished.ran:
+            given[lines] = True
+            self._lanes[number].tracker.note(Accesses(), seconds)
+            if dumped := finished.dumped.get(number):
+                self._reuse.save(number, Entry(source.key, source.first_line, seconds, dumped))
+        return source, int(given.sum()), finished
+
+    def _copy(self, source: SourceBlock) -> Finished | None:
+        format = self._wanted.format
+        if format and not self._leader and (stored := self._reuse.stored(source.key, format)):
+            side, index = stored
+            entry = side.manifest.blocks[index]
+            with suppress(UnusableError):
+                masked = side.block(index)[0] if self._wanted.emit else None
+                return Finished(entry.entities, masked, side.frame(index), entry)
+        return None
+
+    def _work(self, source: SourceBlock, given: Any) -> Finished:
+        columns, wanted = self._reuse.columns(source), self._wanted
+        # What reaches a later phase is not known yet, so each of those may have work to do.
+        busy = [number for number in wanted.extractors if not columns[number].is_complete()]
+        busy += [number for number, _ in wanted.later]
+        quick = {number: found for number in busy if (found := self._quick(number))}
+        slow = [number for number in busy if number not in quick]
+        lines = source.first_line, source.line_count
+        leader = self._leader.covering(*lines) if self._leader else None
+        job = Job(source, columns, quick, leader)
+
+        share, turns = source.weight / max(1, len(slow)), 0
+        original = Block(source.data)
+        for number in filter(wanted.extractors.__contains__, slow):
+            self._fill(job, number, original, share, given)
+            turns += 1
+        while isinstance(result := self._crew.call(finish, job, wanted), Paused):
+            job = result.job
+            self._fill(job, result.number, result.block, share, given)
+            turns += 1
+        self._observer.advance(source.weight - share * turns)
+        return result
+
+    def _quick(self, number: int) -> Quick | None:
+        """Return a stage as `finish` can run it, unless it needs its lane."""
+        lane = self._lanes[number]
+        stage = lane.tracker.stage
+        if stage.spec and stage.instance:
+            ready = lane.start()
+            if ready.whole_blocks and not ready.gpu:
+                return Quick(stage.spec.text, stage.cwd, lane.host.process)
+        return None
+
+    def _fill(self, job: Job, number: int, block: Block, weight: float, given: Any) -> None:
+        """Complete a column, saving and showing each run of lines as it is done."""
+        column: Column[Any] = job.columns[number]
+        lane, lines, original = self._lanes[number], column.missing(), Block(job.source.data)
+        given[lines] = True
+        for run, piece in lane.process(block, lines):
+            column.add(run, piece.rows)
+            if self._wanted.format:
+                entry = journal_entry(job.source, original, run, piece, lane.tracker.stamp.kind)
+                self._reuse.save(number, entry)
+            self._observer.advance(weight * len(run) / len(lines))

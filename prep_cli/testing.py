@@ -1,0 +1,120 @@
+"""The contract that every preprocessor must keep, as a check for its author's own tests.
+
+from prep_cli.testing import check_contract
+
+def test_contract():
+    check_contract(Tickets(project="DEV"), ["DEV-7 is fixed."])
+"""
+
+import copy
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from prep_cli import Corpus, PrepError
+from prep_cli.pipeline.settings import Settings
+from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.runner.hosts import Host, host_for
+from prep_cli.runner.roles import LineError, role_of
+from preprocessors.block import Block, SpanColumns
+
+__all__ = ["AWKWARD_LINES", "check_contract"]
+
+AWKWARD_LINES = (
+    "",
+    " ",
+    "\tTabs,  runs of spaces and a no-break\xa0space ",
+    "Mail zoë@example.org $1,250.50 by 14 March 2031.",
+    "Zoe\u0308 in NFD, İstanbul, Straße, ﬁ and ǅ change their length with their case.",
+    "😀👩\u200d🚀 are outside the BMP: 7 offsets count code points.",
+    "北京に3月14日、没有空格。",
+    "مرحبا ٣ \u202eright to left",
+    "A literal <NUMBER_1>, then 8.",
+    "Controls \0\x1b[31m and breaks \r \x0b \x0c \x85 \u2028 stay inside their line.",
+    "\\ \" ' %s {0} (?P< [",
+    "and so on " * 100,
+)
+
+
+def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
+    """Raise AssertionError unless a preprocessor, given as a spec or an object, keeps the contract.
+
+    `examples` are lines in which it has something to do. They are tried on their own, and joined
+    to `AWKWARD_LINES`.
+    """
+    examples = list(examples)
+    joined = [f"{line} {example}" for example in examples[:3] for line in AWKWARD_LINES]
+    lines = [*examples, *AWKWARD_LINES, *joined]
+    try:
+        stage = make_stage(preprocessor, os.getcwd())
+        _require(stage.key, "it cannot be cached: open locks, files and connections in load()")
+        kind = _check_lines_are_independent(stage, lines)
+        _check_in_a_corpus(preprocessor, kind, lines)
+    except PrepError as error:
+        raise AssertionError(str(error)) from error
+
+
+def _check_lines_are_independent(stage: Stage, lines: list[str]) -> str:
+    """Returns the preprocessor's kind."""
+    unloaded = copy.deepcopy(stage.instance)
+    with closing(host_for(stage, Settings(jobs=1, device="cpu"), print)) as host:
+        kind = host.start().kind
+        together = _results(host, lines)
+        backwards = _results(host, lines[::-1])[::-1]
+        alone = [_results(host, [line])[0] for line in lines]
+    _compare(lines, together, backwards, "when the lines come in another order")
+    _compare(lines, together, alone, "when it comes alone")
+    if unloaded and (role := role_of(unloaded)).overrides(""):
+        object.__setattr__(role.preprocessor, "xp", np)
+        role.preprocessor.load()
+        single = [role.one(line) for line in lines]
+        rows = role.collect(Block.of(lines), single)
+        _compare(lines, together, _by_line(rows, len(lines)), f"from {role.verb}() itself")
+    return kind
+
+
+def _check_in_a_corpus(preprocessor: object, kind: str, lines: list[str]) -> None:
+    with TemporaryDirectory() as folder:
+        source = os.path.join(folder, "lines.txt")
+        with open(source, "wb") as file:
+            file.write(Block.of(["The first line.", *lines]).data)
+        pipeline = ["rules", preprocessor] if kind == "rewriter" else [preprocessor]
+        corpus = Corpus(source, pipeline, jobs=2)
+        records = list(corpus)
+        _require(corpus.run().processed == 0, "its own results make it stale: it is never cached")
+        again = list(corpus.stream(force=True))
+        _compare(lines, records[1:], again[1:], "in a second run")
+        for record in records if kind != "plain" else ():
+            restored = record.restore(record.text)
+            _require(not restored.has_problems, f"{record.text!r} cannot be restored")
+
+
+def _results(host: Host, lines: Sequence[str]) -> list[Any]:
+    results: list[Any] = []
+    while rest := lines[len(results) :]:
+        try:
+            piece = host.process(Block.of(rest))
+        except LineError as error:
+            raise PrepError(f"on {rest[error.index]!r}: {error.message}", error.advice) from error
+        results += _by_line(piece.rows, piece.line_count)
+    return results
+
+
+def _by_line(rows: Any, count: int) -> list[Any]:
+    if isinstance(rows, SpanColumns):
+        return [sorted((s.start, s.end, s.label) for s in spans) for spans in rows.by_line(count)]
+    return [rows[np.array([row])].data for row in range(count)]
+
+
+def _compare(lines: list[str], first: list[Any], second: list[Any], how: str) -> None:
+    for line, one, other in zip(lines, first, second, strict=True):
+        _require(one == other, f"{line!r} gives {one!r}, but {other!r} {how}")
+
+
+def _require(condition: object, problem: str) -> None:
+    if not condition:  # Not `assert`, which -O removes.
+        raise AssertionError(problem)

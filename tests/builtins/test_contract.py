@@ -1,0 +1,92 @@
+"""Every built-in passes the contract suite, and the suite fails what it should."""
+
+import threading
+
+import pytest
+from harness import TICKETS, write
+
+from prep_cli import Extractor, Rewriter, Span
+from prep_cli.pipeline.registry import BUILT_INS
+from prep_cli.testing import check_contract
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+EXAMPLES = ["Maria Varga paid $5 in Berlin for OPS-1."]
+
+
+def spec_of(name):
+    if name == "gazetteer":
+        write("terms.txt", "Maria Varga\n北京\nZoë\n")
+    if name == "ner":
+        pytest.importorskip("transformers", reason="only `make reference` downloads the model")
+    if name == "spacy":
+        pipeline = pytest.importorskip("spacy").blank("en")
+        pipeline.add_pipe("entity_ruler").add_patterns([{"label": "LOC", "pattern": "Berlin"}])
+        pipeline.to_disk("pipeline")
+    options = {
+        "regex": r"label=T pattern=[A-Z]\w+",
+        "gazetteer": "file=terms.txt label=T ignore_case=true",
+        "spacy": "model=pipeline",
+        "normalize": "lower=true form=NFKC",
+    }
+    return f"{name} {options.get(name, '')}"
+
+
+@pytest.mark.parametrize("name", BUILT_INS)
+def test_built_ins(name, monkeypatch):
+    monkeypatch.delenv("XDG_CACHE_HOME")  # The model stays where other tests find it.
+    check_contract(spec_of(name), EXAMPLES)
+
+
+def test_plugins_of_every_kind():
+    class Shout(Rewriter):
+        def rewrite(self, text):
+            return text.upper()
+
+    class Count:
+        def preprocess(self, sentence):
+            return sentence.lower(), {"size": len(sentence)}
+
+    write("t.py", TICKETS)
+    for plugin in "t.py:Tickets", Shout(), Count():
+        check_contract(plugin, EXAMPLES)
+
+
+class CountsBytes(Extractor):
+    def extract(self, text):
+        return [Span(0, len(text.encode()), "A")] if text else []
+
+
+class Remembers(Rewriter):
+    last = ""
+
+    def rewrite(self, text):
+        self.last, before = text[:1], self.last
+        return before
+
+
+class Disagrees(Extractor):
+    def extract(self, text):
+        return []
+
+    def extract_batch(self, texts, xp):
+        return [[Span(0, 1, "A")] if text else [] for text in texts]
+
+
+class Locked(Disagrees):
+    def __init__(self):
+        self.lock = threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("plugin", "message"),
+    [
+        (CountsBytes(), "no-break.*gave the span 0 to"),
+        (Remembers(), "in another order"),
+        (Disagrees(), r"from extract\(\) itself"),
+        (Locked(), "cannot be cached"),
+    ],
+)
+def test_breaches_are_found(plugin, message):
+    with pytest.raises(AssertionError, match=message):
+        check_contract(plugin)
