@@ -12,10 +12,14 @@ if TYPE_CHECKING:
     from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.cache.records import Record as Record
     from prep_cli.corpus import Corpus as Corpus
+    from prep_cli.feed.batches import Batch as Batch
+    from prep_cli.feed.batches import Batches as Batches
     from prep_cli.pipeline.restoring import Restored as Restored
+    from preprocessors.contract import Encoder as Encoder
     from preprocessors.contract import Extractor as Extractor
     from preprocessors.contract import Rewriter as Rewriter
     from preprocessors.contract import Span as Span
+    from preprocessors.contract import Stateful as Stateful
     from preprocessors.errors import NotCachedError as NotCachedError
     from preprocessors.errors import PrepError as PrepError
     from preprocessors.errors import UsageError as UsageError
@@ -23,7 +27,10 @@ if TYPE_CHECKING:
 # Exports load on first use, so that `prep --help` pays for none of them.
 _HOMES = {
     "AlignedCorpus": "prep_cli.aligned_corpus",
+    "Batch": "prep_cli.feed.batches",
+    "Batches": "prep_cli.feed.batches",
     "Corpus": "prep_cli.corpus",
+    "Encoder": "preprocessors.contract",
     "Extractor": "preprocessors.contract",
     "NotCachedError": "preprocessors.errors",
     "PrepError": "preprocessors.errors",
@@ -31,6 +38,7 @@ _HOMES = {
     "Restored": "prep_cli.pipeline.restoring",
     "Rewriter": "preprocessors.contract",
     "Span": "preprocessors.contract",
+    "Stateful": "preprocessors.contract",
     "UsageError": "preprocessors.errors",
 }
 __all__ = [*_HOMES]

@@ -2,18 +2,22 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing
 from copy import copy
-from typing import Any
+from typing import TYPE_CHECKING, Any, Unpack
 
-from prep_cli.cache.pairs import side_by_side
-from prep_cli.cache.records import Record, RecordBlock
+from prep_cli.cache.records import Record
 from prep_cli.cached_source import CachedSource
 from prep_cli.corpus import Corpus
-from prep_cli.parallel import run_together, side_files
-from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.feeding import batch_sources, fit_sources, read_sources
+from prep_cli.parallel import run_together
 from prep_cli.runner.observer import Summary
 from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.feed.batches import Batches, BatchOptions
+    from prep_cli.feed.lines import ReadingOptions
+    from prep_cli.feed.selection import SplitOptions
+    from prep_cli.fitting import Fitted
 
 
 class AlignedCorpus:
@@ -38,7 +42,7 @@ class AlignedCorpus:
             for each in sources
         )
         """Each source as a `Corpus`, with every line and the shared numbers."""
-        self._skip_mismatched = skip_mismatched
+        self._options = {"skip_mismatched": skip_mismatched, "in_memory": self.sides[0]._in_memory}
         first = self.sides[0]._cached
         for side in self.sides[1:]:
             own = side._cached
@@ -49,22 +53,25 @@ class AlignedCorpus:
         """Bring every side file up to date. A later side's summary counts `mismatched` lines."""
         return [summary for summary, _ in run_together(self._sources, force=force)]
 
+    def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
+        """Fit each state file on all the sides whose pipelines name it."""
+        return fit_sources(self._sources, keep_state, split)
+
     def stream(
-        self, *, cached: bool = False, cache: bool = True, force: bool = False
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: "Unpack[ReadingOptions]",
     ) -> Iterator[tuple[Record, ...]]:
         """As `Corpus.stream`, but that it yields nothing until every side is up to date."""
-        with (
-            side_files(self._sources, cached=cached, cache=cache, force=force) as sides,
-            closing(side_by_side(sides, [_records] * len(sides))) as rows,
-        ):
-            for _, mismatched, records in rows:
-                if not (mismatched and self._skip_mismatched):
-                    yield records
+        how = {"cached": cached, "cache": cache, "force": force}
+        return read_sources(self._sources, how, {**self._options, **reading})
+
+    def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
+        """As `Corpus.batches`. A batch's `sides` has the `ids` and `lengths` of each source."""
+        return batch_sources(self._sources, {**self._options, **options})
 
     def __iter__(self) -> Iterator[tuple[Record, ...]]:
         return self.stream()
-
-
-def _records(first_line: int, masked: MaskedBlock) -> list[Record]:
-    block = RecordBlock(first_line, masked)
-    return list(block.records(0, len(block)))

@@ -3,11 +3,11 @@
 import os
 import time
 from collections.abc import Generator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from prep_cli.cache.advice import not_fresh, wanted_recipe
+from prep_cli.cache.advice import needs_ids, not_fresh, wanted_recipe
 from prep_cli.cache.freshness import Inspector, Verdict
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import places
@@ -38,7 +38,9 @@ class CachedSource:
         self.leader = leader
         self.places = places(source, settings.side_file, settings.format)
         self.summary: Summary | None = None
-        """Set when a stream has regenerated its records to the end."""
+        """Set by a run, and when a stream has regenerated its records to the end."""
+        self.mismatched = 0
+        """How many lines were not like the leader's in the side file that was last served."""
         self.inputs: Inputs = {}
         """What the last run, or stream that reached its end, depended on."""
         self.observer = observer
@@ -46,6 +48,12 @@ class CachedSource:
             raise UsageError(f"{source}: the side file is the source itself", "Name another one.")
         if leader and same_file(source, leader.source):
             raise UsageError(f"{source} cannot be aligned to itself", "Name its translation.")
+
+    def changed(self, **settings: Any) -> "CachedSource":
+        """Return the same source with other settings."""
+        return CachedSource(
+            self.source, replace(self.settings, **settings), self.observer, self.leader
+        )
 
     def status(self, *, verify: bool) -> Verdict:
         self._require_file()
@@ -77,18 +85,18 @@ class CachedSource:
             rebuild = self._rebuild(pipeline, force, lead)
             verdict, built = rebuild.run(verdict, look), rebuild.summary
         assert verdict.side
+        self._serving(verdict)
         self._keep_up(verdict)
         if os.path.exists(verdict.place.lock):
             from prep_cli.cache.clean import sweep
 
             sweep(verdict.place)
-        self.inputs = verdict.inputs
         manifest, path = verdict.side.manifest, verdict.place.path
-        summary = built or Summary(
-            self.source, path, manifest.lines, manifest.entities, 0, 0, rebuilt=False, device="cpu"
+        summary = built or Summary(self.source, path, manifest.lines, 0, 0, False, "cpu").counting(
+            manifest.totals, manifest.encoder, aligned=manifest.alignment is not None
         )
-        mismatched = manifest.alignment and manifest.alignment.mismatched
-        return replace(summary, seconds=time.perf_counter() - began, mismatched=mismatched), verdict
+        self.summary = replace(summary, seconds=time.perf_counter() - began)
+        return self.summary, verdict
 
     def fresh(
         self, *, check_blocks: bool = False, cached: bool = False, force: bool = False
@@ -103,8 +111,7 @@ class CachedSource:
             raise not_fresh(self.source, verdict, self.settings)
         check_readable(self.source)
         self._require_runnable(verdict)
-        self.summary, verdict = self.run(force=force, lead=lead)
-        return verdict
+        return self.run(force=force, lead=lead)[1]
 
     def recorded(self) -> SideFile:
         """Return the side file that restoring needs: fresh, with whatever numbers it has."""
@@ -122,9 +129,13 @@ class CachedSource:
         cached: bool = False,
         cache: bool = True,
         force: bool = False,
+        slow: bool = False,
     ) -> Generator[Rendered]:
-        """Yield the blocks from a fresh side file, or else as they are regenerated and saved."""
-        check_choice(cached=cached, cache=cache, force=force)
+        """Yield the blocks from a fresh side file, or else as they are regenerated and saved.
+
+        For a `slow` caller, progress is shown in either case.
+        """
+        check_cache_options(cached=cached, cache=cache, force=force)
         if cached:
             self._require_file()
         else:
@@ -138,7 +149,7 @@ class CachedSource:
         if verdict.side and not force:
             self._serving(verdict)
             try:
-                for index, block in enumerate(verdict.side.blocks(render, self.settings.cores), 1):
+                for index, block in enumerate(self._read(verdict.side, render, slow), 1):
                     yield block
                     next_line = verdict.side.first_lines[index]
                 return
@@ -148,6 +159,21 @@ class CachedSource:
             raise not_fresh(self.source, verdict, self.settings)
         self._require_runnable(verdict)
         yield from self._regenerate(render, verdict, force, next_line, lead)
+
+    def _read(self, side: SideFile, render: Render[Rendered], slow: bool) -> Generator[Rendered]:
+        blocks, manifest = side.blocks(render, self.settings.cores), side.manifest
+        with ExitStack() as stack:
+            if slow:
+                self.observer.begin(self.source, manifest.source_size)
+                stack.callback(self.observer.end)
+            for block, entry in zip(
+                stack.enter_context(closing(blocks)), manifest.blocks, strict=True
+            ):
+                yield block
+                if slow:
+                    self.observer.advance(
+                        manifest.source_size * entry.lines / (side.first_lines[-1] - 1)
+                    )
 
     def _regenerate(
         self,
@@ -179,6 +205,10 @@ class CachedSource:
     def _serving(self, verdict: Verdict) -> Verdict:
         if not os.path.exists(self.source):
             self.observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
+        assert verdict.side
+        if self.settings.needs_ids and not verdict.side.manifest.encoder:
+            raise needs_ids(self.source)
+        self.mismatched = verdict.side.manifest.totals.mismatched if self.leader else 0
         self.inputs = verdict.inputs
         return verdict
 
@@ -221,6 +251,6 @@ class CachedSource:
             raise not_fresh(self.source, verdict, self.settings)
 
 
-def check_choice(*, cached: bool, cache: bool, force: bool) -> None:
+def check_cache_options(*, cached: bool, cache: bool, force: bool) -> None:
     if cached and (force or not cache):
         raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")

@@ -1,23 +1,32 @@
 """The Python API."""
 
+import copy
 import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Literal, overload
+from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
 from prep_cli.cache.snapshot import Snapshot
 from prep_cli.cached_source import CachedSource
+from prep_cli.feeding import batch_sources, fit_sources, read_sources
 from prep_cli.pipeline.config import Config
 from prep_cli.pipeline.restoring import Restored
 from prep_cli.pipeline.stage import make_stage
 from prep_cli.restorer import restore_lines
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import STDIN, is_stream
-from preprocessors.errors import PrepError
+from preprocessors.contract import Encoder
+from preprocessors.errors import PrepError, UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.feed.batches import Batches, BatchOptions
+    from prep_cli.feed.lines import ReadingOptions
+    from prep_cli.feed.selection import SplitOptions
+    from prep_cli.fitting import Fitted
 
 _log = logging.getLogger("prep")
 
@@ -83,17 +92,46 @@ class Corpus:
             self._snapshot = None
         return summary
 
+    def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
+        """Fit each stateful preprocessor, and write its state file."""
+        return fit_sources([self._cached], keep_state, split)
+
     def stream(
-        self, *, cached: bool = False, cache: bool = True, force: bool = False
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: "Unpack[ReadingOptions]",
     ) -> Iterator[Record]:
         """Yield the records from a fresh side file, or else while regenerating and saving them.
 
         `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
-        file, and `force` always regenerates.
+        file, and `force` always regenerates. The other keywords are `prep stream`'s.
         """
-        with closing(self._blocks(cached, cache, force)) as blocks:
-            for block in blocks:
-                yield from block.records(0, len(block))
+        if reading:
+            how = {"cached": cached, "cache": cache, "force": force}
+            rows = read_sources([self._cached], how, {"in_memory": self._in_memory, **reading})
+            return (record for (record,) in rows)
+        return self._records(cached, cache, force)
+
+    def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
+        """Return batches of ids for a training loop, shuffled and of lines of similar length."""
+        return batch_sources([self._cached], {"in_memory": self._in_memory, **options})
+
+    def encoder(self) -> Encoder:
+        """Return the pipeline's encoder, loaded, for its `decode`, `pad_id` and `id_count`."""
+        from prep_cli.runner.engine import Engine
+
+        pipeline = self._cached.settings.pipeline()
+        for stage in pipeline.stages:
+            if isinstance(stage.instance, Encoder):
+                encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
+                object.__setattr__(encoder, "template", pipeline.recipe.placeholder)
+                Engine(encoder, stage.name, None).start("cpu")
+                return encoder
+        advice = "Give Corpus a built-in encoder's spec, or a plugin as an object."
+        raise UsageError("there is no encoder to load", advice)
 
     def restore(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[Restored]:
         """Put the entities back into `lines`, one for each record. It never regenerates.
@@ -119,6 +157,11 @@ class Corpus:
         except UnusableError:
             self._snapshot = None
             return self._current(check_blocks=True)[index]
+
+    def _records(self, cached: bool, cache: bool, force: bool) -> Iterator[Record]:
+        with closing(self._blocks(cached, cache, force)) as blocks:
+            for block in blocks:
+                yield from block.records(0, len(block))
 
     def _blocks(self, cached: bool, cache: bool, force: bool) -> Generator[RecordBlock]:
         snapshot = self._valid_snapshot() if self._in_memory and not force else None

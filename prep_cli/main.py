@@ -11,6 +11,8 @@ import click
 from prep_cli import __version__
 from prep_cli.commands.clean import clean
 from prep_cli.commands.doctor import doctor
+from prep_cli.commands.export import export
+from prep_cli.commands.fit import fit
 from prep_cli.commands.list import list_preprocessors
 from prep_cli.commands.restore import restore
 from prep_cli.commands.run import run
@@ -39,7 +41,19 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, stream, status, restore, show, stats, list_preprocessors, clean, doctor],
+    commands=[
+        run,
+        stream,
+        status,
+        restore,
+        show,
+        stats,
+        fit,
+        export,
+        list_preprocessors,
+        clean,
+        doctor,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="prep", message="%(prog)s %(version)s")

@@ -11,7 +11,7 @@ from prep_cli.cache.advice import unequal
 from prep_cli.cache.freshness import Verdict
 from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
-from prep_cli.cached_source import CachedSource, check_choice
+from prep_cli.cached_source import CachedSource, check_cache_options
 from prep_cli.runner.observer import Summary
 from prep_cli.source.files import check_readable, is_stream, open_source
 from prep_cli.system.atomic import writing
@@ -20,7 +20,7 @@ from preprocessors.errors import PrepError
 
 def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[tuple[Summary, Verdict]]:
     """Bring aligned sources up to date, after making sure that they can be aligned."""
-    _check_line_counts(sources)
+    check_line_counts(sources)
     first = sources[0].run(force=force)
     return [first, *(each.run(force=force, lead=first[1].side) for each in sources[1:])]
 
@@ -34,13 +34,13 @@ def side_files(
     force: bool = False,
 ) -> Iterator[list[SideFile]]:
     """Give a fresh side file for each. Where none may be kept, it is a temporary one."""
-    check_choice(cached=cached, cache=cache, force=force)
+    check_cache_options(cached=cached, cache=cache, force=force)
     with ExitStack() as stack:
         own = list(sources)
         if not cached and (not cache or any(is_stream(each.source) for each in sources)):
             own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
         if not cached:
-            _check_line_counts(own)
+            check_line_counts(own)
         verdicts = [each.fresh(check_blocks=not cached, cached=cached, force=force) for each in own]
         for source, each in zip(sources, own, strict=True):
             source.inputs = each.inputs
@@ -48,11 +48,20 @@ def side_files(
                 source.summary = replace(each.summary, source=source.source, side_file=None)
         sides = [verdict.side for verdict in verdicts if verdict.side]
         for alignment in (side.manifest.alignment for side in sides[1:]):
-            if not alignment or alignment != Alignment.to(sides[0].manifest, alignment.mismatched):
+            if alignment != Alignment.to(sides[0].manifest):
                 raise PrepError(
                     f"{own[0].source}: changed while it was being aligned", "Try again."
                 )
         yield sides
+
+
+@contextmanager
+def open_groups(
+    groups: Sequence[Sequence[CachedSource]], **how: bool
+) -> Iterator[list[list[SideFile]]]:
+    """Give `side_files` for each of several sources or parallel corpora."""
+    with ExitStack() as stack:
+        yield [stack.enter_context(side_files(group, **how)) for group in groups]
 
 
 def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSource]:
@@ -73,15 +82,15 @@ def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSourc
     return moved
 
 
-def _check_line_counts(sources: Sequence[CachedSource]) -> None:
+def check_line_counts(sources: Sequence[CachedSource]) -> None:
     """Refuse before hours of work on the first source, not after them."""
     if len(sources) > 1:
-        counts = {each.source: _count_lines(each) for each in sources}
+        counts = {each.source: count_lines(each) for each in sources}
         if len(set(counts.values())) > 1:
             raise unequal(counts)
 
 
-def _count_lines(cached: CachedSource) -> int:
+def count_lines(cached: CachedSource) -> int:
     check_readable(cached.source)
     if side := cached.status(verify=False).side:
         return side.manifest.lines

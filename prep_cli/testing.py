@@ -18,9 +18,11 @@ import numpy as np
 from prep_cli import Corpus, PrepError
 from prep_cli.pipeline.settings import Settings
 from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.runner.engine import load
 from prep_cli.runner.hosts import Host, host_for
 from prep_cli.runner.roles import LineError, role_of
 from preprocessors.block import Block, SpanColumns
+from preprocessors.marked import MarkedBlock
 
 __all__ = ["AWKWARD_LINES", "check_contract"]
 
@@ -44,7 +46,7 @@ def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
     """Raise AssertionError unless a preprocessor, given as a spec or an object, keeps the contract.
 
     `examples` are lines in which it has something to do. They are tried on their own, and joined
-    to `AWKWARD_LINES`.
+    to `AWKWARD_LINES`. A stateful preprocessor must have been fitted.
     """
     examples = list(examples)
     joined = [f"{line} {example}" for example in examples[:3] for line in AWKWARD_LINES]
@@ -70,7 +72,7 @@ def _check_lines_are_independent(stage: Stage, lines: list[str]) -> str:
     _compare(lines, together, alone, "when it comes alone")
     if unloaded and (role := role_of(unloaded)).overrides(""):
         object.__setattr__(role.preprocessor, "xp", np)
-        role.preprocessor.load()
+        load(role.preprocessor, stage.name)
         single = [role.one(line) for line in lines]
         rows = role.collect(Block.of(lines), single)
         _compare(lines, together, _by_line(rows, len(lines)), f"from {role.verb}() itself")
@@ -82,12 +84,13 @@ def _check_in_a_corpus(preprocessor: object, kind: str, lines: list[str]) -> Non
         source = os.path.join(folder, "lines.txt")
         with open(source, "wb") as file:
             file.write(Block.of(["The first line.", *lines]).data)
-        pipeline = ["rules", preprocessor] if kind == "rewriter" else [preprocessor]
+        pipeline = ["rules", preprocessor] if kind in ("rewriter", "encoder") else [preprocessor]
         corpus = Corpus(source, pipeline, jobs=2)
         records = list(corpus)
         _require(corpus.run().processed == 0, "its own results make it stale: it is never cached")
         again = list(corpus.stream(force=True))
-        _compare(lines, records[1:], again[1:], "in a second run")
+        first, second = ([(*each, each.ids) for each in run[1:]] for run in (records, again))
+        _compare(lines, first, second, "in a second run")
         for record in records if kind != "plain" else ():
             restored = record.restore(record.text)
             _require(not restored.has_problems, f"{record.text!r} cannot be restored")
@@ -97,7 +100,7 @@ def _results(host: Host, lines: Sequence[str]) -> list[Any]:
     results: list[Any] = []
     while rest := lines[len(results) :]:
         try:
-            piece = host.process(Block.of(rest))
+            piece = host.process(MarkedBlock.of(rest))
         except LineError as error:
             raise PrepError(f"on {rest[error.index]!r}: {error.message}", error.advice) from error
         results += _by_line(piece.rows, piece.line_count)

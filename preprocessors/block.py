@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.contract import STAND_IN, Span
+from preprocessors.contract import Span
 
 Integers = NDArray[np.integer[Any]]
 
@@ -84,20 +84,6 @@ class Block:
     def _continuations(self) -> Integers:
         """The offsets of the bytes that continue a code point."""
         return np.flatnonzero(np.frombuffer(self.data, np.int8) < -64)
-
-
-MARK = STAND_IN.encode(errors="surrogateescape")
-
-
-class MarkedBlock(Block):
-    """Masked lines in which each placeholder stands between two `MARK`s, a byte that UTF-8 lacks.
-
-    That tells a placeholder from text that looks like one. In `lines`, a mark is `STAND_IN`.
-    """
-
-    @cached_property
-    def text(self) -> str:
-        return self.data.decode(errors="surrogateescape")
 
 
 def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 if TYPE_CHECKING:
-    from preprocessors.block import Block, SpanColumns
+    from preprocessors.block import Block, Integers, SpanColumns
     from preprocessors.device import ArrayModule
+    from preprocessors.marked import MarkedBlock
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,79 @@ class Rewriter(Preprocessor):
         return self.rewrite_batch(lines, xp)
 
 
+class Encoder(Preprocessor):
+    """Turns the finished text into ids. Write `encode`, or `encode_batch`."""
+
+    pad_id: int = 0
+    """What batches are padded with. This and the next two may be set as late as `load`."""
+
+    unknown_id: int | None = None
+    """If there is one, prep reports how often it occurs."""
+
+    id_count: int | None = None
+    """How many rows a model's embedding needs."""
+
+    template: str = "<{label}_{n}>"
+    """Provisional: how `decode` is to spell placeholders. `Corpus.encoder` sets it."""
+
+    def encode(self, text: str) -> Sequence[int]:
+        """Return one line's ids, each from 0 to 2**31 - 1."""
+        raise NotImplementedError(f"{type(self).__name__} defines no encode(text)")
+
+    def encode_batch(self, texts: Sequence[str], xp: ArrayModule) -> Iterable[Sequence[int]]:
+        """Return the ids of each line, in order. `xp` is numpy or CuPy."""
+        return map(self.encode, texts)
+
+    def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
+        """Provisional: return the ids of megabytes of lines, end to end, and each line's count."""
+        raise NotImplementedError
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text that ids stand for, as far as they tell. It is optional."""
+        raise NotImplementedError(f"{type(self).__name__} defines no decode(ids)")
+
+
+class Stateful(Preprocessor):
+    """A second base class, for a preprocessor of any kind that `prep fit` teaches.
+
+    Fitting calls `count` for each block of lines, on all cores, `merge` on the counts in the order
+    of the blocks, and `finish`. It does not call `load`.
+    """
+
+    path_options: ClassVar[tuple[str, ...]] = ("state",)
+
+    fitted: Any = None
+    """What `finish` returned, as JSON gives it back. Set from the state file before `load`."""
+
+    def __init__(self, *, state: str | os.PathLike[str]) -> None:
+        self.state = state
+        """The state file. A subclass with options of its own sets it too."""
+
+    def count(self, texts: Sequence[str]) -> Any:
+        """Return what there is to learn from these lines, as anything that can be pickled."""
+        raise NotImplementedError(f"{type(self).__name__} defines no count(texts)")
+
+    def count_block(self, block: MarkedBlock) -> Any:
+        """Provisional: the same, with the placeholders known."""
+        return self.count(block.unmarked)
+
+    def merge(self, counts: Any, more: Any) -> Any:
+        """Return both together. It may change `counts`. The default suits a Counter or a list."""
+        if isinstance(counts, Counter):
+            counts.update(more)  # Unlike +=, this does not visit every key.
+        else:
+            counts += more
+        return counts
+
+    def finish(self, counts: Any, kept: Any) -> Any:
+        """Return the state, made of what JSON has. `kept` is the saved one, under --keep-state."""
+        raise NotImplementedError(f"{type(self).__name__} defines no finish(counts, kept)")
+
+    def describe(self, fitted: Any) -> str:
+        """Return a few words on a state, for the summary of `prep fit`."""
+        return ""
+
+
 class Plain(Preprocessor):
     """Stands for an object that has only `preprocess(sentence) -> (text, entities)`."""
 
@@ -123,7 +198,7 @@ class Plain(Preprocessor):
 
 def adopt(candidate: object) -> Preprocessor | None:
     """Return an object as a preprocessor of some kind, or None if it is none."""
-    if isinstance(candidate, Extractor | Rewriter | Plain):
+    if isinstance(candidate, Extractor | Rewriter | Encoder | Plain):
         return candidate
     if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
         return Plain(candidate)
@@ -133,4 +208,6 @@ def adopt(candidate: object) -> Preprocessor | None:
 def kind_of(preprocessor: Preprocessor) -> Kind:
     if isinstance(preprocessor, Extractor):
         return "extractor"
+    if isinstance(preprocessor, Encoder):
+        return "encoder"
     return "rewriter" if isinstance(preprocessor, Rewriter) else "plain"

@@ -18,6 +18,13 @@ def needs_spans(purpose: str, name: str = "the preprocessor") -> UsageError:
     )
 
 
+def needs_ids(source: str) -> UsageError:
+    return UsageError(
+        f"{source} has no ids, as its pipeline has no encoder",
+        "Add one, such as 'vocab state=vocab.json' after `prep fit`, or 'tokenizer model=NAME'.",
+    )
+
+
 def require_spans(manifest: Manifest, purpose: str) -> None:
     for stamp in manifest.active:
         if stamp.kind == "plain":

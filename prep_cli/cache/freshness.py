@@ -178,7 +178,7 @@ class Inspector:
         if then is None:
             yield f"it was not aligned to {first}"
         elif self._leader:
-            if Alignment.to(self._leader.manifest, then.mismatched) != then:
+            if Alignment.to(self._leader.manifest) != then:
                 yield f"the records of {first}, to which it is aligned, have changed"
         elif (now := self._digest_of(pipeline.leader)) != then.source_digest and (
             now or not self._source_may_be_gone

@@ -13,6 +13,7 @@ _ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for charact
 _ORDINARY = bytes(set(range(128)) - set(b"".join(_ESCAPES)))
 
 _NO_ENTITIES = b'","entities":[],"original":"'
+_ORIGINAL = b'"original":"'
 _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
 
@@ -25,6 +26,14 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
         middles[line] = entities
     if plain := masked.plain_entities():
         middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
+    if encoded := masked.outputs.get("encoder"):
+        from prep_cli.cache.ids import spell_ids
+
+        ids = spell_ids(encoded, b",").split(b"\n")[:-1]
+        middles = [
+            b'%b"ids":[%b],%b' % (middle[: -len(_ORIGINAL)], own, _ORIGINAL)
+            for middle, own in zip(middles, ids, strict=True)
+        ]
 
     opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
     chunks = []

@@ -1,22 +1,35 @@
 """What a side file says of itself: its header, and the index at its end."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import xxhash
 
-from prep_cli.cache.stamps import Stamp
+from prep_cli.cache.stamps import Stamp, encoder_among
 from prep_cli.pipeline.settings import Pipeline, Recipe
 
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""
 
 
+class Totals(NamedTuple):
+    entities: int = 0
+    mismatched: int = 0
+    """Lines whose placeholders are not those of the source that this one is aligned to."""
+    tokens: int = 0
+    unknown: int = 0
+
+    @classmethod
+    def sum(cls, parts: Iterable["Totals"]) -> "Totals":
+        return cls(*map(sum, zip(*parts, strict=True)))
+
+
 class BlockEntry(NamedTuple):
     size: int
     checksum: int
     lines: int
-    entities: int
+    totals: Totals
     key: bytes
     """The digest of its original lines."""
     samples: bytes
@@ -29,12 +42,11 @@ class Alignment(NamedTuple):
     source_digest: str
     blocks_digest: str
     """Of the first source's side file, which changes with its pipeline too."""
-    mismatched: int
 
     @classmethod
-    def to(cls, first: "Manifest", mismatched: int = 0) -> "Alignment":
+    def to(cls, first: "Manifest") -> "Alignment":
         checksums = ascii([block.checksum for block in first.blocks]).encode()
-        return cls(first.source_digest, xxhash.xxh3_128_hexdigest(checksums), mismatched)
+        return cls(first.source_digest, xxhash.xxh3_128_hexdigest(checksums))
 
 
 @dataclass(frozen=True)
@@ -74,8 +86,16 @@ class Manifest:
         return sum(block.lines for block in self.blocks)
 
     @property
-    def entities(self) -> int:
-        return sum(block.entities for block in self.blocks)
+    def totals(self) -> Totals:
+        return Totals.sum(block.totals for block in self.blocks)
+
+    @property
+    def encoder(self) -> Stamp | None:
+        return encoder_among(self.active)
+
+    @property
+    def pad_id(self) -> int:
+        return (self.encoder.ids["pad_id"] if self.encoder else None) or 0
 
     def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
@@ -98,10 +118,11 @@ class Manifest:
     def load(cls, data: dict[str, Any]) -> "Manifest":
         """Raises KeyError, TypeError or ValueError if `data` is not what `dump` gives."""
         stamps = [Stamp.load(stamp) for stamp in data["stamps"]]
-        blocks = [BlockEntry(*block) for block in data["blocks"]]
+        blocks = [BlockEntry(*block)._replace(totals=Totals(*block[3])) for block in data["blocks"]]
         header = Header.load(data["pipeline"])
-        shapes = {tuple(map(type, block)) for block in blocks} - {(int,) * 4 + (bytes,) * 2}
-        if shapes or any(min(block[:4]) < 0 for block in blocks):
+        fields = [(*block[:3], *block.totals, *block[4:]) for block in blocks]
+        shapes = {tuple(map(type, each)) for each in fields} - {(int,) * 7 + (bytes,) * 2}
+        if shapes or any(min(each[:7]) < 0 for each in fields):
             raise ValueError("a block's entry is malformed")
         if len(stamps) < len(header.recipe.preprocessors):
             raise ValueError("a stamp is missing")

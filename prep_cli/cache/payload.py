@@ -60,10 +60,17 @@ def unpack_block(payload: memoryview) -> tuple[MaskedBlock, list[Any]]:
     """Return the block, and a dumped `Column` for each of the side file's stamps."""
     fields = unpack(payload)
     text, table, values = (decompress(fields[name]) for name in ("masked", "entities", "values"))
-    columns = fields["columns"]
-    outputs = {
-        kind: Output(decompress(columns[number]["data"]), decompress(columns[number]["sizes"]))
-        for kind, number in fields["outputs"].items()
-    }
+    outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
     template, kinds, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), columns
+    return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), fields["columns"]
+
+
+def unpack_ids(payload: memoryview) -> tuple[Output, list[int]]:
+    """Return only a block's ids and its mismatched lines, which is several times quicker."""
+    fields = unpack(payload)
+    return _output(fields, "encoder"), fields["mismatched"]
+
+
+def _output(fields: dict[str, Any], kind: str) -> Output:
+    column = fields["columns"][fields["outputs"][kind]]
+    return Output(decompress(column["data"]), decompress(column["sizes"]))

@@ -3,10 +3,11 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, TypedDict
 
 from prep_cli.cache.advice import needs_spans
-from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.masked import MaskedBlock, integers
 from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE
 from prep_cli.pipeline.restoring import Restored, restore
 
@@ -59,6 +60,10 @@ class RecordBlock:
         self.first_line = first_line
         self._plain = masked.plain_entities()
         self._template = masked.template if self._plain is None else None
+        self._ids = self._id_starts = None
+        if encoded := masked.outputs.get("encoder"):
+            self._ids = integers(encoded.data)
+            self._id_starts = list(accumulate((n // 4 for n in integers(encoded.sizes)), initial=0))
         self._kinds = masked.kinds
         self._entities = masked.entities
         self._values = masked.values.decode().split("\n")
@@ -87,10 +92,16 @@ class RecordBlock:
             )
         return zip(self._texts[start:stop], entities, self._originals[start:stop], strict=True)
 
+    def __getitem__(self, row: int) -> Record:
+        return next(self.records(row, row + 1))
+
     def records(self, start: int, stop: int) -> Iterator[Record]:
         triples = self.triples(start, stop)
         for line, record in enumerate(map(Record, triples), self.first_line + start):
             record.line = line
             if self._template != DEFAULT_TEMPLATE:
                 record._template = self._template
+            if self._ids is not None and self._id_starts:
+                row = line - self.first_line
+                record.ids = list(self._ids[self._id_starts[row] : self._id_starts[row + 1]])
             yield record

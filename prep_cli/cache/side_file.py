@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
-from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.masked import MaskedBlock, Output
 from prep_cli.source.files import unreadable
 from prep_cli.system.digests import Hint
 from prep_cli.system.threads import ordered_map
@@ -89,11 +89,17 @@ class SideFile:
         with self._reading_block(index):
             return unpack_block(container.payload_of(self.format, self.frame(index)))
 
-    def covering(self, first_line: int, line_count: int) -> list[NumberedBlock]:
-        """Return the blocks that hold any of these lines."""
-        starts = self.first_lines[:-1]
-        low, high = bisect_right(starts, first_line), bisect_left(starts, first_line + line_count)
-        return [(starts[index], self.block(index)[0]) for index in range(max(0, low - 1), high)]
+    def ids(self, index: int) -> tuple[Output, list[int]]:
+        from prep_cli.cache.payload import unpack_ids
+
+        with self._reading_block(index):
+            return unpack_ids(container.payload_of(self.format, self.frame(index)))
+
+    def covering(self, first_line: int, line_count: int) -> range:
+        """Return the indices of the blocks that hold any of these lines."""
+        starts, count = self.first_lines, len(self.manifest.blocks)
+        low = bisect_right(starts, first_line, hi=count)
+        return range(max(0, low - 1), bisect_left(starts, first_line + line_count, hi=count))
 
     def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
         def read(index: int) -> Rendered:

@@ -63,5 +63,4 @@ class Snapshot:
 
     def _record(self, index: int) -> Record:
         block = self._block(bisect_right(self._first_lines, index + 1) - 1)
-        start = index + 1 - block.first_line
-        return next(block.records(start, start + 1))
+        return block[index + 1 - block.first_line]

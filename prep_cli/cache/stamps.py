@@ -1,6 +1,6 @@
 """A stamp: everything that one preprocessor's cached results depend on, beside the lines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,8 @@ class Stamp:
     """What the spans cost. The costliest are kept after their extractor has left the pipeline."""
     kind: str | None = None
     """Known once it has been loaded, in this build or an earlier one."""
+    ids: dict[str, int | None] = field(default_factory=dict)
+    """An encoder's `pad_id`, `unknown_id` and `id_count`."""
 
     def dump(self) -> dict[str, Any]:
         return vars(self) | {"files": [[*anchor, digest] for anchor, digest in self.files.items()]}
@@ -32,7 +34,9 @@ class Stamp:
             Anchor(str(base), str(path), sure): digest for base, path, sure, digest in data["files"]
         }
         name, seconds = str(data["name"]), float(data["seconds"])
-        return cls(name, data["key"], data["revision"], files, seconds, data["kind"])
+        return cls(
+            name, data["key"], data["revision"], files, seconds, data["kind"], dict(data["ids"])
+        )
 
     def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
         """Say why these results may not be what `stage` would give now."""
@@ -53,6 +57,11 @@ class Stamp:
                 changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
         return list(dict.fromkeys(changes))
 
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """What decides the results, wherever the files lie."""
+        return self.key, self.revision, *sorted(set(filter(None, self.files.values())))
+
     def agrees_with(self, other: "Stamp") -> bool:
         """Tell whether both can hold at once, so that their spans may share a column."""
         return (self.key, self.revision) == (other.key, other.revision) and all(
@@ -60,6 +69,10 @@ class Stamp:
         )
 
     def absorb(self, other: "Stamp") -> None:
-        self.revision, self.kind = other.revision, other.kind
+        self.revision, self.kind, self.ids = other.revision, other.kind, other.ids
         self.files |= other.files
         self.seconds = max(self.seconds, other.seconds)
+
+
+def encoder_among(stamps: Iterable[Stamp]) -> Stamp | None:
+    return next((stamp for stamp in stamps if stamp.kind == "encoder"), None)

@@ -88,7 +88,10 @@ class Console(Observer):
             if summary.mismatched is None
             else f", {counted(summary.mismatched, 'mismatched line')}"
         )
-        self.note(f"{summary.source}: {lines}, {entities}{differ}; {work}")
+        tokens = "" if summary.tokens is None else f", {counted(summary.tokens, 'token')}"
+        if summary.tokens and summary.unknown is not None:
+            tokens += f" ({summary.unknown / summary.tokens:.2%} unknown)"
+        self.note(f"{summary.source}: {lines}, {entities}{differ}{tokens}; {work}")
 
 
 def _reader_has_left() -> bool:

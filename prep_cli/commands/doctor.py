@@ -12,6 +12,8 @@ from preprocessors.errors import PrepError
 _REQUIRED = ("click", "cloudpickle", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
 _EXTRAS = {
     "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
+    "tokenizer": ("huggingface_hub", "tokenizers"),
+    "arrow": ("pyarrow",),
     "spacy": ("spacy",),
     "cuda12": ("cupy-cuda12x",),
     "cuda13": ("cupy-cuda13x",),
@@ -94,4 +96,4 @@ def _print_facts(facts: dict[str, Any]) -> None:
         "GPU": facts["gpu"] or facts["gpu_problem"],
     }
     for name, value in rows.items():
-        report(f"{name:9}{value}")
+        report(f"{name:12}{value}")

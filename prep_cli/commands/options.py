@@ -104,18 +104,58 @@ aligned = click.option(
     help="The sources are translations, line by line: number them all as the first.",
 )
 
+skip_mismatched = click.option(
+    "--skip-mismatched", is_flag=True, help="Leave out the aligned lines whose placeholders differ."
+)
+
 output_options = _together(
     output,
     click.option(
         "--to",
-        type=click.Choice(["text", "jsonl"]),
+        type=click.Choice(["text", "jsonl", "ids"]),
         default="text",
-        help="Masked lines (the default), or whole records.",
+        help="Masked lines (the default), whole records, or an encoder's ids.",
     ),
     aligned,
+    skip_mismatched,
+)
+
+
+def number(name: str, help: str, least: int = 1) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
+
+
+valid_fraction = click.option(
+    "--valid-fraction",
+    type=click.FloatRange(0, 1),
+    metavar="F",
+    help="The share of lines for validation. Default: 0.01.",
+)
+
+split_options = _together(
+    click.option("--split", type=click.Choice(["train", "valid"]), help="Take only this part."),
+    valid_fraction,
     click.option(
-        "--skip-mismatched",
-        is_flag=True,
-        help="Leave out the aligned lines whose placeholders differ.",
+        "--split-by",
+        type=click.Choice(["hash", "position"]),
+        help="Validate on lines chosen by their text (the default), or on the last ones.",
     ),
 )
+
+selection_options = _together(
+    click.option("--skip-empty", is_flag=True, help="Leave out blank lines."),
+    number("--max-length", "Leave out lines of more ids, or without an encoder, of more words."),
+    split_options,
+)
+
+
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these options, and return those of them that were given."""
+    values = {name: options.pop(name) for name in names}
+    return {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }
+
+
+SPLIT = "split", "valid_fraction", "split_by"
+SELECTION = *SPLIT, "skip_empty", "max_length", "skip_mismatched"

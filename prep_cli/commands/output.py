@@ -5,12 +5,13 @@ import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
+from typing import Any
 
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import Render, SideFile
+from prep_cli.cache.side_file import Render
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.sources import Request
-from prep_cli.commands.terminal import printable
+from prep_cli.commands.terminal import counted, printable
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source.files import is_stream, size_of
 from prep_cli.system.atomic import AtomicFile, writing
@@ -70,7 +71,7 @@ def write_records(
 
     keep_freed_memory()
     with ExitStack() as stack:
-        render: Render[bytes] = _to_text
+        render: Render[bytes] = _to_ids if to == "ids" else _to_text
         if to == "jsonl":
             from prep_cli.cache.jsonl import to_jsonl
             from prep_cli.system.crew import Crew
@@ -85,23 +86,26 @@ def write_records(
             write(data)
 
 
-def check_skipping(request: Request, skip_mismatched: bool) -> None:
-    if skip_mismatched and not request.aligned:
-        raise UsageError("--skip-mismatched needs --aligned", "Name the translations, and add it.")
-
-
-def write_aligned(
-    sides: Sequence[SideFile],
-    sources: Sequence[CachedSource],
-    write: Write,
-    to: str,
-    skip_mismatched: bool,
+def write_chosen(
+    request: Request, reading: dict[str, Any], how: dict[str, bool], write: Write, to: str
 ) -> None:
-    from prep_cli.cache.pairs import render_pairs
+    """Write aligned sources side by side, or some of the lines, or all in another order."""
+    from prep_cli.feed.lines import Reading, feed
+    from prep_cli.feed.render import to_lines
 
-    names = [each.source for each in sources]
-    for data in render_pairs(sides, names, to, skip_mismatched, sources[0].observer.note):
-        write(data)
+    render = partial(to_lines, request.names, to)
+    with closing(feed(request.groups, Reading.of(**reading), render, **how)) as chunks:
+        for lines in chunks:
+            write(b"\n".join([*lines, b""]))
+    for each in request.sources[1:] if request.aligned else ():
+        if each.mismatched and not each.summary:
+            request.console.note(f"{each.source}: {counted(each.mismatched, 'mismatched line')}")
+
+
+def _to_ids(_: int, masked: MaskedBlock) -> bytes:
+    from prep_cli.cache.ids import spell_ids
+
+    return spell_ids(masked.outputs["encoder"], b" ")
 
 
 def _to_text(_: int, masked: MaskedBlock) -> bytes:

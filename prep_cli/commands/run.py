@@ -52,10 +52,12 @@ def run(
 
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
+    shared["needs_ids"] = to == "ids"
     request = open_sources(sources, shared, find=False)
     cached = request.sources
     outputs = [output] if output and not is_stream(output) else []
-    out.check_skipping(request, skip_mismatched)
+    reading = {"skip_mismatched": skip_mismatched}
+    request.check_skipping(reading)
     out.refuse_overwriting(output, out.own_files(cached))
     out.refuse_overwriting(depfile, [*out.own_files(cached), *outputs])
     for each in cached:
@@ -77,8 +79,7 @@ def run(
 
             results = run_together(cached, force=force)
             if write:
-                sides = [verdict.side for _, verdict in results if verdict.side]
-                out.write_aligned(sides, cached, write, to, skip_mismatched)
+                out.write_chosen(request, reading, {"cached": True}, write, to)
             for result in results:
                 done(*result)
         for each in () if request.aligned else cached:

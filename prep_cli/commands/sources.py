@@ -21,6 +21,21 @@ class Request:
     config_files: list[str]
     """The `prep.toml` in use, if there is one."""
 
+    @property
+    def groups(self) -> list[list[CachedSource]]:
+        """The sources that are read side by side, for each that is read after the other."""
+        return [self.sources] if self.aligned else [[each] for each in self.sources]
+
+    @property
+    def names(self) -> list[list[str]]:
+        return [[each.source for each in group] for group in self.groups]
+
+    def check_skipping(self, selection: dict[str, Any]) -> None:
+        if selection.get("skip_mismatched") and not self.aligned:
+            raise UsageError(
+                "--skip-mismatched needs --aligned", "Name the translations, and add it."
+            )
+
 
 def open_sources(
     names: Sequence[str],

@@ -43,13 +43,13 @@ def status(
                 "reasons": verdict.reasons,
                 "preprocessors": verdict.header and verdict.header.recipe.preprocessors,
                 "lines": manifest and manifest.lines,
-                "entities": manifest and manifest.entities,
+                "entities": manifest and manifest.totals.entities,
             }
             report(json.dumps(fields))
         elif manifest:
             lines, entities = (
                 counted(manifest.lines, "line"),
-                counted(manifest.entities, "entity", "entities"),
+                counted(manifest.totals.entities, "entity", "entities"),
             )
             names = ", ".join(stamp.name for stamp in manifest.active)
             report(f"{each.source}: fresh\n  {verdict.place.path}: {lines}, {entities}, by {names}")

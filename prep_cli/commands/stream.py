@@ -1,11 +1,15 @@
 """`prep stream`."""
 
+import re
 from functools import partial
 from typing import Any
 
 import click
 
 from prep_cli.commands import options
+from preprocessors.errors import UsageError
+
+_ORDER = "shuffle", "seed", "epochs", "limit", "shard", "window", "in_memory"
 
 
 @click.command()
@@ -14,6 +18,14 @@ from prep_cli.commands import options
 @click.option("--no-cache", is_flag=True, help="Neither read nor write a side file.")
 @click.option("--force", is_flag=True, help="Always regenerate, from nothing.")
 @options.output_options
+@options.selection_options
+@click.option("--shuffle", is_flag=True, help="Give the lines in a new order each epoch.")
+@options.number("--seed", "The same seed gives the same order. Default: 0.", least=0)
+@options.number("--window", "Shuffle about this many MB of text at a time. Default: 32.")
+@click.option("--epochs", metavar="N", help="Go through the lines N times; inf never ends.")
+@options.number("--limit", "Stop after this many records.", least=0)
+@click.option("--shard", metavar="I/N", help="Take every N-th record, from number I (0 to N-1).")
+@click.option("--in-memory", is_flag=True, help="Serve the epochs after the first from memory.")
 @options.shared_options
 def stream(
     sources: tuple[str, ...],
@@ -22,7 +34,6 @@ def stream(
     force: bool,
     output: str | None,
     to: str,
-    skip_mismatched: bool,
     **shared: Any,
 ) -> None:
     """Print the records, from a fresh side file or while regenerating it.
@@ -37,24 +48,36 @@ def stream(
     from prep_cli.commands.sources import open_sources
     from prep_cli.source.files import check_readable
 
+    reading = _parse(options.take(shared, *options.SELECTION, *_ORDER), output)
+    shared["needs_ids"] = to == "ids"
     request = open_sources(sources, shared, needed=cached, streaming=output in (None, "-"))
     opened = request.sources
     how: dict[str, Any] = {"cached": cached, "cache": not no_cache, "force": force}
-    out.check_skipping(request, skip_mismatched)
+    request.check_skipping(reading)
     out.refuse_overwriting(output, out.own_files(opened))
     for each in () if cached else opened:
         check_readable(each.source)
 
     with out.opened(output, opened) as write:
-        if request.aligned:
-            from prep_cli.parallel import side_files
-
-            with side_files(opened, **how) as sides:
-                out.write_aligned(sides, opened, write, to, skip_mismatched)
+        if whole := bool(reading or request.aligned):
+            out.write_chosen(request, reading, how, write, to)
         for each in opened:
-            if not request.aligned:
-                out.write_records(
-                    partial(each.stream, **how), write, to, each, named=len(opened) > 1
-                )
+            if not whole:
+                blocks = partial(each.stream, **how)
+                out.write_records(blocks, write, to, each, named=len(opened) > 1)
             if each.summary:
                 request.console.summarise(each.summary)
+
+
+def _parse(reading: dict[str, Any], output: str | None) -> dict[str, Any]:
+    if (epochs := reading.get("epochs")) is not None:
+        if not re.fullmatch("[0-9]*[1-9][0-9]*|inf", epochs):
+            raise UsageError(f"--epochs {epochs} is not valid", "Give 1 or more, or inf.")
+        reading["epochs"] = None if epochs == "inf" else int(epochs)
+        if epochs == "inf" and "limit" not in reading and output not in (None, "-"):
+            raise UsageError(f"endless epochs would never finish {output}", "Add --limit.")
+    if (shard := reading.get("shard")) is not None:
+        if not re.fullmatch("[0-9]+/[0-9]+", shard):
+            raise UsageError(f"--shard {shard} is not valid", "Write it as in 0/4.")
+        reading["shard"] = tuple(map(int, shard.split("/")))
+    return reading

@@ -28,7 +28,7 @@ class Excerpt:
 
     def of(self, first_line: int, masked: MaskedBlock) -> Iterator[Shown]:
         self.seen_labels.update(label for label, _ in masked.kinds)
-        own = range(first_line, first_line + masked.masked.count(b"\n"))
+        own = range(first_line, first_line + masked.line_count)
         chosen = {
             line
             for each in self._ranges

@@ -33,12 +33,8 @@ Lead = dict[int, list[Led]]
 
 def lead_of(block: MaskedBlock, shift: int, line_count: int) -> Lead:
     """Return a block's entities by their line plus `shift`, as far as that is within the count."""
-    template, kinds, lead = Template(block.template), [], defaultdict(list)
-    for label, placeholder in block.kinds:
-        numbers = (
-            template.numbers_in((placeholder or "").encode(), label) if template.numbered else ()
-        )
-        kinds.append((label, placeholder, max(numbers, default=0)))
+    number, lead = Template(block.template).number_of, defaultdict(list)
+    kinds = [(label, name, number(name, label)) for label, name in block.kinds]
     values = block.values.decode().split("\n")
     for line, kind, value in zip(block.entities.line, block.entities.kind, values, strict=False):
         if 0 <= line + shift < line_count:

@@ -1,11 +1,10 @@
 """Keep placeholders whole through a rewriter that knows nothing of them."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 from prep_cli.pipeline.placeholders import loosely
-from preprocessors.block import MARK
 from preprocessors.contract import STAND_IN
 
 Rewrite = Callable[[list[str]], list[str]]
@@ -23,18 +22,6 @@ def rewrite_guarded(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
             parts = line.split(STAND_IN)
             results[index] = _mark(results[index], parts[1::2]) or _in_pieces(parts, rewrite)
     return results
-
-
-def rewrite_around(data: bytes, rewrite: Callable[[list[str]], Iterable[str]]) -> bytes:
-    """Rewrite a marked block, shown with `STAND_IN` for each placeholder."""
-    parts = data.split(MARK)
-    lines = MARK.join(parts[::2]).decode(errors="surrogateescape").split("\n")[:-1]
-    text = "\n".join([*rewrite(lines), ""])
-    pieces = text.encode(errors="surrogateescape").split(MARK)
-    if len(pieces) != len(parts[::2]) or text.count("\n") != len(lines):
-        raise ValueError("it changed the number of lines or of placeholders")
-    parts[::2] = pieces
-    return MARK.join(parts)
 
 
 def _mark(text: str, placeholders: list[str]) -> str | None:

@@ -51,6 +51,10 @@ class MaskedBlock:
             return b"\n".join(plain.data.split(b"\n")[::2])
         return self.masked
 
+    @cached_property
+    def line_count(self) -> int:
+        return self.masked.count(b"\n")
+
     def plain_entities(self) -> list[bytes] | None:
         """Return each line's entities as JSON, if they come from a plain `preprocess`."""
         plain = self.outputs.get("plain")

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from prep_cli.pipeline.alignment import Lead, follow
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.placeholders import NONE, Template
-from preprocessors.block import MARK, Block, Integers, MarkedBlock, SpanColumns
+from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.marked import MARK, MarkedBlock
 
 
 def mask(
@@ -58,14 +59,17 @@ def mask(
 
 def marked(block: MaskedBlock) -> MarkedBlock:
     """Return the text as it stands so far, with its placeholders marked for the next phase."""
+    number = Template(block.template).number_of
+    kinds = {name: (label, number(name, label)) for label, name in block.kinds if name}
     if rewritten := block.outputs.get("rewriter"):
-        return MarkedBlock(rewritten.data)
-    if not block.kinds or block.template == NONE:
-        return MarkedBlock(block.text)
+        return MarkedBlock(rewritten.data, kinds, block.template)
+    if not kinds:
+        return MarkedBlock(block.text, kinds, block.template)
     starts = np.array(block.entities.byte_offset, np.int64)
     sizes = np.array([len((placeholder or "").encode()) for _, placeholder in block.kinds])
     edges = np.column_stack((starts, starts + sizes[block.entities.kind])).ravel()
-    return MarkedBlock(np.insert(np.frombuffer(block.masked, np.uint8), edges, MARK[0]).tobytes())
+    data = np.insert(np.frombuffer(block.masked, np.uint8), edges, MARK[0]).tobytes()
+    return MarkedBlock(data, kinds, block.template)
 
 
 def _alternate(outer: Integers, inner: Integers) -> NDArray[np.bool_]:

@@ -40,6 +40,13 @@ class Template:
         label = "|".join(map(loosely, labels))
         return re.compile(self.pattern(label, loosely, " *").encode(), re.IGNORECASE)
 
+    def number_of(self, placeholder: str | None, label: str) -> int:
+        """Return the number that `fill` was given, or 0 if the template has none."""
+        if not (placeholder and self.numbered):
+            return 0
+        before, after = self.text.format(label=label, n="\n").split("\n")
+        return int(placeholder[len(before) : -len(after)])
+
     def numbers_in(self, line: bytes, label: str) -> set[int]:
         """Return the numbers that a line's own text has taken for this label."""
         return {int(literal["n"]) for literal in self.look_alikes([label]).finditer(line)}

@@ -14,7 +14,7 @@ from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options
 from prep_cli.pipeline.stage import Plugin, not_a_preprocessor
 from preprocessors.contract import Preprocessor, adopt
-from preprocessors.errors import UsageError, suggest
+from preprocessors.errors import PrepError, UsageError, suggest
 
 
 def package_path(plugin: Plugin) -> str:
@@ -51,6 +51,8 @@ def make_preprocessor(plugin: Plugin, name: str, options: dict[str, str]) -> Pre
 
 def describe_failure(error: BaseException) -> tuple[str, str]:
     """Return what a plugin raised, and the advice to look where its own code did so."""
+    if isinstance(error, PrepError):
+        return error.message, error.advice
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, ImportError | AttributeError) and "'preprocessors" in what:
         return what, "prep has a package named preprocessors, which hides yours: rename yours."

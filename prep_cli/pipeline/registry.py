@@ -18,6 +18,9 @@ BUILT_INS = {
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",
     "normalize": "preprocessors.normalize:Normalize",
+    "truecase": "preprocessors.truecase:Truecase",
+    "vocab": "preprocessors.vocabulary:Vocabulary",
+    "tokenizer": "preprocessors.tokenizer:Tokenizer",
 }
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, SupportsIndex
 
 from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
 from prep_cli.pipeline.stage import Stage, make_stage
@@ -59,16 +59,19 @@ class Settings:
     """Where the specs' paths count from, if not from the working folder."""
     leader: str | None = None
     """The first source, for a later one of a parallel corpus."""
+    partial: bool = False
+    """The pipeline is the first part of another, so it is saved only if it has done new work."""
+    needs_ids: bool = False
+    """A pipeline without an encoder is refused before line one."""
     loaded: dict[object, Any] | None = None
     """Where built-ins stay loaded from one source to the next. With None, a model is let go."""
 
     def __post_init__(self) -> None:
-        _check_choice("errors", self.errors, (None, "strict", "replace"))
-        _check_choice("format", self.format, (None, *FORMATS))
-        _check_choice("device", self.device, ("auto", "cpu", "gpu"))
-        for name, number in (("jobs", self.jobs), ("max_line_bytes", self.max_line_bytes)):
-            if number is not None and number < 1:
-                raise UsageError(f"{name}={number} is not valid", "Give 1 or more.")
+        check_choice("errors", self.errors, (None, "strict", "replace"))
+        check_choice("format", self.format, (None, *FORMATS))
+        check_choice("device", self.device, ("auto", "cpu", "gpu"))
+        check_number("jobs", self.jobs)
+        check_number("max_line_bytes", self.max_line_bytes)
         if self.placeholder is not None:
             Template(self.placeholder)
         if self.encoding is not None:
@@ -103,7 +106,13 @@ class Settings:
         return Pipeline(stages, self.over(Recipe()), self.folder)
 
 
-def _check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:
+def check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:
     if value not in choices:
         advice = f"Give one of {', '.join(filter(None, choices))}."
         raise UsageError(f"{name}={value!r} is not valid", advice)
+
+
+def check_number(name: str, value: object, least: int = 1) -> None:
+    """None stands for "not given"."""
+    if value is not None and not (isinstance(value, SupportsIndex) and value.__index__() >= least):
+        raise UsageError(f"{name}={value!r} is not valid", f"Give a whole number, {least} or more.")

@@ -5,12 +5,13 @@ import sys
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
+from typing import Any
 
 from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options, parameters
 from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
 from prep_cli.pipeline.spec import Spec
-from preprocessors.contract import Plain, Preprocessor, adopt
+from preprocessors.contract import Plain, Preprocessor, Stateful, adopt
 from preprocessors.errors import UsageError
 
 
@@ -50,9 +51,9 @@ class Stage:
 
 def declared_files(instance: Preprocessor) -> list[str]:
     files = type(instance).files(instance)  # An option may well be stored as `self.files`.
-    return [
-        os.fspath(each) for each in ([files] if isinstance(files, str | os.PathLike) else files)
-    ]
+    paths: list[Any] = [files] if isinstance(files, str | os.PathLike) else list(files)
+    state = getattr(instance, "state", None) if isinstance(instance, Stateful) else None
+    return [os.fspath(path) for path in (*paths, state) if path is not None]
 
 
 def make_stage(preprocessor: object, cwd: str) -> Stage:
@@ -87,7 +88,7 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
 
 
 def not_a_preprocessor(name: str) -> UsageError:
-    advice = "Subclass prep_cli.Extractor or Rewriter, or give it preprocess(self, sentence)."
+    advice = "Subclass prep_cli.Extractor, Rewriter or Encoder, or write preprocess(sentence)."
     return UsageError(f"{name} is not a preprocessor", advice)
 
 

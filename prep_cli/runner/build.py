@@ -4,11 +4,12 @@ import threading
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 
-from prep_cli.cache.advice import needs_spans, require_spans, unequal
+from prep_cli.cache.advice import needs_ids, needs_spans, require_spans, unequal
 from prep_cli.cache.draft import Draft
 from prep_cli.cache.journal import Journal
-from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
+from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest, Totals
 from prep_cli.cache.side_file import NumberedBlock, SideFile
+from prep_cli.cache.stamps import Stamp, encoder_among
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.runner.conveyor import Conveyor
 from prep_cli.runner.finish import Wanted
@@ -42,7 +43,8 @@ class Build:
         crew: Crew,
         leader: SideFile | None,
     ) -> None:
-        self.lines = self.entities = self.processed = self.mismatched = 0
+        self.lines = self.processed = 0
+        self.totals = Totals()
         self.saved = False
         self.inputs: Inputs = {}
         self._source = source
@@ -62,6 +64,10 @@ class Build:
     def gpu(self) -> str | None:
         return next((lane.ready.gpu for lane in self._lanes if lane.ready and lane.ready.gpu), None)
 
+    @property
+    def encoder(self) -> Stamp | None:
+        return encoder_among(lane.tracker.stamp for lane in self._lanes)
+
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
         folder = self._draft.place.folder if self._draft else "."
@@ -76,9 +82,8 @@ class Build:
                 done = ordered_map(conveyor.process, reuse.follow(self._reader), self._threads())
                 for source, processed, block in stack.enter_context(closing(done)):
                     self.lines += source.line_count
-                    self.entities += block.entities
                     self.processed += processed
-                    self.mismatched += block.mismatched
+                    self.totals = Totals.sum([self.totals, block.totals])
                     if self._draft and block.entry:
                         self._draft.add(block.frame)
                         entries.append(block.entry)
@@ -90,12 +95,13 @@ class Build:
                 self._draft.drop_journal()
             raise
         reader = self._reader
-        alignment = Alignment.to(self._leader.manifest, self.mismatched) if self._leader else None
+        alignment = Alignment.to(self._leader.manifest) if self._leader else None
         manifest = Manifest(header, reader.size, reader.digest, reuse.stamps, entries, alignment)
         self.inputs = manifest.inputs(self._source, self._pipeline)
         for side in old or ():  # Windows cannot rename over an open file.
             side.close()
-        self.saved = self._draft is not None and self._draft.commit(manifest)
+        if self._draft and (self.processed or not self._settings.partial):
+            self.saved = self._draft.commit(manifest)
 
     def _start(self, reuse: Reuse, emit: bool, stack: ExitStack) -> Conveyor:
         stages, cores = self._pipeline.stages, threading.Semaphore(self._jobs)
@@ -130,13 +136,20 @@ class Build:
                 f"so it cannot run with {stamps[others[0]].name}",
                 "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
             )
+        if encoders[1:]:
+            first, second = (stamps[number].name for number in encoders[:2])
+            raise UsageError(f"{first} and {second} both give ids", "Keep one of them.")
+        if self._settings.needs_ids and not encoders:
+            raise needs_ids(self._source)
         if self._leader:
             require_spans(self._leader.manifest, "--aligned")
             if plain:
                 raise needs_spans("--aligned", stamps[plain[0]].name)
         later = [(number, stamps[number].kind or "") for number in (*plain, *rewriters, *encoders)]
         format = self._draft.place.format if self._draft else None
-        return Wanted(extractors, later, self._pipeline.recipe.placeholder, format, emit)
+        unknown_id = self.encoder.ids["unknown_id"] if self.encoder else None
+        placeholder = self._pipeline.recipe.placeholder
+        return Wanted(extractors, later, placeholder, format, emit, unknown_id)
 
     def _threads(self) -> int:
         """A block's thread mostly waits for whoever does the work, so there are more than cores."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from prep_cli.cache.journal import Entry
-from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
 from prep_cli.runner.donor import journal_entry
@@ -67,7 +67,7 @@ class Conveyor:
             entry = side.manifest.blocks[index]
             with suppress(UnusableError):
                 masked = side.block(index)[0] if self._wanted.emit else None
-                return Finished(entry.entities, masked, side.frame(index), entry)
+                return Finished(entry.totals, masked, side.frame(index), entry)
         return None
 
     def _work(self, source: SourceBlock, given: Any) -> Finished:
@@ -77,9 +77,7 @@ class Conveyor:
         busy += [number for number, _ in wanted.later]
         quick = {number: found for number in busy if (found := self._quick(number))}
         slow = [number for number in busy if number not in quick]
-        lines = source.first_line, source.line_count
-        leader = self._leader.covering(*lines) if self._leader else None
-        job = Job(source, columns, quick, leader)
+        job = Job(source, columns, quick, self._led(source))
 
         share, turns = source.weight / max(1, len(slow)), 0
         original = Block(source.data)
@@ -92,6 +90,12 @@ class Conveyor:
             turns += 1
         self._observer.advance(source.weight - share * turns)
         return result
+
+    def _led(self, source: SourceBlock) -> list[NumberedBlock] | None:
+        if (side := self._leader) is None:
+            return None
+        indices = side.covering(source.first_line, source.line_count)
+        return [(side.first_lines[index], side.block(index)[0]) for index in indices]
 
     def _quick(self, number: int) -> Quick | None:
         """Return a stage as `finish` can run it, unless it needs its lane."""

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from importlib.util import find_spec
+from operator import index
 from time import perf_counter
 from typing import Any
 
@@ -11,10 +12,11 @@ import numpy as np
 
 from prep_cli.pipeline.plugins import describe_failure
 from prep_cli.pipeline.stage import declared_files
+from prep_cli.pipeline.state_file import read_state
 from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner.roles import LineError, role_of
 from preprocessors.block import Block
-from preprocessors.contract import Kind, Preprocessor, kind_of
+from preprocessors.contract import Encoder, Kind, Preprocessor, Stateful, kind_of
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
 
@@ -35,6 +37,8 @@ class Ready:
     whole_blocks: bool
     revision: str | None
     accesses: Accesses
+    ids: dict[str, int | None]
+    """An encoder's `pad_id`, `unknown_id` and `id_count`."""
 
     @property
     def joins_blocks(self) -> bool:
@@ -73,9 +77,15 @@ class Engine:
             if self._watch:
                 for path in declared_files(instance):
                     self._watch.note_read(path)
-            type(instance).load(instance)
+            load(instance, self._name)
         gpu, revision = None if xp is np else gpu_name(xp), type(instance).revision(instance)
-        return Ready(kind_of(instance), gpu, no_gpu, self._whole_blocks, revision, self._accesses())
+        names = ("pad_id", "unknown_id", "id_count") if isinstance(instance, Encoder) else ()
+        with loading(self._name):
+            ids = {
+                name: None if (n := getattr(instance, name)) is None else index(n) for name in names
+            }
+        kind = kind_of(instance)
+        return Ready(kind, gpu, no_gpu, self._whole_blocks, revision, self._accesses(), ids)
 
     def process(self, block: Block) -> Piece:
         """Do at least one line of a block, and as many as one turn allows."""
@@ -98,7 +108,7 @@ class Engine:
         def call(part: range) -> Any:
             return self._role.whole(block.take(np.arange(part.start, part.stop)))
 
-        return _narrowed(call, range(len(block)))
+        return narrowed(call, range(len(block)))
 
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         if not self._batched:
@@ -108,7 +118,7 @@ class Engine:
                     return
         while len(results) < len(lines):
             began, batch = perf_counter(), range(len(lines))[len(results) :][: self._batch_size]
-            results += _narrowed(lambda part: self._role.many(lines[part.start : part.stop]), batch)
+            results += narrowed(lambda part: self._role.many(lines[part.start : part.stop]), batch)
             self._resize(len(batch), perf_counter() - began)
             if perf_counter() > deadline:
                 return
@@ -123,6 +133,22 @@ class Engine:
 
     def _accesses(self) -> Accesses:
         return self._watch.take() if self._watch else Accesses()
+
+
+def load(instance: Preprocessor, name: str) -> None:
+    if isinstance(instance, Stateful):
+        object.__setattr__(instance, "fitted", read_state(instance, name))
+    try:
+        type(instance).load(instance)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        if not (
+            isinstance(instance, Stateful)
+            and type(instance).__module__.startswith("preprocessors.")
+        ):
+            raise
+        raise PrepError(
+            f"{instance.state}: the state is damaged: {error!r}", "Fit it again."
+        ) from error
 
 
 def choose_device(device: str, appetite: str) -> tuple[ArrayModule, str | None]:
@@ -149,7 +175,7 @@ def loading(name: str) -> Iterator[None]:
         raise PrepError(f"{name} failed to load: {what}", advice) from error
 
 
-def _narrowed(call: Callable[[range], Any], lines: range) -> Any:
+def narrowed(call: Callable[[range], Any], lines: range) -> Any:
     """Make the call, and if it raises, find on which line."""
     try:
         return call(lines)
@@ -159,10 +185,8 @@ def _narrowed(call: Callable[[range], Any], lines: range) -> Any:
         raise _at(_bisect(call, lines), error) from error
 
 
-def _at(index: int, error: BaseException) -> LineError:
-    if isinstance(error, PrepError):
-        return LineError(error.message, error.advice, index)
-    return LineError(*describe_failure(error), index)
+def _at(line: int, error: BaseException) -> LineError:
+    return LineError(*describe_failure(error), line)
 
 
 def _bisect(call: Callable[[range], object], lines: range) -> int:

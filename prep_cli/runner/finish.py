@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from prep_cli.cache import container
-from prep_cli.cache.manifest import BlockEntry
+from prep_cli.cache.manifest import BlockEntry, Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.pipeline.alignment import Lead, lead_of, mismatched
@@ -34,6 +36,7 @@ class Wanted:
     format: str | None
     """None if nothing is saved."""
     emit: bool
+    unknown_id: int | None
 
 
 @dataclass(frozen=True)
@@ -74,11 +77,10 @@ class Paused(NamedTuple):
 
 @dataclass(frozen=True)
 class Finished:
-    entities: int
+    totals: Totals
     masked: MaskedBlock | None
     frame: bytes = b""
     entry: BlockEntry | None = None
-    mismatched: int = 0
     ran: list[tuple[int, Integers, float]] = field(default_factory=list)
     dumped: dict[int, Any] = field(default_factory=dict)
     """The columns that ran, if they are to be saved."""
@@ -123,10 +125,11 @@ def _complete(job: Job, number: int, block: Block) -> Any:
 
 
 def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
-    source, entities = job.source, masked.count_entities()
-    finished = Finished(
-        entities, masked if wanted.emit else None, mismatched=len(masked.mismatched), ran=job.ran
-    )
+    source = job.source
+    ids = np.frombuffer(masked.outputs.get("encoder", Output(b"", b"")).data, "<i4")
+    unknown = 0 if wanted.unknown_id is None else int(np.count_nonzero(ids == wanted.unknown_id))
+    totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown)
+    finished = Finished(totals, masked if wanted.emit else None, ran=job.ran)
     if wanted.format is None:
         return finished
     dumped = [column.dump() for column in job.columns]
@@ -139,7 +142,7 @@ def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
         size=len(frame),
         checksum=container.checksum(frame),
         lines=source.line_count,
-        entities=entities,
+        totals=totals,
         key=source.key,
         samples=sample_lines(source.data),
     )

@@ -16,6 +16,7 @@ from prep_cli.runner import hosted
 from prep_cli.runner.engine import Engine, Piece, Ready
 from prep_cli.runner.roles import LineError, role_of
 from prep_cli.system.digests import content_digest
+from prep_cli.system.pool import Pool
 from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
 
@@ -91,10 +92,7 @@ class Workers:
         self._stage = stage
         self._packed = packed
         self._device = device
-        self._all: list[Worker] = []
-        self._idle: list[Worker] = []
-        self._closed = False
-        self._mutex = threading.Lock()
+        self._pool = Pool(stage.name)
 
     def start(self) -> Ready:
         with self._worker() as (_, ready):
@@ -113,24 +111,13 @@ class Workers:
         return _after(ready.accesses, piece) if ready else piece
 
     def close(self) -> None:
-        with self._mutex:
-            self._closed = True
-            idle, self._idle = self._idle, []
-        Worker.stop(self._all, gently=idle)
+        self._pool.close()
 
     @contextmanager
     def _worker(self) -> Iterator[tuple[Worker, Ready | None]]:
-        with self._mutex:
-            if self._closed:
-                raise RuntimeError("the build has been stopped")
-            is_new = not self._idle
-            if is_new:
-                self._all.append(Worker(self._stage.name))
-            worker = self._all[-1] if is_new else self._idle.pop()
-        start = self._stage, self._device, self._packed
-        yield worker, worker.call(hosted.start, *start) if is_new else None
-        with self._mutex:
-            self._idle.append(worker)
+        with self._pool.worker() as (worker, is_new):
+            start = self._stage, self._device, self._packed
+            yield worker, worker.call(hosted.start, *start) if is_new else None
 
 
 class Spreading:

@@ -68,7 +68,7 @@ class Lane:
     def _load(self) -> Ready:
         self.tracker.note_declared()
         ready = self.host.start()
-        self.tracker.stamp.kind = ready.kind
+        self.tracker.stamp.kind, self.tracker.stamp.ids = ready.kind, ready.ids
         self.tracker.note(ready.accesses)
         self.tracker.note_revision(ready.revision)
         if ready.no_gpu:

@@ -1,6 +1,9 @@
 """How the library tells of its work without printing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from prep_cli.cache.manifest import Totals
+from prep_cli.cache.stamps import Stamp
 
 
 @dataclass(frozen=True)
@@ -10,15 +13,30 @@ class Summary:
     source: str
     side_file: str | None
     lines: int
-    entities: int
     processed: int
     """Lines handed to any preprocessor."""
     seconds: float
     rebuilt: bool
     device: str
     """The GPU's name, or "cpu"."""
+    entities: int = 0
     mismatched: int | None = None
     """For a later source of a parallel corpus, the lines whose placeholders are not the first's."""
+    tokens: int | None = None
+    """How many ids the encoder gave, if there is one."""
+    unknown: int | None = None
+    """How many of those are its id for the unknown, if it has one."""
+
+    def counting(self, totals: Totals, encoder: Stamp | None, aligned: bool) -> "Summary":
+        """Return it with those of the totals that apply."""
+        has_unknown = encoder and encoder.ids.get("unknown_id") is not None
+        return replace(
+            self,
+            entities=totals.entities,
+            mismatched=totals.mismatched if aligned else None,
+            tokens=totals.tokens if encoder else None,
+            unknown=totals.unknown if has_unknown else None,
+        )
 
 
 class Observer:

@@ -106,13 +106,11 @@ class Rebuild:
             source=self._source,
             side_file=draft.place.path if draft and build.saved else None,
             lines=build.lines,
-            entities=build.entities,
             processed=build.processed,
             seconds=time.perf_counter() - began,
             rebuilt=True,
             device=build.gpu or "cpu",
-            mismatched=build.mismatched if self._leader else None,
-        )
+        ).counting(build.totals, build.encoder, aligned=self._leader is not None)
 
     def _draft(
         self, verdict: Verdict, acquire: Callable[[Draft], bool], stack: ExitStack

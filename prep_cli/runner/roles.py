@@ -10,12 +10,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from prep_cli.pipeline.guard import rewrite_around, rewrite_guarded
+from prep_cli.pipeline.guard import rewrite_guarded
 from prep_cli.runner.values import Values
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.contract import Extractor, Preprocessor, Rewriter, Span
+from preprocessors.contract import STAND_IN, Encoder, Extractor, Preprocessor, Rewriter, Span
 from preprocessors.errors import PrepError
 from preprocessors.labels import LABEL, LABEL_RULE
+from preprocessors.marked import MarkedBlock
 
 
 class LineError(PrepError):
@@ -57,9 +58,9 @@ class Role(ABC):
     def many(self, lines: list[str]) -> list[Any]:
         return list(map(self.one, lines))
 
-    @abstractmethod
     def collect(self, block: Block, results: list[Any]) -> SpanColumns | Values:
         """Return the results of a block's first lines as rows."""
+        return Values.of(block, list(map(len, results)), b"".join(results))
 
     def whole(self, block: Block) -> SpanColumns | Values:
         return self.collect(block, self.many(block.lines))
@@ -107,12 +108,30 @@ class Rewriting(Role):
         return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
 
     def whole(self, block: Block) -> Values:
-        rewriter = self.preprocessor
-        data = rewrite_around(block.data, lambda lines: rewriter.rewrite_block(lines, rewriter.xp))
-        return self._values(block, data)
+        assert isinstance(block, MarkedBlock)
+        lines = self.preprocessor.rewrite_block(block.lines_around, self.preprocessor.xp)
+        return self._values(block, block.refill(lines))
 
     def _values(self, block: Block, data: bytes) -> Values:
         return Values.of(block, np.diff(Block(data).byte_starts), data)
+
+
+class Encoding(Role):
+    """A value is the ids, as little-endian 32-bit integers."""
+
+    base, verb = Encoder, "encode"
+
+    def one(self, line: str) -> bytes:
+        return _as_ids(self.preprocessor.encode(line.replace(STAND_IN, "")))
+
+    def many(self, lines: list[str]) -> list[bytes]:
+        return list(map(_as_ids, self._call_batch([line.replace(STAND_IN, "") for line in lines])))
+
+    def whole(self, block: Block) -> Values:
+        ids, lengths = self.preprocessor.encode_block(block, self.preprocessor.xp)
+        if len(lengths) != len(block) or lengths.sum() != len(ids):
+            raise PrepError("its lengths do not fit its lines and ids", "Mend the plugin.")
+        return Values.of(block, 4 * lengths, _as_ids(ids))
 
 
 class Preprocessing(Role):
@@ -123,13 +142,12 @@ class Preprocessing(Role):
     def one(self, line: str) -> bytes:
         return _as_record(self.preprocessor.preprocess(line))
 
-    def collect(self, block: Block, results: list[bytes]) -> Values:
-        return Values.of(block, list(map(len, results)), b"".join(results))
-
 
 def role_of(preprocessor: Preprocessor) -> Role:
     if isinstance(preprocessor, Extractor):
         return Extracting(preprocessor)
+    if isinstance(preprocessor, Encoder):
+        return Encoding(preprocessor)
     return (Rewriting if isinstance(preprocessor, Rewriter) else Preprocessing)(preprocessor)
 
 
@@ -181,6 +199,16 @@ def _as_line(text: object) -> str:
         what = f"it returned text that cannot be stored: {text[error.start]!r} is no character"
         raise PrepError(what, "Return valid Unicode.") from None
     return text
+
+
+def _as_ids(result: Any) -> bytes:
+    ids = np.asarray(list(result) if isinstance(result, Iterator) else result)
+    if ids.ndim != 1 or (
+        len(ids) and not (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
+    ):
+        advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
+        raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
+    return ids.astype("<i4", copy=False).tobytes()
 
 
 def _as_record(result: object) -> bytes:

@@ -1,4 +1,4 @@
-"""What a rewriter or a plain preprocessor gave for some lines: a string of bytes for each."""
+"""What any preprocessor but an extractor gave for some lines: a string of bytes for each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

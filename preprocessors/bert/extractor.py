@@ -10,12 +10,12 @@ from preprocessors.bert.architecture import read_architecture
 from preprocessors.bert.checkpoint import (
     CONFIG,
     WEIGHTS,
-    Checkpoint,
     fetch_checkpoint,
     find_checkpoint,
 )
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
+from preprocessors.hub import Checkpoint
 from preprocessors.labels import refuse_no_labels
 
 if TYPE_CHECKING:

@@ -156,7 +156,7 @@ print(ner.revision(), ner.files(), sys.modules.keys() & {"numpy", "tokenizers", 
 def test_the_cache_is_where_huggingface_hub_has_it(variable, tmp_path):
     code = """
 from huggingface_hub.constants import HF_HUB_CACHE
-from preprocessors.bert.checkpoint import _hub_cache
+from preprocessors.hub import _hub_cache
 print(str(_hub_cache()) == HF_HUB_CACHE)
 """
     assert python(code, **{variable: str(tmp_path)}).stdout == "True\n"

@@ -1,0 +1,98 @@
+"""Which lines make each step of training, worked out from counts, without reading the ids."""
+
+from bisect import bisect_right
+from functools import lru_cache
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from prep_cli.feed.buckets import Buckets
+from prep_cli.feed.order import Order
+from prep_cli.feed.shelf import Encoded, Shelf
+from preprocessors.block import Integers
+
+
+class Window(NamedTuple):
+    epoch: int
+    number: int
+    stretches: tuple[tuple[int, int, int], ...]
+    """Units, each with the first and the end of its chosen lines that are in this window."""
+
+
+class Plan:
+    """It keeps a histogram of each block's lengths, and so nothing for each line."""
+
+    def __init__(self, shelf: Shelf, order: Order, buckets: Buckets, cap: int | None) -> None:
+        """Lines count as no longer than `cap`."""
+        self._order = order
+        self._buckets = buckets
+        self._cap = cap
+        self._histograms = [
+            np.unique(self._lengths(shelf.encoded(unit)), return_counts=True)
+            for unit in range(len(shelf.units))
+        ]
+        self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)
+        self._weights = self._counts / [shelf.line_count(unit) for unit in range(len(shelf.units))]
+        self.lines = int(self._counts.sum())
+        self.longest = max(
+            (int(values.max(initial=0)) for values, _ in self._histograms), default=0
+        )
+        self._epoch_starts = [0]
+        self._epoch = lru_cache(2)(self._lay_out)
+
+    def steps(self, at_most: int | None) -> int | None:
+        """Return how many steps there are, up to `at_most`, or None if they never end."""
+        epochs = self._order.epochs
+        if epochs is None and at_most is None:
+            return None if self._epoch(0)[1][-1] else 0
+        starts = self._epoch_starts
+        while (epochs is None or len(starts) <= epochs) and (
+            at_most is None or starts[-1] < at_most
+        ):
+            if not (steps := self._epoch(len(starts) - 1)[1][-1]) and epochs is None:
+                break
+            starts.append(starts[-1] + steps)
+        return starts[-1] if at_most is None else min(starts[-1], at_most)
+
+    def locate(self, step: int) -> tuple[Window, int] | None:
+        """Return a step's window and its place among this shard's batches there."""
+        if self.steps(step + 1) != step + 1:
+            return None
+        epoch = bisect_right(self._epoch_starts, step) - 1
+        windows, starts = self._epoch(epoch)
+        step -= self._epoch_starts[epoch]
+        number = bisect_right(starts, step) - 1
+        return windows[number], step - starts[number]
+
+    def cut(self, window: Window, lines: Encoded) -> list[Integers]:
+        return self._buckets.cut(self._lengths(lines), self._order, window.epoch, window.number)
+
+    def _lengths(self, lines: Encoded) -> Integers:
+        return lines.lengths if self._cap is None else lines.lengths.clip(max=self._cap)
+
+    def _lay_out(self, epoch: int) -> tuple[list[Window], list[int]]:
+        """Return an epoch's windows, and the step in it at which each starts."""
+        order, buckets = self._order, self._buckets
+        count = max(1, int(np.ceil(self._weights.sum() / order.window)))
+        units = np.concatenate(order.deal(len(self._counts), count, epoch))
+        starts = np.append(0, np.cumsum(self._counts[units]))
+        weights = np.append(0, np.cumsum(self._weights[units]))
+        cuts = starts[np.searchsorted(weights, weights[-1] * np.arange(count) / count)]
+        if buckets.batch_size:
+            # Only the last window has a batch left over, and it has whole ones to split as well.
+            step = buckets.batch_size * order.shard[1]
+            cuts = cuts.clip(max=max(0, self.lines - step)) // step * step
+        windows, steps = [], []
+        for number, (low, high) in enumerate(pairwise(np.unique([*cuts, self.lines]).tolist())):
+            places = range(bisect_right(starts, low) - 1, int(np.searchsorted(starts, high)))
+            stretches = tuple(
+                (int(units[p]), int(max(0, low - starts[p])), int(high - starts[p])) for p in places
+            )
+            windows.append(Window(epoch, number, stretches))
+            # Without a token budget, only the number of lines matters.
+            lengths = np.broadcast_to(0, high - low)
+            if buckets.max_tokens:
+                lengths = np.concatenate([np.repeat(*self._histograms[u]) for u, _, _ in stretches])
+            steps.append(len(buckets.sizes(lengths, order, epoch, number)) // order.shard[1])
+        return windows, list(accumulate(steps, initial=0))

@@ -1,0 +1,115 @@
+"""Which lines are read. No line leaves a side file: choosing happens when reading."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Self, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep_cli.cache.ids import Ragged
+from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.settings import check_choice, check_number
+from prep_cli.runner.values import hash_lines
+from preprocessors.block import Integers
+from preprocessors.errors import UsageError
+
+Mask = NDArray[np.bool_]
+
+VALID_FRACTION = 0.01
+
+
+class SplitOptions(TypedDict, total=False):
+    split: Literal["train", "valid"] | None
+    valid_fraction: float | None
+    split_by: Literal["hash", "position"] | None
+
+
+class SelectionOptions(SplitOptions, total=False):
+    skip_empty: bool
+    max_length: int | None
+
+
+@dataclass(frozen=True)
+class Split:
+    split: str | None = None
+    valid_fraction: float | None = None
+    split_by: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("split", self.split, (None, "train", "valid"))
+        check_choice("split_by", self.split_by, (None, "hash", "position"))
+        if self.split is None and (self.valid_fraction is not None or self.split_by):
+            raise UsageError("no split is chosen", "Add --split train or --split valid.")
+        if not 0 <= self.fraction <= 1:
+            raise UsageError(f"valid_fraction={self.fraction} is not valid", "Give 0 to 1.")
+
+    @property
+    def fraction(self) -> float:
+        return VALID_FRACTION if self.valid_fraction is None else self.valid_fraction
+
+    @property
+    def by_position(self) -> bool:
+        return self.split_by == "position"
+
+    @property
+    def by_hash(self) -> bool:
+        return self.split is not None and not self.by_position
+
+    def keeps(self, first_line: int, block: MaskedBlock, total: int) -> Mask:
+        """`total` is the source's number of lines, which only a split by position needs."""
+        if self.split is None:
+            return np.ones(block.line_count, bool)
+        if self.by_position:
+            is_valid = first_line + np.arange(block.line_count) > total - round(
+                self.fraction * total
+            )
+        else:
+            is_valid = hash_lines(block.original()) >> 11 < int(self.fraction * 2**53)
+        return is_valid if self.split == "valid" else ~is_valid
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: Split = field(default_factory=Split)
+    skip_empty: bool = False
+    max_length: int | None = None
+    skip_mismatched: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("max_length", self.max_length)
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> Self:
+        """Make one of those options that are its own, and remove them."""
+        split = Split(**take_options(Split, options))
+        return cls(split, **take_options(cls, options))
+
+    @property
+    def needs_text(self) -> bool:
+        return self.skip_empty or self.split.split is not None
+
+    def fits(self, block: MaskedBlock) -> Mask:
+        """Tell which lines of one side are neither empty nor too long, as far as that matters."""
+        keep = np.ones(block.line_count, bool)
+        if self.skip_empty:
+            keep &= np.array([bool(line.strip()) for line in _lines(block)], bool)
+        if self.max_length is not None:
+            keep &= _lengths(block) <= self.max_length
+        return keep
+
+
+def take_options(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the options that are fields of a dataclass."""
+    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+
+
+def _lines(block: MaskedBlock) -> Sequence[str]:
+    return block.text.decode().split("\n")[:-1]
+
+
+def _lengths(block: MaskedBlock) -> Integers:
+    """In ids, or in words where there is no encoder."""
+    if encoded := block.outputs.get("encoder"):
+        return Ragged.of(encoded).lengths
+    return np.array([len(line.split()) for line in _lines(block)], np.int64)

@@ -1,0 +1,50 @@
+"""What `Corpus` and `AlignedCorpus` share. It imports numpy only when it is called."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any
+
+from prep_cli.cache.records import Record
+from prep_cli.cache.side_file import SideFile
+from prep_cli.cached_source import CachedSource
+from prep_cli.parallel import side_files
+
+if TYPE_CHECKING:
+    from prep_cli.feed.batches import Batches
+    from prep_cli.fitting import Fitted
+
+
+def fit_sources(
+    sources: Sequence[CachedSource], keep_state: bool, split: Mapping[str, Any]
+) -> "list[Fitted]":
+    from prep_cli.feed.selection import Split
+    from prep_cli.fitting import fit
+
+    return list(fit(sources, Split(**split), keep_state=keep_state))
+
+
+def read_sources(
+    sides: Sequence[CachedSource], how: Mapping[str, bool], options: Mapping[str, Any]
+) -> Iterator[tuple[Record, ...]]:
+    """Bad options are reported at once, not at the first record."""
+    from prep_cli.feed.lines import Reading, feed
+    from prep_cli.feed.render import to_pointers, to_records
+
+    reading = Reading.of(**options)
+
+    def rows() -> Iterator[tuple[Record, ...]]:
+        with closing(feed([sides], reading, to_pointers, **how)) as chunks:
+            for chunk in chunks:
+                yield from to_records(chunk)
+
+    return rows()
+
+
+def batch_sources(sides: Sequence[CachedSource], options: Mapping[str, Any]) -> "Batches":
+    from prep_cli.feed.batches import Batches
+
+    def open_sides() -> list[SideFile]:
+        with side_files([side.changed(needs_ids=True) for side in sides]) as opened:
+            return opened
+
+    return Batches(open_sides, sides[0].observer.note, **options)

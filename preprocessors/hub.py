@@ -1,0 +1,170 @@
+"""Where a model's files are: in a folder, or in Hugging Face's cache after a download."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from preprocessors.errors import PrepError, require_extra
+
+HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
+COMMIT = re.compile(r"[0-9a-fA-F]{5,40}")
+
+
+class Layout(NamedTuple):
+    """The files that make a model of some kind."""
+
+    extra: str
+    files: tuple[str, ...]
+    """The last is always there: once it is, an interrupted download has left nothing out."""
+    needed: tuple[tuple[str, ...], ...]
+    """One of each of these."""
+    vet: Callable[[Path, str], object] = lambda first_file, name: None
+    """Refuses a model by its first file, before the others are fetched."""
+
+    def first_missing(self, present: set[str]) -> str:
+        return next((" or ".join(each) for each in self.needed if present.isdisjoint(each)), "")
+
+
+class Checkpoint(NamedTuple):
+    """A model on this disk. `commit` is empty unless it came from the Hub."""
+
+    layout: Layout
+    folder: Path
+    commit: str = ""
+
+    def files(self) -> list[Path]:
+        return [path for name in self.layout.files if os.path.isfile(path := self.folder / name)]
+
+    def lacks(self) -> str:
+        return self.layout.first_missing({path.name for path in self.files()})
+
+
+def find(model: str, layout: Layout) -> Checkpoint | None:
+    """Return the folder `model`, else the local copy of `name[@revision]`, if there is one."""
+    folder = os.path.expanduser(model)
+    if os.path.isdir(folder):
+        return Checkpoint(layout, Path(folder))
+    match = HUB_NAME.fullmatch(model)
+    return _local_copy(match[1], match[2] or "main", layout) if match else None
+
+
+def fetch(model: str, layout: Layout) -> Checkpoint:
+    """Return a complete model, downloading it if need be."""
+    if found := find(model, layout):
+        _require_complete(model, found.lacks())
+        return found
+    if not (match := HUB_NAME.fullmatch(model)):
+        raise _unknown(model)
+    return _download(match[1], match[2] or "main", layout)
+
+
+def _local_copy(name: str, revision: str, layout: Layout) -> Checkpoint | None:
+    try:
+        copies, references = _complete_copies(name, layout), _references(name)
+    except OSError:  # A cache hit must not fail. A download reports the reason.
+        return None
+    if commit := references.pop(revision, None):
+        found = [copy for copy in copies if copy.commit == commit]
+        if not found and revision == "main":
+            # Any tool that fetches one file of a newer commit moves main. A copy that another
+            # branch or tag names may be a different model.
+            others = {to for reference, to in references.items() if not to.startswith(reference)}
+            found = [copy for copy in copies if copy.commit not in others][:1]
+    elif COMMIT.fullmatch(revision):
+        found = [copy for copy in copies if copy.commit.startswith(revision.lower())]
+    else:
+        found = []
+    return found[0] if len(found) == 1 else None
+
+
+def _complete_copies(name: str, layout: Layout) -> list[Checkpoint]:
+    """Return the snapshots that lack nothing, the last downloaded first."""
+    copies = [Checkpoint(layout, path, path.name) for path in _repository(name).glob("snapshots/*")]
+    return sorted(
+        (copy for copy in copies if not copy.lacks()),
+        key=lambda copy: ((copy.folder / layout.files[-1]).lstat().st_mtime_ns, copy.commit),
+        reverse=True,
+    )
+
+
+def _references(name: str) -> dict[str, str]:
+    """Return the commit of each branch and tag that has been fetched."""
+    folder = _repository(name) / "refs"
+    return {
+        path.relative_to(folder).as_posix(): path.read_text("ascii", "replace").strip()
+        for path in folder.rglob("*")
+        if os.path.isfile(path)
+    }
+
+
+def _repository(name: str) -> Path:
+    # The cache's layout is documented, and importing huggingface_hub would slow every cache hit.
+    return _hub_cache() / f"models--{name.replace('/', '--')}"
+
+
+def _hub_cache() -> Path:
+    home = os.getenv(
+        "HF_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface")
+    )
+    cache = os.getenv("HF_HUB_CACHE", os.getenv("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub")))
+    return Path(os.path.expandvars(os.path.expanduser(cache)))
+
+
+def _download(name: str, revision: str, layout: Layout) -> Checkpoint:
+    require_extra(layout.extra, "huggingface_hub")
+    from huggingface_hub import errors, hf_hub_download, model_info
+
+    def get(file: str, at: str) -> Path:
+        return Path(hf_hub_download(name, file, revision=at, cache_dir=_hub_cache()))
+
+    try:
+        # Unlike a download, this fails at once without a network.
+        listing = model_info(name, revision=revision, timeout=15).siblings or ()
+        offered = {file.rfilename for file in listing}
+        _require_complete(name, layout.first_missing(offered))
+        first = get(layout.files[0], revision)
+        layout.vet(first, name)
+        for file in layout.files:
+            if file in offered:
+                get(file, first.parent.name)
+    except PrepError:
+        raise
+    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
+        raise _unknown(name) from error
+    except errors.RevisionNotFoundError as error:
+        raise PrepError(
+            f"{name} has no revision {revision!r}", "After @, give a branch, a tag or a commit."
+        ) from error
+    except Exception as error:  # Which ones depends on the HTTP library of the installed version.
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        if copies := _complete_copies(name, layout):
+            here = " or ".join(f"model={name}@{copy.commit[:12]}" for copy in copies)
+            raise PrepError(
+                f"cannot download {name}@{revision} ({reason})",
+                f"Check the connection, or use a local copy of another revision: {here}.",
+            ) from error
+        raise PrepError(
+            f"cannot download {name}, and there is no local copy ({reason})",
+            "Check the name and the connection, or copy the model here and pass model=FOLDER.",
+        ) from error
+    return Checkpoint(layout, first.parent, first.parent.name)
+
+
+def _require_complete(model: str, missing: str) -> None:
+    if missing:
+        raise PrepError(
+            f"the model {model} has no {missing}",
+            "With transformers, save_pretrained(FOLDER) the model and its tokenizer, "
+            "and pass model=FOLDER.",
+        )
+
+
+def _unknown(model: str) -> PrepError:
+    return PrepError(
+        f"the model {model!r} is neither a folder nor a public model on the Hugging Face Hub",
+        "Check the spelling. A private or gated model needs HF_TOKEN.",
+    )

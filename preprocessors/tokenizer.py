@@ -1,0 +1,144 @@
+"""The `tokenizer` encoder. Cache hits import this module, so libraries load late."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from itertools import chain, product
+from typing import TYPE_CHECKING, Any
+
+from preprocessors import hub, rules
+from preprocessors.contract import STAND_IN, Encoder
+from preprocessors.errors import PrepError, UsageError, require_extra
+from preprocessors.labels import check_label
+from preprocessors.vocabulary import check_ids
+
+if TYPE_CHECKING:
+    from preprocessors.block import Integers
+    from preprocessors.device import ArrayModule
+    from preprocessors.marked import MarkedBlock
+
+FILE = "tokenizer.json"
+LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
+LABELS = (*rules.LABELS, "PER", "ORG", "LOC", "MISC")
+
+_STAND_IN = "\n<placeholder>\n"
+"""Added to the tokenizer, which then splits at it as at any added token. No line holds it."""
+
+
+class Tokenizer(Encoder):
+    """Encode with a Hugging Face tokenizer: `model` is its name, its folder or a tokenizer.json.
+
+    A placeholder is one id: the tokenizer's own if it has that token, or else one after its last.
+    Those are for the labels of `rules` and `ner`, and for any more in `labels`: `per_label` each,
+    and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS].
+    """
+
+    thread_safe = True
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        labels: Sequence[str] = (),
+        per_label: int = 20,
+        special_tokens: bool = True,
+    ) -> None:
+        for label in labels:
+            check_label("tokenizer", label)
+        if per_label < 1:
+            raise UsageError(f"tokenizer: per_label={per_label} is not valid", "Give 1 or more.")
+        self.model = model
+        self.labels = tuple(dict.fromkeys([*LABELS, *labels]))
+        self.per_label = per_label
+        self.special_tokens = special_tokens
+        self._loaded: hub.Checkpoint | None = None
+
+    def revision(self) -> str | None:
+        if self._is_file():
+            return ""
+        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
+        return checkpoint.commit if checkpoint else None
+
+    def files(self) -> Sequence[str | os.PathLike[str]]:
+        if self._is_file():
+            return [os.path.expanduser(self.model)]
+        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
+        return checkpoint.files() if checkpoint and not checkpoint.commit else []
+
+    def load(self) -> None:
+        require_extra("tokenizer", "tokenizers")
+        import tokenizers
+
+        path = os.path.expanduser(self.model)
+        if not self._is_file():
+            self._loaded = hub.fetch(self.model, LAYOUT)
+            path = str(self._loaded.folder / FILE)
+        try:
+            native = self._native = tokenizers.Tokenizer.from_file(path)
+        except Exception as error:  # It raises nothing more exact.
+            advice = "Name a tokenizer.json, as save_pretrained writes it."
+            raise PrepError(f"tokenizer: cannot read {path}: {error}", advice) from None
+        padding = native.padding
+        native.no_padding()
+        native.no_truncation()
+        native.encode_special_tokens = True  # A line's own "[SEP]" is text like any other.
+        self._first = max(native.get_vocab().values()) + 1
+        self.id_count = self._first + len(self.labels) * (self.per_label + 1)
+        self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
+        pad_id = padding["pad_id"] if padding else self._known("[PAD]", "<pad>", "<|pad|>")
+        self.pad_id = self.id_count if pad_id is None else pad_id
+        self.id_count += pad_id is None
+        native.add_tokens([tokenizers.AddedToken(_STAND_IN, normalized=False)])
+        self._stand_in = self._known(_STAND_IN) or 0
+
+    def encode(self, text: str) -> list[int]:
+        """Here, whatever is spelt as a placeholder that has an id is taken for one."""
+        from preprocessors.marked import MarkedBlock
+
+        kinds = product(self.labels, range(self.per_label, 0, -1))
+        spelt = {self._spell(label, n): (label, n) for label, n in kinds}
+        block = MarkedBlock.guess(text, spelt, self.template)
+        block.kinds = {name: spelt[name] for name in block.kinds}
+        return list(self.encode_block(block, self.xp)[0].tolist())
+
+    def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
+        import numpy as np
+
+        lines = [line.replace(STAND_IN, _STAND_IN) for line in block.lines_around]
+        encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
+        each = [encoding.ids for encoding in encoded]
+        ids = np.fromiter(chain.from_iterable(each), np.int32)
+        placeholders = block.placeholders
+        own = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
+        ids[ids == self._stand_in] = [own[name] for name in placeholders]
+        return ids, np.fromiter(map(len, each), np.int64, len(each))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Special tokens are left out, as the tokenizer does it."""
+        numbers = [number for number in map(int, ids) if number != self.pad_id]
+        check_ids(numbers, self.id_count or 0)
+        shown = [number if number < self._first else self._stand_in for number in numbers]
+        text, *pieces = self._native.decode(shown).split(_STAND_IN)
+        added = (divmod(n - self._first, self.per_label + 1) for n in numbers if n >= self._first)
+        for (label, n), piece in zip(added, pieces, strict=True):
+            text += self._spell(self.labels[label], n + 1) + piece
+        return str(text)
+
+    def _id_of(self, placeholder: str, label: str, n: int) -> int:
+        if (known := self._known(placeholder)) is not None:
+            return known
+        if label not in self.labels:
+            raise PrepError(f"it has no ids for the label {label}", f"Add labels={label} to it.")
+        place = min(max(n, 1) - 1, self.per_label)
+        return self._first + self.labels.index(label) * (self.per_label + 1) + place
+
+    def _known(self, *tokens: Any) -> int | None:
+        found = (self._native.token_to_id(token) for token in tokens if isinstance(token, str))
+        return next((number for number in found if number is not None), None)
+
+    def _spell(self, label: str, n: int) -> str:
+        return self.template.format(label=label, n=n)
+
+    def _is_file(self) -> bool:
+        return self.model.endswith(".json") or os.path.isfile(self.model)

@@ -1,0 +1,168 @@
+"""The `vocab` encoder. Cache hits import this module, so it imports numpy only when it works."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import count, repeat
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from preprocessors.contract import STAND_IN, Encoder, Stateful
+from preprocessors.errors import PrepError, UsageError
+
+if TYPE_CHECKING:
+    from preprocessors.block import Integers
+    from preprocessors.device import ArrayModule
+    from preprocessors.marked import MarkedBlock
+
+SPECIAL = ("<pad>", "<unk>", "<s>", "</s>", "<entity>")
+"""The last is for a placeholder of a label that fitting never saw."""
+
+_TABLES = ("special", "overflow", "placeholders", "words")
+_LINE_END = "\udcfe"  # Like STAND_IN, it is no character.
+
+
+class Counts(NamedTuple):
+    words: Counter[str]
+    placeholders: Counter[tuple[str, int, str]]
+    """By label, number and spelling."""
+    template: str
+
+
+class Vocabulary(Stateful, Encoder):
+    """Give each word an id. Words are split at whitespace, and a placeholder is one of its own.
+
+    `size`, `min_count` and `per_label` are for `prep fit`. `size` counts every id: pad, unknown,
+    start, end, up to `per_label` placeholders and an overflow id for each label, then the words.
+    `add_start` and `add_end` put those ids around each line.
+    """
+
+    thread_safe = True
+    neutral_options = ("size", "min_count", "per_label")
+    pad_id, unknown_id, start_id, end_id, _entity_id = range(len(SPECIAL))
+
+    def __init__(
+        self,
+        *,
+        state: str,
+        size: int | None = None,
+        min_count: int = 1,
+        per_label: int = 20,
+        add_start: bool = False,
+        add_end: bool = False,
+    ) -> None:
+        for name, value in ("size", size), ("min_count", min_count), ("per_label", per_label):
+            if value is not None and value < 1:
+                raise UsageError(f"vocab: {name}={value} is not valid", "Give 1 or more.")
+        self.state = state
+        self.size = size
+        self.min_count = min_count
+        self.per_label = per_label
+        self.add_start = add_start
+        self.add_end = add_end
+
+    def count_block(self, block: MarkedBlock) -> Counts:
+        kinds = Counter((*block.kinds[each], each) for each in block.placeholders)
+        return Counts(Counter(block.around(b" ").decode().split()), kinds, block.template)
+
+    def merge(self, counts: Counts, more: Counts) -> Counts:
+        if counts.template != more.template:
+            raise PrepError("the sources' placeholders differ", "Give them one --placeholder.")
+        counts.words.update(more.words)
+        counts.placeholders.update(more.placeholders)
+        return counts
+
+    def finish(self, counts: Counts, kept: Any) -> dict[str, Any]:
+        state = kept or {"template": counts.template, **{name: {} for name in _TABLES}}
+        self._check_template(state, counts.template)
+        state["special"] = dict(zip(SPECIAL, count()))
+        ids = count(len(_tokens(state)))
+        ranks: Counter[str] = Counter()
+        for label, _, placeholder in sorted(counts.placeholders):
+            ranks[label] += 1
+            if label not in state["overflow"]:
+                state["overflow"][label] = next(ids)
+            if placeholder not in state["placeholders"] and ranks[label] <= self.per_label:
+                state["placeholders"][placeholder] = next(ids)
+        taken, words = next(ids), state["words"]
+        if self.size is not None and self.size < taken:
+            advice = "Raise size, or lower per_label." if not kept else "Raise size: ids are kept."
+            raise PrepError(f"size={self.size} is less than the {taken} ids that are taken", advice)
+        new = sorted(w for w, n in counts.words.items() if n >= self.min_count and w not in words)
+        new.sort(key=counts.words.__getitem__, reverse=True)
+        words.update(zip(new[: self.size and self.size - taken], count(taken)))
+        known = sum(map(counts.words.__getitem__, words))
+        tokens = counts.words.total() + counts.placeholders.total()
+        return {"last_fit": {"tokens": tokens, "unknown": counts.words.total() - known}} | {
+            name: state[name] for name in ("template", *_TABLES)
+        }
+
+    def describe(self, fitted: Any) -> str:
+        tokens, unknown = fitted["last_fit"]["tokens"], fitted["last_fit"]["unknown"]
+        rate = f"{unknown / max(1, tokens):.2%} of {tokens:,} tokens are unknown"
+        return f"{len(_tokens(fitted)):,} ids; {rate}"
+
+    def load(self) -> None:
+        self._by_id = _tokens(self.fitted)
+        self.id_count = len(self._by_id)
+        self._words = self.fitted["words"] | {STAND_IN: -1, _LINE_END: -2}
+
+    def encode(self, text: str) -> list[int]:
+        """Here, whatever is spelt as a fitted placeholder is taken for one."""
+        from preprocessors.marked import MarkedBlock
+
+        block = MarkedBlock.guess(text, self.fitted["placeholders"], self.fitted["template"])
+        return list(self.encode_block(block, self.xp)[0].tolist())
+
+    def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
+        import numpy as np
+
+        data = block.around(b" \xff ").replace(b"\n", b" \xfe ")
+        words = data.decode(errors="surrogateescape").split()
+        ids = np.fromiter(
+            map(self._words.get, words, repeat(self.unknown_id)), np.int32, len(words)
+        )
+        if placeholders := block.placeholders:
+            self._check_template(self.fitted, block.template)
+            own = {name: self._id_of(name, label) for name, (label, _) in block.kinds.items()}
+            ids[ids == -1] = [own[name] for name in placeholders]
+        ends = np.flatnonzero(ids == -2)
+        lengths = np.diff(ends, prepend=-1) - 1 + self.add_start + self.add_end
+        if self.add_start:
+            ids = np.insert(ids, np.append(0, ends + 1)[:-1], self.start_id)
+        return np.where(ids == -2, self.end_id, ids) if self.add_end else ids[ids != -2], lengths
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Join the words by spaces. Pad, start and end are left out."""
+        silent, numbers = (self.pad_id, self.start_id, self.end_id), list(map(int, ids))
+        check_ids(numbers, len(self._by_id))
+        return " ".join(self._by_id[number] for number in numbers if number not in silent)
+
+    def _id_of(self, placeholder: str, label: str) -> int:
+        overflow = self.fitted["overflow"].get(label, self._entity_id)
+        return int(self.fitted["placeholders"].get(placeholder, overflow))
+
+    def _check_template(self, state: Any, template: str) -> None:
+        if state["template"] != template:
+            raise PrepError(
+                f"{self.state} was fitted with the placeholder {state['template']}, not {template}",
+                "Use that --placeholder, or fit it again from nothing.",
+            )
+
+
+def check_ids(ids: Sequence[int], id_count: int) -> None:
+    for number in ids:
+        if not 0 <= number < id_count:
+            raise PrepError(f"there is no id {number}", f"Ids go from 0 to {id_count - 1}.")
+
+
+def _tokens(state: Any) -> list[str]:
+    """Return what each id stands for. Raises ValueError if the ids are not 0, 1, 2 and so on."""
+    pairs = sorted(
+        (number, f"<{name}>" if table == "overflow" else name)
+        for table in _TABLES
+        for name, number in state[table].items()
+    )
+    if [number for number, _ in pairs] != list(range(len(pairs))):
+        raise ValueError("an id is missing, or given twice")
+    return [name for _, name in pairs]
