@@ -79,8 +79,11 @@ def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalke
 def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
     """Return the trail of states: a row for each step, a column for each walker."""
     trail = table.xp.empty((steps, len(offsets)), table.xp.int32)
+    # No index is out of range. Told to clip, numpy is quicker and writes straight into `out`.
+    mode = {"mode": "clip"} if table.xp is np else {}  # CuPy has no modes
     for step in range(steps):
-        states = trail[step] = table.moves.take(states + symbols[step:].take(offsets))
+        read = symbols[step:].take(offsets, **mode)
+        states = table.moves.take(states + read, out=trail[step], **mode)
     return trail
 
 

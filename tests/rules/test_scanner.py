@@ -59,9 +59,9 @@ class CountingMoves:
         self.moves, self.one_by_one, self.steps = moves, moves.data, 0
         self.data = self
 
-    def take(self, indices):
+    def take(self, indices, **options):
         self.steps += len(indices)
-        return self.moves.take(indices)
+        return self.moves.take(indices, **options)
 
     def __getitem__(self, index):
         self.steps += 1
