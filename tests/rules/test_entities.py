@@ -52,12 +52,14 @@ SPELLINGS = {
     "TIME": """
         9:05 | 23:59:59 | 06:05:00.123 | 8 am | 8PM | 8:30 p.m. | 8.30pm | 7 o'clock | 7 o’clock
         12 noon | 00:15UTC | 14 Uhr | 14.30 Uhr | 14:30 Uhr | 14h30 | 14 h 30 | 14時30分
+        6 heures du matin | 9h du soir | 3 h 15 de l’après-midi
     """,
     "MONEY": """
         $5 | $1,250.50 | $ 20 | £3.5m | €2bn | US$40 million | ¥1000 | ₹12,50,000 | USD 300
         300 USD | 45 dollars | 3 dollars and 50 cents | 20$ | 1.250,50 € | 1 250,50 € | 20,- €
         3 Mio. Euro | 2,5 Milliarden US-Dollar | 2 millions d’euros | CHF 1'250.50 | 100元 | 3万円
         -5 € | Rs. 500 | 36 亿美元 | 35万ドル | $5-10 million | £1.5–2bn | €1 250 000 | €1 250,50
+        4 Millionen britische Pfund | 90 kanadischen Dollar | 70 Pfund Sterling
     """,
     "PERCENT": """
         5% | 0.5 % | 12,5 % | -3% | 40 percent | 40 per cent | 7 Prozent | 7 pour cent | ５０％

@@ -7,7 +7,7 @@ from preprocessors.rules.patterns.common import END, LATIN, START, WORD, Rule, a
 AMOUNT_START = rf"(?<![{WORD}]) (?<!\d\.)"
 AMOUNT_END = rf"(?![{WORD}]) (?!\.\d)"
 
-SIGN = rf"(?: (?<![{WORD}{CURRENCY}$%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
+SIGN = rf"(?: (?<![{WORD}{FRACTION}{CURRENCY}$%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
 # 1 250 000,5, but not the status and size in an access log: "GET /" 200 512
 SPACED_FIGURE = r"""(?<!"[ ]) [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d)"""
 UNSPACED_FIGURE = r"""(?:
@@ -56,10 +56,13 @@ NATION = any_of("""
     us u[.]s[.] american australian canadian chinese japanese british swiss french dutch indian
     russian turkish mexican schweizer
 """)
+GERMAN_NATION = any_of("""
+    amerikanisch australisch kanadisch chinesisch japanisch britisch indisch russisch mexikanisch
+""")
 UNIT = any_of("""
     dollars? euros? cents? centimes? pounds? pence francs? yens? yuans? renminbi rupees? pesos?
     roubles? rubles? lira lire guilders? kronor kroner shillings? dinars? dirhams? bucks quid
-    bitcoins? franken pfund rubel livres_sterling pounds_sterling
+    bitcoins? franken pfund rubel livres_sterling pounds_sterling pfund_sterling
 """)
 PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"  # without a currency, 5m is metres
 SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
@@ -82,10 +85,16 @@ CURRENCY_LAST = rf"""
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
       | [ ]? (?: [美欧日]?元 | 円 | ドル | 원 )
       | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}
-      | (?: [ -] | [ ]d' | [ ]de[ ] )? (?: {NATION} [ -] )? {UNIT} {END}
+      | (?: [ -] | [ ]d' | [ ]de[ ] )? (?: {NATION} [ -] | {GERMAN_NATION} e[nrs]? [ ] )?
+        {UNIT} {END}
         (?: [ ] (?: and[ ] )? \d\d? [ ] cents {END} )?
     )
 """
+
+# Like 21st and 21e, the German "im 21. Jahrhundert" holds no number. An article before it and a
+# noun after it tell its dot from the end of a sentence. "Am" is left out for "I am 21. She is".
+ARTICLE = any_of("der die das de[mns] im zu[mr] beim vom seine[mnrs]? ihre[mnrs]? ihr")
+GERMAN_ORDINAL = r"[1-9]\d{0,2} \. [ ] (?! (?-i: [^A-Z] ) )"
 
 RULES = [
     Rule("MONEY", CURRENCY_FIRST),
@@ -96,4 +105,5 @@ RULES = [
     Rule("NUMBER", rf"{AMOUNT_START} \d{{4}} (?: \.\d{{4}} ){{3}} {AMOUNT_END}"),  # a mistyped card
     # 180ml holds no number, so 1,800ml must not hold a 1.
     Rule(None, rf"{AMOUNT_START} \d{{1,3}} (?: ,\d{{1,3}} )+ [{LATIN}]"),
+    Rule(None, GERMAN_ORDINAL, cue=rf"{START} {ARTICLE} [ ]"),
 ]

@@ -1,6 +1,6 @@
 """DATE and TIME, in English, German, French, Chinese, Japanese and Korean."""
 
-from preprocessors.rules.alphabet import MARK
+from preprocessors.rules.alphabet import LATIN, MARK
 from preprocessors.rules.patterns.common import (
     DIGITS_END,
     DIGITS_START,
@@ -17,7 +17,9 @@ SECONDS = rf"(?: :{SIXTY} (?: \.\d+ | ,\d{{3}} (?!\d) )? )"
 OFFSET = r"(?: [+-] [01]\d (?: :? [0-5]\d )? )"
 ZONE = any_of("utc gmt bst cet cest [ecmp][sd]t")
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
+FRENCH_HOUR = rf"{HOUR} [ ]? (?: h | heures? ) {END}"
 AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
+PART_OF_DAY = rf"(?: du[ ]matin | du[ ]soir | de[ ]l'apr (?: {LATIN} | e{MARK}? ) s-midi )"
 
 # 8:30 p.m., 8:30p, 14.30 Uhr, 06:05:00Z, 7 o'clock, 14 h 30, à 8 h, 14時30分
 TIME = rf"""
@@ -27,8 +29,9 @@ TIME = rf"""
       | {HOUR} (?: [:.]{SIXTY} )? [ ]? uhr {END}
       | {HOUR} :{SIXTY} (?: {SECONDS} (?: z | \+\d\d:?\d\d )? )? {ZONE}? {DIGITS_END} (?!:\d)
       | {HOUR_OF_12} [ ] (?: o'?[ ]?clock | noon | midnight ) {END}
+      | {HOUR_OF_12} [ ]? (?: h | heures? ) (?: [ ]? {SIXTY} )? [ ] {PART_OF_DAY} {END}
       | {HOUR} (?: h | [ ]h[ ] | [ ]heures[ ] ) {SIXTY} {DIGITS_END}
-      | {AFTER_A} {HOUR} [ ]? (?: h | heures? ) {END}
+      | {AFTER_A} {FRENCH_HOUR}
       | {HOUR} [時时点] [0-5]?\d 分 (?: [0-5]?\d 秒 )?
     )
 """
@@ -40,11 +43,14 @@ PADDED_DAY = r"(?: [12]\d | 3[01] | 0[1-9] )"
 PADDED_MONTH = r"(?: 1[0-2] | 0[1-9] )"
 ORDINAL = r"(?: st | nd | rd | th | er )"
 
-FULL_MONTH = any_of("""
+ENGLISH_MONTH = any_of("""
     january february march april may june july august september october november december
+""")
+OTHER_MONTH = any_of("""
     januar jänner februar märz maerz mai juni juli oktober dezember
     janvier février mars avril juin juillet août septembre octobre novembre décembre
 """)
+FULL_MONTH = rf"(?: {ENGLISH_MONTH} | {OTHER_MONTH} )"
 SHORT_MONTH = any_of("jan feb mar apr jun jul aug sep sept oct nov dec okt dez janv févr juil déc")
 MONTH_NAME = rf"(?: {FULL_MONTH} | {SHORT_MONTH} )"
 MONTH_DOTTED = rf"(?: {FULL_MONTH} | {SHORT_MONTH} \.? )"
@@ -60,10 +66,14 @@ COMMA = r"(?: [ ]?,[ ]? | [ ] )"
 AND_YEAR = rf"(?: (?: {COMMA} | [ ]of[ ] ) {YEAR} )"
 # "You may 5 times" has no date. "On may 5 we" and "from may 5 to" have.
 NOT_THE_VERB = r"(?: (?<=[nm][ ]) | (?! (?-i:may) [ ]\d\d? [ ][a-z] ) )"
+# Only English puts the month first: "im Juli 12 Prozent" and "im August 2,5 Prozent" have no date.
+LEADING_MONTH = rf"(?: {ENGLISH_MONTH} | {SHORT_MONTH} \.? )"
+NOT_A_DECIMAL = r"(?: (?<!m[ ]) | (?! [a-z]{5,9} [ ]\d\d? ,\d ) )"
+THEN_DAY = rf"(?: [ ]{{0,2}} | [ ]the[ ] ) {DAY} {ORDINAL}?"
 WORDED_DATE = rf"""
     (?: {WEEKDAY} (?: the[ ] | de[mn][ ] )? )? {START} (?:
-        {NOT_THE_VERB}
-        {MONTH_DOTTED} (?: [ ]{{0,2}} | [ ]the[ ] ) {DAY} {ORDINAL}? {AND_YEAR}?    # March 14, 2031
+        {NOT_THE_VERB} {MONTH_DOTTED} {THEN_DAY} {AND_YEAR}          # March 14, 2031
+      | {NOT_THE_VERB} {NOT_A_DECIMAL} {LEADING_MONTH} {THEN_DAY}    # March 14
       | (?<!\d[.:]) (?! \d\d?[ ](?-i:may)[ ][a-z] )    # not "version 2 may work"
         {DAY} (?: {ORDINAL}? (?: (?: [ ]day )? [ ]of )? | \. ) [ ]?    # 14th of March, 14. März
         (?: {MONTH_DOTTED} {AND_YEAR} | {MONTH_NAME} )
@@ -116,4 +126,5 @@ RULES = [
     Rule("DATE", YEARLESS_DATE),
     Rule("DATE", CJK_DATE),
     Rule("TIME", TIME),
+    Rule("TIME", FRENCH_HOUR, cue=rf"{START} vers [ ]"),
 ]
