@@ -13,7 +13,6 @@ from preprocessors.block import SpanColumns
 
 _AMOUNTS = {"NUMBER", "PERCENT", "MONEY"}
 _CODES = {"PHONE", "CREDIT_CARD", "IBAN"}
-_CALENDAR = {"DATE", "TIME"}
 _VERBATIM = {*_AMOUNTS, *_CODES, "URL", "EMAIL", "IP", "MENTION"}
 """A translation keeps these, so two that differ are not one entity, even if each is alone."""
 
@@ -103,7 +102,9 @@ def _likenesses(label: str) -> list[Callable[[str], Hashable]]:
         return [_fold, _amounts]
     if label in _CODES:
         return [_fold, _digits]
-    return [_fold, _parts] if label in _CALENDAR else [_fold]
+    if label == "TIME":
+        return [_fold, _clock, _parts]
+    return [_fold, _parts] if label == "DATE" else [_fold]
 
 
 def _fold(value: str) -> str:
@@ -118,6 +119,14 @@ def _parts(value: str) -> tuple[str, ...]:
     """9.7.2031 is 07/09/2031, and 8:00 is 8 Uhr."""
     parts = (_digits(part).lstrip("0") for part in re.findall(r"\d+", value))
     return tuple(sorted(filter(None, parts)))
+
+
+def _clock(value: str) -> tuple[int, ...]:
+    """8:30 p.m. is 20.30 Uhr, and 12 a.m. is 0 h."""
+    parts = [int(part) for part in re.findall(r"\d\d?", value)]
+    if half := re.search(r"\d ?([ap])(?:\W*m\b|$)", _fold(value)):
+        parts[0] = parts[0] % 12 + (12 if half[1] == "p" else 0)
+    return *parts[:1], *filter(None, parts[1:])
 
 
 def _amounts(value: str) -> tuple[str, ...]:
