@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+PEERS ?= .venv-peers
+WHAT ?= bench
 
 .PHONY: run test lint bench reference docs clean
 
@@ -17,9 +19,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(VENV)/.prep  ## make bench TEXT=corpus.txt
+bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|feed|gazetteer]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
-	$(BIN)/python benchmarks/bench.py "$(TEXT)" $(ARGS)
+	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
 
 reference: $(VENV)/.reference  ## Add torch, transformers, spaCy and NVRTC, so that no test skips for them
 
@@ -27,7 +29,7 @@ docs: $(VENV)/.dev  ## Rewrite the command reference from --help
 	$(BIN)/python tests/command_reference.py
 
 clean:
-	rm -rf $(VENV) sample_data/*_preprocessed.* sample_data/pipeline/out
+	rm -rf $(VENV) $(PEERS) sample_data/*_preprocessed.* sample_data/pipeline/out
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("prep needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
@@ -41,4 +43,9 @@ $(VENV)/.prep: pyproject.toml | $(BIN)/python
 
 $(VENV)/.dev $(VENV)/.reference: $(VENV)/.%: $(VENV)/.prep
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+$(PEERS)/.peers: pyproject.toml
+	$(MAKE) VENV=$(PEERS) $(PEERS)/.prep
+	$(PEERS)/bin/python -m pip install --quiet --editable '.[peers]'
 	touch $@

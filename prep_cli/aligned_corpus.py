@@ -35,7 +35,7 @@ class AlignedCorpus:
         skip_mismatched: bool = False,
         **options: Any,
     ) -> None:
-        if isinstance(sources, str) or len(sources) < 2:
+        if isinstance(sources, str | os.PathLike | Corpus) or len(sources) < 2:
             raise UsageError("aligning needs two sources or more", "Pass them as a list.")
         self.sides = tuple(
             copy(each) if isinstance(each, Corpus) else Corpus(each, preprocessors, **options)

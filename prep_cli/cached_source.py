@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -12,6 +12,7 @@ from prep_cli.cache.freshness import Inspector, Verdict
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import places
 from prep_cli.cache.side_file import Render, Rendered, SideFile, UnusableError
+from prep_cli.pipeline.config import Config
 from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import check_readable, is_stream
@@ -48,6 +49,25 @@ class CachedSource:
             raise UsageError(f"{source}: the side file is the source itself", "Name another one.")
         if leader and same_file(source, leader.source):
             raise UsageError(f"{source} cannot be aligned to itself", "Name its translation.")
+
+    @classmethod
+    def configured(
+        cls,
+        source: str,
+        config: Config,
+        given: Mapping[str, Any],
+        observer: Observer,
+        first: str | None = None,
+    ) -> "CachedSource":
+        """It is aligned to `first`, or else as the configuration says."""
+        leader = None
+        if first := first or config.leader_of(source):
+            shared = {name: value for name, value in given.items() if name != "side_file"}
+            first = (
+                os.path.abspath(first) if os.path.isabs(source) and not is_stream(first) else first
+            )
+            leader = cls(first, config.settings_for(first, shared), observer)
+        return cls(source, config.settings_for(source, given), observer, leader)
 
     def changed(self, **settings: Any) -> "CachedSource":
         """Return the same source with other settings."""
@@ -116,7 +136,7 @@ class CachedSource:
     def recorded(self) -> SideFile:
         """Return the side file that restoring needs: fresh, with whatever numbers it has."""
         self._require_file()
-        verdict = self._for_reading(None, source_may_be_gone=True, any_alignment=True)
+        verdict = self._for_reading(None, source_may_be_gone=True, alignment="any")
         if not verdict.side:
             raise not_fresh(self.source, verdict, self.settings)
         self._serving(verdict)
@@ -218,8 +238,12 @@ class CachedSource:
 
         return Rebuild(self.source, pipeline, self.settings, self.observer, force, lead)
 
-    def _for_reading(self, lead: SideFile | None, **options: bool) -> Verdict:
-        """Where nothing names a pipeline, judge each side file by its own."""
+    def _for_reading(self, lead: SideFile | None, **options: Any) -> Verdict:
+        """Where nothing names a pipeline, judge each side file by its own.
+
+        Only `run` drops an alignment: text that was masked with it may be waiting to be restored.
+        """
+        options.setdefault("alignment", "as recorded")
         pipeline = None if self.settings.preprocessors is None else self.settings.pipeline()
         verdict = Inspector(self.source, self.settings, pipeline, lead, **options).best(self.places)
         if verdict.state == "missing":

@@ -5,7 +5,6 @@ import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from prep_cli.cache.records import Record, RecordBlock
@@ -15,7 +14,7 @@ from prep_cli.cached_source import CachedSource
 from prep_cli.feeding import batch_sources, fit_sources, read_sources
 from prep_cli.pipeline.config import Config
 from prep_cli.pipeline.restoring import Restored
-from prep_cli.pipeline.stage import make_stage
+from prep_cli.pipeline.stage import Stage, make_stage
 from prep_cli.restorer import restore_lines
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import STDIN, is_stream
@@ -71,11 +70,11 @@ class Corpus:
         }
         path = STDIN if source == STDIN else os.path.abspath(source)
         file = Config() if config is None else Config.load(os.fspath(config))
-        settings = file.settings_for(path, {k: v for k, v in given.items() if v is not None})
-        if settings.side_file is not None:
-            settings = replace(settings, side_file=os.path.abspath(settings.side_file))
-        settings.pipeline()  # A misspelt name is reported here, not at the first record.
-        self._cached = CachedSource(path, settings, _Logger())
+        given = {name: value for name, value in given.items() if value is not None}
+        cached = CachedSource.configured(path, file, given, _Logger())
+        cached.settings.pipeline()  # A misspelt name is reported here, not at the first record.
+        own = cached.settings.side_file
+        self._cached = cached.changed(side_file=os.path.abspath(own)) if own else cached
         self._in_memory = in_memory
         self._snapshot: Snapshot | None = None
 
@@ -138,6 +137,12 @@ class Corpus:
 
         With `strict`, a missing or unknown placeholder raises `PrepError` in its line's turn.
         """
+        for stage in self._objects():
+            if stage.key is None:
+                advice = "Keep the records, and call record.restore(text) for each."
+                raise UsageError(
+                    f"{stage.name} has no identity, so no side file is trusted", advice
+                )
         restored = restore_lines(self._cached, _encoded(lines), "the text to restore")
         return map(_complete, restored) if strict else restored
 
@@ -195,15 +200,21 @@ class Corpus:
 
     def _identity(self) -> list[object]:
         """Return what may change between two calls without any file changing."""
-        given, cwd = self._cached.settings.preprocessors or (), os.getcwd()
-        return [cwd, *(make_stage(each, cwd).key for each in given if not isinstance(each, str))]
+        # What cannot be identified is never the same twice.
+        return [os.getcwd(), *(stage.key or object() for stage in self._objects())]
+
+    def _objects(self) -> list[Stage]:
+        given = self._cached.settings.preprocessors or ()
+        return [make_stage(each, os.getcwd()) for each in given if not isinstance(each, str)]
 
 
 def _encoded(lines: Iterable[str]) -> Iterator[bytes]:
     if isinstance(lines, str):
         raise TypeError("restore takes a line for each record, not one string")
     for number, line in enumerate(lines, 1):
-        if "\n" in (text := line.removesuffix("\n")):
+        if not isinstance(line, str):
+            raise TypeError(f"restore takes strings, and line {number} is a {type(line).__name__}")
+        if "\n" in (text := line.removesuffix("\r\n").removesuffix("\n")):
             raise PrepError(f"line {number} to restore holds a newline", "Keep each on one line.")
         yield f"{text}\n".encode()
 

@@ -83,7 +83,7 @@ class _Natures(dict[object, Nature]):
 
     def of(self, stage: Stage) -> Nature:
         key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
-        if stage.instance or key not in self:
+        if key not in self:
             with _home(stage) as call:
                 self[key] = call(Learner.nature, Learner(stage))
         return self[key]

@@ -40,7 +40,7 @@ def side_files(
         if not cached and (not cache or any(is_stream(each.source) for each in sources)):
             own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
         if not cached:
-            check_line_counts(own)
+            check_line_counts(own, [each.source for each in sources])
         verdicts = [each.fresh(check_blocks=not cached, cached=cached, force=force) for each in own]
         for source, each in zip(sources, own, strict=True):
             source.inputs = each.inputs
@@ -82,10 +82,11 @@ def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSourc
     return moved
 
 
-def check_line_counts(sources: Sequence[CachedSource]) -> None:
+def check_line_counts(sources: Sequence[CachedSource], names: Sequence[str] = ()) -> None:
     """Refuse before hours of work on the first source, not after them."""
     if len(sources) > 1:
-        counts = {each.source: count_lines(each) for each in sources}
+        names = names or [each.source for each in sources]
+        counts = dict(zip(names, map(count_lines, sources), strict=True))
         if len(set(counts.values())) > 1:
             raise unequal(counts)
 

@@ -54,28 +54,35 @@ def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
     try:
         stage = make_stage(preprocessor, os.getcwd())
         _require(stage.key, "it cannot be cached: open locks, files and connections in load()")
-        kind = _check_lines_are_independent(stage, lines)
+        kind = _check_lines_are_independent(stage, lines, len(examples))
         _check_in_a_corpus(preprocessor, kind, lines)
     except PrepError as error:
         raise AssertionError(str(error)) from error
 
 
-def _check_lines_are_independent(stage: Stage, lines: list[str]) -> str:
+def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) -> str:
     """Returns the preprocessor's kind."""
     unloaded = copy.deepcopy(stage.instance)
     with closing(host_for(stage, Settings(jobs=1, device="cpu"), print)) as host:
         kind = host.start().kind
-        together = _results(host, lines)
-        backwards = _results(host, lines[::-1])[::-1]
-        alone = [_results(host, [line])[0] for line in lines]
+        together = _results(host, kind, lines)
+        backwards = _results(host, kind, lines[::-1])[::-1]
+        alone = [_results(host, kind, [line])[0] for line in lines]
+    _require(not examples or any(together[:examples]), "it finds nothing in the examples")
     _compare(lines, together, backwards, "when the lines come in another order")
     _compare(lines, together, alone, "when it comes alone")
-    if unloaded and (role := role_of(unloaded)).overrides(""):
+    if unloaded is not None and (role := role_of(unloaded)).overrides(""):
         object.__setattr__(role.preprocessor, "xp", np)
         load(role.preprocessor, stage.name)
-        single = [role.one(line) for line in lines]
-        rows = role.collect(Block.of(lines), single)
-        _compare(lines, together, _by_line(rows, len(lines)), f"from {role.verb}() itself")
+        # A one-line method has no way to tell a literal from a placeholder.
+        plain = {
+            line: result
+            for line, result in zip(lines, together, strict=True)
+            if "<NUMBER" not in line
+        }
+        rows = role.collect(Block.of(plain), list(map(role.one, plain)))
+        single = _by_line(rows, len(plain), kind)
+        _compare(list(plain), list(plain.values()), single, f"from {role.verb}() itself")
     return kind
 
 
@@ -96,21 +103,24 @@ def _check_in_a_corpus(preprocessor: object, kind: str, lines: list[str]) -> Non
             _require(not restored.has_problems, f"{record.text!r} cannot be restored")
 
 
-def _results(host: Host, lines: Sequence[str]) -> list[Any]:
+def _results(host: Host, kind: str, lines: Sequence[str]) -> list[Any]:
     results: list[Any] = []
     while rest := lines[len(results) :]:
         try:
             piece = host.process(MarkedBlock.of(rest))
         except LineError as error:
             raise PrepError(f"on {rest[error.index]!r}: {error.message}", error.advice) from error
-        results += _by_line(piece.rows, piece.line_count)
+        results += _by_line(piece.rows, piece.line_count, kind)
     return results
 
 
-def _by_line(rows: Any, count: int) -> list[Any]:
+def _by_line(rows: Any, count: int, kind: str) -> list[Any]:
     if isinstance(rows, SpanColumns):
         return [sorted((s.start, s.end, s.label) for s in spans) for spans in rows.by_line(count)]
-    return [rows[np.array([row])].data for row in range(count)]
+    values = [rows[np.array([row])].data for row in range(count)]
+    if kind == "encoder":
+        return [np.frombuffer(value, "<i4").tolist() for value in values]
+    return [value.decode() for value in values]
 
 
 def _compare(lines: list[str], first: list[Any], second: list[Any], how: str) -> None:

@@ -169,3 +169,12 @@ def flip(path, offset):
         byte = file.read(1)[0]
         file.seek(offset)
         file.write(bytes([byte ^ 0xFF]))
+
+
+def write_tokenizer(path, lines):
+    """Train a small byte-level tokenizer, which can spell anything."""
+    from tokenizers import ByteLevelBPETokenizer
+
+    tokenizer = ByteLevelBPETokenizer()
+    tokenizer.train_from_iterator(lines, 400, 1, show_progress=False, special_tokens=["<s>"])
+    tokenizer.save(str(path))

@@ -2,8 +2,9 @@
 
 import os
 import shlex
+from dataclasses import replace
 
-from prep_cli.cache.freshness import Verdict, recorded_cwd
+from prep_cli.cache.freshness import Verdict, recorded_cwd, recorded_leader
 from prep_cli.cache.manifest import Manifest
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.settings import Recipe, Settings
@@ -46,8 +47,11 @@ def unequal(counts: dict[str, int]) -> PrepError:
 
 def wanted_recipe(verdict: Verdict, settings: Settings) -> Recipe:
     """Return the recipe that a reading command stands for."""
-    inherits = verdict.header and settings.preprocessors is None
-    return settings.over(verdict.header.recipe if verdict.header and inherits else Recipe())
+    if not (header := verdict.header):
+        return settings.over(Recipe())
+    first = recorded_leader(verdict.place, header)
+    base = header.recipe if settings.preprocessors is None else Recipe()
+    return settings.over(replace(base, aligned_to=first and relative(first, settings.folder)))
 
 
 def in_the_way(
@@ -66,9 +70,8 @@ def not_fresh(source: str, verdict: Verdict, settings: Settings) -> PrepError:
     if verdict.state == "missing":
         return NotCachedError(f"{source} has no side file", advice)
     if verdict.state == "fresh":
-        return NotCachedError(
-            f"{source}: only `prep run` runs a recorded pipeline", f"{advice} --force"
-        )
+        forced = f"{advice} --force" if advice.startswith("Run") else advice
+        return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", forced)
     reasons = "; ".join(verdict.reasons)
     if verdict.state == "stale":
         return NotCachedError(f"{verdict.place.path} is stale: {reasons}", advice)
@@ -84,10 +87,8 @@ def how_to_refresh(source: str, verdict: Verdict, settings: Settings) -> str:
     prefix, side_file, cwd = "", settings.side_file, settings.folder
     if verdict.header and settings.preprocessors is None:
         cwd = recorded_cwd(verdict.place, verdict.header)
-    first = settings.leader or (
-        recipe.aligned_to and shortest(os.path.join(cwd, recipe.aligned_to))
-    )
-    sources = [os.path.normpath(first), source] if first else [source]
+    first = recipe.aligned_to and os.path.normpath(os.path.join(settings.folder, recipe.aligned_to))
+    sources = [shortest(first), source] if first else [source]
     has_paths = any(":" in spec or "=" in spec for spec in specs)
     if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
         prefix = f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "

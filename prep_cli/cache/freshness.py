@@ -2,17 +2,19 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import takewhile
+from typing import Literal
 
 from prep_cli.cache.manifest import Alignment, Header, Inputs
-from prep_cli.cache.places import Place
+from prep_cli.cache.places import Place, places
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.pipeline.stage import Stage, make_stage
 from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import shortest
+from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import PrepError
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
@@ -61,13 +63,13 @@ class Inspector:
         check_blocks: bool = False,
         trust_hints: bool = True,
         source_may_be_gone: bool = False,
-        any_alignment: bool = False,
+        alignment: Literal["as asked", "as recorded", "any"] = "as asked",
     ) -> None:
         self._source = source
         self._settings = settings
         self._pipeline = pipeline
         self._leader = leader
-        self._any_alignment = any_alignment
+        self._alignment = alignment
         self._check_blocks = check_blocks
         self._trust_hints = trust_hints
         self._source_may_be_gone = source_may_be_gone
@@ -119,8 +121,14 @@ class Inspector:
         header = side.manifest.header
         try:
             pipeline = self._pipeline or self._recorded(place, side)
+            if self._alignment != "as asked" and pipeline.leader is None:
+                first = recorded_leader(place, header)
+                recipe = replace(
+                    pipeline.recipe, aligned_to=first and relative(first, pipeline.cwd)
+                )
+                pipeline = replace(pipeline, recipe=recipe)
             reasons = [*self._source_changes(side), *self._pipeline_changes(side, pipeline)]
-            reasons += () if self._any_alignment else self._alignment_changes(side, pipeline)
+            reasons += () if self._alignment == "any" else self._alignment_changes(side, pipeline)
         except PrepError as error:
             if self._pipeline:
                 raise
@@ -177,13 +185,27 @@ class Inspector:
         first = shortest(pipeline.leader)
         if then is None:
             yield f"it was not aligned to {first}"
-        elif self._leader:
-            if Alignment.to(self._leader.manifest) != then:
-                yield f"the records of {first}, to which it is aligned, have changed"
-        elif (now := self._digest_of(pipeline.leader)) != then.source_digest and (
-            now or not self._source_may_be_gone
-        ):
+            return
+        now = self._digest_of(pipeline.leader)
+        if now != then.source_digest and (now or not self._source_may_be_gone):
             yield f"{first}, to which it is aligned, {'has changed' if now else 'is gone'}"
+            return
+        leaders = [self._leader] if self._leader else openable(places(pipeline.leader, None))
+        if leaders and all(Alignment.to(leader.manifest) != then for leader in leaders):
+            yield f"{first}, to which it is aligned, now has other placeholders"
+
+
+def openable(places: list[Place]) -> list[SideFile]:
+    sides = []
+    for place in places:
+        with suppress(PrepError):
+            sides.append(SideFile(place.path))
+    return sides
+
+
+def recorded_leader(place: Place, header: Header) -> str | None:
+    first = header.recipe.aligned_to
+    return first and os.path.normpath(os.path.join(recorded_cwd(place, header), first))
 
 
 def recorded_cwd(place: Place, header: Header) -> str:

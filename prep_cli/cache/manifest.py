@@ -34,18 +34,19 @@ class BlockEntry(NamedTuple):
     """The digest of its original lines."""
     samples: bytes
     """Hashes of a few lines, by which an edited block finds the one that it came from."""
+    masking: int
+    """The checksum of its masked lines and entities, whatever later phases made of them."""
 
 
 class Alignment(NamedTuple):
     """What a later source of a parallel corpus took its numbers from."""
 
     source_digest: str
-    blocks_digest: str
-    """Of the first source's side file, which changes with its pipeline too."""
+    masking_digest: str
 
     @classmethod
     def to(cls, first: "Manifest") -> "Alignment":
-        checksums = ascii([block.checksum for block in first.blocks]).encode()
+        checksums = ascii([block.masking for block in first.blocks]).encode()
         return cls(first.source_digest, xxhash.xxh3_128_hexdigest(checksums))
 
 
@@ -121,7 +122,7 @@ class Manifest:
         blocks = [BlockEntry(*block)._replace(totals=Totals(*block[3])) for block in data["blocks"]]
         header = Header.load(data["pipeline"])
         fields = [(*block[:3], *block.totals, *block[4:]) for block in blocks]
-        shapes = {tuple(map(type, each)) for each in fields} - {(int,) * 7 + (bytes,) * 2}
+        shapes = {tuple(map(type, each)) for each in fields} - {(int,) * 7 + (bytes, bytes, int)}
         if shapes or any(min(each[:7]) < 0 for each in fields):
             raise ValueError("a block's entry is malformed")
         if len(stamps) < len(header.recipe.preprocessors):

@@ -29,17 +29,22 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
     names = [name] if name else [*BUILT_INS, *sorted(installed())]
     for each in names:
         try:
-            docstring, options = _describe(each)
+            docstring, options, types = _describe(each)
         except PrepError as error:
             if name:
                 raise
-            docstring, options = Description(f"Broken: {error.message}", {})
+            docstring, options, types = Description(f"Broken: {error.message}", {}, {})
         if as_json:
-            report(json.dumps({"name": each, "description": docstring, "options": options}))
+            report(
+                json.dumps(
+                    {"name": each, "description": docstring, "options": options, "types": types}
+                )
+            )
         elif name:
             report(f"{name}: {docstring}\n\n{'Options:' if options else 'No options.'}")
             for option, default in options.items():
-                report(f"  {option}={'(required)' if default is None else default}")
+                shown = f"{option}={'(required)' if default is None else default}"
+                report(f"  {shown:28}  {types[option]}")
         else:
             summary = docstring.partition("\n")[0]
             report(f"{each:{max(map(len, names))}}  {summary}")

@@ -1,14 +1,18 @@
 """`prep restore`."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.commands import options
 from preprocessors.errors import PrepError
+
+if TYPE_CHECKING:
+    from prep_cli.source.reader import SourceReader
 
 _GROWTH = 16
 """Placeholders can make a line this much longer than the longest that a source may have."""
@@ -53,22 +57,36 @@ def restore(
     with out.opened(output, [cached]) as write:
         with ExitStack() as stack:
             tell = stack.enter_context(out.opened(report, [cached])) if report else None
-            lines = restore_lines(cached, (block.data for block in reader), reader.name)
+            lines = restore_lines(cached, _chunks(reader), reader.name)
             stack.enter_context(closing(lines))
             while chunk := list(islice(lines, 4096)):
                 write("\n".join([*chunk, ""]).encode())
                 for line in (line for line in chunk if line.has_problems):
                     problems = {name: getattr(line, name) for name in PROBLEMS}
                     counts.update({name: len(found) for name, found in problems.items()})
-                    first_bad = first_bad or (line.line if line.missing or line.unknown else None)
+                    if not first_bad and (bad := [*line.missing, *line.unknown]):
+                        what = "missing" if line.missing else "unknown"
+                        first_bad = f"{reader.name}:{line.line}: {bad[0]} is {what}"
                     if tell:
                         tell(f"{json.dumps({'line': line.line} | problems)}\n".encode())
         tally = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
         if strict and first_bad:
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
             raise PrepError(
-                f"{reader.name}:{first_bad}: a placeholder is missing or unknown; in all, {tally}",
+                f"{first_bad}; in all, {tally}",
                 advice,
             )
         if counts:
-            request.console.note(f"{reader.name}: placeholders: {tally}")
+            summary = f"{first_bad}; in all," if first_bad else f"{reader.name}: placeholders:"
+            request.console.note(f"{summary} {tally}")
+
+
+def _chunks(reader: "SourceReader") -> Iterator[bytes]:
+    try:
+        yield from (block.data for block in reader)
+    except PrepError as error:
+        if "--encoding" in error.advice:  # Here, that flag is about the source.
+            raise PrepError(
+                error.message, "Convert it to UTF-8, or pass --errors replace."
+            ) from None
+        raise

@@ -66,7 +66,6 @@ def show(
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     out.refuse_overwriting(html, out.own_files(request.sources))
-    found = False
     # The page holds the originals, so it is as private as they are.
     with out.opened(html, request.sources, like=request.sources[0].source) as write:
         for each in request.sources:
@@ -76,9 +75,8 @@ def show(
                     continue
                 name = f"{printable(each.source)}:" if len(request.sources) > 1 else ""
                 for shown in islice(chosen, limit):
-                    found = True
                     _echo(name, shown)
-    for label in () if found else sorted(set(wanted) - excerpt.seen_labels):
+    for label in () if lines or limit else sorted(set(wanted) - excerpt.seen_labels):
         request.console.note(f"there is no {label}. {suggest(label, excerpt.seen_labels)}".strip())
 
 

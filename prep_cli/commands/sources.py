@@ -65,22 +65,11 @@ def open_sources(
     if aligned and len(names) < 2:
         raise UsageError("--aligned needs two sources or more", "Name the translations too.")
 
-    def open_one(name: str, group: Sequence[str]) -> CachedSource:
-        leader = None
-        if any(same_file(name, later) for later in group[1:]):
-            settings = config.settings_for(
-                group[0], {k: v for k, v in given.items() if k != "side_file"}
-            )
-            leader = CachedSource(group[0], settings, console)
-        return CachedSource(name, config.settings_for(name, given), console, leader)
-
-    group = names if aligned else config.sources() if config.aligned else ()
-    return Request(
-        [open_one(name, group) for name in names],
-        console,
-        aligned,
-        [config.path] if config.path else [],
-    )
+    sources = [
+        CachedSource.configured(name, config, given, console, names[0] if aligned and n else None)
+        for n, name in enumerate(names)
+    ]
+    return Request(sources, console, aligned, [config.path] if config.path else [])
 
 
 def _without_side_files(names: Sequence[str], side_file: str | None, console: Console) -> list[str]:

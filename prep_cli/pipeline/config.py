@@ -4,11 +4,12 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from glob import escape, glob
 from typing import Any
 
 from prep_cli.pipeline.settings import Settings
 from prep_cli.source.files import unreadable
-from prep_cli.system.paths import relative, shortest
+from prep_cli.system.paths import relative, same_file, shortest
 from preprocessors.errors import PrepError, UsageError, suggest
 
 NAME = "prep.toml"
@@ -67,6 +68,11 @@ class Config:
         names = self.keys.get("sources", self.keys.get("source", ()))
         return list(dict.fromkeys(path for name in names for path in self._expand(name)))
 
+    def leader_of(self, source: str) -> str | None:
+        """Return the first of the sources, if they are aligned and this is a later one."""
+        sources = self.sources() if self.aligned else []
+        return sources[0] if any(same_file(source, later) for later in sources[1:]) else None
+
     def settings_for(self, source: str, given: Mapping[str, Any]) -> Settings:
         """Resolve each setting: as given, else the source's own, else the general one."""
         chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS}
@@ -85,8 +91,6 @@ class Config:
     def _expand(self, name: str) -> list[str]:
         if os.path.exists(self._path(name)) or not set(name) & set("*?["):
             return [self._path(name)]
-        from glob import glob
-
         matches = sorted(glob(os.path.expanduser(name), root_dir=self.folder, recursive=True))
         found = [self._path(each) for each in matches if "_preprocessed." not in each]
         return found or [self._path(name)]
@@ -102,6 +106,10 @@ class Config:
         sources = self.sources()
         for name in self.keys["source"]:
             exists = os.path.exists(self._expand(name)[0])
+            if "side_file" in self.keys["source"][name] and name != escape(name):
+                raise UsageError(
+                    f'{path}: source."{name}" cannot share a side_file', "Name one file."
+                )
             if not (exists or any(self._applies(name, source) for source in sources)):
                 advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
                 raise UsageError(f'{path}: source."{name}" matches no source', advice)
@@ -121,7 +129,9 @@ def _parse(path: str) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: it is not UTF-8", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        advice = "Mend it. A backslash stays as it is only between 'single quotes'."
+        advice = "Mend it there."
+        if "\\" in str(error) or "hex" in str(error):
+            advice = "A backslash stays as it is only between 'single quotes'."
         raise UsageError(f"{path}: not valid TOML: {error}", advice) from None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 
-from prep_cli.pipeline.placeholders import loosely
+from prep_cli.pipeline.placeholders import GAP, fold_label, loosely
 from preprocessors.contract import STAND_IN
 
 Rewrite = Callable[[list[str]], list[str]]
@@ -25,20 +25,31 @@ def rewrite_guarded(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
 
 
 def _mark(text: str, placeholders: list[str]) -> str | None:
-    distinct = tuple(sorted(set(placeholders)))
+    exact = set(placeholders)
+    by_fold = {fold_label(each): each for each in sorted(exact)}
     found = []
 
     def put_right(match: re.Match[str]) -> str:
-        found.append(match[0] if match[0] in distinct else distinct[(match.lastindex or 0) - 1])
-        return f"{STAND_IN}{found[-1]}{STAND_IN}"
+        own = (
+            match[0]
+            if match[0] in exact
+            else by_fold.get(fold_label(re.sub("&.*?;", "", match[0])))
+        )
+        if not (own and match[0]):
+            return match[0]
+        found.append(own)
+        return f"{STAND_IN}{own}{STAND_IN}"
 
-    text = _look_alikes(distinct).sub(put_right, text)
+    shapes = tuple(sorted({re.sub("[0-9]+", "0", each) for each in exact}))
+    text = _look_alikes(shapes).sub(put_right, text)
     return text if sorted(found) == sorted(placeholders) else None
 
 
 @lru_cache(4096)
-def _look_alikes(placeholders: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(f"({loosely(each)})" for each in placeholders), re.IGNORECASE)
+def _look_alikes(shapes: tuple[str, ...]) -> re.Pattern[str]:
+    """A shape is a placeholder with 0 for any number."""
+    patterns = (f"{GAP}[0-9]+{GAP}".join(map(loosely, shape.split("0"))) for shape in shapes)
+    return re.compile("|".join(patterns), re.IGNORECASE)
 
 
 def _in_pieces(parts: list[str], rewrite: Rewrite) -> str:

@@ -1,6 +1,7 @@
 """From every extractor's spans to a masked block: merge overlaps, number, replace."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count, islice
 
 import numpy as np
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from prep_cli.pipeline.alignment import Lead, follow
 from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.pipeline.placeholders import NONE, Template
+from prep_cli.pipeline.placeholders import NONE, Template, fold_label
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.marked import MARK, MarkedBlock
 
@@ -36,12 +37,14 @@ def mask(
     value_lines = _weave(values, sizes, ord("\n"), np.ones(len(sizes) - 1, np.int64))
 
     n: Integers = np.zeros(len(entities), np.int64)
+    folds = list(map(fold_label, entities.labels))
+    folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
     if template.numbered and lead is not None:
         literals = dict(_lines_with_literals(block, entities.labels, template))
-        n = np.array(follow(lead, entities, value_lines.decode().split("\n"), literals, template))
+        n = np.array(follow(lead, folded, value_lines.decode().split("\n"), literals, template))
     elif template.numbered:
-        n = _number(entities, values, sizes)
-        _skip_literals(block, entities, n, template)
+        n = _number(folded, values, sizes)
+        _skip_literals(block, folded, n, template)
     labels = entities.labels
     codes, kind = np.unique(n * len(labels) + entities.label, return_inverse=True)
     numbered = [(labels[code % len(labels)], code // len(labels)) for code in codes.tolist()]
@@ -146,7 +149,7 @@ def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: T
     for line, text in _lines_with_literals(block, entities.labels, template):
         rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
         for label in set(entities.label[rows].tolist()):
-            taken = template.numbers_in(text, entities.labels[label])
+            taken = template.numbers_in(text, entities.labels[label], entities.labels)
             own = rows[entities.label[rows] == label]
             free = islice((number for number in count(1) if number not in taken), len(own))
             n[own] = np.array(list(free))[n[own] - 1]

@@ -39,6 +39,21 @@ def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str
     return arguments
 
 
+def describe_type(parameter: inspect.Parameter, factory: type) -> str:
+    return _in_words(_type_of(parameter, factory))
+
+
+def _in_words(kind: Any) -> str:
+    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+    if origin in (typing.Union, types.UnionType):
+        return " or ".join(dict.fromkeys(_in_words(a) for a in arguments if a is not type(None)))
+    if origin is Literal:
+        return ", ".join(map(str, arguments))
+    if origin in (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable):
+        return "a list, split at commas"
+    return {bool: "true or false", int: "a whole number", float: "a number"}.get(origin, "text")
+
+
 def _type_of(parameter: inspect.Parameter, factory: type) -> Any:
     annotation = parameter.annotation
     if isinstance(annotation, str):

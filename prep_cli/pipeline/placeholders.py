@@ -1,13 +1,16 @@
 """Placeholder templates such as `<{label}_{n}>`."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from string import Formatter
 
 from preprocessors.errors import UsageError
 
 DEFAULT_TEMPLATE = "<{label}_{n}>"
 NONE = "none"
+
+GAP = "(?: |\xa0)*+"
 
 
 class Template:
@@ -19,7 +22,7 @@ class Template:
             raise _refusal(text, "has an unmatched brace") from None
         self._pieces = [(literal, field) for literal, field, _, _ in parsed]
         fields = [field for _, field in self._pieces if field is not None]
-        self.numbered = "n" in fields
+        self.numbered, self.labelled = "n" in fields, "label" in fields
         if not text or not text.isprintable():
             raise _refusal(text, "is empty or holds a control character")
         if set(fields) - {"label", "n"} or any(form or cast for _, _, form, cast in parsed):
@@ -31,14 +34,18 @@ class Template:
         if self.numbered and not re.search(r"\{n\}(\D|$)(?<!\{n\})", text):
             raise _refusal(text, "needs something other than a digit after {n}")
 
+    @cached_property
+    def delimited(self) -> bool:
+        """Tell whether a placeholder has a sign at both ends, so that no word can pass for it."""
+        return bool(re.fullmatch(r"[^\w\s].*[^\w\s]", self.text.format(label="A", n=1)))
+
     def fill(self, label: str, n: int) -> str | None:
         """Return the placeholder, or None if the text is to be left alone."""
         return None if self.text == NONE else self.text.format(label=label, n=n)
 
     def look_alikes(self, labels: Iterable[str]) -> re.Pattern[bytes]:
-        """Match these labels' placeholders, in any case and with stray spaces. Captures `n`."""
-        label = "|".join(map(loosely, labels))
-        return re.compile(self.pattern(label, loosely, " *").encode(), re.IGNORECASE)
+        """Match these labels' placeholders, however mangled. Captures `label` and `n`."""
+        return re.compile(self.pattern("|".join(map(loosely, labels))).encode(), re.IGNORECASE)
 
     def number_of(self, placeholder: str | None, label: str) -> int:
         """Return the number that `fill` was given, or 0 if the template has none."""
@@ -47,26 +54,38 @@ class Template:
         before, after = self.text.format(label=label, n="\n").split("\n")
         return int(placeholder[len(before) : -len(after)])
 
-    def numbers_in(self, line: bytes, label: str) -> set[int]:
-        """Return the numbers that a line's own text has taken for this label."""
-        return {int(literal["n"]) for literal in self.look_alikes([label]).finditer(line)}
+    def numbers_in(self, line: bytes, label: str, labels: Iterable[str]) -> set[int]:
+        """Return the numbers that a line's own text has taken, for `label` and its like."""
+        alike = (each for each in labels if fold_label(each) == fold_label(label))
+        return {int(literal["n"]) for literal in self.look_alikes(alike).finditer(line)}
 
-    def pattern(self, label: str, spell: Callable[[str], str], gap: str) -> str:
-        """Join by `gap` a pattern for the label, one for the number, and the rest as spelt."""
+    def pattern(self, label: str) -> str:
+        """Return a pattern for mangled placeholders, given one for their label."""
         fields = {"label": f"(?P<label>{label})", "n": r"(?P<n>[0-9]{1,9})", None: ""}
-        parts = [part for text, field in self._pieces for part in (spell(text), fields[field])]
-        return gap.join(filter(None, parts))
+        parts = [part for text, field in self._pieces for part in (loosely(text), fields[field])]
+        return GAP.join(filter(None, parts))
 
 
 def loosely(text: str) -> str:
-    """Allow spaces wherever a tokeniser might put them, and either case beyond ASCII too."""
-    return " *".join("".join(map(_any_case, part)) for part in re.findall(r"[^\W_]+|\S", text))
+    """Allow for what tokenisers and models do to a text. It suits patterns of bytes too."""
+    return GAP.join(map(_spellings, re.findall(r"[^\W_]+|\S", text)))
 
 
-def _any_case(character: str) -> str:
-    if character.isascii():
-        return re.escape(character)
-    return f"(?:{'|'.join(dict.fromkeys([character, character.lower(), character.upper()]))})"
+@lru_cache(4096)
+def fold_label(label: str) -> str:
+    """Return what is left of a label once it is mangled. Labels that fold alike share numbers."""
+    return re.sub(r"[\W_]", "", label).casefold()
+
+
+def _spellings(part: str) -> str:
+    if part in "_-":
+        return "(?:[_-]|(?<![0-9]))"
+    if part.isascii() and not part.isalnum():
+        # Moses writes < as &lt;, and Chinese and Japanese write it as ＜.
+        named = {"<": "lt", ">": "gt", "&": "amp", '"': "quot"}.get(part, f"#{GAP}{ord(part)}")
+        return f"(?:&{GAP}{named}{GAP};|{re.escape(part)}|{chr(ord(part) + 0xFEE0)})"
+    cases = (dict.fromkeys([each, each.lower(), each.upper()]) for each in part)
+    return part if part.isascii() else "".join(f"(?:{'|'.join(forms)})" for forms in cases)
 
 
 def _refusal(template: str, problem: str) -> UsageError:

@@ -4,7 +4,7 @@ import inspect
 from importlib import import_module
 from typing import NamedTuple
 
-from prep_cli.pipeline.options import parameters
+from prep_cli.pipeline.options import describe_type, parameters
 from preprocessors.contract import Preprocessor
 from preprocessors.errors import UsageError, suggest
 
@@ -35,6 +35,7 @@ class Description(NamedTuple):
     docstring: str
     options: dict[str, str | None]
     """Each one's default as it would be typed, or None if it is required."""
+    types: dict[str, str]
 
 
 def built_in(name: str) -> type[Preprocessor]:
@@ -67,9 +68,9 @@ def find_installed(name: str) -> Installed:
 
 
 def describe(factory: type) -> Description:
-    options = {}
+    options, types = {}, {}
     for name, parameter in parameters(factory).items():
-        default = parameter.default
+        types[name], default = describe_type(parameter, factory), parameter.default
         if isinstance(default, list | tuple):
             default = ",".join(map(str, default))
         elif isinstance(default, bool):
@@ -77,4 +78,4 @@ def describe(factory: type) -> Description:
         options[name] = (
             None if default is parameter.empty else "" if default is None else str(default)
         )
-    return Description(inspect.cleandoc(factory.__doc__ or ""), options)
+    return Description(inspect.cleandoc(factory.__doc__ or ""), options, types)

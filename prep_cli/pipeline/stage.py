@@ -42,11 +42,13 @@ class Stage:
 
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
-        return type(self.instance).revision(self.instance) if self.instance else self.release
+        return (
+            self.release if self.instance is None else type(self.instance).revision(self.instance)
+        )
 
     def declared_files(self) -> list[str]:
         """Return the files that are known to matter before anything is loaded."""
-        return [*self.code, *(declared_files(self.instance) if self.instance else ())]
+        return [*self.code, *(() if self.instance is None else declared_files(self.instance))]
 
 
 def declared_files(instance: Preprocessor) -> list[str]:
@@ -130,7 +132,7 @@ def _find_plugin(target: str, cwd: str) -> Plugin:
         )
     if not found:
         advice = "Install it, run prep in its folder, or give its file as file.py:Object."
-        raise UsageError(f"no module named {place!r}", advice)
+        raise UsageError(f"{target}: no module named {place!r}", advice)
     home = next(iter(found.submodule_search_locations or ()), found.origin or cwd)
     if top == "preprocessors" and not is_library(os.path.abspath(home)):
         advice = f"Rename yours, or name it by its file, as in preprocessors.py:{attribute}."

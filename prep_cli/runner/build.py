@@ -143,6 +143,12 @@ class Build:
             raise needs_ids(self._source)
         if self._leader:
             require_spans(self._leader.manifest, "--aligned")
+            theirs = self._leader.manifest.header.recipe.placeholder
+            if theirs != (ours := self._pipeline.recipe.placeholder):
+                advice = "Give them the same --placeholder."
+                raise UsageError(
+                    f"aligned sources have the placeholders {theirs} and {ours}", advice
+                )
             if plain:
                 raise needs_spans("--aligned", stamps[plain[0]].name)
         later = [(number, stamps[number].kind or "") for number in (*plain, *rewriters, *encoders)]

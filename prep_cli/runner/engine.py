@@ -16,7 +16,15 @@ from prep_cli.pipeline.state_file import read_state
 from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner.roles import LineError, role_of
 from preprocessors.block import Block
-from preprocessors.contract import Encoder, Kind, Preprocessor, Stateful, kind_of
+from preprocessors.contract import (
+    Encoder,
+    Extractor,
+    Kind,
+    Preprocessor,
+    Rewriter,
+    Stateful,
+    kind_of,
+)
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
 
@@ -71,6 +79,8 @@ class Engine:
         if not (self._whole_blocks or self._batched or self._role.overrides("")):
             advice = f"Write {verb}(self, text), which is called for each line."
             raise UsageError(f"{self._name} has no {verb} method", advice)
+        if sum(isinstance(instance, kind) for kind in (Extractor, Rewriter, Encoder)) > 1:
+            raise UsageError(f"{self._name} is of two kinds at once", "Make a class for each.")
         xp, no_gpu = choose_device(device, type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
         with loading(self._name), self._watched():

@@ -145,6 +145,7 @@ def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
         totals=totals,
         key=source.key,
         samples=sample_lines(source.data),
+        masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
     )
     return replace(finished, frame=frame, entry=entry, dumped={n: dumped[n] for n, _, _ in job.ran})
 

@@ -62,7 +62,7 @@ def describe_plugin(stage: Stage) -> Description:
 
 class InProcess:
     def __init__(self, stage: Stage, device: str) -> None:
-        assert stage.instance
+        assert stage.instance is not None
         instance, watch = stage.instance, None
         if stage.spec is None:
             # Loading changes an object, and with that its identity: so run a copy.

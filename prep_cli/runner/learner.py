@@ -39,7 +39,7 @@ class Learner:
     def __reduce__(self) -> tuple[Any, ...]:
         """A worker keeps one `Learner` for all the calls that this one makes."""
         stage = self._stage
-        if stage.instance and not self._packed:
+        if stage.instance is not None and not self._packed:
             self._packed = pack_object(stage.instance, stage.code)
         return _resident, (replace(stage, instance=None), self._packed, self._token)
 

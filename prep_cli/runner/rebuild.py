@@ -9,7 +9,7 @@ from contextlib import ExitStack, suppress
 
 from prep_cli.cache.advice import in_the_way
 from prep_cli.cache.draft import Draft
-from prep_cli.cache.freshness import Verdict
+from prep_cli.cache.freshness import Verdict, openable
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import Place, beside, in_user_cache, places
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
@@ -82,7 +82,8 @@ class Rebuild:
         self, draft: Draft | None, emit: bool, reuse: bool = True
     ) -> Generator[NumberedBlock]:
         began = time.perf_counter()
-        old = self._old() if reuse and not self._force else None
+        earlier = places(self._source, self._settings.side_file)
+        old = openable(earlier) if reuse and not self._force else None
         expected = 0 if old else size_of(self._source) or 0
         with Crew(self._settings.cores, "prep_cli.runner.finish", expected) as crew:
             # Only now, so that the workers import numpy at the same time.
@@ -159,14 +160,6 @@ class Rebuild:
             except UnusableError as error:
                 if not (verdict := Verdict.unusable(place, error)).is_ours:
                     raise in_the_way(self._source, verdict, self._settings) from None
-
-    def _old(self) -> list[SideFile]:
-        """Open the side files of either format, as far as they can be opened."""
-        sides = []
-        for place in places(self._source, self._settings.side_file):
-            with suppress(PrepError):
-                sides.append(SideFile(place.path))
-        return sides
 
     def _explain(self, verdict: Verdict) -> None:
         if verdict.state == "damaged":

@@ -29,12 +29,12 @@ class Tracker:
 
     def note_revision(self, loaded: str | None) -> None:
         """Loading may have fetched a model, and another than the one whose spans are reused."""
-        if self.stage.instance and self.stamp.revision not in (None, loaded):
+        if self.stage.plugin is None and self.stamp.revision not in (None, loaded):
             raise PrepError(
                 f"{self.stage.name} was {self.stamp.revision} and has just become {loaded}",
                 "Run prep again, and every line is done with the new one.",
             )
-        self.stamp.revision = loaded if self.stage.instance else self.stamp.revision
+        self.stamp.revision = self.stamp.revision if self.stage.plugin else loaded
 
     def note(self, accesses: Accesses, seconds: float = 0.0) -> None:
         with self._mutex:

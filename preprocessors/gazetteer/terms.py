@@ -20,23 +20,21 @@ def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
     """Return each term's label. Of a term that is listed twice, the first counts."""
     text = _read(path, encoding)
     if label and not path.lower().endswith((".csv", ".tsv")):
-        if (tab := re.search(r"\S *\t+ *\S", text)) is not None:
-            raise PrepError(
-                f"{path}:{text.count(chr(10), 0, tab.start()) + 1}: the line has columns",
-                "Leave label= out if the second is the label, or name the file .tsv to ignore it.",
-            )
-        return dict.fromkeys(filter(None, map(_tidy, text.split("\n"))), label)
-    terms: dict[str, str] = {}
-    for line, term, own in _columns(_rows(text, path)):
-        if not (label or (term and LABEL.fullmatch(own))):
-            problem = (
-                f"{own!r} cannot be a label" if term and own else "a term and a label are needed"
-            )
-            advice = LABEL_RULE if term and own else "For a term a line, add label=NAME."
-            raise PrepError(f"{path}:{line}: {problem}", advice)
-        if term:
-            terms.setdefault(term, label or own)
+        terms = dict.fromkeys(_one_a_line(text, path), label)
+    else:
+        terms = {}
+        for term, own in _table(_rows(text, path), path, label):
+            terms.setdefault(term, own)
+    if not terms:
+        raise PrepError(f"{path}: there is no term in it", "Add some, or leave the gazetteer out.")
     return terms
+
+
+def _one_a_line(text: str, path: str) -> Iterator[str]:
+    if tab := re.search(r"\S *\t+ *\S", text):
+        line = text.count("\n", 0, tab.start()) + 1
+        raise PrepError(f"{path}:{line}: the line has columns", "Leave label= out to use them.")
+    return filter(None, map(_tidy, text.split("\n")))
 
 
 def _read(path: str, encoding: str) -> str:
@@ -68,6 +66,8 @@ def _rows(text: str, path: str) -> list[_Row]:
         delimiter, text = declared[1], text[len("sep=;") :]
     else:
         sample = re.sub('"[^"]*"', "", text[:8192]).split("\n")
+        if not path.lower().endswith(".csv"):  # Then "Varga, Maria" is a name.
+            sample = [re.sub("[,;] ", "", line) for line in sample]
         delimiter = max("\t;,", key=lambda each: sum(each in line for line in sample))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
@@ -82,20 +82,31 @@ def _rows(text: str, path: str) -> list[_Row]:
     return [row for row in tidied if any(row[1])]
 
 
-def _columns(rows: list[_Row]) -> Iterator[tuple[int, str, str]]:
-    """Yield line, term and label: the first two columns, unless a heading says which they are."""
-    term, label = 0, 1
+def _table(rows: list[_Row], path: str, label: str | None) -> Iterator[tuple[str, str]]:
+    """Yield terms and labels: the first two columns, unless a heading says which they are."""
+    at_term, at_label, width = 0, 1, 1 if label else 2
     for index, (_, cells) in enumerate(rows[:5]):
         headings = [cell.casefold() for cell in cells]
         labels = [column for column, cell in enumerate(headings) if cell in _LABEL_HEADINGS]
         terms = [column for column, cell in enumerate(headings) if cell in _TERM_HEADINGS]
         # Further down, under a title, it takes both to tell a heading from a term.
-        if (labels and terms) or (index == 0 and (labels[:1] == [1] or headings == ["term"])):
-            term, label, rows = [*terms, 0][0], [*labels, 1][0], rows[index + 1 :]
+        if (labels and terms) or (index == 0 and (labels[:1] == [1] or (label and terms))):
+            at_term, at_label, width = [*terms, 0][0], [*labels, 1][0], len(cells)
+            rows = rows[index + 1 :]
             break
     for line, cells in rows:
-        cells += [""] * (max(term, label) + 1 - len(cells))
-        yield line, cells[term], cells[label]
+        if any(cells[width:]):  # Most likely a term with a comma, which would be half masked.
+            advice = 'Put "quotes" around a term with a comma, or name the columns in a heading.'
+            raise PrepError(f"{path}:{line}: the row has too many cells", advice)
+        cells += [""] * (max(at_term, at_label) + 1 - len(cells))
+        term, own = cells[at_term], label or cells[at_label]
+        if not (label or (term and own)):
+            advice = "For a term a line, add label=NAME."
+            raise PrepError(f"{path}:{line}: a term and a label are needed", advice)
+        if not LABEL.fullmatch(own):
+            raise PrepError(f"{path}:{line}: {own!r} cannot be a label", LABEL_RULE)
+        if term:
+            yield term, own
 
 
 def _tidy(cell: str) -> str:

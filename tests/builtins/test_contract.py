@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from harness import TICKETS, write
+from harness import TICKETS, prep, write, write_tokenizer
 
 from prep_cli import Extractor, Rewriter, Span
 from prep_cli.pipeline.registry import BUILT_INS
@@ -23,7 +23,15 @@ def spec_of(name):
         pipeline = pytest.importorskip("spacy").blank("en")
         pipeline.add_pipe("entity_ruler").add_patterns([{"label": "LOC", "pattern": "Berlin"}])
         pipeline.to_disk("pipeline")
+    if name in ("vocab", "truecase"):
+        write("c.txt", f"So maria said: {EXAMPLES[0]}\n")
+        prep("fit", "c.txt", "-p", "rules", "-p", f"{name} state=state.json")
+    if name == "tokenizer":
+        write_tokenizer("t.json", EXAMPLES)
     options = {
+        "vocab": "state=state.json",
+        "truecase": "state=state.json",
+        "tokenizer": "model=t.json",
         "regex": r"label=T pattern=[A-Z]\w+",
         "gazetteer": "file=terms.txt label=T ignore_case=true",
         "spacy": "model=pipeline",

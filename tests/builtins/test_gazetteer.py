@@ -67,7 +67,7 @@ def test_it_equals_a_plain_regular_expression(seed):
     [
         ("t.tsv", "Varga, Maria\tPER\nZürich\tLOC\n".encode()),
         ("t.txt", "term\tlabel\r\nVarga, Maria\tPER\r\n\t\r\nZürich\tLOC".encode("utf-16")),
-        ("t.csv", '"Varga, Maria",PER\r\n,\r\n Zürich , LOC,big\r\n'.encode("utf-8-sig")),
+        ("t.csv", '"Varga, Maria",PER\r\n,\r\n Zürich , LOC,\r\n'.encode("utf-8-sig")),
         ("t.csv", "Name;Type\rVarga, Maria;PER\rZürich;LOC\r".encode()),
         ("t.csv", "sep=;\nVarga, Maria;PER\nZürich;LOC\nZürich;ORG\n".encode()),
         ("t.csv", 'My list,,\n\nid,Label,Term\n1,PER,"Varga,\nMaria"\n2,LOC,Zürich\n'.encode()),
@@ -88,6 +88,10 @@ def test_tables_as_spreadsheets_save_them(name, content):
         (b"Ann,PER\nZ\xfcrich,LOC\n", "", "t.csv:2: byte 0xfc is not valid UTF-8"),
         (b'Ann,PER\n"Bo" B,PER\n', "", "t.csv:2: not valid CSV"),
         ("Ann,PER\n".encode("utf-16-le"), "", "encoding=utf-16-le"),
+        (b"term,label\n", "", "there is no term"),
+        (b"name\n\n", "label=X", "there is no term"),
+        (b"Smith, John\n", "label=X", "t.csv:1: the row has too many cells"),
+        (b"Ann,PER\nWashington, DC,LOC\n", "", "t.csv:2: the row has too many cells"),
         (None, "label=X", "t.csv: cannot read"),
     ],
 )
@@ -103,6 +107,8 @@ def test_a_table_is_not_taken_for_a_term_a_line():
     write("c.txt", "")
     error = prep("run", "c.txt", "-p", "gazetteer file=t.txt label=X", status=1).stderr
     assert "t.txt:2: the line has columns" in error
+    write("t.txt", "Smith, John\n")
+    assert "add label=" in prep("run", "c.txt", "-p", "gazetteer file=t.txt", status=1).stderr
 
 
 def test_an_edited_list_is_used_even_within_one_process():

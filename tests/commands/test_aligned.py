@@ -42,9 +42,13 @@ def pair(first, second):
         ("12 am or 12 pm", "12h00 ou 0h00", "<TIME_2> ou <TIME_1>"),
         ("9 pm or 7 pm", "7 h du soir ou 9 h du soir", "<TIME_2> ou <TIME_1>"),
         ("$1.5 million", "150万美元", "<MONEY_1>"),
+        ("$1.5 million", "15 Millionen $", "<MONEY_2>"),
+        ("$5", "5 €", "<MONEY_2>"),
+        ("$5 or €5", "5 € oder 5 $", "<MONEY_2> oder <MONEY_1>"),
+        ("5 March 2031 to 5 June 2031", "5. Juni 2031 ab 5. März 2031", "<DATE_2> ab <DATE_1>"),
         ("15", "150", "<NUMBER_2>"),
         ("k@example.org", "m@example.org", "<EMAIL_2>"),
-        ("1,000", "1.000 und 1000", "<NUMBER_1> und <NUMBER_2>"),
+        ("1,000", "1.000 und 1000", "<NUMBER_2> und <NUMBER_3>"),
         ("3", "3 <NUMBER_1>", "<NUMBER_2> <NUMBER_1>"),
         ("<NUMBER_1> 3", "3 und 4", "<NUMBER_2> und <NUMBER_1>"),
     ],
@@ -62,7 +66,7 @@ def test_mismatches_are_counted_and_can_be_left_out():
     assert "3 mismatched lines" in prep("run", *BOTH).stderr
     kept = prep("stream", *BOTH, "--skip-mismatched", "--cached")
     assert kept.stdout == "a <NUMBER_1>\tb <NUMBER_1>\n\t\n"
-    assert "3 of 5 pairs" in kept.stderr
+    assert "b.de: 3 mismatched lines" in kept.stderr
     prep("run", *BOTH, "--skip-mismatched", "-o", "out.tsv")
     assert Path("out.tsv").read_text() == kept.stdout
     first, second, *_ = records(*BOTH)
@@ -136,3 +140,17 @@ def test_wrong_uses():
     assert "itself" in prep("run", "a.en", "./a.en", "--aligned", status=2).stderr
     assert "needs --aligned" in prep("stream", "a.en", "--skip-mismatched", status=2).stderr
     prep("stream", *BOTH, "--cached", status=3)
+
+
+def test_no_reader_drops_an_alignment():
+    pair(["3 or 7"], ["7 oder 3"])
+    prep("run", *BOTH)
+    assert texts("b.de", "-p", "rules") == ["<NUMBER_2> oder <NUMBER_1>"]
+    for reader in ["stats", "-p", "rules labels=NUMBER"], ["stream", "--force"]:
+        assert "prep run a.en b.de --aligned" in prep(*reader, "b.de", status=3).stderr
+    prep("run", "a.en", "-p", "rules", "-p", "normalize", "--format", "msgpack")
+    assert status_of("b.de")["status"] == "fresh"
+    prep("run", "a.en", "-p", "rules labels=URL")
+    assert status_of("b.de")["reasons"] == [
+        "a.en, to which it is aligned, now has other placeholders"
+    ]

@@ -54,6 +54,7 @@ def test_aligned_holds_for_a_later_source_named_alone():
     write("a", "3 7\n")
     write("b", "7 3\n")
     write("prep.toml", 'sources = ["a", "b"]\naligned = true\npreprocessors = ["rules"]')
+    assert Corpus("b", config="prep.toml")[0].text == "<NUMBER_2> <NUMBER_1>"
     assert texts("b") == ["<NUMBER_2> <NUMBER_1>"]
     assert texts("--cached") == ["<NUMBER_1> <NUMBER_2>\t<NUMBER_2> <NUMBER_1>"]
     assert [json.loads(line)["rebuilt"] for line in prep("run", "--json").stdout.splitlines()] == [

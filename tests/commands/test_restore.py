@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import PREP, prep, run, sentences, write, write_lines
 
-from prep_cli import Corpus, Extractor, NotCachedError, PrepError, Span
+from prep_cli import Corpus, Extractor, NotCachedError, PrepError, Rewriter, Span
 from prep_cli.pipeline.restoring import PROBLEMS
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -28,6 +28,9 @@ def restored(original, translation, placeholder=DEFAULT, pipeline=("rules",)):
         ("40 days", "noch < number _ 1 > Tage", "noch 40 Tage", {"repaired": ["< number _ 1 >"]}),
         ("40", "&lt; NUMBER _ 1 &gt;", "40", {"repaired": ["&lt; NUMBER _ 1 &gt;"]}),
         ("40", "还有＜NUMBER_1＞天", "还有40天", {"repaired": ["＜NUMBER_1＞"]}),
+        ("4", "<NUMBER 1>", "4", {"repaired": ["<NUMBER 1>"]}),
+        ("4", "& lt ;\xa0number-1 & gt ;", "4", {"repaired": ["& lt ;\xa0number-1 & gt ;"]}),
+        ("&lt;NUMBER_1&gt; 8", "<NUMBER_1> <NUMBER_2>", "<NUMBER_1> 8", {}),
         ("3 or 7", "<NUMBER_2>", "7", {"missing": ["<NUMBER_1>"]}),
         ("3 or 3", "<NUMBER_1>", "3", {}),
         ("3", "<NUMBER_1><NUMBER_1>", "33", {"repeated": ["<NUMBER_1>"]}),
@@ -54,6 +57,9 @@ def test_placeholders_may_move_and_be_mangled(original, translation, expected, p
         ("<{label}>", "a <NUMBER> <b> < number >", "a 3 <b> 7", {"repaired": ["< number >"]}),
         ("<{label}>", "<NUMBER>", "3", {"missing": ["<NUMBER>"]}),
         ("<{label}>", "<NUMBER> <NUMBER> <NUMBER>", "3 7 <NUMBER>", {"unknown": ["<NUMBER>"]}),
+        ("{label}{n}X", "CDNNUMBER1X, NUMBER2Xs", "CDN3, 7s", {}),
+        ("{label}{n}X", "NUMBER1X, the number 1 x-ray NUMBER2X", "3, the number 1 x-ray 7", {}),
+        ("{label}{n}X", "renumber 1 x NUMBER2X", "renumber 1 x 7", {"missing": ["NUMBER1X"]}),
         ("[gone]", "[gone]+[gone]", "3+7", {}),
         ("none", "von 3 auf 7", "von 3 auf 7", {}),
     ],
@@ -72,6 +78,23 @@ def test_a_restored_value_is_not_substituted_again():
         "b <B_1> <B_2>",
         {},
     )
+
+
+def test_labels_that_differ_only_in_case_do_not_share_a_number():
+    pipeline = ["regex label=ORG pattern=Acme", "regex label=org pattern=Bolt"]
+    assert restored("Acme Bolt", "< org _ 2 > < org _ 1 >", pipeline=pipeline)[0] == "Bolt Acme"
+
+
+def test_very_many_placeholders_or_spaces():
+    line, pipeline = " or ".join(map(str, range(20_000))), ["rules", "normalize"]
+    write_lines("c.txt", [f"{line} <NUMBER{' ' * 200_000}"])
+    record = Corpus("c.txt", [*pipeline, Lower()])[0]
+    assert record.restore(f"{record.text}{' ' * 200_000}").strip() == f"{line} <number"
+
+
+class Lower(Rewriter):
+    def rewrite(self, text):
+        return text.lower()
 
 
 class Anywhere(Extractor):
@@ -103,7 +126,7 @@ def test_restoring_preps_own_text_gives_the_original(placeholder):
     assert result.stdout_bytes.decode().split("\n")[:-1] == [r.original for r in corpus]
     assert result.stderr == ""
     # With something added, it is not just recognised as prep's own.
-    for record in corpus if placeholder == DEFAULT else ():
+    for record in corpus if placeholder != "{label}{n}X" else ():
         line = record.restore(f"{record.text} !")
         assert (line, line.has_problems) == (f"{record.original} !", False)
 
@@ -158,3 +181,10 @@ def test_from_python():
     write("c.txt", "Pay $6\nnow\n")
     with pytest.raises(NotCachedError):
         corpus.restore(["", ""])
+
+
+def test_an_undelimited_template_restores_where_entities_touch_words():
+    write_lines("c.txt", [f"CDN${n} x{n}y A1X 7MONEY1X €{n}s" for n in range(50)])
+    for record in Corpus("c.txt", placeholder="{label}{n}X"):
+        line = record.restore(f"{record.text} !")
+        assert (line, line.has_problems) == (f"{record.original} !", False)

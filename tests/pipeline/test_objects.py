@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+import threading
 
 import pytest
 from harness import PREP, TICKETS, prep, sentences, worker_ids, write, write_lines
+
+from prep_cli import Corpus, Rewriter, UsageError
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -60,3 +63,22 @@ def test_a_users_own_preprocessors_module_gets_a_clear_message(path, folder):
     write("p.py", "from preprocessors import Mine")
     assert "hides yours" in prep("run", "c.txt", "-p", "p.py:Mine", status=1).stderr
     assert not os.path.exists("c.txt_preprocessed.msgpack")
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+def test_an_object_without_identity_is_never_served_from_memory_either(in_memory):
+    class Suffix(Rewriter):
+        def __len__(self):
+            return 0
+
+        def rewrite(self, text):
+            return text + self.ending
+
+    write("c.txt", "x\n")
+    suffix = Suffix()
+    suffix.lock = threading.Lock()
+    corpus = Corpus("c.txt", [suffix], in_memory=in_memory)
+    for suffix.ending in "ab":
+        assert [corpus[0].text, *(record.text for record in corpus)] == [f"x{suffix.ending}"] * 2
+    with pytest.raises(UsageError, match=r"record\.restore"):
+        corpus.restore(["x"])
