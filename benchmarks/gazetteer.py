@@ -32,7 +32,9 @@ def with_peer(automaton: ahocorasick_rs.AhoCorasick, text: str) -> list[tuple[in
     hits = [
         (start, -end)
         for _, start, end in automaton.find_matches_as_indexes(text, overlapping=True)
-        if not (text[start - 1].isalnum() or text[end].isalnum())
+        if not (
+            text[start - 1].isalnum() or text[end].isalnum() or "_" in (text[start - 1], text[end])
+        )
     ]
     found, reach = [], 0
     for start, end in sorted(hits):
@@ -56,11 +58,11 @@ def main() -> None:
     automaton = ahocorasick_rs.AhoCorasick(terms)
     loads = between - began, time.process_time() - between
     finders = {
-        "prep": lambda block: matcher.find(block).shape[1],
-        "ahocorasick_rs": lambda block: len(with_peer(automaton, block)),
+        "prep": lambda block: len(matcher.find(block)[0]),
+        "ahocorasick_rs": lambda block: len(with_peer(automaton, block.decode())),
     }
     seconds, hits = dict.fromkeys(finders, 0.0), dict.fromkeys(finders, 0)
-    for block in blocks:
+    for block in map(str.encode, blocks):
         for name, find in finders.items():
             began = time.process_time()
             hits[name] += find(block)

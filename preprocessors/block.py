@@ -54,7 +54,11 @@ class Block:
     @cached_property
     def starts(self) -> Integers:
         """The code-point offset of each line, and then the number of code points."""
-        return self.byte_starts - np.searchsorted(self._continuations, self.byte_starts)
+        return self.offsets(self.byte_starts)
+
+    def offsets(self, byte_offsets: Integers) -> Integers:
+        """Turn byte offsets into the block into code-point offsets."""
+        return byte_offsets - np.searchsorted(self._continuations, byte_offsets)
 
     def byte_offsets(self, offsets: Integers) -> Integers:
         """Turn code-point offsets into the block into byte offsets."""
@@ -84,6 +88,12 @@ class Block:
     def _continuations(self) -> Integers:
         """The offsets of the bytes that continue a code point."""
         return np.flatnonzero(np.frombuffer(self.data, np.int8) < -64)
+
+
+def eights(array: NDArray[np.uint8]) -> NDArray[np.uint64]:
+    """Return, for each offset, the eight bytes from there as one little-endian number."""
+    padded = np.concatenate((array, np.zeros(8, np.uint8)))
+    return np.ndarray(len(array), "<u8", padded, strides=1)
 
 
 def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:

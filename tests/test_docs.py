@@ -30,7 +30,14 @@ def test_links_lead_somewhere(page):
         "README.md",
         *(
             f"docs/{name}.md"
-            for name in ("built-ins", "plugins", "python", "side-file", "translation")
+            for name in (
+                "built-ins",
+                "plugins",
+                "python",
+                "side-file",
+                "training-data",
+                "translation",
+            )
         ),
     ],
 )
@@ -47,6 +54,8 @@ def test_examples(name, folder):
         elif saved := re.match(r"# (\w+\.py)\n", body):
             Path(saved[1]).write_text(body, encoding="utf-8")
         else:
+            if "import torch" in body:
+                pytest.importorskip("torch")
             subprocess.run([sys.executable, "-c", body], check=True)
 
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from itertools import count, islice
+from operator import or_
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep_cli.pipeline.alignment import Lead, follow
 from prep_cli.pipeline.masked import MaskedBlock
@@ -27,35 +28,41 @@ def mask(
     base = block.starts[entities.line]
     byte_start = block.byte_offsets(base + entities.start)
     byte_end = block.byte_offsets(base + entities.end)
-    sizes, gaps = (
-        byte_end - byte_start,
-        np.append(byte_start, len(block.data)) - np.append(0, byte_end),
-    )
-    data, inside = np.frombuffer(block.data, np.uint8), _alternate(gaps, sizes)
-    values = data[inside]
-
-    value_lines = _weave(values, sizes, ord("\n"), np.ones(len(sizes) - 1, np.int64))
+    sizes, data = byte_end - byte_start, np.frombuffer(block.data, np.uint8)
+    # Each entity, and the byte after it, which becomes a newline.
+    ends = np.cumsum(sizes + 1)
+    inside = np.repeat(byte_end + 1 - ends, sizes + 1)
+    inside += np.arange(len(inside))
+    values = data.take(inside)
+    values[ends - 1], inside[ends - 1] = ord("\n"), byte_start
+    value_lines = values[:-1].tobytes()
 
     n: Integers = np.zeros(len(entities), np.int64)
     folds = list(map(fold_label, entities.labels))
     folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
     if template.numbered and lead is not None:
-        literals = dict(_lines_with_literals(block, entities.labels, template))
+        literals = dict(_lines_with_literals(block, entities, template))
         n = np.array(follow(lead, folded, value_lines.decode().split("\n"), literals, template))
     elif template.numbered:
         n = _number(folded, values, sizes)
         _skip_literals(block, folded, n, template)
     labels = entities.labels
-    codes, kind = np.unique(n * len(labels) + entities.label, return_inverse=True)
-    numbered = [(labels[code % len(labels)], code // len(labels)) for code in codes.tolist()]
+    code = n * len(labels) + entities.label
+    in_use = np.bincount(code) > 0
+    codes, kind = np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[code]
+    numbered = [(labels[each % len(labels)], each // len(labels)) for each in codes.tolist()]
     kinds = [(label, template.fill(label, number)) for label, number in numbered]
 
     text = block.data
     if template.text != NONE:
-        spelled = np.array([(placeholder or "").encode() for _, placeholder in kinds])
-        new_sizes, padded = np.strings.str_len(spelled)[kind], spelled[kind].view(np.uint8)
-        text = _weave(data[~inside], gaps, padded[padded != 0], new_sizes)
-        byte_start = np.cumsum(gaps[:-1] + new_sizes) - new_sizes
+        spelled = np.array([(placeholder or "").encode() for _, placeholder in kinds], object)
+        # Bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
+        data = data.copy()
+        data[inside], data[byte_start] = 0xFF, 0xFE
+        cut = data.tobytes().translate(None, b"\xff")
+        text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(spelled[kind].tolist())
+        growth = np.array(list(map(len, spelled)))[kind] - sizes
+        byte_start = byte_start + np.cumsum(growth) - growth
     table = np.array([entities.line, entities.start, entities.end, kind, byte_start], "<u4")
     return MaskedBlock(text, template.text, kinds, table.tobytes(), value_lines)
 
@@ -73,24 +80,6 @@ def marked(block: MaskedBlock) -> MarkedBlock:
     edges = np.column_stack((starts, starts + sizes[block.entities.kind])).ravel()
     data = np.insert(np.frombuffer(block.masked, np.uint8), edges, MARK[0]).tobytes()
     return MarkedBlock(data, kinds, block.template)
-
-
-def _alternate(outer: Integers, inner: Integers) -> NDArray[np.bool_]:
-    """Return runs of False and True of these lengths, in turn. `outer` has one run more."""
-    lengths = np.empty(len(outer) + len(inner), np.int64)
-    lengths[::2], lengths[1::2] = outer, inner
-    return np.repeat(np.arange(len(lengths)) & 1 == 1, lengths)
-
-
-def _weave(
-    outer: Integers, outer_sizes: Integers, inner: Integers | int, inner_sizes: Integers
-) -> bytes:
-    """Return pieces of `outer` and `inner` of these sizes, in turn."""
-    is_inner = _alternate(outer_sizes, inner_sizes)
-    woven = np.empty(len(is_inner), np.uint8)
-    woven[is_inner] = inner
-    woven[~is_inner] = outer
-    return woven.tobytes()
 
 
 def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
@@ -126,7 +115,7 @@ def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integer
 
 def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers:
     """Return, for each row, the first row with the same group and value."""
-    ends = np.cumsum(sizes)
+    ends = np.cumsum(sizes + 1) - 1
     starts = ends - sizes
     # Most values differ in size or at an end, and only the others need to be compared.
     rough = ((group << 8 | sizes & 0xFF) << 8 | values[starts]) << 8 | values[ends - 1]
@@ -146,7 +135,7 @@ def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers
 
 def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: Template) -> None:
     """Renumber, in place, past the placeholders that a line held from the start."""
-    for line, text in _lines_with_literals(block, entities.labels, template):
+    for line, text in _lines_with_literals(block, entities, template):
         rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
         for label in set(entities.label[rows].tolist()):
             taken = template.numbers_in(text, entities.labels[label], entities.labels)
@@ -156,10 +145,17 @@ def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: T
 
 
 def _lines_with_literals(
-    block: Block, labels: Sequence[str], template: Template
+    block: Block, entities: SpanColumns, template: Template
 ) -> Iterator[tuple[int, bytes]]:
-    pattern, position = template.look_alikes(labels), 0
-    while literal := pattern.search(block.data, position):
-        line = int(np.searchsorted(block.byte_starts, literal.start(), side="right")) - 1
-        start, position = block.byte_starts[line : line + 2].tolist()
-        yield line, block.data[start:position]
+    """The pattern is slow, so it is shown only the lines that could matter."""
+    lines = entities.line[np.diff(entities.line, prepend=-1) != 0]
+    if template.telltale_bytes:
+        data = np.frombuffer(block.data, np.uint8)
+        signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
+        has_sign = np.diff(np.searchsorted(signs, block.byte_starts)) > 0
+        lines = lines[has_sign[lines]]
+    if len(lines):
+        has_literal = template.look_alikes(entities.labels).search
+        for line, text in zip(lines.tolist(), block.take(lines).data.split(b"\n"), strict=False):
+            if has_literal(text):
+                yield line, text

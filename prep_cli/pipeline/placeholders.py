@@ -39,6 +39,12 @@ class Template:
         """Tell whether a placeholder has a sign at both ends, so that no word can pass for it."""
         return bool(re.fullmatch(r"[^\w\s].*[^\w\s]", self.text.format(label="A", n=1)))
 
+    @cached_property
+    def telltale_bytes(self) -> bytes:
+        """Every look-alike has one of these: its first sign, as it is, escaped or in full width."""
+        sign = re.search(r"[^\w\s-]", "".join(text for text, _ in self._pieces))
+        return sign[0].encode()[:1] + b"&\xef" if sign else b""
+
     def fill(self, label: str, n: int) -> str | None:
         """Return the placeholder, or None if the text is to be left alone."""
         return None if self.text == NONE else self.text.format(label=label, n=n)

@@ -46,10 +46,9 @@ class Gazetteer(Extractor):
         self._matcher = Matcher(read_terms(self.file, self.label, self.encoding), self.ignore_case)
 
     def extract(self, text: str) -> list[Span]:
-        labels = self._matcher.labels
-        found = self._matcher.find(f"{text}\n").T.tolist()
-        return [Span(start, end, labels[label]) for start, end, label in found]
+        from preprocessors.block import Block
+
+        return self.extract_block(Block.of([text.replace("\n", " ")]), self.xp).by_line(1)[0]
 
     def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
-        start, end, label = self._matcher.find(block.text)
-        return block.spans_at(start, end, label, self._matcher.labels)
+        return block.spans_at(*self._matcher.find(block.data), self._matcher.labels)

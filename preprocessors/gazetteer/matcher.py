@@ -1,136 +1,108 @@
-"""Find many terms at once, a word at a time.
+"""Find many terms at once, by walking from every word that could begin one, all in step.
 
-Every word's hash is looked up in a table of flags: "may be a term" and "may begin one". Those that
-may begin one are tried again with the next word, all in step. Only the few that may be a term reach
-a dictionary, which makes the result exact. An Aho-Corasick automaton steps by the byte instead, and
-reports every hit inside a word.
+A step takes the rest of a word, up to eight bytes, into a running hash. A table of flags says
+whether that may be a term, and whether it may begin one. A term is known by its 64-bit hash: with
+100,000 of them, one word in a thousand terabytes is taken for a term by mistake.
 """
 
 import unicodedata
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.block import Integers
-from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
+from preprocessors.block import Block, Integers
+from preprocessors.gazetteer.words import Words
 
-# A character's entry: its folded code point, and above that its class.
-_CODE, _WORD, _MARK, _SPACE, _KNOWN = (1 << 24) - 1, 1, 2, 4, 8
 _IS_TERM, _BEGINS_TERM = 1, 2
-_BASE = 0x9E3779B1
-_SLOTS_PER_TERM = 32
+_SLOTS_PER_PIECE = 8
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+Hashes = NDArray[np.uint64]
 
 
 class Matcher:
     def __init__(self, terms: dict[str, str], ignore_case: bool) -> None:
         self.labels = tuple(dict.fromkeys(terms.values()))
         self._ignore_case = ignore_case
-        self._entries = np.zeros(0x110000, np.uint32)
-        numbers = {label: number for number, label in enumerate(self.labels)}
-        for term, label in list(terms.items()):
-            for spelling in () if term.isascii() else self._spellings(term):
+        terms = dict(terms)
+        for term, label in [each for each in terms.items() if not each[0].isascii()]:
+            for spelling in self._spellings(term):
                 terms.setdefault(spelling, label)
+        words = Words("\n".join([*terms, ""]).encode(), ignore_case)
+        starts = Block(words.data).byte_starts
+        self._first_bytes = set(np.frombuffer(words.data, np.uint8)[starts[:-1]].tolist())
+        whole, beginnings = _hash_terms(words, starts)
 
-        words = _Words(self._fold("\n".join([*terms, ""])))
-        folded = words.text().split("\n")[:-1]
-        # In reverse, so that the first of two terms that fold alike wins.
-        self._terms = dict(
-            zip(folded[::-1], map(numbers.get, reversed(terms.values())), strict=True)
-        )
-        self._shift = 32 - min(28, (len(words.starts) * _SLOTS_PER_TERM + 255).bit_length())
-        self._flags = np.zeros(1 << (32 - self._shift), np.uint8)
-        newlines = np.flatnonzero(words.codes == ord("\n"))
-        line = np.searchsorted(newlines, words.starts)
-        slots = words.hash(np.append(0, newlines + 1)[line], words.ends) >> self._shift
-        is_whole = words.ends == newlines[line]
-        self._flags[slots[is_whole]] |= _IS_TERM
-        self._flags[slots[~is_whole]] |= _BEGINS_TERM
+        self._shift = 64 - ((len(whole) + len(beginnings)) * _SLOTS_PER_PIECE + 255).bit_length()
+        self._flags = np.zeros(1 << (64 - self._shift), np.uint8)
+        self._flags[whole >> self._shift] |= _IS_TERM
+        self._flags[beginnings >> self._shift] |= _BEGINS_TERM
+        self._hashes, first = np.unique(whole, return_index=True)
+        numbers = {label: number for number, label in enumerate(self.labels)}
+        self._label_of = np.array([numbers[label] for label in terms.values()], np.int64)[first]
 
-    def find(self, text: str) -> Integers:
-        """Return rows of starts, ends and label indices. `text` ends in a newline."""
-        words = _Words(self._fold(text))
-        start, end = self._candidates(words)
-        order = np.lexsort((-end, start))
-        folded, terms, reach = words.text(), self._terms, 0
-        found: list[int] = []
-        for first, last in zip(start[order].tolist(), end[order].tolist(), strict=True):
-            if first >= reach and (label := terms.get(folded[first:last])) is not None:
-                found += first, last, label
-                reach = last
-        return np.array(found, np.int64).reshape(-1, 3).T
-
-    def _candidates(self, words: "_Words") -> tuple[Integers, Integers]:
-        start, last = words.starts, np.arange(len(words.starts))
-        starts, ends = [start[:0]], [start[:0]]
-        while len(start):
-            end = words.ends.take(last)
-            flags = self._flags.take(words.hash(start, end) >> self._shift)
-            flagged = np.flatnonzero(flags != 0)
-            start, end, last, flags = start[flagged], end[flagged], last[flagged], flags[flagged]
-            starts.append(start[flags & _IS_TERM != 0])
-            ends.append(end[flags & _IS_TERM != 0])
-            goes_on = (flags & _BEGINS_TERM != 0) & (last + 1 < len(words.ends))
-            start, last = start[goes_on], last[goes_on] + 1
-        return np.concatenate(starts), np.concatenate(ends)
+    def find(self, data: bytes) -> tuple[Integers, Integers, Integers]:
+        """Return the starts and ends, in code points, and the label indices."""
+        words = Words(data, self._ignore_case)
+        starts = words.starts(self._first_bytes)
+        ends, labels = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64)
+        walker, position, hashes = np.arange(len(starts)), starts, np.zeros(len(starts), np.uint64)
+        while len(walker):
+            position, hashes, at_end = _step(words, position, hashes)
+            flags = self._flags.take((hashes >> self._shift).view(np.int64))
+            maybe = np.flatnonzero(at_end & (flags & _IS_TERM != 0))
+            maybe = maybe[np.argsort(hashes[maybe])]  # In order, they are found far quicker.
+            term = np.searchsorted(self._hashes, hashes[maybe]) % max(1, len(self._hashes))
+            is_term = self._hashes[term] == hashes[maybe]
+            found = maybe[is_term]
+            ends[walker[found]], labels[walker[found]] = (
+                position[found],
+                self._label_of[term[is_term]],
+            )
+            going = np.flatnonzero((flags >= _BEGINS_TERM) & (position < len(words.data)))
+            walker, position, hashes = walker[going], position[going], hashes[going]
+        rows = np.flatnonzero(ends > 0)
+        rows = rows[_leftmost(starts[rows], ends[rows])]
+        offsets = Block(words.data).offsets
+        return offsets(starts[rows]), offsets(ends[rows]), labels[rows]
 
     def _spellings(self, term: str) -> Iterator[str]:
         """Folding keeps lengths, so the forms of another length are listed as terms too."""
         for cased in (term, term.upper()) if self._ignore_case else (term,):
             yield from (unicodedata.normalize(form, cased) for form in ("NFC", "NFD"))
 
-    def _fold(self, text: str) -> NDArray[np.uint32]:
-        """Return each character's entry, and work out those that have not been met before."""
-        codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<i4")
-        entries = self._entries.take(codes)
-        if not entries.all():
-            for code in np.unique(codes[entries == 0]).tolist():
-                self._entries[code] = _entry(chr(code), self._ignore_case)
-            entries = self._entries.take(codes)
-        return entries
+
+def _step(
+    words: Words, position: Integers, hashes: Hashes
+) -> tuple[Integers, Hashes, NDArray[np.bool_]]:
+    """Take the next piece from each position. Also tell where that ends a word."""
+    last_bytes = words.eight_last_bytes[position]
+    mask = last_bytes ^ (last_bytes - 1)  # Up to the first last byte, or all eight.
+    sizes = np.bitwise_count(mask) >> 3
+    hashes = (hashes ^ (words.eight_bytes[position] & mask)) * _ODD
+    return position + sizes, ((hashes ^ hashes >> 32) + sizes) * _ODD, last_bytes != 0
 
 
-class _Words:
-    """A folded text, cut into words. A sign, or a letter of an unspaced script, is one alone."""
-
-    def __init__(self, entries: NDArray[np.uint32]) -> None:
-        self.codes = entries & _CODE
-        kind = (entries >> 24).astype(np.uint8)
-        solid = kind & _SPACE == 0
-        joined = (kind[1:] & kind[:-1] & _WORD | kind[1:] & _MARK != 0) & solid[:-1]
-        self.starts = np.flatnonzero(solid & ~np.append(False, joined)[: len(kind)])
-        self.ends = np.flatnonzero(solid & ~np.append(joined, False)[: len(kind)]) + 1
-        powers, self._inverses = _powers(len(kind).bit_length())
-        self._sums = np.zeros(len(kind) + 1, np.uint32)
-        np.cumsum(self.codes * powers[: len(kind)], out=self._sums[1:])
-
-    def text(self) -> str:
-        return str(self.codes.astype("<u4", copy=False).data, "utf-32-le", "surrogatepass")
-
-    def hash(self, start: Integers, end: Integers) -> NDArray[np.uint32]:
-        """Return a polynomial hash of each stretch, which is the same wherever it stands."""
-        return (self._sums.take(end) - self._sums.take(start)) * self._inverses.take(start)
+def _hash_terms(words: Words, starts: Integers) -> tuple[Hashes, Hashes]:
+    """Return the hash of each line, and all those on the way there."""
+    line, position = np.arange(len(starts) - 1), starts[:-1]
+    whole = np.zeros(len(line), np.uint64)
+    beginnings = [whole[:0]]
+    while len(line):
+        position, whole[line], _ = _step(words, position, whole[line])
+        going = position < starts[line + 1] - 1
+        line, position = line[going], position[going]
+        beginnings.append(whole[line])
+    return whole, np.concatenate(beginnings)
 
 
-@cache
-def _powers(bits: int) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-    """Return the base's powers from the second, and its inverse's from the first."""
-    powers, inverses = (
-        np.cumprod(np.full(1 << bits, base, np.uint32), dtype=np.uint32)
-        for base in (_BASE, pow(_BASE, -1, 1 << 32))
-    )
-    return powers * np.uint32(_BASE), inverses
-
-
-def _entry(character: str, ignore_case: bool) -> int:
-    folded, kind = "'" if character in "’ʼ" else character, _KNOWN
-    if character.isspace():
-        folded, kind = character if character == "\n" else " ", kind | _SPACE
-    elif ignore_case:
-        folded = min(folded.casefold(), folded.lower()[0], key=len)
-    is_mark = unicodedata.category(character).startswith("M")
-    is_spaced = fold_character(character) not in UNSPACED + NAMED_UNSPACED
-    if is_spaced and (character.isalnum() or character == "_" or is_mark):
-        kind |= _WORD * (character not in "\ufe0e\ufe0f\u20e3")
-    return ord(folded) | (kind | _MARK * is_mark) << 24
+def _leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
+    """Tell which to keep, so that none overlaps an earlier one that is kept."""
+    keep = starts >= np.append(0, np.maximum.accumulate(ends))[:-1]
+    sure_reach, reach = np.maximum.accumulate(ends * keep), 0
+    doubtful = np.flatnonzero(~keep & (starts >= sure_reach))
+    for row in doubtful.tolist():
+        if starts[row] >= reach:
+            keep[row], reach = True, ends[row]
+    return keep

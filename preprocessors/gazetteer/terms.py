@@ -31,7 +31,7 @@ def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
 
 
 def _one_a_line(text: str, path: str) -> Iterator[str]:
-    if tab := re.search(r"\S *\t+ *\S", text):
+    if "\t" in text and (tab := re.search(r"\S *\t+ *\S", text)):
         line = text.count("\n", 0, tab.start()) + 1
         raise PrepError(f"{path}:{line}: the line has columns", "Leave label= out to use them.")
     return filter(None, map(_tidy, text.split("\n")))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from preprocessors.device import Array
+from preprocessors.device import Array, ArrayModule
 from preprocessors.rules.alphabet import FRACTION, SYMBOLS
 from preprocessors.rules.table import Table
 
@@ -24,14 +24,13 @@ def fold(data: bytes, table: Table) -> Array:
     leads = xp.flatnonzero(symbols >= 0xC0)
     if len(leads):
         begins_code_point = symbols.view(xp.int8) >= -0x40
-        symbols[leads] = table.folds.take(_decode(symbols, leads, table))
+        symbols[leads] = table.folds.take(decode_at(symbols, leads, xp))
         symbols = symbols[begins_code_point]
     return symbols[: len(symbols) // CELL * CELL]
 
 
-def _decode(utf8: Array, leads: Array, table: Table) -> Array:
+def decode_at(utf8: Array, leads: Array, xp: ArrayModule) -> Array:
     """Return the code points whose first bytes are at `leads`, none of them ASCII."""
-    xp = table.xp
     lead = utf8.take(leads)
     extra = (lead >= 0xE0).view(xp.uint8) + (lead >= 0xF0).view(xp.uint8)  # bytes beyond two
     # Decode as if each had four bytes, then shift out those that belong to the next.

@@ -13,8 +13,8 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def found(terms, line, ignore_case=False):
-    spans = Matcher(dict.fromkeys(terms, "X"), ignore_case).find(f"{line}\n").T
-    return [line[start:end] for start, end, _ in spans]
+    spans = Matcher(dict.fromkeys(terms, "X"), ignore_case).find(f"{line}\n".encode())
+    return [line[start:end] for start, end, _ in zip(*spans, strict=True)]
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,6 @@
 import json
+import random
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -28,7 +30,8 @@ from prep_cli import Rewriter, Stateful
 
 class Common(Stateful, Rewriter):
     def count(self, texts):
-        return Counter(word for text in texts for word in text.split() if 1 / (word != "bad") and word.isalpha())
+        words = " ".join(texts).split()
+        return Counter(word for word in words if 1 / (word != "bad") and word.isalpha())
 
     def finish(self, counts, kept):
         return counts.most_common(1)[0][0]
@@ -84,6 +87,22 @@ def test_placeholders_are_one_token_each_and_never_unknown(format):
     assert encoder.decode([2, 7, 6, 5, 4, 1, 3, 0]) == "a [NUMBER 1] <NUMBER> <entity> <unk>"
     assert encoder.encode("a[NUMBER 1]") == [2, 7, 6, 3]
     assert "fitted with the placeholder" in prep("run", "d.txt", *VOCAB, status=1).stderr
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_vocabulary_equals_a_plain_counter(seed, small_blocks):
+    rng = random.Random(seed)
+    pieces = [*"ab\0é北  \t\xa0\u3000\x1c\u2028", "abababa"]
+    lines = ["x", *("".join(rng.choices(pieces, k=rng.randrange(30))) for _ in range(900))]
+    write_lines("c.txt", lines)
+    corpus = Corpus("c.txt", ["vocab state=v.json size=405"], encoding="utf-8")
+    corpus.fit()
+    counts = Counter(" ".join(lines).split())
+    ids = dict(
+        zip(sorted(counts, key=lambda word: (-counts[word], word)), range(5, 405), strict=False)
+    )
+    assert state()["words"] == ids
+    assert [r.ids for r in corpus] == [[ids.get(w, 1) for w in line.split()] for line in lines]
 
 
 def test_keeping_the_state_keeps_the_ids():
@@ -213,7 +232,7 @@ def test_what_cannot_be_fitted_or_encoded():
 @pytest.mark.parametrize(
     ("result", "expected"),
     [
-        ("text.encode()[:0] or [*text.encode()]", None),
+        ("[*text.encode()]", None),
         ("[-1]", "ids"),
         ("[0.5]", "ids"),
         ("[2**31]", "ids"),
@@ -224,7 +243,7 @@ def test_an_encoder_plugin(result, expected):
     write("c.txt", "a 7\n\n")
     write(
         "p.py",
-        f"from prep_cli import Encoder\nclass P(Encoder):\n def encode(self, text): return {result}",
+        f"from prep_cli import Encoder\nclass P(Encoder):\n def encode(_, text): return {result}",
     )
     pipeline = "c.txt", "-p", "rules", "-p", "p.py:P"
     if expected:

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import count, repeat
+from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from preprocessors.contract import STAND_IN, Encoder, Stateful
+from preprocessors.contract import Encoder, Stateful
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
     from preprocessors.block import Integers
     from preprocessors.device import ArrayModule
     from preprocessors.marked import MarkedBlock
+    from preprocessors.vocabulary.words import WordCounts
 
 SPECIAL = ("<pad>", "<unk>", "<s>", "</s>", "<entity>")
 """The last is for a placeholder of a label that fitting never saw."""
 
 _TABLES = ("special", "overflow", "placeholders", "words")
-_LINE_END = "\udcfe"  # Like STAND_IN, it is no character.
 
 
 class Counts(NamedTuple):
-    words: Counter[str]
+    words: WordCounts
     placeholders: Counter[tuple[str, int, str]]
     """By label, number and spelling."""
     template: str
@@ -62,8 +62,11 @@ class Vocabulary(Stateful, Encoder):
         self.add_end = add_end
 
     def count_block(self, block: MarkedBlock) -> Counts:
-        kinds = Counter((*block.kinds[each], each) for each in block.placeholders)
-        return Counts(Counter(block.around(b" ").decode().split()), kinds, block.template)
+        from preprocessors.vocabulary.words import WordCounts, Words
+
+        seen = Counter(block.placeholders).items()
+        kinds = Counter({(*block.kinds[name], name): count for name, count in seen})
+        return Counts(WordCounts(Words(block.around(b" "))), kinds, block.template)
 
     def merge(self, counts: Counts, more: Counts) -> Counts:
         if counts.template != more.template:
@@ -88,10 +91,12 @@ class Vocabulary(Stateful, Encoder):
         if self.size is not None and self.size < taken:
             advice = "Raise size, or lower per_label." if not kept else "Raise size: ids are kept."
             raise PrepError(f"size={self.size} is less than the {taken} ids that are taken", advice)
-        new = sorted(w for w, n in counts.words.items() if n >= self.min_count and w not in words)
-        new.sort(key=counts.words.__getitem__, reverse=True)
+        # Kept words may be anywhere in the ranking, and count as known.
+        common = counts.words.commonest(*((None, 1) if kept else (self.size, self.min_count)))
+        new = sorted(w for w, n in common.items() if n >= self.min_count and w not in words)
+        new.sort(key=common.__getitem__, reverse=True)
         words.update(zip(new[: self.size and self.size - taken], count(taken)))
-        known = sum(map(counts.words.__getitem__, words))
+        known = sum(common.get(word, 0) for word in words)
         tokens = counts.words.total() + counts.placeholders.total()
         return {"last_fit": {"tokens": tokens, "unknown": counts.words.total() - known}} | {
             name: state[name] for name in ("template", *_TABLES)
@@ -103,9 +108,13 @@ class Vocabulary(Stateful, Encoder):
         return f"{len(_tokens(fitted)):,} ids; {rate}"
 
     def load(self) -> None:
+        from preprocessors.marked import MARK
+        from preprocessors.vocabulary.words import WordIds
+
         self._by_id = _tokens(self.fitted)
         self.id_count = len(self._by_id)
-        self._words = self.fitted["words"] | {STAND_IN: -1, _LINE_END: -2}
+        words = {word.encode(): number for word, number in self.fitted["words"].items()}
+        self._words = WordIds({MARK: -1} | words, self.unknown_id)
 
     def encode(self, text: str) -> list[int]:
         """Here, whatever is spelt as a fitted placeholder is taken for one."""
@@ -117,20 +126,23 @@ class Vocabulary(Stateful, Encoder):
     def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
         import numpy as np
 
-        data = block.around(b" \xff ").replace(b"\n", b" \xfe ")
-        words = data.decode(errors="surrogateescape").split()
-        ids = np.fromiter(
-            map(self._words.get, words, repeat(self.unknown_id)), np.int32, len(words)
-        )
+        from preprocessors.block import Block
+        from preprocessors.marked import MARK
+        from preprocessors.vocabulary.words import Words
+
+        spaced = Block(block.around(b" %b " % MARK))
+        words = Words(spaced.data)
+        ids, bounds = self._words.look_up(words), np.searchsorted(words.starts, spaced.byte_starts)
         if placeholders := block.placeholders:
             self._check_template(self.fitted, block.template)
             own = {name: self._id_of(name, label) for name, (label, _) in block.kinds.items()}
             ids[ids == -1] = [own[name] for name in placeholders]
-        ends = np.flatnonzero(ids == -2)
-        lengths = np.diff(ends, prepend=-1) - 1 + self.add_start + self.add_end
         if self.add_start:
-            ids = np.insert(ids, np.append(0, ends + 1)[:-1], self.start_id)
-        return np.where(ids == -2, self.end_id, ids) if self.add_end else ids[ids != -2], lengths
+            ids = np.insert(ids, bounds[:-1], self.start_id)
+            bounds = bounds + np.arange(len(bounds))
+        if self.add_end:
+            ids = np.insert(ids, bounds[1:], self.end_id)
+        return ids, np.diff(bounds) + self.add_end
 
     def decode(self, ids: Iterable[int]) -> str:
         """Join the words by spaces. Pad, start and end are left out."""

@@ -1,0 +1,111 @@
+"""Split at whitespace, count and look up, without a Python object for most words.
+
+Five words in six fit into eight bytes, and are handled as numbers. Only the others meet a dict.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from itertools import repeat
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.block import Integers, eights
+
+Keys = NDArray[np.uint64]
+
+_SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
+_TO_SPACE = bytes(32 if bytes([byte]) in _SPACES else byte for byte in range(256))
+_ASCII = bytes(range(128))
+_MASKS = np.array([256**size - 1 for size in range(9)], np.uint64)
+_PADDING = np.frombuffer(b" " * 8, "<u8")[0]
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+
+
+class Words:
+    """The words that `str.split` would give."""
+
+    def __init__(self, data: bytes) -> None:
+        beyond_ascii = data.translate(None, _ASCII)
+        for space in (space for space in _SPACES if space in beyond_ascii):
+            data = data.replace(space, b" " * len(space))
+        text = np.frombuffer(b" %b " % data.translate(_TO_SPACE), np.uint8)
+        is_space = text == ord(" ")
+        self.starts, ends = np.flatnonzero(is_space[1:] != is_space[:-1]).reshape(-1, 2).T
+        sizes = ends - self.starts
+        self.is_long = sizes > 8
+        self.keys: Keys = (eights(text[1:])[self.starts] ^ _PADDING) & _MASKS.take(
+            sizes, mode="clip"
+        )
+        """A short word's bytes, with zero for a space. A long word's key means nothing."""
+        rows = np.flatnonzero(self.is_long)
+        sizes = sizes[rows] + 1
+        shifts = self.starts[rows] - np.cumsum(sizes) + sizes
+        self.long = text.take(np.repeat(shifts, sizes) + np.arange(sizes.sum())).tobytes().split()
+
+
+class WordCounts:
+    def __init__(self, words: Words) -> None:
+        self._short = [np.unique(words.keys[~words.is_long], return_counts=True)]
+        self._long = Counter(words.long)
+
+    def update(self, other: "WordCounts") -> None:
+        self._long.update(other._long)
+        self._short += other._short
+        if sum(len(keys) for keys, _ in self._short) > 4 * len(self._short[0][0]):
+            self._compact()
+
+    def total(self) -> int:
+        return self._long.total() + sum(int(counts.sum()) for _, counts in self._short)
+
+    def commonest(self, number: int | None, min_count: int) -> dict[str, int]:
+        """Return at least so many of the commonest words, and all that tie with the last."""
+        keys, counts = self._compact()
+        every = np.append(counts, np.fromiter(self._long.values(), np.int64))
+        if number is not None and number < len(every):
+            min_count = max(min_count, int(np.sort(every)[-1 - number]))
+        chosen = counts >= min_count
+        spelt = (keys[chosen] ^ _PADDING).astype("<u8").tobytes()
+        short = (spelt[at : at + 8].rstrip(b" ") for at in range(0, len(spelt), 8))
+        pairs = *zip(short, counts[chosen].tolist(), strict=True), *self._long.items()
+        return {word.decode(): count for word, count in pairs if count >= min_count}
+
+    def _compact(self) -> tuple[Keys, Integers]:
+        keys, counts = map(np.concatenate, zip(*self._short, strict=True))
+        order = np.argsort(keys, kind="stable")  # It merges the sorted runs.
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=np.uint64(0)))
+        self._short = [(keys[order[firsts]], np.add.reduceat(counts[order], firsts))]
+        return self._short[0]
+
+
+class WordIds:
+    def __init__(self, ids: Mapping[bytes, int], unknown_id: int) -> None:
+        """`ids` has the commonest words first."""
+        self._ids, self._unknown_id = ids, unknown_id
+        words = Words(b" ".join(ids))
+        if len(words.starts) != len(ids):
+            raise ValueError("a word is empty, or holds a space")
+        # The key 0 is no word's, and keeps the arrays from being empty.
+        keys = np.append(words.keys[~words.is_long], np.uint64(0))
+        numbers = np.append(np.fromiter(ids.values(), np.int32)[~words.is_long], unknown_id)
+        order = np.argsort(keys)
+        self._keys, self._numbers = keys[order], numbers[order].astype(np.int32)
+        # Each slot has a place in those arrays: the commonest word's, where several want it.
+        self._shift = 64 - (4 * len(keys)).bit_length()
+        slots, first = np.unique(self._slots(keys), return_index=True)
+        self._places = np.zeros(1 << (64 - self._shift), np.intp)
+        self._places[slots] = np.argsort(order)[first]
+
+    def look_up(self, words: Words) -> NDArray[np.int32]:
+        keys = words.keys
+        places = self._places.take(self._slots(keys))
+        missed = np.flatnonzero((self._keys.take(places) != keys) & ~words.is_long)
+        found = np.searchsorted(self._keys, keys[missed]) % len(self._keys)
+        places[missed] = found * (self._keys[found] == keys[missed])
+        ids = self._numbers.take(places)
+        long = map(self._ids.get, words.long, repeat(self._unknown_id))
+        ids[words.is_long] = np.fromiter(long, np.int32, len(words.long))
+        return ids
+
+    def _slots(self, keys: Keys) -> Integers:
+        return (keys * _ODD >> self._shift).view(np.int64)
