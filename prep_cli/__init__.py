@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from prep_cli.feed.batches import Batch as Batch
     from prep_cli.feed.batches import Batches as Batches
     from prep_cli.pipeline.restoring import Restored as Restored
+    from prep_cli.training.api import evaluate as evaluate
+    from prep_cli.training.api import train as train
     from preprocessors.contract import Encoder as Encoder
     from preprocessors.contract import Extractor as Extractor
     from preprocessors.contract import Rewriter as Rewriter
@@ -40,6 +42,8 @@ _HOMES = {
     "Span": "preprocessors.contract",
     "Stateful": "preprocessors.contract",
     "UsageError": "preprocessors.errors",
+    "evaluate": "prep_cli.training.api",
+    "train": "prep_cli.training.api",
 }
 __all__ = [*_HOMES]
 

@@ -129,7 +129,7 @@ class Corpus:
                 object.__setattr__(encoder, "template", pipeline.recipe.placeholder)
                 Engine(encoder, stage.name, None).start("cpu")
                 return encoder
-        advice = "Give Corpus a built-in encoder's spec, or a plugin as an object."
+        advice = "Give this Corpus its preprocessors: a built-in encoder, or a plugin as an object."
         raise UsageError("there is no encoder to load", advice)
 
     def restore(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[Restored]:

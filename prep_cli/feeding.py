@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 def fit_sources(
     sources: Sequence[CachedSource], keep_state: bool, split: Mapping[str, Any]
 ) -> "list[Fitted]":
-    from prep_cli.feed.selection import Split
+    from prep_cli.feed.selection import Split, SplitOptions, refuse_others
     from prep_cli.fitting import fit
 
+    refuse_others(split, SplitOptions)
     return list(fit(sources, Split(**split), keep_state=keep_state))
 
 
@@ -27,9 +28,11 @@ def read_sources(
     sides: Sequence[CachedSource], how: Mapping[str, bool], options: Mapping[str, Any]
 ) -> Iterator[tuple[Record, ...]]:
     """Bad options are reported at once, not at the first record."""
-    from prep_cli.feed.lines import Reading, feed
+    from prep_cli.feed.lines import Reading, ReadingOptions, feed
     from prep_cli.feed.render import to_pointers, to_records
+    from prep_cli.feed.selection import refuse_others
 
+    refuse_others(options.keys() - {"in_memory", "skip_mismatched"}, ReadingOptions)
     reading = Reading.of(**options)
 
     def rows() -> Iterator[tuple[Record, ...]]:

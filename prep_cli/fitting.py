@@ -13,6 +13,7 @@ from prep_cli.feed.selection import Split
 from prep_cli.parallel import check_line_counts, count_lines
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.masking import marked
+from prep_cli.pipeline.settings import Recipe
 from prep_cli.pipeline.stage import Stage
 from prep_cli.runner.learner import Learner, Nature
 from prep_cli.runner.roles import LineError
@@ -69,7 +70,7 @@ def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> I
         for state, lesson in own:
             lessons.setdefault(state, []).append(lesson)
     if not lessons:
-        advice = "Add one, as in -p 'vocab state=vocab.json', or use `prep run`."
+        advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
     for own_lessons in lessons.values():
         with _home(own_lessons[0].stage) as call:
@@ -109,11 +110,11 @@ def _lessons(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, _Le
 def _cut(source: CachedSource, numbers: Sequence[int], natures: _Natures) -> CachedSource:
     """Return the source with only these stages, and its leader with only its extractors."""
     given = source.settings.preprocessors or ("rules",)
-    settings = replace(source.settings, preprocessors=[given[n] for n in numbers], partial=True)
+    whole = source.settings.over(Recipe()).preprocessors
+    settings = replace(source.settings, preprocessors=[given[n] for n in numbers], part_of=whole)
     if leader := source.leader:
         kinds = [natures.of(stage).kind for stage in leader.settings.pipeline().stages]
         leader = _cut(leader, [n for n, kind in enumerate(kinds) if kind == "extractor"], natures)
-        leader = leader.changed(partial=False)
     return CachedSource(source.source, settings, source.observer, leader)
 
 

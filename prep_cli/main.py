@@ -11,6 +11,7 @@ import click
 from prep_cli import __version__
 from prep_cli.commands.clean import clean
 from prep_cli.commands.doctor import doctor
+from prep_cli.commands.eval import evaluate
 from prep_cli.commands.export import export
 from prep_cli.commands.fit import fit
 from prep_cli.commands.list import list_preprocessors
@@ -21,6 +22,7 @@ from prep_cli.commands.stats import stats
 from prep_cli.commands.status import status
 from prep_cli.commands.stream import stream
 from prep_cli.commands.terminal import say, silence
+from prep_cli.commands.train import train
 from preprocessors.errors import PrepError
 
 
@@ -50,6 +52,8 @@ class _Commands(click.Group):
         stats,
         fit,
         export,
+        train,
+        evaluate,
         list_preprocessors,
         clean,
         doctor,

@@ -8,6 +8,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
+from preprocessors.errors import PrepError
+
 if TYPE_CHECKING:
     from preprocessors.block import Block, Integers, SpanColumns
     from preprocessors.device import ArrayModule
@@ -167,11 +169,16 @@ class Stateful(Preprocessor):
         return self.count(block.unmarked)
 
     def merge(self, counts: Any, more: Any) -> Any:
-        """Return both together. It may change `counts`. The default suits a Counter or a list."""
+        """Return both together. It may change `counts`. The default adds them up."""
         if isinstance(counts, Counter):
             counts.update(more)  # Unlike +=, this does not visit every key.
-        else:
+        elif isinstance(counts, list | int | float) or hasattr(counts, "dtype"):
             counts += more
+        else:
+            advice = "Write merge(self, counts, more), which returns both together."
+            raise PrepError(
+                f"its counts are a {type(counts).__name__}, and it has no merge", advice
+            )
         return counts
 
     def finish(self, counts: Any, kept: Any) -> Any:

@@ -9,6 +9,8 @@ def check_every_path() -> Iterator[GpuCheck]:
     xp = open_gpu()
     from preprocessors.bert import gpu_check as bert
     from preprocessors.rules import gpu_check as rules
+    from preprocessors.tagger import gpu_check as tagger
 
     yield from rules.check_gpu(xp)
+    yield from tagger.check_gpu(xp)
     yield from bert.check_gpu(xp)

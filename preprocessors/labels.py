@@ -37,7 +37,7 @@ def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def check_label(name: str, label: str) -> None:
-    if not LABEL.fullmatch(label):
+    if not (isinstance(label, str) and LABEL.fullmatch(label)):
         raise UsageError(f"{name}: {label!r} cannot be a label", LABEL_RULE)
 
 

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, product
+from itertools import chain, compress, product
 from typing import TYPE_CHECKING, Any
 
 from preprocessors import hub, rules
@@ -83,6 +84,11 @@ class Tokenizer(Encoder):
         native.no_padding()
         native.no_truncation()
         native.encode_special_tokens = True  # A line's own "[SEP]" is text like any other.
+        added = native.get_added_tokens_decoder().items()
+        self._specials = {number: token.content for number, token in added if token.special}
+        self._has_special = re.compile(
+            "|".join(map(re.escape, self._specials.values())) or "(?!)"
+        ).search
         self._first = max(native.get_vocab().values()) + 1
         self.id_count = self._first + len(self.labels) * (self.per_label + 1)
         self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
@@ -108,6 +114,8 @@ class Tokenizer(Encoder):
         lines = [line.replace(STAND_IN, _STAND_IN) for line in block.lines_around]
         encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
         each = [encoding.ids for encoding in encoded]
+        for row in compress(range(len(lines)), map(self._has_special, lines)):
+            each[row] = self._without_specials(encoded[row])
         ids = np.fromiter(chain.from_iterable(each), np.int32)
         placeholders = block.placeholders
         own = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
@@ -124,6 +132,15 @@ class Tokenizer(Encoder):
         for (label, n), piece in zip(added, pieces, strict=True):
             text += self._spell(self.labels[label], n + 1) + piece
         return str(text)
+
+    def _without_specials(self, encoding: Any) -> list[int]:
+        """A Unigram model has its special tokens among its pieces, and finds them in any text."""
+        return [
+            self.unknown_id
+            if number in self._specials and not is_added and self.unknown_id is not None
+            else number
+            for number, is_added in zip(encoding.ids, encoding.special_tokens_mask, strict=True)
+        ]
 
     def _id_of(self, placeholder: str, label: str, n: int) -> int:
         if (known := self._known(placeholder)) is not None:

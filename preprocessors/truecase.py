@@ -25,7 +25,7 @@ _FORCED = rf"""(?x)
 class Truecase(Stateful, Rewriter):
     """Give a sentence's first word the case that it usually has inside sentences.
 
-    A word that fitting never saw there stays as it is.
+    A word that fitting never saw there stays as it is, and so does one in capitals, such as US.
     """
 
     thread_safe = True
@@ -61,7 +61,8 @@ class Truecase(Stateful, Rewriter):
         for line in lines:
             if found := first_word(line):
                 word, start = _trimmed(found[1]), found.start(1)
-                if (usual := self._usual.get(word.lower(), word)) != word:
+                is_acronym = len(word) > 1 and word.isupper() and word[1].isalpha()
+                if (usual := self._usual.get(word.lower(), word)) != word and not is_acronym:
                     line = line[:start] + usual + line[start + len(word) :]
             yield line
 

@@ -104,7 +104,7 @@ class Inspector:
         this one's record of its pipeline no longer held: a plugin has moved, say.
         """
         verdict = self.best(places)
-        if not (verdict.side and verdict.header and self._pipeline):
+        if not (verdict.side and verdict.header and self._pipeline) or self._settings.part_of:
             return verdict
         reader = Inspector(self._source, replace(self._settings, leader=None), None, None)
         reader._digest_of = self._digest_of
@@ -112,13 +112,22 @@ class Inspector:
             if reader.judge(place).side:
                 return self.judge(place)
         same_place = recorded_cwd(verdict.place, verdict.header) == self._pipeline.cwd
-        if same_place and verdict.header.recipe == self._pipeline.recipe:
+        if (
+            same_place
+            and verdict.header.recipe == self._pipeline.recipe
+            and not verdict.header.part_of
+        ):
             return verdict
         as_recorded = reader.judge(verdict.place)
         return verdict if as_recorded.side else as_recorded
 
     def _judge_open(self, place: Place, side: SideFile) -> Verdict:
         header = side.manifest.header
+        if header.part_of and self._pipeline is None:
+            whole = replace(header, recipe=replace(header.recipe, preprocessors=header.part_of))
+            return Verdict(
+                place, "stale", ["its pipeline was fitted, and has not run since"], whole
+            )
         try:
             pipeline = self._pipeline or self._recorded(place, side)
             if self._alignment != "as asked" and pipeline.leader is None:

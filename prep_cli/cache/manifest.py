@@ -55,16 +55,21 @@ class Header:
     recipe: Recipe
     cwd: str
     """Where the specs' paths count from, relative to the side file."""
+    part_of: tuple[str | None, ...] | None = None
+    """If `prep fit` wrote it, the specs of the whole pipeline, which has yet to be run."""
 
     def dump(self) -> dict[str, Any]:
-        return vars(self.recipe) | {"cwd": self.cwd}
+        return vars(self.recipe) | {"cwd": self.cwd, "part_of": self.part_of}
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
-        specs = tuple(spec if spec is None else str(spec) for spec in data["preprocessors"])
+        specs, whole = (
+            tuple(spec if spec is None else str(spec) for spec in each)
+            for each in (data["preprocessors"], data["part_of"] or ())
+        )
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
         recipe = Recipe(specs, placeholder, data["encoding"], errors, data["aligned_to"])
-        return cls(recipe, str(data["cwd"]))
+        return cls(recipe, str(data["cwd"]), whole or None)
 
 
 @dataclass(frozen=True)

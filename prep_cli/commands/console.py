@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from prep_cli.commands.terminal import counted, printable, say
+from prep_cli.commands.terminal import counted, device_name, printable, say
 from prep_cli.runner.observer import Observer, Summary
 
 if TYPE_CHECKING:
@@ -45,19 +45,21 @@ class Console(Observer):
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     def begin(self, name: str, size: int | None) -> None:
+        self._open(desc=printable(os.path.basename(name)), total=size, unit="B", unit_scale=True)
+
+    def count(self, step: int, steps: int, figures: dict[str, str]) -> None:
+        """Show that a step of training is done."""
+        if self._bar is None:
+            self._open(desc="training", total=steps, initial=step - 1, unit="step")
+        if self._bar is not None:
+            self._bar.set_postfix(figures, refresh=False)
+            self._bar.update()
+
+    def _open(self, **options: Any) -> None:
         if self._wants_bar:
             from tqdm import tqdm
 
-            self._bar = tqdm(
-                desc=printable(os.path.basename(name)),
-                total=size,
-                unit="B",
-                unit_scale=True,
-                miniters=0,
-                smoothing=0.05,
-                dynamic_ncols=True,
-                leave=False,
-            )
+            self._bar = tqdm(**options, miniters=0, smoothing=0.05, dynamic_ncols=True, leave=False)
 
     def advance(self, size: float) -> None:
         if self._streaming and _reader_has_left():  # With a slow model, the next write is far off.
@@ -78,7 +80,7 @@ class Console(Observer):
             counted(summary.entities, "entity", "entities"),
         )
         if summary.rebuilt:
-            device = "the CPU" if summary.device == "cpu" else f"the GPU ({summary.device})"
+            device = device_name(summary.device)
             saved = f" -> {summary.side_file}" if summary.side_file else ""
             work = f"{summary.processed:,} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:

@@ -29,6 +29,10 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]
 
 sources = click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=FILE)
 
+_config = click.option(
+    "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
+)
+
 side_file_options = _together(
     click.option(
         "--format",
@@ -41,9 +45,7 @@ side_file_options = _together(
         metavar="FILE",
         help="Use this side file, not the one beside the source.",
     ),
-    click.option(
-        "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
-    ),
+    _config,
 )
 
 verbosity_options = _together(
@@ -51,22 +53,17 @@ verbosity_options = _together(
     click.option("-v", "--verbose", is_flag=True, help="Say why something is rebuilt."),
 )
 
-shared_options = _together(
-    click.option(
-        "-p",
-        "--preprocessor",
-        "preprocessors",
-        multiple=True,
-        metavar="SPEC",
-        help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
-        "Default: rules.",
-    ),
-    click.option(
-        "--placeholder",
-        metavar="TEMPLATE",
-        help="What replaces an entity, or none. Default: <{label}_{n}>.",
-    ),
-    side_file_options,
+_preprocessors = click.option(
+    "-p",
+    "--preprocessor",
+    "preprocessors",
+    multiple=True,
+    metavar="SPEC",
+    help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
+    "Default: rules.",
+)
+
+_running_options = _together(
     click.option("--encoding", metavar="NAME", help="Of a source with no BOM. Default: UTF-8."),
     click.option(
         "--errors",
@@ -92,6 +89,20 @@ shared_options = _together(
         help="auto, the default, uses a GPU for the preprocessors that gain from it.",
     ),
     verbosity_options,
+)
+
+pipeline_options = _together(_preprocessors, _config, _running_options)
+"""For a command that uses no side file."""
+
+shared_options = _together(
+    _preprocessors,
+    click.option(
+        "--placeholder",
+        metavar="TEMPLATE",
+        help="What replaces an entity, or none. Default: <{label}_{n}>.",
+    ),
+    side_file_options,
+    _running_options,
 )
 
 output = click.option(
@@ -149,6 +160,40 @@ selection_options = _together(
 )
 
 
+class Pairs(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    """NAME=VALUE, or several with commas between them."""
+
+    name = "pairs"
+
+    def __init__(self, kind: Callable[[str], Any]) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            pairs = [pair.split("=") for pair in value.split(",")]
+            return {name.strip(): self._kind(word.strip()) for name, word in pairs}
+        except ValueError:
+            self.fail(f"{value!r} is not of the form {param and param.metavar}", param, ctx)
+
+
+def joined(_: click.Context, __: click.Parameter, given: tuple[dict[str, Any], ...]) -> Any:
+    return {name: value for pairs in given for name, value in pairs.items()} or None
+
+
+labelling_options = _together(
+    click.option("--labels", metavar="A,B", help="Only these labels count, after renaming."),
+    click.option(
+        "--label-map",
+        type=Pairs(str),
+        multiple=True,
+        callback=joined,
+        metavar="OLD=NEW",
+        help="Rename a label, in the gold and in what is found; O drops it. Repeatable.",
+    ),
+    number("--tag-column", "CoNLL's column of tags, from 1. Default: detected.", least=2),
+)
+
+
 def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
     """Remove these options, and return those of them that were given."""
     values = {name: options.pop(name) for name in names}
@@ -159,3 +204,4 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
 
 SPLIT = "split", "valid_fraction", "split_by"
 SELECTION = *SPLIT, "skip_empty", "max_length", "skip_mismatched"
+LABELLING = "labels", "label_map", "tag_column"

@@ -54,6 +54,8 @@ def stream(
     opened = request.sources
     how: dict[str, Any] = {"cached": cached, "cache": not no_cache, "force": force}
     request.check_skipping(reading)
+    if "seed" in reading and "shuffle" not in reading:
+        request.console.note("--seed does nothing without --shuffle")
     out.refuse_overwriting(output, out.own_files(opened))
     for each in () if cached else opened:
         check_readable(each.source)

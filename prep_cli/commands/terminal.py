@@ -58,3 +58,7 @@ def silence(output: TextIO) -> None:
 
 def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number:,} {singular if number == 1 else plural or f'{singular}s'}"
+
+
+def device_name(device: str) -> str:
+    return "the CPU" if device == "cpu" else f"the GPU ({device})"

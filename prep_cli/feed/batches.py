@@ -1,5 +1,7 @@
 """Batches for a training loop, which resume exactly."""
 
+import mmap
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
@@ -16,7 +18,7 @@ from prep_cli.cache.side_file import SideFile
 from prep_cli.feed.buckets import Buckets
 from prep_cli.feed.order import Order, OrderOptions
 from prep_cli.feed.plan import Plan, Window
-from prep_cli.feed.selection import Selection, SelectionOptions, take_options
+from prep_cli.feed.selection import Selection, SelectionOptions, refuse_others, take_options
 from prep_cli.feed.shelf import Encoded, Shelf
 from prep_cli.pipeline.settings import check_choice, check_number
 from preprocessors.block import Integers
@@ -82,8 +84,7 @@ class Batches:
         self._order = Order(**take_options(Order, options))
         self._buckets = Buckets(**take_options(Buckets, options))
         self._form = _Form(**take_options(_Form, options))
-        for name in options:
-            raise TypeError(f"batches() got an unexpected keyword argument {name!r}")
+        refuse_others(options, BatchOptions)
         self._xp = open_gpu() if self._form.device == "gpu" else np
         self._in_memory = in_memory
         self._sides = open_sides()
@@ -99,8 +100,13 @@ class Batches:
         }
         self._start = self._next = 0
         self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
-        if self._selection.max_length and not self._selection.needs_text and self.lines < lines:
-            note(f"{lines - self.lines:,} of {lines:,} lines are left out of the batches")
+        self._note, self._passes, self._home = note, 0, os.getpid()
+        self._is_shared = mmap.mmap(-1, 1)
+        """Set by, or for, another process that hands out batches. Forking does not copy it."""
+        if self._selection.max_length and self.lines < lines:
+            note(f"the batches have {self.lines:,} of {lines:,} lines")
+        if not self._plan.steps(1):
+            note(f"there is no batch: {self.lines:,} of {lines:,} lines were chosen")
         if self._plan.longest > (budget := self._buckets.max_tokens or np.inf):
             note(
                 f"a line of {self._plan.longest:,} ids is over max_tokens={budget}: see max_length"
@@ -108,13 +114,14 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A process that it is sent to opens the side files again."""
-        dropped = "_shelf", "_plan", "_read", "_sides", "_xp"
+        dropped = "_shelf", "_plan", "_read", "_sides", "_xp", "_is_shared"
+        self._is_shared[0] = 1
         state = {name: value for name, value in vars(self).items() if name not in dropped}
         return state | {"_loaded": None, "_paths": [side.path for side in self._sides]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._sides = list(map(SideFile, state.pop("_paths")))
-        vars(self).update(state)
+        vars(self).update(state, _is_shared=mmap.mmap(-1, 1), _home=os.getpid())
         self._xp = open_gpu() if self._form.device == "gpu" else np
         if _fingerprint(self._sides) != self._corpus:
             raise PrepError(f"{self._sides[0].path}: has changed", "Call batches() again.")
@@ -134,6 +141,9 @@ class Batches:
         return max(0, steps - self._start)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._passes += self._next > self._start
+        if self._passes == 1 and self._order.shuffle:
+            self._note(f"repeating the batches from step {self._start}: for more, give epochs=")
         self._next = self._start
         for step in count(self._start):
             if (batch := self._batch(step)) is None:
@@ -141,6 +151,8 @@ class Batches:
             yield batch
 
     def __getitem__(self, position: int) -> Batch:
+        if os.getpid() != self._home:
+            self._is_shared[0] = 1
         place = index(position) + (len(self) if position < 0 else 0)
         if place < 0 or (batch := self._batch(self._start + place)) is None:
             raise IndexError(f"there is no batch {position}")
@@ -151,6 +163,9 @@ class Batches:
 
         Name the batch where something reads ahead, as a DataLoader's workers do.
         """
+        if after is None and self._is_shared[0] and self._next == self._start:
+            advice = "Name the last one that was trained on: state_dict(after=batch)."
+            raise UsageError("other processes hand out these batches", advice)
         step = self._next if after is None else int(after["step"]) + 1
         return {
             "version": STATE_VERSION,
@@ -179,6 +194,7 @@ class Batches:
                     f"the state has {name}={saved.get(name)}, and this is {now}", advice
                 )
         self._start = self._next = step
+        self._is_shared[0] = 0
 
     def _settings(self) -> dict[str, Any]:
         selection, (shard, shards) = self._selection, self._order.shard
@@ -192,7 +208,7 @@ class Batches:
         if is_over or (found := self._plan.locate(step)) is None:
             return None
         window, place = found
-        if self._loaded is None or self._loaded[0] != window:
+        if self._loaded is None or self._loaded[0][:2] != window[:2]:
             self._loaded = None  # Or two windows would be in memory at once.
             parts = [self._read(unit).take(slice(*rows)) for unit, *rows in window.stretches]
             lines = Encoded.join(parts)
@@ -204,7 +220,7 @@ class Batches:
             batch[name] = self._xp.asarray(values[chosen.lines - 1])
         if len(sides) > 1:
             batch["sides"] = sides
-        self._next = step + 1
+        self._next += step == self._next  # A look ahead or back is no progress.
         return batch
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
@@ -250,7 +266,7 @@ def _fingerprint(sides: Sequence[SideFile]) -> str:
 
 def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:
     try:
-        array = np.asarray(values, dtype)
+        array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
     except (TypeError, ValueError) as error:
         raise UsageError(
             f"{name} is no array: {error}", "Give a row of one size for each line."
@@ -260,4 +276,6 @@ def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:
         raise UsageError(
             f"there are {len(np.atleast_1d(array)):,} {name} for {lines:,} lines", advice
         )
+    if dtype and not np.isfinite(array).all():
+        raise UsageError(f"one of the {name} is no number", "Give a finite number for each line.")
     return array

@@ -30,9 +30,10 @@ class Buckets:
         if self.max_tokens and not self.bucket:
             raise UsageError("max_tokens needs bucketing", "Give batch_size with bucket=False.")
 
-    def cut(self, lengths: Integers, order: Order, *window: int) -> list[Integers]:
-        """Return the rows of each of a shard's batches. `window` tells this call from others."""
-        sizes = self.sizes(lengths, order, *window)
+    def cut(
+        self, lengths: Integers, sizes: list[int], order: Order, *window: int
+    ) -> list[Integers]:
+        """Return the rows of batches of these `sizes`. `window` tells this call from others."""
         rows = order.permutation(len(lengths), *window, _TIES)[: sum(sizes)]
         if self.bucket:
             key = lengths[rows]
@@ -46,20 +47,14 @@ class Buckets:
             ]
             rows = rows[::-1]
         batches = np.split(rows, np.cumsum(sizes[:-1]))
-        own, shards = order.shard
-        return [batches[i] for i in order.permutation(len(sizes), *window, _BATCHES)[own::shards]]
+        return [batches[each] for each in order.permutation(len(sizes), *window, _BATCHES)]
 
     def sizes(self, lengths: Integers, order: Order, *window: int) -> list[int]:
-        """Return the sizes of all shards' batches, which the order of `lengths` does not change."""
-        shards = order.shard[1]
-        if self.batch_size:
-            whole, rest = divmod(len(lengths), self.batch_size)
-            sizes = [self.batch_size] * whole + [rest] * (rest > 0 and not self.drop_last)
-        else:
-            sizes = self._within_budget(np.sort(lengths)[::-1], order, window)
-        if self.drop_last:
-            return sizes[: len(sizes) // shards * shards]
-        return _split_for(shards, sizes)
+        """Return the sizes, the longest lines' batch first. `lengths` may be in any order."""
+        if not self.batch_size:
+            return self._within_budget(np.sort(lengths)[::-1], order, window)
+        whole, rest = divmod(len(lengths), self.batch_size)
+        return [self.batch_size] * whole + [rest] * (rest > 0 and not self.drop_last)
 
     def _within_budget(
         self, descending: Integers, order: Order, window: tuple[int, ...]
@@ -77,17 +72,17 @@ class Buckets:
         return sizes
 
 
-def _split_for(shards: int, sizes: list[int]) -> list[int]:
-    """Split the largest batches until every shard can have equally many."""
+def split_largest(sizes: list[int], more: int) -> list[int]:
+    """Split the largest batches until there are so many `more`."""
     pieces = [1] * len(sizes)
     largest = [(-size, index) for index, size in enumerate(sizes)]
     heapq.heapify(largest)
-    for _ in range(-len(sizes) % shards):
+    for _ in range(more):
         _, index = heapq.heappop(largest)
         if pieces[index] == sizes[index]:
             raise UsageError(
-                f"{sum(sizes)} lines do not make equally many batches for {shards} shards",
-                "Pass drop_last=True, or use larger batches or fewer shards.",
+                "the shards cannot take equally many steps, as no batch has a line to spare",
+                "Pass drop_last=True, which loses fewer lines an epoch than there are shards.",
             )
         pieces[index] += 1
         heapq.heappush(largest, (-sizes[index] // pieces[index], index))

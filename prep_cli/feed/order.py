@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
-from typing import TypedDict
+from typing import SupportsIndex, TypedDict
 
 import numpy as np
 
@@ -33,15 +33,19 @@ class Order:
     window: int = WINDOW
 
     def __post_init__(self) -> None:
-        for name, least in ("seed", 0), ("epochs", 0), ("window", 1):
-            check_number(name, getattr(self, name), least)
-        if self.seed is None:
-            raise UsageError(
-                "seed=None is not valid", "Give a number: shards and resuming need it."
+        if self.epochs == float("inf"):
+            object.__setattr__(self, "epochs", None)
+        check_number("epochs", self.epochs, 0)
+        for name, least in ("seed", 0), ("window", 1):  # For these, None will not do.
+            check_number(
+                name, "None" if getattr(self, name) is None else getattr(self, name), least
             )
-        if not (len(self.shard) == 2 and self.shard[0] in range(self.shard[1])):
-            advice = "Give I and N, where I counts from 0 to N - 1."
-            raise UsageError(f"the shard {'/'.join(map(str, self.shard))} is not valid", advice)
+        match self.shard:
+            case (SupportsIndex() as own, SupportsIndex() as shards) if own in range(shards):
+                pass
+            case _:
+                advice = "Give I and N, where I counts from 0 to N - 1."
+                raise UsageError(f"the shard {self.shard!r} is not valid", advice)
 
     def each_epoch(self) -> Iterable[int]:
         return count() if self.epochs is None else range(self.epochs)

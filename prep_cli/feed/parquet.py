@@ -49,10 +49,13 @@ def _schema(sides: list[Manifest], named: bool, masked_only: bool) -> Any:
     entity = {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string()}
     entity = ({"label": pa.string()} if masked_only else entity) | {"placeholder": pa.string()}
     for side, manifest in enumerate(sides):
-        if masked_only and manifest.header.recipe.placeholder == NONE:
-            raise UsageError("with --placeholder none, the text is the original", "Mask it.")
+        kinds = {stamp.kind for stamp in manifest.active}
+        masks = "extractor" in kinds and manifest.header.recipe.placeholder != NONE
+        if masked_only and not (masks or "plain" in kinds):
+            advice = "Give it an extractor, as in -p rules, and a placeholder."
+            raise UsageError("--masked-only: this pipeline masks nothing", advice)
         own = {"text": pa.string()}
-        if not any(stamp.kind == "plain" for stamp in manifest.active):
+        if "plain" not in kinds:
             own["entities"] = pa.list_(pa.struct(entity))
         elif not masked_only:
             own["entities"] = pa.string()

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep_cli.feed.buckets import Buckets
+from prep_cli.feed.buckets import Buckets, split_largest
 from prep_cli.feed.order import Order
 from prep_cli.feed.shelf import Encoded, Shelf
 from preprocessors.block import Integers
+from preprocessors.errors import UsageError
 
 
 class Window(NamedTuple):
@@ -18,6 +19,8 @@ class Window(NamedTuple):
     number: int
     stretches: tuple[tuple[int, int, int], ...]
     """Units, each with the first and the end of its chosen lines that are in this window."""
+    sizes: list[int]
+    """Of its batches, which the shards take in turn."""
 
 
 class Plan:
@@ -44,35 +47,39 @@ class Plan:
     def steps(self, at_most: int | None) -> int | None:
         """Return how many steps there are, up to `at_most`, or None if they never end."""
         epochs = self._order.epochs
-        if epochs is None and at_most is None:
-            return None if self._epoch(0)[1][-1] else 0
+        if not self.lines or (epochs is None and at_most is None):
+            return None if self.lines else 0
         starts = self._epoch_starts
         while (epochs is None or len(starts) <= epochs) and (
             at_most is None or starts[-1] < at_most
         ):
-            if not (steps := self._epoch(len(starts) - 1)[1][-1]) and epochs is None:
-                break
+            steps = self._epoch(len(starts) - 1)[1][-1] // self._order.shard[1]
+            if not steps and epochs is None:
+                advice = "Use smaller batches or fewer shards, or leave drop_last out."
+                raise UsageError(f"{self.lines:,} lines do not fill one step", advice)
             starts.append(starts[-1] + steps)
         return starts[-1] if at_most is None else min(starts[-1], at_most)
 
     def locate(self, step: int) -> tuple[Window, int] | None:
-        """Return a step's window and its place among this shard's batches there."""
+        """Return a step's window and the place of this shard's batch there."""
         if self.steps(step + 1) != step + 1:
             return None
         epoch = bisect_right(self._epoch_starts, step) - 1
         windows, starts = self._epoch(epoch)
-        step -= self._epoch_starts[epoch]
-        number = bisect_right(starts, step) - 1
-        return windows[number], step - starts[number]
+        own, shards = self._order.shard
+        batch = (step - self._epoch_starts[epoch]) * shards + own
+        number = bisect_right(starts, batch) - 1
+        return windows[number], batch - starts[number]
 
     def cut(self, window: Window, lines: Encoded) -> list[Integers]:
-        return self._buckets.cut(self._lengths(lines), self._order, window.epoch, window.number)
+        lengths = self._lengths(lines)
+        return self._buckets.cut(lengths, window.sizes, self._order, window.epoch, window.number)
 
     def _lengths(self, lines: Encoded) -> Integers:
         return lines.lengths if self._cap is None else lines.lengths.clip(max=self._cap)
 
     def _lay_out(self, epoch: int) -> tuple[list[Window], list[int]]:
-        """Return an epoch's windows, and the step in it at which each starts."""
+        """Return an epoch's windows, and how many batches come before each and in all."""
         order, buckets = self._order, self._buckets
         count = max(1, int(np.ceil(self._weights.sum() / order.window)))
         units = np.concatenate(order.deal(len(self._counts), count, epoch))
@@ -83,16 +90,19 @@ class Plan:
             # Only the last window has a batch left over, and it has whole ones to split as well.
             step = buckets.batch_size * order.shard[1]
             cuts = cuts.clip(max=max(0, self.lines - step)) // step * step
-        windows, steps = [], []
+        windows: list[Window] = []
         for number, (low, high) in enumerate(pairwise(np.unique([*cuts, self.lines]).tolist())):
             places = range(bisect_right(starts, low) - 1, int(np.searchsorted(starts, high)))
             stretches = tuple(
                 (int(units[p]), int(max(0, low - starts[p])), int(high - starts[p])) for p in places
             )
-            windows.append(Window(epoch, number, stretches))
             # Without a token budget, only the number of lines matters.
             lengths = np.broadcast_to(0, high - low)
             if buckets.max_tokens:
                 lengths = np.concatenate([np.repeat(*self._histograms[u]) for u, _, _ in stretches])
-            steps.append(len(buckets.sizes(lengths, order, epoch, number)) // order.shard[1])
-        return windows, list(accumulate(steps, initial=0))
+            sizes = buckets.sizes(lengths, order, epoch, number)
+            if high == self.lines and not buckets.drop_last:
+                count = len(sizes) + sum(len(window.sizes) for window in windows)
+                sizes = split_largest(sizes, -count % order.shard[1])
+            windows.append(Window(epoch, number, stretches, sizes))
+        return windows, list(accumulate((len(window.sizes) for window in windows), initial=0))

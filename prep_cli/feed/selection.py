@@ -1,7 +1,8 @@
 """Which lines are read. No line leaves a side file: choosing happens when reading."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any, Literal, Self, TypedDict
 
 import numpy as np
@@ -12,7 +13,7 @@ from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.settings import check_choice, check_number
 from prep_cli.runner.values import hash_lines
 from preprocessors.block import Integers
-from preprocessors.errors import UsageError
+from preprocessors.errors import UsageError, suggest
 
 Mask = NDArray[np.bool_]
 
@@ -41,8 +42,8 @@ class Split:
         check_choice("split_by", self.split_by, (None, "hash", "position"))
         if self.split is None and (self.valid_fraction is not None or self.split_by):
             raise UsageError("no split is chosen", "Add --split train or --split valid.")
-        if not 0 <= self.fraction <= 1:
-            raise UsageError(f"valid_fraction={self.fraction} is not valid", "Give 0 to 1.")
+        if not (isinstance(self.fraction, Real) and 0 <= self.fraction <= 1):
+            raise UsageError(f"valid_fraction={self.fraction!r} is not valid", "Give 0 to 1.")
 
     @property
     def fraction(self) -> float:
@@ -56,6 +57,10 @@ class Split:
     def by_hash(self) -> bool:
         return self.split is not None and not self.by_position
 
+    def by_their_hashes(self, lines: bytes) -> Mask:
+        """Tell which lines are for validation."""
+        return hash_lines(lines) >> 11 < int(self.fraction * 2**53)
+
     def keeps(self, first_line: int, block: MaskedBlock, total: int) -> Mask:
         """`total` is the source's number of lines, which only a split by position needs."""
         if self.split is None:
@@ -65,7 +70,7 @@ class Split:
                 self.fraction * total
             )
         else:
-            is_valid = hash_lines(block.original()) >> 11 < int(self.fraction * 2**53)
+            is_valid = self.by_their_hashes(block.original())
         return is_valid if self.split == "valid" else ~is_valid
 
 
@@ -102,6 +107,13 @@ class Selection:
 def take_options(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the options that are fields of a dataclass."""
     return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+
+
+def refuse_others(options: Collection[str], kind: type) -> None:
+    """Raise for a keyword that is not among a TypedDict's."""
+    known = kind.__annotations__
+    for name in set(options) - known.keys():
+        raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
 
 
 def _lines(block: MaskedBlock) -> Sequence[str]:

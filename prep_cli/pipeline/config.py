@@ -24,9 +24,17 @@ _SETTINGS = {
     "jobs": int,
     "device": str,
 }
-_TOP_LEVEL = {"sources": list, "aligned": bool, "source": dict, **_SETTINGS}
+_TOP_LEVEL = {"sources": list, "aligned": bool, "source": dict, "train": dict, **_SETTINGS}
 _PER_SOURCE = {"side_file": str, **_SETTINGS}
+_TRAINING = {
+    **dict.fromkeys(("sources", "preprocessors", "labels"), list),
+    **dict.fromkeys(("output", "eval"), str),
+    **dict.fromkeys(("epochs", "max_steps", "batch_size", "eval_every", "seed", "tag_column"), int),
+    **dict.fromkeys(("label_weights", "label_map"), dict),
+    "valid_fraction": float,
+}
 _IN_WORDS = {
+    float: "a number such as 0.1",
     list: "a list of strings",
     str: "a string",
     int: "a whole number",
@@ -52,6 +60,7 @@ class Config:
             name: _checked(table, _PER_SOURCE, f'{path}: source."{name}"')
             for name, table in keys.get("source", {}).items()
         }
+        keys["train"] = _checked(keys.get("train", {}), _TRAINING, f"{path}: train")
         config = cls(os.path.abspath(path), keys)
         config._check_tables_apply(path)
         return config
@@ -67,6 +76,13 @@ class Config:
     def sources(self) -> list[str]:
         names = self.keys.get("sources", self.keys.get("source", ()))
         return list(dict.fromkeys(path for name in names for path in self._expand(name)))
+
+    def training(self) -> dict[str, Any]:
+        """Return the table `[train]`, with its paths resolved, and `cwd` for its teacher's."""
+        keys = {**self.keys.get("train", {}), "cwd": self.folder}
+        if "sources" in keys:
+            keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
+        return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
 
     def leader_of(self, source: str) -> str | None:
         """Return the first of the sources, if they are aligned and this is a later one."""

@@ -59,8 +59,8 @@ class Settings:
     """Where the specs' paths count from, if not from the working folder."""
     leader: str | None = None
     """The first source, for a later one of a parallel corpus."""
-    partial: bool = False
-    """The pipeline is the first part of another, so it is saved only if it has done new work."""
+    part_of: tuple[str | None, ...] | None = None
+    """The specs of a pipeline that is being fitted, of which these are the first stages."""
     needs_ids: bool = False
     """A pipeline without an encoder is refused before line one."""
     loaded: dict[object, Any] | None = None

@@ -71,7 +71,9 @@ class Build:
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
         folder = self._draft.place.folder if self._draft else "."
-        header = Header(self._pipeline.recipe, relative(self._pipeline.cwd, folder))
+        header = Header(
+            self._pipeline.recipe, relative(self._pipeline.cwd, folder), self._settings.part_of
+        )
         if self._draft:
             self._journal = self._draft.begin(self._source, header, resume=old is not None)
         entries = []
@@ -100,7 +102,8 @@ class Build:
         self.inputs = manifest.inputs(self._source, self._pipeline)
         for side in old or ():  # Windows cannot rename over an open file.
             side.close()
-        if self._draft and (self.processed or not self._settings.partial):
+        # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
+        if self._draft and (self.processed or not (emit and self._settings.part_of)):
             self.saved = self._draft.commit(manifest)
 
     def _start(self, reuse: Reuse, emit: bool, stack: ExitStack) -> Conveyor:

@@ -57,5 +57,8 @@ class Observer:
     def advance(self, size: float) -> None:
         """This many more bytes are done. Called from any thread."""
 
+    def summarise(self, summary: Summary) -> None:
+        """A side file has been brought up to date on the way to something else."""
+
     def end(self) -> None:
         """The build has finished or failed."""

@@ -13,12 +13,10 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers
 from preprocessors.gazetteer.words import Words
+from preprocessors.keys import ODD, Keys, KeyTable
 
 _IS_TERM, _BEGINS_TERM = 1, 2
 _SLOTS_PER_PIECE = 8
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-
-Hashes = NDArray[np.uint64]
 
 
 class Matcher:
@@ -38,9 +36,10 @@ class Matcher:
         self._flags = np.zeros(1 << (64 - self._shift), np.uint8)
         self._flags[whole >> self._shift] |= _IS_TERM
         self._flags[beginnings >> self._shift] |= _BEGINS_TERM
-        self._hashes, first = np.unique(whole, return_index=True)
+        distinct, first = np.unique(whole, return_index=True)
         numbers = {label: number for number, label in enumerate(self.labels)}
-        self._label_of = np.array([numbers[label] for label in terms.values()], np.int64)[first]
+        labels = np.array([numbers[label] for label in terms.values()], np.int64)
+        self._terms = KeyTable(distinct, labels[first], missing=-1)
 
     def find(self, data: bytes) -> tuple[Integers, Integers, Integers]:
         """Return the starts and ends, in code points, and the label indices."""
@@ -52,14 +51,9 @@ class Matcher:
             position, hashes, at_end = _step(words, position, hashes)
             flags = self._flags.take((hashes >> self._shift).view(np.int64))
             maybe = np.flatnonzero(at_end & (flags & _IS_TERM != 0))
-            maybe = maybe[np.argsort(hashes[maybe])]  # In order, they are found far quicker.
-            term = np.searchsorted(self._hashes, hashes[maybe]) % max(1, len(self._hashes))
-            is_term = self._hashes[term] == hashes[maybe]
-            found = maybe[is_term]
-            ends[walker[found]], labels[walker[found]] = (
-                position[found],
-                self._label_of[term[is_term]],
-            )
+            label = self._terms.find(hashes[maybe])
+            found = maybe[label >= 0]
+            ends[walker[found]], labels[walker[found]] = position[found], label[label >= 0]
             going = np.flatnonzero((flags >= _BEGINS_TERM) & (position < len(words.data)))
             walker, position, hashes = walker[going], position[going], hashes[going]
         rows = np.flatnonzero(ends > 0)
@@ -74,17 +68,17 @@ class Matcher:
 
 
 def _step(
-    words: Words, position: Integers, hashes: Hashes
-) -> tuple[Integers, Hashes, NDArray[np.bool_]]:
+    words: Words, position: Integers, hashes: Keys
+) -> tuple[Integers, Keys, NDArray[np.bool_]]:
     """Take the next piece from each position. Also tell where that ends a word."""
     last_bytes = words.eight_last_bytes[position]
     mask = last_bytes ^ (last_bytes - 1)  # Up to the first last byte, or all eight.
     sizes = np.bitwise_count(mask) >> 3
-    hashes = (hashes ^ (words.eight_bytes[position] & mask)) * _ODD
-    return position + sizes, ((hashes ^ hashes >> 32) + sizes) * _ODD, last_bytes != 0
+    hashes = (hashes ^ (words.eight_bytes[position] & mask)) * ODD
+    return position + sizes, ((hashes ^ hashes >> 32) + sizes) * ODD, last_bytes != 0
 
 
-def _hash_terms(words: Words, starts: Integers) -> tuple[Hashes, Hashes]:
+def _hash_terms(words: Words, starts: Integers) -> tuple[Keys, Keys]:
     """Return the hash of each line, and all those on the way there."""
     line, position = np.arange(len(starts) - 1), starts[:-1]
     whole = np.zeros(len(line), np.uint64)

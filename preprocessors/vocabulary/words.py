@@ -11,15 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers, eights
-
-Keys = NDArray[np.uint64]
+from preprocessors.keys import Keys, KeyTable
 
 _SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
 _TO_SPACE = bytes(32 if bytes([byte]) in _SPACES else byte for byte in range(256))
 _ASCII = bytes(range(128))
 _MASKS = np.array([256**size - 1 for size in range(9)], np.uint64)
 _PADDING = np.frombuffer(b" " * 8, "<u8")[0]
-_ODD = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Words:
@@ -80,32 +78,15 @@ class WordCounts:
 
 class WordIds:
     def __init__(self, ids: Mapping[bytes, int], unknown_id: int) -> None:
-        """`ids` has the commonest words first."""
         self._ids, self._unknown_id = ids, unknown_id
         words = Words(b" ".join(ids))
         if len(words.starts) != len(ids):
             raise ValueError("a word is empty, or holds a space")
-        # The key 0 is no word's, and keeps the arrays from being empty.
-        keys = np.append(words.keys[~words.is_long], np.uint64(0))
-        numbers = np.append(np.fromiter(ids.values(), np.int32)[~words.is_long], unknown_id)
-        order = np.argsort(keys)
-        self._keys, self._numbers = keys[order], numbers[order].astype(np.int32)
-        # Each slot has a place in those arrays: the commonest word's, where several want it.
-        self._shift = 64 - (4 * len(keys)).bit_length()
-        slots, first = np.unique(self._slots(keys), return_index=True)
-        self._places = np.zeros(1 << (64 - self._shift), np.intp)
-        self._places[slots] = np.argsort(order)[first]
+        numbers = np.fromiter(ids.values(), np.int32)
+        self._short = KeyTable(words.keys[~words.is_long], numbers[~words.is_long], unknown_id)
 
     def look_up(self, words: Words) -> NDArray[np.int32]:
-        keys = words.keys
-        places = self._places.take(self._slots(keys))
-        missed = np.flatnonzero((self._keys.take(places) != keys) & ~words.is_long)
-        found = np.searchsorted(self._keys, keys[missed]) % len(self._keys)
-        places[missed] = found * (self._keys[found] == keys[missed])
-        ids = self._numbers.take(places)
+        ids = self._short.find(words.keys)
         long = map(self._ids.get, words.long, repeat(self._unknown_id))
         ids[words.is_long] = np.fromiter(long, np.int32, len(words.long))
         return ids
-
-    def _slots(self, keys: Keys) -> Integers:
-        return (keys * _ODD >> self._shift).view(np.int64)

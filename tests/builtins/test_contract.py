@@ -3,7 +3,7 @@
 import threading
 
 import pytest
-from harness import TICKETS, prep, write, write_tokenizer
+from harness import ROOT, TICKETS, prep, write, write_tokenizer
 
 from prep_cli import Extractor, Rewriter, Span
 from prep_cli.pipeline.registry import BUILT_INS
@@ -26,9 +26,12 @@ def spec_of(name):
     if name in ("vocab", "truecase"):
         write("c.txt", f"So maria said: {EXAMPLES[0]}\n")
         prep("fit", "c.txt", "-p", "rules", "-p", f"{name} state=state.json")
+    if name == "tagger":
+        prep("train", ROOT / "sample_data/gold.conll", "-o", "m.npz", "--max-steps", 20)
     if name == "tokenizer":
         write_tokenizer("t.json", EXAMPLES)
     options = {
+        "tagger": "model=m.npz",
         "vocab": "state=state.json",
         "truecase": "state=state.json",
         "tokenizer": "model=t.json",

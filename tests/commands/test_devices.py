@@ -14,6 +14,7 @@ from preprocessors.bert import gpu_check as bert_check
 from preprocessors.block import SpanColumns
 from preprocessors.rules import Rules
 from preprocessors.rules import gpu_check as rules_check
+from preprocessors.tagger import gpu_check as tagger_check
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -92,7 +93,8 @@ def test_without_a_gpu_auto_falls_back_and_gpu_gives_the_reason(folder):
 def test_doctor_fails_if_a_path_disagrees(gpu, monkeypatch):
     check_rules = partial(rules_check.check_gpu, size=5000)
     monkeypatch.setattr(rules_check, "check_gpu", check_rules)
-    monkeypatch.setattr(bert_check, "check_gpu", lambda xp: [])
+    for other in bert_check, tagger_check:
+        monkeypatch.setattr(other, "check_gpu", lambda xp: [])
     found = json.loads(prep("doctor", "--gpu", "--json").stdout)
     assert (found["gpu"], [check["agrees"] for check in found["gpu_checks"]]) == (gpu, [True])
     assert found["packages"]["numpy"]

@@ -73,7 +73,7 @@ def test_shards_are_disjoint_and_take_equal_steps(corpus, limit, shards, drop_la
     lines = sorted(line for own in each for line in flat(own))
     assert all(len(batch.lines) for own in each for batch in own)
     if drop_last:
-        assert len(set(lines)) == len(lines) > 350
+        assert len(set(lines)) == len(lines) > 400
         assert "max_tokens" in limit or len(lines) == 500 // (7 * shards) * 7 * shards
     else:
         assert lines == list(range(1, 501))
@@ -158,6 +158,17 @@ def test_a_data_loaders_workers_double_nothing(corpus, workers, context):
     loaded = list(loader)
     assert (members(loaded), len(loader)) == (expected, len(expected))
     assert isinstance(loaded[0].ids, torch.Tensor)
+    if workers:
+        unread = corpus.batches(max_tokens=120)
+        next(
+            iter(
+                torch.utils.data.DataLoader(
+                    unread, None, num_workers=1, multiprocessing_context=context
+                )
+            )
+        )
+        with pytest.raises(UsageError, match="after=batch"):
+            unread.state_dict()
     batches.load_state_dict(batches.state_dict(after=loaded[9]))
     assert members(pickle.loads(pickle.dumps(batches))) == expected[10:]
 
@@ -182,3 +193,24 @@ def test_edges(corpus, caplog):
     assert (
         list(corpus.batches(batch_size=1, epochs=None)) == list(corpus.batches(max_tokens=9)) == []
     )
+
+
+def test_a_look_ahead_is_no_progress_and_a_second_pass_is_pointed_out(corpus, caplog):
+    batches = corpus.batches(batch_size=50)
+    assert [batch.step for batch in islice(batches, 2)] + [batches[-1].step, batches[0].step] == [
+        0,
+        1,
+        9,
+        0,
+    ]
+    assert (batches.state_dict()["step"], caplog.text) == (2, "")
+    list(batches)
+    assert "give epochs=" in caplog.text
+
+
+def test_batches_of_one_line_are_dealt_across_windows(corpus):
+    write_lines("c.txt", ["a b c d e f g h"] * 500)
+    each = [corpus.batches(max_tokens=9, shard=(n, 2), window=2, epochs=3) for n in (0, 1)]
+    assert sorted(flat(each[0]) + flat(each[1])) == sorted([*range(1, 501)] * 3)
+    with pytest.raises(UsageError, match="do not fill one step"):
+        corpus.batches(batch_size=501, drop_last=True, epochs=None)

@@ -55,6 +55,7 @@ def test_parquet_for_sharing_has_no_value_in_it(expected):
         "rules",
         status=2,
     )
+    prep("export", "c.txt", "-o", "b.parquet", "--masked-only", "-p", "normalize", status=2)
     assert not Path("b.parquet").exists()
 
 

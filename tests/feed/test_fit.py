@@ -185,10 +185,11 @@ def test_truecase():
     prep("fit", "c.txt", *pipeline)
     cases = {
         "The Cat": "the Cat",
-        "“PARIS,” he": "“Paris,” he",
+        "“paris,” he": "“Paris,” he",
         "Iphone": "iPhone",
         "It's": "it's",
         "Unseen": "Unseen",
+        "SO": "SO",
         "7 The": "<NUMBER_1> The",
         "É\u0301.": "é\u0301.",
         "": "",
@@ -277,3 +278,32 @@ def test_a_named_tokenizer_gives_transformers_ids(monkeypatch):
     write_lines("c.txt", [line])
     expected = transformers.AutoTokenizer.from_pretrained(name)(line).input_ids
     assert Corpus("c.txt", [f"tokenizer model={name}"])[0].ids == expected
+
+
+def test_the_first_stages_of_a_fitted_pipeline_are_not_served_for_the_whole():
+    write("c.txt", "a 7\n")
+    fit()
+    advice = prep("stream", "c.txt", status=3).stderr
+    assert "prep run c.txt -p rules -p 'vocab state=v.json" in advice
+    assert run("c.txt")["processed"] == 0
+    assert texts("--cached") == ["a <NUMBER_1>"]
+
+
+def test_counts_that_cannot_be_added_up_are_refused(small_blocks):
+    class Mean(Stateful, Extractor):
+        def count(self, texts):
+            return len(texts), sum(map(len, texts))
+
+    write_lines("c.txt", sentences(100))
+    with pytest.raises(PrepError, match="Write merge"):
+        Corpus("c.txt", [Mean(state="s.json")]).fit()
+
+
+def test_a_lines_own_special_token_is_not_one_to_a_unigram_model():
+    from tokenizers import Tokenizer, models
+
+    native = Tokenizer(models.Unigram([("<pad>", 0), ("<unk>", 0), ("a", -1)], unk_id=1))
+    native.add_special_tokens(["<pad>", "<unk>"])
+    native.save("t.json")
+    write("c.txt", "a<pad>a\n")
+    assert texts("c.txt", "-p", "tokenizer model=t.json", "--to", "ids") == ["2 1 2"]

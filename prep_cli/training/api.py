@@ -1,0 +1,70 @@
+"""`train` and `evaluate`, for Python."""
+
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from prep_cli.corpus import Corpus
+from prep_cli.training.dataset import load_dataset
+from prep_cli.training.evaluation import evaluate_pipeline
+from prep_cli.training.gold import Labelling
+from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
+from prep_cli.training.output import check_output
+from prep_cli.training.scoring import Scores
+
+Path = str | os.PathLike[str]
+
+
+def evaluate(
+    gold: Path,
+    preprocessors: Sequence[object] | object | None = None,
+    *,
+    labels: Collection[str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+    tag_column: int | None = None,
+    **options: Any,
+) -> Scores:
+    """Score a pipeline on gold data, as `prep eval` does. `options` are `Corpus`'s keywords."""
+    labelling = Labelling(labels, label_map or {}, tag_column)
+    return evaluate_pipeline(Corpus(gold, preprocessors, **options)._cached, labelling)
+
+
+def train(
+    data: Path | Sequence[Path],
+    output: Path,
+    *,
+    preprocessors: Sequence[object] | object | None = None,
+    eval: Path | None = None,
+    valid_fraction: float | None = None,
+    epochs: int | None = None,
+    max_steps: int | None = None,
+    batch_size: int = Schedule.batch_size,
+    eval_every: int | None = None,
+    label_weights: Mapping[str, float] | None = None,
+    seed: int = 0,
+    labels: Collection[str] | None = None,
+    label_map: Mapping[str, str] | None = None,
+    tag_column: int | None = None,
+    force: bool = False,
+    on_step: Callable[[Step], object] | None = None,
+    on_eval: Callable[[Step, Scores], object] | None = None,
+    **options: Any,
+) -> Trained:
+    """Train a tagger on gold data, or on what `preprocessors` find in a corpus.
+
+    `on_step` is called after each step, and `on_eval` after each evaluation. `options` are
+    `Corpus`'s keywords.
+    """
+    schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
+    paths = [data] if isinstance(data, str | os.PathLike) else data
+    sources = [Corpus(path, preprocessors, **options)._cached for path in paths]
+    check_output(os.fspath(output))
+    dataset = load_dataset(
+        sources,
+        Labelling(labels, label_map or {}, tag_column),
+        distil=preprocessors is not None,
+        evaluate_on=None if eval is None else os.fspath(eval),
+        valid_fraction=valid_fraction,
+    )
+    training = Training(dataset, schedule, os.fspath(output), sources[0].settings.device)
+    return training.run(Hooks(on_step, on_eval, sources[0].observer.note), force=force)

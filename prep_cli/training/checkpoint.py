@@ -1,0 +1,57 @@
+"""The state of an unfinished training, from which the same command resumes."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from prep_cli.system.atomic import AtomicFile
+from prep_cli.system.paths import hidden_beside
+from preprocessors.device import Array, to_host
+from preprocessors.tagger.model_file import pack_arrays, unpack_arrays
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    sentences: int = 0
+    last_loss: float = 0.0
+    total_loss: float = 0.0
+    seconds: float = 0.0
+    best_step: int = 0
+    best_f1: float = -1.0
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """The best model's so far."""
+
+
+class Checkpoint:
+    """`identity` stands for the data and every setting that the outcome depends on."""
+
+    def __init__(self, output: str, identity: str) -> None:
+        self.path = hidden_beside(output, "checkpoint")
+        self._identity = identity
+
+    def save(self, progress: Progress, current: Mapping[str, Array]) -> None:
+        about: dict[str, Any] = {name: getattr(progress, name) for name in _COUNTS}
+        arrays = {f"best {name}": array for name, array in progress.arrays.items()} | dict(current)
+        with AtomicFile(self.path) as file:
+            on_host = {name: to_host(array) for name, array in arrays.items()}
+            file.write(pack_arrays(about | {"identity": self._identity}, on_host))
+            file.commit()
+
+    def load(self) -> tuple[Progress, dict[str, Array]] | None:
+        """Return the progress and the current arrays, unless it is damaged or of another run."""
+        with suppress(OSError, ValueError):
+            about, arrays = unpack_arrays(self.path)
+            if about.pop("identity", None) == self._identity:
+                best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
+                return Progress(**about, arrays=best), arrays
+        return None
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.unlink(self.path)
+
+
+_COUNTS = asdict(Progress()).keys() - {"arrays"}

@@ -1,0 +1,101 @@
+"""What the tagger learns from: gold data, or what a slower pipeline says about a corpus."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prep_cli.cache.advice import require_spans
+from prep_cli.cached_source import CachedSource
+from prep_cli.feed.selection import Split
+from prep_cli.parallel import side_files
+from prep_cli.training.conll import NotGoldError
+from prep_cli.training.evaluation import spans_by_line
+from prep_cli.training.example import Example
+from prep_cli.training.gold import Labelling, looks_like_gold
+from preprocessors.block import Block
+from preprocessors.errors import PrepError, UsageError
+
+HELD_OUT = 0.05
+"""The share of a teacher's lines on which agreement is measured, unless another is given."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    name: str
+    lines_per_second: float
+    """For each core, or for a GPU, while it was labelling."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    train: Sequence[Example]
+    valid: Sequence[Example]
+    teacher: Teacher | None
+    """If the training labels are model-labelled."""
+    valid_is_gold: bool
+
+
+def load_dataset(
+    sources: Sequence[CachedSource],
+    labelling: Labelling,
+    *,
+    distil: bool,
+    evaluate_on: str | None,
+    valid_fraction: float | None,
+) -> Dataset:
+    if evaluate_on and valid_fraction is not None:
+        raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
+    # Before the teacher's hours, so that a mistake here does not come after them.
+    valid = labelling.read(evaluate_on, sources[0].settings) if evaluate_on else []
+    fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
+    split = Split("valid", fraction)
+    examples, teacher = (
+        _ask_teacher(sources, labelling) if distil else (_read(sources, labelling), None)
+    )
+    held = split.by_their_hashes(Block.of(example.text for example in examples).data).tolist()
+    train = [example for example, is_held in zip(examples, held, strict=True) if not is_held]
+    valid += [example for example, is_held in zip(examples, held, strict=True) if is_held]
+    labelling.check(
+        {span.label for each in examples for span in each.spans}, sources[0].observer.note
+    )
+    if not any(example.spans for example in train):
+        advice = "Check the labels, the pipeline and the share that is held out."
+        raise PrepError(f"{sources[0].source}: there is no entity to learn from", advice)
+    if (evaluate_on or fraction) and not any(example.spans for example in valid):
+        sources[0].observer.note("there is no entity to validate on, so the last model is kept")
+        valid = []
+    return Dataset(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
+
+
+def _read(sources: Sequence[CachedSource], labelling: Labelling) -> list[Example]:
+    try:
+        return [each for gold in sources for each in labelling.read(gold.source, gold.settings)]
+    except NotGoldError as error:
+        advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
+        raise PrepError(error.message, advice) from None
+
+
+def _ask_teacher(
+    sources: Sequence[CachedSource], labelling: Labelling
+) -> tuple[list[Example], Teacher]:
+    examples: list[Example] = []
+    seconds, names = 0.0, dict[str, None]()
+    for source in sources:
+        if looks_like_gold(source.source, source.settings):
+            advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
+            raise UsageError(f"{source.source} is gold data, not a corpus", advice)
+        with side_files([source]) as (side,):
+            require_spans(side.manifest, "train")
+            for first_line, block in side.blocks(lambda *numbered: numbered, 1):
+                rows = zip(
+                    block.original().decode().split("\n"), spans_by_line(block), strict=False
+                )
+                examples += (
+                    Example(text, labelling.apply(spans), line)
+                    for line, (text, spans) in enumerate(rows, first_line)
+                )
+        if source.summary:
+            source.observer.summarise(source.summary)
+        extractors = [stamp for stamp in side.manifest.active if stamp.kind == "extractor"]
+        seconds += sum(stamp.seconds for stamp in extractors)
+        names |= dict.fromkeys(stamp.name for stamp in extractors)
+    return examples, Teacher(", ".join(names), len(examples) / max(seconds, 1e-9))

@@ -1,0 +1,55 @@
+"""Run a pipeline over gold sentences, and score what it finds."""
+
+import os
+import re
+import time
+from collections.abc import Iterator, Sequence
+from functools import partial
+from tempfile import TemporaryDirectory
+
+from prep_cli.cache.advice import with_spans
+from prep_cli.cached_source import CachedSource
+from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.system.atomic import writing
+from prep_cli.training.example import Example
+from prep_cli.training.gold import Labelling
+from prep_cli.training.scoring import Scores, score
+from preprocessors.contract import Span
+from preprocessors.errors import PrepError
+
+
+def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
+    """The time includes loading the preprocessors. Nothing is cached."""
+    examples = labelling.read(gold.source, gold.settings)
+    began = time.perf_counter()
+    found = _run(examples, gold)
+    seconds = time.perf_counter() - began
+    scores = score(examples, map(labelling.apply, found), seconds)
+    labelling.check(scores.labels, gold.observer.note)
+    return scores
+
+
+def spans_by_line(block: MaskedBlock) -> Iterator[list[Span]]:
+    spans: list[list[Span]] = [[] for _ in range(block.line_count)]
+    for line, start, end, kind, _ in zip(*block.entities, strict=True):
+        spans[line].append(Span(start, end, block.kinds[kind][0]))
+    return iter(spans)
+
+
+def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:
+    with TemporaryDirectory(prefix="prep-") as folder:
+        path = os.path.join(folder, "sentences")
+        # With a BOM and CRLF of its own, the file loses neither from a sentence that has one.
+        with writing(path), open(path, "w", encoding="utf-8-sig", newline="") as file:
+            file.writelines(f"{example.text}\r\n" for example in examples)
+        settings = gold.changed(encoding=None, side_file=None).settings
+        blocks = CachedSource(path, settings, gold.observer).stream(
+            partial(with_spans, "eval"), cache=False
+        )
+        try:
+            return [spans for _, block in blocks for spans in spans_by_line(block)]
+        except PrepError as error:
+            if not (where := re.match(rf"{re.escape(path)}:(\d+)", error.message)):
+                raise
+            place = f"{gold.source}:{examples[int(where[1]) - 1].line}"
+            raise PrepError(place + error.message[where.end() :], error.advice) from error

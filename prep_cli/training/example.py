@@ -1,0 +1,14 @@
+"""A labelled sentence."""
+
+from typing import NamedTuple
+
+from preprocessors.contract import Span
+
+
+class Example(NamedTuple):
+    text: str
+    spans: tuple[Span, ...]
+    line: int
+    """Where it starts in its file."""
+    exhaustive: frozenset[str] | None = None
+    """The labels for which `spans` is complete, if not for all."""

@@ -1,0 +1,132 @@
+"""Read labelled sentences as they are published: CoNLL's columns, or JSON Lines with spans."""
+
+import json
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from prep_cli.pipeline.settings import Settings, check_number
+from prep_cli.source.files import is_stream
+from prep_cli.source.reader import SourceReader
+from prep_cli.training.conll import read_conll
+from prep_cli.training.example import Example
+from preprocessors.contract import Span
+from preprocessors.errors import PrepError
+from preprocessors.labels import LABEL, LABEL_RULE, check_label
+
+_SHAPE = 'Give each line "text", and "entities" with "start", "end" and "label".'
+
+
+@dataclass(frozen=True)
+class Labelling:
+    """Which labels count, and by what names. It applies to gold and to what is found alike."""
+
+    labels: Collection[str] | None = None
+    label_map: Mapping[str, str] = field(default_factory=dict)
+    tag_column: int | None = None
+
+    def __post_init__(self) -> None:
+        check_number("tag_column", self.tag_column, 2)
+        if isinstance(self.labels, str):
+            object.__setattr__(self, "labels", self.labels.split(","))
+        for label in (*(self.labels or ()), *self.label_map.values()):
+            check_label("the labels", label)
+
+    def read(self, path: str, settings: Settings) -> list[Example]:
+        examples = _parse(path, settings, self.tag_column, whole=True)
+        return [
+            each._replace(
+                spans=self.apply(each.spans),
+                exhaustive=each.exhaustive and frozenset(map(self._rename, each.exhaustive)),
+            )
+            for each in examples
+        ]
+
+    def apply(self, spans: Iterable[Span]) -> tuple[Span, ...]:
+        """Rename, then leave out those that became O or are not among `labels`."""
+        renamed = (Span(span.start, span.end, self._rename(span.label)) for span in spans)
+        kept = (
+            s for s in renamed if s.label != "O" and (not self.labels or s.label in self.labels)
+        )
+        return tuple(dict.fromkeys(kept))
+
+    def check(self, seen: Collection[str], note: Callable[[str], None]) -> None:
+        for label in self.labels or ():
+            if label not in seen:
+                note(f"there is no {label}")
+
+    def _rename(self, label: str) -> str:
+        return self.label_map.get(label, label)
+
+
+def looks_like_gold(path: str, settings: Settings) -> bool:
+    try:
+        return not is_stream(path) and any(_parse(path, settings, None, whole=False))
+    except PrepError:
+        return False
+
+
+def _parse(path: str, settings: Settings, tag_column: int | None, whole: bool) -> Iterator[Example]:
+    reader = SourceReader(
+        path, settings.encoding, settings.errors or "strict", settings.max_line_bytes
+    )
+    blocks = islice(reader, None if whole else 1)
+    lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
+    first = next((line for line in lines if line.strip()), None)
+    if first is None:
+        raise PrepError(f"{reader.name}: there is no sentence in it", "Name a file of gold data.")
+    if re.match(r'\s*\{\s*".*":', first):
+        return _read_jsonl(lines, reader.name)
+    return read_conll(lines, reader.name, tag_column)
+
+
+def _read_jsonl(lines: list[str], name: str) -> Iterator[Example]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            try:
+                yield _example(json.loads(line), number)
+            except (ValueError, RecursionError) as error:
+                raise PrepError(f"{name}:{number}: not valid JSON: {error}", _SHAPE) from None
+            except PrepError as error:
+                raise PrepError(f"{name}:{number}: {error.message}", error.advice) from None
+
+
+def _example(fields: Any, line: int) -> Example:
+    """In prep's own records, the offsets count in `original`."""
+    match fields:
+        case {"original": str(text)} | {"text": str(text)}:
+            listed = [
+                fields[key] for key in ("entities", "spans", "label", "labels") if key in fields
+            ]
+        case _:
+            raise PrepError("it has no text", _SHAPE)
+    if not (listed and isinstance(listed[0], list)):
+        raise PrepError("it has no list of entities", _SHAPE)
+    exhaustive = fields.get("exhaustive")
+    complete = frozenset(map(str, exhaustive)) if isinstance(exhaustive, list) else None
+    spans = tuple(_span(entity, text) for entity in listed[0])
+    # Each stays one character, so that the offsets hold.
+    text = text.replace("\n", " ").encode(errors="replace").decode()
+    return Example(text, spans, line, complete)
+
+
+def _span(entity: Any, text: str) -> Span:
+    match entity:
+        case {"start": int(start), "end": int(end), "label": str(label)} | [
+            int(start),
+            int(end),
+            str(label),
+        ]:
+            pass
+        case _:
+            raise PrepError(f"{entity!r:.80} is no entity", _SHAPE)
+    advice = "Offsets count the code points of the text from 0, and exclude the end."
+    if not 0 <= start < end <= len(text):
+        raise PrepError(f"the span {start} to {end} is not within {len(text)} characters", advice)
+    if isinstance(entity, dict) and entity.get("text", text[start:end]) != text[start:end]:
+        raise PrepError(f"the span of {entity['text']!r:.80} holds {text[start:end]!r:.80}", advice)
+    if not LABEL.fullmatch(label):
+        raise PrepError(f"{label!r} cannot be a label", LABEL_RULE)
+    return Span(start, end, label)

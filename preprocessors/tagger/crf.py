@@ -1,0 +1,37 @@
+"""A linear-chain CRF over `xp`, for many lines in step. Each starts after tag 0 and ends in it."""
+
+from preprocessors.device import Array, ArrayModule
+
+
+def best_paths(scores: Array, moves: Array, xp: ArrayModule) -> Array:
+    """Return the best tags, `[step, line]`, for scores `[step, tag, line]`, which it overwrites."""
+    scores[0] += moves[0][:, None]
+    for step in range(1, len(scores)):
+        scores[step] += (scores[step - 1][:, None] + moves[:, :, None]).max(axis=0)
+    # Only the chosen tag's predecessor is looked for, which is a fraction of the work.
+    tags = xp.zeros((len(scores), scores.shape[2]), xp.int32)
+    for step in range(len(scores) - 2, -1, -1):
+        tags[step] = (scores[step] + moves.take(tags[step + 1], axis=1)).argmax(axis=0)
+    return tags
+
+
+def expectations(scores: Array, moves: Array, xp: ArrayModule) -> tuple[Array, Array, Array]:
+    """For scores `[step, line, tag]`, return the log of the sum over all paths, added up over the
+    lines; each tag's probability at each place; and how often each move is expected.
+    """
+    peak = scores.max(axis=2, keepdims=True)
+    odds, chances = xp.exp((scores - peak).astype(xp.float64)), xp.exp(moves.astype(xp.float64))
+    steps, lines, tags = scores.shape
+    forward, scale = xp.zeros((steps + 1, lines, tags)), xp.empty((steps, lines, 1))
+    forward[0, :, 0] = 1
+    for step in range(steps):
+        reached = (forward[step] @ chances) * odds[step]
+        scale[step] = reached.sum(axis=1, keepdims=True)
+        forward[step + 1] = reached / scale[step]
+    odds /= scale
+    backward = xp.ones((steps, lines, tags))
+    for step in range(steps - 1, 0, -1):
+        backward[step - 1] = (odds[step] * backward[step]) @ chances.T
+    pairs = forward[:-1].reshape(-1, tags).T @ (odds * backward).reshape(-1, tags)
+    total = xp.log(scale).sum() + peak.sum(dtype=xp.float64)
+    return total, (forward[1:] * backward).astype(xp.float32), (pairs * chances).astype(xp.float32)

@@ -1,0 +1,188 @@
+"""Cut lines into tokens, and describe each by 64-bit keys.
+
+A model file holds weights for these keys: any change to them needs a new version of its format.
+"""
+
+import unicodedata
+from functools import cache
+
+import numpy as np
+
+from preprocessors.block import Integers
+from preprocessors.keys import ODD, Keys
+from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
+
+REACH = 2
+"""How far a token's features count. So many newline tokens stand before and after each line."""
+
+_AROUND, _BESIDE, _OWN = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
+
+WORD_FEATURES = {
+    "bias": _OWN,
+    "word": _OWN,
+    "lower": _AROUND,
+    "shape": _AROUND,
+    "size": _OWN,
+    "prefix 2": _OWN,
+    "prefix 3": _OWN,
+    "prefix 4": _OWN,
+    "prefix 5": _BESIDE,
+    "suffix 1": _OWN,
+    "suffix 2": _BESIDE,
+    "suffix 3": _BESIDE,
+    "suffix 4": _OWN,
+}
+"""Each with where its word may stand, counted from the token that it is evidence for."""
+
+CONTEXT_FEATURES = {
+    "pair": (-2, -1, 0, 1),
+    "shapes": _OWN,
+    "word before, shape": _OWN,
+    "shape, word after": _OWN,
+    "touches": (0, 1),
+}
+
+# What a character is. Those from _UPPER on join into words.
+_SPACE, _ACCENT, _SIGN, _HAN, _OTHER_UNSPACED, _UPPER, _LOWER, _DIGIT, _UNCASED = range(1, 10)
+
+_characters = np.zeros(0x110000, np.uint32)
+"""Each one's plain small letter, and above that its kind. Filled in as they are met."""
+
+
+class Tokens:
+    """A token is a word, a sign, or a letter of a script without spaces. Accents do not count."""
+
+    def __init__(self, text: str) -> None:
+        """`text` is whole lines."""
+        spaced = "\n" * REACH + text.replace("\n", "\n" * REACH)
+        characters = _look_up(np.frombuffer(spaced.encode("utf-32-le"), "<i4"))
+        places = None
+        if (is_accent := characters >> 24 == _ACCENT).any():
+            places = np.flatnonzero(np.append(~is_accent, True))
+            characters = characters[~is_accent]
+        kinds = (characters >> 24).astype(np.uint8)
+        joined = (kinds[1:] >= _UPPER) & (kinds[:-1] >= _UPPER)
+        starts = np.flatnonzero((kinds != _SPACE) & np.append(True, ~joined))
+        ends = np.flatnonzero((kinds != _SPACE) & np.append(~joined, True)) + 1
+
+        distinct, self.which = np.unique(_Hashes(characters).of(starts, ends), return_inverse=True)
+        """For each token, its column in `word_keys`."""
+        example = np.empty(len(distinct), np.intp)
+        example[self.which] = np.arange(len(starts))
+        words = _describe(characters, starts[example], ends[example]) | {"word": distinct}
+        self.word_keys = _salted([words[name] for name in WORD_FEATURES], 0)
+        """For each feature, its key for each distinct word."""
+        touched = np.where(kinds[starts] >= _UPPER, characters[starts - 1], 0).astype(np.uint64)
+        context = _context(words["lower"][self.which], words["shape"][self.which], touched)
+        self.context_keys = _salted([context[n] for n in CONTEXT_FEATURES], len(WORD_FEATURES))
+        """For each feature, its key for each token."""
+
+        self.is_newline = characters[starts] & 0xFFFFFF == ord("\n")
+        gaps = np.flatnonzero(self.is_newline)[::REACH]
+        self.firsts, self.lengths = gaps[:-1] + REACH, np.diff(gaps) - REACH
+        """Each line's first token, and how many it has."""
+        self.starts, self.ends = (
+            (starts, ends) if places is None else (places[starts], places[ends])
+        )
+        self.origins = self.starts[self.firsts - 1] + 1
+        """Where each line begins, in the offsets of `starts` and `ends`."""
+
+    def __len__(self) -> int:
+        return len(self.which)
+
+
+class _Hashes:
+    """A polynomial hash of any stretch of an array, the same wherever that stands."""
+
+    def __init__(self, values: Integers) -> None:
+        powers, self._inverses = _powers(len(values).bit_length())
+        self._sums = np.zeros(len(values) + 1, np.uint64)
+        np.cumsum(values * powers[: len(values)], out=self._sums[1:])
+
+    def of(self, starts: Integers, ends: Integers) -> Keys:
+        return (self._sums.take(ends) - self._sums.take(starts)) * self._inverses.take(starts)
+
+
+@cache
+def _powers(bits: int) -> tuple[Keys, Keys]:
+    powers, inverses = (
+        np.cumprod(np.full(1 << bits, base, np.uint64), dtype=np.uint64)
+        for base in (int(ODD), pow(int(ODD), -1, 1 << 64))
+    )
+    return powers, inverses
+
+
+def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[str, Keys]:
+    sizes = ends - starts
+    ends = np.cumsum(sizes)
+    own = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
+    starts, kinds, letters = ends - sizes, own >> 24, own & 0xFFFFFF
+    spelt = _Hashes(letters).of
+    # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
+    opens = np.append(True, kinds[1:] != kinds[:-1])
+    opens[starts] = True
+    runs = np.append(0, np.cumsum(opens))
+    shape = _Hashes(np.where(kinds == _SIGN, own, kinds)[opens]).of(runs[starts], runs[ends])
+    size = sizes.clip(max=8).astype(np.uint64)
+    keys = {
+        "bias": size * 0,
+        "lower": spelt(starts, ends),
+        "shape": shape,
+        "size": _mix(shape, size),
+    }
+    is_capital = (kinds[starts] == _UPPER).astype(np.uint64)
+    for n in range(1, 6):
+        keys[f"prefix {n}"] = spelt(starts, np.minimum(starts + n, ends)) + is_capital
+        keys[f"suffix {n}"] = spelt(np.maximum(starts, ends - n), ends) + is_capital
+    return keys
+
+
+def _context(lower: Keys, shape: Keys, touched: Keys) -> dict[str, Keys]:
+    before, after = np.roll(lower, 1), np.roll(lower, -1)
+    # Nothing may be seen across the two newlines, not even by a newline.
+    return {
+        "pair": _mix(lower, after),
+        "shapes": _mix(_mix(np.roll(shape, 1), shape), np.roll(shape, -1)),
+        "word before, shape": _mix(before, shape),
+        "shape, word after": _mix(shape, after),
+        "touches": touched,
+    }
+
+
+def _mix(first: Keys, second: Keys) -> Keys:
+    return (first ^ first >> 29) * ODD + second
+
+
+def _salted(features: list[Keys], first_salt: int) -> list[Keys]:
+    return [keys * ODD + np.uint64(salt) for salt, keys in enumerate(features, first_salt)]
+
+
+def _look_up(codes: Integers) -> Integers:
+    characters = _characters.take(codes)
+    new = np.flatnonzero(characters == 0)
+    for code in np.unique(codes[new]).tolist():
+        plain = (
+            unicodedata.normalize("NFKD", chr(code))[0]
+            if code < 0xAC00 or code > 0xD7A3
+            else chr(code)
+        )
+        letter = " " if _kind(chr(code)) == _SPACE else plain.lower()[0]
+        _characters[code] = _kind(chr(code)) << 24 | ord(_QUOTES.get(letter, letter))
+    characters[new] = _characters[codes[new]]
+    return characters
+
+
+_QUOTES = dict.fromkeys("‘’", "'") | dict.fromkeys("“”„«»", '"')
+
+
+def _kind(character: str) -> int:
+    category = unicodedata.category(character)
+    if character.isspace():
+        return _SIGN if character == "\n" else _SPACE
+    if "\u0300" <= character <= "\u036f":
+        return _ACCENT
+    if fold_character(character) in UNSPACED + NAMED_UNSPACED:
+        return _HAN if unicodedata.name(character, "").startswith("CJK") else _OTHER_UNSPACED
+    if category[0] not in "LMN" or character in "\ufe0e\ufe0f\u20e3":
+        return _SIGN
+    return {"Lu": _UPPER, "Lt": _UPPER, "Ll": _LOWER, "Nd": _DIGIT}.get(category, _UNCASED)

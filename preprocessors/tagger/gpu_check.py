@@ -1,0 +1,56 @@
+"""Compare the tagger's training and tagging on the GPU with the CPU's, for `prep doctor --gpu`."""
+
+import random
+import time
+
+import numpy as np
+
+from preprocessors.block import Block, SpanColumns
+from preprocessors.contract import Span
+from preprocessors.device import ArrayModule, GpuCheck, to_host
+from preprocessors.tagger.features import Tokens
+from preprocessors.tagger.learning import Student
+
+BATCH_SIZE = 64
+_CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
+
+
+def check_gpu(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[GpuCheck]:
+    block, spans = _generate(lines)
+    tokens = Tokens(block.text)
+    students, rates = [Student(tokens, spans, {}, module) for module in (np, xp)], []
+    for student in students:
+        rng = np.random.default_rng(0)
+        for step in range(steps + 1):
+            if step == 1:  # The first compiles the kernels.
+                began = time.perf_counter()
+            student.learn(rng.integers(lines, size=BATCH_SIZE), rng)
+        rates.append(steps * BATCH_SIZE / (time.perf_counter() - began))
+    here, there = (to_host(student.arrays["weights"]) for student in students)
+    gap = float(np.abs(here - there).max())
+    detail = f"weights differ by at most {gap:.1e}"
+    training = GpuCheck("tagger training", gap < 0.01, detail, "sentences/s", *rates)
+
+    found, rates = [], []
+    for model in (students[0].model().on(module) for module in (np, xp)):
+        model.tag(tokens)
+        began = time.perf_counter()
+        found.append(model.tag(Tokens(block.text)))
+        rates.append(lines / (time.perf_counter() - began))
+    # Sums in another order can turn a near-tie.
+    differing = sum(a != b for a, b in zip(*(each.by_line(lines) for each in found), strict=True))
+    agrees = differing <= lines / 1000 and len(found[0]) > 0
+    detail = f"{len(found[0]):,} spans; {differing} of {lines:,} lines differ"
+    return [training, GpuCheck("tagger", agrees, detail, "sentences/s", *rates)]
+
+
+def _generate(count: int) -> tuple[Block, SpanColumns]:
+    rng = random.Random(0)
+    words = ["".join(rng.choices("aeioubdfgklmnprst", k=rng.randint(2, 9))) for _ in range(5000)]
+    lines, spans = [], []
+    for label in rng.choices(list(_CUES), k=count):
+        before = " ".join([*rng.choices(words, k=rng.randrange(30)), _CUES[label], ""])
+        name = " ".join(rng.choices(words, k=rng.randint(1, 2))).title()
+        lines.append(f"{before}{name} {rng.choice(words)}.")
+        spans.append([Span(len(before), len(before + name), label)])
+    return Block.of(lines), SpanColumns.of(spans)

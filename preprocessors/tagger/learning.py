@@ -1,0 +1,142 @@
+"""One step of training: the CRF's gradient on a batch, and Adagrad."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.block import Integers, SpanColumns
+from preprocessors.device import Array, ArrayModule
+from preprocessors.tagger.crf import expectations
+from preprocessors.tagger.features import CONTEXT_FEATURES, WORD_FEATURES, Tokens
+from preprocessors.tagger.model import BLANK_ROWS, Model
+from preprocessors.tagger.tags import (
+    FORBIDDEN,
+    in_parts,
+    penalties,
+    side_by_side,
+    tag_count,
+    to_tags,
+)
+
+RATE = 0.1
+DAMPING = 0.01
+"""Keeps a feature's first, tiny gradient from being a full step."""
+
+DROPOUT = 0.3
+"""The share of features that each token goes without, so that no single one is relied on."""
+
+FORGETTING = 0.3
+"""The share of tokens whose own word is hidden, as most names will be new when the model runs."""
+
+MISS_COST, MISTAKE_COST = 2.0, 1.0
+"""Training wants the right tag to win by this much, over a miss and over any other mistake."""
+
+_IDENTITIES = ("word", "lower", "prefix 5", "prefix 4", "suffix 4", "pair")
+
+
+class Student:
+    """A model in training, with the tokens that it learns from, in parts of known `lengths`."""
+
+    def __init__(
+        self,
+        tokens: Tokens,
+        spans: SpanColumns,
+        label_weights: Mapping[str, float],
+        xp: ArrayModule,
+    ) -> None:
+        self._xp = xp
+        self._which = tokens.which
+        self._tags = to_tags(tokens, spans)
+        self._firsts, self.lengths = in_parts(tokens, self._tags)
+        self._blank = _blank_model(tokens, self._tags, spans.labels)
+        self._word_rows = [self._blank.table.find(keys) for keys in tokens.word_keys]
+        self._context_rows = [self._blank.table.find(keys) for keys in tokens.context_keys]
+        self._penalties = xp.asarray(penalties(len(spans.labels)))
+        self._costs = xp.asarray(_costs(spans.labels, label_weights))
+        self.arrays: dict[str, Array] = {}
+        """All that training changes."""
+        for name in "weights", "moves":
+            self.arrays[name] = xp.asarray(getattr(self._blank, name))
+            self.arrays[f"{name} squares"] = xp.zeros_like(self.arrays[name])
+
+    def model(self) -> Model:
+        """Return a copy of the model as it stands, with the precision that its file has."""
+        weights = self.arrays["weights"].astype(self._xp.float16).astype(self._xp.float32)
+        return replace(self._blank, weights=weights, moves=self.arrays["moves"].copy(), xp=self._xp)
+
+    def learn(self, parts: Integers, rng: np.random.Generator) -> float:
+        """Take a step on these parts, and return their loss for each token."""
+        xp, weights, tags = self._xp, self.arrays["weights"], tag_count(len(self._blank.labels))
+        places = side_by_side(self._firsts[parts], self.lengths[parts])
+        real, gold = np.flatnonzero(places), self._tags[places]
+        distinct, inverse = np.unique(self._rows(places.take(real), rng), return_inverse=True)
+        real, distinct, inverse = xp.asarray(real), xp.asarray(distinct), xp.asarray(inverse)
+        # The last step is outside everywhere, and so stands in for the one before the first.
+        pairs = np.vstack((gold[-1:], gold[:-1])) * tags + gold
+        seen = xp.asarray(np.bincount(pairs.ravel(), minlength=tags * tags).astype(np.float32))
+        right = xp.asarray(gold.take(np.flatnonzero(places)))
+
+        own = weights.take(distinct, axis=0)
+        scores = xp.full((places.size, tags), FORBIDDEN, xp.float32)
+        scores[:, 0] = 0
+        emitted = own.take(inverse, axis=0).sum(axis=0) / (1 - DROPOUT)
+        scores[real] = emitted + self._costs.take(right, axis=0)
+        moves = self.arrays["moves"]
+        total, chances, moved = expectations(
+            scores.reshape(*places.shape, tags), moves + self._penalties, xp
+        )
+        is_right = right[:, None] == xp.arange(tags)
+        loss = total - (emitted * is_right).sum() - (moves.ravel() * seen).sum()
+
+        errors = chances.reshape(-1, tags).take(real, axis=0) - is_right
+        gradient = xp.zeros(own.size, xp.float32)
+        cells = inverse[:, :, None] * tags + xp.arange(tags)
+        xp.add.at(gradient, cells.ravel(), xp.broadcast_to(errors, cells.shape).ravel())
+        self._descend("weights", distinct, gradient.reshape(-1, tags))
+        self._descend("moves", xp.arange(tags), moved - seen.reshape(tags, tags))
+        weights[:BLANK_ROWS] = 0
+        return float(loss) / len(real)
+
+    def _rows(self, places: Integers, rng: np.random.Generator) -> Integers:
+        """Return `[feature and position, token]`: rows of the weights, with 0 for those dropped."""
+        hidden = rng.random(len(places)) < FORGETTING
+        rows = []
+        for name, own in zip(
+            WORD_FEATURES | CONTEXT_FEATURES, self._word_rows + self._context_rows, strict=True
+        ):
+            for row, position in enumerate((WORD_FEATURES | CONTEXT_FEATURES)[name]):
+                at = places + position
+                found = own[self._which[at] if name in WORD_FEATURES else at] + row
+                is_own = name in _IDENTITIES and (position == 0 or (name, position) == ("pair", -1))
+                rows.append(found * ~hidden if is_own else found)
+        return np.array(rows) * (rng.random((len(rows), len(places)), np.float32) >= DROPOUT)
+
+    def _descend(self, name: str, rows: Array, gradient: Array) -> None:
+        values, squares = self.arrays[name], self.arrays[f"{name} squares"]
+        squares[rows] = summed = squares.take(rows, axis=0) + gradient * gradient
+        values[rows] = values.take(rows, axis=0) - RATE * gradient / self._xp.sqrt(summed + DAMPING)
+
+
+def _blank_model(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> Model:
+    """Keep the keys that occur twice or at an entity. The others could only say "outside"."""
+    near = (tags != 0) | (np.roll(tags, -1) != 0)
+    features = [keys[tokens.which] for keys in tokens.word_keys] + tokens.context_keys
+    kept = []
+    for keys in features:
+        distinct, counts = np.unique(keys, return_counts=True)
+        kept.append(np.union1d(distinct[counts > 1], keys[near]))
+    sizes = [len(positions) for positions in (WORD_FEATURES | CONTEXT_FEATURES).values()]
+    widths, tags_in_all = np.repeat(sizes, list(map(len, kept))), tag_count(len(labels))
+    weights = np.zeros((BLANK_ROWS + widths.sum(), tags_in_all), np.float32)
+    moves = np.zeros((tags_in_all, tags_in_all), np.float32)
+    return Model(labels, np.concatenate(kept), widths.astype(np.uint8), weights, moves)
+
+
+def _costs(labels: tuple[str, ...], weights: Mapping[str, float]) -> NDArray[np.float32]:
+    """Return `[right tag, other tag]`. A label's weight multiplies the odds of missing it."""
+    misses = MISS_COST + np.log([weights.get(label, 1.0) for label in labels])
+    costs = MISTAKE_COST * (1 - np.eye(tag_count(len(labels)), dtype=np.float32))
+    costs[1:, 0] = np.repeat(misses, 4)
+    return np.asarray(costs, np.float32)

@@ -1,0 +1,91 @@
+"""The tagger: a row of weights for each feature and position, summed, then the best path."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from preprocessors.block import Integers, SpanColumns
+from preprocessors.device import Array, ArrayModule, to_host
+from preprocessors.keys import Keys, KeyTable
+from preprocessors.tagger.crf import best_paths
+from preprocessors.tagger.features import CONTEXT_FEATURES, REACH, WORD_FEATURES, Tokens
+from preprocessors.tagger.tags import (
+    FORBIDDEN,
+    MAX_TOKENS,
+    in_parts,
+    penalties,
+    side_by_side,
+    to_spans,
+)
+
+BLANK_ROWS = 2 * REACH + 1
+"""The first rows of the weights are zero, and stand for every key that training did not see."""
+
+_CELLS_AT_ONCE = {"numpy": 1 << 17, "cupy": 1 << 22}
+"""Lines times pairs of tags. On a CPU, they should fit its cache."""
+
+
+@dataclass(frozen=True)
+class Model:
+    labels: tuple[str, ...]
+    keys: Keys
+    widths: Integers
+    """How many rows of `weights` each key has: one for each of its feature's positions."""
+    weights: Array
+    """`[row, tag]`"""
+    moves: Array
+    """`[tag, next tag]`"""
+    about: dict[str, Any] = field(default_factory=dict)
+    xp: ArrayModule = np
+
+    def on(self, xp: ArrayModule) -> "Model":
+        weights, moves = (xp.asarray(to_host(each)) for each in (self.weights, self.moves))
+        return replace(self, weights=weights, moves=moves, xp=xp)
+
+    @cached_property
+    def table(self) -> KeyTable:
+        """Gives a key's first row."""
+        rows = BLANK_ROWS + np.cumsum(self.widths, dtype=np.int64) - self.widths
+        return KeyTable(self.keys, rows, missing=0)
+
+    def tag(self, tokens: Tokens) -> SpanColumns:
+        xp, scores = self.xp, self._score(tokens)
+        doubt = np.zeros(0)
+        if len(tokens.lengths) and tokens.lengths.max() > MAX_TOKENS:
+            doubt = to_host(scores[:, 1:].max(axis=1) - scores[:, 0])
+        firsts, lengths = in_parts(tokens, doubt)
+        order, tags = np.argsort(lengths), np.zeros(len(tokens), np.int32)
+        moves = self.moves + xp.asarray(penalties(len(self.labels)))
+        size = 1 + _CELLS_AT_ONCE[xp.__name__] // moves.size
+        for start in range(0, len(order), size):
+            chosen = order[start : start + size]
+            places = side_by_side(firsts[chosen], lengths[chosen])
+            own = xp.ascontiguousarray(scores.take(xp.asarray(places), axis=0).transpose(0, 2, 1))
+            tags[places] = to_host(best_paths(own, moves, xp))
+        return to_spans(tokens, tags, self.labels)
+
+    def _score(self, tokens: Tokens) -> Array:
+        """Return `[token, tag]`. Token 0, which pads every line, can only be outside."""
+        xp, weights, count = self.xp, self.weights, len(tokens)
+        scores = xp.zeros((count, weights.shape[1]), xp.float32)
+        inner = scores[REACH:-REACH]
+
+        def add(table: Array, rows: Array, position: int) -> None:
+            xp.add(inner, table.take(rows[REACH + position :][: len(inner)], axis=0), out=inner)
+
+        by_word: dict[int, Array] = {}
+        for keys, positions in zip(tokens.word_keys, WORD_FEATURES.values(), strict=True):
+            rows = xp.asarray(self.table.find(keys))
+            for row, position in enumerate(positions):
+                by_word[position] = weights[row:].take(rows, axis=0) + by_word.get(position, 0)
+        which = xp.asarray(tokens.which)
+        for position, table in by_word.items():
+            add(table, which, position)
+        for keys, positions in zip(tokens.context_keys, CONTEXT_FEATURES.values(), strict=True):
+            rows = xp.asarray(self.table.find(keys))
+            for row, position in enumerate(positions):
+                add(weights[row:], rows, position)
+        scores[0, 1:] = FORBIDDEN
+        return scores

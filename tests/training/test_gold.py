@@ -1,0 +1,135 @@
+import gzip
+import json
+import random
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from harness import prep, write, write_extractor, write_lines
+
+from prep_cli import Extractor, PrepError, Span, evaluate
+from prep_cli.pipeline.settings import Settings
+from prep_cli.training.gold import Labelling
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+
+def read(path, **options):
+    examples = Labelling(**options).read(str(path), Settings())
+    return [(e.text, [(e.text[s.start : s.end], s.label) for s in e.spans]) for e in examples]
+
+
+NAMES = [("Ann Lee", "PER"), ("Bo", "PER"), ("Oslo", "LOC")]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "Ann B-PER\nLee I-PER\nBo B-PER\n# O\nOslo B-LOC\n",
+        "-DOCSTART- -X- -X- O\n\nAnn N B-NP I-PER\nLee N I-NP I-PER\n"
+        "Bo V B-VP B-PER\n# X O O\nOslo N B-NP I-LOC",
+        "Ann\tB-PER\r\nLee\tE-PER\r\nBo\tS-PER\r\n#\tO\r\nOslo\tU-LOC\r\n\t\r\n\r\n",
+        "# id 1\n1\tAnn\tB-PER\tO\n2\tLee\tI-PER\tO\n3\tBo\tB-PER\tO\n4\t#\tO\tO\n5\tOslo\tB-LOC\tB-ORG\n",
+        "1\tAnn\t_\tNER=B-PER\n2\tLee\t_\tNER=I-PER\n"
+        "3\tBo\t_\tA=b|NER=B-PER\n4\t#\t_\tNER=O\n5\tOslo\t_\tNER=B-LOC",
+        '{"text": "Ann Lee Bo # Oslo", "spans": [[0, 7, "PER"], [8, 10, "PER"], [13, 17, "LOC"]]}',
+    ],
+)
+def test_layouts(content):
+    Path("gold.gz").write_bytes(gzip.compress(content.encode("utf-8-sig")))
+    assert read("gold.gz") == [("Ann Lee Bo # Oslo", NAMES)]
+
+
+def test_the_text_comment_is_used_even_where_tokens_differ_from_it():
+    rows = "1-2\tIm\t_", "1\tIn\tO", "2\tdem\tO", "3\tAlten\tB-LOC", "4\tLand\tI-LOC", "5\t.\tO"
+    write_lines("gold", ["# text = Im Alten\xa0Land.", *rows, "", "1\t#1\tO"])
+    assert read("gold") == [("Im Alten\xa0Land.", [("Alten\xa0Land", "LOC")]), ("#1", [])]
+
+
+def test_preps_own_records_are_gold():
+    write("c.txt", "Zoë pays $5\n\n")
+    prep("stream", "c.txt", "--to", "jsonl", "-o", "gold")
+    assert read("gold", label_map={"MONEY": "M"}) == [("Zoë pays $5", [("$5", "M")]), ("", [])]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("a O\nb O\nc\n", "gold:3: 'c' is not a token with its tag"),
+        ("a O\nb O\n\nc X-PER\n", "gold:4:"),
+        ("# text = a\na O\nzz B-PER\n", "gold:1: 'zz' is not in the `# text`"),
+        ('{"text": "a", "entities": []}\n{"text"\n', "gold:2: not valid JSON"),
+        ('{"text": "a", "entities": [[0, 2, "A"]]}', "gold:1: the span 0 to 2"),
+        ('{"text": "ab", "entities": [{"start":0,"end":1,"label":"A","text":"b"}]}', "holds 'a'"),
+        ('{"text": "a"}', "gold:1: it has no list"),
+        ("Just some text.\nAnd more of it.\n", "not gold data"),
+        ("\n", "no sentence"),
+    ],
+)
+def test_a_malformed_line_is_named(content, message):
+    write("gold", content)
+    with pytest.raises(PrepError, match=re.escape(message)):
+        read("gold")
+
+
+def test_the_public_files_have_the_counts_that_their_readme_gives(shared_data):
+    table = (shared_data / "README.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(ner/\S+)` \|.*?\| ([\d,]+) sentences; (.*?) \|", table, re.M)
+    assert len(rows) == len(list((shared_data / "ner").iterdir()))
+    for name, sentences, counts in rows:
+        gold = read(shared_data / name)
+        expected = {
+            label: int(n) for label, n in re.findall(r"([\w-]+) (\d+)", counts.replace(",", ""))
+        }
+        assert Counter(label for _, spans in gold for _, label in spans) == expected
+        assert len(gold) == int(sentences.replace(",", ""))
+
+
+def test_the_figures_equal_seqevals():
+    metrics = pytest.importorskip("seqeval.metrics")
+    rng, tags = random.Random(0), ["O"] * 5 + ["B-A", "I-A", "B-B", "I-B"]
+    gold = [rng.choices(tags, k=rng.randint(1, 9)) for _ in range(300)]
+    said = [
+        [tag if rng.random() < 0.8 else rng.choice([*tags, "B-C"]) for tag in row] for row in gold
+    ]
+    write_lines("gold", ["".join(f"{n:03} {tag}\n" for tag in row) for n, row in enumerate(gold)])
+
+    class Saying(Extractor):
+        def extract(self, text):
+            for label, first, last in metrics.sequence_labeling.get_entities(said[int(text[:3])]):
+                yield Span(4 * first, 4 * last + 3, label)
+
+    ours = evaluate("gold", [Saying()], jobs=1)
+    theirs = metrics.classification_report(gold, said, output_dict=True, zero_division=0)
+    assert list(ours.labels) == ["A", "B", "C"]
+    for label, own in [*ours.labels.items(), ("micro avg", ours)]:
+        figures = [own.precision / 100, own.recall / 100, own.f1 / 100, own.gold]
+        assert figures == pytest.approx(list(theirs[label].values()))
+
+
+def test_the_command():
+    write("gold", "Pay O\n$5 B-price\nto O\nAnn B-PER\n\nTake O\n7 O\n")
+    scores = json.loads(
+        prep("eval", "gold", "--json", "--label-map", "price=MONEY", "--mistakes", "m").stdout
+    )
+    assert [scores[key] for key in ("precision", "recall", "f1", "gold")] == [50, 50, 50, 2]
+    assert scores["labels"]["MONEY"]["f1"] == 100
+    first, second = map(json.loads, Path("m").read_text().splitlines())
+    assert (first["missed"][0]["text"], second["line"], second["wrong"][0]["label"]) == (
+        "Ann",
+        6,
+        "NUMBER",
+    )
+    table = prep("eval", "gold", "--label-map", "price=MONEY", "--labels", "MONEY").stdout
+    assert re.search(r"overall +100.0 +100.0 +100.0 +1 +1\n2 lines, at", table)
+    write_extractor("p.py", "return [] if 'Pay' in text else 1 / 0")
+    assert (
+        "gold:6: p.py:Plugin failed" in prep("eval", "gold", "-p", "p.py:Plugin", status=1).stderr
+    )
+    assert sorted(path.name for path in Path().iterdir()) == ["gold", "m", "p.py"]
+
+
+def test_labels_that_a_file_is_not_complete_for_do_not_count_against_precision():
+    write("gold", '{"text": "$5 or 7", "entities": [[0, 2, "MONEY"]], "exhaustive": ["MONEY"]}')
+    assert evaluate("gold").f1 == 100
