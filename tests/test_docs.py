@@ -35,6 +35,7 @@ def test_links_lead_somewhere(page):
                 "plugins",
                 "python",
                 "side-file",
+                "tagger",
                 "training-data",
                 "translation",
             )

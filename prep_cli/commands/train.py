@@ -27,7 +27,7 @@ _OWN = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
     metavar="F",
     help="Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines.",
 )
-@options.number("--epochs", "Default: 10, or enough for 600 steps.")
+@options.number("--epochs", "Default: 10, or enough for 300 steps.")
 @options.number("--max-steps", "Stop after this many batches.")
 @options.number("--batch-size", "In sentences. Default: 32.")
 @options.number("--eval-every", "In steps. Default: each epoch.")

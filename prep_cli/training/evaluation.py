@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
 
@@ -29,11 +29,11 @@ def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
     return scores
 
 
-def spans_by_line(block: MaskedBlock) -> Iterator[list[Span]]:
+def spans_by_line(block: MaskedBlock) -> list[list[Span]]:
     spans: list[list[Span]] = [[] for _ in range(block.line_count)]
     for line, start, end, kind, _ in zip(*block.entities, strict=True):
         spans[line].append(Span(start, end, block.kinds[kind][0]))
-    return iter(spans)
+    return spans
 
 
 def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:

@@ -28,7 +28,7 @@ from preprocessors.tagger.learning import Student
 from preprocessors.tagger.model import Model
 from preprocessors.tagger.model_file import dump_model
 
-EPOCHS, STEPS = 10, 600
+EPOCHS, STEPS = 10, 300
 """By default, training lasts for at least both."""
 
 CHECKPOINT_SECONDS = 10.0

@@ -45,6 +45,8 @@ CONTEXT_FEATURES = {
 # What a character is. Those from _UPPER on join into words.
 _SPACE, _ACCENT, _SIGN, _HAN, _OTHER_UNSPACED, _UPPER, _LOWER, _DIGIT, _UNCASED = range(1, 10)
 
+_QUOTES = dict.fromkeys("‘’", "'") | dict.fromkeys("“”„«»", '"')
+
 _characters = np.zeros(0x110000, np.uint32)
 """Each one's plain small letter, and above that its kind. Filled in as they are met."""
 
@@ -139,7 +141,6 @@ def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[st
 
 def _context(lower: Keys, shape: Keys, touched: Keys) -> dict[str, Keys]:
     before, after = np.roll(lower, 1), np.roll(lower, -1)
-    # Nothing may be seen across the two newlines, not even by a newline.
     return {
         "pair": _mix(lower, after),
         "shapes": _mix(_mix(np.roll(shape, 1), shape), np.roll(shape, -1)),
@@ -161,18 +162,15 @@ def _look_up(codes: Integers) -> Integers:
     characters = _characters.take(codes)
     new = np.flatnonzero(characters == 0)
     for code in np.unique(codes[new]).tolist():
+        kind = _kind(chr(code))
+        # Not for the unspaced scripts, in which what would come off makes another letter.
         plain = (
-            unicodedata.normalize("NFKD", chr(code))[0]
-            if code < 0xAC00 or code > 0xD7A3
-            else chr(code)
+            chr(code) if kind == _OTHER_UNSPACED else unicodedata.normalize("NFKD", chr(code))[0]
         )
-        letter = " " if _kind(chr(code)) == _SPACE else plain.lower()[0]
-        _characters[code] = _kind(chr(code)) << 24 | ord(_QUOTES.get(letter, letter))
+        letter = " " if kind == _SPACE else _QUOTES.get(plain, plain.lower()[0])
+        _characters[code] = kind << 24 | ord(letter)
     characters[new] = _characters[codes[new]]
     return characters
-
-
-_QUOTES = dict.fromkeys("‘’", "'") | dict.fromkeys("“”„«»", '"')
 
 
 def _kind(character: str) -> int:

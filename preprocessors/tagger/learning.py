@@ -24,16 +24,20 @@ RATE = 0.1
 DAMPING = 0.01
 """Keeps a feature's first, tiny gradient from being a full step."""
 
-DROPOUT = 0.3
-"""The share of features that each token goes without, so that no single one is relied on."""
-
 FORGETTING = 0.3
 """The share of tokens whose own word is hidden, as most names will be new when the model runs."""
 
-MISS_COST, MISTAKE_COST = 2.0, 1.0
-"""Training wants the right tag to win by this much, over a miss and over any other mistake."""
+MISS_COST, MISTAKE_COST = 8.0, 2.0
+"""Training wants the right tag to win by this much, over a miss and over any other mistake.
 
-_IDENTITIES = ("word", "lower", "prefix 5", "prefix 4", "suffix 4", "pair")
+With equal costs, a model that has seen few names finds half as many entities as there are.
+"""
+
+_FEATURES = WORD_FEATURES | CONTEXT_FEATURES
+_IDENTITIES = {
+    *((name, 0) for name in ("word", "lower", "prefix 4", "prefix 5", "suffix 4", "pair")),
+    ("pair", -1),
+}
 
 
 class Student:
@@ -51,8 +55,7 @@ class Student:
         self._tags = to_tags(tokens, spans)
         self._firsts, self.lengths = in_parts(tokens, self._tags)
         self._blank = _blank_model(tokens, self._tags, spans.labels)
-        self._word_rows = [self._blank.table.find(keys) for keys in tokens.word_keys]
-        self._context_rows = [self._blank.table.find(keys) for keys in tokens.context_keys]
+        self._first_rows = list(map(self._blank.table.find, tokens.word_keys + tokens.context_keys))
         self._penalties = xp.asarray(penalties(len(spans.labels)))
         self._costs = xp.asarray(_costs(spans.labels, label_weights))
         self.arrays: dict[str, Array] = {}
@@ -81,7 +84,7 @@ class Student:
         own = weights.take(distinct, axis=0)
         scores = xp.full((places.size, tags), FORBIDDEN, xp.float32)
         scores[:, 0] = 0
-        emitted = own.take(inverse, axis=0).sum(axis=0) / (1 - DROPOUT)
+        emitted = own.take(inverse, axis=0).sum(axis=0)
         scores[real] = emitted + self._costs.take(right, axis=0)
         moves = self.arrays["moves"]
         total, chances, moved = expectations(
@@ -100,18 +103,14 @@ class Student:
         return float(loss) / len(real)
 
     def _rows(self, places: Integers, rng: np.random.Generator) -> Integers:
-        """Return `[feature and position, token]`: rows of the weights, with 0 for those dropped."""
-        hidden = rng.random(len(places)) < FORGETTING
-        rows = []
-        for name, own in zip(
-            WORD_FEATURES | CONTEXT_FEATURES, self._word_rows + self._context_rows, strict=True
-        ):
-            for row, position in enumerate((WORD_FEATURES | CONTEXT_FEATURES)[name]):
+        """Return `[feature and position, token]`: rows of the weights, with 0 for those hidden."""
+        shown, rows = rng.random(len(places)) >= FORGETTING, []
+        for (name, positions), own in zip(_FEATURES.items(), self._first_rows, strict=True):
+            for row, position in enumerate(positions):
                 at = places + position
                 found = own[self._which[at] if name in WORD_FEATURES else at] + row
-                is_own = name in _IDENTITIES and (position == 0 or (name, position) == ("pair", -1))
-                rows.append(found * ~hidden if is_own else found)
-        return np.array(rows) * (rng.random((len(rows), len(places)), np.float32) >= DROPOUT)
+                rows.append(found * shown if (name, position) in _IDENTITIES else found)
+        return np.array(rows)
 
     def _descend(self, name: str, rows: Array, gradient: Array) -> None:
         values, squares = self.arrays[name], self.arrays[f"{name} squares"]
@@ -127,7 +126,7 @@ def _blank_model(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> Mod
     for keys in features:
         distinct, counts = np.unique(keys, return_counts=True)
         kept.append(np.union1d(distinct[counts > 1], keys[near]))
-    sizes = [len(positions) for positions in (WORD_FEATURES | CONTEXT_FEATURES).values()]
+    sizes = [len(positions) for positions in _FEATURES.values()]
     widths, tags_in_all = np.repeat(sizes, list(map(len, kept))), tag_count(len(labels))
     weights = np.zeros((BLANK_ROWS + widths.sum(), tags_in_all), np.float32)
     moves = np.zeros((tags_in_all, tags_in_all), np.float32)

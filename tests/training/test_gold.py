@@ -30,7 +30,8 @@ NAMES = [("Ann Lee", "PER"), ("Bo", "PER"), ("Oslo", "LOC")]
         "-DOCSTART- -X- -X- O\n\nAnn N B-NP I-PER\nLee N I-NP I-PER\n"
         "Bo V B-VP B-PER\n# X O O\nOslo N B-NP I-LOC",
         "Ann\tB-PER\r\nLee\tE-PER\r\nBo\tS-PER\r\n#\tO\r\nOslo\tU-LOC\r\n\t\r\n\r\n",
-        "# id 1\n1\tAnn\tB-PER\tO\n2\tLee\tI-PER\tO\n3\tBo\tB-PER\tO\n4\t#\tO\tO\n5\tOslo\tB-LOC\tB-ORG\n",
+        "# id 1\n1\tAnn\tB-PER\tO\n2\tLee\tI-PER\tO\n"
+        "3\tBo\tB-PER\tO\n4\t#\tO\tO\n5\tOslo\tB-LOC\tB-ORG\n",
         "1\tAnn\t_\tNER=B-PER\n2\tLee\t_\tNER=I-PER\n"
         "3\tBo\t_\tA=b|NER=B-PER\n4\t#\t_\tNER=O\n5\tOslo\t_\tNER=B-LOC",
         '{"text": "Ann Lee Bo # Oslo", "spans": [[0, 7, "PER"], [8, 10, "PER"], [13, 17, "LOC"]]}',
