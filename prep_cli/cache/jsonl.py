@@ -1,10 +1,13 @@
 """Records as JSON Lines, assembled a block at a time, with no Python step for each line."""
 
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from operator import eq
 
 from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE
 
 # These are valid in JSON as they are, but many readers would break the line there.
 _BREAKS = ["\x85", "\u2028", "\u2029"]
@@ -13,6 +16,7 @@ _ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for charact
 _ORDINARY = bytes(set(range(128)) - set(b"".join(_ESCAPES)))
 
 _NO_ENTITIES = b'","entities":[],"original":"'
+_PLACEHOLDER = re.compile(rb"<[^<> ]+_[0-9]+>")
 _ORIGINAL = b'"original":"'
 _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
@@ -20,9 +24,10 @@ _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
     escape = _escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
     texts = escape(masked.text).split(b"\n")[:-1]
-    originals = escape(masked.original()).split(b"\n")[:-1]
+    values = escape(masked.values).split(b"\n")
+    originals = _unmask(masked, texts, values) or escape(masked.original()).split(b"\n")[:-1]
     middles = [_NO_ENTITIES] * len(texts)
-    for line, entities in _entities_by_line(masked, escape(masked.values).split(b"\n")):
+    for line, entities in _entities_by_line(masked, values):
         middles[line] = entities
     if plain := masked.plain_entities():
         middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
@@ -43,6 +48,22 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
         pieces = _interleave(joints, numbers, texts[rows], middles[rows], originals[rows])
         chunks += [b"".join(pieces), b'"}\n']
     return b"".join(chunks)
+
+
+def _unmask(masked: MaskedBlock, texts: list[bytes], values: list[bytes]) -> list[bytes] | None:
+    """Return the originals if there is a quick way, which touches only the lines with entities."""
+    if masked.template != DEFAULT_TEMPLATE or not masked.kinds or masked.text is not masked.masked:
+        return None
+    lines = dict.fromkeys(masked.entities.line)
+    gaps = _PLACEHOLDER.split(b"\n".join(map(texts.__getitem__, lines)))
+    if len(gaps) != len(values) + 1:  # A line has one of its own.
+        return None
+    originals = texts.copy()
+    for line, original in zip(
+        lines, b"".join(_interleave(gaps, [*values, b""])).split(b"\n"), strict=True
+    ):
+        originals[line] = original
+    return originals
 
 
 def _by_thousands(first_line: int, count: int) -> Iterator[tuple[slice, bytes, list[bytes]]]:
@@ -93,6 +114,7 @@ def _one_line(data: bytes) -> bytes:
     return data
 
 
+@lru_cache(4096)
 def _json(text: str | None) -> bytes:
     return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
 

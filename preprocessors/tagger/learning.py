@@ -134,8 +134,8 @@ def _blank_model(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> Mod
 
 
 def _costs(labels: tuple[str, ...], weights: Mapping[str, float]) -> NDArray[np.float32]:
-    """Return `[right tag, other tag]`. A label's weight multiplies the odds of missing it."""
-    misses = MISS_COST + np.log([weights.get(label, 1.0) for label in labels])
-    costs = MISTAKE_COST * (1 - np.eye(tag_count(len(labels)), dtype=np.float32))
-    costs[1:, 0] = np.repeat(misses, 4)
+    """Return `[right tag, other tag]`. The root of a label's weight multiplies its costs."""
+    costs = MISTAKE_COST * (1 - np.eye(tag_count(len(labels))))
+    costs[1:, 0] = MISS_COST
+    costs[1:] *= np.repeat(np.sqrt([weights.get(label, 1.0) for label in labels]), 4)[:, None]
     return np.asarray(costs, np.float32)

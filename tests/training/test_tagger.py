@@ -170,12 +170,13 @@ def test_the_best_model_is_kept_and_scores_as_reported():
     assert evaluate("dev", ["tagger model=m.npz"]).f1 == trained.scores.f1
 
 
-def test_a_labels_weight_raises_its_recall():
-    recalls = []
-    for weight in 0.001, 1000:
-        train(GOLD, "m.npz", max_steps=6, label_weights={"LOC": weight})
-        recalls.append(evaluate(GOLD, ["tagger model=m.npz"]).labels["LOC"].recall)
-    assert recalls[0] < recalls[1]
+def test_a_labels_weight_makes_it_more_readily_found():
+    found = []
+    for weight in 0.2, 1, 5:
+        train(GOLD, "m.npz", max_steps=20, label_weights={"LOC": weight})
+        unseen = texts(GOLD.with_name("corpus.txt"), "-p", "tagger model=m.npz", "--no-cache")
+        found.append("".join(unseen).count("<LOC_"))
+    assert found[0] < found[1] < found[2]
 
 
 def test_distilling_reuses_the_side_file_and_reports_agreement():
