@@ -22,6 +22,7 @@ from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep_cli.runner.rebuild import Rebuild
+    from prep_cli.source.reader import SourceReader
 
 
 class CachedSource:
@@ -74,6 +75,12 @@ class CachedSource:
         return CachedSource(
             self.source, replace(self.settings, **settings), self.observer, self.leader
         )
+
+    def reader(self) -> "SourceReader":
+        from prep_cli.source.reader import SourceReader
+
+        own = self.settings
+        return SourceReader(self.source, own.encoding, own.errors or "strict", own.max_line_bytes)
 
     def status(self, *, verify: bool) -> Verdict:
         self._require_file()

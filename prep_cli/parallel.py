@@ -95,10 +95,4 @@ def count_lines(cached: CachedSource) -> int:
     check_readable(cached.source)
     if side := cached.status(verify=False).side:
         return side.manifest.lines
-    from prep_cli.source.reader import SourceReader
-
-    settings = cached.settings
-    reader = SourceReader(
-        cached.source, settings.encoding, settings.errors or "strict", settings.max_line_bytes
-    )
-    return sum(block.line_count for block in reader)
+    return sum(block.line_count for block in cached.reader())

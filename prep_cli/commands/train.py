@@ -48,6 +48,8 @@ _OWN = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
 def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -> None:
     """Train a tagger on GOLD, or with -p, on what that pipeline finds in a SOURCE.
 
+    Here, -p has no default. The same command resumes a run that was interrupted.
+
     \b
     Example:
       prep train train.conll --eval dev.conll -o model.npz
@@ -60,8 +62,8 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     from prep_cli.pipeline.config import Config
 
     own, given = Config.load(shared["config"]).training(), options.take(shared, *_OWN)
-    for name in _VALIDATION if given.keys() & _VALIDATION else ():  # Either flag replaces both.
-        own.pop(name, None)
+    for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
+        own = {name: own[name] for name in own if not (name in pair and given.keys() & pair)}
     own |= given
     if not (names := sources or own.get("sources")) or "output" not in own:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."

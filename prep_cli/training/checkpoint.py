@@ -9,6 +9,7 @@ from typing import Any
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import hidden_beside
 from preprocessors.device import Array, to_host
+from preprocessors.errors import PrepError
 from preprocessors.tagger.model_file import pack_arrays, unpack_arrays
 
 
@@ -26,9 +27,9 @@ class Progress:
 
 
 class Checkpoint:
-    """`identity` stands for the data and every setting that the outcome depends on."""
+    """`identity` stands for the data and every setting that the steps depend on, by name."""
 
-    def __init__(self, output: str, identity: str) -> None:
+    def __init__(self, output: str, identity: dict[str, Any]) -> None:
         self.path = hidden_beside(output, "checkpoint")
         self._identity = identity
 
@@ -41,13 +42,21 @@ class Checkpoint:
             file.commit()
 
     def load(self) -> tuple[Progress, dict[str, Array]] | None:
-        """Return the progress and the current arrays, unless it is damaged or of another run."""
-        with suppress(OSError, ValueError):
+        """Return the progress and the current arrays. Another run's are not thrown away unasked."""
+        if not os.path.exists(self.path):
+            return None
+        advice = "Give what it was started with to resume it, or --force to start afresh."
+        try:
             about, arrays = unpack_arrays(self.path)
-            if about.pop("identity", None) == self._identity:
-                best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
-                return Progress(**about, arrays=best), arrays
-        return None
+        except (OSError, ValueError) as error:
+            raise PrepError(
+                f"{self.path}: cannot be read: {error}", "--force starts afresh."
+            ) from None
+        saved = about.pop("identity", {})
+        for name in (name for name, value in self._identity.items() if saved.get(name) != value):
+            raise PrepError(f"{self.path}: an unfinished run differs in its {name}", advice)
+        best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
+        return Progress(**about, arrays=best), arrays
 
     def remove(self) -> None:
         with suppress(OSError):

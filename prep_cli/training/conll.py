@@ -2,21 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from difflib import SequenceMatcher
-from itertools import accumulate, groupby
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from prep_cli.training.example import Example
 from preprocessors.contract import Span
-from preprocessors.errors import PrepError
-from preprocessors.labels import LABEL
+from preprocessors.errors import PrepError, UsageError
+from preprocessors.labels import LABEL, LABEL_RULE
 
-_TAG = re.compile(rf"(?:.*\|)?(?:(?i:ner?|name)=)?(?:O|([BIMESLU])[-_]({LABEL.pattern}))(?:\|.*)?")
+_TAG = re.compile(
+    rf"(?:(?:.*\|)?(?i:ner?|name)=)?(?:O|([BIMESLU])[-_]({LABEL.pattern}))(?:\|\w+=.*)?"
+)
 """Alone in its column, or as NER=B-PER among CoNLL-U's miscellany."""
 
-_PHRASES = {"NP", "VP", "PP"}
+_NO_TAG = re.compile(r"_|(?:(?!(?i:ner?|name)=)\w+=[^|]*\|?)+")
+"""Miscellany without a tag, which is O."""
+
+_PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}
 _SAMPLE = 20_000
+_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uff65]")
 
 
 class NotGoldError(PrepError):
@@ -27,15 +33,26 @@ class _Columns(NamedTuple):
     token: int
     tag: int
     width: int
+    is_sparse: bool
+    """Whether only the tokens of entities have a tag."""
 
 
-def read_conll(lines: list[str], name: str, tag_column: int | None) -> Iterator[Example]:
+def read_conll(
+    lines: list[str], name: str, tag_column: int | None, note: Callable[[str], None]
+) -> Iterator[Example]:
     """`tag_column` counts from 1."""
     sample = [_cells(line) for line in lines[:_SAMPLE] if line.strip() and line[:2] != "# "]
-    columns = _detect(sample, name, tag_column)
-    for is_sentence, own in groupby(enumerate(lines, 1), key=lambda pair: bool(pair[1].strip())):
-        if is_sentence and (example := _sentence(list(own), columns, name)):
-            yield example
+    columns = _detect(sample, name, tag_column, note)
+    sentence: list[tuple[int, str]] = []
+    for number, line in enumerate([*lines, ""], 1):
+        # Where the first column counts the tokens, a sentence may end without a blank line.
+        restarts = columns.token == 1 and sentence and _restarts(sentence[-1][1], line)
+        if restarts or not line.strip():
+            if example := _sentence(sentence, columns, name):
+                yield example
+            sentence = []
+        if line.strip():
+            sentence.append((number, line))
 
 
 def _cells(line: str) -> list[str]:
@@ -43,40 +60,65 @@ def _cells(line: str) -> list[str]:
     return [cell.strip(" ") for cell in re.split("\t" if "\t" in line else " +", line.strip(" \t"))]
 
 
-def _detect(rows: list[list[str]], name: str, tag_column: int | None) -> _Columns:
-    """Of the columns that are mostly tags, take the one with the most entities, but no chunks."""
-    count = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
-    rows = [row for row in rows if len(row) == count]
-    token = int(count > 2 and sum(row[0].isdecimal() for row in rows) > 0.8 * len(rows))
-    entities = {}
-    for column in range(token + 1, count):
-        tags = [tag for row in rows if (tag := _TAG.fullmatch(row[column]))]
-        labels = [tag[2] for tag in tags if tag[2]]
-        if 2 * len(tags) > len(rows) and len(_PHRASES.intersection(labels)) < 2:
-            entities[column] = len(labels), column
-    if tag_column is None and not entities:
+def _restarts(before: str, line: str) -> bool:
+    last = _cells(before)[0]
+    return _cells(line)[0] == "1" and last.isdecimal() and last not in ("0", "1")
+
+
+def _detect(
+    rows: list[list[str]], name: str, tag_column: int | None, note: Callable[[str], None]
+) -> _Columns:
+    """Tokens are the first column that is no id. Tags are the next that has tags, but no chunks."""
+    width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
+    table = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    token = next((n for n in range(width - 2) if not _holds_ids(table[n])), max(0, width - 2))
+    labels, sparse = {}, set()
+    for column in range(token + 1, width):
+        tags = [tag for cell in table[column] if (tag := _TAG.fullmatch(cell))]
+        if any("=" in tag[0] for tag in tags):
+            sparse.add(column)
+        own = Counter(tag[2] for tag in tags if tag[2])
+        is_chunks = 2 * sum(own[phrase] for phrase in _PHRASES) > own.total()
+        if (column in sparse or 2 * len(tags) > len(table[column])) and not is_chunks:
+            labels[column] = own
+    if tag_column:
+        if not token + 1 < tag_column <= width:
+            advice = f"Give {token + 2} to {width}: the tokens are in column {token + 1}."
+            raise UsageError(f"{name}: column {tag_column} cannot hold the tags", advice)
+        return _Columns(token, tag_column - 1, width, tag_column - 1 in sparse)
+    if not labels:
         raise NotGoldError(
             f"{name}: this is not gold data: it is not JSON Lines, and has no column of tags",
-            "Give a token and a tag such as B-PER or O on each line.",
+            f"Give a JSON object, or a token and a tag such as B-PER, on each line. {LABEL_RULE}",
         )
-    return _Columns(token, tag_column - 1 if tag_column else max(entities.values())[1], count)
+    first, *others = [column for column in labels if labels[column]] or labels
+    if others and labels[first]:
+        taken = f"column {first + 1} ({', '.join(sorted(labels[first]))})"
+        note(f"{name}: taking the tags of {taken}, not {others[0] + 1}: see --tag-column")
+    return _Columns(token, first, width, first in sparse)
+
+
+def _holds_ids(cells: Sequence[str]) -> bool:
+    """Numbers and ranges, or a name that stays the same from row to row."""
+    numbers = sum(bool(re.fullmatch(r"\d+(?:[-.]\d+)?", cell)) for cell in cells)
+    repeats = sum(cell == before for before, cell in pairwise(cells))
+    return numbers > 0.8 * len(cells) or repeats >= len(cells) / 2
 
 
 def _sentence(lines: list[tuple[int, str]], columns: _Columns, name: str) -> Example | None:
     text, tokens, tags = None, list[str](), []
     for number, line in lines:
         cells = _cells(line)
-        tag = (
-            _TAG.fullmatch(cells[columns.tag])
-            if len(cells) == columns.width > columns.tag
-            else None
-        )
-        if tag is None and line.startswith("#") and not tokens:
-            if comment := re.match(r"#\s*text\s*[=:] ?(.*)", line):
+        cell = cells[columns.tag] if len(cells) == columns.width else ""
+        tag = _TAG.fullmatch("O" if columns.is_sparse and _NO_TAG.fullmatch(cell) else cell)
+        if tag is None and not tokens and re.match(r"#(?!\S*\s+[BIMESLU]-)", line):
+            if comment := re.match(r"#\s*text\s*[=:] ?(.*)", line, re.IGNORECASE):
                 text = comment[1]
-        elif cells[0] == "-DOCSTART-" or (columns.token and re.fullmatch(r"\d+[-.]\d+", cells[0])):
+        elif cells[0] == "-DOCSTART-" or (
+            columns.token == 1 and re.fullmatch(r"\d+[-.]\d+", cells[0])
+        ):
             continue  # Nor is CoNLL-U's row for a range of words, or for an empty one, a token.
-        elif tag and cells[columns.token]:
+        elif tag and (cells[columns.token].strip() or (cells[columns.token] and not tag[1])):
             tokens.append(cells[columns.token])
             tags.append((tag[1] or "O", tag[2]))
         else:
@@ -87,15 +129,27 @@ def _sentence(lines: list[tuple[int, str]], columns: _Columns, name: str) -> Exa
             )
     if not tokens:
         return None
-    text = " ".join(tokens) if text is None else text
+    text = _join(tokens) if text is None else text
     places, spans = _locate(tokens, text), []
     for first, last, label in _entities(tags):
-        if (start := places[first][0]) is None or (end := places[last][1]) is None:
-            what = " ".join(tokens[first : last + 1])
+        (start, _), (_, end), what = places[first], places[last], " ".join(tokens[first : last + 1])
+        if start is None or end is None or not _resembles(what, text[start:end]):
             advice = "Make the comment agree with the tokens, or remove it."
             raise PrepError(f"{name}:{lines[0][0]}: {what!r} is not in the `# text`", advice)
         spans.append(Span(start, end, label))
     return Example(text, tuple(spans), lines[0][0])
+
+
+def _join(tokens: list[str]) -> str:
+    """Chinese, Japanese and Thai get no spaces, as their text has none."""
+    gaps = ("" if _UNSPACED.search(a[-1] + b[0]) else " " for a, b in pairwise(tokens))
+    return "".join(token + gap for token, gap in zip(tokens, [*gaps, ""], strict=True))
+
+
+def _resembles(tokens: str, text: str) -> bool:
+    """They may differ by a contraction, or by the style of a quotation mark."""
+    ours, theirs = "".join(tokens.split()), "".join(text.split())
+    return ours == theirs or SequenceMatcher(None, ours, theirs).ratio() > 0.75
 
 
 def _entities(tags: Sequence[tuple[str, str | None]]) -> list[tuple[int, int, str]]:

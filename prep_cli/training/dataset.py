@@ -42,10 +42,19 @@ def load_dataset(
     evaluate_on: str | None,
     valid_fraction: float | None,
 ) -> Dataset:
+    if not sources:
+        raise UsageError("there is nothing to train on", "Name a file.")
+    first = sources[0]
     if evaluate_on and valid_fraction is not None:
         raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
     # Before the teacher's hours, so that a mistake here does not come after them.
-    valid = labelling.read(evaluate_on, sources[0].settings) if evaluate_on else []
+    valid = (
+        labelling.read(
+            CachedSource(evaluate_on, first.changed(side_file=None).settings, first.observer)
+        )
+        if evaluate_on
+        else []
+    )
     fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
     split = Split("valid", fraction)
     examples, teacher = (
@@ -54,21 +63,24 @@ def load_dataset(
     held = split.by_their_hashes(Block.of(example.text for example in examples).data).tolist()
     train = [example for example, is_held in zip(examples, held, strict=True) if not is_held]
     valid += [example for example, is_held in zip(examples, held, strict=True) if is_held]
-    labelling.check(
-        {span.label for each in examples for span in each.spans}, sources[0].observer.note
+    labelling.check(note := first.observer.note)
+    learnt, asked = (
+        {span.label for each in part for span in each.spans} for part in (train, valid)
     )
-    if not any(example.spans for example in train):
+    if not learnt:
         advice = "Check the labels, the pipeline and the share that is held out."
-        raise PrepError(f"{sources[0].source}: there is no entity to learn from", advice)
-    if (evaluate_on or fraction) and not any(example.spans for example in valid):
-        sources[0].observer.note("there is no entity to validate on, so the last model is kept")
+        raise PrepError(f"{first.source}: there is no entity to learn from", advice)
+    if asked - learnt:
+        note(f"there is no {', '.join(sorted(asked - learnt))} to learn from: see --label-map")
+    if (evaluate_on or fraction) and not asked:
+        note("there is no entity to validate on, so the last model is kept")
         valid = []
     return Dataset(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
 
 
 def _read(sources: Sequence[CachedSource], labelling: Labelling) -> list[Example]:
     try:
-        return [each for gold in sources for each in labelling.read(gold.source, gold.settings)]
+        return [each for gold in sources for each in labelling.read(gold)]
     except NotGoldError as error:
         advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
         raise PrepError(error.message, advice) from None
@@ -80,7 +92,7 @@ def _ask_teacher(
     examples: list[Example] = []
     seconds, names = 0.0, dict[str, None]()
     for source in sources:
-        if looks_like_gold(source.source, source.settings):
+        if looks_like_gold(source):
             advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
             raise UsageError(f"{source.source} is gold data, not a corpus", advice)
         with side_files([source]) as (side,):

@@ -20,12 +20,12 @@ from preprocessors.errors import PrepError
 
 def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
     """The time includes loading the preprocessors. Nothing is cached."""
-    examples = labelling.read(gold.source, gold.settings)
+    examples = labelling.read(gold)
     began = time.perf_counter()
     found = _run(examples, gold)
     seconds = time.perf_counter() - began
     scores = score(examples, map(labelling.apply, found), seconds)
-    labelling.check(scores.labels, gold.observer.note)
+    labelling.check(gold.observer.note)
     return scores
 
 
@@ -43,13 +43,14 @@ def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:
         with writing(path), open(path, "w", encoding="utf-8-sig", newline="") as file:
             file.writelines(f"{example.text}\r\n" for example in examples)
         settings = gold.changed(encoding=None, side_file=None).settings
-        blocks = CachedSource(path, settings, gold.observer).stream(
-            partial(with_spans, "eval"), cache=False
-        )
+        sentences = CachedSource(path, settings, gold.observer)
         try:
-            return [spans for _, block in blocks for spans in spans_by_line(block)]
+            blocks = sentences.stream(partial(with_spans, "eval"), cache=False)
+            found = [spans for _, block in blocks for spans in spans_by_line(block)]
         except PrepError as error:
             if not (where := re.match(rf"{re.escape(path)}:(\d+)", error.message)):
                 raise
             place = f"{gold.source}:{examples[int(where[1]) - 1].line}"
             raise PrepError(place + error.message[where.end() :], error.advice) from error
+    gold.inputs = sentences.inputs
+    return found

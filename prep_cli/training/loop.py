@@ -1,16 +1,14 @@
 """The training loop: batches, evaluation at intervals, the best model, checkpoints."""
 
-import os
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from math import isfinite
 
 import numpy as np
 import xxhash
 
-from prep_cli import __version__
 from prep_cli.feed.buckets import Buckets
 from prep_cli.feed.order import Order
 from prep_cli.pipeline.settings import check_number
@@ -26,7 +24,7 @@ from preprocessors.labels import check_known
 from preprocessors.tagger.features import Tokens
 from preprocessors.tagger.learning import Student
 from preprocessors.tagger.model import Model
-from preprocessors.tagger.model_file import dump_model
+from preprocessors.tagger.model_file import VERSION, dump_model
 
 EPOCHS, STEPS = 10, 300
 """By default, training lasts for at least both."""
@@ -111,13 +109,23 @@ class Training:
         self._sizes = self._buckets.sizes(self._student.lengths, self._order)
         self._per_epoch = len(self._sizes)
         sentences = [[each[:2] for each in part] for part in (data.train, data.valid)]
-        identity = ascii((__version__, asdict(schedule), sentences))
-        self._checkpoint = Checkpoint(output, xxhash.xxh3_128_hexdigest(identity.encode()))
+        identity = {
+            "data": xxhash.xxh3_128_hexdigest(ascii(sentences).encode()),
+            "model format": VERSION,
+            "label weights": dict(schedule.label_weights),
+            **{
+                name: int(getattr(schedule, name) or 0)
+                for name in ("batch_size", "eval_every", "seed")
+            },
+        }
+        self._checkpoint = Checkpoint(output, identity)
 
     def run(self, hooks: Hooks, *, force: bool) -> Trained:
         with AtomicFile(self._output, as_private_as=self._output) as file:
             progress = Progress() if force else self._resume(hooks.note)
             self._began -= progress.seconds
+            if unfit := self._student.unfit_spans:
+                hooks.note(f"entities that overlap or end inside a word are changed: {unfit:,}")
             self._learn(progress, hooks)
             model = self._student.model()
             if progress.arrays:
@@ -150,10 +158,11 @@ class Training:
 
     def _resume(self, note: Callable[[str], object]) -> Progress:
         if (saved := self._checkpoint.load()) is None:
-            if os.path.exists(self._checkpoint.path):
-                note(f"{self._checkpoint.path} is damaged or of another run: starting afresh")
             return Progress()
         progress, arrays = saved
+        if progress.step > self._schedule.steps(self._per_epoch):
+            advice = "Give more steps or epochs, or --force to start afresh."
+            raise UsageError(f"an unfinished run is at step {progress.step:,} already", advice)
         self._student.arrays = {name: self._xp.asarray(array) for name, array in arrays.items()}
         note(f"resuming after step {progress.step:,}")
         return progress
@@ -196,7 +205,6 @@ class Training:
         return scores
 
     def _validate(self, model: Model) -> Scores:
-        model.table  # noqa: B018 - made now, as loading does, rather than while it is timed.
         valid, began = self._data.valid, time.perf_counter()
         found = model.tag(_tokens(valid))
         seconds = time.perf_counter() - began

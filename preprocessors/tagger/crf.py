@@ -1,13 +1,32 @@
 """A linear-chain CRF over `xp`, for many lines in step. Each starts after tag 0 and ends in it."""
 
+import numpy as np
+
 from preprocessors.device import Array, ArrayModule
+from preprocessors.tagger.tags import END, INSIDE
 
 
 def best_paths(scores: Array, moves: Array, xp: ArrayModule) -> Array:
     """Return the best tags, `[step, line]`, for scores `[step, tag, line]`, which it overwrites."""
+    # Most moves are forbidden: inside and end have two predecessors, and the others share theirs.
+    tag = np.arange(len(moves))
+    part = (tag - 1) % 4
+    is_following = (part == INSIDE) | (part == END)
+    closed, opening = xp.asarray(tag[part >= END]), xp.asarray(tag[~is_following])
+    following, begin = xp.asarray(tag[is_following]), xp.asarray((tag - part)[is_following])
+    inside = begin + INSIDE
+    across = moves.take(closed, axis=0).take(opening, axis=1)[:, :, None]
+    from_begin, from_inside = moves[begin, following][:, None], moves[inside, following][:, None]
+
     scores[0] += moves[0][:, None]
+    best = xp.empty_like(scores[0])
     for step in range(1, len(scores)):
-        scores[step] += (scores[step - 1][:, None] + moves[:, :, None]).max(axis=0)
+        before = scores[step - 1]
+        best[opening] = (before.take(closed, axis=0)[:, None] + across).max(axis=0)
+        best[following] = xp.maximum(
+            before.take(begin, axis=0) + from_begin, before.take(inside, axis=0) + from_inside
+        )
+        scores[step] += best
     # Only the chosen tag's predecessor is looked for, which is a fraction of the work.
     tags = xp.zeros((len(scores), scores.shape[2]), xp.int32)
     for step in range(len(scores) - 2, -1, -1):

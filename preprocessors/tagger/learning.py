@@ -17,6 +17,7 @@ from preprocessors.tagger.tags import (
     penalties,
     side_by_side,
     tag_count,
+    to_spans,
     to_tags,
 )
 
@@ -53,6 +54,8 @@ class Student:
         self._xp = xp
         self._which = tokens.which
         self._tags = to_tags(tokens, spans)
+        learnt = to_spans(tokens, self._tags, spans.labels)
+        self.unfit_spans = len(_rows_of(spans) - _rows_of(learnt))
         self._firsts, self.lengths = in_parts(tokens, self._tags)
         self._blank = _blank_model(tokens, self._tags, spans.labels)
         self._first_rows = list(map(self._blank.table.find, tokens.word_keys + tokens.context_keys))
@@ -116,6 +119,12 @@ class Student:
         values, squares = self.arrays[name], self.arrays[f"{name} squares"]
         squares[rows] = summed = squares.take(rows, axis=0) + gradient * gradient
         values[rows] = values.take(rows, axis=0) - RATE * gradient / self._xp.sqrt(summed + DAMPING)
+
+
+def _rows_of(spans: SpanColumns) -> set[tuple[int, ...]]:
+    return set(
+        map(tuple, np.column_stack((spans.line, spans.start, spans.end, spans.label)).tolist())
+    )
 
 
 def _blank_model(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> Model:

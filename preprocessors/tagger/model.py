@@ -23,8 +23,11 @@ from preprocessors.tagger.tags import (
 BLANK_ROWS = 2 * REACH + 1
 """The first rows of the weights are zero, and stand for every key that training did not see."""
 
-_CELLS_AT_ONCE = {"numpy": 1 << 17, "cupy": 1 << 22}
+_CELLS_AT_ONCE = {"numpy": 1 << 19, "cupy": 1 << 24}
 """Lines times pairs of tags. On a CPU, they should fit its cache."""
+
+_LINES_AT_ONCE = 128
+"""With fewer, numpy would spend its time starting loops."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ class Model:
         firsts, lengths = in_parts(tokens, doubt)
         order, tags = np.argsort(lengths), np.zeros(len(tokens), np.int32)
         moves = self.moves + xp.asarray(penalties(len(self.labels)))
-        size = 1 + _CELLS_AT_ONCE[xp.__name__] // moves.size
+        size = max(_LINES_AT_ONCE, _CELLS_AT_ONCE[xp.__name__] // moves.size)
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
             places = side_by_side(firsts[chosen], lengths[chosen])

@@ -273,15 +273,15 @@ def test_a_row_that_is_still_in_the_write_ahead_log():
     ],
 )
 def test_a_copy_depends_on_whichever_file_its_plugin_would_read(folder, path, edited):
-    write("a/work/c.txt", "cat dog\n")
+    write("a/here/c.txt", "cat dog\n")
     write("a/data/word", "cat")
     preamble = f"from pathlib import Path\nWORD = ({path.format(folder=folder)}).read_text()"
     write_extractor("a/code/p.py", FIND_WORD, preamble)
     arguments = "c.txt", "-p", "../code/p.py:Plugin"
-    os.chdir("a/work")
+    os.chdir("a/here")
     prep("run", *arguments)
     shutil.copytree(folder / "a", folder / "b")
-    os.chdir(folder / "b/work")
+    os.chdir(folder / "b/here")
     assert run(*arguments)["processed"] == 0
     write(folder / edited, "dog")
     assert texts(*arguments) == ["cat <W_1>"]

@@ -8,15 +8,14 @@ from pathlib import Path
 import pytest
 from harness import prep, write, write_extractor, write_lines
 
-from prep_cli import Extractor, PrepError, Span, evaluate
-from prep_cli.pipeline.settings import Settings
+from prep_cli import Corpus, Extractor, PrepError, Span, evaluate
 from prep_cli.training.gold import Labelling
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 
 def read(path, **options):
-    examples = Labelling(**options).read(str(path), Settings())
+    examples = Labelling(**options).read(Corpus(path)._cached)
     return [(e.text, [(e.text[s.start : s.end], s.label) for s in e.spans]) for e in examples]
 
 
@@ -34,6 +33,9 @@ NAMES = [("Ann Lee", "PER"), ("Bo", "PER"), ("Oslo", "LOC")]
         "3\tBo\tB-PER\tO\n4\t#\tO\tO\n5\tOslo\tB-LOC\tB-ORG\n",
         "1\tAnn\t_\tNER=B-PER\n2\tLee\t_\tNER=I-PER\n"
         "3\tBo\t_\tA=b|NER=B-PER\n4\t#\t_\tNER=O\n5\tOslo\t_\tNER=B-LOC",
+        "d1 0 Ann I-NC I-PER\nd1 1 Lee I-NC I-PER\nd1 2 Bo B-NC B-PER\n"
+        "d1 3 # B-VC O\nd1 4 Oslo B-NC I-LOC",
+        "1 Ann _ NE=B-PER\n2 Lee _ NE=I-PER\n3 Bo _ NE=B-PER\n4 # _ A=b\n5 Oslo _ NE=B-LOC",
         '{"text": "Ann Lee Bo # Oslo", "spans": [[0, 7, "PER"], [8, 10, "PER"], [13, 17, "LOC"]]}',
     ],
 )
@@ -59,6 +61,10 @@ def test_preps_own_records_are_gold():
     [
         ("a O\nb O\nc\n", "gold:3: 'c' is not a token with its tag"),
         ("a O\nb O\n\nc X-PER\n", "gold:4:"),
+        ("a O\nb O\n\n#London B-\n", "gold:4:"),
+        ("a O\nb O\nc I-ORG|B-LOC\n", "gold:3:"),
+        ("# text = a Peter and his\na O\nParis B-LOC\n", "'Paris' is not in"),
+        ('{"text": "a", "entities": [[false, true, "A"]]}', "is no entity"),
         ("# text = a\na O\nzz B-PER\n", "gold:1: 'zz' is not in the `# text`"),
         ('{"text": "a", "entities": []}\n{"text"\n', "gold:2: not valid JSON"),
         ('{"text": "a", "entities": [[0, 2, "A"]]}', "gold:1: the span 0 to 2"),
@@ -134,3 +140,30 @@ def test_the_command():
 def test_labels_that_a_file_is_not_complete_for_do_not_count_against_precision():
     write("gold", '{"text": "$5 or 7", "entities": [[0, 2, "MONEY"]], "exhaustive": ["MONEY"]}')
     assert evaluate("gold").f1 == 100
+
+
+def test_more_ways_of_saving(caplog):
+    write("gold", "在 O\n北 B-LOC\n京 I-LOC\n")
+    assert read("gold") == [("在北京", [("北京", "LOC")])]
+    write("gold", "1 Hi O O\n2 Bob I-PER I-X\n1 Carl I-PER I-X\n2 left O I-X\n")
+    assert read("gold") == [("Hi Bob", [("Bob", "PER")]), ("Carl left", [("Carl", "PER")])]
+    assert "column 3 (PER), not 4" in caplog.text
+    rows = [
+        {
+            "text": "a",
+            "entities": [],
+            "label": [{"start_offset": 0, "end_offset": 1, "label": "A"}],
+        },
+        {"text": "b", "answer": "reject"},
+        {"text": "c", "answer": "accept"},
+    ]
+    write_lines("gold", map(json.dumps, rows))
+    assert read("gold") == [("a", [("a", "A")]), ("c", [])]
+
+
+def test_mistakes_do_not_replace_a_pipelines_file_and_unmet_labels_are_named():
+    write("gold", "Ann B-PER\n")
+    write("names", "Bo")
+    prep("eval", "gold", "-p", "gazetteer file=names label=PER", "--mistakes", "names", status=2)
+    assert Path("names").read_text() == "Bo"
+    assert "there is no per, only PER" in prep("eval", "gold", "--label-map", "per=X").stderr

@@ -16,6 +16,7 @@ from prep_cli.training import loop
 from preprocessors.device import to_host
 from preprocessors.tagger import crf, gpu_check
 from preprocessors.tagger.model_file import pack_arrays, read_model, unpack_arrays
+from preprocessors.tagger.tags import penalties
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -71,9 +72,10 @@ def test_offsets_hold_in_long_lines_and_with_decomposed_accents():
 
 def test_the_crf_equals_a_sum_over_every_path(xp):
     rng = np.random.default_rng(0)
-    scores, moves = rng.normal(size=(4, 2, 3)).astype("f"), rng.normal(size=(3, 3)).astype("f")
+    scores, moves = rng.normal(size=(4, 2, 9)).astype("f"), rng.normal(size=(9, 9)).astype("f")
+    moves += penalties(2)
     scores[-1, :, 1:] = -1e4
-    paths = np.array(list(itertools.product(range(3), repeat=4)))
+    paths = np.array(list(itertools.product(range(9), repeat=4)))
     before = np.column_stack((np.zeros(len(paths), int), paths[:, :-1]))
     totals = np.array(
         [
@@ -85,9 +87,9 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
     shares = np.exp(totals) / np.exp(totals).sum(axis=1, keepdims=True)
     total, chances, moved = crf.expectations(xp.asarray(scores), xp.asarray(moves), xp)
     assert float(total) == pytest.approx(np.log(np.exp(totals).sum(axis=1)).sum(), abs=1e-4)
-    expected = np.einsum("lp,pst->slt", shares, np.eye(3)[paths])
+    expected = np.einsum("lp,pst->slt", shares, np.eye(9)[paths])
     assert to_host(chances) == pytest.approx(expected, abs=1e-5)
-    expected = np.einsum("lp,psa,psb->ab", shares, np.eye(3)[before], np.eye(3)[paths])
+    expected = np.einsum("lp,psa,psb->ab", shares, np.eye(9)[before], np.eye(9)[paths])
     assert to_host(moved) == pytest.approx(expected, abs=1e-5)
     best = crf.best_paths(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(moves), xp)
     assert to_host(best).T.tolist() == paths[totals.argmax(axis=1)].tolist()
@@ -150,7 +152,8 @@ def test_a_killed_command_leaves_a_checkpoint_that_only_the_same_run_takes():
     prep(*command, 400)
     assert Path("m.npz").read_bytes() == resumed
     Path(".m.npz.checkpoint").write_bytes(checkpoint)
-    assert "starting afresh" in prep(*command, 3).stderr
+    assert "differs in its seed" in prep(*command, 400, "--seed", 1, status=1).stderr
+    assert "resuming after step" in prep(*command, 401).stderr
 
 
 def test_the_best_model_is_kept_and_scores_as_reported():
