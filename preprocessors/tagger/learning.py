@@ -56,7 +56,7 @@ class Student:
         self._tags = to_tags(tokens, spans)
         learnt = to_spans(tokens, self._tags, spans.labels)
         self.unfit_spans = len(_rows_of(spans) - _rows_of(learnt))
-        self._firsts, self.lengths = in_parts(tokens, self._tags)
+        self._firsts, self.lengths = in_parts(tokens, self._tags.__getitem__)
         self._blank = _blank_model(tokens, self._tags, spans.labels)
         self._first_rows = list(map(self._blank.table.find, tokens.word_keys + tokens.context_keys))
         self._penalties = xp.asarray(penalties(len(spans.labels)))

@@ -13,7 +13,6 @@ from preprocessors.tagger.crf import best_paths
 from preprocessors.tagger.features import CONTEXT_FEATURES, REACH, WORD_FEATURES, Tokens
 from preprocessors.tagger.tags import (
     FORBIDDEN,
-    MAX_TOKENS,
     in_parts,
     penalties,
     side_by_side,
@@ -24,7 +23,7 @@ BLANK_ROWS = 2 * REACH + 1
 """The first rows of the weights are zero, and stand for every key that training did not see."""
 
 _CELLS_AT_ONCE = {"numpy": 1 << 19, "cupy": 1 << 24}
-"""Lines times pairs of tags. On a CPU, they should fit its cache."""
+"""Lines times pairs of tags. On a CPU, what is worked on at once should fit its cache."""
 
 _LINES_AT_ONCE = 128
 """With fewer, numpy would spend its time starting loops."""
@@ -55,9 +54,10 @@ class Model:
 
     def tag(self, tokens: Tokens) -> SpanColumns:
         xp, scores = self.xp, self._score(tokens)
-        doubt = np.zeros(0)
-        if len(tokens.lengths) and tokens.lengths.max() > MAX_TOKENS:
-            doubt = to_host(scores[:, 1:].max(axis=1) - scores[:, 0])
+
+        def doubt(part: slice) -> Array:
+            return to_host(scores[part, 1:].max(axis=1) - scores[part, 0])
+
         firsts, lengths = in_parts(tokens, doubt)
         order, tags = np.argsort(lengths), np.zeros(len(tokens), np.int32)
         moves = self.moves + xp.asarray(penalties(len(self.labels)))
@@ -71,24 +71,30 @@ class Model:
 
     def _score(self, tokens: Tokens) -> Array:
         """Return `[token, tag]`. Token 0, which pads every line, can only be outside."""
-        xp, weights, count = self.xp, self.weights, len(tokens)
-        scores = xp.zeros((count, weights.shape[1]), xp.float32)
-        inner = scores[REACH:-REACH]
+        xp, terms = self.xp, self._terms(tokens)
+        scores = xp.zeros((len(tokens), len(self.moves)), xp.float32)
+        inner, size = scores[REACH:-REACH], 1 + _CELLS_AT_ONCE[xp.__name__] // 8 // len(self.moves)
+        for start in range(0, len(inner), size):
+            own = inner[start : start + size]
+            for table, rows, position in terms:
+                own += table.take(rows[REACH + start + position :][: len(own)], axis=0)
+        scores[0, 1:] = FORBIDDEN
+        return scores
 
-        def add(table: Array, rows: Array, position: int) -> None:
-            xp.add(inner, table.take(rows[REACH + position :][: len(inner)], axis=0), out=inner)
+    def _terms(self, tokens: Tokens) -> list[tuple[Array, Array, int]]:
+        """Return tables of scores, each with every token's row in it, and the position.
 
+        A word's features are added up once, however often it occurs.
+        """
+        xp, weights = self.xp, self.weights
         by_word: dict[int, Array] = {}
         for keys, positions in zip(tokens.word_keys, WORD_FEATURES.values(), strict=True):
             rows = xp.asarray(self.table.find(keys))
             for row, position in enumerate(positions):
                 by_word[position] = weights[row:].take(rows, axis=0) + by_word.get(position, 0)
         which = xp.asarray(tokens.which)
-        for position, table in by_word.items():
-            add(table, which, position)
+        terms = [(table, which, position) for position, table in by_word.items()]
         for keys, positions in zip(tokens.context_keys, CONTEXT_FEATURES.values(), strict=True):
             rows = xp.asarray(self.table.find(keys))
-            for row, position in enumerate(positions):
-                add(weights[row:], rows, position)
-        scores[0, 1:] = FORBIDDEN
-        return scores
+            terms += [(weights[row:], rows, position) for row, position in enumerate(positions)]
+        return terms

@@ -1,5 +1,8 @@
 """Spans as a tag for each token: 0 outside, and begin, inside, end or single for each label."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -53,7 +56,7 @@ def to_spans(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> SpanCol
     return SpanColumns(line, start, end, label[opens], labels)
 
 
-def in_parts(tokens: Tokens, doubt: NDArray[np.generic]) -> tuple[Integers, Integers]:
+def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[Integers, Integers]:
     """Return the first token and the length of each line, with a long one cut into several.
 
     It is cut before a token of the least `doubt` that it lies outside every entity.
@@ -63,7 +66,9 @@ def in_parts(tokens: Tokens, doubt: NDArray[np.generic]) -> tuple[Integers, Inte
     for first, length in zip(tokens.firsts[~is_short], tokens.lengths[~is_short], strict=True):
         stop = first + length
         while stop - first > MAX_TOKENS:
-            size = MAX_TOKENS // 2 + doubt[first + MAX_TOKENS // 2 : first + MAX_TOKENS].argmin()
+            size = (
+                MAX_TOKENS // 2 + doubt(slice(first + MAX_TOKENS // 2, first + MAX_TOKENS)).argmin()
+            )
             parts.append((first, size))
             first += size
         parts.append((first, stop - first))
