@@ -56,7 +56,7 @@ def python(code: str, *arguments: object) -> list[str]:
 def fitting() -> None:
     fit = [PREP, "fit", "-q", "text", *PIPELINE]
     cold = measure(fit, 3, lambda: prep("clean", "text"))
-    prep("stream", "text", "-o", "masked")
+    prep("run", "text", "-o", "masked")
     theirs, ours = in_turns([python(COUNTER), fit], rounds=3)
     show("Counter loop over masked text", f"{theirs.seconds:.1f} s")
     for what, cost in ("spans cached", ours), ("from raw text", cold):

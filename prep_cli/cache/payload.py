@@ -56,10 +56,13 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
     )
 
 
-def unpack_block(payload: memoryview) -> tuple[MaskedBlock, list[Any]]:
-    """Return the block, and a dumped `Column` for each of the side file's stamps."""
+def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list[Any]]:
+    """Return the block, with or without its entities, and a dumped `Column` for each stamp."""
     fields = unpack(payload)
-    text, table, values = (decompress(fields[name]) for name in ("masked", "entities", "values"))
+    text = decompress(fields["masked"])
+    table, values = (
+        decompress(fields[name]) if entities else b"" for name in ("entities", "values")
+    )
     outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
     template, kinds, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
     return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), fields["columns"]

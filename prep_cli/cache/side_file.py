@@ -31,6 +31,11 @@ _READERS = 8
 _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 
+def text_of(_: int, block: MaskedBlock) -> bytes:
+    """The one `Render` for which the entities are not even unpacked."""
+    return block.text
+
+
 class UnusableError(NotCachedError):
     """What lies at a side file's path is "damaged", "foreign" or "newer"."""
 
@@ -83,11 +88,11 @@ class SideFile:
                 raise MalformedError
         return data
 
-    def block(self, index: int) -> tuple[MaskedBlock, list[Any]]:
+    def block(self, index: int, entities: bool = True) -> tuple[MaskedBlock, list[Any]]:
         from prep_cli.cache.payload import unpack_block
 
         with self._reading_block(index):
-            return unpack_block(container.payload_of(self.format, self.frame(index)))
+            return unpack_block(container.payload_of(self.format, self.frame(index)), entities)
 
     def ids(self, index: int) -> tuple[Output, list[int]]:
         from prep_cli.cache.payload import unpack_ids
@@ -103,7 +108,7 @@ class SideFile:
 
     def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
         def read(index: int) -> Rendered:
-            return render(self.first_lines[index], self.block(index)[0])
+            return render(self.first_lines[index], self.block(index, render is not text_of)[0])
 
         indices = range(len(self.manifest.blocks))
         if jobs > 1 and len(indices) > 8:

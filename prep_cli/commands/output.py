@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from prep_cli.cache.places import places
-from prep_cli.cache.side_file import Render
+from prep_cli.cache.side_file import Render, text_of
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.sources import Request
 from prep_cli.commands.terminal import counted, printable
@@ -71,7 +71,7 @@ def write_records(
 
     keep_freed_memory()
     with ExitStack() as stack:
-        render: Render[bytes] = _to_ids if to == "ids" else _to_text
+        render: Render[bytes] = _to_ids if to == "ids" else text_of
         if to == "jsonl":
             from prep_cli.cache.jsonl import to_jsonl
             from prep_cli.system.crew import Crew
@@ -106,10 +106,6 @@ def _to_ids(_: int, masked: MaskedBlock) -> bytes:
     from prep_cli.cache.ids import spell_ids
 
     return spell_ids(masked.outputs["encoder"], b" ")
-
-
-def _to_text(_: int, masked: MaskedBlock) -> bytes:
-    return masked.text
 
 
 def _write_stdout(data: bytes) -> None:

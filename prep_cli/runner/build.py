@@ -76,6 +76,7 @@ class Build:
         )
         if self._draft:
             self._journal = self._draft.begin(self._source, header, resume=old is not None)
+        self._reader.known = {entry.key for side in old or () for entry in side.manifest.blocks}
         entries = []
         try:
             with ExitStack() as stack:

@@ -2,7 +2,7 @@
 
 import os
 import select
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from itertools import chain
 
@@ -32,6 +32,8 @@ class SourceReader:
 
     def __init__(self, source: str, encoding: str | None, errors: str, max_line_bytes: int) -> None:
         self.name = "<stdin>" if source == STDIN else source
+        self.known: Container[bytes] = ()
+        """The keys of blocks that have been found valid before."""
         self.size = 0
         self.replaced_lines = 0
         self.first_replaced_line = 0
@@ -77,10 +79,10 @@ class SourceReader:
             cut += len(data)
             weight = max(0.0, self.size * min(1.0, cut / fed) - weighed)
             weighed += weight
-            data = self._valid(data, line, encoding)
-            yield SourceBlock(
-                data, xxhash.xxh3_128_digest(data), line, cutter.next_line - line, weight
-            )
+            key = xxhash.xxh3_128_digest(data)
+            if key not in self.known and (valid := self._valid(data, line, encoding)) is not data:
+                data, key = valid, xxhash.xxh3_128_digest(valid)
+            yield SourceBlock(data, key, line, cutter.next_line - line, weight)
             line = cutter.next_line
 
     def _read(self) -> Iterator[bytes]:
