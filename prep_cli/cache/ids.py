@@ -43,17 +43,25 @@ class Ragged(NamedTuple):
         """Return the rows end to end."""
         ends = np.cumsum(self.lengths, dtype=np.int64)
         shifts = self.starts - ends + self.lengths
-        if len(shifts) and (shifts == shifts[0]).all():
+        if not (len(shifts) and len(self.values)):  # It may have been read without its values.
+            return self.values[:0]
+        if (shifts == shifts[0]).all():
             return self.values[shifts[0] : shifts[0] + ends[-1]]
         places: Integers = np.repeat(shifts, self.lengths) + np.arange(self.lengths.sum())
         return self.values[places]
 
     def padded(self, pad_id: int, width: int | None = None) -> NDArray[np.int32]:
-        columns = np.arange(self.lengths.max(initial=0) if width is None else width)
-        if not len(self.values):
-            return np.full((len(self.lengths), len(columns)), pad_id, np.int32)
-        ids = self.values.take(self.starts[:, None] + columns, mode="clip")
-        ids[columns >= self.lengths[:, None]] = pad_id
+        width = int(self.lengths.max(initial=0)) if width is None else width
+        values, starts = self.values, self.starts
+        if starts.max(initial=0) + width > len(values):  # A row's padding would reach past the end.
+            values, starts, _ = Ragged.packed(
+                np.append(self.flat(), np.zeros(width, np.int32)), self.lengths
+            )
+        # Each stretch of that width is a row of this view, and rows are copied whole.
+        stretches = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, (4, 4))
+        ids: NDArray[np.int32] = stretches[starts]
+        shortest = self.lengths.min(initial=width)
+        ids[:, shortest:][np.arange(shortest, width) >= self.lengths[:, None]] = pad_id
         return ids
 
 

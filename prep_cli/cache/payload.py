@@ -68,12 +68,12 @@ def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list
     return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), fields["columns"]
 
 
-def unpack_ids(payload: memoryview) -> tuple[Output, list[int]]:
+def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[Output, list[int]]:
     """Return only a block's ids and its mismatched lines, which is several times quicker."""
     fields = unpack(payload)
-    return _output(fields, "encoder"), fields["mismatched"]
+    return _output(fields, "encoder", sizes_only), fields["mismatched"]
 
 
-def _output(fields: dict[str, Any], kind: str) -> Output:
+def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> Output:
     column = fields["columns"][fields["outputs"][kind]]
-    return Output(decompress(column["data"]), decompress(column["sizes"]))
+    return Output(b"" if sizes_only else decompress(column["data"]), decompress(column["sizes"]))

@@ -94,11 +94,11 @@ class SideFile:
         with self._reading_block(index):
             return unpack_block(container.payload_of(self.format, self.frame(index)), entities)
 
-    def ids(self, index: int) -> tuple[Output, list[int]]:
+    def ids(self, index: int, sizes_only: bool) -> tuple[Output, list[int]]:
         from prep_cli.cache.payload import unpack_ids
 
         with self._reading_block(index):
-            return unpack_ids(container.payload_of(self.format, self.frame(index)))
+            return unpack_ids(container.payload_of(self.format, self.frame(index)), sizes_only)
 
     def covering(self, first_line: int, line_count: int) -> range:
         """Return the indices of the blocks that hold any of these lines."""

@@ -32,7 +32,7 @@ class Plan:
         self._buckets = buckets
         self._cap = cap
         self._histograms = [
-            np.unique(self._lengths(shelf.encoded(unit)), return_counts=True)
+            np.unique(self._lengths(shelf.encoded(unit, lengths_only=True)), return_counts=True)
             for unit in range(len(shelf.units))
         ]
         self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)

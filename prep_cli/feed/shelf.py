@@ -96,7 +96,7 @@ class Shelf:
         ]
         return Slab.choose(group, sides, total, self.selection)
 
-    def encoded(self, unit: int) -> Encoded:
+    def encoded(self, unit: int, lengths_only: bool = False) -> Encoded:
         """Return the ids of a unit's chosen lines, and read no text if the choice needs none."""
         (first, index), selection = self._first(unit), self.selection
         lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
@@ -104,7 +104,7 @@ class Shelf:
         for side, own in self._places(unit):
             parts = []
             for index, rows in own:
-                output, differing = side.ids(index)
+                output, differing = side.ids(index, lengths_only)
                 parts.append(Ragged.of(output).take(rows))
                 _flag(mismatched, differing, side.first_lines[index] - lines[0])
             sides.append(Ragged.join(parts) if parts[1:] else parts[0])
