@@ -23,10 +23,9 @@ from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
 from prep_cli.system.paths import shortest
 from prep_cli.system.pool import Pool
 from prep_cli.system.threads import ordered_map
+from preprocessors.contract import PHASES
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.marked import MarkedBlock
-
-_PHASES = ("extractor", "plain", "rewriter", "encoder")
 
 _Call = Callable[..., Any]
 """Calls a function with arguments, in this process or another."""
@@ -93,7 +92,7 @@ class _Natures(dict[object, Nature]):
 def _lessons(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, _Lesson]]:
     stages = source.settings.pipeline().stages
     kinds = list(map(natures.of, stages))
-    order = sorted(range(len(stages)), key=lambda number: _PHASES.index(kinds[number].kind))
+    order = sorted(range(len(stages)), key=lambda number: PHASES.index(kinds[number].kind))
     states = [kinds[number].state for number in order]
     for place, number in enumerate(order):
         if state := states[place]:

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
 
 from preprocessors.errors import PrepError
 
@@ -26,6 +26,9 @@ class Span:
 
 
 Kind = Literal["extractor", "plain", "rewriter", "encoder"]
+
+PHASES: tuple[Kind, ...] = get_args(Kind)
+"""The order in which the kinds get a line."""
 
 STAND_IN = "\udcff"
 """Provisional: a placeholder, to `rewrite_block`. It is no character, so no corpus holds it."""

@@ -23,6 +23,7 @@ from prep_cli.source.reader import SourceReader
 from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
+from preprocessors.contract import PHASES
 from preprocessors.device import open_gpu
 from preprocessors.errors import UsageError
 
@@ -131,8 +132,7 @@ class Build:
         """Put the stages into their phases, now that each one's kind is known."""
         stamps = [lane.tracker.stamp for lane in self._lanes]
         extractors, plain, rewriters, encoders = (
-            [number for number, stamp in enumerate(stamps) if stamp.kind == kind]
-            for kind in ("extractor", "plain", "rewriter", "encoder")
+            [number for number, stamp in enumerate(stamps) if stamp.kind == kind] for kind in PHASES
         )
         if plain and (others := [*plain[1:], *extractors, *rewriters]):
             raise UsageError(
