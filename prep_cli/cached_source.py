@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Generator, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -21,8 +21,8 @@ from prep_cli.system.privacy import restrict
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
+    from prep_cli.runner.executor import Executor
     from prep_cli.runner.rebuild import Rebuild
-    from prep_cli.source.reader import SourceReader
 
 
 class CachedSource:
@@ -34,10 +34,13 @@ class CachedSource:
         settings: Settings,
         observer: Observer,
         leader: "CachedSource | None" = None,
+        executor: "Executor | None" = None,
     ) -> None:
         self.source = source
         self.settings = replace(settings, leader=leader.source if leader else None)
         self.leader = leader
+        self.executor = executor
+        """The one that it shares with other sources, if it does."""
         self.places = places(source, settings.side_file, settings.format)
         self.summary: Summary | None = None
         """Set by a run, and when a stream has regenerated its records to the end."""
@@ -73,17 +76,30 @@ class CachedSource:
     def changed(self, **settings: Any) -> "CachedSource":
         """Return the same source with other settings."""
         return CachedSource(
-            self.source, replace(self.settings, **settings), self.observer, self.leader
+            self.source,
+            replace(self.settings, **settings),
+            self.observer,
+            self.leader,
+            self.executor,
         )
 
-    def reader(self) -> "SourceReader":
-        from prep_cli.source.reader import SourceReader
+    def working(self) -> "AbstractContextManager[Executor]":
+        """Lend the shared executor, or else one of its own."""
+        from prep_cli.runner.executor import Executor
 
-        own = self.settings
-        return SourceReader(self.source, own.encoding, own.errors or "strict", own.max_line_bytes)
+        if self.executor:
+            return nullcontext(self.executor)
+        return Executor(self.settings.cores, self.observer)
+
+    def require_file(self) -> None:
+        if is_stream(self.source):
+            raise UsageError(
+                f"{self.source} can be read only once, so it has no side file",
+                "Use `prep stream` without --cached, or save it to a file first.",
+            )
 
     def status(self, *, verify: bool) -> Verdict:
-        self._require_file()
+        self.require_file()
         lead = self.leader.status(verify=False).side if self.leader else None
         return self._for_reading(lead, check_blocks=True, trust_hints=not verify)
 
@@ -93,7 +109,7 @@ class CachedSource:
         `lead` is the leader's side file, if the caller has a fresh one.
         """
         began = time.perf_counter()
-        self._require_file()
+        self.require_file()
         check_readable(self.source)
         pipeline = self.settings.pipeline()
         if self.leader and not lead:
@@ -129,7 +145,7 @@ class CachedSource:
         self, *, check_blocks: bool = False, cached: bool = False, force: bool = False
     ) -> Verdict:
         """Return a fresh side file, building it if a stream with these options would."""
-        self._require_file()
+        self.require_file()
         lead = self._lead(cached)
         verdict = self._for_reading(lead, check_blocks=check_blocks, source_may_be_gone=cached)
         if verdict.side and not force:
@@ -142,7 +158,7 @@ class CachedSource:
 
     def recorded(self) -> SideFile:
         """Return the side file that restoring needs: fresh, with whatever numbers it has."""
-        self._require_file()
+        self.require_file()
         verdict = self._for_reading(None, source_may_be_gone=True, alignment="any")
         if not verdict.side:
             raise not_fresh(self.source, verdict, self.settings)
@@ -164,7 +180,7 @@ class CachedSource:
         """
         check_cache_options(cached=cached, cache=cache, force=force)
         if cached:
-            self._require_file()
+            self.require_file()
         else:
             check_readable(self.source)
         lead = self._lead(cached)
@@ -243,7 +259,9 @@ class CachedSource:
         self.observer.prepare()
         from prep_cli.runner.rebuild import Rebuild
 
-        return Rebuild(self.source, pipeline, self.settings, self.observer, force, lead)
+        return Rebuild(
+            self.source, pipeline, self.settings, self.observer, self.working(), force, lead
+        )
 
     def _for_reading(self, lead: SideFile | None, **options: Any) -> Verdict:
         """Where nothing names a pipeline, judge each side file by its own.
@@ -268,13 +286,6 @@ class CachedSource:
                 os.utime(path)
             if os.stat(path).st_mtime_ns < newest:  # An input is dated in the future.
                 os.utime(path, ns=(newest, newest))
-
-    def _require_file(self) -> None:
-        if is_stream(self.source):
-            raise UsageError(
-                f"{self.source} can be read only once, so it has no side file",
-                "Use `prep stream` without --cached, or save it to a file first.",
-            )
 
     def _require_runnable(self, verdict: Verdict) -> None:
         """A recorded pipeline is served, never run: a side file must not choose what code runs."""

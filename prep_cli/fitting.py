@@ -10,16 +10,17 @@ import numpy as np
 
 from prep_cli.cached_source import CachedSource
 from prep_cli.feed.selection import Split
-from prep_cli.parallel import check_line_counts, count_lines
+from prep_cli.parallel import check_line_counts, count_lines, spanning
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.masking import marked
 from prep_cli.pipeline.settings import Recipe
 from prep_cli.pipeline.stage import Stage
+from prep_cli.runner.engine import Piece
 from prep_cli.runner.learner import Learner, Nature
 from prep_cli.runner.roles import LineError
 from prep_cli.source.files import check_readable, is_stream, size_of
 from prep_cli.system.atomic import AtomicFile
-from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
+from prep_cli.system.crew import CALLS_IN_FLIGHT
 from prep_cli.system.paths import shortest
 from prep_cli.system.pool import Pool
 from prep_cli.system.threads import ordered_map
@@ -114,29 +115,30 @@ def _cut(source: CachedSource, numbers: Sequence[int], natures: _Natures) -> Cac
     if leader := source.leader:
         kinds = [natures.of(stage).kind for stage in leader.settings.pipeline().stages]
         leader = _cut(leader, [n for n, kind in enumerate(kinds) if kind == "extractor"], natures)
-    return CachedSource(source.source, settings, source.observer, leader)
+    return CachedSource(source.source, settings, source.observer, leader, source.executor)
 
 
 def _fit_one(state: str, lessons: list[_Lesson], split: Split, keep: bool) -> Fitted:
     began, stage, lines = time.perf_counter(), lessons[0].stage, 0
-    learner, cores = Learner(stage), lessons[0].source.settings.cores
-    expected = sum(size_of(lesson.source.source) or 0 for lesson in lessons)
+    learner, first = Learner(stage), lessons[0].source
+    size = sum(size_of(lesson.source.source) or 0 for lesson in lessons)
     with ExitStack() as stack:
         file = stack.enter_context(AtomicFile(state, as_private_as=state))
         home = stack.enter_context(_home(stage))
-        anywhere, threads = stack.enter_context(_counters(stage, cores, expected))
+        anywhere, threads = stack.enter_context(_counters(learner, stage, first, size))
+        stack.enter_context(spanning([lesson.source for lesson in lessons]))
 
         def count(item: tuple[str, Sequence[int], MarkedBlock]) -> tuple[int, bytes]:
             source, numbers, block = item
             try:
-                return len(numbers), anywhere(Learner.count, learner, block)
+                return len(numbers), anywhere(block).rows
             except LineError as error:
-                where = f"{source}:{numbers[error.index]}: {stage.name} failed"
+                where = f"{source}:{numbers[error.index]}"
                 raise PrepError(f"{where}: {error.message}", error.advice) from error
 
         inputs = (item for lesson in lessons for item in _inputs(lesson, split))
-        for size, counts in stack.enter_context(closing(ordered_map(count, inputs, threads))):
-            lines += size
+        for counted, counts in stack.enter_context(closing(ordered_map(count, inputs, threads))):
+            lines += counted
             home(Learner.absorb, learner, counts)
         if not lines:
             raise PrepError(
@@ -181,16 +183,21 @@ def _home(stage: Stage) -> Iterator[_Call]:
 
 
 @contextmanager
-def _counters(stage: Stage, cores: int, expected: int) -> Iterator[tuple[_Call, int]]:
-    """Any free process for each call. Also gives how many threads keep them all busy."""
-    if stage.plugin is None:
-        with Crew(cores if stage.key else 1, Learner.__module__, expected) as crew:
-            yield crew.call, cores * CALLS_IN_FLIGHT
-        return
-    with closing(Pool(stage.name)) as pool:
-
-        def call(function: _Call, *arguments: Any) -> Any:
-            with pool.worker() as (worker, _):
-                return worker.call(function, *arguments)
-
-        yield call, cores
+def _counters(
+    learner: Learner, stage: Stage, source: CachedSource, size: int
+) -> Iterator[tuple[Callable[[MarkedBlock], Piece], int]]:
+    """Count each block in any free process. Also gives how many threads keep them all busy."""
+    with source.working() as executor:
+        cores = executor.cores(source.settings.jobs)
+        if stage.key is None:  # Such an object cannot be sent anywhere.
+            yield learner.count, 1
+        elif stage.plugin is None:
+            executor.expect(size, Learner.__module__)
+            yield (
+                lambda block: executor.call(Learner.count, learner, block),
+                cores * CALLS_IN_FLIGHT,
+            )
+        else:
+            with closing(executor.host(stage, "cpu", cores, counting=True)) as host:
+                host.start()
+                yield host.process, cores

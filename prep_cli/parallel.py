@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from tempfile import TemporaryDirectory
 
@@ -13,7 +13,7 @@ from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
 from prep_cli.cached_source import CachedSource, check_cache_options
 from prep_cli.runner.observer import Summary
-from prep_cli.source.files import check_readable, is_stream, open_source
+from prep_cli.source.files import check_readable, is_stream, open_source, size_of
 from prep_cli.system.atomic import writing
 from preprocessors.errors import PrepError
 
@@ -21,8 +21,15 @@ from preprocessors.errors import PrepError
 def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[tuple[Summary, Verdict]]:
     """Bring aligned sources up to date, after making sure that they can be aligned."""
     check_line_counts(sources)
-    first = sources[0].run(force=force)
-    return [first, *(each.run(force=force, lead=first[1].side) for each in sources[1:])]
+    with spanning(sources):
+        first = sources[0].run(force=force)
+        return [first, *(each.run(force=force, lead=first[1].side) for each in sources[1:])]
+
+
+def spanning(sources: Sequence[CachedSource]) -> AbstractContextManager[None]:
+    """Show one progress bar for them all."""
+    size = sum(size_of(each.source) or 0 for each in sources)
+    return sources[0].observer.spanning(len(sources), size) if sources[1:] else nullcontext()
 
 
 @contextmanager
@@ -78,7 +85,11 @@ def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSourc
             ):
                 shutil.copyfileobj(pipe, copy)
         settings = replace(each.settings, side_file=os.path.join(folder, f"{number}.msgpack"))
-        moved.append(CachedSource(source, settings, each.observer, moved[0] if moved else None))
+        moved.append(
+            CachedSource(
+                source, settings, each.observer, moved[0] if moved else None, each.executor
+            )
+        )
     return moved
 
 
@@ -95,4 +106,4 @@ def count_lines(cached: CachedSource) -> int:
     check_readable(cached.source)
     if side := cached.status(verify=False).side:
         return side.manifest.lines
-    return sum(block.line_count for block in cached.reader())
+    return sum(block.line_count for block in cached.settings.reader(cached.source))

@@ -16,7 +16,6 @@ from typing import Any
 import numpy as np
 
 from prep_cli import Corpus, PrepError
-from prep_cli.pipeline.settings import Settings
 from prep_cli.pipeline.stage import Stage, make_stage
 from prep_cli.runner.engine import load
 from prep_cli.runner.hosts import Host, host_for
@@ -63,7 +62,7 @@ def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
 def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) -> str:
     """Returns the preprocessor's kind."""
     unloaded = copy.deepcopy(stage.instance)
-    with closing(host_for(stage, Settings(jobs=1, device="cpu"), print)) as host:
+    with closing(host_for(stage, "cpu", 1, print)) as host:
         kind = host.start().kind
         together = _results(host, kind, lines)
         backwards = _results(host, kind, lines[::-1])[::-1]

@@ -22,6 +22,8 @@ class Draft:
 
     def __init__(self, place: Place) -> None:
         self.place = place
+        self.swept: list[str] = []
+        """The temporary files of a killed build, which taking the lock has removed."""
         self._process = os.getpid()
         self._lock = Lock(place.lock)
         self._file: AtomicFile | None = None
@@ -42,12 +44,14 @@ class Draft:
             stream.close()
         self._cleanup.callback(self._lock.release)
         self._lock.acquire(on_wait)
+        self._sweep()
 
     def try_acquire(self) -> bool:
         """Take the lock if it is free, for as long as nothing else in this process needs it."""
         self._cleanup.callback(self._lock.release)
         if not self._lock.try_acquire():
             return False
+        self._sweep()
         key = self._process, self.place.lock
         self._suspendable[key] = self
         self._cleanup.callback(self._suspendable.pop, key, None)
@@ -55,13 +59,10 @@ class Draft:
 
     def begin(self, source: str, header: Header, *, resume: bool) -> Journal:
         with self._mutex:
-            for leftover in temporaries(self.place.path):
-                with suppress(OSError):
-                    os.unlink(leftover)
             journal = Journal(self.place.journal, source, resume=resume)
             self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
             self._file = self._cleanup.enter_context(
-                AtomicFile(self.place.path, as_private_as=source)
+                AtomicFile(self.place.path, as_private_as=source, swept=True)
             )
             self._file.write(container.head(self.place.format, header.dump()))
             return journal
@@ -90,3 +91,10 @@ class Draft:
             with self._mutex, writing(self.place.path):
                 self._file = None
                 self._cleanup.close()
+
+    def _sweep(self) -> None:
+        """Only after a kill: listing a folder of shards once for each would be quadratic."""
+        for leftover in temporaries(self.place.path) if self._lock.was_abandoned else ():
+            with suppress(OSError):
+                os.unlink(leftover)
+                self.swept.append(leftover)

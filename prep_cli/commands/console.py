@@ -4,11 +4,13 @@ import os
 import select
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.commands.terminal import counted, device_name, printable, say
 from prep_cli.runner.observer import Observer, Summary
+from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -19,33 +21,58 @@ class Console(Observer):
 
     def __init__(self, *, quiet: bool, verbose: bool, streaming: bool) -> None:
         self._quiet = quiet
-        self._verbose = verbose
+        self.verbose = verbose
         self._streaming = streaming
         among_records = streaming and sys.stdout.isatty()
         self._wants_bar = not (quiet or among_records) and bool(sys.stderr and sys.stderr.isatty())
         self._bar: tqdm[Any] | None = None
+        self._span: tuple[str, int] | None = None
+        self._done = 0.0
         self._mutex = threading.Lock()
 
     def note(self, message: str) -> None:
         if not self._quiet:
-            with self._mutex:
-                if self._bar is not None:
-                    self._bar.clear()
+            with self.above_bar():
                 say(message)
 
+    def complain(self, error: PrepError) -> None:
+        """Report a failure that does not end the command."""
+        with self.above_bar():
+            say(error.message, error.advice)
+
+    @contextmanager
+    def above_bar(self) -> Iterator[None]:
+        with self._mutex:
+            if self._bar is not None:
+                self._bar.clear()
+            yield
+
     def detail(self, message: str) -> None:
-        if self._verbose:
+        if self.verbose:
             self.note(message)
 
     def prepare(self) -> None:
-        from prep_cli.system.memory import keep_freed_memory
+        from prep_cli.system.limits import keep_freed_memory
 
         keep_freed_memory()
         # prep keeps the cores busy itself, and BLAS's idle threads slow numpy's import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+    @contextmanager
+    def spanning(self, sources: int, size: int) -> Iterator[None]:
+        self._span, self._done = (counted(sources, "source"), size), 0
+        try:
+            yield
+        finally:
+            self._span = None
+            self.end()
+
     def begin(self, name: str, size: int | None) -> None:
-        self._open(desc=printable(os.path.basename(name)), total=size, unit="B", unit_scale=True)
+        with self._mutex:
+            if self._bar is None:
+                name, size = self._span or (printable(os.path.basename(name)), size)
+                done = self._done if self._span else 0
+                self._open(desc=name, total=size, initial=done, unit="B", unit_scale=True)
 
     def count(self, step: int, steps: int, figures: dict[str, str]) -> None:
         """Show that a step of training is done."""
@@ -65,14 +92,15 @@ class Console(Observer):
         if self._streaming and _reader_has_left():  # With a slow model, the next write is far off.
             raise BrokenPipeError
         with self._mutex:
+            self._done += size
             if (bar := self._bar) is not None:
                 bar.update(min(size, bar.total - bar.n) if bar.total else size)
 
     def end(self) -> None:
         with self._mutex:
-            if self._bar is not None:
+            if self._bar is not None and not self._span:
                 self._bar.close()
-            self._bar = None
+                self._bar = None
 
     def summarise(self, summary: Summary) -> None:
         lines, entities = (
@@ -81,6 +109,8 @@ class Console(Observer):
         )
         if summary.rebuilt:
             device = device_name(summary.device)
+            if summary.workers:
+                device = f"{device} of {counted(summary.workers, 'worker')}"
             saved = f" -> {summary.side_file}" if summary.side_file else ""
             work = f"{summary.processed:,} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:

@@ -14,6 +14,7 @@ _EXTRAS = {
     "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
     "tokenizer": ("huggingface_hub", "tokenizers"),
     "arrow": ("pyarrow",),
+    "dask": ("dask", "distributed"),
     "spacy": ("spacy",),
     "cuda12": ("cupy-cuda12x",),
     "cuda13": ("cupy-cuda13x",),
@@ -33,7 +34,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
     import json
     from dataclasses import asdict
 
-    from prep_cli.system.memory import keep_freed_memory
+    from prep_cli.system.limits import keep_freed_memory
     from preprocessors.gpu_checks import check_every_path
 
     facts = _gather()

@@ -33,7 +33,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     from prep_cli.commands.sources import open_sources
 
     labelling = options.take(shared, *options.LABELLING)
-    request = open_sources([gold], shared)
+    request = open_sources([gold], shared, several=False)
     request.console.prepare()
     from prep_cli.training.evaluation import evaluate_pipeline
     from prep_cli.training.gold import Labelling

@@ -14,6 +14,7 @@ from prep_cli.commands.terminal import counted, report
 @options.split_options
 @options.aligned
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each state file.")
+@options.scheduler
 @options.shared_options
 def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any) -> None:
     """Learn the state of each stateful preprocessor from all the sources.

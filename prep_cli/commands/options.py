@@ -115,6 +115,12 @@ aligned = click.option(
     help="The sources are translations, line by line: number them all as the first.",
 )
 
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
+)
+
 skip_mismatched = click.option(
     "--skip-mismatched", is_flag=True, help="Leave out the aligned lines whose placeholders differ."
 )

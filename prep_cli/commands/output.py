@@ -67,21 +67,22 @@ def write_records(
     named: bool,
 ) -> None:
     """If they are to be `named`, JSON records say which source they are from."""
-    from prep_cli.system.memory import keep_freed_memory
+    from prep_cli.system.limits import keep_freed_memory
 
     keep_freed_memory()
     with ExitStack() as stack:
         render: Render[bytes] = _to_ids if to == "ids" else text_of
         if to == "jsonl":
             from prep_cli.cache.jsonl import to_jsonl
-            from prep_cli.system.crew import Crew
 
             # While this process renders, a worker must not wait long to hand in its block.
             sys.setswitchinterval(0.0003)
             is_read = any(os.path.exists(place.path) for place in cached.places)
-            expected = (size_of(cached.source) or 0) if is_read else 0
-            crew = stack.enter_context(Crew(cached.settings.cores, to_jsonl.__module__, expected))
-            render = partial(crew.call, partial(to_jsonl, source=cached.source if named else None))
+            executor = stack.enter_context(cached.working())
+            executor.expect((size_of(cached.source) or 0) if is_read else 0, to_jsonl.__module__)
+            render = partial(
+                executor.call, partial(to_jsonl, source=cached.source if named else None)
+            )
         for data in stack.enter_context(closing(blocks(render))):
             write(data)
 

@@ -44,7 +44,7 @@ def restore(
     from prep_cli.restorer import restore_lines
     from prep_cli.source.reader import SourceReader
 
-    request = open_sources([source], shared)
+    request = open_sources([source], shared, several=False)
     (cached,) = request.sources
     inputs = [*out.own_files([cached]), masked]
     out.refuse_overwriting(output, inputs)

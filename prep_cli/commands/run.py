@@ -1,18 +1,19 @@
 """`prep run`."""
 
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.commands import options
-from prep_cli.commands.terminal import report
-from preprocessors.errors import UsageError
+from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.cache.freshness import Verdict
-    from prep_cli.runner.observer import Summary
+    from prep_cli.cached_source import CachedSource
+    from prep_cli.commands.sources import Request
+    from prep_cli.many import Outcome
 
 
 @click.command()
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     help="Write Make rules that name the code and data files used.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON summary of each source.")
+@options.scheduler
 @options.shared_options
 def run(
     sources: tuple[str, ...],
@@ -39,14 +41,16 @@ def run(
 ) -> None:
     """Bring each source's side file up to date.
 
+    A SOURCE may be a folder or a quoted pattern. One that fails does not stop the others.
+
     \b
     Example:
       prep run corpus.txt -p 'rules labels=URL,EMAIL' -o masked.txt
+      prep run 'shards/*.gz'
     """
-    import json
-
     from prep_cli.commands import output as out
     from prep_cli.commands.depfile import depfile_text
+    from prep_cli.commands.run_report import RunReport
     from prep_cli.commands.sources import open_sources
     from prep_cli.source.files import check_readable, is_stream
 
@@ -60,38 +64,49 @@ def run(
     request.check_skipping(reading)
     out.refuse_overwriting(output, out.own_files(cached))
     out.refuse_overwriting(depfile, [*out.own_files(cached), *outputs])
-    for each in cached:
+    for each in cached if request.aligned or not cached[1:] else ():
         check_readable(each.source)
-    runs = {}
-
-    def done(summary: "Summary", verdict: "Verdict | None" = None) -> None:
-        if verdict:
-            runs[verdict.place.path] = verdict.inputs | dict.fromkeys(request.config_files)
-        request.console.summarise(summary)
-        if as_json:
-            report(json.dumps(vars(summary)))
+    runs, tally = {}, RunReport(request.console, len(cached), as_json=as_json)
 
     with ExitStack() as stack:
         write = stack.enter_context(out.opened(output, cached)) if output else None
         write_rules = stack.enter_context(out.opened(depfile, cached)) if depfile else None
-        if request.aligned:
-            from prep_cli.parallel import run_together
-
-            results = run_together(cached, force=force)
-            if write:
-                out.write_chosen(request, reading, {"cached": True}, write, to)
-            for result in results:
-                done(*result)
-        for each in () if request.aligned else cached:
-            if write and is_stream(each.source):
-                out.write_records(each.stream, write, to, each, named=len(cached) > 1)
-                assert each.summary
-                done(each.summary)
+        for each, outcome in stack.enter_context(closing(_outcomes(request, force, bool(write)))):
+            if isinstance(outcome, PrepError):
+                tally.add_failure(each.source, outcome)
                 continue
-            summary, verdict = each.run(force=force)
-            if write and verdict.side:
-                blocks = partial(verdict.side.blocks, jobs=each.settings.cores)
+            if outcome:
+                runs[outcome.place.path] = outcome.inputs | dict.fromkeys(request.config_files)
+            if write and not (request.aligned or tally.failures):
+                side = outcome and outcome.side
+                blocks = partial(side.blocks, jobs=each.settings.cores) if side else each.stream
                 out.write_records(blocks, write, to, each, named=len(cached) > 1)
-            done(summary, verdict)
+            if each.summary:
+                tally.add(each.summary)
+        tally.finish()
+        if write and request.aligned:
+            out.write_chosen(request, reading, {"cached": True}, write, to)
         if write_rules:
             write_rules(depfile_text(outputs, runs))
+
+
+def _outcomes(
+    request: "Request", force: bool, reads_pipes: bool
+) -> "Generator[tuple[CachedSource, Outcome]]":
+    from prep_cli.source.files import is_stream
+
+    sources = request.sources
+    for each in () if reads_pipes else sources:
+        each.require_file()
+    if request.aligned:
+        from prep_cli.parallel import run_together
+
+        results = run_together(sources, force=force)
+        yield from zip(sources, (verdict for _, verdict in results), strict=True)
+    elif sources[1:] and (executor := sources[0].executor):
+        from prep_cli.many import run_each
+
+        yield from run_each(sources, executor, force=force)
+    else:
+        (only,) = sources
+        yield only, None if is_stream(only.source) else only.run(force=force)[1]

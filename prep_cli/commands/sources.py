@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import click
+
 from prep_cli.cache.places import discover, source_of
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.console import Console
 from prep_cli.pipeline.config import Config
+from prep_cli.source.files import expand
 from prep_cli.system.paths import same_file
-from preprocessors.errors import NotCachedError, PrepError, UsageError
+from preprocessors.errors import NotCachedError, PrepError, UsageError, require_extra
 
 
 @dataclass(frozen=True)
@@ -44,11 +47,13 @@ def open_sources(
     find: bool = True,
     needed: bool = False,
     streaming: bool = False,
+    several: bool = True,
 ) -> Request:
     """`options` are the shared ones, as click gives them.
 
     With no source named or configured, `find` takes the one nearby that has a side file, and
-    `needed` says that it is an error of its own kind if there is none.
+    `needed` says that it is an error of its own kind if there is none. Folders and patterns are
+    for commands that take `several`.
     """
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     console = Console(
@@ -56,8 +61,9 @@ def open_sources(
     )
     config = Config.load(given.pop("config", None))
     aligned = given.pop("aligned", False) or (config.aligned and not names)
-    given["loaded"] = {}
+    scheduler = given.pop("scheduler", None)
     side_file = given.get("side_file")
+    names = [path for name in names for path in expand(name)] if several else names
     names = names or config.sources() or _found(side_file, find, needed)
     names = _without_side_files(names, side_file, console)
     if side_file and len(names) > 1:
@@ -69,16 +75,41 @@ def open_sources(
         CachedSource.configured(name, config, given, console, names[0] if aligned and n else None)
         for n, name in enumerate(names)
     ]
+    if scheduler is not None or sources[1:]:
+        _share_executor(sources, scheduler, console)
     return Request(sources, console, aligned, [config.path] if config.path else [])
 
 
+def _share_executor(sources: list[CachedSource], scheduler: str | None, console: Console) -> None:
+    """It lasts until the command ends."""
+    from prep_cli.runner.executor import Executor
+    from prep_cli.system.limits import allow_open_files
+
+    allow_open_files(len(sources))
+    if scheduler is None:
+        executor = Executor(max(each.settings.cores for each in sources), console, shared=True)
+    else:
+        require_extra("dask", "distributed")
+        console.prepare()
+        from prep_cli.cluster.executor import Cluster
+
+        executor = Cluster(scheduler, sources[0].settings.jobs, console)
+    click.get_current_context().with_resource(executor)
+    for each in sources:
+        each.executor = executor
+        if each.leader:
+            each.leader.executor = executor
+
+
 def _without_side_files(names: Sequence[str], side_file: str | None, console: Console) -> list[str]:
-    sources = []
+    sources, skipped = list[str](), list[str]()
     for name in names:
-        if source_of(name) is not None or (side_file and names[1:] and same_file(name, side_file)):
-            console.note(f"{name}: skipped, as it is a side file")
-        else:
-            sources.append(name)
+        is_named = side_file and len(names) > 1 and same_file(name, side_file)
+        (skipped if is_named or source_of(name) is not None else sources).append(name)
+    if skipped[1:]:
+        console.note(f"{skipped[0]} and {len(skipped) - 1:,} more: skipped, as they are side files")
+    elif skipped:
+        console.note(f"{skipped[0]}: skipped, as it is a side file")
     if not sources:
         advice = f"Name the source itself: {source_of(names[0]) or 'the text file'}"
         raise UsageError("there is no source, only side files", advice)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from glob import escape, glob
+from glob import escape
 from typing import Any
 
 from prep_cli.pipeline.settings import Settings
-from prep_cli.source.files import unreadable
-from prep_cli.system.paths import relative, same_file, shortest
+from prep_cli.source.files import expand, unreadable
+from prep_cli.system.paths import is_inside, relative, same_file, shortest
 from preprocessors.errors import PrepError, UsageError, suggest
 
 NAME = "prep.toml"
@@ -105,14 +105,10 @@ class Config:
         return shortest(os.path.normpath(os.path.join(self.folder, os.path.expanduser(name))))
 
     def _expand(self, name: str) -> list[str]:
-        if os.path.exists(self._path(name)) or not set(name) & set("*?["):
-            return [self._path(name)]
-        matches = sorted(glob(os.path.expanduser(name), root_dir=self.folder, recursive=True))
-        found = [self._path(each) for each in matches if "_preprocessed." not in each]
-        return found or [self._path(name)]
+        return list(map(self._path, expand(os.path.expanduser(name), self.folder)))
 
     def _applies(self, name: str, source: str) -> bool:
-        if os.path.realpath(source) == os.path.realpath(self._path(name)):
+        if is_inside(os.path.realpath(source), os.path.realpath(self._path(name))):
             return True
         from_here = relative(os.path.abspath(source), self.folder).replace(os.sep, "/")
         return fnmatchcase(from_here, name)
@@ -122,7 +118,8 @@ class Config:
         sources = self.sources()
         for name in self.keys["source"]:
             exists = os.path.exists(self._expand(name)[0])
-            if "side_file" in self.keys["source"][name] and name != escape(name):
+            is_one = name == escape(name) and not os.path.isdir(self._path(name))
+            if "side_file" in self.keys["source"][name] and not is_one:
                 raise UsageError(
                     f'{path}: source."{name}" cannot share a side_file', "Name one file."
                 )

@@ -3,13 +3,16 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
 from prep_cli.pipeline.stage import Stage, make_stage
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import usable_cores
 from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.source.reader import SourceReader
 
 FORMATS = ("msgpack", "pickle")
 MAX_LINE_BYTES = 16 << 20
@@ -63,8 +66,6 @@ class Settings:
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
     needs_ids: bool = False
     """A pipeline without an encoder is refused before line one."""
-    loaded: dict[object, Any] | None = None
-    """Where built-ins stay loaded from one source to the next. With None, a model is let go."""
 
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))
@@ -98,6 +99,11 @@ class Settings:
         if self.leader is not None:
             given["aligned_to"] = relative(os.path.abspath(self.leader), cwd or self.folder)
         return replace(base, **{name: value for name, value in given.items() if value is not None})
+
+    def reader(self, source: str) -> "SourceReader":
+        from prep_cli.source.reader import SourceReader
+
+        return SourceReader(source, self.encoding, self.errors or "strict", self.max_line_bytes)
 
     def pipeline(self) -> Pipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""

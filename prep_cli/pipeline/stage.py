@@ -62,7 +62,10 @@ def make_stage(preprocessor: object, cwd: str) -> Stage:
     """Check a spec or an object, and import no plugin. Relative paths count from `cwd`."""
     if not isinstance(preprocessor, str):
         return _object_stage(preprocessor, cwd)
-    spec = Spec.parse(preprocessor)
+    return stage_of(Spec.parse(preprocessor), cwd)
+
+
+def stage_of(spec: Spec, cwd: str) -> Stage:
     if spec.target in BUILT_INS:
         return _built_in_stage(spec, cwd)
     target, release = (spec.target, "") if ":" in spec.target else find_installed(spec.target)

@@ -1,6 +1,5 @@
 """One pass from a source to its records, and to a side file if there is a draft of one."""
 
-import threading
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 
@@ -12,19 +11,17 @@ from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.cache.stamps import Stamp, encoder_among
 from prep_cli.pipeline.settings import Pipeline, Settings
 from prep_cli.runner.conveyor import Conveyor
+from prep_cli.runner.engine import Ready
+from prep_cli.runner.executor import Executor
 from prep_cli.runner.finish import Wanted
-from prep_cli.runner.hosts import host_for
-from prep_cli.runner.lane import Lane
 from prep_cli.runner.observer import Observer
 from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.tracker import InputChangedError, Tracker
 from prep_cli.source.files import size_of
-from prep_cli.source.reader import SourceReader
-from prep_cli.system.crew import CALLS_IN_FLIGHT, Crew
+from prep_cli.system.crew import CALLS_IN_FLIGHT
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.contract import PHASES
-from preprocessors.device import open_gpu
 from preprocessors.errors import UsageError
 
 _GPU_BLOCKS = 32
@@ -41,7 +38,7 @@ class Build:
         settings: Settings,
         observer: Observer,
         draft: Draft | None,
-        crew: Crew,
+        executor: Executor,
         leader: SideFile | None,
     ) -> None:
         self.lines = self.processed = 0
@@ -53,21 +50,20 @@ class Build:
         self._settings = settings
         self._observer = observer
         self._draft = draft
-        self._crew = crew
+        self._executor = executor
         self._leader = leader
-        self._jobs = settings.cores
-        recipe = pipeline.recipe
-        self._reader = SourceReader(source, recipe.encoding, recipe.errors, settings.max_line_bytes)
+        self._jobs = executor.cores(settings.jobs)
+        self._reader = settings.reader(source)
         self._journal: Journal | None = None
-        self._lanes: list[Lane] = []
+        self._trackers: list[Tracker] = []
 
     @property
     def gpu(self) -> str | None:
-        return next((lane.ready.gpu for lane in self._lanes if lane.ready and lane.ready.gpu), None)
+        return next((ready.gpu for ready in self._started() if ready.gpu), self._executor.gpu)
 
     @property
     def encoder(self) -> Stamp | None:
-        return encoder_among(lane.tracker.stamp for lane in self._lanes)
+        return encoder_among(tracker.stamp for tracker in self._trackers)
 
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
@@ -109,28 +105,37 @@ class Build:
             self.saved = self._draft.commit(manifest)
 
     def _start(self, reuse: Reuse, emit: bool, stack: ExitStack) -> Conveyor:
-        stages, cores = self._pipeline.stages, threading.Semaphore(self._jobs)
-        for number, stage in enumerate(stages):
-            tracker = Tracker(stage, reuse.stamps[number])
-            host = host_for(stage, self._settings, self._observer.note)
-            lane = Lane(host, tracker, self._jobs, cores, self._observer)
-            self._lanes.append(stack.enter_context(closing(lane)))
+        for number, stage in enumerate(self._pipeline.stages):
+            lane = self._executor.lane(stage, self._settings.device, self._jobs)
+            tracker = Tracker(stage, reuse.stamps[number], stack.enter_context(lane))
+            self._trackers.append(tracker)
             # One that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one.
             if number not in reuse.inherited:
-                lane.start()
+                tracker.start()
         if self._settings.device == "gpu" and not self.gpu:
-            open_gpu()
+            self._executor.require_gpu()
         wanted = self._plan(emit)
         self._observer.begin(self._reader.name, size_of(self._source))
         stack.callback(self._observer.end)
-        return Conveyor(
-            self._reader.name, self._lanes, reuse, wanted, self._crew, self._observer, self._leader
+        conveyor = Conveyor(
+            self._reader.name,
+            self._trackers,
+            reuse,
+            wanted,
+            self._executor,
+            self._observer,
+            self._leader,
         )
+        stack.callback(conveyor.stop)
+        return conveyor
+
+    def _started(self) -> list[Ready]:
+        return [tracker.ready for tracker in self._trackers if tracker.ready]
 
     def _plan(self, emit: bool) -> Wanted:
         """Put the stages into their phases, now that each one's kind is known."""
-        stamps = [lane.tracker.stamp for lane in self._lanes]
+        stamps = [tracker.stamp for tracker in self._trackers]
         extractors, plain, rewriters, encoders = (
             [number for number, stamp in enumerate(stamps) if stamp.kind == kind] for kind in PHASES
         )
@@ -163,13 +168,12 @@ class Build:
 
     def _threads(self) -> int:
         """A block's thread mostly waits for whoever does the work, so there are more than cores."""
-        started = [lane.ready for lane in self._lanes if lane.ready]
-        together = any(ready.joins_blocks for ready in started)
+        together = any(ready.joins_blocks for ready in self._started())
         return max(self._jobs * CALLS_IN_FLIGHT, _GPU_BLOCKS if together else 0)
 
     def _check_inputs(self) -> None:
-        for lane in self._lanes:
-            lane.tracker.finish()
+        for tracker in self._trackers:
+            tracker.finish()
         reader = self._reader
         reader.check_unchanged()
         if self._leader and self._leader.manifest.lines != self.lines:

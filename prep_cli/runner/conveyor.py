@@ -1,4 +1,4 @@
-"""Take one block through the pipeline: from old results, over the lanes, to the crew."""
+"""Take one block through the pipeline: from old results, over the lanes, to any free core."""
 
 from contextlib import suppress
 from typing import Any
@@ -7,16 +7,15 @@ import numpy as np
 
 from prep_cli.cache.journal import Entry
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
-from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.column import Column
 from prep_cli.runner.donor import journal_entry
+from prep_cli.runner.executor import Executor
 from prep_cli.runner.finish import Finished, Job, Paused, Quick, Wanted, finish
-from prep_cli.runner.lane import Lane
 from prep_cli.runner.observer import Observer
 from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.roles import LineError
+from prep_cli.runner.tracker import Tracker
 from prep_cli.source.reader import SourceBlock
-from prep_cli.system.crew import Crew
 from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
@@ -27,23 +26,29 @@ class Conveyor:
     def __init__(
         self,
         name: str,
-        lanes: list[Lane],
+        trackers: list[Tracker],
         reuse: Reuse,
         wanted: Wanted,
-        crew: Crew,
+        executor: Executor,
         observer: Observer,
         leader: SideFile | None,
     ) -> None:
         self._name = name
-        self._lanes = lanes
+        self._trackers = trackers
         self._reuse = reuse
         self._wanted = wanted
-        self._crew = crew
+        self._executor = executor
         self._observer = observer
         self._leader = leader
+        self._stopped = False
+
+    def stop(self) -> None:
+        """The build is over. Its blocks must not go on using lanes that other builds need."""
+        self._stopped = True
 
     def process(self, source: SourceBlock) -> tuple[SourceBlock, int, Finished]:
         """Also returns how many of its lines any preprocessor was given."""
+        self._check_wanted()
         if copied := self._copy(source):
             self._observer.advance(source.weight)
             return source, 0, copied
@@ -55,10 +60,14 @@ class Conveyor:
             raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
         for number, lines, seconds in finished.ran:
             given[lines] = True
-            self._lanes[number].tracker.note(Accesses(), seconds)
+            self._trackers[number].note(seconds)
             if dumped := finished.dumped.get(number):
                 self._reuse.save(number, Entry(source.key, source.first_line, seconds, dumped))
         return source, int(given.sum()), finished
+
+    def _check_wanted(self) -> None:
+        if self._stopped or self._executor.closed:
+            raise RuntimeError("the work has been stopped")
 
     def _copy(self, source: SourceBlock) -> Finished | None:
         format = self._wanted.format
@@ -84,7 +93,7 @@ class Conveyor:
         for number in filter(wanted.extractors.__contains__, slow):
             self._fill(job, number, original, share, given)
             turns += 1
-        while isinstance(result := self._crew.call(finish, job, wanted), Paused):
+        while isinstance(result := self._executor.call(finish, job, wanted), Paused):
             job = result.job
             self._fill(job, result.number, result.block, share, given)
             turns += 1
@@ -99,22 +108,25 @@ class Conveyor:
 
     def _quick(self, number: int) -> Quick | None:
         """Return a stage as `finish` can run it, unless it needs its lane."""
-        lane = self._lanes[number]
-        stage = lane.tracker.stage
+        tracker = self._trackers[number]
+        stage, lane = tracker.stage, tracker.lane
         if stage.spec and stage.instance:
-            ready = lane.start()
+            ready = tracker.start()
             if ready.whole_blocks and not ready.gpu:
-                return Quick(stage.spec.text, stage.cwd, lane.host.process)
+                return Quick(stage.spec.text, stage.cwd, lane.token, lane.host.process)
         return None
 
     def _fill(self, job: Job, number: int, block: Block, weight: float, given: Any) -> None:
         """Complete a column, saving and showing each run of lines as it is done."""
         column: Column[Any] = job.columns[number]
-        lane, lines, original = self._lanes[number], column.missing(), Block(job.source.data)
+        tracker, lines, original = self._trackers[number], column.missing(), Block(job.source.data)
         given[lines] = True
-        for run, piece in lane.process(block, lines):
+        tracker.start()
+        for run, piece in tracker.lane.process(block, lines):
+            self._check_wanted()
+            tracker.note(piece.seconds)
             column.add(run, piece.rows)
             if self._wanted.format:
-                entry = journal_entry(job.source, original, run, piece, lane.tracker.stamp.kind)
+                entry = journal_entry(job.source, original, run, piece, tracker.stamp.kind)
                 self._reuse.save(number, entry)
             self._observer.advance(weight * len(run) / len(lines))

@@ -14,7 +14,7 @@ from prep_cli.pipeline.plugins import describe_failure
 from prep_cli.pipeline.stage import declared_files
 from prep_cli.pipeline.state_file import read_state
 from prep_cli.pipeline.watch import Accesses, Watch
-from prep_cli.runner.roles import LineError, role_of
+from prep_cli.runner.roles import Counting, LineError, role_of
 from preprocessors.block import Block
 from preprocessors.contract import (
     Encoder,
@@ -60,14 +60,18 @@ class Piece:
 
     line_count: int
     rows: Any
-    """`SpanColumns` from an extractor, and else `Values`."""
+    """`SpanColumns` from an extractor, pickled counts when counting, and else `Values`."""
     seconds: float
     accesses: Accesses
 
 
 class Engine:
-    def __init__(self, preprocessor: Preprocessor, name: str, watch: Watch | None) -> None:
-        self._role = role_of(preprocessor)
+    """One that is `counting` serves `prep fit`, and does not load the preprocessor."""
+
+    def __init__(
+        self, preprocessor: Preprocessor, name: str, watch: Watch | None, *, counting: bool = False
+    ) -> None:
+        self._role = Counting(preprocessor) if counting else role_of(preprocessor)
         self._name = name
         self._watch = watch
         self._whole_blocks = self._role.overrides("_block")
@@ -76,6 +80,9 @@ class Engine:
 
     def start(self, device: str) -> Ready:
         instance, verb = self._role.preprocessor, self._role.verb
+        if isinstance(self._role, Counting):
+            self._watch_declared()
+            return Ready(kind_of(instance), None, None, True, "", self._accesses(), {})
         if not (self._whole_blocks or self._batched or self._role.overrides("")):
             advice = f"Write {verb}(self, text), which is called for each line."
             raise UsageError(f"{self._name} has no {verb} method", advice)
@@ -83,10 +90,8 @@ class Engine:
             raise UsageError(f"{self._name} is of two kinds at once", "Make a class for each.")
         xp, no_gpu = choose_device(device, type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
+        self._watch_declared()
         with loading(self._name), self._watched():
-            if self._watch:
-                for path in declared_files(instance):
-                    self._watch.note_read(path)
             load(instance, self._name)
         gpu, revision = None if xp is np else gpu_name(xp), type(instance).revision(instance)
         names = ("pad_id", "unknown_id", "id_count") if isinstance(instance, Encoder) else ()
@@ -118,7 +123,7 @@ class Engine:
         def call(part: range) -> Any:
             return self._role.whole(block.take(np.arange(part.start, part.stop)))
 
-        return narrowed(call, range(len(block)))
+        return _narrowed(call, range(len(block)))
 
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         if not self._batched:
@@ -128,7 +133,7 @@ class Engine:
                     return
         while len(results) < len(lines):
             began, batch = perf_counter(), range(len(lines))[len(results) :][: self._batch_size]
-            results += narrowed(lambda part: self._role.many(lines[part.start : part.stop]), batch)
+            results += _narrowed(lambda part: self._role.many(lines[part.start : part.stop]), batch)
             self._resize(len(batch), perf_counter() - began)
             if perf_counter() > deadline:
                 return
@@ -137,6 +142,12 @@ class Engine:
         if lines == self._batch_size or seconds > _BATCH_SECONDS:
             fitting = int(lines * _BATCH_SECONDS / max(seconds, 1e-6))
             self._batch_size = max(1, min(fitting, 4 * lines))
+
+    def _watch_declared(self) -> None:
+        if self._watch:
+            with loading(self._name), self._watched():
+                for path in declared_files(self._role.preprocessor):
+                    self._watch.note_read(path)
 
     def _watched(self) -> AbstractContextManager[None]:
         return self._watch.this_thread() if self._watch else nullcontext()
@@ -185,7 +196,7 @@ def loading(name: str) -> Iterator[None]:
         raise PrepError(f"{name} failed to load: {what}", advice) from error
 
 
-def narrowed(call: Callable[[range], Any], lines: range) -> Any:
+def _narrowed(call: Callable[[range], Any], lines: range) -> Any:
     """Make the call, and if it raises, find on which line."""
     try:
         return call(lines)

@@ -45,13 +45,15 @@ class Quick:
 
     spec: str
     cwd: str
+    token: bytes
+    """Its lane's."""
     here: Callable[[Block], Piece] | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Quick, (self.spec, self.cwd, None)
+        return Quick, (self.spec, self.cwd, self.token, None)
 
     def process(self, block: Block) -> Piece:
-        return (self.here or _engine(self.spec, self.cwd).process)(block)
+        return (self.here or _engine(self.spec, self.cwd, self.token).process)(block)
 
 
 @dataclass
@@ -151,8 +153,7 @@ def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
 
 
 @lru_cache(16)
-def _engine(spec: str, cwd: str) -> Engine:
-    """Only workers call this, and they last for one build."""
+def _engine(spec: str, cwd: str, token: bytes) -> Engine:
     stage = make_stage(spec, cwd)
     assert stage.instance
     engine = Engine(stage.instance, stage.name, None)

@@ -13,7 +13,7 @@ from preprocessors.block import Block
 _engine: Engine
 
 
-def start(stage: Stage, device: str, packed: bytes | None) -> Ready:
+def start(stage: Stage, device: str, packed: bytes | None, counting: bool) -> Ready:
     """`packed` is an object that was passed from Python."""
     global _engine
     instance, watch = stage.instance, None
@@ -26,7 +26,7 @@ def start(stage: Stage, device: str, packed: bytes | None) -> Ready:
             instance = pickle.loads(packed)
             watch = Watch.everywhere = Watch()
     assert instance is not None
-    _engine = Engine(instance, stage.name, watch)
+    _engine = Engine(instance, stage.name, watch, counting=counting)
     return _engine.start(device)
 
 

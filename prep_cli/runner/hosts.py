@@ -9,13 +9,11 @@ from typing import Protocol
 
 from prep_cli.pipeline.packing import pack_object
 from prep_cli.pipeline.registry import Description
-from prep_cli.pipeline.settings import Settings
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner import hosted
 from prep_cli.runner.engine import Engine, Piece, Ready
 from prep_cli.runner.roles import LineError, role_of
-from prep_cli.system.digests import content_digest
 from prep_cli.system.pool import Pool
 from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
@@ -33,23 +31,14 @@ class Host(Protocol):
     def close(self) -> None: ...
 
 
-def host_for(stage: Stage, settings: Settings, note: Callable[[str], None]) -> Host:
+def host_for(stage: Stage, device: str, jobs: int, note: Callable[[str], None]) -> Host:
     if stage.spec is None:
-        if stage.key is None or settings.cores == 1:
-            return InProcess(stage, settings.device)
-        return Spreading(stage, settings.device, note)
-    if not (
-        stage.instance
-        and (stage.instance.thread_safe or role_of(stage.instance).overrides("_block"))
-    ):
-        return Workers(stage, settings.device)
-    if settings.loaded is None:
-        return InProcess(stage, settings.device)
-    model = stage.revision(), *map(content_digest, stage.declared_files())
-    host: Host = settings.loaded.setdefault(
-        (stage.spec.text, stage.cwd, model), InProcess(stage, settings.device)
-    )
-    return host
+        stays = stage.key is None or jobs == 1
+        return InProcess(stage, device) if stays else Spreading(stage, device, note)
+    built_in = stage.instance
+    if built_in and (built_in.thread_safe or role_of(built_in).overrides("_block")):
+        return InProcess(stage, device)
+    return Workers(stage, device)
 
 
 def describe_plugin(stage: Stage) -> Description:
@@ -58,6 +47,14 @@ def describe_plugin(stage: Stage) -> Description:
         return worker.call(hosted.describe_plugin, stage)
     finally:
         Worker.stop([worker])
+
+
+@contextmanager
+def blaming_the_line() -> Iterator[None]:
+    try:
+        yield
+    except WorkerDiedError as error:
+        raise LineError(f"{error.message} on this line or soon after", error.advice) from None
 
 
 class InProcess:
@@ -70,11 +67,9 @@ class InProcess:
         self.parallel = instance.thread_safe
         self._engine = Engine(instance, stage.name, watch)
         self._device = device
-        self._ready: Ready | None = None
 
     def start(self) -> Ready:
-        self._ready = self._ready or self._engine.start(self._device)
-        return self._ready
+        return self._engine.start(self._device)
 
     def process(self, block: Block) -> Piece:
         return self._engine.process(block)
@@ -88,7 +83,10 @@ class Workers:
 
     parallel = True
 
-    def __init__(self, stage: Stage, device: str, packed: bytes | None = None) -> None:
+    def __init__(
+        self, stage: Stage, device: str, packed: bytes | None = None, *, counting: bool = False
+    ) -> None:
+        self._counting = counting
         self._stage = stage
         self._packed = packed
         self._device = device
@@ -101,12 +99,8 @@ class Workers:
             return ready
 
     def process(self, block: Block) -> Piece:
-        with self._worker() as (worker, ready):
-            try:
-                piece = worker.call(hosted.process, block)
-            except WorkerDiedError as error:
-                message = f"{error.message} on this line or soon after"
-                raise LineError(message, error.advice) from None
+        with self._worker() as (worker, ready), blaming_the_line():
+            piece = worker.call(hosted.process, block)
         # A later worker may have loaded other bytes than the first.
         return _after(ready.accesses, piece) if ready else piece
 
@@ -116,7 +110,7 @@ class Workers:
     @contextmanager
     def _worker(self) -> Iterator[tuple[Worker, Ready | None]]:
         with self._pool.worker() as (worker, is_new):
-            start = self._stage, self._device, self._packed
+            start = self._stage, self._device, self._packed, self._counting
             yield worker, worker.call(hosted.start, *start) if is_new else None
 
 

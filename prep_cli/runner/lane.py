@@ -1,5 +1,6 @@
 """A lane: gets one preprocessor through the lines that it has yet to see, on all cores."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -7,51 +8,61 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import numpy as np
 
+from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.engine import Piece, Ready
 from prep_cli.runner.hosts import Host
 from prep_cli.runner.observer import Observer
 from prep_cli.runner.roles import LineError
-from prep_cli.runner.tracker import Tracker
+from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
 
 
 class Lane:
-    """`cores` is shared between lanes, so that no more than `jobs` of them run at once."""
+    """Takes up to `width` turns at once, for any builds. All lanes share the count of `turns`."""
 
     def __init__(
-        self,
-        host: Host,
-        tracker: Tracker,
-        jobs: int,
-        cores: threading.Semaphore,
-        observer: Observer,
+        self, stage: Stage, host: Host, width: int, turns: threading.Semaphore, observer: Observer
     ) -> None:
-        self.tracker = tracker
-        self.ready: Ready | None = None
         self.host = host
+        self.token = os.urandom(8)
+        """Tells it from an earlier lane of the same spec, whose files have since changed."""
+        self.read: list[tuple[str, str | None]] = []
+        """Each file that it has read, with its digest at the time. It only grows."""
+        self.written: set[str] = set()
+        self._seen: set[tuple[str, str | None]] = set()
+        self._noting = threading.Lock()
+        self._stage = stage
+        self._ready: Ready | None = None
         self._observer = observer
-        self._jobs = jobs
-        self._cores = cores
+        self._turns = turns
         self._starting = threading.Lock()
         self._failure: BaseException | None = None
-        self._width = 1
+        self._width = width
         self._pool: ThreadPoolExecutor | None = None
         self._waiting: deque[tuple[Block, Future[Piece]]] = deque()
         self._device_busy = threading.Lock()
+
+    def is_current(self) -> bool:
+        """Tell whether the files that it has read, other than its own, are as they were."""
+        files = {(os.path.join(self._stage.cwd, path), digest) for path, digest in self.read[:]}
+        return all(
+            os.path.normpath(path) in self.written or content_digest(path) == digest
+            for path, digest in files
+        )
 
     def start(self) -> Ready:
         """Load the preprocessor, unless that has been done."""
         with self._starting:
             if self._failure:
                 raise self._failure
-            if self.ready is None:
+            if self._ready is None:
                 try:
-                    self.ready = self._load()
+                    self._ready = self._load()
                 except BaseException as error:
                     self._failure = error
                     raise
-            return self.ready
+            return self._ready
 
     def process(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
         """Yield runs of `lines` with their results, as they are done."""
@@ -66,23 +77,29 @@ class Lane:
         self.host.close()
 
     def _load(self) -> Ready:
-        self.tracker.note_declared()
+        declared = self._stage.declared_files()
+        self._note(Accesses([(path, content_digest(path)) for path in declared]))
         ready = self.host.start()
-        self.tracker.stamp.kind, self.tracker.stamp.ids = ready.kind, ready.ids
-        self.tracker.note(ready.accesses)
-        self.tracker.note_revision(ready.revision)
+        self._note(ready.accesses)
         if ready.no_gpu:
-            self._observer.note(f"{self.tracker.stamp.name} runs on the CPU: {ready.no_gpu}")
-        self._width = self._jobs if self.host.parallel and not ready.gpu else 1
+            self._observer.note(f"{self._stage.name} runs on the CPU: {ready.no_gpu}")
+        if ready.gpu or not self.host.parallel:
+            self._width = 1
         self._pool = ThreadPoolExecutor(self._width)
         return ready
+
+    def _note(self, accesses: Accesses) -> None:
+        with self._noting:
+            self.written.update(accesses.written)
+            self.read += [each for each in dict.fromkeys(accesses.read) if each not in self._seen]
+            self._seen.update(accesses.read)
 
     def _in_turns(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
         """Whatever a turn leaves over is split, so that one block can keep every core busy."""
         assert self._pool
 
         def turn(share: Integers) -> tuple[Integers, Piece]:
-            with self._cores:
+            with self._turns:
                 return share, self._call(block, share)
 
         running = {self._pool.submit(turn, lines)}
@@ -99,11 +116,11 @@ class Lane:
                 yield share[: piece.line_count], piece
 
     def _call(self, block: Block, lines: Integers) -> Piece:
-        assert self.ready
-        together = self.ready.joins_blocks
+        assert self._ready
+        together = self._ready.joins_blocks
         with LineError.among(lines):
             piece = (self._call_together if together else self.host.process)(block.take(lines))
-        self.tracker.note(piece.accesses, piece.seconds)
+        self._note(piece.accesses)
         return piece
 
     def _call_together(self, block: Block) -> Piece:
@@ -120,7 +137,7 @@ class Lane:
     def _run_batch(self, batch: list[tuple[Block, Future[Piece]]]) -> None:
         try:
             whole = self.host.process(Block.join([block for block, _ in batch]))
-            self.tracker.note(whole.accesses)
+            self._note(whole.accesses)
             spans = whole.rows[np.argsort(whole.rows.line, kind="stable")]
             first, seconds = 0, whole.seconds / len(batch)
             for block, result in batch:

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-import numpy as np
-
 from prep_cli.pipeline.packing import pack_object
 from prep_cli.pipeline.plugins import describe_failure, make_preprocessor
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.state_file import dump_state, read_state, state_path
-from prep_cli.runner.engine import loading, narrowed
+from prep_cli.runner.engine import Engine, Piece, loading
 from preprocessors.contract import Kind, Stateful, kind_of
 from preprocessors.errors import PrepError
 from preprocessors.marked import MarkedBlock
@@ -27,8 +25,6 @@ class Nature(NamedTuple):
 
 
 class Learner:
-    """Counts travel pickled, as only a process that has imported a plugin can open its classes."""
-
     def __init__(self, stage: Stage, packed: bytes | None = None, token: bytes = b"") -> None:
         self._stage = stage
         self._packed = packed
@@ -53,12 +49,8 @@ class Learner:
         if needed or os.path.exists(state_path(self._instance())):
             read_state(self._instance(), self._stage.name)
 
-    def count(self, block: MarkedBlock) -> bytes:
-        def call(part: range) -> bytes:
-            lines = block.take(np.arange(part.start, part.stop))
-            return pickle.dumps(self._instance().count_block(lines), pickle.HIGHEST_PROTOCOL)
-
-        return bytes(narrowed(call, range(len(block))))
+    def count(self, block: MarkedBlock) -> Piece:
+        return Engine(self._instance(), self._stage.name, None, counting=True).process(block)
 
     def absorb(self, counts: bytes) -> None:
         merge, more = self._instance().merge, pickle.loads(counts)
@@ -77,8 +69,8 @@ class Learner:
         stage = self._stage
         if self._made is None:
             with loading(stage.name):
-                os.chdir(stage.cwd)
                 if stage.plugin and stage.spec:
+                    os.chdir(stage.cwd)
                     self._made = make_preprocessor(stage.plugin, stage.name, stage.spec.options)
                 else:
                     self._made = pickle.loads(self._packed or b"")

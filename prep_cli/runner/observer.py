@@ -1,5 +1,7 @@
 """How the library tells of its work without printing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from prep_cli.cache.manifest import Totals
@@ -26,6 +28,8 @@ class Summary:
     """How many ids the encoder gave, if there is one."""
     unknown: int | None = None
     """How many of those are its id for the unknown, if it has one."""
+    workers: int | None = None
+    """How many a cluster had, if one did the work."""
 
     def counting(self, totals: Totals, encoder: Stamp | None, aligned: bool) -> "Summary":
         """Return it with those of the totals that apply."""
@@ -50,6 +54,11 @@ class Observer:
 
     def prepare(self) -> None:
         """There will be a build, and numpy is about to be imported."""
+
+    @contextmanager
+    def spanning(self, sources: int, size: int) -> Iterator[None]:
+        """Meanwhile, the builds of these sources are one piece of work, and may overlap."""
+        yield
 
     def begin(self, name: str, size: int | None) -> None:
         """A build of a source of this many bytes is about to start."""

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 
 from prep_cli.cache.advice import in_the_way
 from prep_cli.cache.draft import Draft
@@ -14,10 +14,10 @@ from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import Place, beside, in_user_cache, places
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.pipeline.settings import Pipeline, Settings
+from prep_cli.runner.executor import Executor
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import size_of
 from prep_cli.system.atomic import writing
-from prep_cli.system.crew import Crew
 from preprocessors.errors import PrepError
 
 _NOT_HERE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
@@ -34,6 +34,7 @@ class Rebuild:
         pipeline: Pipeline,
         settings: Settings,
         observer: Observer,
+        executor: AbstractContextManager[Executor],
         force: bool,
         leader: SideFile | None,
     ) -> None:
@@ -44,6 +45,7 @@ class Rebuild:
         self._pipeline = pipeline
         self._settings = settings
         self._observer = observer
+        self._executor = executor
         self._force = force
         self._leader = leader
 
@@ -85,7 +87,8 @@ class Rebuild:
         earlier = places(self._source, self._settings.side_file)
         old = openable(earlier) if reuse and not self._force else None
         expected = 0 if old else size_of(self._source) or 0
-        with Crew(self._settings.cores, "prep_cli.runner.finish", expected) as crew:
+        with self._executor as executor:
+            executor.expect(expected, "prep_cli.runner.finish")
             # Only now, so that the workers import numpy at the same time.
             from prep_cli.runner.build import Build
 
@@ -95,7 +98,7 @@ class Rebuild:
                 self._settings,
                 self._observer,
                 draft,
-                crew,
+                executor,
                 self._leader,
             )
             yield from build.blocks(old, emit=emit)
@@ -111,6 +114,7 @@ class Rebuild:
             seconds=time.perf_counter() - began,
             rebuilt=True,
             device=build.gpu or "cpu",
+            workers=executor.workers,
         ).counting(build.totals, build.encoder, aligned=self._leader is not None)
 
     def _draft(

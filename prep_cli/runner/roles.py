@@ -1,7 +1,7 @@
 """How each kind of preprocessor is called, and what it may return."""
 
 import json
-from abc import ABC, abstractmethod
+import pickle
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +13,15 @@ import numpy as np
 from prep_cli.pipeline.guard import rewrite_guarded
 from prep_cli.runner.values import Values
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.contract import STAND_IN, Encoder, Extractor, Preprocessor, Rewriter, Span
+from preprocessors.contract import (
+    STAND_IN,
+    Encoder,
+    Extractor,
+    Preprocessor,
+    Rewriter,
+    Span,
+    Stateful,
+)
 from preprocessors.errors import PrepError
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
@@ -37,7 +45,7 @@ class LineError(PrepError):
             raise
 
 
-class Role(ABC):
+class Role:
     base: ClassVar[type]
     verb: ClassVar[str]
     """The method for one line. Those for many end in `_batch` and `_block`."""
@@ -51,9 +59,9 @@ class Role(ABC):
             self.base, method, None
         )
 
-    @abstractmethod
     def one(self, line: str) -> Any:
         """Return a line's result, checked as far as it can be on its own."""
+        raise NotImplementedError
 
     def many(self, lines: list[str]) -> list[Any]:
         return list(map(self.one, lines))
@@ -141,6 +149,18 @@ class Preprocessing(Role):
 
     def one(self, line: str) -> bytes:
         return _as_record(self.preprocessor.preprocess(line))
+
+
+class Counting(Role):
+    """Counts are pickled, as only a process that has imported a plugin can open its classes."""
+
+    base, verb = Stateful, "count"
+
+    def overrides(self, ending: str) -> bool:
+        return ending == "_block"
+
+    def whole(self, block: Block) -> Any:
+        return pickle.dumps(self.preprocessor.count_block(block), pickle.HIGHEST_PROTOCOL)
 
 
 def role_of(preprocessor: Preprocessor) -> Role:

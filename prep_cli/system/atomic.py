@@ -27,13 +27,17 @@ def writing(path: str) -> Iterator[None]:
 
 
 class AtomicFile:
-    """Written under a temporary name; `commit` renames it, and anything else discards it."""
+    """Written under a temporary name; `commit` renames it, and anything else discards it.
 
-    def __init__(self, path: str, *, as_private_as: str | None = None) -> None:
+    It lists the folder to remove what killed writers have left, unless the caller has `swept`.
+    """
+
+    def __init__(self, path: str, *, as_private_as: str | None = None, swept: bool = False) -> None:
         self._name = path
         self._path = os.path.realpath(path)
         self._temporary = hidden_beside(self._path, f"{os.urandom(4).hex()}.tmp")
-        _remove_abandoned(path)
+        if not swept:
+            _remove_abandoned(path)
         with writing(path):
             self._file = open(create(self._temporary, os.O_EXCL, as_private_as), "wb")  # noqa: SIM115
         try_lock(self._file.fileno())

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from queue import SimpleQueue
-from typing import Self
 
 from prep_cli.system.worker import Arguments, Result, Worker
 from preprocessors.errors import PrepError
@@ -26,29 +25,32 @@ _SMALL_CREW = 4
 class Crew:
     """Call it from `CALLS_IN_FLIGHT` threads a core, with about a megabyte of text a call.
 
-    Workers start at once for the bytes that are `expected`, and later as calls queue up. Each
-    imports the module `needed` before it is given work.
+    Workers start at once for the bytes that are expected, and later as calls queue up.
     """
 
-    def __init__(self, size: int, needed: str, expected: int) -> None:
+    def __init__(self, size: int) -> None:
         self._size = size
-        self._needed = needed
+        self._needed = __name__
+        self._expected = 0
         self._calls = 0
-        self._ready = 0
+        self._ready: set[Worker] = set()
         self._workers: list[Worker] = []
         self._idle: SimpleQueue[Worker | None] = SimpleQueue()
         self._idle.put(None)  # This process, which works from the start.
+        self._resting = False
         self._closed = False
         self._mutex = threading.Lock()
-        self._hire(expected >> 20)
 
-    def __enter__(self) -> Self:
-        return self
+    def expect(self, size: int, needed: str) -> None:
+        """A new worker imports the module `needed` before it is given work."""
+        self._needed = needed
+        self._expected += size
+        self._hire(self._expected >> 20)
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         with self._mutex:
             self._closed = True
-        Worker.stop(self._workers)
+        Worker.stop(self._workers[:])
         self._idle.put(None)
 
     def call(
@@ -60,15 +62,30 @@ class Crew:
         self._calls += 1
         if self._idle.empty():
             self._hire(self._calls)
-        member = self._idle.get()
+        while (member := self._idle.get()) and not (member.is_alive or self._closed):
+            self._dismiss(member)
         try:
             if self._closed:
                 raise RuntimeError("the work has been stopped")
             return member.call(function, *args, **kwargs) if member else function(*args, **kwargs)
         finally:
-            # Once there are enough workers, this process stops taking work itself.
-            if member or self._closed or self._ready < _SMALL_CREW:
-                self._idle.put(member)
+            with self._mutex:
+                # Once there are enough workers, this process stops taking work itself.
+                if member or self._closed or len(self._ready) < _SMALL_CREW:
+                    self._idle.put(member)
+                else:
+                    self._resting = True
+
+    def _dismiss(self, dead: Worker) -> None:
+        """One source may have killed it, and the others go on."""
+        with self._mutex:
+            if dead in self._ready:
+                self._ready.remove(dead)
+                self._workers.remove(dead)
+                Worker.stop([dead])
+            if self._resting:
+                self._resting = False
+                self._idle.put(None)
 
     def _hire(self, calls: int) -> None:
         with self._mutex:
@@ -80,7 +97,7 @@ class Crew:
     def _admit(self, worker: Worker) -> None:
         with suppress(PrepError, ValueError):  # It was stopped first, or the others can manage.
             worker.call(_import, self._needed)
-            self._ready += 1
+            self._ready.add(worker)
             for _ in range(CALLS_IN_FLIGHT):
                 self._idle.put(worker)
 

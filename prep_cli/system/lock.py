@@ -50,11 +50,14 @@ class Lock:
     """Held through a file that exists only meanwhile. Raises OSError if it cannot be made."""
 
     def __init__(self, path: str) -> None:
+        self.was_abandoned = False
+        """Whether its file was there already, as a holder that is killed leaves it."""
         self._path = path
         self._descriptor: int | None = None
 
     def try_acquire(self) -> bool:
         while True:
+            self.was_abandoned = os.path.exists(self._path)
             descriptor = self._open()
             if not try_lock(descriptor):
                 os.close(descriptor)

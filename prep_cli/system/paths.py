@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 
 import xxhash
 
@@ -50,13 +51,15 @@ def shortest(path: str) -> str:
     return os.path.relpath(path) if is_inside(path, os.getcwd()) else path
 
 
-def files_in(folder: str) -> list[str]:
+def is_side_file_name(name: str) -> bool:
+    return name.endswith(("_preprocessed.msgpack", "_preprocessed.pickle"))
+
+
+def files_in(folder: str, on_error: Callable[[OSError], None] | None = None) -> list[str]:
     """Return the files below a folder in order, less hidden ones, bytecode and side files."""
     found = []
-    for parent, folders, names in os.walk(folder):
+    for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
-        wanted = (
-            name for name in names if not name.startswith(".") and "_preprocessed." not in name
-        )
+        wanted = (name for name in names if not (name.startswith(".") or is_side_file_name(name)))
         found += [os.path.join(parent, name) for name in wanted]
     return sorted(found)

@@ -5,32 +5,43 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from prep_cli.system.worker import Worker
+from preprocessors.errors import PrepError
 
 
 class Pool:
     def __init__(self, name: str) -> None:
         self._name = name
-        self._all: list[Worker] = []
+        self._all: set[Worker] = set()
         self._idle: list[Worker] = []
         self._closed = False
         self._mutex = threading.Lock()
 
     @contextmanager
     def worker(self) -> Iterator[tuple[Worker, bool]]:
-        """Lend a worker, and tell whether it is new. One that has failed is not lent again."""
+        """Lend a worker, and tell whether it is new. One that dies, or fails while new, goes."""
         with self._mutex:
             if self._closed:
                 raise RuntimeError("the work has been stopped")
             is_new = not self._idle
-            if is_new:
-                self._all.append(Worker(self._name))
-            worker = self._all[-1] if is_new else self._idle.pop()
-        yield worker, is_new
-        with self._mutex:
-            self._idle.append(worker)
+            worker = Worker(self._name) if is_new else self._idle.pop()
+            self._all.add(worker)
+        try:
+            yield worker, is_new
+        except PrepError:
+            self._take_back(worker, keep=worker.is_alive and not is_new)
+            raise
+        self._take_back(worker, keep=True)
 
     def close(self) -> None:
         with self._mutex:
             self._closed = True
-            idle, self._idle = self._idle, []
-        Worker.stop(self._all, gently=idle)
+            workers, idle, self._all, self._idle = self._all, self._idle, set(), []
+        Worker.stop(workers, gently=idle)
+
+    def _take_back(self, worker: Worker, keep: bool) -> None:
+        with self._mutex:
+            if keep:
+                self._idle.append(worker)
+                return
+            self._all.discard(worker)
+        Worker.stop([worker])

@@ -10,7 +10,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
-from prep_cli.system.memory import keep_freed_memory
+from prep_cli.system.limits import keep_freed_memory
 from preprocessors.errors import PrepError
 
 

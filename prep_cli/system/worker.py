@@ -64,6 +64,10 @@ class Worker:
             fcntl.fcntl(inherited[0], fcntl.F_SETFL, os.O_ASYNC)
             os.close(inherited[0])
 
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
     def call(
         self,
         function: Callable[Arguments, Result],

@@ -79,7 +79,7 @@ def looks_like_gold(source: CachedSource) -> bool:
 def _parse(
     gold: CachedSource, tag_column: int | None, note: Callable[[str], None], whole: bool
 ) -> Iterator[Example]:
-    reader = gold.reader()
+    reader = gold.settings.reader(gold.source)
     blocks = islice(reader, None if whole else 1)
     lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
     first = next((line for line in lines if line.strip()), None)

@@ -113,6 +113,25 @@ def test_the_bar_moves_with_a_slow_plugin_and_only_on_a_terminal():
     assert "%|" not in spawn("run", "c.txt").communicate()[1]
 
 
+def test_many_sources_share_one_bar():
+    write("t.py", TICKETS)
+    for number in range(12):
+        write_lines(f"{number}.txt", sentences(4, seed=number))
+    shown = on_terminal("stderr", "run", "*.txt", "-p", "t.py:Tickets pause=0.05", "-j", "2")
+    bars = [part.partition("%|")[0].split(":") for part in shown.split("\r") if "%|" in part]
+    assert {name for name, _ in bars} == {"12 sources"}
+    percentages = [int(percentage) for _, percentage in bars]
+    assert percentages == sorted(percentages)
+    assert len(set(percentages)) >= 3
+
+
+def test_more_sources_are_shuffled_than_files_may_be_open_at_first():
+    for number in range(80):
+        write(f"shards/{number}", f"{number}\n")
+    result = bash("ulimit -S -n 60; prep stream shards --shuffle --placeholder none -q")
+    assert sorted(map(int, result.stdout.split())) == list(range(80))
+
+
 def test_corpus_text_cannot_steer_a_terminal():
     write("c.txt", "a\x1b[2J\x9bb\n")
     assert on_terminal("stdout", "stream", "c.txt") == "a\\u001b[2J\\u009bb\r\n"

@@ -89,7 +89,7 @@ def test_several_sources_are_named_in_json_and_side_files_among_them_are_skipped
     write("a b%s.txt", "1\n")
     write("é.txt", "x\ny\n")
     prep("run", "a b%s.txt", "é.txt")
-    assert "skipped, as it is a side file" in prep("run", *os.listdir()).stderr
+    assert "and 1 more: skipped, as they are side files" in prep("run", *os.listdir()).stderr
     found = [(r["source"], r["line"]) for r in records(*sorted(os.listdir()), "--cached")]
     assert found == [("a b%s.txt", 1), ("é.txt", 1), ("é.txt", 2)]
 
@@ -184,8 +184,7 @@ def test_version():
     ("arguments", "status", "what", "advice"),
     [
         (["d.txt"], 1, "d.txt: no such file", "Did you mean 'c.txt'?"),
-        (["c.txt", "gone.txt"], 1, "gone.txt: no such file", "one sentence a line"),
-        (["."], 1, "is a folder", "Name the files"),
+        (["*.csv"], 1, "*.csv: no such file", "one sentence a line"),
         (["c.txt", "-p", "rulez"], 2, "no preprocessor named 'rulez'", "Did you mean 'rules'?"),
         (["c.txt", "-p", "rules label=URL"], 2, "no option 'label'", "Did you mean 'labels'?"),
         (["c.txt", "-p", "rules labels=MAIL"], 2, "'MAIL'", "Did you mean 'EMAIL'?"),

@@ -1,0 +1,1 @@
+"""Work on a Dask cluster, whose machines need prep but none of your files."""
