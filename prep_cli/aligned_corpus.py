@@ -51,7 +51,7 @@ class AlignedCorpus:
 
     def run(self, force: bool = False) -> list[Summary]:
         """Bring every side file up to date. A later side's summary counts `mismatched` lines."""
-        return [summary for summary, _ in run_together(self._sources, force=force)]
+        return run_together(self._sources, force=force)
 
     def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
         """Fit each state file on all the sides whose pipelines name it."""

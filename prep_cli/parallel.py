@@ -8,7 +8,6 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from prep_cli.cache.advice import unequal
-from prep_cli.cache.freshness import Verdict
 from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
 from prep_cli.cached_source import CachedSource, check_cache_options
@@ -18,12 +17,12 @@ from prep_cli.system.atomic import writing
 from preprocessors.errors import PrepError
 
 
-def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[tuple[Summary, Verdict]]:
+def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[Summary]:
     """Bring aligned sources up to date, after making sure that they can be aligned."""
     check_line_counts(sources)
     with spanning(sources):
-        first = sources[0].run(force=force)
-        return [first, *(each.run(force=force, lead=first[1].side) for each in sources[1:])]
+        first, verdict = sources[0].run(force=force)
+        return [first, *(each.run(force=force, lead=verdict.side)[0] for each in sources[1:])]
 
 
 def spanning(sources: Sequence[CachedSource]) -> AbstractContextManager[None]:

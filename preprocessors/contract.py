@@ -221,3 +221,12 @@ def kind_of(preprocessor: Preprocessor) -> Kind:
     if isinstance(preprocessor, Encoder):
         return "encoder"
     return "rewriter" if isinstance(preprocessor, Rewriter) else "plain"
+
+
+def takes_blocks(preprocessor: Preprocessor) -> bool:
+    """Tell whether it has written its kind's method for whole blocks."""
+    methods = {Extractor: "extract_block", Rewriter: "rewrite_block", Encoder: "encode_block"}
+    return any(
+        isinstance(preprocessor, kind) and getattr(type(preprocessor), name) is not vars(kind)[name]
+        for kind, name in methods.items()
+    )

@@ -21,8 +21,9 @@ def clean(source: str, places: list[Place], note: Callable[[str], None]) -> Iter
 
 def sweep(place: Place) -> None:
     """Remove a killed build's lock and temporary file. Its journal may still be of use."""
-    with suppress(OSError), Draft(place) as draft:
-        draft.try_acquire()
+    if os.path.exists(place.lock):
+        with suppress(OSError), Draft(place) as draft:
+            draft.try_acquire()
 
 
 def _clean_place(place: Place, note: Callable[[str], None]) -> Iterator[str]:

@@ -15,7 +15,6 @@ from prep_cli.pipeline.stage import Stage
 from prep_cli.runner.executor import Executor
 from prep_cli.runner.hosts import Host, InProcess
 from prep_cli.runner.observer import Observer
-from prep_cli.runner.roles import role_of
 from prep_cli.source.files import open_source
 from prep_cli.system.crew import CALLS_IN_FLIGHT
 from prep_cli.system.worker import Arguments, Result, WorkerDiedError
@@ -83,7 +82,7 @@ class Cluster(Executor):
         raise PrepError("the cluster's workers keep going away as prep starts on them", advice)
 
     def host(self, stage: Stage, device: str, jobs: int, *, counting: bool = False) -> Host:
-        if _needs_nothing(stage, device):
+        if stage.is_quick(device) and not stage.declared_files() and stage.revision() == "":
             return InProcess(stage, "cpu")  # Only checked here, and run along with the masking.
         if max(self._threads, default=0) > 1:
             self._observer.note(
@@ -108,11 +107,3 @@ class Cluster(Executor):
                     while data := file.read(_PIECE_BYTES):
                         visit(worker, "store", kit.token, path, data)
             self.gpu = visit(worker, "load", kit) or self.gpu
-
-
-def _needs_nothing(stage: Stage, device: str) -> bool:
-    """Tell whether it is a built-in for whole blocks, which uses no file, model or GPU."""
-    if (built_in := stage.instance) is None or stage.declared_files() or stage.revision() != "":
-        return False
-    on_cpu = built_in.gpu == "never" or (built_in.gpu == "on request" and device != "gpu")
-    return on_cpu and role_of(built_in).overrides("_block")

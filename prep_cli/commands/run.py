@@ -13,7 +13,6 @@ from preprocessors.errors import PrepError, UsageError
 if TYPE_CHECKING:
     from prep_cli.cached_source import CachedSource
     from prep_cli.commands.sources import Request
-    from prep_cli.many import Outcome
 
 
 @click.command()
@@ -71,15 +70,14 @@ def run(
     with ExitStack() as stack:
         write = stack.enter_context(out.opened(output, cached)) if output else None
         write_rules = stack.enter_context(out.opened(depfile, cached)) if depfile else None
-        for each, outcome in stack.enter_context(closing(_outcomes(request, force, bool(write)))):
-            if isinstance(outcome, PrepError):
-                tally.add_failure(each.source, outcome)
+        for each, failure in stack.enter_context(closing(_outcomes(request, force, bool(write)))):
+            if failure:
+                tally.add_failure(each.source, failure)
                 continue
-            if outcome:
-                runs[outcome.place.path] = outcome.inputs | dict.fromkeys(request.config_files)
+            if each.summary and (side_file := each.summary.side_file):
+                runs[side_file] = each.inputs | dict.fromkeys(request.config_files)
             if write and not (request.aligned or tally.failures):
-                side = outcome and outcome.side
-                blocks = partial(side.blocks, jobs=each.settings.cores) if side else each.stream
+                blocks = partial(each.stream, cached=not is_stream(each.source))
                 out.write_records(blocks, write, to, each, named=len(cached) > 1)
             if each.summary:
                 tally.add(each.summary)
@@ -92,7 +90,8 @@ def run(
 
 def _outcomes(
     request: "Request", force: bool, reads_pipes: bool
-) -> "Generator[tuple[CachedSource, Outcome]]":
+) -> "Generator[tuple[CachedSource, PrepError | None]]":
+    """Yield each source once it is up to date or has failed. A pipe is not read."""
     from prep_cli.source.files import is_stream
 
     sources = request.sources
@@ -101,12 +100,12 @@ def _outcomes(
     if request.aligned:
         from prep_cli.parallel import run_together
 
-        results = run_together(sources, force=force)
-        yield from zip(sources, (verdict for _, verdict in results), strict=True)
+        run_together(sources, force=force)
     elif sources[1:] and (executor := sources[0].executor):
-        from prep_cli.many import run_each
+        from prep_cli.many.side_by_side import run_each
 
         yield from run_each(sources, executor, force=force)
-    else:
-        (only,) = sources
-        yield only, None if is_stream(only.source) else only.run(force=force)[1]
+        return
+    elif not is_stream(sources[0].source):
+        sources[0].run(force=force)
+    yield from ((each, None) for each in sources)

@@ -152,7 +152,8 @@ def _lines_with_literals(
     if template.telltale_bytes:
         data = np.frombuffer(block.data, np.uint8)
         signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
-        has_sign = np.diff(np.searchsorted(signs, block.byte_starts)) > 0
+        has_sign = np.zeros(len(block), bool)
+        has_sign[np.searchsorted(block.byte_starts, signs, side="right") - 1] = True
         lines = lines[has_sign[lines]]
     if len(lines):
         has_literal = template.look_alikes(entities.labels).search

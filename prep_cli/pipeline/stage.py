@@ -11,7 +11,7 @@ from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options, parameters
 from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
 from prep_cli.pipeline.spec import Spec
-from preprocessors.contract import Plain, Preprocessor, Stateful, adopt
+from preprocessors.contract import Plain, Preprocessor, Stateful, adopt, takes_blocks
 from preprocessors.errors import UsageError
 
 
@@ -45,6 +45,13 @@ class Stage:
         return (
             self.release if self.instance is None else type(self.instance).revision(self.instance)
         )
+
+    def is_quick(self, device: str) -> bool:
+        """Tell whether it is a built-in that does whole blocks, and will do so on the CPU."""
+        if self.spec is None or (built_in := self.instance) is None:
+            return False
+        on_cpu = built_in.gpu == "never" or (built_in.gpu == "on request" and device != "gpu")
+        return on_cpu and takes_blocks(built_in)
 
     def declared_files(self) -> list[str]:
         """Return the files that are known to matter before anything is loaded."""

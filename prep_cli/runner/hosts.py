@@ -13,10 +13,11 @@ from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner import hosted
 from prep_cli.runner.engine import Engine, Piece, Ready
-from prep_cli.runner.roles import LineError, role_of
+from prep_cli.runner.roles import LineError
 from prep_cli.system.pool import Pool
 from prep_cli.system.worker import Worker, WorkerDiedError
 from preprocessors.block import Block
+from preprocessors.contract import takes_blocks
 
 _SECONDS_ALONE = 0.5
 """An object that is done within this long is not worth sending to workers."""
@@ -36,7 +37,7 @@ def host_for(stage: Stage, device: str, jobs: int, note: Callable[[str], None]) 
         stays = stage.key is None or jobs == 1
         return InProcess(stage, device) if stays else Spreading(stage, device, note)
     built_in = stage.instance
-    if built_in and (built_in.thread_safe or role_of(built_in).overrides("_block")):
+    if built_in and (built_in.thread_safe or takes_blocks(built_in)):
         return InProcess(stage, device)
     return Workers(stage, device)
 

@@ -53,7 +53,7 @@ class Observer:
         """Why something is being done."""
 
     def prepare(self) -> None:
-        """There will be a build, and numpy is about to be imported."""
+        """There may be a build, for which numpy is imported."""
 
     @contextmanager
     def spanning(self, sources: int, size: int) -> Iterator[None]:

@@ -98,6 +98,19 @@ def test_shards_share_their_workers_and_give_the_records_of_one_source(small_blo
     ]
 
 
+def test_small_shards_of_built_ins_are_built_whole_by_any_process():
+    write_shards(60)
+    Path("shards/040").write_bytes(b"caf\xe9\n")
+    Path("shards/050").write_bytes(b"caf\xe9 5\n")
+    said = prep("run", "shards", "-j", "2", status=1).stderr
+    assert "2 of 60 sources failed: shards/040, shards/050" in said
+    options = "shards", "-j", "2", "--errors", "replace"
+    said = prep("run", *options, "-o", "out", "--depfile", "deps").stderr
+    assert "shards/050:1: replaced bad bytes" in said
+    assert Path("out").read_bytes() == prep("stream", *options, "--no-cache").stdout_bytes
+    assert Path("deps").read_text().count("_preprocessed.msgpack: shards/") == 60
+
+
 def test_bad_shards_do_not_stop_the_rest():
     body = """
     if text == "raise":

@@ -4,8 +4,8 @@ import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 
-from prep_cli.cache.freshness import Verdict
 from prep_cli.cached_source import CachedSource
+from prep_cli.many.whole import can_go_whole, run_whole
 from prep_cli.parallel import spanning
 from prep_cli.runner.executor import Executor
 from prep_cli.source.files import is_stream, size_of
@@ -13,40 +13,48 @@ from prep_cli.system.crew import CALLS_IN_FLIGHT
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import PrepError
 
-_AT_ONCE = 16
-"""Each holds some open files, and all share this process's GIL."""
+_BUILDS_HERE = 16
+"""At once. Each holds some open files, and all share this process's GIL."""
 
 _SECONDS_TO_UNWIND = 3
-
-Outcome = Verdict | PrepError | None
-"""None is for a pipe, which has no side file and is left to the caller."""
 
 
 def run_each(
     sources: Sequence[CachedSource], executor: Executor, *, force: bool
-) -> Generator[tuple[CachedSource, Outcome]]:
-    """Yield the sources in order, each once it is done. Leaving early closes their executor."""
-    full = executor.cores(None) * CALLS_IN_FLIGHT
+) -> Generator[tuple[CachedSource, PrepError | None]]:
+    """Yield the sources in order, each once it is done. Leaving early closes their executor.
+
+    A pipe has no side file, and is left to the caller.
+    """
+    cores = executor.cores(None)
+    full = cores * CALLS_IN_FLIGHT
     room = _Room(2 * full)  # A second large source fills the gaps as the first one ends.
+    spreads = executor.workers is None and len(sources) >= cores
 
-    def run(each: CachedSource) -> tuple[CachedSource, Outcome]:
+    def run(each: CachedSource) -> None:
         size = size_of(each.source) or 0
-        if is_stream(each.source):
-            return each, None
+        if spreads and can_go_whole(each, size):
+            with room.taken(1):
+                if run_whole(each, executor, force=force).rebuilt:
+                    each.observer.begin(each.source, size)
+            each.observer.advance(size)
+            return
+        blocks = max(min(full, 1 + (size >> 20)), room.size // _BUILDS_HERE)
         # Two that are aligned to one source would both want its lock.
-        with room.taken(room.size if each.leader else min(full, 1 + (size >> 20))):
-            if executor.closed:
-                return each, None
-            try:
-                summary, verdict = each.run(force=force)
-            except PrepError as error:
+        with room.taken(room.size if each.leader else blocks):
+            if not (executor.closed or each.run(force=force)[0].rebuilt):
                 each.observer.advance(size)
-                return each, error
-        each.observer.advance(0 if summary.rebuilt else size)
-        return each, verdict
 
-    done = ordered_map(run, sources, min(room.size, _AT_ONCE))
-    with spanning(sources), closing(done):
+    def attempt(each: CachedSource) -> tuple[CachedSource, PrepError | None]:
+        try:
+            if not is_stream(each.source):
+                run(each)
+        except PrepError as error:
+            return each, error
+        return each, None
+
+    sources[0].observer.prepare()
+    with spanning(sources), closing(ordered_map(attempt, sources, room.size)) as done:
         try:
             yield from done
         except BaseException:
