@@ -19,7 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|feed|gazetteer|tagger]
+bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|gazetteer|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
 	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
 

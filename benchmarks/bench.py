@@ -1,88 +1,55 @@
 #!/usr/bin/env python3
-"""Time prep beside the hand-written recipe, as whole processes, and print the ratios.
+"""Time prep beside its peers, as whole processes, and print the table of docs/benchmarks.md.
 
-Each figure is the median wall time of several runs. The recipe's cold run, which takes minutes,
-runs once. Everything happens on copies in a temporary folder.
+Everything happens offline, on copies in a temporary folder.
 """
 
 import argparse
+import math
 import os
 import random
-import re
 import shutil
-import statistics
+import string
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections import defaultdict
+from contextlib import chdir
 from pathlib import Path
 from typing import NamedTuple
 
-PREP = str(Path(sys.executable).with_name("prep"))
-RECIPE = [sys.executable, str(Path(__file__).resolve().with_name("recipe.py"))]
-SAMPLE = Path(__file__).resolve().parents[1] / "sample_data" / "corpus.txt"
-MB = 1_000_000
+from timing import MB, PREP, Cost, in_turns, measure, rate, show, typical
+
+HERE = Path(__file__).resolve().parent
+SAMPLE = HERE.parent / "sample_data" / "corpus.txt"
+NEW_LINE = b"This line was inserted"
 
 
-class Cost(NamedTuple):
-    seconds: float
-    peak_mb: float
+class Tool(NamedTuple):
+    """Its commands work on the file `text`, in a folder of its own."""
+
+    name: str
+    run: list[str]
+    stream: list[str]
+    caches: bool
+    """Whether it skips work that it has done. If not, every run is a cold one."""
 
 
-def watch_memory(process: subprocess.Popen, peaks: dict[str, int]) -> None:
-    """Note the peak resident size of the process and of each of its workers. Linux only."""
-    while time.sleep(0.25) or process.returncode is None:
-        with suppress(OSError):
-            lists = Path(f"/proc/{process.pid}/task").glob("*/children")
-            for member in [
-                str(process.pid),
-                *(c for path in lists for c in path.read_text().split()),
-            ]:
-                if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member}/status").read_text()):
-                    peaks[member] = int(peak[1]) * 1024
+def peer(name: str, caches: bool) -> Tool:
+    command = [sys.executable, str(HERE / "peers.py"), name]
+    return Tool(name, [*command, "run"], [*command, "stream"], caches)
 
 
-def measure(command: list[str], runs: int = 5, before: Callable[[], object] = tuple) -> Cost:
-    costs = []
-    for _ in range(runs):
-        before()
-        began = time.perf_counter()
-        process, peaks = subprocess.Popen(command, stdout=subprocess.DEVNULL), {}
-        threading.Thread(target=watch_memory, args=(process, peaks)).start()
-        if process.wait():
-            sys.exit(f"failed: {command}")
-        costs.append(Cost(time.perf_counter() - began, sum(peaks.values()) / MB))
-    return typical(costs)
-
-
-def typical(costs: Sequence[Cost]) -> Cost:
-    return Cost(statistics.median(c.seconds for c in costs), max(c.peak_mb for c in costs))
-
-
-def in_turns(
-    commands: list[list[str]], rounds: int, before: Callable[[], object] = tuple
-) -> list[Cost]:
-    """Alternate, so that a machine whose speed drifts treats all the commands alike."""
-    table = [[measure(command, 1, before) for command in commands] for _ in range(rounds)]
-    return [typical(column) for column in zip(*table, strict=True)]
-
-
-def cold(source: str, runs: int = 5, *options: str) -> Cost:
-    def clean() -> None:
-        subprocess.run([PREP, "clean", "-q", source], check=True)
-
-    return measure([PREP, "run", "-q", source, *options], runs, clean)
-
-
-def show(what: str, figure: str, ratio: str = "") -> None:
-    print(f"{what:38}{figure:30}{ratio}", flush=True)
-
-
-def rate(source: str, cost: Cost) -> str:
-    return f"{cost.seconds:.2f} s, {os.path.getsize(source) / MB / cost.seconds:.1f} MB/s"
+RECIPE = [sys.executable, str(HERE / "recipe.py")]
+OURS = Tool("prep", [PREP, "run", "-q", "text"], [PREP, "stream", "--cached", "text"], True)
+PEERS = [
+    Tool("recipe", [*RECIPE, "run", "text"], [*RECIPE, "stream", "text"], False),
+    Tool("guarded", [*RECIPE, "run", "text", "--guarded"], [*RECIPE, "stream", "text"], False),
+    peer("datasets", caches=True),
+    peer("datatrove", caches=True),
+    peer("polars", caches=False),
+]
 
 
 def copy_lines(source: str, target: str, size: float, insert_at: float = -1) -> None:
@@ -90,7 +57,7 @@ def copy_lines(source: str, target: str, size: float, insert_at: float = -1) -> 
     with open(source, "rb") as lines, open(target, "wb") as copy:
         for line in lines:
             if copy.tell() <= insert_at < copy.tell() + len(line):
-                copy.write(f"A new line, written at {time.time()}.\n".encode())
+                copy.write(b"%b at %d.\n" % (NEW_LINE, time.time_ns()))
             copy.write(line)
             if copy.tell() >= size:
                 break
@@ -108,35 +75,91 @@ def write_log(path: str, size: int) -> None:
             )
 
 
-def throughput() -> float:
-    """Return the recipe's MB/s."""
-    earlier = [cold("text", runs=1) for _ in range(3)]
-    recipe = measure([*RECIPE, "run", "text"], runs=1)
-    ours = typical(earlier + [cold("text", runs=1) for _ in range(3)])
-    show("recipe, cold", rate("text", recipe), f"peak memory {recipe.peak_mb:.0f} MB")
-    show("prep run, cold", rate("text", ours), f"{recipe.seconds / ours.seconds:.1f}x the recipe")
-    show("  peak memory", f"{ours.peak_mb:.0f} MB")
-    share = os.path.getsize("text_preprocessed.msgpack") / os.path.getsize("text")
-    show("  side file", f"{share:.2f} of the source")
-
-    streams = [[PREP, "stream", "text", "--cached", "--to", to] for to in ("text", "jsonl")]
-    theirs, *costs = in_turns([[*RECIPE, "stream", "text"], *streams], rounds=5)
-    show("recipe, stream", rate("text", theirs))
-    for to, ours in zip(("text", "jsonl"), costs, strict=True):
-        ratio = f"{theirs.seconds / ours.seconds:.1f}x the recipe"
-        show(f"prep stream --cached, {to}", rate("text", ours), ratio)
-    return os.path.getsize("text") / MB / recipe.seconds
+def start_afresh(tool: Tool, text: str) -> None:
+    shutil.rmtree(tool.name, ignore_errors=True)
+    os.mkdir(tool.name)
+    shutil.copyfile(text, f"{tool.name}/text")
+    os.sync()  # Or a tool's own fsync would wait for this copy too.
 
 
-def after_an_edit(recipe_rate: float) -> None:
-    def insert() -> None:
-        copy_lines("text", "edited", float("inf"), insert_at=os.path.getsize("text") / 2)
-        os.replace("edited", "text")
-        os.sync()  # Or prep's own fsync would wait for this copy too.
+def timed(tool: Tool, command: list[str], runs: int = 1) -> Cost:
+    with chdir(tool.name):
+        return measure(command, runs)
 
-    cost = measure([PREP, "run", "-q", "text"], before=insert)
-    ratio = f"the recipe does {cost.seconds * recipe_rate:.2f} MB in that time"
-    show("prep run, one line inserted", f"{cost.seconds:.2f} s", ratio)
+
+def cold_runs() -> dict[str, Cost]:
+    """The slow peers run once. prep and polars run between them, as the machine's speed drifts."""
+    costs, (*slow, polars) = defaultdict(list), PEERS
+    for tool in [OURS, polars, *(each for other in slow for each in (other, OURS, polars))]:
+        start_afresh(tool, "text")
+        costs[tool.name].append(timed(tool, tool.run))
+    return {name: typical(own) for name, own in costs.items()}
+
+
+def cache_share(tool: Tool) -> float:
+    files = (path for path in Path(tool.name).rglob("*") if path.is_file())
+    return sum(path.stat().st_size for path in files) / os.path.getsize("text") - 1
+
+
+def after_an_edit(tool: Tool) -> str:
+    """Insert a line, run, and see whether the output has it."""
+    costs = []
+    for _ in range(5 if tool is OURS else 1):
+        copy_lines("text", f"{tool.name}/text", math.inf, insert_at=os.path.getsize("text") / 2)
+        os.sync()
+        costs.append(timed(tool, tool.run))
+    is_fresh = NEW_LINE in subprocess.check_output(tool.stream, cwd=tool.name)
+    return f"{typical(costs).seconds:.1f} s" if is_fresh else "stale"
+
+
+def beside_the_peers() -> None:
+    tools, cold = [OURS, *PEERS], cold_runs()
+    shares = {tool.name: cache_share(tool) for tool in tools}
+    rounds = [[timed(tool, tool.stream) for tool in tools] for _ in range(3)]
+    print(
+        "| | Cold | Against the recipe | Unchanged | One line inserted | Stream | Memory | Cache |"
+    )
+    for tool, streams in zip(tools, zip(*rounds, strict=True), strict=True):
+        own, hit, edit = cold[tool.name], "as cold", "as cold"
+        if tool.caches:
+            hit, edit = f"{timed(tool, tool.run, 3).seconds:.2f} s", after_an_edit(tool)
+        cells = [
+            tool.name,
+            f"{own.seconds:.1f} s",
+            f"{cold['recipe'].seconds / own.seconds:.1f}",
+            hit,
+            edit,
+            f"{typical(streams).seconds:.2f} s",
+            f"{own.peak_mb:,.0f} MB",
+            f"{shares[tool.name]:.2f}",
+        ]
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def at_scale(copies: int) -> None:
+    """Each copy's lines are marked, so that no block repeats."""
+    with open("large", "wb") as large:
+        for mark in string.ascii_lowercase[:copies].encode():
+            large.write(Path("text").read_bytes().replace(b"\n", b"%c\n" % mark))
+    os.replace("text", "small")
+    os.replace("large", "text")
+    start_afresh(OURS, "text")
+    own, share = timed(OURS, OURS.run), cache_share(OURS)
+    time.sleep(2)  # Until the files are old enough for their stat hints.
+    hit, stream = (timed(OURS, command, 3).seconds for command in (OURS.run, OURS.stream))
+    print(
+        f"| prep, {os.path.getsize('text') / MB:,.0f} MB | {own.seconds:.1f} s | | {hit:.2f} s "
+        f"| {after_an_edit(OURS)} | {stream:.2f} s | {own.peak_mb:,.0f} MB | {share:.2f} |\n"
+    )
+    shutil.rmtree(OURS.name)
+    os.replace("small", "text")
+
+
+def cold(source: str, runs: int = 5, *options: str) -> Cost:
+    def clean() -> None:
+        subprocess.run([PREP, "clean", "-q", source], check=True)
+
+    return measure([PREP, "run", "-q", source, *options], runs, clean)
 
 
 def start_up() -> None:
@@ -157,35 +180,55 @@ def start_up() -> None:
     show("prep run, cold, on the sample", f"{cold('sample').seconds:.2f} s")
 
 
-def other_inputs(scale: int) -> None:
+def other_inputs() -> None:
     write_log("log", 34 * MB)
     cost = cold("log", runs=3)
     show("prep run, cold, on a dense log", rate("log", cost), f"peak memory {cost.peak_mb:.0f} MB")
     cost = cold("text", 1, "--format", "pickle")
     show("prep run, cold, to pickle", rate("text", cost), f"peak memory {cost.peak_mb:.0f} MB")
-    with open("large", "wb") as large:
-        for _ in range(scale):
-            with open("text", "rb") as text:
-                shutil.copyfileobj(text, large)
-    cost = cold("large", runs=1)
-    peak = f"peak memory {cost.peak_mb:.0f} MB"
-    show(f"prep run, cold, {scale} times the text", rate("large", cost), peak)
+    cold("text", runs=1)
+    streams = [[*RECIPE, "stream", "recipe/text"], [*OURS.stream, "--to", "jsonl"]]
+    theirs, ours = in_turns(streams, rounds=3)
+    show(
+        "prep stream --to jsonl",
+        rate("text", ours),
+        f"{theirs.seconds / ours.seconds:.1f}x the recipe",
+    )
+
+
+def in_shards(count: int) -> None:
+    os.mkdir("shards")
+    with open("text", "rb") as text:
+        lines = text.readlines()
+    for number in range(count):
+        own = lines[number * len(lines) // count : (number + 1) * len(lines) // count]
+        Path(f"shards/{number:04}").write_bytes(b"".join(own))
+    cost, hit = cold("shards", runs=1), measure([PREP, "run", "-q", "shards"], 3)
+    show(
+        f"prep run, cold, in {count:,} shards",
+        rate("text", cost),
+        f"peak memory {cost.peak_mb:.0f} MB",
+    )
+    show("  unchanged", f"{hit.seconds:.2f} s")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="UTF-8, one sentence a line, 100 MB or so")
-    parser.add_argument("--scale", type=int, default=10, help="copies in the largest run")
+    parser.add_argument("--scale", type=int, default=10, help="copies in the largest run, up to 26")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(arguments.text, Path(folder, "text"))
         os.chdir(folder)
         os.environ["XDG_CACHE_HOME"] = folder
+        os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
         os.environ.pop("PYTHONUNBUFFERED", None)  # It would slow the recipe's stream by half.
         print(f"{os.path.getsize('text') / MB:.0f} MB of text, {os.cpu_count()} cores")
-        after_an_edit(throughput())
+        beside_the_peers()
+        at_scale(arguments.scale)
         start_up()
-        other_inputs(arguments.scale)
+        other_inputs()
+        in_shards(1000)
 
 
 if __name__ == "__main__":

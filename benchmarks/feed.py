@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from bench import MB, PREP, in_turns, measure, show
+from timing import MB, PREP, in_turns, measure, show
 
 from prep_cli import Corpus
 

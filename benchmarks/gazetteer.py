@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import ahocorasick_rs
-from bench import MB, PREP, measure, show
+from timing import MB, PREP, measure, show
 
 from prep_cli.system.limits import keep_freed_memory
 from preprocessors.gazetteer.matcher import Matcher

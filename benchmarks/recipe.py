@@ -56,9 +56,13 @@ def preprocess(pattern: re.Pattern[str], line: str) -> tuple[str, list[tuple], s
     return pattern.sub(placeholder, line), entities, line
 
 
-def run(source: str, guarded: bool) -> None:
+def compiled(guarded: bool) -> re.Pattern[str]:
     either = "|".join(f"(?P<{label}>{pattern})" for label, pattern in PATTERNS.items())
-    pattern = re.compile(f"{GUARD}(?:{either})" if guarded else either, re.ASCII)
+    return re.compile(f"{GUARD}(?:{either})" if guarded else either, re.ASCII)
+
+
+def run(source: str, guarded: bool) -> None:
+    pattern = compiled(guarded)
     with open(source, encoding="utf-8", newline="\n") as lines:
         records = [preprocess(pattern, line.rstrip("\n")) for line in lines]
     with open(f"{source}.recipe.pickle", "wb") as cache:

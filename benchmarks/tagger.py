@@ -11,7 +11,7 @@ from itertools import islice
 from pathlib import Path
 
 import crf
-from bench import PREP, measure, show
+from timing import PREP, measure, show
 
 from prep_cli import evaluate, train
 

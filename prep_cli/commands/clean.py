@@ -18,13 +18,13 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     Example:
       prep clean corpus.txt
     """
-    from prep_cli.cache.clean import clean
+    from prep_cli.cache.clean import Cleaner
     from prep_cli.commands.sources import open_sources
 
     request = open_sources(sources, shared)
-    console = request.console
+    console, cleaner = request.console, Cleaner(request.console.note)
     for each in request.sources:
-        removed = list(clean(each.source, each.places, console.note))
+        removed = list(cleaner.clean(each.source, each.places))
         console.note(
             f"removed {', '.join(removed)}" if removed else f"{each.source}: nothing to remove"
         )

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
@@ -68,19 +68,19 @@ class AtomicFile:
             os.unlink(self._temporary)
 
 
-def temporaries(path: str) -> list[str]:
-    """Return the temporary files that writers of `path` have not removed."""
-    folder, prefix = os.path.split(hidden_beside(os.path.realpath(path), ""))
+def temporaries_in(folder: str) -> list[str]:
     try:
-        names = os.listdir(folder)
+        return [name for name in os.listdir(folder) if name.endswith(".tmp")]
     except OSError:
         return []
+
+
+def temporaries(path: str, listing: Callable[[str], list[str]] = temporaries_in) -> list[str]:
+    """Return the temporary files that writers of `path` have not removed."""
+    folder, prefix = os.path.split(hidden_beside(os.path.realpath(path), ""))
     size = len(prefix) + len("01234567.tmp")
-    return [
-        os.path.join(folder, name)
-        for name in names
-        if name.startswith(prefix) and name.endswith(".tmp") and len(name) == size
-    ]
+    names = (name for name in listing(folder) if name.startswith(prefix) and len(name) == size)
+    return [os.path.join(folder, name) for name in names]
 
 
 def _remove_abandoned(path: str) -> None:
