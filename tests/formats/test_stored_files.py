@@ -1,0 +1,89 @@
+"""What prep has written stays readable. The folder `1` holds version 1 of every format.
+
+Its files are never written again. For a new version, add a folder that is made in the same way,
+with `FIRST_BLOCK_BYTES` at 96, so that these few lines fill two blocks:
+
+    prep fit
+    prep run && prep run --format pickle
+    prep stream corpus.en --to jsonl -o records.en.jsonl     # and the same for corpus.de
+    prep train gold.conll -o model.npz
+    prep stream corpus.en --no-cache -p 'tagger model=model.npz' -o tagged.txt
+
+`batches.json` has the state after one of `batches(batch_size=2)`, and the lines of the others.
+"""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import prep
+
+from prep_cli import Corpus
+from prep_cli.cache.jsonl import to_jsonl
+from prep_cli.cache.side_file import SideFile
+
+VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdecimal())
+both_sides = pytest.mark.parametrize("side", ["en", "de"])
+
+
+@pytest.fixture(autouse=True, params=VERSIONS, ids=lambda path: path.name)
+def stored(request, folder):
+    shutil.copytree(request.param, folder, dirs_exist_ok=True)
+
+
+def parsed(jsonl):
+    return [json.loads(line) for line in jsonl.splitlines()]
+
+
+def expected(side):
+    return parsed(Path(f"records.{side}.jsonl").read_bytes())
+
+
+@both_sides
+def test_a_side_file_opens_whole(side, format):
+    """This must hold even once a built-in has changed, and the file is stale."""
+    side_file = SideFile(f"corpus.{side}_preprocessed.{format}")
+    assert parsed(b"".join(side_file.blocks(to_jsonl, 1))) == expected(side)
+    assert len(side_file.manifest.blocks) > 1
+
+
+@both_sides
+def test_a_side_file_is_served_and_restores(side, format):
+    masked = prep("stream", f"corpus.{side}", "--cached", "--format", format).stdout
+    assert masked.split("\n")[:-1] == [record["text"] for record in expected(side)]
+    restored = prep("restore", f"corpus.{side}", "--format", format, "--strict", stdin=masked)
+    assert restored.stdout_bytes == Path(f"corpus.{side}").read_bytes()
+
+
+def test_a_side_files_results_are_reused(format):
+    for source in "corpus.en", "corpus.de":
+        with open(source, "a") as file:
+            file.write("One more line.\n")
+    summaries = parsed(prep("run", "--json", "--format", format).stdout)
+    assert [summary["processed"] for summary in summaries] == [1, 1]
+
+
+@both_sides
+def test_the_pickle_is_a_plain_one(side):
+    triples = pickle.loads(Path(f"corpus.{side}_preprocessed.pickle").read_bytes())
+    assert triples == [(r["text"], r["entities"], r["original"]) for r in expected(side)]
+
+
+def test_state_files_give_the_same_text_and_ids():
+    output = prep("stream", "corpus.en", "--no-cache", "--to", "jsonl").stdout_bytes
+    assert parsed(output) == expected("en")
+
+
+def test_a_model_gives_the_same_entities():
+    tagged = prep("stream", "corpus.en", "--no-cache", "-p", "tagger model=model.npz").stdout_bytes
+    assert b"<PER_1>" in tagged
+    assert tagged == Path("tagged.txt").read_bytes()
+
+
+def test_batches_resume():
+    saved = json.loads(Path("batches.json").read_bytes())
+    batches = Corpus("corpus.en").batches(batch_size=2)
+    batches.load_state_dict(saved["state"])
+    assert [batch.lines.tolist() for batch in batches] == saved["lines"]
