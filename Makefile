@@ -18,6 +18,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 
 bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|gazetteer|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))

@@ -67,9 +67,8 @@ class CachedSource:
         leader = None
         if first := first or config.leader_of(source):
             shared = {name: value for name, value in given.items() if name != "side_file"}
-            first = (
-                os.path.abspath(first) if os.path.isabs(source) and not is_stream(first) else first
-            )
+            if os.path.isabs(source) and not is_stream(first):
+                first = os.path.abspath(first)
             leader = cls(first, config.settings_for(first, shared), observer)
         return cls(source, config.settings_for(source, given), observer, leader)
 
@@ -206,17 +205,15 @@ class CachedSource:
     def _read(self, side: SideFile, render: Render[Rendered], slow: bool) -> Generator[Rendered]:
         blocks, manifest = side.blocks(render, self.settings.cores), side.manifest
         with ExitStack() as stack:
+            stack.enter_context(closing(blocks))
             if slow:
                 self.observer.begin(self.source, manifest.source_size)
                 stack.callback(self.observer.end)
-            for block, entry in zip(
-                stack.enter_context(closing(blocks)), manifest.blocks, strict=True
-            ):
+            line_bytes = manifest.source_size / max(1, manifest.lines)
+            for block, entry in zip(blocks, manifest.blocks, strict=True):
                 yield block
                 if slow:
-                    self.observer.advance(
-                        manifest.source_size * entry.lines / (side.first_lines[-1] - 1)
-                    )
+                    self.observer.advance(line_bytes * entry.lines)
 
     def _regenerate(
         self,

@@ -30,6 +30,8 @@ Kind = Literal["extractor", "plain", "rewriter", "encoder"]
 PHASES: tuple[Kind, ...] = get_args(Kind)
 """The order in which the kinds get a line."""
 
+DEFAULT_TEMPLATE = "<{label}_{n}>"
+
 STAND_IN = "\udcff"
 """Provisional: a placeholder, to `rewrite_block`. It is no character, so no corpus holds it."""
 
@@ -127,7 +129,7 @@ class Encoder(Preprocessor):
     id_count: int | None = None
     """How many rows a model's embedding needs."""
 
-    template: str = "<{label}_{n}>"
+    template: str = DEFAULT_TEMPLATE
     """Provisional: how `decode` is to spell placeholders. `Corpus.encoder` sets it."""
 
     def encode(self, text: str) -> Sequence[int]:

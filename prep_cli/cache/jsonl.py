@@ -7,7 +7,7 @@ from functools import lru_cache
 from operator import eq
 
 from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE
+from preprocessors.contract import DEFAULT_TEMPLATE
 
 # These are valid in JSON as they are, but many readers would break the line there.
 _BREAKS = ["\x85", "\u2028", "\u2029"]

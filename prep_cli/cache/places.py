@@ -4,9 +4,7 @@ import os
 from typing import NamedTuple
 
 from prep_cli.pipeline.settings import FORMATS
-from prep_cli.system.paths import cache_folder, hidden_beside, path_token
-
-SUFFIXES = {format: f"_preprocessed.{format}" for format in FORMATS}
+from prep_cli.system.paths import SUFFIXES, cache_folder, hidden_beside, path_token, source_of
 
 
 class Place(NamedTuple):
@@ -50,11 +48,6 @@ def places(source: str, side_file: str | None, format: str | None = None) -> lis
     formats = [format] if format else FORMATS
     # The user's own comes first: it exists only if their last run could not write the other.
     return [where(source, each) for where in (in_user_cache, beside) for each in formats]
-
-
-def source_of(path: str) -> str | None:
-    """Return the source whose side file has this name, if it is a side file's name."""
-    return next((path.removesuffix(s) for s in SUFFIXES.values() if path.endswith(s)), None)
 
 
 def discover(folder: str = "", depth: int = 2) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any, TypedDict
 
 from prep_cli.cache.advice import needs_spans
 from prep_cli.pipeline.masked import MaskedBlock, integers
-from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE
 from prep_cli.pipeline.restoring import Restored, restore
+from preprocessors.contract import DEFAULT_TEMPLATE
 
 
 class Entity(TypedDict):

@@ -1,6 +1,7 @@
 """Read a side file. No byte is used before its checksum has been checked."""
 
 import os
+import sys
 import threading
 import weakref
 from bisect import bisect_left, bisect_right
@@ -157,7 +158,7 @@ class SideFile:
         raise UnusableError(self.path, "damaged", reason, manifest.header if manifest else header)
 
     def _read(self, offset: int, size: int) -> bytes:
-        if hasattr(os, "pread"):  # It leaves alone the position, which forked readers share.
+        if sys.platform != "win32":  # pread leaves alone the position, which forked readers share.
             return os.pread(self._descriptor, size, offset)
         with self._seeking:
             os.lseek(self._descriptor, offset, os.SEEK_SET)

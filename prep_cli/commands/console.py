@@ -103,10 +103,13 @@ class Console(Observer):
                 self._bar = None
 
     def summarise(self, summary: Summary) -> None:
-        lines, entities = (
-            counted(summary.lines, "line"),
-            counted(summary.entities, "entity", "entities"),
-        )
+        counts = [counted(summary.lines, "line"), counted(summary.entities, "entity", "entities")]
+        if summary.mismatched is not None:
+            counts.append(counted(summary.mismatched, "mismatched line"))
+        if summary.tokens is not None:
+            counts.append(counted(summary.tokens, "token"))
+        if summary.tokens and summary.unknown is not None:
+            counts[-1] += f" ({summary.unknown / summary.tokens:.2%} unknown)"
         if summary.rebuilt:
             device = device_name(summary.device)
             if summary.workers:
@@ -115,20 +118,13 @@ class Console(Observer):
             work = f"{summary.processed:,} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:
             work = f"{summary.side_file} is fresh"
-        differ = (
-            ""
-            if summary.mismatched is None
-            else f", {counted(summary.mismatched, 'mismatched line')}"
-        )
-        tokens = "" if summary.tokens is None else f", {counted(summary.tokens, 'token')}"
-        if summary.tokens and summary.unknown is not None:
-            tokens += f" ({summary.unknown / summary.tokens:.2%} unknown)"
-        self.note(f"{summary.source}: {lines}, {entities}{differ}{tokens}; {work}")
+        self.note(f"{summary.source}: {', '.join(counts)}; {work}")
 
 
 def _reader_has_left() -> bool:
-    with suppress(AttributeError, OSError):
-        poll = select.poll()
-        poll.register(sys.stdout, select.POLLERR)
-        return any(event & select.POLLERR for _, event in poll.poll(0))
+    if sys.platform != "win32":
+        with suppress(AttributeError, OSError):
+            poll = select.poll()
+            poll.register(sys.stdout, select.POLLERR)
+            return any(event & select.POLLERR for _, event in poll.poll(0))
     return False

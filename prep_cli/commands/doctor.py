@@ -29,6 +29,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
 
     \b
     Example:
+      prep doctor
       prep doctor --gpu
     """
     import json

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from prep_cli.commands import completion
 from prep_cli.commands.terminal import report
 from preprocessors.errors import PrepError
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @click.command("list")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.names)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
 def list_preprocessors(name: str | None, as_json: bool) -> None:
     """Show the preprocessors, or the options of the one named.

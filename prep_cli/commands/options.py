@@ -5,6 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
+from prep_cli.commands import completion
+
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
@@ -59,6 +61,7 @@ _preprocessors = click.option(
     "preprocessors",
     multiple=True,
     metavar="SPEC",
+    shell_complete=completion.specs,
     help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
     "Default: rules.",
 )

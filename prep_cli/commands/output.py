@@ -11,7 +11,7 @@ from prep_cli.cache.places import places
 from prep_cli.cache.side_file import Render, text_of
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.sources import Request
-from prep_cli.commands.terminal import counted, printable
+from prep_cli.commands.terminal import counted, printable, writing_stdout
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source.files import is_stream, size_of
 from prep_cli.system.atomic import AtomicFile, writing
@@ -113,7 +113,7 @@ def _write_stdout(data: bytes) -> None:
     if sys.stdout.isatty():
         data = printable(data.decode()).encode()
     view = memoryview(data)
-    with writing("stdout"):
+    with writing_stdout():
         while view:  # With PYTHONUNBUFFERED, a write may be partial.
             view = view[sys.stdout.buffer.write(view) or 0 :]
         sys.stdout.buffer.flush()

@@ -72,10 +72,7 @@ def restore(
         tally = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
         if strict and first_bad:
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
-            raise PrepError(
-                f"{first_bad}; in all, {tally}",
-                advice,
-            )
+            raise PrepError(f"{first_bad}; in all, {tally}", advice)
         if counts:
             summary = f"{first_bad}; in all," if first_bad else f"{reader.name}: placeholders:"
             request.console.note(f"{summary} {tally}")

@@ -45,7 +45,7 @@ def run(
     \b
     Example:
       prep run corpus.txt -p 'rules labels=URL,EMAIL' -o masked.txt
-      prep run 'shards/*.gz'
+      prep run 'shards/*.txt' --json
     """
     from prep_cli.commands import output as out
     from prep_cli.commands.depfile import depfile_text

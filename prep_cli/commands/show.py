@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.commands import options
-from prep_cli.commands.terminal import encodable, inert, printable
+from prep_cli.commands.terminal import encodable, inert, printable, writing_stdout
 from preprocessors.errors import UsageError, suggest
 
 if TYPE_CHECKING:
@@ -91,14 +91,12 @@ def _chosen(cached: "CachedSource", excerpt: "Excerpt") -> "Generator[Shown]":
 
 
 def _echo(name: str, shown: "Shown") -> None:
-    from prep_cli.system.atomic import writing
-
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = click.style(f"{name}{shown.record.line}", dim=True) + "  "
     for piece, label in shown.pieces:
         colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
         text += click.style(f"[{inert(piece)} {label}]", fg=colour) if label else inert(piece)
-    with writing("stdout"):
+    with writing_stdout():
         click.echo(encodable(text), color=coloured)
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from prep_cli.cache.places import discover, source_of
+from prep_cli.cache.places import discover
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.console import Console
 from prep_cli.pipeline.config import Config
 from prep_cli.source.files import expand
-from prep_cli.system.paths import same_file
+from prep_cli.system.paths import same_file, source_of
 from preprocessors.errors import NotCachedError, PrepError, UsageError, require_extra
 
 

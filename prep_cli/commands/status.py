@@ -47,10 +47,8 @@ def status(
             }
             report(json.dumps(fields))
         elif manifest:
-            lines, entities = (
-                counted(manifest.lines, "line"),
-                counted(manifest.totals.entities, "entity", "entities"),
-            )
+            lines = counted(manifest.lines, "line")
+            entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(stamp.name for stamp in manifest.active)
             report(f"{each.source}: fresh\n  {verdict.place.path}: {lines}, {entities}, by {names}")
         else:

@@ -1,8 +1,11 @@
 """Text for people. Whatever came from a corpus or a file name cannot steer their terminal."""
 
+import errno
 import os
 import re
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TextIO
 
 from preprocessors.errors import PrepError
@@ -43,13 +46,23 @@ def encodable(text: str) -> str:
 def report(text: str) -> None:
     """Write a line of a report to stdout."""
     try:
-        print(encodable(printable(text)), flush=True)
+        with writing_stdout():
+            print(encodable(printable(text)), flush=True)
     except BrokenPipeError:  # The rest of the work, and the exit status, still matter.
         silence(sys.stdout)
+
+
+@contextmanager
+def writing_stdout() -> Iterator[None]:
+    """Raises BrokenPipeError if the reader has left, and else a clear error."""
+    try:
+        yield
     except OSError as error:
-        raise PrepError(
-            f"stdout: cannot write: {error.strerror}", "Check where it leads."
-        ) from None
+        # Windows calls a pipe without a reader an invalid argument.
+        if error.errno == errno.EPIPE or (error.errno == errno.EINVAL and sys.platform == "win32"):
+            raise BrokenPipeError from None
+        advice = "Check where it leads, and that there is room."
+        raise PrepError(f"stdout: cannot write: {error.strerror}", advice) from None
 
 
 def silence(output: TextIO) -> None:

@@ -81,6 +81,7 @@ def _epochs(
     shelf: Shelf, reading: Reading, render: Callable[[Slab], list[Item]]
 ) -> Iterator[Iterator[list[Item]]]:
     order, units = reading.order, len(shelf.units)
+    windows = order.windows(shelf.whole_blocks())
 
     def read(unit: int) -> list[Item]:
         return render(shelf.slab(unit))
@@ -88,7 +89,7 @@ def _epochs(
     items_of = cache(read) if reading.in_memory else read
 
     def shuffled(epoch: int) -> Iterator[list[Item]]:
-        for window, own in enumerate(order.deal(units, max(1, -(-units // order.window)), epoch)):
+        for window, own in enumerate(order.deal(units, windows, epoch)):
             items = list(chain.from_iterable(map(items_of, own.tolist())))
             places = order.permutation(len(items), epoch, window)
             for start in range(0, len(items), _CHUNK):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import count
+from math import ceil
 from typing import SupportsIndex, TypedDict
 
 import numpy as np
@@ -37,9 +38,8 @@ class Order:
             object.__setattr__(self, "epochs", None)
         check_number("epochs", self.epochs, 0)
         for name, least in ("seed", 0), ("window", 1):  # For these, None will not do.
-            check_number(
-                name, "None" if getattr(self, name) is None else getattr(self, name), least
-            )
+            value = getattr(self, name)
+            check_number(name, "None" if value is None else value, least)
         match self.shard:
             case (SupportsIndex() as own, SupportsIndex() as shards) if own in range(shards):
                 pass
@@ -56,6 +56,10 @@ class Order:
 
     def permutation(self, size: int, *purpose: int) -> Integers:
         return np.argsort(self.noise(size, *purpose)) if self.shuffle else np.arange(size)
+
+    def windows(self, blocks: float) -> int:
+        """Return how many windows this many blocks' worth of lines needs."""
+        return max(1, ceil(blocks / self.window))
 
     def deal(self, blocks: int, windows: int, epoch: int) -> list[Integers]:
         """Return each window's blocks.

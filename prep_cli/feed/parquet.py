@@ -35,9 +35,8 @@ def write_parquet(
             slab = shelf.slab(unit)
             rows += len(slab.rows)
             waiting.append(_table(slab, names[slab.group][0], schema))
-            if sum(table.nbytes for table in waiting) > _GROUP_BYTES or unit + 1 == len(
-                shelf.units
-            ):
+            is_last = unit + 1 == len(shelf.units)
+            if is_last or sum(table.nbytes for table in waiting) > _GROUP_BYTES:
                 writer.write_table(pa.concat_tables(waiting))
                 waiting = []
     return rows

@@ -81,7 +81,7 @@ class Plan:
     def _lay_out(self, epoch: int) -> tuple[list[Window], list[int]]:
         """Return an epoch's windows, and how many batches come before each and in all."""
         order, buckets = self._order, self._buckets
-        count = max(1, int(np.ceil(self._weights.sum() / order.window)))
+        count = order.windows(self._weights.sum())
         units = np.concatenate(order.deal(len(self._counts), count, epoch))
         starts = np.append(0, np.cumsum(self._counts[units]))
         weights = np.append(0, np.cumsum(self._weights[units]))

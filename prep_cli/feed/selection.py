@@ -66,9 +66,8 @@ class Split:
         if self.split is None:
             return np.ones(block.line_count, bool)
         if self.by_position:
-            is_valid = first_line + np.arange(block.line_count) > total - round(
-                self.fraction * total
-            )
+            last_for_training = total - round(self.fraction * total)
+            is_valid = first_line + np.arange(block.line_count) > last_for_training
         else:
             is_valid = self.by_their_hashes(block.original())
         return is_valid if self.split == "valid" else ~is_valid

@@ -9,9 +9,12 @@ from prep_cli.cache.ids import Ragged
 from prep_cli.cache.side_file import SideFile
 from prep_cli.feed.selection import Mask, Selection
 from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.source import lines as cutting
 from preprocessors.block import Integers
 
 Item = TypeVar("Item")
+
+_LINE_BYTES = 100
 
 
 class Part(NamedTuple):
@@ -114,6 +117,19 @@ class Shelf:
         fits = whole.lengths <= (selection.max_length or np.inf)
         return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
 
+    def whole_blocks(self) -> float:
+        """Return how many full blocks it amounts to. A small shard's few are far from full."""
+        if len(self.groups) == 1:
+            return len(self.units)
+        total = 0.0
+        for manifest in (sides[0].manifest for sides in self.groups):
+            count = len(manifest.blocks)
+            full = max(0, count - len(cutting.FIRST_BLOCK_BYTES) - 1)
+            # Its size may be that of compressed bytes, and its lines may be long.
+            size = max(manifest.source_size, manifest.lines * _LINE_BYTES)
+            total += min(count, max(full, size / cutting.BLOCK_BYTES))
+        return total
+
     def line_count(self, unit: int) -> int:
         first, index = self._first(unit)
         return first.manifest.blocks[index].lines
@@ -126,17 +142,12 @@ class Shelf:
         """Return, for each side, the blocks that hold a unit's lines, and which rows those are."""
         first, index = self._first(unit)
         start, stop = first.first_lines[index : index + 2]
+
+        def rows(side: SideFile, block: int) -> slice:
+            return slice(max(0, start - side.first_lines[block]), stop - side.first_lines[block])
+
         return [
-            (
-                side,
-                [
-                    (
-                        own,
-                        slice(max(0, start - side.first_lines[own]), stop - side.first_lines[own]),
-                    )
-                    for own in side.covering(start, stop - start)
-                ],
-            )
+            (side, [(block, rows(side, block)) for block in side.covering(start, stop - start)])
             for side in self.groups[self.units[unit][0]]
         ]
 

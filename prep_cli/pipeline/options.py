@@ -60,10 +60,9 @@ def _type_of(parameter: inspect.Parameter, factory: type) -> Any:
         # One at a time: another parameter's annotation may name what only type checkers import.
         holder = types.SimpleNamespace(__annotations__={"option": annotation})
         scope = vars(sys.modules[factory.__init__.__module__])  # type: ignore[misc]
+        names = {**vars(typing), **vars(abc), **scope}
         try:
-            return typing.get_type_hints(holder, scope, {**vars(typing), **vars(abc)} | scope)[
-                "option"
-            ]
+            return typing.get_type_hints(holder, scope, names)["option"]
         except NameError:
             annotation = parameter.empty
     if annotation is parameter.empty:

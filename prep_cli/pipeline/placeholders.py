@@ -7,7 +7,6 @@ from string import Formatter
 
 from preprocessors.errors import UsageError
 
-DEFAULT_TEMPLATE = "<{label}_{n}>"
 NONE = "none"
 
 GAP = "(?: |\xa0)*+"

@@ -46,16 +46,15 @@ def built_in(name: str) -> type[Preprocessor]:
 
 
 def installed() -> dict[str, Installed]:
+    """A built-in's name stays the built-in's, so one that is hidden goes by its target."""
     from importlib.metadata import entry_points
 
-    return {
-        point.name: Installed(
-            f"{point.module}:{point.attr}",
-            f"{point.dist.name} {point.dist.version}" if point.dist else "",
-        )
-        for point in entry_points(group=GROUP)
-        if point.name not in BUILT_INS
-    }
+    plugins = {}
+    for point in entry_points(group=GROUP):
+        target = f"{point.module}:{point.attr}"
+        release = f"{point.dist.name} {point.dist.version}" if point.dist else ""
+        plugins[target if point.name in BUILT_INS else point.name] = Installed(target, release)
+    return plugins
 
 
 def find_installed(name: str) -> Installed:

@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
-from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
+from prep_cli.pipeline.placeholders import Template
 from prep_cli.pipeline.stage import Stage, make_stage
-from prep_cli.system.paths import relative
+from prep_cli.system.paths import SUFFIXES, relative
 from prep_cli.system.threads import usable_cores
+from preprocessors.contract import DEFAULT_TEMPLATE
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
     from prep_cli.source.reader import SourceReader
 
-FORMATS = ("msgpack", "pickle")
+FORMATS = tuple(SUFFIXES)
 MAX_LINE_BYTES = 16 << 20
 
 

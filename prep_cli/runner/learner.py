@@ -61,9 +61,8 @@ class Learner:
         instance = self._instance()
         kept = read_state(instance, self._stage.name) if keep else None
         state = self._guarded(instance.finish, self._counts, kept)
-        return self._guarded(dump_state, instance, state), str(
-            self._guarded(instance.describe, state)
-        )
+        content = self._guarded(dump_state, instance, state)
+        return content, str(self._guarded(instance.describe, state))
 
     def _instance(self) -> Any:
         stage = self._stage

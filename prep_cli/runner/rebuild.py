@@ -2,7 +2,6 @@
 
 import errno
 import os
-import stat
 import time
 from collections.abc import Callable, Generator
 from contextlib import AbstractContextManager, ExitStack, suppress
@@ -18,6 +17,7 @@ from prep_cli.runner.executor import Executor
 from prep_cli.runner.observer import Observer, Summary
 from prep_cli.source.files import size_of
 from prep_cli.system.atomic import writing
+from prep_cli.system.privacy import is_guarded
 from preprocessors.errors import PrepError
 
 _NOT_HERE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
@@ -151,14 +151,15 @@ class Rebuild:
 
     def _check_replaceable(self, place: Place) -> None:
         """Raise now what would otherwise be raised by the rename, after all the work."""
-        with suppress(FileNotFoundError):
-            owner, folder = os.stat(place.path).st_uid, os.stat(place.folder)
-            sticky = folder.st_mode & stat.S_ISVTX and os.geteuid() not in (0, owner, folder.st_uid)
-            if sticky or not os.access(place.path, os.R_OK):
-                raise PermissionError(errno.EPERM, "it belongs to someone else")
-        if os.path.exists(place.path) and not os.path.isfile(place.path):
+        try:
+            os.stat(place.path)  # Not `exists`, which would pass over a name that is too long.
+        except FileNotFoundError:
+            return
+        if is_guarded(place.path) or not os.access(place.path, os.R_OK):
+            raise PermissionError(errno.EPERM, "it belongs to someone else")
+        if not os.path.isfile(place.path):
             raise PrepError(f"{place.path}: is not a regular file", "Name another --side-file.")
-        if os.path.exists(place.path) and not self._force:
+        if not self._force:
             try:
                 SideFile(place.path).close()
             except UnusableError as error:

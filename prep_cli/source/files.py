@@ -3,7 +3,7 @@
 import os
 import stat
 
-from prep_cli.system.paths import files_in, is_side_file_name
+from prep_cli.system.paths import files_in, source_of
 from preprocessors.errors import PrepError, suggest
 
 STDIN = "-"
@@ -50,7 +50,7 @@ def _files_below(folder: str) -> list[str]:
 
 def _is_source(path: str) -> bool:
     name = os.path.basename(path)
-    return name != "prep.toml" and not is_side_file_name(name)
+    return name != "prep.toml" and source_of(name) is None
 
 
 def size_of(source: str) -> int | None:

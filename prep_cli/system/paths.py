@@ -6,6 +6,9 @@ from collections.abc import Callable
 
 import xxhash
 
+SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
+"""Of side files, by their format."""
+
 
 def cache_folder(kind: str) -> str:
     """Return a folder in the user's cache. It need not exist yet."""
@@ -51,8 +54,9 @@ def shortest(path: str) -> str:
     return os.path.relpath(path) if is_inside(path, os.getcwd()) else path
 
 
-def is_side_file_name(name: str) -> bool:
-    return name.endswith(("_preprocessed.msgpack", "_preprocessed.pickle"))
+def source_of(path: str) -> str | None:
+    """Return the source whose side file has this name, if it is a side file's name."""
+    return next((path.removesuffix(s) for s in SUFFIXES.values() if path.endswith(s)), None)
 
 
 def files_in(folder: str, on_error: Callable[[OSError], None] | None = None) -> list[str]:
@@ -60,6 +64,6 @@ def files_in(folder: str, on_error: Callable[[OSError], None] | None = None) -> 
     found = []
     for parent, folders, names in os.walk(folder, onerror=on_error):
         folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
-        wanted = (name for name in names if not (name.startswith(".") or is_side_file_name(name)))
+        wanted = (name for name in names if name[0] != "." and source_of(name) is None)
         found += [os.path.join(parent, name) for name in wanted]
     return sorted(found)

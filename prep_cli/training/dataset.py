@@ -1,7 +1,7 @@
 """What the tagger learns from: gold data, or what a slower pipeline says about a corpus."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prep_cli.cache.advice import require_spans
 from prep_cli.cached_source import CachedSource
@@ -48,13 +48,10 @@ def load_dataset(
     if evaluate_on and valid_fraction is not None:
         raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
     # Before the teacher's hours, so that a mistake here does not come after them.
-    valid = (
-        labelling.read(
-            CachedSource(evaluate_on, first.changed(side_file=None).settings, first.observer)
-        )
-        if evaluate_on
-        else []
-    )
+    valid: list[Example] = []
+    if evaluate_on:
+        settings = replace(first.settings, side_file=None)
+        valid = labelling.read(CachedSource(evaluate_on, settings, first.observer))
     fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
     split = Split("valid", fraction)
     examples, teacher = (

@@ -111,6 +111,13 @@ def test_small_shards_of_built_ins_are_built_whole_by_any_process():
     assert Path("deps").read_text().count("_preprocessed.msgpack: shards/") == 60
 
 
+def test_a_shuffle_takes_its_window_from_all_the_small_shards():
+    for number in range(100):
+        write(f"shards/{number}", f"{number}\n" * 20)
+    first = texts("shards", "--shuffle", "--placeholder", "none", "--limit", "300")
+    assert len(set(first)) > 80
+
+
 def test_bad_shards_do_not_stop_the_rest():
     body = """
     if text == "raise":

@@ -7,8 +7,9 @@ from prep_cli import Span, UsageError
 from prep_cli.cache.jsonl import to_jsonl
 from prep_cli.cache.records import RecordBlock
 from prep_cli.pipeline.masking import mask
-from prep_cli.pipeline.placeholders import DEFAULT_TEMPLATE, Template
+from prep_cli.pipeline.placeholders import Template
 from preprocessors.block import Block, SpanColumns
+from preprocessors.contract import DEFAULT_TEMPLATE
 from preprocessors.rules import Rules
 
 
