@@ -5,7 +5,6 @@ Everything happens offline, on copies in a temporary folder.
 """
 
 import argparse
-import math
 import os
 import random
 import shutil
@@ -52,15 +51,9 @@ PEERS = [
 ]
 
 
-def copy_lines(source: str, target: str, size: float, insert_at: float = -1) -> None:
-    """Copy the lines within `size` bytes, with a new one after `insert_at` bytes."""
-    with open(source, "rb") as lines, open(target, "wb") as copy:
-        for line in lines:
-            if copy.tell() <= insert_at < copy.tell() + len(line):
-                copy.write(b"%b at %d.\n" % (NEW_LINE, time.time_ns()))
-            copy.write(line)
-            if copy.tell() >= size:
-                break
+def with_a_new_line(text: bytes) -> bytes:
+    middle = text.index(b"\n", len(text) // 2) + 1
+    return b"%b%b at %d.\n%b" % (text[:middle], NEW_LINE, time.time_ns(), text[middle:])
 
 
 def write_log(path: str, size: int) -> None:
@@ -105,7 +98,7 @@ def after_an_edit(tool: Tool) -> str:
     """Insert a line, run, and see whether the output has it."""
     costs = []
     for _ in range(5 if tool is OURS else 1):
-        copy_lines("text", f"{tool.name}/text", math.inf, insert_at=os.path.getsize("text") / 2)
+        Path(tool.name, "text").write_bytes(with_a_new_line(Path("text").read_bytes()))
         os.sync()
         costs.append(timed(tool, tool.run))
     is_fresh = NEW_LINE in subprocess.check_output(tool.stream, cwd=tool.name)
@@ -163,7 +156,7 @@ def cold(source: str, runs: int = 5, *options: str) -> Cost:
 
 
 def start_up() -> None:
-    copy_lines("text", "part", 34 * MB)
+    Path("part").write_bytes(Path("text").read_bytes()[: 34 * MB].rpartition(b"\n")[0])
     cold("part", runs=1)
     commands = [
         [sys.executable, "-c", "import click"],

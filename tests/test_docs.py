@@ -1,17 +1,27 @@
 """The manual's examples run, and print what it says."""
 
+import os
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 from command_reference import PAGE, current_page
-from harness import PREP, ROOT
+from harness import PREP, ROOT, prep, write, write_lines
+
+from prep_cli.main import cli
+from prep_cli.pipeline.config import Config
+from preprocessors.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+HUB_CACHE = str(_hub_cache())
+
+ELSEWHERE = r"(make|pip install|dask) |prep doctor --gpu"
+"""`.ci/run` runs the first two, the cluster's fixture the third, and the last needs a GPU."""
 
 
 def test_the_command_reference_is_current():
@@ -24,45 +34,86 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "README.md",
-        *(
-            f"docs/{name}.md"
-            for name in (
-                "built-ins",
-                "plugins",
-                "python",
-                "side-file",
-                "tagger",
-                "training-data",
-                "translation",
-            )
-        ),
-    ],
-)
-def test_examples(name, folder):
-    """A Python block that starts with `# FILE` is saved, and any other must run."""
+@pytest.fixture
+def manual(folder, monkeypatch):
+    """A folder with the files that examples name, and `prep` and a model on the path."""
     ignored = shutil.ignore_patterns("*_preprocessed.*", "out")
-    shutil.copytree(ROOT / "sample_data", folder / "sample_data", ignore=ignored)
-    blocks = re.findall(r"```(console|python)\n(.*?)```", (ROOT / name).read_text("utf-8"), re.S)
-    assert blocks
-    for kind, body in blocks:
+    samples = shutil.copytree(ROOT / "sample_data", folder / "sample_data", ignore=ignored)
+    few = (samples / "corpus.txt").read_text("utf-8").split("\n")[:20]
+    Path("shards").mkdir()
+    for name in "corpus.txt", "sample.txt", "test.en", "shards/1.txt", "shards/2.txt":
+        write_lines(name, [*few, "Maria Varga flew to Berlin."])
+    for name in "train", "dev", "test":
+        shutil.copy(samples / "gold.conll", f"{name}.conll")
+    for name, command in ("prep", shlex.join(PREP)), ("my-model", "cat"):
+        write(f"../bin/{name}", f'#!/bin/sh\nexec {command} "$@"\n')
+        os.chmod(f"../bin/{name}", 0o755)
+    monkeypatch.setenv("PATH", str(folder.parent / "bin"), prepend=os.pathsep)
+    monkeypatch.setenv("HF_HUB_CACHE", HUB_CACHE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("manual")
+def test_examples(page, request):
+    """A console block prints what it shows. One that starts with `# FILE` is saved. Others run."""
+    text = page.read_text("utf-8")
+    if "tcp://scheduler:8786" in text:
+        address = request.getfixturevalue("own_cluster").start(2).address
+        text = text.replace("tcp://scheduler:8786", address)
+    for kind, body in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
         if kind == "console":
             for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", body, re.M):
                 assert without_times(shell(command)) == without_times(expected), command
+        elif kind == "sh":
+            for command in filter(None, body.split("\n")):
+                if not re.match(ELSEWHERE, command):
+                    shell(command)
         elif saved := re.match(r"# (\w+\.py)\n", body):
             Path(saved[1]).write_text(body, encoding="utf-8")
-        else:
+        elif kind == "python":
             if "import torch" in body:
                 pytest.importorskip("torch")
             subprocess.run([sys.executable, "-c", body], check=True)
+        elif kind == "toml":
+            write("example.toml", body)
+            assert Config.load("example.toml").keys
+        elif kind == "make":
+            shutil.copytree("sample_data/pipeline", ".", dirs_exist_ok=True)
+            write("Makefile", body)
+            shell("make && make -q")
+
+
+@pytest.mark.parametrize("name", ["", *cli.commands])
+@pytest.mark.usefixtures("manual")
+def test_the_help_has_an_example_that_runs(name):
+    examples = prep(*name.split(), "--help").stdout.partition("Example:\n")[2].partition("\n\n")[0]
+    assert f"prep {name}" in examples
+    for command in examples.split("\n"):
+        if not re.match(ELSEWHERE, command.strip()):
+            shell(command)
+
+
+def test_the_extras_and_targets_that_are_named_exist():
+    text = "".join(page.read_text("utf-8") for page in (*PAGES, ROOT / "CONTRIBUTING.md"))
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = {e for each in re.findall(r"'\.\[(.*?)\]'", text) for e in each.split(",")}
+    assert {"ner"} < extras <= project["optional-dependencies"].keys()
+    targets = re.findall(r"^(\w+):", (ROOT / "Makefile").read_text("utf-8"), re.M)
+    assert {"run"} < set(re.findall(r"(?:^|`)make (\w+)", text, re.M)) <= set(targets)
 
 
 def shell(command):
-    script = f'set -o pipefail; prep() {{ {shlex.join(PREP)} "$@"; }}; {{ {command}; }} 2>&1'
-    return subprocess.check_output(["bash", "-c", script], encoding="utf-8")
+    if re.search(r"-p '?ner\b", command):
+        pytest.importorskip("transformers", reason="the real model comes with `make reference`")
+    if pipeline := re.search(r"spacy model=(\w+)", command):  # A stand-in, to download nothing.
+        nlp = pytest.importorskip("spacy").blank("de")
+        patterns = [{"label": label, "pattern": "Berlin"} for label in ("PER", "LOC", "ORG")]
+        nlp.add_pipe("entity_ruler").add_patterns(patterns)
+        nlp.to_disk(pipeline[1])
+    script = f"set -o pipefail; {{ {command}\n}} 2>&1"
+    result = subprocess.run(["bash", "-c", script], stdout=subprocess.PIPE, encoding="utf-8")
+    assert result.returncode == 0, f"{command}: {result.stdout}"
+    return result.stdout
 
 
 def without_times(text):
