@@ -70,27 +70,27 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
         raise UsageError("train needs its data, and a name for the model", advice)
     request = open_sources(names, shared)
     request.console.prepare()
-    from prep_cli.training.dataset import load_dataset
+    from prep_cli.training.api import train_on
     from prep_cli.training.gold import Labelling
-    from prep_cli.training.loop import Schedule, Training
-    from prep_cli.training.output import check_output
+    from prep_cli.training.loop import Schedule
 
     data, distil = request.sources, bool(shared["preprocessors"] or "preprocessors" in own)
     if distil and not shared["preprocessors"]:
         data = [each.changed(preprocessors=own["preprocessors"], cwd=own["cwd"]) for each in data]
     schedule = Schedule(**{name: own[name] for name in _SCHEDULE if name in own})
     labelling = Labelling(**{name: own[name] for name in options.LABELLING if name in own})
-    check_output(own["output"])
-    dataset = load_dataset(
-        data,
-        labelling,
-        distil=distil,
-        evaluate_on=own.get("eval"),
-        valid_fraction=own.get("valid_fraction"),
-    )
     try:
-        training = Training(dataset, schedule, own["output"], data[0].settings.device)
-        trained = training.run(_hooks(request.console), force=force)
+        trained = train_on(
+            data,
+            own["output"],
+            schedule,
+            labelling,
+            _hooks(request.console),
+            distil=distil,
+            evaluate_on=own.get("eval"),
+            valid_fraction=own.get("valid_fraction"),
+            force=force,
+        )
     finally:
         request.console.end()
     _summarise(trained, request.console)

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from prep_cli.cached_source import CachedSource
 from prep_cli.corpus import Corpus
 from prep_cli.training.dataset import load_dataset
 from prep_cli.training.evaluation import evaluate_pipeline
@@ -58,13 +59,34 @@ def train(
     schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
     paths = [data] if isinstance(data, str | os.PathLike) else data
     sources = [Corpus(path, preprocessors, **options)._cached for path in paths]
-    check_output(os.fspath(output))
-    dataset = load_dataset(
+    return train_on(
         sources,
+        os.fspath(output),
+        schedule,
         Labelling(labels, label_map or {}, tag_column),
+        Hooks(on_step, on_eval, sources[0].observer.note),
         distil=preprocessors is not None,
         evaluate_on=None if eval is None else os.fspath(eval),
         valid_fraction=valid_fraction,
+        force=force,
     )
-    training = Training(dataset, schedule, os.fspath(output), sources[0].settings.device)
-    return training.run(Hooks(on_step, on_eval, sources[0].observer.note), force=force)
+
+
+def train_on(
+    sources: Sequence[CachedSource],
+    output: str,
+    schedule: Schedule,
+    labelling: Labelling,
+    hooks: Hooks,
+    *,
+    distil: bool,
+    evaluate_on: str | None,
+    valid_fraction: float | None,
+    force: bool,
+) -> Trained:
+    """What `train` and `prep train` do once their arguments are read."""
+    check_output(output)
+    dataset = load_dataset(
+        sources, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
+    )
+    return Training(dataset, schedule, output, sources[0].settings.device).run(hooks, force=force)

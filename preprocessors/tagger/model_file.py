@@ -88,9 +88,8 @@ def _checked(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
     }
     for name, shape in shapes.items():
         array = arrays[name]
-        if (array.shape, array.dtype) != (shape, np.dtype(_DTYPES[name])) or not np.isfinite(
-            array
-        ).all():
+        fits = (array.shape, array.dtype) == (shape, np.dtype(_DTYPES[name]))
+        if not (fits and np.isfinite(array).all()):
             raise ValueError(f"its {name} do not fit")
     # With rows to spare, no key can reach past the end, whatever width the file gives it.
     weights = np.zeros((len(arrays["weights"]) + BLANK_ROWS, tags), np.float32)

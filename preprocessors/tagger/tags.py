@@ -66,9 +66,8 @@ def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[In
     for first, length in zip(tokens.firsts[~is_short], tokens.lengths[~is_short], strict=True):
         stop = first + length
         while stop - first > MAX_TOKENS:
-            size = (
-                MAX_TOKENS // 2 + doubt(slice(first + MAX_TOKENS // 2, first + MAX_TOKENS)).argmin()
-            )
+            least = MAX_TOKENS // 2
+            size = least + doubt(slice(first + least, first + MAX_TOKENS)).argmin()
             parts.append((first, size))
             first += size
         parts.append((first, stop - first))
