@@ -151,6 +151,8 @@ class CachedSource:
             return self._serving(verdict)
         if cached:
             raise not_fresh(self.source, verdict, self.settings)
+        if verdict.side:
+            verdict.side.close()
         check_readable(self.source)
         self._require_runnable(verdict)
         return self.run(force=force, lead=lead)[1]
@@ -188,15 +190,17 @@ class CachedSource:
             return
 
         verdict, next_line = self._for_reading(lead, source_may_be_gone=cached), 1
-        if verdict.side and not force:
+        if (side := verdict.side) and not force:
             self._serving(verdict)
             try:
-                for index, block in enumerate(self._read(verdict.side, render, slow), 1):
+                for index, block in enumerate(self._read(side, render, slow), 1):
                     yield block
-                    next_line = verdict.side.first_lines[index]
+                    next_line = side.first_lines[index]
                 return
             except UnusableError as error:
                 verdict = Verdict.unusable(verdict.place, error)
+        if side:
+            side.close()
         if cached:
             raise not_fresh(self.source, verdict, self.settings)
         self._require_runnable(verdict)

@@ -4,7 +4,7 @@ import copy
 import logging
 import os
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from prep_cli.cache.records import Record, RecordBlock
@@ -86,6 +86,7 @@ class Corpus:
 
     def run(self, force: bool = False) -> Summary:
         """Bring the side file up to date. `force` starts from nothing."""
+        self._release_side_file()
         summary = self._cached.run(force=force)[0]
         if summary.rebuilt:
             self._snapshot = None
@@ -157,11 +158,10 @@ class Corpus:
     @overload
     def __getitem__(self, index: slice) -> list[Record]: ...
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
-        try:
+        with suppress(UnusableError):
             return self._current()[index]
-        except UnusableError:
-            self._snapshot = None
-            return self._current(check_blocks=True)[index]
+        self._release_side_file()
+        return self._current(check_blocks=True)[index]
 
     def _records(self, cached: bool, cache: bool, force: bool) -> Iterator[Record]:
         with closing(self._blocks(cached, cache, force)) as blocks:
@@ -173,6 +173,7 @@ class Corpus:
         if snapshot is not None and snapshot.memory is not None:
             yield from snapshot.memory
             return
+        self._release_side_file()
         memory, identity = [], self._identity()
         blocks = self._cached.stream(RecordBlock, cached=cached, cache=cache, force=force)
         with closing(blocks):
@@ -187,6 +188,7 @@ class Corpus:
         if (snapshot := self._valid_snapshot()) is None:
             if is_stream(self._cached.source):
                 raise TypeError(f"{self._cached.source} can only be iterated over, once")
+            self._release_side_file()
             identity, verdict = self._identity(), self._cached.fresh(check_blocks=check_blocks)
             assert verdict.side
             snapshot = self._snapshot = Snapshot(verdict.side, verdict.inputs, identity)
@@ -197,6 +199,10 @@ class Corpus:
         if snapshot is not None and snapshot.holds(self._cached.source, self._identity()):
             return snapshot
         return None
+
+    def _release_side_file(self) -> None:
+        if self._snapshot is not None and self._snapshot.memory is None:
+            self._snapshot = None
 
     def _identity(self) -> list[object]:
         """Return what may change between two calls without any file changing."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import takewhile
@@ -90,10 +90,13 @@ class Inspector:
         if not os.access(place.path, os.R_OK):
             return Verdict(place, "missing", ["it belongs to someone else and cannot be read"])
         try:
-            side = SideFile(place.path)
-            if self._settings.side_file and not self._settings.format:
-                place = place._replace(format=side.format)
-            return self._judge_open(place, side)
+            with ExitStack() as unless_fresh:
+                side = unless_fresh.enter_context(closing(SideFile(place.path)))
+                if self._settings.side_file and not self._settings.format:
+                    place = place._replace(format=side.format)
+                if (verdict := self._judge_open(place, side)).side:
+                    unless_fresh.pop_all()
+                return verdict
         except UnusableError as error:
             return Verdict.unusable(place, error)
 

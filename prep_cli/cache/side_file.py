@@ -68,8 +68,10 @@ class SideFile:
         self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
 
     def close(self) -> None:
-        self._close()
-        self._descriptor = -1
+        """Call it before a rebuild: Windows cannot rename over an open file."""
+        with self._seeking:
+            self._descriptor = -1
+            self._close()
 
     def verify(self, *, trust_hint: bool) -> None:
         """Check every block, unless this large file has not been touched since that was done."""

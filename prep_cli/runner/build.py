@@ -98,7 +98,7 @@ class Build:
         alignment = Alignment.to(self._leader.manifest) if self._leader else None
         manifest = Manifest(header, reader.size, reader.digest, reuse.stamps, entries, alignment)
         self.inputs = manifest.inputs(self._source, self._pipeline)
-        for side in old or ():  # Windows cannot rename over an open file.
+        for side in old or ():
             side.close()
         # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
         if self._draft and (self.processed or not (emit and self._settings.part_of)):
