@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -86,7 +87,8 @@ def real_stdin(data):
 
 
 def spawn(*arguments, **options):
-    """Start a command as a real process."""
+    """Start a command as a real process, which hears Ctrl-C even if the tests are deaf to it."""
+    options.setdefault("preexec_fn", lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "encoding": "utf-8"}
     return subprocess.Popen([*PREP, *map(str, arguments)], **pipes | options)
 

@@ -6,7 +6,7 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -46,13 +46,14 @@ class Journal:
         self._seconds = 0.0
         self._synced = time.monotonic()
         self._mutex = threading.Lock()
-        with writing(path):
+        with writing(path), ExitStack() as unless_begun:
             os.close(create(path, 0, source))
-            self._file = open(path, "r+b")  # noqa: SIM115
+            self._file = unless_begun.enter_context(open(path, "r+b"))
             self._end = self._scan() if resume else 0
             self._file.truncate(self._end)
             if not self._end:
                 self._append(self._opening)
+            unless_begun.pop_all()
 
     def entries(self, key: bytes, first_line: int, lines: int) -> Iterator[tuple[int, Entry]]:
         """Yield what earlier builds found in or near a block, each with a number in `stamps`."""

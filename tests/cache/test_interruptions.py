@@ -53,9 +53,7 @@ def test_a_stopped_run_leaves_the_old_side_file_and_no_worker_and_resumes(format
     side = Path(run("c.txt", "--format", format)["side_file"])
     before, options = side.read_bytes(), ["c.txt", "-p", "t.py:Tickets pause=0.05", "-j", "1"]
 
-    process = spawn(
-        "run", *options, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    )
+    process = spawn("run", *options)
     wait_until(at_the_gate)
     process.send_signal(stop)
     assert "Traceback" not in process.communicate()[1]
