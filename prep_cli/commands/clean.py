@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from prep_cli.commands import options
+from prep_cli.commands.terminal import counted
 
 
 @click.command()
@@ -21,10 +22,14 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     from prep_cli.cache.clean import Cleaner
     from prep_cli.commands.sources import open_sources
 
-    request = open_sources(sources, shared)
+    request = open_sources(sources, shared, cleaning=True)
     console, cleaner = request.console, Cleaner(request.console.note)
+    listed, total = console.lists(len(request.sources)), 0
     for each in request.sources:
         removed = list(cleaner.clean(each.source, each.places))
-        console.note(
-            f"removed {', '.join(removed)}" if removed else f"{each.source}: nothing to remove"
-        )
+        total += len(removed)
+        if listed:
+            nothing = f"{each.source}: nothing to remove"
+            console.note(f"removed {', '.join(removed)}" if removed else nothing)
+    if not listed:
+        console.note(f"removed {counted(total, 'file')} of {len(request.sources):,} sources")

@@ -15,6 +15,9 @@ from preprocessors.errors import PrepError
 if TYPE_CHECKING:
     from tqdm import tqdm
 
+LISTED = 10
+"""Of more sources than this, only `-v` gives each one's summary."""
+
 
 class Console(Observer):
     """`streaming` says that the point of the work is the records on stdout."""
@@ -101,6 +104,10 @@ class Console(Observer):
             if self._bar is not None and not self._span:
                 self._bar.close()
                 self._bar = None
+
+    def lists(self, sources: int) -> bool:
+        """Tell whether each of this many sources gets a line of its own."""
+        return sources <= LISTED or self.verbose
 
     def summarise(self, summary: Summary) -> None:
         counts = [counted(summary.lines, "line"), counted(summary.entities, "entity", "entities")]

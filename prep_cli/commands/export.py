@@ -61,7 +61,7 @@ def export(
             raise UsageError("--ragged and --truncate are for arrays", "Export to .npy or .npz.")
     chosen = options.take(shared, *options.SELECTION)
     shared["needs_ids"] = ending != ".parquet"
-    request = open_sources(sources, shared)
+    request = open_sources(sources, shared, outputs=[output])
     request.check_skipping(chosen)
     out.refuse_overwriting(output, out.own_files(request.sources))
     selection = Selection.take_from(chosen)

@@ -56,7 +56,7 @@ def run(
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
     shared["needs_ids"] = to == "ids"
-    request = open_sources(sources, shared, find=False)
+    request = open_sources(sources, shared, find=False, outputs=[output, depfile])
     cached = request.sources
     outputs = [output] if output and not is_stream(output) else []
     reading = {"skip_mismatched": skip_mismatched}

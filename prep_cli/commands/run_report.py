@@ -4,13 +4,10 @@ import json
 import time
 from dataclasses import fields
 
-from prep_cli.commands.console import Console
+from prep_cli.commands.console import LISTED, Console
 from prep_cli.commands.terminal import counted, report
 from prep_cli.runner.observer import Summary
 from preprocessors.errors import PrepError
-
-_LISTED = 10
-"""Of more sources than this, only `-v` gives each one's summary."""
 
 
 class RunReport:
@@ -25,7 +22,7 @@ class RunReport:
 
     def add(self, summary: Summary) -> None:
         self._summaries.append(summary)
-        if self._count <= _LISTED or self._console.verbose:
+        if self._console.lists(self._count):
             self._console.summarise(summary)
         self._print(vars(summary) | {"error": None})
 
@@ -39,7 +36,7 @@ class RunReport:
 
     def finish(self) -> None:
         """Sum up, and raise if any source has failed."""
-        if self._count > _LISTED and (done := self._summaries):
+        if self._count > LISTED and (done := self._summaries):
             lines = counted(sum(each.lines for each in done), "line")
             entities = counted(sum(each.entities for each in done), "entity", "entities")
             fresh = sum(not each.rebuilt for each in done)
@@ -53,7 +50,7 @@ class RunReport:
             names = [*self.failures][:3] + ["..."] * (len(self.failures) > 3)
             error = PrepError(
                 f"{len(self.failures):,} of {self._count:,} sources failed: {', '.join(names)}",
-                "Mend them, and run prep again. Finished work is kept.",
+                "Mend what is said above, and run prep again. Finished work is kept.",
             )
             error.exit_status = min(each.exit_status for each in self.failures.values())
             raise error

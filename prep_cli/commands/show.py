@@ -62,7 +62,7 @@ def show(
 
     wanted = [label.strip() for each in labels for label in each.split(",")]
     excerpt = Excerpt(lines, wanted)
-    request = open_sources(sources, shared, streaming=html is None)
+    request = open_sources(sources, shared, streaming=html is None, outputs=[html])
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     out.refuse_overwriting(html, out.own_files(request.sources))

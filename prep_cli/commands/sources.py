@@ -1,5 +1,6 @@
 """From a command's arguments and `prep.toml` to the sources that it works on."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,10 @@ import click
 from prep_cli.cache.places import discover
 from prep_cli.cached_source import CachedSource
 from prep_cli.commands.console import Console
+from prep_cli.commands.strays import note_gone, refuse_strays
 from prep_cli.pipeline.config import Config
-from prep_cli.source.files import expand
+from prep_cli.source.files import STDIN
+from prep_cli.source.folders import expand, gone
 from prep_cli.system.paths import same_file, source_of
 from preprocessors.errors import NotCachedError, PrepError, UsageError, require_extra
 
@@ -48,12 +51,15 @@ def open_sources(
     needed: bool = False,
     streaming: bool = False,
     several: bool = True,
+    cleaning: bool = False,
+    outputs: Sequence[str | None] = (),
 ) -> Request:
     """`options` are the shared ones, as click gives them.
 
     With no source named or configured, `find` takes the one nearby that has a side file, and
     `needed` says that it is an error of its own kind if there is none. Folders and patterns are
-    for commands that take `several`.
+    for commands that take `several`, and must not hold its `outputs`. For `cleaning`, they stand
+    also for sources that are gone.
     """
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     console = Console(
@@ -63,8 +69,14 @@ def open_sources(
     aligned = given.pop("aligned", False) or (config.aligned and not names)
     scheduler = given.pop("scheduler", None)
     side_file = given.get("side_file")
-    names = [path for name in names for path in expand(name)] if several else names
-    names = names or config.sources() or _found(side_file, find, needed)
+    typed = (names or config.names()) if several else ()
+    if cleaning:
+        names = [path for name in typed for path in _with_the_gone(name)]
+    elif several:
+        note_gone(typed, console)
+        names = [path for name in names for path in expand(name)] or config.sources()
+        _refuse_empty_folders(names)
+    names = names or _found(side_file, find, needed)
     names = _without_side_files(names, side_file, console)
     if side_file and len(names) > 1:
         raise UsageError("--side-file takes one source", "Call prep once for each.")
@@ -75,6 +87,8 @@ def open_sources(
         CachedSource.configured(name, config, given, console, names[0] if aligned and n else None)
         for n, name in enumerate(names)
     ]
+    if not cleaning:
+        refuse_strays(typed, sources, outputs)
     if scheduler is not None or sources[1:]:
         _share_executor(sources, scheduler, console)
     return Request(sources, console, aligned, [config.path] if config.path else [])
@@ -99,6 +113,16 @@ def _share_executor(sources: list[CachedSource], scheduler: str | None, console:
         each.executor = executor
         if each.leader:
             each.leader.executor = executor
+
+
+def _with_the_gone(name: str) -> list[str]:
+    return [*(path for path in expand(name) if path != name), *gone(name)] or [name]
+
+
+def _refuse_empty_folders(names: Sequence[str]) -> None:
+    for name in names:
+        if name != STDIN and os.path.isdir(name) and os.access(name, os.R_OK | os.X_OK):
+            raise PrepError(f"{name}: the folder holds no source", "Check its name.")
 
 
 def _without_side_files(names: Sequence[str], side_file: str | None, console: Console) -> list[str]:

@@ -50,7 +50,8 @@ def stream(
 
     reading = _parse(options.take(shared, *options.SELECTION, *_ORDER), output)
     shared["needs_ids"] = to == "ids"
-    request = open_sources(sources, shared, needed=cached, streaming=output in (None, "-"))
+    streaming = output in (None, "-")
+    request = open_sources(sources, shared, needed=cached, streaming=streaming, outputs=[output])
     opened = request.sources
     how: dict[str, Any] = {"cached": cached, "cache": not no_cache, "force": force}
     request.check_skipping(reading)
@@ -67,7 +68,7 @@ def stream(
             if not whole:
                 blocks = partial(each.stream, **how)
                 out.write_records(blocks, write, to, each, named=len(opened) > 1)
-            if each.summary:
+            if each.summary and request.console.lists(len(opened)):
                 request.console.summarise(each.summary)
 
 

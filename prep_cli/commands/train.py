@@ -68,7 +68,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     if not (names := sources or own.get("sources")) or "output" not in own:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
         raise UsageError("train needs its data, and a name for the model", advice)
-    request = open_sources(names, shared)
+    request = open_sources(names, shared, outputs=[own["output"]])
     request.console.prepare()
     from prep_cli.training.api import train_on
     from prep_cli.training.gold import Labelling

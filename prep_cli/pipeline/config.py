@@ -8,7 +8,8 @@ from glob import escape
 from typing import Any
 
 from prep_cli.pipeline.settings import Settings
-from prep_cli.source.files import expand, unreadable
+from prep_cli.source.files import unreadable
+from prep_cli.source.folders import expand
 from prep_cli.system.paths import is_inside, relative, same_file, shortest
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -73,9 +74,12 @@ class Config:
     def aligned(self) -> bool:
         return bool(self.keys.get("aligned"))
 
+    def names(self) -> list[str]:
+        """Return the sources as they are listed, with their folders and patterns."""
+        return list(map(self._path, self._listed()))
+
     def sources(self) -> list[str]:
-        names = self.keys.get("sources", self.keys.get("source", ()))
-        return list(dict.fromkeys(path for name in names for path in self._expand(name)))
+        return list(dict.fromkeys(path for name in self._listed() for path in self._expand(name)))
 
     def training(self) -> dict[str, Any]:
         """Return the table `[train]`, with its paths resolved, and `cwd` for its teacher's."""
@@ -100,6 +104,9 @@ class Config:
         if "preprocessors" in chosen and "preprocessors" not in given:
             chosen["cwd"] = self.folder
         return Settings(**chosen | dict(given))
+
+    def _listed(self) -> list[str]:
+        return list(self.keys.get("sources", self.keys.get("source", ())))
 
     def _path(self, name: str) -> str:
         return shortest(os.path.normpath(os.path.join(self.folder, os.path.expanduser(name))))

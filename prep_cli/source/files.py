@@ -1,9 +1,9 @@
 """What a source's name refers to."""
 
+import errno
 import os
 import stat
 
-from prep_cli.system.paths import files_in, source_of
 from preprocessors.errors import PrepError, suggest
 
 STDIN = "-"
@@ -20,39 +20,6 @@ def is_stream(source: str) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
-def expand(name: str, folder: str = "") -> list[str]:
-    """Return the files below a folder, or that match a pattern, in order. Else just the name.
-
-    Names count from `folder`. Hidden files, side files and `prep.toml` are no sources.
-    """
-    path = os.path.join(folder, name)
-    if name == STDIN or os.path.isfile(path):
-        return [path]
-    if os.path.isdir(path):
-        if not (found := [each for each in _files_below(path) if _is_source(each)]):
-            raise PrepError(f"{path}: the folder holds no source", "Check its name.")
-        return [each.removeprefix(os.curdir + os.sep) for each in found]
-    if not set(name) & set("*?["):
-        return [path]
-    from glob import glob
-
-    matches = sorted(glob(name, root_dir=folder or None, recursive=True))
-    paths = (os.path.join(folder, each) for each in matches)
-    return [each for each in paths if _is_source(each) and not os.path.isdir(each)] or [path]
-
-
-def _files_below(folder: str) -> list[str]:
-    def refuse(error: OSError) -> None:  # Its sources must not be left out silently.
-        raise unreadable(error.filename, error)
-
-    return files_in(folder, refuse)
-
-
-def _is_source(path: str) -> bool:
-    name = os.path.basename(path)
-    return name != "prep.toml" and source_of(name) is None
-
-
 def size_of(source: str) -> int | None:
     return os.path.getsize(source) if os.path.isfile(source) and not is_stream(source) else None
 
@@ -64,13 +31,16 @@ def check_readable(source: str) -> None:
 
 def open_source(source: str) -> int:
     """Return a descriptor that the caller closes."""
-    if os.path.isdir(source) and source != STDIN:
-        raise PrepError(f"{source}: is a folder", "Name one file in it.")
     try:
         if source == STDIN:
             return os.dup(0)
+        if os.path.isdir(source):
+            os.listdir(source)  # If it cannot be read, that is why it was not expanded.
+            raise PrepError(f"{source}: is a folder", "Name one file in it.")
         return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
     except FileNotFoundError:
+        if os.path.islink(source):
+            raise PrepError(f"{source}: the link leads nowhere", "Mend it or remove it.") from None
         folder, name = os.path.split(source)
         neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
         advice = f"{suggest(name, neighbours)}Name a text file with one sentence a line."
@@ -80,6 +50,7 @@ def open_source(source: str) -> int:
 
 
 def unreadable(path: str, error: OSError) -> PrepError:
-    return PrepError(
-        f"{path}: cannot read: {error.strerror}", "Check the path and its permissions."
-    )
+    advice = "Check the path and its permissions."
+    if error.errno == errno.EMFILE:
+        advice = "Raise the limit with `ulimit -n`, or name fewer sources."
+    return PrepError(f"{path}: cannot read: {error.strerror}", advice)

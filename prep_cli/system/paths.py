@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import xxhash
 
@@ -59,11 +59,31 @@ def source_of(path: str) -> str | None:
     return next((path.removesuffix(s) for s in SUFFIXES.values() if path.endswith(s)), None)
 
 
-def files_in(folder: str, on_error: Callable[[OSError], None] | None = None) -> list[str]:
-    """Return the files below a folder in order, less hidden ones, bytecode and side files."""
-    found = []
-    for parent, folders, names in os.walk(folder, onerror=on_error):
-        folders[:] = [name for name in folders if not name.startswith((".", "__pycache__"))]
-        wanted = (name for name in names if name[0] != "." and source_of(name) is None)
-        found += [os.path.join(parent, name) for name in wanted]
-    return sorted(found)
+def counts_in_folder(name: str) -> bool:
+    """Hidden files, bytecode and side files come and go, and are no part of a folder's content."""
+    return not name.startswith((".", "__pycache__")) and source_of(name) is None
+
+
+def files_in(folder: str) -> list[str]:
+    """Return the files that count below a folder, in order."""
+    return [path for path in below(folder, counts_in_folder) if not os.path.isdir(path)]
+
+
+def below(folder: str, wanted: Callable[[str], bool]) -> list[str]:
+    """Return the files below a folder, and the folders that cannot be listed, in order.
+
+    Links are followed, but not in a circle. `wanted` is asked about each name on the way.
+    """
+
+    def walk(parent: str, ancestors: set[str]) -> Iterator[str]:
+        if (real := os.path.realpath(parent)) in ancestors:
+            return
+        try:
+            names = os.listdir(parent)
+        except OSError:
+            yield parent
+            return
+        for path in (os.path.join(parent, name) for name in filter(wanted, names)):
+            yield from walk(path, ancestors | {real}) if os.path.isdir(path) else [path]
+
+    return sorted(walk(folder, set())) if os.path.isdir(folder) else []

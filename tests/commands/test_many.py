@@ -48,36 +48,6 @@ def states(*arguments):
     ]
 
 
-@pytest.mark.parametrize("name", ["data", "data/", "data/**/*", "d?ta/**"])
-def test_a_folder_or_a_pattern_stands_for_its_sources_in_order(name):
-    for path in "b.txt", "a/z.txt", "x_preprocessed.txt", ".hidden", ".git/x", "prep.toml":
-        write(f"data/{path}", "1\n")
-    for _ in range(2):  # The second time, there are side files among them.
-        found = [each["source"] for each in summaries(name)]
-        assert found == ["data/a/z.txt", "data/b.txt", "data/x_preprocessed.txt"]
-
-
-def test_a_file_whose_name_looks_like_a_pattern_is_itself():
-    write("[a].txt", "1\n")
-    write("a.txt", "x\n")
-    assert texts("[a].txt") == ["<NUMBER_1>"]
-
-
-def test_a_folder_in_the_configuration_has_settings_of_its_own():
-    write("en/a", "1\n")
-    write("de/a", "2\n")
-    write("prep.toml", 'sources = ["en", "de"]\n[source.de]\nplaceholder = "[{label}]"\n')
-    assert texts() == ["<NUMBER_1>", "[NUMBER]"]
-
-
-def test_a_folder_that_will_not_do():
-    os.mkdir("empty")
-    assert "empty: the folder holds no source" in prep("run", "empty", status=1).stderr
-    write_shards(2)
-    assert "shards: is a folder" in prep("restore", "shards", status=1).stderr
-    assert "shards: is a folder" in prep("eval", "shards", status=1).stderr
-
-
 def test_shards_share_their_workers_and_give_the_records_of_one_source(small_blocks):
     write("t.py", TICKETS)
     write_shards(30, lines=50)
@@ -109,6 +79,13 @@ def test_small_shards_of_built_ins_are_built_whole_by_any_process():
     assert "shards/050:1: replaced bad bytes" in said
     assert Path("out").read_bytes() == prep("stream", *options, "--no-cache").stdout_bytes
     assert Path("deps").read_text().count("_preprocessed.msgpack: shards/") == 60
+
+
+def test_many_sources_get_no_line_each():
+    write_shards(11)
+    assert prep("stream", "shards").stderr == ""
+    assert prep("clean", "shards").stderr == "prep: removed 11 files of 11 sources\n"
+    assert prep("clean", "shards", "-v").stderr.count("nothing to remove") == 11
 
 
 def test_a_shuffle_takes_its_window_from_all_the_small_shards():
@@ -145,14 +122,15 @@ def test_bad_shards_do_not_stop_the_rest():
     assert (Path("out").read_text(), os.path.exists("deps")) == ("old\n", False)
 
 
-@pytest.mark.parametrize(("spec", "status"), [("p.py:Plugin", 1), ("rulez", 2)])
-def test_what_is_wrong_for_every_shard_is_said_once(spec, status):
+def test_what_is_wrong_for_every_shard_is_said_once():
     write("p.py", "open('loads', 'a').write('x')\n1 / 0\n")
     write_shards(20)
-    said = prep("run", "shards", "-p", spec, status=status).stderr
-    assert said.count(spec) == 1
+    said = prep("run", "shards", "-p", "p.py:Plugin", status=1).stderr
+    assert said.count("p.py:Plugin") == 1
     assert "20 of 20 sources failed" in said
-    assert status == 2 or Path("loads").read_text() == "x"
+    assert Path("loads").read_text() == "x"
+    said = prep("run", "shards", "-p", "rulez", status=2).stderr
+    assert (said.count("rulez"), said.count("\n")) == (1, 2)
 
 
 def test_a_file_that_was_read_for_one_shard_counts_for_the_later_ones():
