@@ -34,8 +34,9 @@ class Cluster(ExitStack):
         self.wait_for(workers)
         return self
 
-    def add_worker(self, path=ROOT, threads=1):
-        options = "--no-nanny", "--nthreads", str(threads), "--local-directory", self.folder
+    def add_worker(self, path=ROOT, threads=1, restarts=False):
+        nanny = "--nanny" if restarts else "--no-nanny"
+        options = nanny, "--nthreads", str(threads), "--local-directory", self.folder
         self.workers.append(self._spawn("worker", self.address, *options, path=path))
 
     def wait_for(self, workers):
@@ -69,3 +70,8 @@ def own_cluster(tmp_path_factory):
     """Not started yet. For a test that breaks it."""
     with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture
+def remote(cluster):
+    return "--scheduler", cluster.address

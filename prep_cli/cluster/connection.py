@@ -27,6 +27,10 @@ _PATIENCE_SECONDS = 2
 
 class Connection:
     def __init__(self, address: str, note: Callable[[str], None]) -> None:
+        self.lost: set[str] = set()
+        """The workers that had an outpost, and that `threads` has found gone."""
+        self._greeted: set[str] = set()
+        self._closed = False
         self._address = address
         self._note = note
         self._session = f"prep-{os.urandom(8).hex()}"
@@ -41,20 +45,26 @@ class Connection:
 
     def close(self) -> None:
         """An outpost that is not reached closes by itself."""
+        self._closed = True  # Or the calls in flight would set their workers up again.
         with suppress(Exception):
             if self._client.status == "running":
-                self._run(self._visit, _request("close"), callback_timeout=_CONNECT_SECONDS)
+                how = {"on_error": "return", "callback_timeout": _CONNECT_SECONDS}
+                self._client.run(self._visit, self._session, _request("close"), **how)
         with suppress(Exception):
             self._client.close(timeout=1)
 
     def threads(self) -> list[int]:
         """Return how many each worker has."""
+        greeted = set(self._greeted)
         with self._connected():
-            return list(self._client.nthreads().values())
+            threads = self._client.nthreads()
+        self.lost |= greeted - threads.keys()
+        return list(threads.values())
 
     def greet(self, worker: str | None = None) -> None:
         """Open an outpost on this worker, or on all. Raise if one has another prep."""
-        answers = self._run(self._greet, self._release, workers=worker and [worker])
+        answers = self._run(self._greet, self._release, worker)
+        self._greeted.update(answers)
         for address, theirs in answers.items():
             if isinstance(theirs, Exception) and not isinstance(theirs, OSError):
                 theirs = f"a prep that does not start ({theirs!r})"
@@ -66,7 +76,7 @@ class Connection:
 
     def visit(self, worker: str, method: str, *arguments: Any) -> Any:
         """Call a method of one worker's outpost."""
-        reply = self._run(self._visit, _request(method, *arguments), workers=[worker]).get(worker)
+        reply = self._run(self._visit, _request(method, *arguments), worker).get(worker)
         if isinstance(reply, Exception) and not isinstance(reply, OSError):
             raise reply
         return _opened(worker, reply if isinstance(reply, bytes) else None)
@@ -84,8 +94,7 @@ class Connection:
                         return _opened(*future.result(_PATIENCE_SECONDS))
                     self._look_for_workers()
             except KilledWorker:
-                advice = "See their logs. If they ran out of memory, give them more."
-                raise WorkerDiedError("several of the cluster's workers died", advice) from None
+                raise workers_died() from None
             finally:
                 future.release()
 
@@ -94,16 +103,16 @@ class Connection:
         if had and not self._has_workers:
             self._note(f"{self._address}: waiting for a worker to join")
 
-    def _run(self, function: Any, argument: object, **options: Any) -> dict[str, Any]:
+    def _run(self, function: Any, argument: object, worker: str | None) -> dict[str, Any]:
         with self._connected():
-            run = self._client.run
-            return dict(run(function, self._session, argument, on_error="return", **options))
+            how = {"on_error": "return", "workers": worker and [worker]}
+            return dict(self._client.run(function, self._session, argument, **how))
 
     @contextmanager
     def _connected(self) -> Iterator[None]:
         advice = "Start it again, and then prep. Finished work is kept."
         lost = PrepError(f"{self._address}: lost the connection to the scheduler", advice)
-        if self._client.status != "running":
+        if self._closed or self._client.status != "running":
             raise lost
         try:
             yield
@@ -113,6 +122,11 @@ class Connection:
             if isinstance(error, OSError | CancelledError) or self._client.status != "running":
                 raise lost from error
             raise
+
+
+def workers_died() -> WorkerDiedError:
+    advice = "See their logs. If they ran out of memory, give them more."
+    return WorkerDiedError("several of the cluster's workers died", advice)
 
 
 def _request(method: str, *arguments: Any) -> bytes:

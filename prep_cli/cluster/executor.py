@@ -7,7 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from prep_cli.cluster.connection import Connection
+from prep_cli.cluster.connection import Connection, workers_died
 from prep_cli.cluster.kit import Kit
 from prep_cli.cluster.outpost import UnequippedError
 from prep_cli.cluster.remote import Remote
@@ -52,7 +52,7 @@ class Cluster(Executor):
         """The workers are there already."""
 
     def require_gpu(self) -> None:
-        """Each worker says so if it has none."""
+        """Only a preprocessor that would use one asks for it, on its worker."""
 
     def call(
         self,
@@ -66,14 +66,19 @@ class Cluster(Executor):
     def call_with(self, kit: Kit | None, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Call a function on any worker, in the process that has loaded the kit if there is one."""
         call = pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
-        deaths = setbacks = 0
+        connection, deaths, setbacks = self._connection, 0, 0
         while setbacks < _SETBACKS:
+            lost = len(connection.lost)
             try:
-                return pickle.loads(self._connection.submit("work", kit and kit.token, call))
+                return pickle.loads(connection.submit("work", kit and kit.token, call))
             except WorkerDiedError:  # It may only be that its machine is being shut down.
                 if (deaths := deaths + 1) == _DEATHS:
                     raise
             except UnequippedError as unequipped:
+                # Dask may have moved the call from a worker that it killed to that one's successor.
+                connection.threads()
+                if (deaths := deaths + (len(connection.lost) > lost)) == _DEATHS:
+                    raise workers_died() from None
                 try:
                     self._equip(unequipped.args[0], kit)
                 except UnequippedError:

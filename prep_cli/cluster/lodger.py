@@ -1,13 +1,17 @@
 """A preprocessor on a cluster: it runs in a mirror, and reports paths as the client knows them."""
 
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
+from prep_cli.cluster import lookout
 from prep_cli.cluster.kit import Kit, is_installed, mirrored
+from prep_cli.cluster.lookout import Sights
 from prep_cli.pipeline.stage import Stage, stage_of
-from prep_cli.pipeline.watch import Accesses
+from prep_cli.pipeline.watch import Accesses, Watch
 from prep_cli.runner import hosted
 from prep_cli.runner.engine import Piece
 from prep_cli.system.digests import file_digest
@@ -22,6 +26,7 @@ _theirs: dict[str, str] = {}
 
 _read: dict[tuple[str, str | None], None] = {}
 _written: set[str] = set()
+_stand_ins: set[str] = set()
 
 
 def start(kit: Kit, root: str) -> str | None:
@@ -32,6 +37,10 @@ def start(kit: Kit, root: str) -> str | None:
             advice = "Run prep again once nothing writes to it."
             raise PrepError(f"{path}: changed while it was being sent to the workers", advice)
     _theirs[root] = os.path.splitdrive(kit.stage.cwd)[0]
+    _stand_ins.update(mirrored(root, path) for path in kit.stand_ins)
+    sys.path[:0] = [mirrored(root, folder) for folder in kit.search_path]
+    if kit.stage.plugin:
+        lookout.install()
     with _in_their_words():
         ready = hosted.start(_relocated(kit, root), kit.device, None, kit.counting)
     if ready.revision != kit.revision:
@@ -43,15 +52,27 @@ def start(kit: Kit, root: str) -> str | None:
     return ready.gpu
 
 
-def process(block: Block) -> Piece:
-    """Each piece lists all that was ever read, since any other piece may be lost on its way."""
+class Report(NamedTuple):
+    """It has all that was ever read or looked for, since any other may be lost on its way."""
+
+    piece: Piece
+    mirror: Sights
+    elsewhere: Sights
+
+
+def process(block: Block) -> Report:
     with _in_their_words():
         piece = hosted.process(block)
     _remember(piece.accesses)
     read = [
         (_their(path), digest) for path, digest in _read if os.path.abspath(path) not in _written
     ]
-    return replace(piece, accesses=Accesses(read))
+    seen, mirror, elsewhere = lookout.sights(), Sights(), Sights()
+    for path in seen.missed() - _written:
+        (elsewhere if _their(path) == path else mirror).exists[_their(path)] = False
+    for path, names in seen.listings.items():
+        (elsewhere if _their(path) == path else mirror).listings[_their(path)] = names
+    return Report(replace(piece, accesses=Accesses(read)), mirror, elsewhere)
 
 
 def _relocated(kit: Kit, root: str) -> Stage:
@@ -102,6 +123,12 @@ def _in_their_words() -> Iterator[None]:
         error.message = f"{error.message} (on a worker)"
         if isinstance(error.__cause__, ImportError):
             error.advice += " The workers need the libraries that it imports."
-        if isinstance(error.__cause__, ImportError | FileNotFoundError):
+        if isinstance(error.__cause__, ImportError | FileNotFoundError) or _has_read_a_stand_in():
             error.advice += f" {DECLARE}"
         raise
+
+
+def _has_read_a_stand_in() -> bool:
+    if Watch.everywhere:
+        _remember(Watch.everywhere.take())
+    return any(os.path.abspath(path) in _stand_ins for path, _ in _read)

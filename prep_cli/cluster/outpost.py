@@ -81,6 +81,10 @@ class Outpost:
                 os.makedirs(os.path.dirname(own) if digest else own, exist_ok=True)
             if digest and not _link_if_shared(path, digest, own):
                 wanted.append(path)
+        for own in (mirrored(self._root(kit.token), path) for path in kit.stand_ins):
+            with writing(own):
+                os.makedirs(os.path.dirname(own), exist_ok=True)
+                open(own, "wb").close()
         return wanted
 
     def store(self, token: str, path: str, data: bytes) -> None:

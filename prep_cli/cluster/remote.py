@@ -1,5 +1,6 @@
 """A host whose preprocessor runs on the cluster's workers."""
 
+import os
 import threading
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -7,13 +8,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from prep_cli.cluster import lodger
-from prep_cli.cluster.kit import Kit, absolute
+from prep_cli.cluster.kit import Kit, absolute, option_words
+from prep_cli.cluster.lookout import Sights, listing
+from prep_cli.cluster.scout import Scout
 from prep_cli.pipeline.stage import Stage
 from prep_cli.pipeline.watch import Accesses
 from prep_cli.runner.engine import Piece, Ready
-from prep_cli.runner.hosts import Workers, blaming_the_line
+from prep_cli.runner.hosts import blaming_the_line
 from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import shortest
+from prep_cli.system.paths import is_inside, shortest
 from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
@@ -31,8 +34,9 @@ class Remote:
         self._stage = stage
         self._device = device
         self._counting = counting
-        self._scout = Workers(stage, "cpu", counting=counting)
+        self._scout = Scout(stage, "cpu", counting=counting)
         self._scouted = Accesses()
+        self._sights = Sights()
         self._revision: str | None = None
         self._kit: Kit | None = None
         self._checked: dict[tuple[str, str | None], bool] = {}
@@ -51,8 +55,10 @@ class Remote:
         with self._mutex:
             kit = self._kit = self._kit or self._pack(block)
         with blaming_the_line():
-            piece: Piece = self._cluster.call_with(kit, lodger.process, block)
+            report: lodger.Report = self._cluster.call_with(kit, lodger.process, block)
+        piece = report.piece
         read = [*self._scouted.read, *filter(self._is_ours, piece.accesses.read)]
+        self._check_sights(report)
         return replace(piece, accesses=Accesses(read, self._scouted.written))
 
     def close(self) -> None:
@@ -60,11 +66,14 @@ class Remote:
 
     def _pack(self, block: Block) -> Kit:
         first = self._scout.process(block.take(np.arange(1))).accesses
+        self._sights = self._scout.sights()
         self._scout.close()
         self._scouted.read += first.read
         self._scouted.written += first.written
         read = [*self._stage.declared_files(), *(path for path, _ in self._scouted.read)]
-        return Kit.pack(self._stage, self._device, self._counting, self._revision, read)
+        return Kit.pack(
+            self._stage, self._device, self._counting, self._revision, read, self._sights
+        )
 
     def _is_ours(self, read: tuple[str, str | None]) -> bool:
         """Raise if a worker has read what this machine would not have."""
@@ -73,10 +82,34 @@ class Remote:
             is_ours = content_digest(path) == digest
             # It may have the same content elsewhere, as in another home folder's cache.
             if not (is_ours or (digest and digest in (own for _, own in self._scouted.read))):
-                how = "differs" if digest else "is missing"
-                raise PrepError(
-                    f"{shortest(path)}, which {self._stage.name} reads, {how} on a worker",
-                    f"{lodger.DECLARE} An absolute path in its code must hold on every machine.",
-                )
+                raise self._not_there(path, "differs" if digest else "is missing")
             self._checked[read] = is_ours
         return self._checked[read]
+
+    def _check_sights(self, report: lodger.Report) -> None:
+        """Raise if a worker has looked in vain for what it would have found on this machine.
+
+        Outside the mirror machines differ anyway, so only what it is known to use counts there.
+        """
+        read = (absolute(self._stage, path) for path, _ in self._scouted.read)
+        used = [*read, *option_words(self._stage).values()]
+        elsewhere = self._overlooked(report.elsewhere)
+        lacking = self._overlooked(report.mirror)
+        lacking += [path for path in elsewhere if any(is_inside(each, path) for each in used)]
+        if lacking:
+            raise self._not_there(min(lacking), "is missing")
+
+    def _overlooked(self, theirs: Sights) -> list[str]:
+        """What the scout saw stands: the plugin may have written more here since."""
+        ours = self._sights
+        paths = [path for path in theirs.missed() - ours.missed() if os.path.exists(path)]
+        for folder, names in theirs.listings.items():
+            own = ours.listings[folder] if folder in ours.listings else listing(folder)
+            paths += [os.path.join(folder, name) for name in own - names]
+        return [path for path in paths if path not in self._scouted.written]
+
+    def _not_there(self, path: str, how: str) -> PrepError:
+        return PrepError(
+            f"{shortest(path)}, which {self._stage.name} reads, {how} on a worker",
+            f"{lodger.DECLARE} An absolute path in its code must hold on every machine.",
+        )

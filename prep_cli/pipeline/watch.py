@@ -86,13 +86,18 @@ class Watch:
             self.note_read(path)
 
     def _matters(self, path: str) -> bool:
-        if "__pycache__" in path or (
-            path.startswith(_NOT_DATA) and not is_inside(path, "/dev/shm")
-        ):
+        if not is_data(path):
             return False
         package = self._package
         own = package is not None and (is_inside(path, package) or path == f"{package}.py")
         return own or not is_library(path)
+
+
+def is_data(path: str) -> bool:
+    """Tell whether an absolute path is neither bytecode nor the system's view of itself."""
+    return "__pycache__" not in path and (
+        not path.startswith(_NOT_DATA) or is_inside(path, "/dev/shm")
+    )
 
 
 _thread = _ThisThread()

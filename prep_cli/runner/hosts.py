@@ -83,6 +83,7 @@ class Workers:
     """A process for each concurrent caller, started when it is first needed."""
 
     parallel = True
+    _start = staticmethod(hosted.start)
 
     def __init__(
         self, stage: Stage, device: str, packed: bytes | None = None, *, counting: bool = False
@@ -112,7 +113,7 @@ class Workers:
     def _worker(self) -> Iterator[tuple[Worker, Ready | None]]:
         with self._pool.worker() as (worker, is_new):
             start = self._stage, self._device, self._packed, self._counting
-            yield worker, worker.call(hosted.start, *start) if is_new else None
+            yield worker, worker.call(self._start, *start) if is_new else None
 
 
 class Spreading:

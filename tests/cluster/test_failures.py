@@ -1,6 +1,7 @@
 """Workers and schedulers that die, differ or are not there."""
 
 import shutil
+import signal
 import socket
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from harness import (
     wait_until,
     worker_ids,
     write,
+    write_extractor,
     write_lines,
 )
 
@@ -48,6 +50,39 @@ def test_a_worker_that_is_killed_midway_costs_no_record(own_cluster, slow):
         assert process.poll() is None
         assert process.wait() == 0, process.stderr.read()
     assert records("--cached") == expected()
+    assert not any(map(is_running, worker_ids(log)))
+
+
+def test_work_that_kills_each_worker_that_restarts_is_an_error(own_cluster, tmp_path):
+    kills = tmp_path / "kills"
+    body = f"""
+    if text == "b":
+        with open({str(kills)!r}, "a") as log:
+            log.write("x")
+        os.kill(os.getppid(), signal.SIGKILL)
+        os._exit(1)
+    return []
+    """
+    write_extractor("p.py", body, "import os, signal")
+    write("c.txt", "a\nb\n")
+    cluster = own_cluster.start(0)
+    cluster.add_worker(restarts=True)
+    cluster.wait_for(1)
+    arguments = "c.txt", "-p", "p.py:Plugin", "--scheduler", cluster.address
+    assert "workers died" in prep("run", *arguments, status=1).stderr
+    assert kills.read_text() == "xxx"
+
+
+def test_ctrl_c_leaves_nothing_on_the_workers(own_cluster, slow):
+    (arguments, log), cluster = slow, own_cluster.start(2)
+    Path("shards").mkdir()
+    for number in range(4):
+        write_lines(f"shards/{number}", sentences(300, seed=number))
+    with spawn("run", "shards", *arguments, "--scheduler", cluster.address) as process:
+        wait_until(lambda: len(worker_ids(log)) == 3)
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    assert not list(cluster.folder.rglob("prep-*"))
     assert not any(map(is_running, worker_ids(log)))
 
 
