@@ -24,7 +24,7 @@ class Kit:
     files: dict[str, str | None]
     """By absolute path on the client, each one's digest, or None for a folder."""
     stand_ins: frozenset[str]
-    """Files that it has seen and not opened. The mirror has empty ones of those names."""
+    """Files that it has seen and not opened. The mirror has dummies of those names."""
     search_path: list[str]
     """The client's PYTHONPATH."""
     moved: dict[str, str]

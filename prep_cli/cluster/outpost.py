@@ -11,6 +11,7 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from prep_cli.cluster.kit import Kit, mirrored
@@ -22,6 +23,9 @@ from preprocessors.errors import PrepError
 
 _IDLE_SECONDS = 120
 """A client that was killed says no goodbye."""
+
+_STAND_IN = b"\0This file was not sent."
+"""An empty one might be skipped unread, or pass for a real file."""
 
 
 class UnequippedError(Exception):
@@ -58,6 +62,8 @@ class Outpost:
         finally:
             self._used = time.monotonic()
             self._calls.pop()
+            if self._closed.is_set():  # This call may have been writing as it closed.
+                shutil.rmtree(self._folder, ignore_errors=True)
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
     def work(self, token: str | None, call: bytes) -> bytes:
@@ -84,7 +90,7 @@ class Outpost:
         for own in (mirrored(self._root(kit.token), path) for path in kit.stand_ins):
             with writing(own):
                 os.makedirs(os.path.dirname(own), exist_ok=True)
-                open(own, "wb").close()
+                Path(own).write_bytes(_STAND_IN)
         return wanted
 
     def store(self, token: str, path: str, data: bytes) -> None:
@@ -116,7 +122,7 @@ class Outpost:
 
     def close(self) -> None:
         self._closed.set()
-        self._home.pop(self._session, None)
+        self._home[self._session] = None  # A greeting that is still on its way opens no other.
         self._pool.close()
         for token in list(self._lodgers):
             self.drop(token)
@@ -129,6 +135,7 @@ class Outpost:
         while not self._closed.wait(_IDLE_SECONDS / 10):
             if not self._calls and time.monotonic() - self._used > _IDLE_SECONDS:
                 self.close()
+                del self._home[self._session]  # The client may only have been busy.
 
 
 def _relay(call: bytes) -> bytes:

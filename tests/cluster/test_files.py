@@ -201,9 +201,17 @@ def test_what_it_declares_is_there_later(way, looking, remote):
     assert prep(*arguments, *remote).stdout == "first\n<PER_1>\n"
 
 
-@pytest.mark.parametrize("use", ["open('lists/README').read()", "open('lists/README').read()[0]"])
-def test_a_file_that_was_only_listed_cannot_be_read_later(use, looking, remote):
-    arguments = looking(early="os.listdir('lists')", late=f"[{use}]")
+@pytest.mark.parametrize(
+    "late",
+    [
+        "read(['lists/a.txt'])",
+        "read(filter(os.path.getsize, ['lists/a.txt']))",
+        "[int(open('lists/a.txt').read())]",
+    ],
+)
+def test_a_file_that_was_only_listed_cannot_be_read_later(late, looking, remote):
+    write("empty", "")
+    arguments = looking(early="os.listdir('lists') + read(['empty'])", late=late)
     assert "files() names it" in prep(*arguments, *remote, status=1).stderr
 
 
