@@ -111,16 +111,16 @@ class Connection:
     @contextmanager
     def _connected(self) -> Iterator[None]:
         advice = "Start it again, and then prep. Finished work is kept."
-        lost = PrepError(f"{self._address}: lost the connection to the scheduler", advice)
+        cut_off = PrepError(f"{self._address}: lost the connection to the scheduler", advice)
         if self._closed or self._client.status != "running":
-            raise lost
+            raise cut_off
         try:
             yield
         except (PrepError, UnequippedError):
             raise
         except Exception as error:  # Dask has many ways to say that it is no longer connected.
             if isinstance(error, OSError | CancelledError) or self._client.status != "running":
-                raise lost from error
+                raise cut_off from error
             raise
 
 

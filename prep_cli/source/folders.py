@@ -5,7 +5,7 @@ from functools import cache
 from itertools import pairwise
 
 from prep_cli.source.files import STDIN, is_stream
-from prep_cli.system.paths import below, source_of
+from prep_cli.system.paths import below, is_shown, source_of
 
 
 def expand(name: str, folder: str = "") -> list[str]:
@@ -41,7 +41,7 @@ def _entries(name: str, folder: str) -> list[str]:
     path, real = os.path.join(folder, name), cache(os.path.realpath)
     entries: dict[tuple[str, str], str] = {}
     for match in [path] if os.path.isdir(path) else _matches(name, folder):
-        for each in below(match, _is_shown) if os.path.isdir(match) else [match]:
+        for each in below(match, is_shown) if os.path.isdir(match) else [match]:
             parent, own = os.path.split(each.rstrip(os.sep))
             entries.setdefault((real(parent), own), _plain(each))
     return sorted(entries.values())
@@ -65,10 +65,6 @@ def _matches(pattern: str, folder: str) -> list[str]:
 
 def _is_pattern(name: str) -> bool:
     return not set(name).isdisjoint("*?[")
-
-
-def _is_shown(name: str) -> bool:
-    return not name.startswith((".", "__pycache__"))
 
 
 def _is_source(path: str) -> bool:

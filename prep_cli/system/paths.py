@@ -59,9 +59,13 @@ def source_of(path: str) -> str | None:
     return next((path.removesuffix(s) for s in SUFFIXES.values() if path.endswith(s)), None)
 
 
+def is_shown(name: str) -> bool:
+    return not name.startswith((".", "__pycache__"))
+
+
 def counts_in_folder(name: str) -> bool:
     """Hidden files, bytecode and side files come and go, and are no part of a folder's content."""
-    return not name.startswith((".", "__pycache__")) and source_of(name) is None
+    return is_shown(name) and source_of(name) is None
 
 
 def files_in(folder: str) -> list[str]:
