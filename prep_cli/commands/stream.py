@@ -64,11 +64,12 @@ def stream(
     with out.opened(output, opened) as write:
         if whole := bool(reading or request.aligned):
             out.write_chosen(request, reading, how, write, to)
+        listed = request.aligned or request.console.lists(len(opened))
         for each in opened:
             if not whole:
                 blocks = partial(each.stream, **how)
                 out.write_records(blocks, write, to, each, named=len(opened) > 1)
-            if each.summary and request.console.lists(len(opened)):
+            if each.summary and listed:
                 request.console.summarise(each.summary)
 
 

@@ -88,6 +88,12 @@ def test_many_sources_get_no_line_each():
     assert prep("clean", "shards", "-v").stderr.count("nothing to remove") == 11
 
 
+def test_many_aligned_sources_each_tell_their_mismatches():
+    for number in range(11):
+        write(f"shards/{number:02}", f"{number}\n")
+    assert prep("stream", "shards", "--aligned").stderr.count(" mismatched line") == 10
+
+
 def test_a_shuffle_takes_its_window_from_all_the_small_shards():
     for number in range(100):
         write(f"shards/{number}", f"{number}\n" * 20)
