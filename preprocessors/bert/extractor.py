@@ -30,6 +30,7 @@ BYTES_PER_ENTRY = 300
 class Ner(Extractor):
     """Find people, places and organisations with a BERT or DistilBERT token classifier."""
 
+    version = 2
     gpu = "preferred"
     thread_safe = True
     neutral_options = ("batch_tokens",)

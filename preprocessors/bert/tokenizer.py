@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tokenizers
@@ -82,10 +83,11 @@ class Tokenizer:
         kind = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
         if kind.removesuffix("Fast") not in WORDPIECE_CLASSES:
             raise PrepError(f"ner cannot run the {kind} of {folder}", USE_ANOTHER)
-        vocabulary, added = _read_vocabulary(folder)
+        vocabulary, added = _read_vocabulary(folder, settings)
         if missing := {"[CLS]", "[SEP]", "[UNK]"} - vocabulary.keys():
             raise PrepError(f"the vocabulary in {folder} lacks {min(missing)}", USE_ANOTHER)
-        if spaced := [token for token in added if " " in token]:
+        plain = [token.content for token in added if not token.special]
+        if spaced := [token for token in plain if " " in token]:
             raise PrepError(
                 f"ner cannot run the added token {spaced[0]!r} of {folder}", USE_ANOTHER
             )
@@ -98,9 +100,11 @@ class Tokenizer:
             lowercase=settings.get("do_lower_case", "A" not in vocabulary),
         )
         native.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
-        native.add_tokens(sorted(added, key=added.__getitem__))
+        # Special tokens are never matched, but the ids of later tokens count them.
+        native.add_tokens(added)
+        native.encode_special_tokens = True
         # A GPU reads a row that is out of range without complaint.
-        if max(native.get_vocab().values()) >= embeddings:
+        if max(*vocabulary.values(), *map(native.token_to_id, plain)) >= embeddings:
             raise PrepError(
                 f"the vocabulary in {folder} is larger than the model's {embeddings} pieces",
                 "Save the model together with the tokenizer that it was trained with.",
@@ -132,15 +136,25 @@ def _starts(texts: Iterable[str]) -> Integers:
     return np.append(0, np.cumsum(_lengths(texts) + 1))
 
 
-def _read_vocabulary(folder: Path) -> tuple[dict[str, int], dict[str, int]]:
-    """Return the ids of the WordPieces, and of the tokens that were added for fine-tuning."""
+def _read_vocabulary(
+    folder: Path, settings: dict[str, Any]
+) -> tuple[dict[str, int], list[tokenizers.AddedToken]]:
+    """Return the ids of the WordPieces, and the added tokens in the order of their ids."""
     if (path := folder / "tokenizer.json").is_file():
         saved = read_json(path)
         if not saved.get("model", {}).get("max_input_chars_per_word"):
             raise PrepError(f"ner cannot run {path}: it is no WordPiece tokenizer", USE_ANOTHER)
-        added = [token for token in saved.get("added_tokens", ()) if not token["special"]]
-        return saved["model"]["vocab"], {token["content"]: token["id"] for token in added}
-    lines = (folder / "vocab.txt").read_text("utf-8", "replace").removesuffix("\n").split("\n")
-    vocabulary = {piece: index for index, piece in enumerate(lines)}
-    listed = read_json(path) if (path := folder / "added_tokens.json").is_file() else {}
-    return vocabulary, {token: index for token, index in listed.items() if token not in vocabulary}
+        vocabulary = saved["model"]["vocab"]
+        added = {token["id"]: token for token in saved.get("added_tokens", ())}
+    else:
+        lines = (folder / "vocab.txt").read_text("utf-8", "replace").removesuffix("\n").split("\n")
+        vocabulary = {piece: index for index, piece in enumerate(lines)}
+        listed = read_json(path) if (path := folder / "added_tokens.json").is_file() else {}
+        added = {n: {"content": token} for token, n in listed.items() if token not in vocabulary}
+    added |= {int(n): token for n, token in settings.get("added_tokens_decoder", {}).items()}
+    # Not lstrip and rstrip: they change no id, and would draw spaces into a span.
+    flags = "single_word", "normalized", "special"
+    return vocabulary, [
+        tokenizers.AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
+        for _, token in sorted(added.items())
+    ]
