@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -35,6 +36,7 @@ class Tokenizer(Encoder):
     and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS].
     """
 
+    version = 2
     thread_safe = True
 
     def __init__(
@@ -89,14 +91,37 @@ class Tokenizer(Encoder):
         self._has_special = re.compile(
             "|".join(map(re.escape, self._specials.values())) or "(?!)"
         ).search
-        self._first = max(native.get_vocab().values()) + 1
+        taken = {*native.get_vocab().values(), *native.encode("").ids}
+        self._first = max(*taken, padding["pad_id"] if padding else 0) + 1
         self.id_count = self._first + len(self.labels) * (self.per_label + 1)
         self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
         pad_id = padding["pad_id"] if padding else self._known("[PAD]", "<pad>", "<|pad|>")
         self.pad_id = self.id_count if pad_id is None else pad_id
         self.id_count += pad_id is None
+        self._stand_in = self._add_stand_in(path)
+        if self._stand_in in taken:
+            raise PrepError(
+                f"tokenizer: {path} gives the id {self._stand_in} to no token, but uses it",
+                "List that token under added_tokens in a copy of the file.",
+            )
+        if isinstance(native.model, tokenizers.models.BPE):
+            native.model.dropout = None  # It splits words at random, for training.
+
+    def _add_stand_in(self, path: str) -> int:
+        """Add the token that stands for every placeholder, and return its id."""
+        import tokenizers
+
+        native = self._native
+        # The library numbers a new token by how many there are, which is a taken id if the ids
+        # have a hole. A token that the model already has keeps the model's id.
+        if len(set(native.get_vocab().values())) < self._first:
+            with open(path, "rb") as file:
+                saved = json.load(file)
+            if isinstance(vocabulary := saved["model"]["vocab"], dict):  # Unigram's is a list.
+                vocabulary[_STAND_IN] = self._first
+                native.model = tokenizers.Tokenizer.from_str(json.dumps(saved)).model
         native.add_tokens([tokenizers.AddedToken(_STAND_IN, normalized=False)])
-        self._stand_in = self._known(_STAND_IN) or 0
+        return self._known(_STAND_IN) or 0
 
     def encode(self, text: str) -> list[int]:
         """Here, whatever is spelt as a placeholder that has an id is taken for one."""
