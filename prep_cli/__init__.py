@@ -4,10 +4,10 @@ import os
 import sys
 from importlib import import_module
 from importlib.machinery import PathFinder
-from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
+TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
     from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.cache.records import Record as Record

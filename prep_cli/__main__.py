@@ -3,14 +3,16 @@
 import sys
 
 from prep_cli import _shadowing
+from prep_cli.system.signals import exiting_on_signals
 
 
 def main() -> None:
-    if problem := _shadowing():
-        sys.exit(f"prep: {problem}")
-    from prep_cli.main import main
+    with exiting_on_signals():
+        if problem := _shadowing():
+            sys.exit(f"prep: {problem}")
+        from prep_cli.main import main
 
-    main()
+        main()
 
 
 if __name__ == "__main__":

@@ -8,14 +8,15 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.cache.advice import needs_ids, not_fresh, wanted_recipe
-from prep_cli.cache.freshness import Inspector, Verdict
+from prep_cli.cache.freshness import Inspector, Verdict, latest_formats, read_header
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.places import places
 from prep_cli.cache.side_file import Render, Rendered, SideFile, UnusableError
 from prep_cli.pipeline.config import Config
+from prep_cli.pipeline.placeholders import NONE
 from prep_cli.pipeline.settings import Pipeline, Recipe, Settings
 from prep_cli.runner.observer import Observer, Summary
-from prep_cli.source.files import check_readable, is_stream
+from prep_cli.source.files import STDIN, check_readable, is_stream, pipe_error
 from prep_cli.system.paths import same_file
 from prep_cli.system.privacy import restrict
 from preprocessors.errors import PrepError, UsageError
@@ -48,6 +49,8 @@ class CachedSource:
         """How many lines were not like the leader's in the side file that was last served."""
         self.inputs: Inputs = {}
         """What the last run, or stream that reached its end, depended on."""
+        self.upgraded: list[str] = []
+        """The built-ins whose older version made the records that were last served."""
         self.observer = observer
         if any(same_file(source, place.path) for place in self.places):
             raise UsageError(f"{source}: the side file is the source itself", "Name another one.")
@@ -90,6 +93,19 @@ class CachedSource:
             return nullcontext(self.executor)
         return Executor(self.settings.cores, self.observer)
 
+    def originals(self) -> list[str]:
+        """Return the files whose permissions say who may read its original text."""
+        if self.source == STDIN:
+            return ["/dev/stdin"]
+        return [self.source] if os.path.exists(self.source) else [p.path for p in self.places]
+
+    def is_unmasked(self) -> bool:
+        """Tell whether the placeholder that was given, or else may be served, is `none`."""
+        if self.settings.placeholder or self.settings.use_defaults or self.settings.preprocessors:
+            return self.settings.placeholder == NONE
+        headers = filter(None, map(read_header, latest_formats(self.places)))
+        return any(header.recipe.placeholder == NONE for header in headers)
+
     def require_file(self) -> None:
         if is_stream(self.source):
             raise UsageError(
@@ -111,6 +127,9 @@ class CachedSource:
         self.require_file()
         check_readable(self.source)
         pipeline = self.settings.pipeline()
+        for stage in pipeline.stages:
+            if stage.pipe:
+                raise pipe_error(f"{stage.name}: {stage.pipe}")
         if self.leader and not lead:
             lead = self.leader.run(force=False)[1].side
 
@@ -141,12 +160,22 @@ class CachedSource:
         return self.summary, verdict
 
     def fresh(
-        self, *, check_blocks: bool = False, cached: bool = False, force: bool = False
+        self,
+        *,
+        check_blocks: bool = False,
+        cached: bool = False,
+        force: bool = False,
+        older_versions: bool = False,
     ) -> Verdict:
         """Return a fresh side file, building it if a stream with these options would."""
         self.require_file()
-        lead = self._lead(cached)
-        verdict = self._for_reading(lead, check_blocks=check_blocks, source_may_be_gone=cached)
+        lead = self._lead(cached, older_versions)
+        verdict = self._for_reading(
+            lead,
+            check_blocks=check_blocks,
+            source_may_be_gone=cached,
+            older_versions=cached or older_versions,
+        )
         if verdict.side and not force:
             return self._serving(verdict)
         if cached:
@@ -160,7 +189,9 @@ class CachedSource:
     def recorded(self) -> SideFile:
         """Return the side file that restoring needs: fresh, with whatever numbers it has."""
         self.require_file()
-        verdict = self._for_reading(None, source_may_be_gone=True, alignment="any")
+        verdict = self._for_reading(
+            None, source_may_be_gone=True, older_versions=True, alignment="any"
+        )
         if not verdict.side:
             raise not_fresh(self.source, verdict, self.settings)
         self._serving(verdict)
@@ -189,7 +220,8 @@ class CachedSource:
             yield from self._regenerate(render, None, force, 1, lead)
             return
 
-        verdict, next_line = self._for_reading(lead, source_may_be_gone=cached), 1
+        verdict = self._for_reading(lead, source_may_be_gone=cached, older_versions=cached)
+        next_line = 1
         if (side := verdict.side) and not force:
             self._serving(verdict)
             try:
@@ -239,21 +271,29 @@ class CachedSource:
             first_line > 1 and rebuild.inputs[self.source] != self.inputs[self.source]
         ):
             raise PrepError(f"{self.source}: changed while it was being served", "Run prep again.")
-        self.summary, self.inputs = rebuild.summary, rebuild.inputs
+        self.summary, self.inputs, self.upgraded = rebuild.summary, rebuild.inputs, []
 
-    def _lead(self, cached: bool) -> SideFile | None:
+    def _lead(self, cached: bool, older_versions: bool = False) -> SideFile | None:
         if not self.leader:
             return None
-        return self.leader.fresh(check_blocks=not cached, cached=cached).side
+        return self.leader.fresh(
+            check_blocks=not cached, cached=cached, older_versions=older_versions
+        ).side
 
     def _serving(self, verdict: Verdict) -> Verdict:
         if not os.path.exists(self.source):
             self.observer.note(f"{self.source} is gone: serving {verdict.place.path} as it is")
+        for name in verdict.upgraded:
+            self.observer.note_once(
+                f"upgrade of {name}",
+                f"{verdict.place.path}: an older version of {name} made it, and it is served as it "
+                "is; `prep run` rebuilds such files",
+            )
         assert verdict.side
         if self.settings.needs_ids and not verdict.side.manifest.encoder:
             raise needs_ids(self.source)
         self.mismatched = verdict.side.manifest.totals.mismatched if self.leader else 0
-        self.inputs = verdict.inputs
+        self.inputs, self.upgraded = verdict.inputs, verdict.upgraded
         return verdict
 
     def _rebuild(self, pipeline: Pipeline, force: bool, lead: SideFile | None) -> "Rebuild":
@@ -269,8 +309,10 @@ class CachedSource:
 
         Only `run` drops an alignment: text that was masked with it may be waiting to be restored.
         """
-        options.setdefault("alignment", "as recorded")
-        pipeline = None if self.settings.preprocessors is None else self.settings.pipeline()
+        defaults = self.settings.use_defaults
+        options.setdefault("alignment", "as asked" if defaults else "as recorded")
+        is_named = defaults or self.settings.preprocessors is not None
+        pipeline = self.settings.pipeline() if is_named else None
         verdict = Inspector(self.source, self.settings, pipeline, lead, **options).best(self.places)
         if verdict.state == "missing":
             check_readable(self.source)
@@ -279,6 +321,8 @@ class CachedSource:
     def _keep_up(self, verdict: Verdict) -> None:
         """Leave the side file no more readable than its source, and for Make, no older."""
         path = verdict.place.path
+        if os.path.islink(path) and not self.settings.side_file:
+            return
         restrict(path, self.source)
         inputs = filter(os.path.exists, verdict.inputs)
         with suppress(OSError):
@@ -290,7 +334,8 @@ class CachedSource:
 
     def _require_runnable(self, verdict: Verdict) -> None:
         """A recorded pipeline is served, never run: a side file must not choose what code runs."""
-        if wanted_recipe(verdict, self.settings) != self.settings.over(Recipe()):
+        is_default = wanted_recipe(verdict, self.settings) == self.settings.over(Recipe())
+        if not (is_default or self.settings.use_defaults):
             raise not_fresh(self.source, verdict, self.settings)
 
 

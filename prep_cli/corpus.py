@@ -70,6 +70,7 @@ class Corpus:
         }
         path = STDIN if source == STDIN else os.path.abspath(source)
         file = Config() if config is None else Config.load(os.fspath(config))
+        file.warn_if_foreign(_Logger().note)
         given = {name: value for name, value in given.items() if value is not None}
         cached = CachedSource.configured(path, file, given, _Logger())
         cached.settings.pipeline()  # A misspelt name is reported here, not at the first record.
@@ -181,7 +182,7 @@ class Corpus:
                 if self._in_memory:
                     memory.append(block)
                 yield block
-        if self._in_memory:
+        if self._in_memory and not self._cached.upgraded:
             self._snapshot = Snapshot(memory, self._cached.inputs, identity)
 
     def _current(self, check_blocks: bool = False) -> Snapshot:

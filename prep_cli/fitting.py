@@ -123,7 +123,9 @@ def _fit_one(state: str, lessons: list[_Lesson], split: Split, keep: bool) -> Fi
     learner, first = Learner(stage), lessons[0].source
     size = sum(size_of(lesson.source.source) or 0 for lesson in lessons)
     with ExitStack() as stack:
-        file = stack.enter_context(AtomicFile(state, as_private_as=state))
+        # A state, such as a vocabulary, may hold the sources' words.
+        models = [state, *(path for lesson in lessons for path in lesson.source.originals())]
+        file = stack.enter_context(AtomicFile(state, as_private_as=models))
         home = stack.enter_context(_home(stage))
         anywhere, threads = stack.enter_context(_counters(learner, stage, first, size))
         stack.enter_context(spanning([lesson.source for lesson in lessons]))

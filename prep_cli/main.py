@@ -1,10 +1,8 @@
 """The `prep` command, and the one place that turns a failure into text and an exit status."""
 
 import os
-import signal
 import sys
 from contextlib import suppress
-from typing import NoReturn
 
 import click
 
@@ -23,6 +21,8 @@ from prep_cli.commands.status import status
 from prep_cli.commands.stream import stream
 from prep_cli.commands.terminal import say, silence
 from prep_cli.commands.train import train
+from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
 
@@ -30,15 +30,18 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except PrepError as error:
-            say(error.message, error.advice)
-            ctx.exit(error.exit_status)
         except BrokenPipeError:  # The reader has seen enough, which is no failure.
             silence(sys.stdout)
             ctx.exit(0)
         except KeyboardInterrupt:
             say("interrupted")
             ctx.exit(130)
+        except Exception as error:
+            raise_if_interrupted()
+            if not isinstance(failure := exhaustion_behind(error) or error, PrepError):
+                raise
+            say(failure.message, failure.advice)
+            ctx.exit(failure.exit_status)
 
 
 @click.group(
@@ -72,9 +75,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    for name in "SIGTERM", "SIGHUP":
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _terminate)
     if sys.stdout is None:  # It is closed. Writing to a read-only descriptor fails as it should.
         sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
     try:
@@ -87,8 +87,3 @@ def main() -> None:
             with suppress(OSError, AttributeError):
                 output.flush()
         os._exit(stop.code if isinstance(stop.code, int) else 1)
-
-
-def _terminate(number: int, _: object) -> NoReturn:
-    """Unwind, so that temporary files and workers go."""
-    raise SystemExit(128 + number)

@@ -38,6 +38,7 @@ def side_files(
     cached: bool = False,
     cache: bool = True,
     force: bool = False,
+    older_versions: bool = False,
 ) -> Iterator[list[SideFile]]:
     """Give a fresh side file for each. Where none may be kept, it is a temporary one."""
     check_cache_options(cached=cached, cache=cache, force=force)
@@ -47,7 +48,12 @@ def side_files(
             own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
         if not cached:
             check_line_counts(own, [each.source for each in sources])
-        verdicts = [each.fresh(check_blocks=not cached, cached=cached, force=force) for each in own]
+        verdicts = [
+            each.fresh(
+                check_blocks=not cached, cached=cached, force=force, older_versions=older_versions
+            )
+            for each in own
+        ]
         for source, each in zip(sources, own, strict=True):
             source.inputs = each.inputs
             if each is not source and each.summary:

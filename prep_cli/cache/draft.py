@@ -62,7 +62,7 @@ class Draft:
             journal = Journal(self.place.journal, source, resume=resume)
             self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
             self._file = self._cleanup.enter_context(
-                AtomicFile(self.place.path, as_private_as=source, swept=True)
+                AtomicFile(self.place.path, as_private_as=[source], swept=True)
             )
             self._file.write(container.head(self.place.format, header.dump()))
             return journal

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import Literal
 
 from prep_cli.cache.manifest import Alignment, Header, Inputs
@@ -30,6 +30,8 @@ class Verdict:
     """Open, if it is fresh."""
     inputs: Inputs = field(default_factory=dict)
     """If it is fresh, what it depends on."""
+    upgraded: list[str] = field(default_factory=list)
+    """If it passes for fresh, the built-ins that have a newer version than the one that made it."""
 
     @classmethod
     def fresh(cls, place: Place, side: SideFile, source: str, pipeline: Pipeline) -> "Verdict":
@@ -51,6 +53,7 @@ class Inspector:
 
     With no `pipeline`, each is judged by the one that it records, which is never imported or run.
     `leader` is the fresh side file of the source that this one is to be aligned to.
+    With `older_versions`, the results of a built-in's older version pass for fresh.
     """
 
     def __init__(
@@ -63,6 +66,7 @@ class Inspector:
         check_blocks: bool = False,
         trust_hints: bool = True,
         source_may_be_gone: bool = False,
+        older_versions: bool = False,
         alignment: Literal["as asked", "as recorded", "any"] = "as asked",
     ) -> None:
         self._source = source
@@ -73,16 +77,17 @@ class Inspector:
         self._check_blocks = check_blocks
         self._trust_hints = trust_hints
         self._source_may_be_gone = source_may_be_gone
+        self._older_versions = older_versions
         self._digest_of = cache(partial(content_digest, trust_hint=trust_hints))
 
     def best(self, places: list[Place]) -> Verdict:
         verdicts = []
-        for place in places:
+        for place in places if self._pipeline else latest_formats(places):
             verdicts.append(self.judge(place))
-            if verdicts[-1].state == "fresh":
+            if verdicts[-1].side and not verdicts[-1].upgraded:
                 break
         found = [v for v in verdicts if v.state != "missing" or not v.place.is_fallback]
-        return min(found, key=lambda verdict: _PREFERENCE.index(verdict.state))
+        return min(found, key=lambda v: (_PREFERENCE.index(v.state), bool(v.upgraded)))
 
     def judge(self, place: Place) -> Verdict:
         if not os.path.exists(place.path):
@@ -100,20 +105,27 @@ class Inspector:
         except UnusableError as error:
             return Verdict.unusable(place, error)
 
-    def best_for_readers(self, places: list[Place]) -> Verdict:
+    def best_for_readers(self, candidates: list[Place]) -> Verdict:
         """Return a fresh verdict only if a reader that names no pipeline gets the same records.
 
         It would not if it came first to a side file of another pipeline or a damaged one, or if
         this one's record of its pipeline no longer held: a plugin has moved, say.
         """
-        verdict = self.best(places)
+        verdict = self.best(candidates)
         if not (verdict.side and verdict.header and self._pipeline) or self._settings.part_of:
             return verdict
         reader = Inspector(self._source, replace(self._settings, leader=None), None, None)
         reader._digest_of = self._digest_of
-        for place in takewhile(lambda place: place.path != verdict.place.path, places):
-            if reader.judge(place).side:
+        for place in takewhile(lambda place: place.path != verdict.place.path, candidates):
+            if place.is_fallback != verdict.place.is_fallback and reader.judge(place).side:
                 return self.judge(place)
+        formats = places(self._source, self._settings.side_file)
+        latest, *_ = latest_formats(
+            [p for p in formats if p.is_fallback == verdict.place.is_fallback]
+        )
+        if len(formats) > 1 and latest != verdict.place and not self.judge(latest).side:
+            reason = f"{shortest(latest.path)} was written after it"
+            return Verdict(verdict.place, "stale", [reason], verdict.header)
         same_place = recorded_cwd(verdict.place, verdict.header) == self._pipeline.cwd
         if (
             same_place
@@ -151,7 +163,9 @@ class Inspector:
             side.verify(trust_hint=self._trust_hints)
         if reasons:
             return Verdict(place, "stale", reasons, header)
-        return Verdict.fresh(place, side, self._source, pipeline)
+        stages = zip(pipeline.stages, side.manifest.active, strict=True)
+        upgraded = [stage.name for stage, stamp in stages if stage.is_upgrade_of(stamp.key)]
+        return replace(Verdict.fresh(place, side, self._source, pipeline), upgraded=upgraded)
 
     def _recorded(self, place: Place, side: SideFile) -> Pipeline:
         header = side.manifest.header
@@ -186,6 +200,8 @@ class Inspector:
             yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
             return
         for stamp, stage in zip(stamps, pipeline.stages, strict=True):
+            if self._older_versions and stage.is_upgrade_of(stamp.key):
+                stamp = replace(stamp, key=stage.key)
             yield from stamp.differences(stage, self._digest_of)
 
     def _alignment_changes(self, side: SideFile, pipeline: Pipeline) -> Iterator[str]:
@@ -205,6 +221,35 @@ class Inspector:
         leaders = [self._leader] if self._leader else openable(places(pipeline.leader, None))
         if leaders and all(Alignment.to(leader.manifest) != then for leader in leaders):
             yield f"{first}, to which it is aligned, now has other placeholders"
+
+
+def latest_formats(places: list[Place]) -> list[Place]:
+    """Return the places without the format that was written first, wherever both exist."""
+    kept = []
+    for _, group in groupby(places, key=lambda place: place.is_fallback):
+        formats = list(group)
+        existing = [place for place in formats if os.path.exists(place.path)]
+        kept += [max(existing, key=_write_order)] if len(existing) > 1 else existing or formats
+    return kept
+
+
+def next_generation(places: list[Place]) -> int:
+    """Return the number by which a new side file comes after all those that exist."""
+    return 1 + max((header.generation for header in map(read_header, places) if header), default=0)
+
+
+def read_header(place: Place) -> Header | None:
+    try:
+        with closing(SideFile(place.path)) as side:
+            return side.manifest.header
+    except PrepError as error:
+        return error.header if isinstance(error, UnusableError) else None
+
+
+def _write_order(place: Place) -> tuple[int, float]:
+    """Files without a generation are told apart by their times. A stranger's file comes first."""
+    header = read_header(place)
+    return (header.generation, os.path.getmtime(place.path)) if header else (-1, 0)
 
 
 def openable(places: list[Place]) -> list[SideFile]:

@@ -14,6 +14,7 @@ from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
 from prep_cli.cache.stamps import Stamp
 from prep_cli.system.atomic import writing
+from prep_cli.system.paths import remove_link
 from prep_cli.system.privacy import create
 
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
@@ -47,8 +48,8 @@ class Journal:
         self._synced = time.monotonic()
         self._mutex = threading.Lock()
         with writing(path), ExitStack() as unless_begun:
-            os.close(create(path, 0, source))
-            self._file = unless_begun.enter_context(open(path, "r+b"))
+            remove_link(path)
+            self._file = unless_begun.enter_context(open(create(path, 0, [source]), "r+b"))
             self._end = self._scan() if resume else 0
             self._file.truncate(self._end)
             if not self._end:

@@ -57,9 +57,12 @@ class Header:
     """Where the specs' paths count from, relative to the side file."""
     part_of: tuple[str | None, ...] | None = None
     """If `prep fit` wrote it, the specs of the whole pipeline, which has yet to be run."""
+    generation: int = 0
+    """Counts a source's side files as they are written, in any format. 0 if it is not stored."""
 
     def dump(self) -> dict[str, Any]:
-        return vars(self.recipe) | {"cwd": self.cwd, "part_of": self.part_of}
+        own = {"cwd": self.cwd, "part_of": self.part_of, "generation": self.generation}
+        return vars(self.recipe) | own
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
@@ -69,7 +72,7 @@ class Header:
         )
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
         recipe = Recipe(specs, placeholder, data["encoding"], errors, data["aligned_to"])
-        return cls(recipe, str(data["cwd"]), whole or None)
+        return cls(recipe, str(data["cwd"]), whole or None, int(data.get("generation", 0)))
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,11 @@ class Place(NamedTuple):
 
     def _working_file(self, ending: str) -> str:
         """Both formats of a source share one, as they share the work."""
-        path = os.path.realpath(self.path)
-        return hidden_beside(os.path.splitext(path)[0] if source_of(path) else path, ending)
+        folder, name = os.path.split(self.path)
+        if source_of(name) is None:
+            return hidden_beside(os.path.realpath(self.path), ending)
+        stem = os.path.splitext(name)[0]
+        return hidden_beside(os.path.join(os.path.realpath(folder), stem), ending)
 
 
 def beside(source: str, format: str) -> Place:

@@ -91,8 +91,11 @@ class Connection:
             try:
                 while True:
                     with suppress(TimeoutError):
-                        return _opened(*future.result(_PATIENCE_SECONDS))
+                        future.exception(_PATIENCE_SECONDS)
+                        break
                     self._look_for_workers()
+                # With a time-out, `result` would limit the download too.
+                return _opened(*future.result())
             except KilledWorker:
                 raise workers_died() from None
             finally:

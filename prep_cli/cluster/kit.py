@@ -116,7 +116,7 @@ def _travels(stage: Stage, path: str, named: Collection[str]) -> bool:
     """Leave behind what it would not look for in a mirror: ~/.cache and /etc, say."""
     if not (stage.plugin and os.path.isabs(path)) or any(is_inside(path, n) for n in named):
         return True
-    if is_installed(stage) and is_library(path):
+    if is_library(path) and (is_installed(stage) or not is_inside(path, stage.plugin.folder)):
         return False
     anchor = anchors(stage, path)[0]
     in_home = relative(path, os.path.expanduser("~")).split(os.sep)[0]

@@ -14,9 +14,7 @@ if TYPE_CHECKING:
 @click.command("eval")
 @click.argument("gold", type=options.FILE)
 @options.labelling_options
-@click.option(
-    "--mistakes", type=options.FILE, metavar="FILE", help="List them, as JSON, by sentence."
-)
+@options.written_file("--mistakes", help="List them, as JSON, by sentence.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 @options.pipeline_options
 def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> None:
@@ -33,7 +31,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     from prep_cli.commands.sources import open_sources
 
     labelling = options.take(shared, *options.LABELLING)
-    request = open_sources([gold], shared, several=False)
+    request = open_sources([gold], shared, several=False, outputs=[mistakes])
     request.console.prepare()
     from prep_cli.training.evaluation import evaluate_pipeline
     from prep_cli.training.gold import Labelling
@@ -41,7 +39,9 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     out.refuse_overwriting(mistakes, [gold])
     with ExitStack() as stack:
         write = (
-            stack.enter_context(out.opened(mistakes, request.sources, gold)) if mistakes else None
+            stack.enter_context(out.opened(mistakes, request.sources, originals=True))
+            if mistakes
+            else None
         )
         scores = evaluate_pipeline(request.sources[0], Labelling(**labelling))
         if write:

@@ -14,13 +14,8 @@ from preprocessors.errors import UsageError, require_extra
 
 @click.command()
 @options.sources
-@click.option(
-    "-o",
-    "--output",
-    type=options.FILE,
-    metavar="FILE",
-    required=True,
-    help="Its name ends in .npy, .npz or .parquet.",
+@options.written_file(
+    "-o", "--output", required=True, help="Its name ends in .npy, .npz or .parquet."
 )
 @click.option("--ragged", is_flag=True, help="Arrays: put the ids end to end, without padding.")
 @options.number("--truncate", "Arrays: keep only this many ids of each line.")
@@ -65,10 +60,12 @@ def export(
     request.check_skipping(chosen)
     out.refuse_overwriting(output, out.own_files(request.sources))
     selection = Selection.take_from(chosen)
-    # With the originals in it, it is as private as they are.
-    like = request.sources[0].source if ending == ".parquet" and not masked_only else None
+    originals = ending == ".parquet" and not masked_only
 
-    with out.opened(output, request.sources, like) as write, open_groups(request.groups) as groups:
+    with (
+        out.opened(output, request.sources, originals=originals) as write,
+        open_groups(request.groups) as groups,
+    ):
         shelf, file = Shelf(groups, selection), cast(IO[bytes], _Sink(write))
         if ending == ".parquet":
             from prep_cli.feed.parquet import write_parquet
@@ -78,6 +75,7 @@ def export(
             arrays = Arrays(shelf, ragged=ragged, truncate=truncate)
             (arrays.write_npy if ending == ".npy" else arrays.write_npz)(file)
             lines = arrays.lines
+    shelf.left_out.report(request.console.note)
     request.console.note(f"{counted(lines, 'line')} -> {output}")
 
 

@@ -20,6 +20,25 @@ class _File(click.Path):
 FILE = _File()
 
 
+def written_file(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
+    """An option for a file to write. Given twice, it is refused, and the first is not ignored."""
+
+    def only(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
+        if len(set(paths)) > 1:
+            raise click.BadParameter(f"it is given twice, as {paths[0]} and as {paths[-1]}")
+        return paths[0] if paths else None
+
+    return click.option(
+        *names,
+        type=FILE,
+        metavar="FILE",
+        multiple=True,
+        callback=only,
+        help=help,
+        required=required,
+    )
+
+
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         for decorator in reversed(decorators):
@@ -41,12 +60,7 @@ side_file_options = _together(
         type=click.Choice(["msgpack", "pickle"]),
         help="The side file's format. Default: the existing one's, else msgpack.",
     ),
-    click.option(
-        "--side-file",
-        type=FILE,
-        metavar="FILE",
-        help="Use this side file, not the one beside the source.",
-    ),
+    written_file("--side-file", help="Use this side file, not the one beside the source."),
     _config,
 )
 
@@ -108,8 +122,8 @@ shared_options = _together(
     _running_options,
 )
 
-output = click.option(
-    "-o", "--output", type=FILE, metavar="FILE", help="Write to this file, once all is done."
+output = written_file(
+    "-o", "--output", help="Write to this file, once all is done. .gz, .bz2, .xz and .zst compress."
 )
 
 aligned = click.option(

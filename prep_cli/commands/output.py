@@ -13,6 +13,7 @@ from prep_cli.cached_source import CachedSource
 from prep_cli.commands.sources import Request
 from prep_cli.commands.terminal import counted, printable, writing_stdout
 from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.source.compression import compressing
 from prep_cli.source.files import is_stream, size_of
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import same_file
@@ -39,21 +40,29 @@ def own_files(sources: Sequence[CachedSource]) -> list[str]:
 
 @contextmanager
 def opened(
-    output: str | None, sources: Sequence[CachedSource], like: str | None = None
+    output: str | None, sources: Sequence[CachedSource], *, originals: bool = False
 ) -> Iterator[Write]:
-    """A file is no more readable than the one that it replaces, or else than `like`."""
+    """Open an output, which is compressed if its suffix says so.
+
+    A file is no more readable than the one that it replaces. If it holds `originals`, as any does
+    under `--placeholder none`, it is also no more readable than any of the sources.
+    """
     if output is None or output == "-":
         _refuse_redirection_into(sources)
         yield _write_stdout
     elif is_stream(output):  # A device or a pipe must not be renamed over.
-        with writing(output), open(output, "ab") as device:
-            yield device.write
-    elif os.path.isdir(output):
-        raise UsageError(f"{output}: is a folder", "Name a file.")
+        with (
+            writing(output),
+            open(output, "ab") as device,
+            compressing(output, device.write) as write,
+        ):
+            yield write
     else:
-        model = like if like and os.path.isfile(like) and not os.path.exists(output) else output
-        with AtomicFile(output, as_private_as=model) as file:
-            yield file.write
+        private = [each for each in sources if originals or each.is_unmasked()]
+        models = [output, *(path for each in private for path in each.originals())]
+        with AtomicFile(output, as_private_as=models) as file:
+            with compressing(output, file.write) as write:
+                yield write
             refuse_overwriting(output, (path for each in sources for path in each.inputs))
             file.commit()
 

@@ -22,9 +22,7 @@ _GROWTH = 16
 @click.argument("source", type=options.FILE)
 @click.argument("masked", type=options.FILE, default="-")
 @click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")
-@click.option(
-    "--report", type=options.FILE, metavar="FILE", help="List the problems, as JSON, by line."
-)
+@options.written_file("--report", help="List the problems, as JSON, by line.")
 @options.output
 @options.shared_options
 def restore(
@@ -44,7 +42,7 @@ def restore(
     from prep_cli.restorer import restore_lines
     from prep_cli.source.reader import SourceReader
 
-    request = open_sources([source], shared, several=False)
+    request = open_sources([source], shared, several=False, outputs=[output, report])
     (cached,) = request.sources
     inputs = [*out.own_files([cached]), masked]
     out.refuse_overwriting(output, inputs)
@@ -54,7 +52,7 @@ def restore(
     counts: Counter[str] = Counter()
     first_bad = None
 
-    with out.opened(output, [cached]) as write:
+    with out.opened(output, [cached], originals=True) as write:
         with ExitStack() as stack:
             tell = stack.enter_context(out.opened(report, [cached])) if report else None
             lines = restore_lines(cached, _chunks(reader), reader.name)

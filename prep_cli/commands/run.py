@@ -2,7 +2,6 @@
 
 from collections.abc import Generator
 from contextlib import ExitStack, closing
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -19,12 +18,7 @@ if TYPE_CHECKING:
 @options.sources
 @click.option("--force", is_flag=True, help="Start from nothing.")
 @options.output_options
-@click.option(
-    "--depfile",
-    type=options.FILE,
-    metavar="FILE",
-    help="Write Make rules that name the code and data files used.",
-)
+@options.written_file("--depfile", help="Write Make rules that name the code and data files used.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON summary of each source.")
 @options.scheduler
 @options.shared_options
@@ -55,7 +49,7 @@ def run(
 
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
-    shared["needs_ids"] = to == "ids"
+    shared |= {"needs_ids": to == "ids", "use_defaults": True}
     request = open_sources(sources, shared, find=False, outputs=[output, depfile])
     cached = request.sources
     outputs = [output] if output and not is_stream(output) else []
@@ -68,7 +62,8 @@ def run(
     runs, tally = {}, RunReport(request.console, len(cached), as_json=as_json)
 
     with ExitStack() as stack:
-        write = stack.enter_context(out.opened(output, cached)) if output else None
+        records = out.opened(output, cached, originals=to == "jsonl")
+        write = stack.enter_context(records) if output else None
         write_rules = stack.enter_context(out.opened(depfile, cached)) if depfile else None
         for each, failure in stack.enter_context(closing(_outcomes(request, force, bool(write)))):
             if failure:
@@ -77,13 +72,13 @@ def run(
             if each.summary and (side_file := each.summary.side_file):
                 runs[side_file] = each.inputs | dict.fromkeys(request.config_files)
             if write and not (request.aligned or tally.failures):
-                blocks = partial(each.stream, cached=not is_stream(each.source))
-                out.write_records(blocks, write, to, each, named=len(cached) > 1)
+                # This regenerates if another prep has replaced the side file since.
+                out.write_records(each.stream, write, to, each, named=len(cached) > 1)
             if each.summary:
                 tally.add(each.summary)
         tally.finish()
         if write and request.aligned:
-            out.write_chosen(request, reading, {"cached": True}, write, to)
+            out.write_chosen(request, reading, {}, write, to)
         if write_rules:
             write_rules(depfile_text(outputs, runs))
 

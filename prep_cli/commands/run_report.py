@@ -7,6 +7,8 @@ from dataclasses import fields
 from prep_cli.commands.console import LISTED, Console
 from prep_cli.commands.terminal import counted, report
 from prep_cli.runner.observer import Summary
+from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
 
@@ -27,7 +29,8 @@ class RunReport:
         self._print(vars(summary) | {"error": None})
 
     def add_failure(self, source: str, error: PrepError) -> None:
-        self.failures[source] = error
+        raise_if_interrupted()
+        self.failures[source] = error = exhaustion_behind(error) or error
         if error.message not in self._said:  # A plugin that does not load fails for them all.
             self._said.add(error.message)
             self._console.complain(error)

@@ -38,9 +38,7 @@ _PAGE_LINES = 2000
     metavar="N",
     help=f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.",
 )
-@click.option(
-    "--html", type=options.FILE, metavar="FILE", help="Write a page, with counts and lengths too."
-)
+@options.written_file("--html", help="Write a page, with counts and lengths too.")
 @options.shared_options
 def show(
     sources: tuple[str, ...],
@@ -66,8 +64,7 @@ def show(
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     out.refuse_overwriting(html, out.own_files(request.sources))
-    # The page holds the originals, so it is as private as they are.
-    with out.opened(html, request.sources, like=request.sources[0].source) as write:
+    with out.opened(html, request.sources, originals=True) as write:
         for each in request.sources:
             with closing(_chosen(each, excerpt)) as chosen:
                 if html:

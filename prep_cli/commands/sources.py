@@ -66,6 +66,11 @@ def open_sources(
         quiet=given.pop("quiet", False), verbose=given.pop("verbose", False), streaming=streaming
     )
     config = Config.load(given.pop("config", None))
+    config.warn_if_foreign(console.note)
+    for path in filter(None, [*outputs, given.get("side_file")]):
+        if config.path and same_file(path, config.path):
+            advice = "Name another file."
+            raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
     aligned = given.pop("aligned", False) or (config.aligned and not names)
     scheduler = given.pop("scheduler", None)
     side_file = given.get("side_file")

@@ -61,7 +61,7 @@ def stream(
     for each in () if cached else opened:
         check_readable(each.source)
 
-    with out.opened(output, opened) as write:
+    with out.opened(output, opened, originals=to == "jsonl") as write:
         if whole := bool(reading or request.aligned):
             out.write_chosen(request, reading, how, write, to)
         listed = request.aligned or request.console.lists(len(opened))

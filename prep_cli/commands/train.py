@@ -19,7 +19,7 @@ _OWN = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=options.FILE)
-@click.option("-o", "--output", type=options.FILE, metavar="FILE", help="The model, as model.npz.")
+@options.written_file("-o", "--output", help="The model, as model.npz.")
 @click.option("--eval", type=options.FILE, metavar="GOLD", help="Keep the model that is best here.")
 @click.option(
     "--valid-fraction",

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from prep_cli.cached_source import CachedSource
 from prep_cli.feed.order import Order, OrderOptions
-from prep_cli.feed.selection import Selection, SelectionOptions, take_options
+from prep_cli.feed.selection import LeftOut, Selection, SelectionOptions, take_options
 from prep_cli.feed.shelf import Part, Shelf, Slab
 from prep_cli.parallel import open_groups
 from prep_cli.pipeline.masked import MaskedBlock
@@ -55,11 +55,13 @@ def feed(
     with ExitStack() as stack:
         epochs: Iterable[Iterable[list[Item]]]
         if reading.is_one_pass and all(len(group) == 1 for group in groups):
-            slabs = _as_built([source for (source,) in groups], reading.selection, how)
+            left_out = LeftOut()
+            slabs = _as_built([source for (source,) in groups], reading.selection, left_out, how)
             epochs = [map(render, stack.enter_context(closing(slabs)))]
         else:
             shelf = Shelf(stack.enter_context(open_groups(groups, **how)), reading.selection)
-            epochs = _epochs(shelf, reading, render)
+            epochs, left_out = _epochs(shelf, reading, render), shelf.left_out
+        stack.callback(left_out.report, groups[0][0].observer.note)
         left = reading.limit
         for chunk in _shard(epochs, reading.order) if left != 0 else ():
             yield chunk[:left]
@@ -68,10 +70,10 @@ def feed(
 
 
 def _as_built(
-    sources: Sequence[CachedSource], selection: Selection, how: dict[str, Any]
+    sources: Sequence[CachedSource], selection: Selection, left_out: LeftOut, how: dict[str, Any]
 ) -> Generator[Slab]:
     def choose(group: int, first_line: int, block: MaskedBlock) -> Slab:
-        return Slab.choose(group, [[Part(first_line, block, slice(None))]], 0, selection)
+        return Slab.choose(group, [[Part(first_line, block, slice(None))]], 0, selection, left_out)
 
     for group, source in enumerate(sources):
         yield from source.stream(partial(choose, group), **how)

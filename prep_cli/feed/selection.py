@@ -1,6 +1,6 @@
 """Which lines are read. No line leaves a side file: choosing happens when reading."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, Self, TypedDict
@@ -93,14 +93,36 @@ class Selection:
     def needs_text(self) -> bool:
         return self.skip_empty or self.split.split is not None
 
-    def fits(self, block: MaskedBlock) -> Mask:
-        """Tell which lines of one side are neither empty nor too long, as far as that matters."""
-        keep = np.ones(block.line_count, bool)
-        if self.skip_empty:
-            keep &= np.array([bool(line.strip()) for line in _lines(block)], bool)
-        if self.max_length is not None:
-            keep &= _lengths(block) <= self.max_length
-        return keep
+    def empty(self, block: MaskedBlock) -> Mask:
+        """Tell which lines of one side are left out for being blank."""
+        if not self.skip_empty:
+            return np.zeros(block.line_count, bool)
+        return np.array([not line.strip() for line in _lines(block)], bool)
+
+    def too_long(self, block: MaskedBlock) -> Mask:
+        """Tell which lines of one side are left out for their length."""
+        if self.max_length is None:
+            return np.zeros(block.line_count, bool)
+        return _lengths(block) > self.max_length
+
+
+class LeftOut:
+    """Counts of the lines that were blank or too long. A block that is read again counts once."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[int, int], tuple[int, int, int]] = {}
+
+    def add(self, source: int, first_line: int, empty: Mask, too_long: Mask) -> None:
+        counts = len(empty), int(empty.sum()), int((too_long & ~empty).sum())
+        self._blocks[source, first_line] = counts
+
+    def report(self, note: Callable[[str], None]) -> None:
+        lines, *counts = map(sum, zip((0, 0, 0), *list(self._blocks.values()), strict=True))
+        reasons = [
+            f"{n:,} {why}" for n, why in zip(counts, ("empty", "too long"), strict=True) if n
+        ]
+        if reasons:
+            note(f"left out {sum(counts):,} of {lines:,} lines: {', '.join(reasons)}")
 
 
 def take_options(kind: Any, options: dict[str, Any]) -> dict[str, Any]:

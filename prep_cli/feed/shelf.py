@@ -7,7 +7,7 @@ import numpy as np
 
 from prep_cli.cache.ids import Ragged
 from prep_cli.cache.side_file import SideFile
-from prep_cli.feed.selection import Mask, Selection
+from prep_cli.feed.selection import LeftOut, Mask, Selection
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.source import lines as cutting
 from preprocessors.block import Integers
@@ -15,6 +15,8 @@ from preprocessors.block import Integers
 Item = TypeVar("Item")
 
 _LINE_BYTES = 100
+_MOST_BLOCK_LINES = 200_000
+"""More lines count as several blocks: shuffling takes memory for each line, however short."""
 
 
 class Part(NamedTuple):
@@ -38,15 +40,25 @@ class Slab(NamedTuple):
 
     @classmethod
     def choose(
-        cls, group: int, sides: list[list[Part]], total: int, selection: Selection
+        cls,
+        group: int,
+        sides: list[list[Part]],
+        total: int,
+        selection: Selection,
+        left_out: LeftOut,
     ) -> "Slab":
         ((first_line, block, _),) = sides[0]
         keep = selection.split.keeps(first_line, block, total)
-        mismatched = np.zeros(len(keep), bool)
+        mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
         for parts in sides:
-            keep &= np.concatenate([selection.fits(part.block)[part.rows] for part in parts])
+            empty |= np.concatenate([selection.empty(part.block)[part.rows] for part in parts])
+            too_long |= np.concatenate(
+                [selection.too_long(part.block)[part.rows] for part in parts]
+            )
             for part in parts:
                 _flag(mismatched, part.block.mismatched, part.first_line - first_line)
+        left_out.add(group, first_line, empty[keep], too_long[keep])
+        keep &= ~(empty | too_long)
         rows = np.flatnonzero(keep & ~mismatched if selection.skip_mismatched else keep)
         return cls(group, first_line, sides, rows, mismatched[rows])
 
@@ -85,6 +97,7 @@ class Shelf:
     def __init__(self, groups: Sequence[Sequence[SideFile]], selection: Selection) -> None:
         self.groups = groups
         self.selection = selection
+        self.left_out = LeftOut()
         self.units = [
             (group, index)
             for group, sides in enumerate(groups)
@@ -97,7 +110,7 @@ class Shelf:
             [Part(side.first_lines[index], side.block(index)[0], rows) for index, rows in own]
             for side, own in self._places(unit)
         ]
-        return Slab.choose(group, sides, total, self.selection)
+        return Slab.choose(group, sides, total, self.selection, self.left_out)
 
     def encoded(self, unit: int, lengths_only: bool = False) -> Encoded:
         """Return the ids of a unit's chosen lines, and read no text if the choice needs none."""
@@ -115,12 +128,14 @@ class Shelf:
         if selection.needs_text:
             return whole.take(self.slab(unit).rows)
         fits = whole.lengths <= (selection.max_length or np.inf)
+        self.left_out.add(self.units[unit][0], int(lines[0]), np.zeros_like(fits), ~fits)
         return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
 
     def whole_blocks(self) -> float:
         """Return how many full blocks it amounts to. A small shard's few are far from full."""
+        by_lines = sum(sides[0].manifest.lines for sides in self.groups) / _MOST_BLOCK_LINES
         if len(self.groups) == 1:
-            return len(self.units)
+            return max(len(self.units), by_lines)
         total = 0.0
         for manifest in (sides[0].manifest for sides in self.groups):
             count = len(manifest.blocks)
@@ -128,7 +143,7 @@ class Shelf:
             # Its size may be that of compressed bytes, and its lines may be long.
             size = max(manifest.source_size, manifest.lines * _LINE_BYTES)
             total += min(count, max(full, size / cutting.BLOCK_BYTES))
-        return total
+        return max(total, by_lines)
 
     def line_count(self, unit: int) -> int:
         first, index = self._first(unit)

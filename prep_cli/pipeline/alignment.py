@@ -1,12 +1,14 @@
 """Number a translation's entities as the first source of a parallel corpus numbers its own."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from itertools import count, groupby
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prep_cli.pipeline.likeness import pair_off
 from prep_cli.pipeline.masked import MaskedBlock
 from prep_cli.pipeline.placeholders import Template, fold_label
+from prep_cli.pipeline.restoring import literals_by_line
 from preprocessors.block import SpanColumns
 
 
@@ -63,7 +65,7 @@ def follow(
     return [groups[key][value] for key, value in zip(keys, values, strict=True)]
 
 
-def mismatched(lead: Lead, block: MaskedBlock) -> list[int]:
+def mismatched(lead: Lead, block: MaskedBlock) -> set[int]:
     """Return the lines that have other placeholders than the first source's, or not as often."""
     rows = zip(block.entities.line, block.entities.kind, strict=True)
     ours = {
@@ -71,4 +73,18 @@ def mismatched(lead: Lead, block: MaskedBlock) -> list[int]:
         for line, own in groupby(rows, key=lambda row: row[0])
     }
     theirs = {line: sorted(led[:2] for led in own) for line, own in lead.items()}
-    return sorted(line for line in ours | theirs if ours.get(line) != theirs.get(line))
+    return _differing(ours, theirs)
+
+
+def mismatched_literals(first: list[tuple[int, MaskedBlock]], block: MaskedBlock) -> set[int]:
+    """The same for text that is spelt as a placeholder. Each of `first` comes with its shift."""
+
+    def literals(each: MaskedBlock) -> dict[int, Any]:
+        return literals_by_line(each.original().decode(), each.template)
+
+    theirs = {line + shift: keys for shift, each in first for line, keys in literals(each).items()}
+    return {line for line in _differing(literals(block), theirs) if 0 <= line < block.line_count}
+
+
+def _differing(ours: Mapping[int, object], theirs: Mapping[int, object]) -> set[int]:
+    return {line for line in {*ours, *theirs} if ours.get(line) != theirs.get(line)}

@@ -1,7 +1,8 @@
 """`prep.toml`: sources and settings, for all sources or for some. Its paths count from itself."""
 
 import os
-from collections.abc import Collection, Mapping
+import sys
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from glob import escape
@@ -73,6 +74,14 @@ class Config:
     @property
     def aligned(self) -> bool:
         return bool(self.keys.get("aligned"))
+
+    def warn_if_foreign(self, note: Callable[[str], None]) -> None:
+        """Warn if another user owns the file, and so chooses the code that runs as this one."""
+        if self.path and sys.platform != "win32" and os.stat(self.path).st_uid != os.geteuid():
+            note(
+                f"{shortest(self.path)} belongs to another user, and any plugin that it names runs "
+                "with your rights; read it, or name your own with --config"
+            )
 
     def names(self) -> list[str]:
         """Return the sources as they are listed, with their folders and patterns."""

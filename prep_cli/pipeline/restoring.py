@@ -40,6 +40,21 @@ def restore(text: str, entities: Sequence[_Entity], original: str, template: str
     return _Line(entities, original, _template(template)).restore(text)
 
 
+def literals_by_line(originals: str, template: str) -> dict[int, list[_Key]]:
+    """Return what `restore` would take for placeholders in each of these lines that has any."""
+    parsed = _template(template)
+    if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
+        return {}
+    find = _mangled(parsed, ()).finditer
+    lines = enumerate(sorted(map(_key_of, find(line))) for line in originals.split("\n"))
+    return {index: keys for index, keys in lines if keys}
+
+
+def _key_of(match: re.Match[str]) -> _Key:
+    fields = match.groupdict()
+    return fold_label(fields.get("label", "")), int(fields.get("n", 0))
+
+
 def _as_read(line: str) -> str:
     """A line that has been through a file has lost what looked like a BOM or half a CRLF."""
     return line.lstrip("\ufeff").rstrip("\r")
@@ -66,8 +81,8 @@ class _Line:
             name: (fold_label(label) if template.labelled else "", template.number_of(name, label))
             for name, label in {(each["placeholder"], each["label"]) for each in entities}
         }
-        self._exact = _exact(tuple(sorted(self._keys)))
-        self._mangled = _mangled(template, tuple(sorted({each["label"] for each in entities})))
+        labels = tuple(sorted({each["label"] for each in entities}))
+        self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
         self._slots: dict[_Key, list[_Entity | None]] = defaultdict(list)
         """What each use of a placeholder stood for, in order. None is the line's own text."""
         for gap, entity in _gaps(entities, original):
@@ -76,6 +91,11 @@ class _Line:
                     self._slots[key].append(None)
             if entity:
                 self._slots[self._keys[entity["placeholder"]]].append(entity)
+        self._distinct = {
+            key: list({entity["text"]: entity for entity in slots if entity}.values())
+            for key, slots in self._slots.items()
+        }
+        """The entities that a placeholder stood for, one for each text."""
         self._uses: Counter[_Key] = Counter()
         self._problems: dict[str, list[str]] = defaultdict(list)
 
@@ -99,18 +119,26 @@ class _Line:
 
     def _cut(self, text: str) -> Iterator[tuple[str, _Key | None]]:
         """Yield the pieces of a text, each placeholder with its key. Exact ones are found first."""
-        for index, piece in enumerate(self._exact.split(text)):
+        for index, piece in enumerate(self._split_exact(text)):
             position = 0
             for match in () if index % 2 else self._mangled.finditer(piece):
-                fields = match.groupdict()
                 yield piece[position : match.start()], None
-                yield match[0], (fold_label(fields.get("label", "")), int(fields.get("n", 0)))
+                yield match[0], _key_of(match)
                 position = match.end()
             yield piece[position:], self._keys[piece] if index % 2 else None
 
+    def _split_exact(self, text: str) -> Iterator[str]:
+        """Yield in turn the text between the line's own placeholders, and one of those."""
+        done = position = 0
+        while match := self._exact.search(text, position):
+            position = match.start() + 1
+            if match[0] in self._keys:
+                yield from (text[done : match.start()], match[0])
+                done = position = match.end()
+        yield text[done:]
+
     def _value(self, written: str, key: _Key) -> str:
-        slots = self._slots.get(key, [])
-        entities = [entity for entity in slots if entity]
+        slots, entities = self._slots.get(key, []), self._distinct.get(key)
         if not entities:
             if not slots:
                 self._problems["unknown"].append(written)
@@ -118,7 +146,7 @@ class _Line:
         self._uses[key] += 1
         if self._uses[key] <= len(slots):
             entity = entities[0] if self._template.numbered else slots[self._uses[key] - 1]
-        elif all(each["text"] == entities[0]["text"] for each in entities):
+        elif len(entities) == 1:
             entity = entities[0]
             self._problems["repeated"].append(entity["placeholder"])
         else:
@@ -133,9 +161,12 @@ _template = cache(Template)
 
 
 @lru_cache(4096)
-def _exact(placeholders: tuple[str, ...]) -> re.Pattern[str]:
-    longest_first = sorted(placeholders, key=len, reverse=True)
-    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+def _exact(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
+    """Match these labels' placeholders as the template spells them, with any number."""
+    shapes = {template.text.format(label=label, n="\n") for label in labels}
+    longest_first = sorted(shapes, key=len, reverse=True)
+    patterns = ("[0-9]{1,9}".join(map(re.escape, each.split("\n"))) for each in longest_first)
+    return re.compile("|".join(patterns) or "(?!)")
 
 
 @lru_cache(4096)

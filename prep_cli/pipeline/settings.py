@@ -67,6 +67,8 @@ class Settings:
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
     needs_ids: bool = False
     """A pipeline without an encoder is refused before line one."""
+    use_defaults: bool = False
+    """What is not given is the default, as for `prep run`, whatever a side file records."""
 
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))

@@ -1,6 +1,7 @@
 """A stage: one preprocessor of a pipeline, known well enough to judge a cache unloaded."""
 
 import os
+import re
 import sys
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
@@ -11,6 +12,7 @@ from prep_cli.pipeline.libraries import is_library
 from prep_cli.pipeline.options import convert_options, parameters
 from prep_cli.pipeline.registry import BUILT_INS, built_in, find_installed
 from prep_cli.pipeline.spec import Spec
+from prep_cli.system.paths import is_pipe
 from preprocessors.contract import Plain, Preprocessor, Stateful, adopt, takes_blocks
 from preprocessors.errors import UsageError
 
@@ -39,6 +41,8 @@ class Stage:
     release: str = ""
     code: tuple[str, ...] = ()
     """The source files of an object's class."""
+    pipe: str | None = None
+    """A built-in's file that only this process can read, and only once. It then has no key."""
 
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
@@ -46,9 +50,14 @@ class Stage:
             self.release if self.instance is None else type(self.instance).revision(self.instance)
         )
 
+    def is_upgrade_of(self, key: str | None) -> bool:
+        """Tell whether `key` names this built-in, with these options, in an older version."""
+        then, now = (re.fullmatch(r"version (\d+) of (.+)", k or "") for k in (key, self.key))
+        return bool(then and now and then[2] == now[2] and int(then[1]) < int(now[1]))
+
     def is_quick(self, device: str) -> bool:
         """Tell whether it is a built-in that does whole blocks, and will do so on the CPU."""
-        if self.spec is None or (built_in := self.instance) is None:
+        if self.spec is None or self.pipe or (built_in := self.instance) is None:
             return False
         on_cpu = built_in.gpu == "never" or (built_in.gpu == "on request" and device != "gpu")
         return on_cpu and takes_blocks(built_in)
@@ -96,7 +105,11 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
             if option in factory.path_options or (option == "model" and os.path.exists(path)):
                 arguments[option] = path
     key = _key(f"version {factory.version} of {spec.target}", decisive)
-    return Stage(spec.target, spec, key, cwd, factory(**arguments))
+    paths = (
+        arguments[option] for option in (*factory.path_options, "model") if option in arguments
+    )
+    pipe = next(filter(is_pipe, map(os.fspath, paths)), None)
+    return Stage(spec.target, spec, None if pipe else key, cwd, factory(**arguments), pipe=pipe)
 
 
 def not_a_preprocessor(name: str) -> UsageError:

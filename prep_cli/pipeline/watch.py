@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from importlib.util import source_from_cache
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from prep_cli.pipeline.libraries import is_library
+from prep_cli.pipeline.libraries import is_library, is_package_data
+from prep_cli.source.files import pipe_error
 from prep_cli.system.digests import Signature, content_digest, signature
-from prep_cli.system.paths import is_inside
+from prep_cli.system.paths import is_inside, is_pipe
 
 _CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
@@ -77,6 +79,8 @@ class Watch:
             with suppress(ValueError):
                 path = source_from_cache(path)
         absolute = os.path.abspath(path)
+        if is_pipe(absolute) and not flags & _CREATES:
+            raise pipe_error(path)
         if not self._matters(absolute) or (os.path.exists(path) and not os.path.isfile(path)):
             return
         if flags & (_CREATES | os.O_APPEND) and absolute not in self._written:
@@ -90,7 +94,7 @@ class Watch:
             return False
         package = self._package
         own = package is not None and (is_inside(path, package) or path == f"{package}.py")
-        return own or not is_library(path)
+        return own or not is_library(path) or is_package_data(path)
 
 
 def is_data(path: str) -> bool:
@@ -115,11 +119,21 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         files, flags = arguments[1:2], os.O_WRONLY
     elif event == "sqlite3.connect":
         name = os.fsdecode(arguments[0])
-        name = name[5:].partition("?")[0] if name.startswith("file:") else name
+        name = unquote(urlsplit(name).path) if name.startswith("file:") else name
         files, flags = (name, f"{name}-wal"), os.O_RDONLY
     else:
         return
     watch = _thread.watch or Watch.everywhere
     if watch and not _thread.busy and not isinstance(files[0], int):
-        for file in files:
+        if event == "open" and arguments[1] is None:  # It is os.open, whose dir_fd is not told.
+            files += tuple(os.path.join(each, os.fsdecode(files[0])) for each in _open_folders())
+        for file in dict.fromkeys(files):
             watch.note_open(file, flags)
+
+
+def _open_folders() -> list[str]:
+    """Return the folders that this process has a descriptor of, where the system shows them."""
+    with suppress(OSError):
+        descriptors = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
+        return [os.readlink(each) for each in descriptors if os.path.isdir(each)]
+    return []

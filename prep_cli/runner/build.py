@@ -2,11 +2,14 @@
 
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from prep_cli.cache.advice import needs_ids, needs_spans, require_spans, unequal
 from prep_cli.cache.draft import Draft
+from prep_cli.cache.freshness import next_generation
 from prep_cli.cache.journal import Journal
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest, Totals
+from prep_cli.cache.places import places
 from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.cache.stamps import Stamp, encoder_among
 from prep_cli.pipeline.settings import Pipeline, Settings
@@ -72,6 +75,8 @@ class Build:
             self._pipeline.recipe, relative(self._pipeline.cwd, folder), self._settings.part_of
         )
         if self._draft:
+            generation = next_generation(places(self._source, self._settings.side_file))
+            header = replace(header, generation=generation)
             self._journal = self._draft.begin(self._source, header, resume=old is not None)
         self._reader.known = {entry.key for side in old or () for entry in side.manifest.blocks}
         entries = []
@@ -94,6 +99,9 @@ class Build:
             if self._draft:
                 self._draft.drop_journal()
             raise
+        finally:  # Also for a reader that has left early.
+            for warning in self._reader.warnings():
+                self._observer.note_once(warning, warning)
         reader = self._reader
         alignment = Alignment.to(self._leader.manifest) if self._leader else None
         manifest = Manifest(header, reader.size, reader.digest, reuse.stamps, entries, alignment)
@@ -179,8 +187,3 @@ class Build:
         if self._leader and self._leader.manifest.lines != self.lines:
             first = self._settings.leader or ""
             raise unequal({first: self._leader.manifest.lines, reader.name: self.lines})
-        if reader.replaced_lines:
-            self._observer.note(
-                f"{reader.name}:{reader.first_replaced_line}: replaced bad bytes with U+FFFD, "
-                f"in {reader.replaced_lines:,} of {self.lines:,} lines"
-            )

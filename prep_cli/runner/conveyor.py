@@ -110,7 +110,7 @@ class Conveyor:
         """Return a stage as `finish` can run it, unless it needs its lane."""
         tracker = self._trackers[number]
         stage, lane = tracker.stage, tracker.lane
-        if stage.spec and stage.instance:
+        if stage.spec and stage.instance and not stage.pipe:
             ready = tracker.start()
             if ready.whole_blocks and not ready.gpu:
                 return Quick(stage.spec.text, stage.cwd, lane.token, lane.host.process)

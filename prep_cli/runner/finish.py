@@ -11,7 +11,7 @@ from prep_cli.cache import container
 from prep_cli.cache.manifest import BlockEntry, Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
-from prep_cli.pipeline.alignment import Lead, lead_of, mismatched
+from prep_cli.pipeline.alignment import Lead, lead_of, mismatched, mismatched_literals
 from prep_cli.pipeline.masked import MaskedBlock, Output
 from prep_cli.pipeline.masking import marked, mask
 from prep_cli.pipeline.placeholders import Template
@@ -21,7 +21,10 @@ from prep_cli.runner.donor import sample_lines
 from prep_cli.runner.engine import Engine, Piece
 from prep_cli.runner.roles import LineError
 from prep_cli.source.reader import SourceBlock
-from preprocessors.block import Block, Integers
+from preprocessors.block import Block, Integers, SpanColumns
+
+MAX_LINE_ENTITIES = 500_000
+"""A line is worked on whole, and each of its entities takes up to a kilobyte of memory."""
 
 
 @dataclass(frozen=True)
@@ -107,13 +110,27 @@ def finish(job: Job, wanted: Wanted) -> Finished | Paused:
 
 def _mask(job: Job, block: Block, wanted: Wanted) -> MaskedBlock:
     spans = [_complete(job, number, block) for number in wanted.extractors]
+    _check_entity_limit(spans)
     if job.leader is None:
         return mask(block, spans, Template(wanted.placeholder))
     lead: Lead = {}
-    for first_line, theirs in job.leader:
-        lead |= lead_of(theirs, first_line - job.source.first_line, len(block))
+    first = [(first_line - job.source.first_line, theirs) for first_line, theirs in job.leader]
+    for shift, theirs in first:
+        lead |= lead_of(theirs, shift, len(block))
     masked = mask(block, spans, Template(wanted.placeholder), lead)
-    return replace(masked, mismatched=mismatched(lead, masked))
+    lines = mismatched(lead, masked) | mismatched_literals(first, masked)
+    return replace(masked, mismatched=sorted(lines))
+
+
+def _check_entity_limit(found: list[SpanColumns]) -> None:
+    if sum(map(len, found)) > MAX_LINE_ENTITIES:
+        counts = np.bincount(np.concatenate([spans.line for spans in found]))
+        if counts.max() > MAX_LINE_ENTITIES:
+            raise LineError(
+                f"the line has {counts.max():,} entities, and the limit is {MAX_LINE_ENTITIES:,}",
+                "Put one sentence on each line, or look for fewer labels.",
+                int(counts.argmax()),
+            )
 
 
 def _complete(job: Job, number: int, block: Block) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.stamps import Stamp
@@ -48,6 +49,16 @@ class Observer:
 
     def note(self, message: str) -> None:
         """Something that the user should know."""
+
+    def note_once(self, topic: str, message: str) -> None:
+        """A note that is given only for the first of the sources that it applies to."""
+        if topic not in self._topics:
+            self._topics.add(topic)
+            self.note(message)
+
+    @cached_property
+    def _topics(self) -> set[str]:
+        return set()
 
     def detail(self, message: str) -> None:
         """Why something is being done."""

@@ -151,6 +151,11 @@ class Rebuild:
 
     def _check_replaceable(self, place: Place) -> None:
         """Raise now what would otherwise be raised by the rename, after all the work."""
+        if os.path.islink(place.path) and not self._settings.side_file:
+            raise _NowhereError(
+                f"{place.path}: is a symbolic link, and prep does not write through one",
+                "Remove it, or name its target with --side-file.",
+            )
         try:
             os.stat(place.path)  # Not `exists`, which would pass over a name that is too long.
         except FileNotFoundError:

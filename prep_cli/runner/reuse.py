@@ -89,7 +89,8 @@ class Reuse:
                     and new.revision in (None, old.revision)
                 ]
                 heirs = heirs or [new for new in departed if new.agrees_with(old)][:1]
-                if not heirs and old.key is not None and old.kind == "extractor":
+                is_obsolete = any(stage.is_upgrade_of(old.key) for stage in self._pipeline.stages)
+                if not (heirs or is_obsolete) and old.key is not None and old.kind == "extractor":
                     departed.append(Stamp(old.name, old.key, old.revision))
                     heirs = departed[-1:]
                 for heir in heirs:

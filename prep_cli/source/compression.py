@@ -1,14 +1,17 @@
-"""Recognise gzip, bz2, xz and zstd by content, and expand them in bounded pieces.
+"""gzip, bz2, xz and zstd: read by content and in bounded pieces, and written by suffix.
 
 The standard library's file classes are not used: for bz2 and xz they take a damaged second
 stream for trailing garbage, and drop its lines silently.
 """
 
+import os
 import re
 from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError
 
 _PIECE = 1 << 20
 
@@ -55,11 +58,11 @@ def _expand_buffered(stream: Any, data: bytes) -> Expansion:
 
 
 def _expand_zstd(stream: Any, data: bytes) -> Expansion:
-    # This decompressor has no limit on its output, so limit its input: 4 KB make at most 128 MB.
-    for start in range(0, len(data), 4096):
-        yield stream.decompress(data[start : start + 4096])
+    # This decompressor's output has no limit, so limit its input: 512 bytes make at most 16 MB.
+    for start in range(0, len(data), 512):
+        yield stream.decompress(data[start : start + 512])
         if stream.eof:
-            return bytes(stream.unused_data) + data[start + 4096 :]
+            return bytes(stream.unused_data) + data[start + 512 :]
     return b""
 
 
@@ -92,3 +95,27 @@ def _expand(kind: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
             raise PrepError(f"{name}: the {kind} data is damaged ({error})", advice) from error
     if not stream.eof:
         raise PrepError(f"{name}: the {kind} data is truncated", advice)
+
+
+_COMPRESSORS: dict[str, Callable[[], Any]] = {
+    ".gz": lambda: import_module("zlib").compressobj(wbits=31),
+    ".bz2": lambda: import_module("bz2").BZ2Compressor(),
+    ".xz": lambda: import_module("lzma").LZMACompressor(),
+    ".zst": lambda: import_module("zstandard").ZstdCompressor(write_checksum=True).compressobj(),
+}
+_NOT_WRITTEN = (".7z", ".br", ".gzip", ".lz4", ".lzma", ".tar", ".tgz", ".zip", ".zstd")
+
+
+@contextmanager
+def compressing(path: str, write: Callable[[bytes], object]) -> Iterator[Callable[[bytes], object]]:
+    """Give a function that compresses for `write` as the path's suffix says, if it does."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix in _NOT_WRITTEN:
+        advice = f"To compress it, end it in one of {', '.join(_COMPRESSORS)}."
+        raise UsageError(f"{path}: prep does not write {suffix} files", advice)
+    if suffix not in _COMPRESSORS:
+        yield write
+        return
+    compressor = _COMPRESSORS[suffix]()
+    yield lambda data: write(compressor.compress(data))
+    write(compressor.flush())

@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 
-from preprocessors.errors import PrepError, suggest
+from preprocessors.errors import PrepError, UsageError, suggest
 
 STDIN = "-"
 
@@ -54,3 +54,11 @@ def unreadable(path: str, error: OSError) -> PrepError:
     if error.errno == errno.EMFILE:
         advice = "Raise the limit with `ulimit -n`, or name fewer sources."
     return PrepError(f"{path}: cannot read: {error.strerror}", advice)
+
+
+def pipe_error(name: str) -> UsageError:
+    """The error for a preprocessor's file that is a pipe."""
+    return UsageError(
+        f"{name} can be read only once, so prep cannot tell when it changes",
+        "Save it to a file, and name that.",
+    )

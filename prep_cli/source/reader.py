@@ -2,9 +2,10 @@
 
 import os
 import select
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, compress, count
+from operator import ne
 
 import xxhash
 
@@ -27,6 +28,19 @@ class SourceBlock:
     """About how many of the source's own bytes it stands for."""
 
 
+@dataclass
+class _LineCount:
+    """How many lines have some fault, and the number of the first."""
+
+    count: int = 0
+    first: int = 0
+
+    def add(self, first_line: int, faulty: Iterable[bool]) -> None:
+        lines = list(compress(count(first_line), faulty))
+        self.count += len(lines)
+        self.first = self.first or lines[0]
+
+
 class SourceReader:
     """One pass over a source. Its digest and its counts hold once the pass has ended."""
 
@@ -35,8 +49,9 @@ class SourceReader:
         self.known: Container[bytes] = ()
         """The keys of blocks that have been found valid before."""
         self.size = 0
-        self.replaced_lines = 0
-        self.first_replaced_line = 0
+        self.lines = 0
+        self._replaced = _LineCount()
+        self._with_nuls = _LineCount()
         self._source = source
         self._encoding = encoding
         self._strict = errors == "strict"
@@ -48,6 +63,20 @@ class SourceReader:
     @property
     def digest(self) -> str:
         return self._hash.hexdigest()
+
+    def warnings(self) -> Iterator[str]:
+        """Say what was odd about the lines that have been read so far."""
+        if (bad := self._replaced).count:
+            yield (
+                f"{self.name}:{bad.first}: replaced bad bytes with U+FFFD, "
+                f"in {bad.count:,} of {self.lines:,} lines"
+            )
+        if (nuls := self._with_nuls).count:
+            yield (
+                f"{self.name}:{nuls.first}: NUL characters, in {nuls.count:,} of {self.lines:,} "
+                "lines. If that is UTF-16, as PowerShell's >> appends it, nothing in it is masked: "
+                "convert it to UTF-8"
+            )
 
     def __iter__(self) -> Iterator[SourceBlock]:
         try:
@@ -82,6 +111,9 @@ class SourceReader:
             key = xxhash.xxh3_128_digest(data)
             if key not in self.known and (valid := self._valid(data, line, encoding)) is not data:
                 data, key = valid, xxhash.xxh3_128_digest(valid)
+            if b"\0" in data:
+                self._with_nuls.add(line, (b"\0" in each for each in data.split(b"\n")))
+            self.lines = cutter.next_line - 1
             yield SourceBlock(data, key, line, cutter.next_line - line, weight)
             line = cutter.next_line
 
@@ -125,8 +157,7 @@ class SourceReader:
             if self._strict:
                 raise bad_byte_error(data, error.start, encoding, f"{self.name}:{line}") from None
             mended = replace_bad_bytes(data, encoding)
-            self.replaced_lines += sum(map(bytes.__ne__, data.split(b"\n"), mended.split(b"\n")))
-            self.first_replaced_line = self.first_replaced_line or line
+            self._replaced.add(first_line, map(ne, data.split(b"\n"), mended.split(b"\n")))
             return mended
         return data
 

@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
 from prep_cli.system.lock import try_lock
 from prep_cli.system.paths import hidden_beside
 from prep_cli.system.privacy import create
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError
 
 
 @contextmanager
@@ -32,7 +32,11 @@ class AtomicFile:
     It lists the folder to remove what killed writers have left, unless the caller has `swept`.
     """
 
-    def __init__(self, path: str, *, as_private_as: str | None = None, swept: bool = False) -> None:
+    def __init__(
+        self, path: str, *, as_private_as: Iterable[str] = (), swept: bool = False
+    ) -> None:
+        if os.path.basename(path) in ("", os.curdir, os.pardir) or os.path.isdir(path):
+            raise UsageError(f"{path}: is a folder", "Name a file.")
         self._name = path
         self._path = os.path.realpath(path)
         self._temporary = hidden_beside(self._path, f"{os.urandom(4).hex()}.tmp")

@@ -7,6 +7,7 @@ from contextlib import suppress
 
 import xxhash
 
+from prep_cli.system.exhaustion import is_out_of_descriptors
 from prep_cli.system.paths import cache_folder, files_in, path_token
 
 HINTED_BYTES = 16 << 20
@@ -47,7 +48,9 @@ def file_digest(path: str, *, trust_hint: bool = True) -> str | None:
                 return digest.hexdigest()
 
             return Hint(path, "digest").recall(file.fileno(), read, trust=trust_hint)
-    except OSError:
+    except OSError as error:
+        if is_out_of_descriptors(error):  # That says nothing of the file.
+            raise
         return None
 
 
@@ -85,7 +88,7 @@ class Hint:
         if settled and signature(descriptor) == before:
             with suppress(OSError):
                 os.makedirs(os.path.dirname(self._path()), mode=0o700, exist_ok=True)
-                with open(self._path(), "wb") as file:
+                with open(self._path(), "xb") as file:
                     file.write(_line(before, value))
         return value
 

@@ -8,8 +8,9 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from prep_cli.system.digests import signature
+from prep_cli.system.paths import NO_FOLLOW, remove_link
 
-_UNSUPPORTED = {errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP}
+_HELD = errno.EAGAIN, errno.EACCES
 
 if sys.platform == "win32":
     import msvcrt
@@ -41,8 +42,9 @@ def try_lock(descriptor: int) -> bool:
     try:
         _lock(descriptor)
     except OSError as error:
-        # Without locks, work may be doubled; renaming still keeps the result whole.
-        return error.errno in _UNSUPPORTED
+        # Any other error means a file system without locks. Work may then be doubled, but
+        # renaming still keeps the result whole.
+        return error.errno not in _HELD
     return True
 
 
@@ -80,8 +82,9 @@ class Lock:
             _unlock(descriptor, self._path)
 
     def _open(self) -> int:
+        remove_link(self._path)
         try:
-            return os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
+            return os.open(self._path, os.O_RDWR | os.O_CREAT | NO_FOLLOW, 0o666)
         except PermissionError:
             if not os.path.exists(self._path):
                 raise

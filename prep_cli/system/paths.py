@@ -1,13 +1,17 @@
 """Names of files: the user's cache folder, sameness, and how to show them."""
 
 import os
+import stat
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import xxhash
 
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
 """Of side files, by their format."""
+
+NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 
 
 def cache_folder(kind: str) -> str:
@@ -30,11 +34,27 @@ def hidden_beside(path: str, ending: str) -> str:
     return os.path.join(folder, f".{name}.{ending}")
 
 
+def remove_link(path: str) -> None:
+    """Remove a link that has the name of a working file, so that nothing is written through it."""
+    with suppress(FileNotFoundError):
+        found = os.lstat(path)
+        if stat.S_ISLNK(found.st_mode) or (stat.S_ISREG(found.st_mode) and found.st_nlink > 1):
+            os.unlink(path)
+
+
 def same_file(one: str, other: str) -> bool:
     try:
         return os.path.samefile(one, other)
     except OSError:
         return os.path.realpath(one) == os.path.realpath(other)
+
+
+def is_pipe(path: str) -> bool:
+    """Tell whether a path is a pipe or one of a process's descriptors, as /dev/stdin is."""
+    with suppress(OSError, ValueError):
+        if stat.S_ISFIFO(os.stat(path).st_mode):
+            return True
+    return path.startswith(("/dev/stdin", "/dev/fd/", "/proc/self/fd/"))
 
 
 def is_inside(path: str, folder: str) -> bool:

@@ -1,22 +1,28 @@
-"""Permissions: keep a file no more readable than the one that it was made from."""
+"""Permissions: keep a file no more readable than those that it was made from."""
 
 import os
 import stat
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
+from functools import reduce
+from operator import and_
 
-from prep_cli.system.paths import is_inside
+from prep_cli.system.paths import NO_FOLLOW, is_inside
 
 
-def create(path: str, flags: int, as_private_as: str | None) -> int:
-    """Open a file for writing that at no moment is more readable than `as_private_as`."""
-    flags |= os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
-    if sys.platform == "win32" or as_private_as is None or not os.path.exists(as_private_as):
+def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:
+    """Open a file, not through a link, that at no moment is more readable than any of those."""
+    flags |= os.O_RDWR | os.O_CREAT | NO_FOLLOW | getattr(os, "O_BINARY", 0)
+    models = list(filter(os.path.isfile, as_private_as))
+    if sys.platform == "win32" or not models:
         return os.open(path, flags, 0o666)
     folder = os.stat(os.path.dirname(path) or ".")
     group = folder.st_gid if folder.st_mode & stat.S_ISGID else os.getegid()
-    descriptor = os.open(path, flags, 0o600 | _granted(path, group, as_private_as))
-    restrict(path, as_private_as)
+    granted = reduce(and_, (_granted(path, group, model) for model in models))
+    descriptor = os.open(path, flags, 0o600 | granted)
+    for model in models:
+        restrict(path, model)
     return descriptor
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
@@ -10,11 +11,15 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
+from prep_cli.system.exhaustion import exhaustion_behind
 from prep_cli.system.limits import keep_freed_memory
 from preprocessors.errors import PrepError
 
 
 def serve() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles it.
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     keep_freed_memory()
     requests, replies = _claim_pipes()
     inbox: SimpleQueue[Any] = SimpleQueue()
@@ -48,9 +53,12 @@ def serve() -> None:
         function, args, kwargs = request
         try:
             reply = function(*args, **kwargs)
-        except PrepError as error:  # The parent could not unpickle a plugin's own subclass.
-            ours = type(error).__module__.startswith(("prep_cli.", "preprocessors."))
-            reply = error if ours else PrepError(error.message, error.advice)
+        except Exception as error:
+            if not isinstance(reply := exhaustion_behind(error) or error, PrepError):
+                raise
+            # The parent could not unpickle a plugin's own subclass.
+            if not type(reply).__module__.startswith(("prep_cli.", "preprocessors.")):
+                reply = PrepError(reply.message, reply.advice)
         outbox.put(reply)
 
 

@@ -15,6 +15,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import ParamSpec, TypeVar
 
+from prep_cli.system.signals import ctrl_c_blocked
 from preprocessors.errors import PrepError
 
 if sys.platform == "linux":
@@ -24,7 +25,6 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 _BOOT = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN);"  # The parent handles it.
     "import json, sys; sys.path[:] = json.loads(sys.argv.pop());"
     "from prep_cli.system.serve import serve; serve()"
 )
@@ -45,13 +45,14 @@ class Worker:
             lifeline = os.pipe()
             inherited = lifeline[:1]
             weakref.finalize(self, os.close, lifeline[1])
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(os.path.abspath, sys.path)])],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=_ONE_THREAD | os.environ,
-            pass_fds=inherited,
-        )
+        with ctrl_c_blocked():  # Python would print a traceback as it starts.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(os.path.abspath, sys.path)])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=_ONE_THREAD | os.environ,
+                pass_fds=inherited,
+            )
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout

@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from prep_cli.system.atomic import AtomicFile
-from prep_cli.system.paths import hidden_beside
+from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.system.paths import hidden_beside, remove_link
 from preprocessors.device import Array, to_host
 from preprocessors.errors import PrepError
 from preprocessors.tagger.model_file import pack_arrays, unpack_arrays
@@ -36,6 +36,8 @@ class Checkpoint:
     def save(self, progress: Progress, current: Mapping[str, Array]) -> None:
         about: dict[str, Any] = {name: getattr(progress, name) for name in _COUNTS}
         arrays = {f"best {name}": array for name, array in progress.arrays.items()} | dict(current)
+        with writing(self.path):
+            remove_link(self.path)
         with AtomicFile(self.path) as file:
             on_host = {name: to_host(array) for name, array in arrays.items()}
             file.write(pack_arrays(about | {"identity": self._identity}, on_host))

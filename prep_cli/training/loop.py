@@ -121,7 +121,7 @@ class Training:
         self._checkpoint = Checkpoint(output, identity)
 
     def run(self, hooks: Hooks, *, force: bool) -> Trained:
-        with AtomicFile(self._output, as_private_as=self._output) as file:
+        with AtomicFile(self._output, as_private_as=[self._output]) as file:
             progress = Progress() if force else self._resume(hooks.note)
             self._began -= progress.seconds
             if unfit := self._student.unfit_spans:

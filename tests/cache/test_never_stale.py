@@ -2,8 +2,10 @@
 
 import os
 import py_compile
+import shlex
 import shutil
 import sqlite3
+import subprocess
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -11,6 +13,7 @@ from subprocess import PIPE, Popen
 
 import pytest
 from harness import (
+    PREP,
     TICKETS,
     prep,
     records,
@@ -24,6 +27,7 @@ from harness import (
     write_lines,
 )
 
+from prep_cli.commands import output
 from prep_cli.system import digests
 from preprocessors.rules import Rules
 
@@ -117,8 +121,17 @@ def test_a_new_version_of_a_built_in(format, monkeypatch):
     write("c.txt", "1\n")
     prep("run", "c.txt", "--format", format)
     monkeypatch.setattr(Rules, "version", Rules.version + 1)
-    assert_stale(f"is now version {Rules.version} of rules")
+    found = status_of("c.txt")
+    assert found["status"] == "stale"
+    assert f"is now version {Rules.version} of rules" in found["reasons"][0]
     assert run("c.txt")["processed"] == 1
+
+
+def test_the_results_of_a_newer_built_in_are_not_served(monkeypatch):
+    write("c.txt", "1\n")
+    prep("run", "c.txt")
+    monkeypatch.setattr(Rules, "version", Rules.version - 1)
+    assert_stale(f"is now version {Rules.version} of rules")
 
 
 @pytest.mark.parametrize(
@@ -316,3 +329,116 @@ def test_after_a_run_readers_get_its_pipeline_whatever_other_format_there_is():
     prep("run", "c.txt", "--format", "pickle")
     assert run("c.txt")["processed"] == 0
     assert texts("--cached") == ["mail <EMAIL_1>"]
+
+
+@pytest.mark.parametrize("formats", [("msgpack", "pickle"), ("pickle", "msgpack")])
+def test_the_latest_run_wins_whatever_the_files_times(formats):
+    write("c.txt", "mail k@example.org 5\n")
+    numbers = ["-p", "rules labels=NUMBER", "--format", formats[0]]
+    prep("run", "c.txt", *numbers)
+    prep("run", "c.txt", "-p", "rules", "--format", formats[1])
+    os.utime(f"c.txt_preprocessed.{formats[1]}", (0, 0))
+    assert texts("--cached") == texts() == ["mail <EMAIL_1> <NUMBER_1>"]
+    assert prep("restore", "c.txt", stdin="<EMAIL_1>\n").stdout == "k@example.org\n"
+    assert texts("--cached", "--format", formats[0]) == ["mail k@example.org <NUMBER_1>"]
+
+    assert run("c.txt", *numbers)["processed"] == 0
+    assert texts("--cached") == ["mail k@example.org <NUMBER_1>"]
+
+
+def test_an_earlier_run_is_not_served_because_the_latest_is_stale():
+    write("c.txt", "Ana\n")
+    write("names", "Ana\n")
+    prep("run", "c.txt")
+    prep("run", "c.txt", "-p", "gazetteer file=names label=PER", "--format", "pickle")
+    write("names", "Ana\nBo\n")
+    assert "has changed" in prep("stream", "--cached", status=3).stderr
+
+
+def test_both_formats_of_one_pipeline_stay_fresh():
+    write("c.txt", "1\n")
+    rebuilt = [run("c.txt", "--format", each)["rebuilt"] for each in ["msgpack", "pickle"] * 2]
+    assert rebuilt == [True, True, False, False]
+
+
+@pytest.mark.parametrize("aligned", [[], ["--aligned"]])
+@pytest.mark.parametrize(
+    "other", [["--placeholder", "none"], ["-p", "rules labels=URL"], ["c.txt", "--aligned"]]
+)
+def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, aligned, monkeypatch):
+    write("a.txt", "1 2\n")
+    write("b.txt", "1 2\n")
+    write("c.txt", "2 1\n")
+
+    def after_another_run(function):
+        def call(*arguments, **options):
+            command = [*PREP, "run", "-q", *other, "b.txt"]
+            subprocess.run(command, check=True)
+            return function(*arguments, **options)
+
+        return call
+
+    for name in "write_records", "write_chosen":
+        monkeypatch.setattr(output, name, after_another_run(getattr(output, name)))
+    prep("run", "a.txt", "b.txt", "-o", "masked.txt", *aligned)
+    assert Path("masked.txt").read_text().split() == ["<NUMBER_1>", "<NUMBER_2>"] * 2
+
+
+@pytest.mark.parametrize("pipe", ["/dev/stdin", "<(cat)"])
+def test_a_gazetteer_from_a_pipe_is_never_cached(pipe):
+    write("c.txt", "Ana Bo\n")
+
+    def bash(command, name):
+        script = f"{shlex.join(PREP)} {command} c.txt -q -p 'gazetteer label=PER file='{pipe}"
+        return subprocess.run(["bash", "-c", script], input=name, capture_output=True, text=True)
+
+    assert bash("stream", "Ana").stdout == "<PER_1> Bo\n"
+    assert bash("stream", "Bo").stdout == "Ana <PER_1>\n"
+    refused = bash("run -o out", "Bo")
+    assert (refused.returncode, "can be read only once" in refused.stderr) == (2, True)
+    prep("stream", "c.txt", "--cached", status=3)
+
+
+@pytest.mark.parametrize("pipe", ["/dev/stdin", "/dev/fd/63", "fifo"])
+def test_a_plugin_that_reads_a_pipe_is_refused(pipe):
+    write("c.txt", "cat\n")
+    os.mkfifo("fifo")
+    write_extractor("p.py", FIND_WORD, f"WORD = open({pipe!r}).read()")
+    message = prep("run", "c.txt", "-p", "p.py:Plugin", status=2).stderr
+    assert f"{pipe} can be read only once" in message
+
+
+@pytest.mark.parametrize(
+    ("path", "reading"),
+    [
+        ("site-packages/word", "open('site-packages/word').read()"),
+        ("x/dist-packages/word.py", "open(os.path.abspath('x/dist-packages/word.py')).read()"),
+        ("../site-packages/lists/word", "files('lists').joinpath('word').read_text()"),
+        ("x/word", "os.read(os.open('word', os.O_RDONLY, dir_fd=os.open('x', 0)), 9).decode()"),
+        ("x/word", "open('word', opener=partial(os.open, dir_fd=os.open('x', 0))).read()"),
+    ],
+)
+def test_a_file_counts_wherever_it_lies_and_however_it_is_opened(path, reading, monkeypatch):
+    write("../site-packages/lists/__init__.py", "")
+    monkeypatch.syspath_prepend(os.path.abspath("../site-packages"))
+    imports = "import os\nfrom functools import partial\nfrom importlib.resources import files"
+    write_extractor("p.py", FIND_WORD, f"{imports}\nWORD = {reading}")
+    write("c.txt", "cat dog\n")
+    for word, expected in ("cat", "<W_1> dog"), ("dog", "cat <W_1>"):
+        write(path, word)
+        assert texts("c.txt", "-p", "p.py:Plugin") == [expected]
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["file:my%20words.db?mode=ro", "file://{}/my%20words.db", "file://localhost{}/my words.db#x"],
+)
+def test_a_database_that_is_named_by_a_uri(uri):
+    connection = f"sqlite3.connect({uri.format(os.getcwd())!r}, uri=True)"
+    query = f"import sqlite3\n(WORD,) = {connection}.execute('select * from t').fetchone()"
+    write_extractor("p.py", FIND_WORD, query)
+    write("c.txt", "cat dog\n")
+    for word, expected in ("cat", "<W_1> dog"), ("dog", "cat <W_1>"):
+        with closing(sqlite3.connect("my words.db")) as database:
+            database.executescript(f"drop table if exists t; create table t as select '{word}'")
+        assert texts("c.txt", "-p", "p.py:Plugin") == [expected]

@@ -1,5 +1,6 @@
 """Workers and schedulers that die, differ or are not there."""
 
+import asyncio
 import shutil
 import signal
 import socket
@@ -148,3 +149,20 @@ def test_an_outpost_that_is_left_alone_clears_itself_away(monkeypatch):
     outpost.Outpost("session", home, ".")
     assert (list(home), len(list(Path().iterdir()))) == (["session"], 1)
     wait_until(lambda: not (home or list(Path().iterdir())))
+
+
+def test_a_slow_download_is_waited_for(remote, monkeypatch):
+    from distributed import Client
+
+    from prep_cli.cluster import connection
+
+    gather = Client._gather
+
+    async def slowly(*arguments, **options):
+        await asyncio.sleep(0.3)
+        return await gather(*arguments, **options)
+
+    monkeypatch.setattr(Client, "_gather", slowly)
+    monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 0.1)
+    write("c.txt", "1\n")
+    assert run("c.txt", *remote)["entities"] == 1

@@ -154,3 +154,23 @@ def test_no_reader_drops_an_alignment():
     assert status_of("b.de")["reasons"] == [
         "a.en, to which it is aligned, now has other placeholders"
     ]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "differs"),
+    [
+        ("see it", "siehe <URL_1>", True),
+        ("see <URL_1>", "siehe es", True),
+        ("see 5", "siehe 5 &lt; url _ 1 &gt;", True),
+        ("see <URL_1>", "siehe <URL_2>", True),
+        ("see example.org", "siehe <URL_1>", True),
+        ("see example.org", "siehe example.org <URL_1>", True),
+        ("see <URL_1> 5", "5 siehe <URL_1>", False),
+        ("see <b>it</b>", "siehe <h1>es</h1>", False),
+    ],
+)
+@pytest.mark.usefixtures("small_blocks")
+def test_a_literal_placeholder_counts_in_a_mismatch(first, second, differs):
+    write_lines("a.en", [*["a line that is long enough to move the cuts"] * 90, first])
+    write_lines("b.de", [*["eine Zeile"] * 90, second])
+    assert [row["mismatched"] for row in records(*BOTH)] == [False] * 90 + [differs]

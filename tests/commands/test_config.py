@@ -84,3 +84,13 @@ def test_mistakes_are_named(config, message):
     error = prep("run", "c.txt", status=2).stderr
     assert error.startswith("prep: prep.toml")
     assert message in error
+
+
+def test_a_configuration_of_another_user_gets_a_warning(monkeypatch, caplog):
+    write("c.txt", "1\n")
+    write("prep.toml", 'sources = ["c.txt"]')
+    assert "another user" not in prep("run").stderr
+    monkeypatch.setattr("os.geteuid", lambda: Path("prep.toml").stat().st_uid + 1)
+    assert "prep.toml belongs to another user" in prep("run").stderr
+    Corpus("c.txt", config="prep.toml")
+    assert "prep.toml belongs to another user" in caplog.text

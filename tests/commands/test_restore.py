@@ -188,3 +188,14 @@ def test_an_undelimited_template_restores_where_entities_touch_words():
     for record in Corpus("c.txt", placeholder="{label}{n}X"):
         line = record.restore(f"{record.text} !")
         assert (line, line.has_problems) == (f"{record.original} !", False)
+
+
+@pytest.mark.parametrize("placeholder", [DEFAULT, "{label}{n}X", "<{label}>"])
+@pytest.mark.parametrize("distinct", [1, 60_000])
+def test_a_line_of_very_many_entities(placeholder, distinct):
+    """It would take minutes if the work for each entity grew with their number."""
+    original = "; ".join(str(n % distinct) for n in range(60_000))
+    write_lines("c.txt", [original])
+    record = Corpus("c.txt", "rules", placeholder=placeholder)[0]
+    line = record.restore(f"{record.text}!")
+    assert (line, line.has_problems) == (f"{original}!", False)

@@ -83,3 +83,23 @@ def test_wrong_options(options):
     assert prep("stream", "c.txt", *options.split(), status=2).stdout == ""
     with pytest.raises(UsageError, match="seed=-1"):
         Corpus("c.txt").stream(seed=-1)
+
+
+@pytest.mark.parametrize(
+    "command", [["stream"], ["stream", "--shuffle", "--epochs", 3], ["export", "-o", "x.parquet"]]
+)
+def test_the_lines_that_are_left_out_are_counted_once(command):
+    write_lines("c.txt", ["a b", "", "a b c", " ", "a"] * 200)
+    message = prep(*command, "c.txt", "--skip-empty", "--max-length", 2).stderr
+    assert message.count("left out 600 of 1,000 lines: 400 empty, 200 too long") == 1
+    assert "left out" not in prep(*command, "c.txt", "--max-length", 3).stderr
+
+
+def test_they_are_counted_for_arrays_and_for_python_too(caplog):
+    write_lines("c.txt", ["a b", "", "a b c"])
+    pipeline = "-p", "vocab state=vocab.json"
+    prep("fit", "c.txt", *pipeline)
+    message = prep("export", "c.txt", *pipeline, "-o", "x.npz", "--max-length", 2).stderr
+    assert "left out 1 of 3 lines: 1 too long" in message
+    assert len(list(Corpus("c.txt").stream(skip_empty=True))) == 2
+    assert "left out 1 of 3 lines: 1 empty" in caplog.text

@@ -23,6 +23,9 @@ from harness import prep
 from prep_cli import Corpus
 from prep_cli.cache.jsonl import to_jsonl
 from prep_cli.cache.side_file import SideFile
+from preprocessors.gazetteer import Gazetteer
+from preprocessors.truecase import Truecase
+from preprocessors.vocabulary import Vocabulary
 
 VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdecimal())
 both_sides = pytest.mark.parametrize("side", ["en", "de"])
@@ -87,3 +90,20 @@ def test_batches_resume():
     batches = Corpus("corpus.en").batches(batch_size=2)
     batches.load_state_dict(saved["state"])
     assert [batch.lines.tolist() for batch in batches] == saved["lines"]
+
+
+@both_sides
+def test_a_side_file_of_older_built_ins_is_served_until_it_is_rebuilt(side, format, monkeypatch):
+    for built_in in Gazetteer, Truecase, Vocabulary:
+        monkeypatch.setattr(built_in, "version", built_in.version + 1)
+    served = prep("stream", f"corpus.{side}", "--cached", "--format", format, "--to", "jsonl")
+    assert parsed(served.stdout_bytes) == expected(side)
+    assert "an older version of gazetteer made it" in served.stderr
+
+    masked = "".join(f"{record['text']}\n" for record in expected(side))
+    restored = prep("restore", f"corpus.{side}", "--format", format, "--strict", stdin=masked)
+    assert "Tromsø" in restored.stdout
+    assert "an older version of gazetteer made it" in restored.stderr
+
+    assert "7 processed" in prep("stream", f"corpus.{side}", "--format", format).stderr
+    assert prep("stream", f"corpus.{side}", "--cached", "--format", format).stderr == ""

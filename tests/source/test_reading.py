@@ -169,3 +169,14 @@ def test_an_inserted_line_changes_one_block(small_blocks):
         blocks.append({block.data for block in SourceReader("c", None, "strict", 1 << 24)})
     assert len(blocks[0]) > 50
     assert len(blocks[1] - blocks[0]) == 1
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("command", [["run", "-o", "out"], ["stream"], ["stream", "--limit", 1001]])
+def test_utf_16_that_was_appended_gets_one_warning(command):
+    appended = "mail k@example.org\r\nor call\r\n".encode("utf-16-le")
+    Path("c.txt").write_bytes(b"a clean line\n" * 1000 + appended)
+    message = prep(*command, "c.txt").stderr
+    assert message.count("NUL characters") == 1
+    assert "c.txt:1001: NUL characters, in 3 of 1,003 lines" in message
+    assert "UTF-16" in message
