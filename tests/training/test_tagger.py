@@ -223,7 +223,8 @@ def test_settings_can_stand_in_the_configuration():
 )
 def test_wrong_uses(arguments, status, message):
     write("c.txt", "Just text.\n")
-    assert message in prep("train", "-o", "m.npz", *arguments, status=status).stderr
+    output = [] if "-o" in arguments else ["-o", "m.npz"]
+    assert message in prep("train", *output, *arguments, status=status).stderr
     assert not Path("m.npz").exists()
 
 
