@@ -104,7 +104,7 @@ class Tokenizer:
         native.add_tokens(added)
         native.encode_special_tokens = True
         # A GPU reads a row that is out of range without complaint.
-        if max(*vocabulary.values(), *map(native.token_to_id, plain)) >= embeddings:
+        if max(map(native.get_vocab().__getitem__, [*vocabulary, *plain])) >= embeddings:
             raise PrepError(
                 f"the vocabulary in {folder} is larger than the model's {embeddings} pieces",
                 "Save the model together with the tokenizer that it was trained with.",
