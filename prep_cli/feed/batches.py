@@ -1,11 +1,11 @@
 """Batches for a training loop, which resume exactly."""
 
-import mmap
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property
-from itertools import count
+from itertools import count, product
 from operator import index
 from typing import Any, Literal
 
@@ -16,6 +16,7 @@ from prep_cli.cache.container import pack
 from prep_cli.cache.ids import Ragged
 from prep_cli.cache.side_file import SideFile
 from prep_cli.feed.buckets import Buckets
+from prep_cli.feed.loaders import SharedStart, loader_counts_steps
 from prep_cli.feed.order import Order, OrderOptions
 from prep_cli.feed.plan import Plan, Window
 from prep_cli.feed.selection import Selection, SelectionOptions, refuse_others, take_options
@@ -88,7 +89,7 @@ class Batches:
         self._xp = open_gpu() if self._form.device == "gpu" else np
         self._in_memory = in_memory
         self._sides = open_sides()
-        self._corpus = _fingerprint(self._sides)
+        self._corpus = next(_fingerprints(self._sides))
         lines = self._sides[0].manifest.lines
         self._per_line = {
             name: _per_line(name, values, lines, dtype)
@@ -98,11 +99,9 @@ class Batches:
             )
             if values is not None
         }
-        self._start = self._next = 0
+        self._shared, self._next = SharedStart(), 0
         self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
         self._note, self._passes, self._home = note, 0, os.getpid()
-        self._is_shared = mmap.mmap(-1, 1)
-        """Set by, or for, another process that hands out batches. Forking does not copy it."""
         if self._selection.max_length and self.lines < lines:
             note(f"the batches have {self.lines:,} of {lines:,} lines")
         if not self._plan.steps(1):
@@ -114,16 +113,15 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A process that it is sent to opens the side files again."""
-        dropped = "_shelf", "_plan", "_read", "_sides", "_xp", "_is_shared"
-        self._is_shared[0] = 1
+        dropped = "_shelf", "_plan", "_read", "_sides", "_xp"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
         return state | {"_loaded": None, "_paths": [side.path for side in self._sides]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._sides = list(map(SideFile, state.pop("_paths")))
-        vars(self).update(state, _is_shared=mmap.mmap(-1, 1), _home=os.getpid())
+        vars(self).update(state, _home=os.getpid())
         self._xp = open_gpu() if self._form.device == "gpu" else np
-        if _fingerprint(self._sides) != self._corpus:
+        if next(_fingerprints(self._sides)) != self._corpus:
             raise PrepError(f"{self._sides[0].path}: has changed", "Call batches() again.")
 
     @property
@@ -151,8 +149,8 @@ class Batches:
             yield batch
 
     def __getitem__(self, position: int) -> Batch:
-        if os.getpid() != self._home:
-            self._is_shared[0] = 1
+        if self._shared.is_inherited:
+            self._shared.mark_handed_out()
         place = index(position) + (len(self) if position < 0 else 0)
         if place < 0 or (batch := self._batch(self._start + place)) is None:
             raise IndexError(f"there is no batch {position}")
@@ -163,16 +161,15 @@ class Batches:
 
         Name the batch where something reads ahead, as a DataLoader's workers do.
         """
-        if after is None and self._is_shared[0] and self._next == self._start:
+        state = {"version": STATE_VERSION, "corpus": self._corpus, "settings": self._settings()}
+        if after is not None:
+            return state | {"step": int(after["step"]) + 1}
+        if loader_counts_steps():
+            return state | {"step": self._start, "loader_start": self._start}
+        if self._shared.is_handed_out and self._next == self._start:
             advice = "Name the last one that was trained on: state_dict(after=batch)."
-            raise UsageError("other processes hand out these batches", advice)
-        step = self._next if after is None else int(after["step"]) + 1
-        return {
-            "version": STATE_VERSION,
-            "step": step,
-            "corpus": self._corpus,
-            "settings": self._settings(),
-        }
+            raise UsageError("a loader or other processes hand out these batches", advice)
+        return state | {"step": self._next}
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a state. Unless `strict`, it may be another shard's, or a shorter run's."""
@@ -183,8 +180,11 @@ class Batches:
                 pass
             case _:
                 raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
-        if corpus != self._corpus:
-            advice = "Use the same sources, preprocessors and state files, or start from step 0."
+        if corpus not in _fingerprints(self._sides):
+            advice = (
+                "Use the same sources, preprocessors, state files and version of prep, "
+                "or start from step 0."
+            )
             raise UsageError("the state is of another corpus or pipeline", advice)
         harmless = ("epochs", "max_steps", "shard")
         for name, now in self._settings().items():
@@ -193,8 +193,21 @@ class Batches:
                 raise UsageError(
                     f"the state has {name}={saved.get(name)}, and this is {now}", advice
                 )
-        self._start = self._next = step
-        self._is_shared[0] = 0
+        if not loader_counts_steps():
+            self._shared.restart(step)
+        elif (start := state.get("loader_start", 0)) == self._start:
+            self._shared.mark_handed_out()
+        else:
+            raise UsageError(
+                f"the loader's state counts from step {start}, and the batches start at "
+                f"{self._start}",
+                "Load only the loader's state, into batches that start where they did then.",
+            )
+        self._next = self._start
+
+    @property
+    def _start(self) -> int:
+        return self._shared.start
 
     def _settings(self) -> dict[str, Any]:
         selection, (shard, shards) = self._selection, self._order.shard
@@ -204,6 +217,12 @@ class Batches:
         return {name: np.asarray(value).item() for name, value in settings.items()}
 
     def _batch(self, step: int) -> Batch | None:
+        if self._form.device == "gpu" and os.getpid() != self._home:
+            raise UsageError(
+                'batches(device="gpu") cannot use CUDA in a forked process, such as a worker',
+                "Give the DataLoader num_workers=0, or leave device out and move each batch to "
+                "the GPU in the training loop.",
+            )
         is_over = self._form.max_steps is not None and step >= self._form.max_steps
         if is_over or (found := self._plan.locate(step)) is None:
             return None
@@ -249,19 +268,34 @@ class Batches:
         return cache(self._shelf.encoded) if self._in_memory else self._shelf.encoded
 
 
-def _fingerprint(sides: Sequence[SideFile]) -> str:
-    """Tell corpora and pipelines apart, but not a side file from its copy or its other format."""
-    facts = [
-        (
-            manifest.source_digest,
-            manifest.header.recipe.placeholder,
-            manifest.header.recipe.encoding,
-            [stamp.identity for stamp in manifest.active],
-            [block[2:5] for block in manifest.blocks],
-        )
-        for manifest in (side.manifest for side in sides)
-    ]
-    return xxhash.xxh3_128_hexdigest(pack(facts))
+def _fingerprints(sides: Sequence[SideFile]) -> Iterator[str]:
+    """Tell corpora and pipelines apart, but not a side file from its copy or its other format.
+
+    The first is the present one. The others are what older versions of the built-ins gave, if
+    they found as many entities and ids in each block: so a state outlives such an upgrade.
+    """
+    manifests = [side.manifest for side in sides]
+    keys = list({stamp.key for manifest in manifests for stamp in manifest.active})
+    for versions in product(*map(_with_older_versions, keys)):
+        then = dict(zip(keys, versions, strict=True))
+        facts = [
+            (
+                manifest.source_digest,
+                manifest.header.recipe.placeholder,
+                manifest.header.recipe.encoding,
+                [(then[stamp.key], *stamp.identity[1:]) for stamp in manifest.active],
+                [block[2:5] for block in manifest.blocks],
+            )
+            for manifest in manifests
+        ]
+        yield xxhash.xxh3_128_hexdigest(pack(facts))
+
+
+def _with_older_versions(key: str | None) -> list[str | None]:
+    """Return a stage's key and, for a built-in, the keys that it had in older versions."""
+    if not (parts := re.fullmatch(r"version (\d+)( of .+)", key or "")):
+        return [key]
+    return [f"version {version}{parts[2]}" for version in range(int(parts[1]), 0, -1)]
 
 
 def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:

@@ -10,6 +10,7 @@ from harness import write_lines
 from prep_cli import AlignedCorpus, Corpus, UsageError
 from prep_cli.feed import batches as module
 from preprocessors.device import to_host
+from preprocessors.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -107,6 +108,22 @@ def test_a_state_of_something_else_is_refused(corpus):
     write_words("c.txt", 500, seed=1)
     with pytest.raises(UsageError, match="another corpus"):
         corpus.batches(batch_size=7).load_state_dict(state)
+
+
+def test_a_state_outlives_an_upgrade_that_finds_the_same(corpus, monkeypatch):
+    def new_batches():
+        return Corpus("c.txt", ["rules", *PIPELINE]).batches(batch_size=7)
+
+    batches = new_batches()
+    state, rest = batches.state_dict(after=batches[3]), members(batches)[4:]
+    with monkeypatch.context() as upgraded:
+        upgraded.setattr(Rules, "version", Rules.version + 2)
+        batches = new_batches()
+        batches.load_state_dict(state)
+        assert members(batches) == rest
+        newer = batches.state_dict()
+    with pytest.raises(UsageError, match=r"(?s)another corpus or pipeline.*version of prep"):
+        new_batches().load_state_dict(newer)
 
 
 def test_forms_filters_targets_and_weights(corpus):

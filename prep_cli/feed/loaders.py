@@ -1,0 +1,95 @@
+"""What batches need to resume in torch's loaders. Nothing here imports torch."""
+
+import mmap
+import os
+import sys
+from itertools import pairwise
+from multiprocessing.context import get_spawning_popen
+from multiprocessing.heap import Arena
+from struct import Struct
+from traceback import walk_stack
+
+_LAYOUT = Struct("q?")
+"""The first step, and whether a loader or a copy may have handed out batches since it was set."""
+
+
+class SharedStart:
+    """Where some batches start, in memory that the process shares with its children.
+
+    A DataLoader's persistent workers keep the copy of the batches that they began with, so this
+    is how they learn of a state that was loaded since. Other children keep their own start.
+    """
+
+    def __init__(self, start: int = 0) -> None:
+        self._start = start
+        self._owner = os.getpid()
+        self._memory = mmap.mmap(-1, _LAYOUT.size)
+        self._arena: Arena | None = None
+        """Memory that a spawned child can open. It takes a file, so it is made on demand."""
+        self._publish()
+
+    def __getstate__(self) -> tuple[int, int, Arena | None]:
+        self.mark_handed_out()
+        if get_spawning_popen() is None:
+            return self.start, self._owner, None
+        if self._arena is None:
+            self._arena = Arena(_LAYOUT.size)
+            _LAYOUT.pack_into(self._arena.buffer, 0, self._start, False)
+        return self._start, self._owner, self._arena
+
+    def __setstate__(self, state: tuple[int, int, Arena | None]) -> None:
+        start, owner, arena = state
+        SharedStart.__init__(self, start)
+        if arena:
+            self._owner, self._memory, self._arena = owner, arena.buffer, arena
+
+    @property
+    def is_inherited(self) -> bool:
+        return os.getpid() != self._owner
+
+    @property
+    def start(self) -> int:
+        torch = sys.modules.get("torch.utils.data")
+        return self._read()[0][0] if torch and torch.get_worker_info() else self._start
+
+    @property
+    def is_handed_out(self) -> bool:
+        return any(flag for _, flag in self._read())
+
+    def mark_handed_out(self) -> None:
+        self._memory[_LAYOUT.size - 1] = True
+
+    def restart(self, start: int) -> None:
+        if self.is_inherited:  # A child, such as one rank of several, must not move its parent.
+            SharedStart.__init__(self)
+        self._start = start
+        self._publish()
+
+    def _buffers(self) -> list[mmap.mmap]:
+        return [self._memory, self._arena.buffer] if self._arena else [self._memory]
+
+    def _read(self) -> list[tuple[int, bool]]:
+        return [_LAYOUT.unpack_from(buffer) for buffer in self._buffers()]
+
+    def _publish(self) -> None:
+        for buffer in self._buffers():
+            _LAYOUT.pack_into(buffer, 0, self._start, False)
+
+
+def loader_counts_steps() -> bool:
+    """Tell whether a StatefulDataLoader is saving or loading a data set that it reads by index.
+
+    torchdata's loader stores its own position, and the data set's state too. If both counted the
+    steps, a resumed run would skip as many again. It calls the same methods as a training loop
+    does, with the same arguments, so only the call stack tells the two apart.
+    """
+    frames = (frame for frame, _ in walk_stack(sys._getframe()))
+    for called, caller in pairwise(frames):
+        if caller.f_globals.get("__name__", "").startswith("torchdata.stateful_dataloader"):
+            dataset = called.f_locals.get("self")
+            return (
+                called.f_code.co_name in ("state_dict", "load_state_dict")
+                and hasattr(dataset, "__getitem__")
+                and not isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)
+            )
+    return False
