@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -10,19 +10,27 @@ from typing import NamedTuple
 from prep_cli.training.example import Example
 from preprocessors.contract import Span
 from preprocessors.errors import PrepError, UsageError
-from preprocessors.labels import LABEL, LABEL_RULE
+from preprocessors.labels import NOTATIONS, split_tags
 
-_TAG = re.compile(
-    rf"(?:(?:.*\|)?(?i:ner?|name)=)?(?:O|([BIMESLU])[-_]({LABEL.pattern}))(?:\|\w+=.*)?"
-)
-"""Alone in its column, or as NER=B-PER among CoNLL-U's miscellany."""
+Tag = tuple[str, str | None]
+"""A side, such as B, and a label. O has no label."""
+
+_CELL = re.compile(r"(?:(?:.*\|)?(?i:ner?|name)=)?([^|=]+)(?:\|\w+=.*)?")
+"""A tag alone in its column, or as NER=B-PER among CoNLL-U's miscellany."""
+
+_USUAL_TAG = re.compile(r"(?:^|=)[BIMESLU][-_][^\W\d_]")
+
+_BARE_LABEL = re.compile(r"(?![BIMESLU]$|.-)[^\W\d_].*")
+"""A tag without a side, such as PER. Not a side alone, nor a mistyped tag such as X-PER."""
+
+_HEADING = re.compile(r"(?:ner?[-_ ]?)?(?:tags?|labels?|entity)?", re.IGNORECASE)
 
 _NO_TAG = re.compile(r"_|(?:(?!(?i:ner?|name)=)\w+=[^|]*\|?)+")
 """Miscellany without a tag, which is O."""
 
 _PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}
 _SAMPLE = 20_000
-_UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uff65]")
+UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uff65]")
 
 
 class NotGoldError(PrepError):
@@ -43,12 +51,13 @@ def read_conll(
     """`tag_column` counts from 1."""
     sample = [_cells(line) for line in lines[:_SAMPLE] if line.strip() and line[:2] != "# "]
     columns = _detect(sample, name, tag_column, note)
+    tags = _read_tags(_tag_cells(lines, columns))
     sentence: list[tuple[int, str]] = []
     for number, line in enumerate([*lines, ""], 1):
         # Where the first column counts the tokens, a sentence may end without a blank line.
         restarts = columns.token == 1 and sentence and _restarts(sentence[-1][1], line)
         if restarts or not line.strip():
-            if example := _sentence(sentence, columns, name):
+            if example := _sentence(sentence, columns, tags, name):
                 yield example
             sentence = []
         if line.strip():
@@ -58,6 +67,35 @@ def read_conll(
 def _cells(line: str) -> list[str]:
     # Not str.split(): a token may be a no-break space.
     return [cell.strip(" ") for cell in re.split("\t" if "\t" in line else " +", line.strip(" \t"))]
+
+
+def _tag_cells(lines: list[str], columns: _Columns) -> list[str]:
+    """Return the column of tags, less a heading and comments, which would pass for bare labels."""
+    cells = [
+        row[columns.tag]
+        for line in lines
+        if len(row := _cells(line)) == columns.width
+        and (line[:2] != "# " or _USUAL_TAG.search(row[columns.tag]))
+    ]
+    return cells[1:] if cells and _HEADING.fullmatch(cells[0]) else cells
+
+
+def _read_tags(cells: Iterable[str]) -> dict[str, Tag]:
+    """Return the tag of each of a column's cells that has one, in any spelling that `ner` takes."""
+    spelt = {cell: match[1] for cell in {"O", *cells} if (match := _CELL.fullmatch(cell))}
+    spelt = {
+        cell: tag
+        for cell, tag in spelt.items()
+        if _BARE_LABEL.fullmatch(tag) or any(notation.fullmatch(tag) for notation in NOTATIONS)
+    }
+    split = dict(zip(spelt, split_tags(list(spelt.values())), strict=True))
+    has_sides = any(side for side, _ in split.values())
+    # Among tags with sides, one without is a mistake. Bare labels are read as IO tags.
+    return {
+        cell: ("O", None) if spelt[cell] == "O" else (side or "I", label)
+        for cell, (side, label) in split.items()
+        if side or label == "O" or (not has_sides and _BARE_LABEL.fullmatch(label))
+    }
 
 
 def _restarts(before: str, line: str) -> bool:
@@ -74,12 +112,19 @@ def _detect(
     token = next((n for n in range(width - 2) if not _holds_ids(table[n])), max(0, width - 2))
     labels, sparse = {}, set()
     for column in range(token + 1, width):
-        tags = [tag for cell in table[column] if (tag := _TAG.fullmatch(cell))]
-        if any("=" in tag[0] for tag in tags):
+        cells = table[column]
+        known = _read_tags(cells)
+        tags = [known[cell] for cell in cells if cell in known]
+        if any("=" in cell for cell in known):
             sparse.add(column)
-        own = Counter(tag[2] for tag in tags if tag[2])
+        own = Counter(label for _, label in tags if label)
         is_chunks = 2 * sum(own[phrase] for phrase in _PHRASES) > own.total()
-        if (column in sparse or 2 * len(tags) > len(table[column])) and not is_chunks:
+        # Any word could be a bare label, so only the share of O tells such a column.
+        is_bare = any(label in re.split("[|=]", cell) for cell, (_, label) in known.items())
+        outside = (len(cells) if column in sparse else len(tags)) - own.total()
+        if is_chunks or (is_bare and 4 * outside < len(cells)):
+            continue
+        if column in sparse or 2 * len(tags) > len(cells):
             labels[column] = own
     if tag_column:
         if not token + 1 < tag_column <= width:
@@ -89,9 +134,11 @@ def _detect(
     if not labels:
         raise NotGoldError(
             f"{name}: this is not gold data: it is not JSON Lines, and has no column of tags",
-            f"Give a JSON object, or a token and a tag such as B-PER, on each line. {LABEL_RULE}",
+            "Give a JSON object, or a token and a tag such as B-PER, on each line. If the tags are "
+            "bare labels and few are O, name their column with --tag-column.",
         )
-    first, *others = [column for column in labels if labels[column]] or labels
+    ranked = sorted(labels, key=lambda column: not any(map(_USUAL_TAG.search, table[column])))
+    first, *others = [column for column in ranked if labels[column]] or ranked
     if others and labels[first]:
         taken = f"column {first + 1} ({', '.join(sorted(labels[first]))})"
         note(f"{name}: taking the tags of {taken}, not {others[0] + 1}: see --tag-column")
@@ -105,12 +152,14 @@ def _holds_ids(cells: Sequence[str]) -> bool:
     return numbers > 0.8 * len(cells) or repeats >= len(cells) / 2
 
 
-def _sentence(lines: list[tuple[int, str]], columns: _Columns, name: str) -> Example | None:
+def _sentence(
+    lines: list[tuple[int, str]], columns: _Columns, known: dict[str, Tag], name: str
+) -> Example | None:
     text, tokens, tags = None, list[str](), []
     for number, line in lines:
         cells = _cells(line)
         cell = cells[columns.tag] if len(cells) == columns.width else ""
-        tag = _TAG.fullmatch("O" if columns.is_sparse and _NO_TAG.fullmatch(cell) else cell)
+        tag = known.get("O" if columns.is_sparse and _NO_TAG.fullmatch(cell) else cell)
         if tag is None and not tokens and re.match(r"#(?!\S*\s+[BIMESLU]-)", line):
             if comment := re.match(r"#\s*text\s*[=:] ?(.*)", line, re.IGNORECASE):
                 text = comment[1]
@@ -120,7 +169,7 @@ def _sentence(lines: list[tuple[int, str]], columns: _Columns, name: str) -> Exa
             continue  # Nor is CoNLL-U's row for a range of words, or for an empty one, a token.
         elif tag and (cells[columns.token].strip() or (cells[columns.token] and not tag[1])):
             tokens.append(cells[columns.token])
-            tags.append((tag[1] or "O", tag[2]))
+            tags.append(tag)
         else:
             raise PrepError(
                 f"{name}:{number}: {line!r:.80} is not a token with its tag",
@@ -142,7 +191,7 @@ def _sentence(lines: list[tuple[int, str]], columns: _Columns, name: str) -> Exa
 
 def _join(tokens: list[str]) -> str:
     """Chinese, Japanese and Thai get no spaces, as their text has none."""
-    gaps = ("" if _UNSPACED.search(a[-1] + b[0]) else " " for a, b in pairwise(tokens))
+    gaps = ("" if UNSPACED.search(a[-1] + b[0]) else " " for a, b in pairwise(tokens))
     return "".join(token + gap for token, gap in zip(tokens, [*gaps, ""], strict=True))
 
 
@@ -152,8 +201,8 @@ def _resembles(tokens: str, text: str) -> bool:
     return ours == theirs or SequenceMatcher(None, ours, theirs).ratio() > 0.75
 
 
-def _entities(tags: Sequence[tuple[str, str | None]]) -> list[tuple[int, int, str]]:
-    """One reading serves IOB1, IOB2, BIOES and BILOU: an I after anything else opens an entity."""
+def _entities(tags: Sequence[Tag]) -> list[tuple[int, int, str]]:
+    """One reading serves every scheme, from IO to BILOU: an I after anything else opens one."""
     entities: list[tuple[int, int, str]] = []
     open_label = None
     for index, (side, label) in enumerate(tags):

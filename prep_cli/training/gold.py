@@ -1,23 +1,20 @@
 """Read labelled sentences as they are published: CoNLL's columns, or JSON Lines with spans."""
 
-import json
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Any
 
 from prep_cli.cached_source import CachedSource
 from prep_cli.pipeline.settings import check_number
 from prep_cli.source.files import is_stream
 from prep_cli.training.conll import read_conll
 from prep_cli.training.example import Example
+from prep_cli.training.jsonl import read_jsonl
 from preprocessors.contract import Span
 from preprocessors.errors import PrepError
 from preprocessors.labels import LABEL, LABEL_RULE, check_label
-
-_LISTS = "entities", "spans", "label", "labels"
-_SHAPE = 'Give each line "text", and "entities" with "start", "end" and "label".'
 
 
 @dataclass(frozen=True)
@@ -37,14 +34,15 @@ class Labelling:
             check_label("the labels", label)
 
     def read(self, gold: CachedSource) -> list[Example]:
-        examples = _parse(gold, self.tag_column, gold.observer.note, whole=True)
-        return [
+        examples = [
             each._replace(
                 spans=self.apply(each.spans),
                 exhaustive=each.exhaustive and frozenset(map(self._rename, each.exhaustive)),
             )
-            for each in examples
+            for each in _parse(gold, self.tag_column, gold.observer.note, whole=True)
         ]
+        _check_labels(examples, gold.source)
+        return examples
 
     def apply(self, spans: Collection[Span]) -> tuple[Span, ...]:
         """Rename, then leave out those that became O or are not among `labels`."""
@@ -67,6 +65,25 @@ class Labelling:
         return self.label_map.get(label, label)
 
 
+def _check_labels(examples: list[Example], name: str) -> None:
+    """Refuse the labels that no placeholder can hold and that were not renamed or left out."""
+    unusable = [
+        (each.line, span.label)
+        for each in examples
+        for span in each.spans
+        if not LABEL.fullmatch(span.label)
+    ]
+    if unusable:
+        (line, label), others = unusable[0], sorted({label for _, label in unusable})
+        others.remove(label)
+        pair = shlex.quote(f"{label}={re.sub(r'[^A-Za-z]+', '_', label).strip('_') or 'NEW'}")
+        likewise = f" Likewise {', '.join(others):.200}." if others else ""
+        raise PrepError(
+            f"{name}:{line}: {label!r:.80} cannot be a label",
+            f"{LABEL_RULE} Rename it, as in --label-map {pair}.{likewise}",
+        )
+
+
 def looks_like_gold(source: CachedSource) -> bool:
     try:
         return not is_stream(source.source) and any(
@@ -86,55 +103,5 @@ def _parse(
     if first is None:
         raise PrepError(f"{reader.name}: there is no sentence in it", "Name a file of gold data.")
     if re.match(r'\s*\{\s*".*":', first):
-        return _read_jsonl(lines, reader.name)
+        return read_jsonl(lines, reader.name, note)
     return read_conll(lines, reader.name, tag_column, note)
-
-
-def _read_jsonl(lines: list[str], name: str) -> Iterator[Example]:
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            try:
-                fields = json.loads(line)
-                if not (isinstance(fields, dict) and fields.get("answer") in ("reject", "ignore")):
-                    yield _example(fields, number)
-            except (ValueError, RecursionError) as error:
-                raise PrepError(f"{name}:{number}: not valid JSON: {error}", _SHAPE) from None
-            except PrepError as error:
-                raise PrepError(f"{name}:{number}: {error.message}", error.advice) from None
-
-
-def _example(fields: Any, line: int) -> Example:
-    """In prep's own records, the offsets count in `original`."""
-    match fields:
-        case {"original": str(text)} | {"text": str(text)}:
-            listed = [own for key in _LISTS if isinstance(own := fields.get(key), list)]
-        case _:
-            raise PrepError("it has no text", _SHAPE)
-    if not listed and "answer" not in fields:  # Prodigy leaves an empty list out.
-        raise PrepError("it has no list of entities", _SHAPE)
-    exhaustive = fields.get("exhaustive")
-    complete = frozenset(map(str, exhaustive)) if isinstance(exhaustive, list) else None
-    spans = tuple(_span(entity, text) for entity in next(filter(None, listed), ()))
-    # Each stays one character, so that the offsets hold.
-    text = text.replace("\n", " ").encode(errors="replace").decode()
-    return Example(text, spans, line, complete)
-
-
-def _span(entity: Any, text: str) -> Span:
-    match entity:
-        case (
-            {"start": start, "end": end, "label": str(label)}
-            | {"start_offset": start, "end_offset": end, "label": str(label)}
-            | [start, end, str(label)]
-        ) if type(start) is type(end) is int:
-            pass
-        case _:
-            raise PrepError(f"{entity!r:.80} is no entity", _SHAPE)
-    advice = "Offsets count the code points of the text from 0, and exclude the end."
-    if not 0 <= start < end <= len(text):
-        raise PrepError(f"the span {start} to {end} is not within {len(text)} characters", advice)
-    if isinstance(entity, dict) and entity.get("text", text[start:end]) != text[start:end]:
-        raise PrepError(f"the span of {entity['text']!r:.80} holds {text[start:end]!r:.80}", advice)
-    if not LABEL.fullmatch(label):
-        raise PrepError(f"{label!r} cannot be a label", LABEL_RULE)
-    return Span(start, end, label)

@@ -167,3 +167,155 @@ def test_mistakes_do_not_replace_a_pipelines_file_and_unmet_labels_are_named():
     prep("eval", "gold", "-p", "gazetteer file=names label=PER", "--mistakes", "names", status=2)
     assert Path("names").read_text() == "Bo"
     assert "there is no per, only PER" in prep("eval", "gold", "--label-map", "per=X").stderr
+
+
+@pytest.mark.parametrize("answer", ["reject", "ignore"])
+def test_what_prodigy_rejected_or_ignored_is_no_gold(answer, caplog):
+    def span(start, end, **more):
+        return {"start": start, "end": end, "label": "PER", **more}
+
+    spans = [span(0, 3, answer="accept"), span(4, 7, answer=answer), span(8, 10)]
+    rows = [
+        {"text": "Ann met Bo", "spans": spans, "answer": "accept"},
+        {"text": "Ann met Bo", "spans": spans, "answer": answer},
+        {"text": "Hi", "spans": [span(0, 9, answer=answer)]},
+    ]
+    write_lines("gold", map(json.dumps, rows))
+    assert read("gold") == [("Ann met Bo", [("Ann", "PER"), ("Bo", "PER")]), ("Hi", [])]
+    assert "rejected or ignored: 1 line(s), 2 span(s)" in caplog.text
+
+
+SHAPES = {
+    "doccano": lambda text, spans: {"id": 1, "text": text, "label": spans, "Comments": []},
+    "older doccano": lambda text, spans: {"id": 1, "data": text, "label": spans},
+    "doccano with relations": lambda text, spans: {
+        "text": text,
+        "entities": [{"start_offset": s, "end_offset": e, "label": label} for s, e, label in spans],
+        "relations": [],
+    },
+    "triples": lambda text, spans: {"text": text, "entities": spans},
+}
+
+
+def row(shape, text, names, in_utf16):
+    def offset(n):
+        return len(text[:n].encode("utf-16-le")) // 2 if in_utf16 else n
+
+    spans = [[offset(n := text.index(name)), offset(n + len(name)), "PER"] for name in names]
+    return json.dumps(SHAPES[shape](text, spans))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("in_utf16", [False, True])
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("😀 Ann Lee went home", ["Ann Lee"]),
+        ("Bo 👩🏽‍💻🇳🇴 met Ann😀 and Cy", ["Bo", "Ann", "Cy"]),
+        ("I met 𠮷", ["𠮷"]),
+        ("by 𝐀𝐧𝐧 today", ["𝐀𝐧𝐧"]),
+    ],
+)
+def test_offsets_after_an_emoji_may_count_either_unit(shape, in_utf16, text, names, caplog):
+    write_lines("gold", [row(shape, "Di", ["Di"], in_utf16), row(shape, text, names, in_utf16)])
+    expected = [("Di", [("Di", "PER")]), (text, [(name, "PER") for name in names])]
+    assert read("gold") == expected
+    assert ("gold:2: reading the offsets as UTF-16" in caplog.text) == in_utf16
+
+
+def test_where_both_units_fit_the_other_spans_decide_or_else_the_keys(caplog):
+    text, expected = "😀我在北京工作", ("😀我在北京工作", [("北京", "PER")])
+    write("gold", row("triples", text, ["北京"], in_utf16=False))
+    assert (read("gold"), caplog.text) == ([expected], "")
+    write("gold", row("doccano", text, ["北京"], in_utf16=True))
+    assert read("gold") == [expected]
+    assert "gold:1: reading the offsets as UTF-16 units, as doccano does" in caplog.text
+    rows = [(text, ["北京"]), ("😀 Ann went", ["Ann"])]
+    write_lines("gold", [row("doccano", *each, in_utf16=False) for each in rows])
+    assert read("gold")[0] == expected
+    span = {"start": 4, "end": 6, "label": "PER", "text": "北京"}
+    write("gold", json.dumps({"text": text, "spans": [span]}))
+    assert read("gold") == [expected]
+
+
+def test_a_file_that_mixes_the_units_is_pointed_out(caplog):
+    units = True, True, False
+    write_lines("gold", [row("doccano", "😀 Ann went", ["Ann"], each) for each in units])
+    read("gold")
+    assert "gold:3: reading the offsets as UTF-16 units, though 1 of 3 spans" in caplog.text
+    write_lines("gold", [row("doccano", "😀Ann went", ["Ann"], each) for each in units])
+    with pytest.raises(PrepError, match=r"(?s)gold:3: the span 1 to 4 cuts a character.*same unit"):
+        read("gold")
+
+
+@pytest.mark.parametrize("notation", ["{0}-{1}", "{0}_{1}", "{1}-{0}", "{1}_{0}", "NER={1}-{0}"])
+@pytest.mark.parametrize(
+    ("sides", "person"),
+    [
+        ("BIBB", "PER"),
+        ("bibb", "PER.NAM"),
+        ("IIBI", "E_MAIL"),
+        ("BESS", "first name"),
+        ("BLUU", "2ND"),
+        ("bmss", "PER"),
+    ],
+)
+def test_tags_are_spelt_as_for_ner_and_any_label_can_be_renamed(notation, sides, person):
+    first, second, third, fourth = map(notation.format, sides, [person] * 3 + ["LOC"])
+    rows = zip(["Ann", "Lee", "Bo", "#", "Oslo"], [first, second, third, "O", fourth], strict=True)
+    write_lines("gold", ["# note", *map("\t".join, rows)])
+    assert read("gold", label_map={person: "PER"}) == [("Ann Lee Bo # Oslo", NAMES)]
+
+
+@pytest.mark.parametrize("label", ["PERSON", "person-actor", "E_MAIL", "CLASS_B"])
+def test_bare_labels_are_io_tags(label):
+    write("gold", f"# note\nAnn {label}\nLee {label}\nof O\nthe O\n\n#Oslo TAG\n")
+    assert read("gold") == [("Ann Lee of the", [("Ann Lee", label)]), ("#Oslo", [("#Oslo", "TAG")])]
+
+
+def test_other_columns_are_not_taken_for_tags_in_a_rarer_spelling():
+    write("gold", "I O n-s O\nmet V v-s O\nAnn N n-s B-PER\n")
+    assert read("gold") == [("I met Ann", [("Ann", "PER")])]
+    write("gold", "we PRON O\nmet VERB O\nAnn NOUN PER\n")
+    assert read("gold") == [("we met Ann", [("Ann", "PER")])]
+    for content in "login name=ann\nlogout name=bo\n", "Ann PER\nOslo LOC\n":
+        write("gold", content)
+        with pytest.raises(PrepError, match=r"(?s)not gold data.*--tag-column"):
+            read("gold")
+    assert read("gold", tag_column=2) == [("Ann Oslo", [("Ann", "PER"), ("Oslo", "LOC")])]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("a O\nb B-PER\nc PER\nd O\n", 3),
+        ("a O\nb B-PER\nc LOC-B\nd O\n", 3),
+        ("a O\nb O\nc O\nd B\ne I\n", 4),
+        ("a O\nb PER\nc 0\nd O\n", 3),
+        ("word tag\na O\nb PER\nc O\n", 1),
+    ],
+)
+def test_a_stray_tag_is_no_label(content, line):
+    write("gold", content)
+    with pytest.raises(PrepError, match=f"gold:{line}: .* is not a token with its tag"):
+        read("gold")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\nAnn B-PER.NAM\nin O\nOslo B-GPE.NAM\n",
+        '\n{"text": "Ann in Oslo", "label": [[0, 3, "PER.NAM"], [7, 11, "GPE.NAM"]]}',
+    ],
+)
+def test_a_label_that_prep_cannot_use_must_be_renamed_or_left_out(content):
+    write("gold", content)
+    refusal = prep("eval", "gold", status=1).stderr
+    assert "gold:2: 'PER.NAM' cannot be a label" in refusal
+    assert "--label-map PER.NAM=PER_NAM. Likewise GPE.NAM." in refusal
+    for more in ["--label-map", "GPE.NAM=O"], ["--labels", "PER"]:
+        scores = prep("eval", "gold", "--json", "--label-map", "PER.NAM=PER", *more).stdout
+        assert list(json.loads(scores)["labels"]) == ["PER"]
+    renaming = "--label-map", "PER.NAM=PER,GPE.NAM=LOC"
+    trained = prep("train", "gold", "-o", "m.npz", "--json", *renaming).stdout
+    assert json.loads(trained)["labels"] == ["PER", "LOC"]
