@@ -47,7 +47,9 @@ def batch_sources(sides: Sequence[CachedSource], options: Mapping[str, Any]) -> 
     from prep_cli.feed.batches import Batches
 
     def open_sides() -> list[SideFile]:
-        with side_files([side.changed(needs_ids=True) for side in sides]) as opened:
+        # A run that began before an upgrade of prep must resume on the same ids.
+        sources = [side.changed(needs_ids=True) for side in sides]
+        with side_files(sources, older_versions=True) as opened:
             return opened
 
     return Batches(open_sides, sides[0].observer.note, **options)

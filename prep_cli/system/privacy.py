@@ -14,7 +14,8 @@ from prep_cli.system.paths import NO_FOLLOW, is_inside
 def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:
     """Open a file, not through a link, that at no moment is more readable than any of those."""
     flags |= os.O_RDWR | os.O_CREAT | NO_FOLLOW | getattr(os, "O_BINARY", 0)
-    models = list(filter(os.path.isfile, as_private_as))
+    # Not a here-document either, which /dev/stdin leads to under a name that is gone.
+    models = list(filter(os.path.isfile, map(os.path.realpath, as_private_as)))
     if sys.platform == "win32" or not models:
         return os.open(path, flags, 0o666)
     folder = os.stat(os.path.dirname(path) or ".")
