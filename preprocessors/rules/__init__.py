@@ -33,10 +33,11 @@ class Rules(Extractor):
     """Find addresses, dates, amounts and other entities that have a recognisable form.
 
     `labels` chooses which kinds to report and never changes how a line is read: with
-    `labels=NUMBER`, a date stays as it is, digits and all.
+    `labels=NUMBER`, a date stays as it is, digits and all. But a URL that is not chosen hides
+    no chosen EMAIL, PHONE, IP, CREDIT_CARD or IBAN.
     """
 
-    version = 1
+    version = 2
     gpu = "on request"
     thread_safe = True
 

@@ -13,7 +13,7 @@ MARK = "\u0301"  # a combining accent
 LETTER = "ж"  # a letter of another script that puts spaces between words
 UNSPACED = "字"  # a letter of a script that runs words and addresses together
 JOINER = "·"  # punctuation that occurs inside words
-INVISIBLE = "\u200b"  # a zero-width space or a soft hyphen
+INVISIBLE = "\u200b"  # takes no room: a soft hyphen, a zero-width joiner, a direction mark
 FRACTION = "½"
 CURRENCY = "€"
 OTHER = "\ufffd"
@@ -33,8 +33,8 @@ _VARIANTS = {
     ",": "٬",
     "-": "‐‑‒−",
     ".": "٫",
-    JOINER: "\u200c\u200d־׳״་༌・〜～゠",
-    INVISIBLE: "\u00ad\u2060\ufeff",
+    JOINER: "־׳״་༌・〜～゠",
+    INVISIBLE: "\u034f",
 }
 _PLAIN = {variant: plain for plain, variants in _VARIANTS.items() for variant in variants}
 # Full-width forms, except the punctuation that ends a Chinese clause.
@@ -59,6 +59,8 @@ def fold_character(character: str) -> str:
             return str(unicodedata.decimal(character))
         case "Zs":
             return " "
+        case "Cf" | "Cc" if character != "\x85":  # which is a line break
+            return INVISIBLE
         case "Sc":
             return CURRENCY
         case "No" if unicodedata.name(character).startswith("VULGAR FRACTION"):
@@ -71,8 +73,8 @@ def fold_character(character: str) -> str:
 def _fold_letter(name: str) -> str:
     if name.startswith(_UNSPACED_SCRIPTS):
         return UNSPACED
-    if name.startswith("VARIATION SELECTOR"):  # part of an emoji, not of a word
-        return OTHER
+    if "VARIATION SELECTOR" in name:
+        return INVISIBLE
     if name.startswith("COMBINING"):
         return MARK
     return LATIN if name.startswith("LATIN") else LETTER

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from preprocessors.contract import Span
-from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.alphabet import INVISIBLE, SYMBOLS
+from preprocessors.rules.escapes import ESCAPE, symbol_of
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.table import shipped_table
@@ -23,24 +24,50 @@ def mod_97(iban):
     return int("".join(str(int(c, 36)) for c in iban[4:] + iban[:4] if c.isalnum())) % 97 == 1
 
 
+def decoded(line):
+    """Return each symbol with the offsets that it came from, and as a URL may also read it."""
+    folds = shipped_table(np).folds
+    folded, pieces, offset = bytes(folds[ord(character)] for character in line), [], 0
+    while offset < len(folded):
+        match = ESCAPE.match(folded, offset)
+        symbol = symbol_of(match.lastgroup, match[match.lastgroup]) if match else None
+        symbol, end = (folded[offset], offset + 1) if symbol is None else (symbol, match.end())
+        is_percent = match and match.lastgroup == "percent"
+        pieces.append((SYMBOLS[symbol], "%" if is_percent else SYMBOLS[symbol], offset, end))
+        offset = end
+    return pieces
+
+
 @pytest.fixture(scope="session")
 def reference():
-    """A slow function from a line to its spans that shares only the patterns with the scanner."""
+    """A slow function from a line to its spans.
+
+    It shares only the patterns and the meaning of escapes with the scanner.
+    """
     patterns = [re.compile(f"(?:{r.cue}\n)(?P<entity>{r.pattern}\n)", FLAGS) for r in RULES]
     checksums = {"": bool, "Luhn": luhn, "mod 97": mod_97}
-    folds = shipped_table(np).folds
 
     def best_at(text, offset):
         matches = [(m, n) for n, p in enumerate(patterns) if (m := p.match(text, offset))]
         matches.sort(key=lambda found: -found[0].end())
         if matches and not checksums[RULES[matches[0][1]].checksum](matches[0][0]["entity"]):
             matches = [(match, n) for match, n in matches if not RULES[n].checksum]
-        return [(match.start("entity"), -match.end(), n) for match, n in matches[:1]]
+        return [(match.start("entity"), match.end(), n) for match, n in matches[:1]]
+
+    def matches_in(pieces, kept):
+        text, encoded = ("".join(pieces[i][column] for i in kept) for column in (0, 1))
+        for offset in range(len(text)):
+            for start, end, n in best_at(text, offset):
+                again = best_at(encoded, offset) if RULES[n].label == "URL" else []
+                last = max([end] + [e for _, e, m in again if RULES[m].label == "URL"]) - 1
+                yield kept[start], -(kept[last] + 1), n
 
     def extract(line):
-        text = "".join(SYMBOLS[folds[ord(character)]] for character in line)
+        pieces = decoded(line)
+        visible = tuple(i for i, piece in enumerate(pieces) if piece[0] != INVISIBLE)
+        readings = {tuple(range(len(pieces))), visible}
         spans, covered = [], 0
-        found = sorted(match for offset in range(len(text)) for match in best_at(text, offset))
+        found = sorted(match for kept in readings for match in matches_in(pieces, kept))
         rows = [(start, -minus_end, RULES[n].label) for start, minus_end, n in found]
         for i, (start, end, label) in enumerate(rows):
             other = next((row for row in rows[i:] if row[2] != "NUMBER"), None)
@@ -48,7 +75,7 @@ def reference():
                 end = other[0] - 1
             if covered <= start < end:
                 covered = end
-                spans += [Span(start, end, label)] if label else []
+                spans += [Span(pieces[start][2], pieces[end - 1][3], label)] if label else []
         return spans
 
     return extract
@@ -63,8 +90,13 @@ PIECES = """
     7/9/31 9.7.2031 2031年7月9日 8:30~p.m. 14~h~30 à~8~h $1,250.50 3~Mio.~Euro 12,5~% 1~000~000
     -4/5 6e23 ½ <~number~_~1~> 7c1e02aa-91bd-4f30-8212-5550142abcde and~so~on~for~a~while
     db+x2://a:b@c/字?d={"e":[1]} to=a%40example.org 王@example.org @a.b ip_192.0.2.1.443 $5-10m
+    src:64:ff9b::192.0.2.33 912.34.56.78 09MAR2031 2031W283T0605,5Z logo@2x.png
+    blk_-4111111111111111
+    <http://a.co/?b|c> http://a.co/a%20b?tel=%2B442079460958&to=j%C3%BC%40example.org 081109~204106
 """
 NOISE = [*" " * 12, *"0123456789" * 2, *".,:-/" * 3, *SYMBOLS.replace("\n", ""), *"É٣\xa0😀𠀡"]
+ESCAPES = r"\n \\t \u0040 \x2e %20 %0A %2540 &#49; &shy; &amp; \e[0m"
+NOISE += [*"\xad" * 6, *ESCAPES.split()]
 
 
 @pytest.fixture(scope="session")

@@ -5,15 +5,15 @@ import re
 import pytest
 
 from preprocessors.contract import Span
-from preprocessors.rules import Rules
+from preprocessors.rules import LABELS, Rules
 
 MARKED = re.compile(r"⟦(\w+) (.*?)⟧")
 
 
-def check(marked):
+def check(marked, **options):
     """Assert that a line has the entities marked in it as ⟦LABEL text⟧, and no others."""
     line = found = MARKED.sub(r"\2", marked)
-    for span in reversed(Rules().extract(line)):
+    for span in reversed(Rules(**options).extract(line)):
         entity = f"⟦{span.label} {line[span.start : span.end]}⟧"
         found = found[: span.start] + entity + found[span.end :]
     assert found == marked
@@ -41,6 +41,16 @@ def check(marked):
         "DE89370400440532013001",
         "x_1, _2, 3_x, x_5% and job_7c1e02aa-91bd-4f30-8212-5550142abcde",
         "logger.info(x), self.audit.info(x), log.info, java.io and System.Net",
+        "it &#91; works &#93; &#x5B;so&#x5D; it&#8217;s &amp;#39; &#0; &#99999999; &sup2; &frac;",
+        r"caf\u00e9 \ud83d\ude00 \U00FFFFFF \x00 \033[31m a%20b %ED%A0%AA",
+        "logo@2x.png icon@3x.webp a@1.5x.JPG logo@2x-dark.svg logo@2x.min.jpeg hero@dark.avif",
+        "package@1.2.3.tgz a@1.2.3.tar.gz a@1.2.3-beta.zip a@18.2.0.min.js a@2x.mp4 a@2x.mov",
+        "font@2x.woff2 data@v2.json page@2x.html scan@2x.tiff a@2x.icns a@2x.svgz",
+        "5.15.0.1034 and 10.0.19041 and version 120.0.6099.109",
+        "blk_4111111111111111110 blk_-4111111111111111110 blk_-4111111111111111 job_0123456789",
+        "message_4111111111111111110",
+        "MD5:" + ":".join(["0a", "12", "34", "b5"] * 4),
+        "std::vec::add and x :: Int",
     ],
 )
 def test_no_entity(line):
@@ -72,6 +82,14 @@ def test_no_entity(line):
         "im Jahr ⟦NUMBER 2031⟧. Seit der ⟦NUMBER 2032⟧. Ausgabe",
         "en mars ⟦NUMBER 12⟧ navires",
         "sold @⟦NUMBER 0.55⟧",
+        "⟦NUMBER 081109⟧ ⟦NUMBER 204106⟧ ⟦NUMBER 148⟧ INFO",
+        "[⟦NUMBER 001231⟧-⟦NUMBER 235959⟧]",
+        "hash-⟦NUMBER 4111111111111111110⟧",
+        "ana:!:⟦NUMBER 15486⟧:⟦NUMBER 7⟧:::",
+        "fe06::⟦NUMBER 1⟧::⟦NUMBER 2⟧",
+        "SSN ⟦NUMBER 078.05.1120⟧. ssn_⟦NUMBER 078.05.1120⟧",
+        "contact ⟦NUMBER 3.14159265⟧",
+        "oran %⟦NUMBER 20⟧ (%⟦NUMBER 43,8⟧), ⟦NUMBER 50⟧%⟦NUMBER 50⟧",
     ],
 )
 def test_plain_numbers_are_nothing_more(line):
@@ -83,6 +101,11 @@ def test_plain_numbers_are_nothing_more(line):
     [
         "call me on ⟦PHONE 79460958⟧",
         "Tel.: ⟦PHONE 20 7946 0958⟧",
+        "Tel.: ⟦PHONE 912.34.56.78⟧ or fax ⟦PHONE 912 34.56.78⟧",
+        "contact ⟦IP 192.168.10.20⟧, call on ⟦DATE 09.07.2031⟧",
+        "tel_⟦PHONE 02079460958⟧, tel: ⟦PHONE 081109 204106⟧",
+        "card_⟦CREDIT_CARD 4111111111111111110⟧ or ⟦CREDIT_CARD 4111111111111111110⟧",
+        "phone=⟦PHONE %2B442079460958⟧&tel%3A⟦PHONE 79460958⟧",
         "my number is ⟦PHONE 2025550142⟧",
         '{"phone": "⟦PHONE 2025550142⟧"}',
         "电话：⟦PHONE 138 0013 8000⟧。",
@@ -169,6 +192,66 @@ def test_a_failed_checksum_hides_nothing(line):
 )
 def test_neighbours_do_not_eat_into_each_other(line):
     check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        r'"Regards,\n⟦EMAIL kim@example.org⟧"',
+        r'"⟦URL https:\/\/example.org\/a⟧" and ⟦EMAIL ana\_lee@example.org⟧',
+        "⟦EMAIL post\xadmaster@exam\xadple.org⟧",
+        "⟦URL https://exam\xadple.org/a%0Ab%20c⟧ next=⟦URL https%3A%2F%2Fexample.org%2Fa⟧",
+        "⟦MENTION @ana⟧&amp;⟦MENTION @bob⟧ &amp;⟦HASHTAG #tag⟧",
+        "⟦EMAIL k@example.org⟧\0⟦EMAIL m@example.org⟧\x01⟦NUMBER 5⟧",
+        "⟦EMAIL k@example.org⟧.pdf",
+        "⟦DATE 2031-07-09T06:05:00⟧,⟦NUMBER 42⟧,ok ⟦DATE 2031-07-09T06:05⟧,⟦PHONE 202-555-0142⟧",
+        "⟦DATE 2031-07-09T06:05⟧,⟦IP 192.0.2.1⟧ ⟦DATE 2031-07-09T06:05⟧,⟦PHONE 202 555 0142⟧",
+        "⟦TIME 09:00:00⟧-⟦TIME 17:00:00⟧",
+        "peer ⟦IP 2001:db8:1::a3:b4⟧:⟦NUMBER 51234⟧ or ⟦IP 2001:db8:0:0:0:0:a3:b4⟧:⟦NUMBER 443⟧",
+        "⟦IP 12:2001:db8:0:0:0:0:a3:b4⟧",
+    ],
+)
+def test_an_entity_ends_where_it_should(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        *("<{}|the guide>", "[{}|guide]", "[[{}|guide]]", "[guide|{}]", "[{} guide]", "|{}|a|"),
+        *("{{{{cite|url={}|title=Guide}}}}", "[guide]({})", '[guide]({} "title")', "**{}**"),
+        *("~~{}~~", "`{}`", "<a href='{}'>guide</a>", "{}<br>", "&lt;{}&gt;", "<!--{}-->"),
+        *("[url]{}[/url]", "[url={}]guide[/url]", "['{}','b']", "&quot;{}&quot;"),
+    ],
+)
+def test_markup_is_no_part_of_a_url(frame):
+    for url in ["https://example.org", "https://example.org/a", "https://example.org/?a=b"]:
+        check(frame.format(f"⟦URL {url}⟧"))
+    check(frame.format("⟦URL www.example.org/a⟧") + " " + frame.format("⟦URL ftp://box/a⟧"))
+
+
+def test_a_query_outside_markup_may_hold_bars():
+    check("⟦URL https://example.org/?id=a|b||c&key=d⟧ ⟦URL db://box;password=a|b⟧")
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "https://example.org/u?to=⟦EMAIL ana@example.org⟧&cc=⟦EMAIL b%2Bc%40example.org⟧&n=5",
+        "https://example.org/⟦EMAIL ana@example.org⟧/a#⟦EMAIL bob@example.org⟧",
+        "example.org/?next=https%3A%2F%2Fexample.org%2F%3Fto%3D⟦EMAIL ana%2540example.org⟧",
+        "http://⟦IP 192.0.2.1⟧:80/?via=⟦IP 2001%3Adb8%3A%3A1⟧ http://[⟦IP 2001:db8::1⟧]/",
+        "https://example.org/?a=⟦PHONE %2B44%2020%207946%200958⟧&b=⟦PHONE %2B44+20+7946+0958⟧",
+        "a.org/?a=⟦PHONE 020+7946+0958⟧&b=⟦PHONE 202+555+0142⟧&c=⟦PHONE %28202%29+555-0142⟧",
+        "https://example.org/phone/⟦PHONE 2025550142⟧/v1/⟦PHONE 07700900123⟧",
+        "https://example.org/?a=⟦PHONE +44 20 7946 0958⟧ and ⟦NUMBER 5⟧",
+        "ftp://box/⟦CREDIT_CARD 4111111111111111⟧?a=⟦CREDIT_CARD 4111+1111+1111+1111⟧",
+        "www.example.org/⟦IBAN DE89370400440532013000⟧?a=⟦IBAN NO93+8601+1117+947⟧",
+        "https://example.org/2031-07-09/5/@ana/7c1e02aa-91bd-4f30-8212-055501421234#top",
+    ],
+)
+def test_a_url_that_is_not_chosen_hides_no_address_or_account(line):
+    check(line, labels=[label for label in LABELS if label != "URL"])
 
 
 def test_offsets_count_code_points_even_of_text_that_is_not_valid():

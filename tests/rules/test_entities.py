@@ -1,5 +1,9 @@
 """Each way of writing an entity is found whole, whatever surrounds it."""
 
+import html.entities
+import ipaddress
+import itertools
+import random
 import unicodedata
 
 import pytest
@@ -19,6 +23,8 @@ SPELLINGS = {
         redis://:secret@cache | sqlserver://db:1433;password=secret | mongodb://a:1,b:2/c | s3://b/k
         git+https://example.org/a.git | http://ana:secret@intranet | http://db_1:80/a | example.io
         https://ja.wikipedia.org/wiki/山田太郎 | https://example.org/wiki/山田太郎_(俳優)
+        https://example.org/a%20b%2C%22c%29%0A | http://ana:p%2Fw%20d@example.org/a
+        https://example.org/?a=1&amp;b=2 | http://[fe80::1%25eth0]:80/a
         https://example.org/a?f={"u":"ana"}&token=SECRET | https://example.org/?q="ana"&r=["a"]
     """,
     "EMAIL": """
@@ -26,7 +32,8 @@ SPELLINGS = {
         5550142@example.org | A_B-C@EXAMPLE.ORG | иван@пример.рф | march.14@example.org
         ana@mail_2.example.org | ana.@example.org | ana..lee@example.org | ana%40example.org
         ana\u200b@example.org | an\xada@example.org | ａｎａ＠ｅｘａｍｐｌｅ．ｃｏｍ
-        bounce+ana=example.org@list.example.org
+        bounce+ana=example.org@list.example.org | ana@2x.com | ana@163.com | ana@example.gift
+        ana@js.example.org | root@192.0.2.1.nip.io | ana@example.zip | j%FCrgen@example.org
     """,
     "PHONE": """
         +1 202 555 0142 | +12025550142 | +1 (202) 555-0142 | (202) 555-0142 | 202-555-0142
@@ -34,11 +41,13 @@ SPELLINGS = {
         020 7946 0958 | (020) 7946 0958 | 07700900123 | 0044 20 7946 0958 | (+44) 20 7946 0958
         030/23125000 | +49 30 23125-000 | 01 99 00 12 34 | 01.99.00.12.34 | +33.1.99.00.12.34
         +49 (0)30 / 23 12 50 00 | 202–555–0142 | (030) 12 34 56 78 | ０３（１２３４）５６７８
-        ０３－１２３４－５６７８
+        ０３－１２３４－５６７８ | %2B442079460958 | +44+20+7946+0958 | 0471/12.34.56
+        033203 123456
     """,
     "IP": """
         192.0.2.1 | 203.0.113.255 | 2001:db8::1 | 2001:0db8:0:0:0:ff00:42:8329 | ::1 | fe80::
-        ::ffff:192.0.2.1 | 203.0.113.7.52144 | 192.0.2.1.53 | 2001:db8::1.443
+        ::ffff:192.0.2.1 | 203.0.113.7.52144 | 192.0.2.1.53 | 2001:db8::1.443 | 64:ff9b::192.0.2.33
+        0:0:0:0:0:FFFF:192.0.2.1 | 1:2:3:4:5:6:7:: | ::2:3:4:5:6:7:8 | fe80::a00:27ff:fe4e:66a1
     """,
     "DATE": """
         14 March 2031 | March 14, 2031 | March 14th | 14th of March | Mar. 14 | 14 Mar 2031
@@ -47,12 +56,16 @@ SPELLINGS = {
         2031-07-09T06:05:00.123Z | 09/Jul/2031:06:05:00 +0200 | 9.7.2031 | 09.07.31
         14. März 2031 | Freitag, den 14. März | 3. Okt. 2031 | 1er août 2031 | 14 FÉVRIER
         vendredi 14 mars | 2031年3月14日 | ３月１４日 | 14. 3. 2031 | 2031년 3월 14일
-        14th day of March, 2031
+        14th day of March, 2031 | 09MAR2031 | 9Mar31 | 09MAR2031:06:05:00 | 09mar31T06:05
+        2031MAR09 | MAR2031 | 20310709T060500.123Z | 20310709060500Z | 20310709_060500 | 2031-07
+        2031-W28 | 2031W283 | 2031-190 | 2031-07-09Z | 2031-07-09T06-05-00 | 2031-07-09T23:59:60Z
+        9999-12-31T23:59:59Z | +012031-07-09T06:05Z | 2031-07-09T06:05:00UTC | 2031-7-9T6:05
     """,
     "TIME": """
         9:05 | 23:59:59 | 06:05:00.123 | 8 am | 8PM | 8:30 p.m. | 8.30pm | 7 o'clock | 7 o’clock
         12 noon | 00:15UTC | 14 Uhr | 14.30 Uhr | 14:30 Uhr | 14h30 | 14 h 30 | 14時30分
-        6 heures du matin | 9h du soir | 3 h 15 de l’après-midi
+        6 heures du matin | 9h du soir | 3 h 15 de l’après-midi | T06:05 | T060500,5+02
+        060500Z | 06:05Z | 06:05:00+02 | 06:05:00-0500 | 23:59:60
     """,
     "MONEY": """
         $5 | $1,250.50 | $ 20 | £3.5m | €2bn | US$40 million | ¥1000 | ₹12,50,000 | USD 300
@@ -67,6 +80,7 @@ SPELLINGS = {
     "NUMBER": """
         0 | 007 | 1712345678 | -12 | −12 | 3.14 | .5 | 1,250 | 1,250.5 | 1.250,5 | 1 250 000 | 0,5
         3/4 | 2 1/2 | 2½ | 6e23 | 2^10 | 40k | 3 million | 3,5 Millionen | 3万 | ٤٢ | १२३
+        912.34.56.78 | 078.05.1120 | 756.1234.5678.97 | 555.01.42 | 1.85.05.78.006.084.36
     """,
     "MENTION": "@ana | @Ana_Lee99 | @jürgen | ＠ana | @ana-lee | @2ana",
     "HASHTAG": "#tag | #2031goals | #größe | #новости | #हिन्दी",
@@ -115,19 +129,101 @@ def test_an_underscore_may_touch_it(label, entity):
         assert_found(label, entity, frame)
 
 
+@each_spelling
+def test_an_escape_may_touch_it(label, entity):
+    for escape in [
+        *(r"\n", r"\r\n", r"\t", r"\\n", r"\u003c", r"\u00a0", r"\x22", r"\xc2\xa0"),
+        *("&nbsp;", "&quot;", "&#60;", "&#x3E;", "&amp;lt;"),
+    ]:
+        assert_found(label, entity, f"from{escape}{{}}{escape}to")
+    for colour in ["\x1b[31m", "\x1b[m", "\x1b[01;31m\x1b[K", r"\033[1m", r"\e[0m", r"\u001b[0m"]:
+        assert_found(label, entity, f"{colour}{{}}{colour}")
+    for escape in ["%20", "%3D", "%0A", "%0d%0a", "%22", "%2520", "%C2%A0"]:
+        assert_found(label, entity, f"from{escape}{{}}" + ("" if label == "URL" else f"{escape}to"))
+
+
+def test_a_colour_code_may_have_lost_its_first_character():
+    assert_found("IP", "203.0.113.7", "[31m{}[0m")
+
+
+ENCODINGS = [
+    lambda c: f"\\u{ord(c):04x}",
+    lambda c: f"\\U{ord(c):08X}",
+    lambda c: "".join(f"\\x{byte:02x}" for byte in c.encode()),
+    lambda c: "".join(f"%{byte:02X}" for byte in c.encode()),
+    lambda c: f"&#{ord(c)};",
+    lambda c: f"&#x{ord(c):x};",
+    lambda c: f"&{html.entities.codepoint2name.get(ord(c), f'#{ord(c)}')};",
+]
+
+
+@pytest.mark.parametrize(("label", "entity"), [case for case in CASES if "%" not in case[1]])
+def test_its_characters_may_be_escaped(label, entity):
+    for encode in ENCODINGS:
+        signs_only = "".join(c if c.isascii() and c.isalnum() else encode(c) for c in entity)
+        assert_found(label, signs_only, "a {} b")
+        if len(entity) > 1:
+            assert_found(label, "".join(map(encode, entity)), "a {} b")
+
+
+@pytest.mark.parametrize(("label", "entity"), [case for case in CASES if "%" not in case[1]])
+def test_an_invisible_character_may_stand_anywhere_in_it(label, entity):
+    rng = random.Random(entity)
+    invisible = [*"\xad\u200b\u200c\u200d\u2060\ufeff\u200e\u202c\u2066\u061c\ufe0f\x08\x7f\x9f"]
+    invisible += ["&shy;", r"\u200b", "%E2%80%8B", "\x1b[0m"]
+    for at in range(1, len(entity)):
+        assert_found(label, entity[:at] + rng.choice(invisible) + entity[at:], "a\xadb \u202a{} c")
+    assert_found(label, "\u200b".join(entity), "{}")
+
+
 @pytest.mark.parametrize(
     ("label", "entity"),
-    [
-        ("IP", "203.0.113.7"),
-        ("IP", "2001:db8::1"),
-        ("PHONE", "202-555-0142"),
-        ("DATE", "2031-07-09"),
-        ("CREDIT_CARD", "4111111111111111"),
-    ],
+    [case for case in CASES if case[0] in ("PHONE", "CREDIT_CARD", "IBAN", "MENTION", "HASHTAG")],
 )
-def test_an_escape_may_touch_it(label, entity):
-    for frame in ["\x1b[31m{}\x1b[0m", "\x1b[m{}", r'"from\n{}\n"', r"a\t{}"]:
+def test_an_invisible_character_may_part_it_from_a_word(label, entity):
+    for frame in ["word\u2066{}\u2069", "word\x1b[31m{}\x1b[0m"]:
         assert_found(label, entity, frame)
+
+
+def ipv6_spellings(rng):
+    """Yield one random address in full, and with :: for every possible run of groups."""
+    groups = [
+        f"{rng.getrandbits(rng.choice([4, 8, 16])):{rng.choice(['x', '04X'])}}" for _ in range(8)
+    ]
+    groups[0], groups[-1] = rng.choice(["2001", "fe80", "64"]), f"{rng.getrandbits(8):x}1"
+    for parts in (groups, [*groups[:6], f"192.0.2.{rng.randrange(256)}"]):
+        yield ":".join(parts)
+        for first, last in itertools.combinations(range(9 if parts is groups else 7), 2):
+            yield ":".join(parts[:first]) + "::" + ":".join(parts[last:])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_ipv6_in_every_form(seed):
+    for address in set(ipv6_spellings(random.Random(seed))) - {"::"}:
+        ipaddress.IPv6Address(address)
+        for frame in [
+            *("{}", "source:{}", "src:{}", "ip6:{}", "IPv6:{}", "eth0:{}.", "[{}]:443", "{}/64"),
+            *("{}:51234", "{}: refused", "{}:failed", "{}%eth0", "{}%12", "{}%41"),
+            *(["unknown[{}]", " -{}"] if len(address) > 8 else []),
+        ]:
+            start, line = frame.index("{}"), frame.format(address)
+            found = [span for span in Rules().extract(line) if span.label != "NUMBER"]
+            assert found == [Span(start, start + len(address), "IP")], line
+
+
+@pytest.mark.parametrize(
+    "date", ["2031-07-09", "20310709", "2031-W28-3", "2031W283", "2031-190", "2031190"]
+)
+def test_iso_8601_in_every_form(date):
+    for clock, fraction, offset in itertools.product(
+        ["06", "06:05", "06:05:00", "0605", "060500"],
+        ["", ".5", ",5", ".123456789", ",123456"],
+        ["", "Z", "+02", "-05:30", "+0530"],
+    ):
+        stamp = f"{date}T{clock}{fraction}{offset}"
+        assert_found("DATE", stamp, "at {}.")
+        interval = f"R/{stamp}/{stamp}"
+        assert [interval[s.start : s.end] for s in Rules().extract(interval)] == [stamp, stamp]
 
 
 @each_spelling

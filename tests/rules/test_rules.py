@@ -2,6 +2,7 @@ import hashlib
 import runpy
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ import pytest
 from preprocessors.block import Block
 from preprocessors.errors import UsageError
 from preprocessors.rules import LABELS, Rules
+from preprocessors.rules.scanner import INSIDE_URLS
 from preprocessors.rules.table import shipped_table
 
 ROOT = Path(__file__).resolve().parents[2]
 
 # When this changes, so do users' results: add a line with the next `Rules.version`.
-DIGEST_BY_VERSION = {1: "1f16eb3821d8c8a3"}
+DIGEST_BY_VERSION = {1: "1f16eb3821d8c8a3", 2: "5382fadc07295397"}
 
 
 def rows(lines, **options):
@@ -42,7 +44,11 @@ def test_labels_choose_among_the_default_entities(random_lines):
     for labels in [*([label] for label in LABELS), ["URL", "EMAIL"]]:
         expected = [[span for span in line if span[2] in labels] for line in everything]
         assert any(expected)
-        assert rows(lines, labels=labels) == expected
+        found = rows(lines, labels=labels)
+        for line, spans, chosen, default in zip(lines, found, expected, everything, strict=True):
+            may_differ = labels[0] in INSIDE_URLS and any(span[2] == "URL" for span in default)
+            assert spans == chosen or may_differ, line
+            assert all(a[1] <= b[0] for a, b in pairwise(spans)), line
 
 
 def test_a_date_holds_no_number_whatever_the_labels():
@@ -82,4 +88,4 @@ def test_scanning_needs_neither_the_patterns_nor_their_compiler():
 
 def test_accuracy_on_public_gold(shared_data):
     scorer = runpy.run_path(str(ROOT / "benchmarks" / "score_rules.py"))
-    assert scorer["report"](scorer["load_cases"](shared_data / "rules"), rows) >= 98
+    assert scorer["report"](scorer["load_cases"](shared_data / "rules"), rows) >= 98.5

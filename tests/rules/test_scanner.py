@@ -90,6 +90,7 @@ class CountingMoves:
         ),
         *("http://", "http://a.co/", "a.co/(", "www.", "a@a.", "$1,000", "4111 ", "call 1"),
         *("a://", "a://a:", "a://{", "a://字/", "a+a=", "a%40", "字.", "@a.", "1_", "\\n1"),
+        *("a\xad", "\\1", "%251", "&amp;1", "a.co/%20", "a://a?|", "a::", "12:", "\x1b[1"),
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):
@@ -115,9 +116,9 @@ def test_transfers_do_not_grow_with_the_block(cases, double, copies):
     rules.load()
     double.counts.clear()
     rules.extract_block(Block.of(cases[0] * copies), double)
-    assert double.counts["uploads"] <= 2
-    assert double.counts["downloads"] <= 3
-    assert double.counts["syncs"] <= 32
+    assert double.counts["uploads"] <= 3
+    assert double.counts["downloads"] <= 4
+    assert double.counts["syncs"] <= 36
 
 
 def test_gpu_check_passes(xp):

@@ -13,6 +13,7 @@ LOOK_ALIKES = [
     Rule(None, r"< [ ]? [a-z] [a-z_]{0,23} [ ]? _ [ ]? \d{1,4} [ ]? >"),  # < number _ 1 >
     Rule(None, rf"{START} [0-9a-f]{{8}} (?: -[0-9a-f]{{4}} ){{3}} -[0-9a-f]{{12}} {END}"),  # UUID
     Rule(None, rf"{START} [0-9a-f]{{2}} (?: :[0-9a-f]{{2}} ){{5}} {END}"),  # hardware address
+    Rule(None, rf"{START} [0-9a-f]{{2}} (?: :[0-9a-f]{{2}} ){{8,}} {END}"),  # a key's fingerprint
 ]
 
 RULES = [*web.RULES, *dates.RULES, *accounts.RULES, *amounts.RULES, *LOOK_ALIKES]

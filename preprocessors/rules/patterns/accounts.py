@@ -3,6 +3,7 @@
 from preprocessors.rules.patterns.common import (
     DIGITS_END,
     DIGITS_START,
+    DOTTED_GROUPS,
     END,
     START,
     Rule,
@@ -10,12 +11,16 @@ from preprocessors.rules.patterns.common import (
     cue,
 )
 
-GAP = r"(?: [ ] | [ ]? [/–-] [ ]? )"
-BRACKET_GAP = rf"(?: {GAP} | [ ]?\( | \)[ -]? | \)[ ]?\( )"
+GAP = r"(?: [ +] | [ ]? [/–-] [ ]? )"  # a URL's query has + for a space
+BRACKET_GAP = rf"(?: {GAP} | [ +]?\( | \)[ +-]? | \)[ ]?\( )"
 EXTENSION = r"(?: [ ]? (?: x | ext\.? ) [ ]? \d{1,5} )"
 PHONE_END = rf"{EXTENSION}? {DIGITS_END} (?![:-]\d) (?!%)"
 # Where a number is long enough to be whole, this starts the next: 020 7946, 01 99, 202 555, (202)
 NOT_ANOTHER = r"(?! [ ] (?: 0\d [ ]?\d | \d{3} [ ]\d | \( ) )"
+# 081109 204106 is a log's date and time.
+NOT_A_STAMP = r"""(?!
+    \d\d (?: 0[1-9] | 1[0-2] ) [0-3]\d [ -] [0-2]\d [0-5]\d [0-5]\d
+)"""
 
 # +1 202 555 0142, +33.1.99.00.12.34, +44 (0)20 7946 0958, 0044 20 7946 0958
 INTERNATIONAL = rf"""
@@ -26,7 +31,7 @@ INTERNATIONAL = rf"""
             (?: {BRACKET_GAP}? \d ){{10}} (?: {NOT_ANOTHER} {BRACKET_GAP}? \d ){{0,6}}
           | (?: {BRACKET_GAP}? \d ){{6,9}}
         )
-      | {DIGITS_START} (?<!\d[:,-]) (?: 00[ ]? [1-9] | \(00 [1-9]\d{{0,2}} \) )
+      | {DIGITS_START} (?<!\d[:,-]) {NOT_A_STAMP} (?: 00[ ]? [1-9] | \(00 [1-9]\d{{0,2}} \) )
         (?: {BRACKET_GAP}? \d ){{8,10}} (?: {NOT_ANOTHER} {BRACKET_GAP}? \d ){{0,3}}
     ) {PHONE_END}
 """
@@ -34,13 +39,14 @@ INTERNATIONAL = rf"""
 NORTH_AMERICAN = rf"""
     {DIGITS_START} (?<!\d-) (?:
         (?: 1[ .-]? )? \d{{3}} [ ./–-] \d{{3}} [ .–-] \d{{4}}
+      | (?<==) \d{{3}} \+ \d{{3}} \+ \d{{4}}
       | [2-9]\d\d - (?!\d\d00) \d{{4}}    # 555-0142, but not the range 500-1000
     ) {PHONE_END}
 """
 # (202) 555-0142, (020) 7946 0958, (030) 12 34 56 78, and in Japan 03(1234)5678
 AREA_IN_BRACKETS = rf"""
-    (?: (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ -]?
-        \d{{3}} (?: [.-]\d{{4}} | (?: [ .-]? \d ){{3,6}} )
+    (?: (?: {START} 1[ -]? )? \( (?: 0\d{{1,4}} | \d{{2,3}} ) \) [ +-]?
+        \d{{3}} (?: [.-]\d{{4}} | (?: [ .+-]? \d ){{3,6}} )
       | \( 0\d{{1,4}} \) [ ]? \d\d? (?: [ .-]\d\d ){{2,3}}
       | {DIGITS_START} 0\d{{1,3}} \( \d{{2,4}} \) \d{{4}}
     ) {PHONE_END}
@@ -49,7 +55,9 @@ AREA_IN_BRACKETS = rf"""
 TRUNK_PREFIX = rf"""
     {DIGITS_START} (?<!\d[:/-]) (?:
         0[1-9] (?: \.\d\d ){{4}}
-      | (?! \d\d [ /-] \d\d? [/-] \d\d (?: \d\d | [ ] ) )    # not a date and a number
+      | 0[1-9]\d{{0,2}} [ /] \d{{2,3}} (?: \.\d\d ){{2}}
+      | {NOT_A_STAMP}
+        (?! \d\d [ /-] \d\d? [/-] \d\d (?: \d\d | [ ] ) )    # not a date and a number
         (?! \d{{3}} - \d\d - \d{{4}} )                         # nor a social security number
         0[1-9] (?: {GAP}? \d ){{6,8}} (?: {NOT_ANOTHER} {GAP}? \d )? \d
     ) {PHONE_END}
@@ -60,19 +68,22 @@ PHONE_CUE = cue("""
     call calling ring dial contact contacting reach reached
     my_number your_number his_number her_number our_number their_number
 """)
-ANY_PHONE = rf"\d (?: [ -]? \d ){{6,14}} {PHONE_END}"
+DOTTED_PHONE = rf"{DOTTED_GROUPS} | \d{{2,4}} [ -] \d{{2,3}} (?: \.\d\d ){{2,3}}"
+ANY_PHONE = rf"(?: \d (?: [ +-]? \d ){{6,14}} | {DOTTED_PHONE} ) {PHONE_END}"
+PHONE_IN_PATH = rf"(?<=\d/) 0[1-9]\d{{8,10}} {PHONE_END}"  # /v1/07700900123
 MENTIONED_PHONE = rf"(?<=@) (?<!\w@) \d{{10,15}} {PHONE_END}"  # as chat apps write it
 
 # One number in ten passes the checksum, so without a cue it must also look like a major issuer's.
 ISSUED_CARD = rf"""
     {DIGITS_START} (?<!\d-) (?:
         (?: [3-6]\d | 2[2-7] ) \d\d
-        (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} | (?: \.\d{{4}} ){{3}} )
-      | 3[046-8] \d\d (?: \d{{10,11}} | [ .-]\d{{6}} [ .-]\d{{4,5}} )    # Amex and Diners
-      | 4\d{{12}} | [46]\d{{18}}
+        (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} | (?: [.+]\d{{4}} ){{3}} )
+      | 3[046-8] \d\d (?: \d{{10,11}} | [ .+-]\d{{6}} [ .+-]\d{{4,5}} )    # Amex and Diners
+      | 4\d{{12}}
+      | (?<!_) (?<!\w-) [46]\d{{18}}    # after a prefix, 19 digits are a 64-bit id
     ) {DIGITS_END} (?!-\d)
 """
-CARD_CUE = cue("card cc visa mastercard maestro amex karte kreditkarte carte")
+CARD_CUE = cue("card creditcard cc pan visa mastercard maestro amex karte kreditkarte carte")
 ANY_CARD = rf"""
     \d{{4}} (?: [ -]? \d{{4}} ){{2}} (?: [ -]? \d{{1,4}} (?: [ -]? \d{{3}} )? )?  # 12 to 19 digits
     {DIGITS_END}
@@ -100,11 +111,15 @@ IBAN_COUNTRIES_BY_LENGTH = {
     33: "RU",
 }
 IBAN_FORMS = "|".join(
-    rf"{any_of(countries)} \d\d (?: [ -]? [a-z0-9] ){{{length - 4}}}"
+    rf"{any_of(countries)} \d\d (?: [ +-]? [a-z0-9] ){{{length - 4}}}"
     for length, countries in IBAN_COUNTRIES_BY_LENGTH.items()
 )
 
+# What logs put before an id that could pass for a phone or card number: blk_-4111111111111111
+ID_PREFIX = rf"{START} {any_of('blk job task attempt container application trace span')} _-?"
+
 RULES = [
+    Rule(None, rf"\d{{9,19}} {DIGITS_END}", cue=ID_PREFIX),
     Rule("IBAN", rf"{START} (?: {IBAN_FORMS} ) {END}", checksum="mod 97"),
     Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
@@ -113,6 +128,7 @@ RULES = [
     Rule("PHONE", NORTH_AMERICAN),
     Rule("PHONE", AREA_IN_BRACKETS),
     Rule("PHONE", TRUNK_PREFIX),
+    Rule("PHONE", PHONE_IN_PATH),
     Rule("PHONE", MENTIONED_PHONE),
     Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | (?: 电话 | 電話 | 手机 ) :? [ ]?"),
 ]

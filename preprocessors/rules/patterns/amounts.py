@@ -1,7 +1,18 @@
 """NUMBER, PERCENT and MONEY, as English, German, French, Chinese and Japanese write them."""
 
 from preprocessors.rules.alphabet import CURRENCY, FRACTION
-from preprocessors.rules.patterns.common import END, LATIN, START, WORD, Rule, any_of
+from preprocessors.rules.patterns.common import (
+    DIGITS_END,
+    DOTTED_GROUPS,
+    END,
+    LATIN,
+    LONG_DOTTED,
+    START,
+    WORD,
+    Rule,
+    any_of,
+    cue,
+)
 
 # Unlike other entities, an amount is not cut out of an identifier such as x_1.
 AMOUNT_START = rf"(?<![{WORD}]) (?<!\d\.)"
@@ -41,7 +52,7 @@ NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
 PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
-# The lookahead leaves out URL escapes, such as the one in a+5%20b.
+# The lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
 PERCENT = rf"{SIGN}? {AMOUNT_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
 
 CODE = any_of("""
@@ -100,9 +111,10 @@ RULES = [
     Rule("MONEY", CURRENCY_FIRST),
     Rule("MONEY", CURRENCY_LAST),
     Rule("PERCENT", PERCENT),
+    Rule(None, rf"\d{{1,3}} (?: \.\d+ ){{2,3}} {AMOUNT_END}", cue=cue("version kernel")),
     Rule("NUMBER", NUMBER),
     Rule("NUMBER", LISTED_NUMBER),
-    Rule("NUMBER", rf"{AMOUNT_START} \d{{4}} (?: \.\d{{4}} ){{3}} {AMOUNT_END}"),  # a mistyped card
+    Rule("NUMBER", rf"(?: {AMOUNT_START} {LONG_DOTTED} | (?<=_) {DOTTED_GROUPS} ) {DIGITS_END}"),
     # 180ml holds no number, so 1,800ml must not hold a 1.
     Rule(None, rf"{AMOUNT_START} \d{{1,3}} (?: ,\d{{1,3}} )+ [{LATIN}]"),
     Rule(None, GERMAN_ORDINAL, cue=rf"{START} {ARTICLE} [ ]"),

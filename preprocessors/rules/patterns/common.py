@@ -34,7 +34,7 @@ def any_of(words: str) -> str:
 def cue(words: str) -> str:
     """Return a pattern for one of these words and the filler that leads from it to a number."""
     filler = any_of("me us him her them at on to is no nr number")
-    return rf'{START} {any_of(words)} (?: [ _] {filler} ){{0,2}} [ .:=\#?"_-]{{1,4}}'
+    return rf'{START} {any_of(words)} (?: [ _] {filler} ){{0,2}} [ .:=\#?"_/-]{{1,4}}'
 
 
 # For use inside [brackets].
@@ -48,10 +48,17 @@ WORD = f"{ALNUM}_"
 START = rf"(?<![{ALNUM}])"
 END = rf"(?![{ALNUM}])"
 
-# The letter that ends a colour code or an escape such as \n is no part of a word. Only a digit may
-# follow: to try every letter after m, n, r and t would slow the scanner on prose.
-AFTER_ESCAPE = r"(?: (?<= [\d\[]m | \\[nrt] ) (?!\D) )"
+# The m that ends [31m, a colour code that has lost its escape character, is no part of a word.
+# Only a digit may follow: to try every letter after an m would slow the scanner on prose.
+AFTER_COLOUR = r"(?: (?<= [\d\[]m ) (?!\D) )"
 
 # Digits are not cut out of a longer dotted run, such as a version number.
-DIGITS_START = rf"(?: {START} (?<!\d\.) | {AFTER_ESCAPE} )"
+DIGITS_START = rf"(?: {START} (?<!\d\.) | {AFTER_COLOUR} )"
 DIGITS_END = rf"{END} (?!\.\d)"
+
+# Too long for a version: nine digits, or seven if no group in the middle is a single digit.
+LONG_DOTTED = r"""(?:
+    \d (?: \.?\d ){8,}
+  | (?! [\d.]{0,7} \.\d\.\d ) \d (?: \.?\d ){6,7}
+)"""
+DOTTED_GROUPS = rf"(?! \d{{5}} | \d+\.\d{{5}} ) {LONG_DOTTED}"  # not a plain or decimal number

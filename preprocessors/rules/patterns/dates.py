@@ -13,21 +13,34 @@ from preprocessors.rules.patterns.common import (
 HOUR = r"(?: [01]?\d | 2[0-4] )"
 HOUR_OF_12 = r"(?: 1[0-2] | 0?[1-9] )"
 SIXTY = r"[0-5]\d"
-SECONDS = rf"(?: :{SIXTY} (?: \.\d+ | ,\d{{3}} (?!\d) )? )"
-OFFSET = r"(?: [+-] [01]\d (?: :? [0-5]\d )? )"
+SECOND = r"(?: [0-5]\d | 60 )"
+SECONDS = rf"(?: :{SECOND} (?: \.\d+ | ,\d{{3}} (?!\d) )? )"
 ZONE = any_of("utc gmt bst cet cest [ecmp][sd]t")
+PADDED_HOUR = r"(?: [01]\d | 2[0-4] )"
+OFFSET = rf"(?: z | {ZONE} | [+-] [01]\d (?: :? {SIXTY} )? )"
+# ISO 8601: 06, 0605, 06:05:00.5, 060500,5+02. A comma that leads to more is a CSV file's.
+ISO_CLOCK = rf"{PADDED_HOUR} (?: :?{SIXTY} (?: :?{SECOND} )? )?"
+ISO_TIME = rf"""(?:
+    {ISO_CLOCK} (?: [.,]\d{{1,12}} )? {OFFSET} (?!-\d)
+  | {ISO_CLOCK} (?: \.\d+ | ,\d{{1,9}} (?!,\w) (?![ :-]\d) )?
+)"""
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
 FRENCH_HOUR = rf"{HOUR} [ ]? (?: h | heures? ) {END}"
 AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
 PART_OF_DAY = rf"(?: du[ ]matin | du[ ]soir | de[ ]l'apr (?: {LATIN} | e{MARK}? ) s-midi )"
 
-# 8:30 p.m., 8:30p, 14.30 Uhr, 06:05:00Z, 7 o'clock, 14 h 30, à 8 h, 14時30分
+# 8:30 p.m., 8:30p, 14.30 Uhr, 06:05:00Z, T060500, 7 o'clock, 14 h 30, à 8 h, 14時30分
 TIME = rf"""
     {DIGITS_START} (?<!\d:) (?:
         (?: {HOUR} :{SIXTY} {SECONDS}? | {HOUR_OF_12} (?: \.?{SIXTY} )? ) {MERIDIEM}
       | {HOUR_OF_12} :{SIXTY} [ap] {END}
       | {HOUR} (?: [:.]{SIXTY} )? [ ]? uhr {END}
-      | {HOUR} :{SIXTY} (?: {SECONDS} (?: z | \+\d\d:?\d\d )? )? {ZONE}? {DIGITS_END} (?!:\d)
+      | {HOUR} :{SIXTY} (?: {SECONDS} (?: \+[01]\d (?: :?{SIXTY} )? | -[01]\d[03]0 )? )?
+        (?: z | {ZONE} )? {DIGITS_END} (?!:\d)
+      | (?-i:T) {PADDED_HOUR} (?: :{SIXTY} {SECONDS}? | {SIXTY} {SECOND} (?: [.,]\d+ )? )
+        {OFFSET}? {DIGITS_END}
+      | (?-i:T)? {PADDED_HOUR} {SIXTY} (?: {SECOND} (?: [.,]\d+ )? )? (?-i:Z) {END}
+      | {PADDED_HOUR} {SIXTY} {SECOND} \+ [01]\d [03]0 {DIGITS_END}
       | {HOUR_OF_12} [ ] (?: o'?[ ]?clock | noon | midnight ) {END}
       | {HOUR_OF_12} [ ]? (?: h | heures? ) (?: [ ]? {SIXTY} )? [ ] {PART_OF_DAY} {END}
       | {HOUR} (?: h | [ ]h[ ] | [ ]heures[ ] ) {SIXTY} {DIGITS_END}
@@ -82,13 +95,35 @@ WORDED_DATE = rf"""
 """
 
 CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
-# 2031-07-09T06:05:00Z, 20310709, 7/9/31, 9.7.2031, 9-Jul-31. An underscore may touch it.
+CENTURY_YEAR = r"(?: 19 | 20 ) \d\d"
+WEEK = r"(?: w (?: 0[1-9] | [1-4]\d | 5[0-3] ) )"
+DAY_OF_YEAR = r"(?: 00[1-9] | 0[1-9]\d | [12]\d\d | 3[0-5]\d | 36[0-6] )"
+# File names have hyphens for the colons.
+AND_TIME = rf"(?: t (?: \d\d-\d\d-\d\d (?: [.-]\d{{3}} )? z? | {ISO_TIME} | {CLOCK} {OFFSET}? ) )"
+# 2031-07-09T06:05:00Z, 20310709, 2031-W28-3, 2031-190, 2031-07, 20310709_060500
+ISO_DATE = rf"""
+    (?: {WEEKDAY} )? {DIGITS_START} (?:
+        {YEAR} - {MONTH} - {DAY} (?: {AND_TIME} | z )?
+      | (?: \+\d\d )? \d{{4}} - {PADDED_MONTH} - {PADDED_DAY} {AND_TIME}    # any year, with a time
+      | {YEAR} (?: -{WEEK} (?: -[1-7] )? | {WEEK} [1-7]? ) {AND_TIME}?
+      | {YEAR} (?: {PADDED_MONTH} {PADDED_DAY} | -? {DAY_OF_YEAR} ) {AND_TIME}
+      | {CENTURY_YEAR} {PADDED_MONTH} {PADDED_DAY}
+        (?: [_-]? {PADDED_HOUR} {SIXTY} {SECOND} (?: \.\d+ )? z? | z )?
+      | (?<!\d-) {CENTURY_YEAR} - (?: {DAY_OF_YEAR} | {PADDED_MONTH} ) (?![,:-]\d) (?!%)
+    ) {DIGITS_END}
+"""
+# 09MAR2031, 09MAR31:06:05:00, 2031MAR09, MAR2031
+COMPACT_DATE = rf"""
+    (?: {DIGITS_START} {DAY} {MONTH_NAME} (?: {YEAR} | \d\d ) (?: : {CLOCK} | {AND_TIME} )?
+      | {DIGITS_START} {YEAR} {MONTH_NAME} {DAY}
+      | {START} {MONTH_NAME} {PADDED_DAY}? {CENTURY_YEAR}
+    ) {DIGITS_END}
+"""
+# 2031/7/9, 7/9/31, 9.7.2031, 9-Jul-31. An underscore may touch it.
 SEPARATED_DATE = rf"""
     (?: {WEEKDAY} )? {DIGITS_START} (?:
-        {YEAR} - {MONTH} - {DAY} (?: t {CLOCK} (?: z | {OFFSET} )? )?    # ISO 8601
-      | {YEAR} / {MONTH} / {DAY}
+        {YEAR} / {MONTH} / {DAY}
       | {YEAR} \. {MONTH} \. {DAY}
-      | (?: 19 | 20 ) \d\d {PADDED_MONTH} {PADDED_DAY} (?: t\d{{6}} z? )?
       | (?<!\d[/-]) (?:
             (?: {DAY} / {MONTH} | {MONTH} / {DAY} ) / (?: {YEAR} | \d\d ) (?!/\d)
           | (?: {DAY} - {MONTH} | {MONTH} - {DAY} ) - (?: {YEAR} | \d\d ) (?!-\d)
@@ -122,6 +157,8 @@ CJK_DATE = rf"""
 
 RULES = [
     Rule("DATE", WORDED_DATE),
+    Rule("DATE", ISO_DATE),
+    Rule("DATE", COMPACT_DATE),
     Rule("DATE", SEPARATED_DATE),
     Rule("DATE", YEARLESS_DATE),
     Rule("DATE", CJK_DATE),

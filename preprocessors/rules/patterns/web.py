@@ -1,8 +1,8 @@
 """URL, EMAIL, IP, MENTION and HASHTAG."""
 
-from preprocessors.rules.alphabet import INVISIBLE, JOINER, LETTER
+from preprocessors.rules.alphabet import JOINER, LETTER
 from preprocessors.rules.patterns.common import (
-    AFTER_ESCAPE,
+    AFTER_COLOUR,
     ALNUM,
     DIGITS_END,
     DIGITS_START,
@@ -20,20 +20,23 @@ from preprocessors.rules.patterns.common import (
 OCTET = r"(?: 25[0-5] | 2[0-4]\d | [01]?\d?\d )"
 IPV4 = rf"{OCTET} (?: \.{OCTET} ){{3}}"
 HEXTET = r"[0-9a-f]{1,4}"
+# The counts leave room for one group too many, as the 12 of 12:2001:db8::1 looks like a group.
 IPV6 = rf"""(?:
-    ::(?: ffff: )? {IPV4}
-  | {HEXTET} (?: :{HEXTET} ){{7}}
-  | (?: {HEXTET}: ){{1,6}} : (?: {HEXTET} (?: :{HEXTET} ){{0,5}} )?    # zeros left out
-  | : (?: :{HEXTET} ){{1,6}}
+    (?: {HEXTET}: ){{6,7}} {IPV4}
+  | {HEXTET} (?: :{HEXTET} ){{7}} (?: : \d{{0,3}} [a-f] [0-9a-f]{{0,3}} )?    # but no port
+  | (?: {HEXTET}: ){{1,8}} : (?: (?: {HEXTET}: ){{0,6}} (?: {IPV4} | {HEXTET} ) )?
+  | :: (?: {HEXTET}: ){{0,6}} (?: {IPV4} | {HEXTET} )
 )"""
 # As tcpdump writes it. The address takes it along, as no lookahead reaches far enough to tell
 # 192.0.2.1.443 from the version 1.2.3.4.5.
 DOTTED_PORT = r"(?: \.[1-9]\d{1,4} )"
 IPV4_ADDRESS = rf"(?: (?!0) {IPV4} {DOTTED_PORT} | {IPV4} ) {DIGITS_END}"
-# Not the tail of a longer run of colons, the slice in a[1::2] or the option -d::300.
 IPV6_ADDRESS = rf"""
-    (?: {START} | {AFTER_ESCAPE} ) (?<![0-9a-f:]:) (?<!\w\[) (?<![ ]-)
-    {IPV6} {DOTTED_PORT}? {DIGITS_END} (?!:[0-9a-f:])
+    (?: {START} | {AFTER_COLOUR} )
+    (?: (?<!\w\[) | (?! \d{{0,3}} :: \d{{0,3}} \] ) )    # not the slice in a[1::2]
+    (?: (?<! [ ]- | :: ) | (?! \w:: ) )                  # nor -d::300, or the tail of a::1::2
+    (?! \d::: )                                          # nor the end of a line of /etc/shadow
+    {IPV6} {DOTTED_PORT}? {DIGITS_END} (?!::)
 """
 
 NAME = rf"[\d{SPACED}]+ (?: -+ [\d{SPACED}]+ )*"  # one part of a host name
@@ -42,14 +45,14 @@ ENDING = rf"(?: xn--[a-z0-9]+ | [a-z]{{2,}} | {LETTER}{{2,}} )"
 HOST = rf"(?: {MACHINE} \. )* {NAME} \. {ENDING}"
 PORT = r"(?: :\d{1,5} )"
 
-# A path ends before closing punctuation or an unmatched bracket.
-PATH_LAST = rf"[\d{SPACED}_/=\#+&%~$-]"
-PATH_INNER = rf"[\d{SPACED}_/=\#+&%~$.,;:!?@*'|^–-]"
-JSON_INNER = rf'(?: {PATH_INNER} | ["\\{UNSPACED}] )'
+# A path ends before closing punctuation, an unmatched bracket, a bar or the --> of a comment.
+PATH_LAST = rf"(?: (?!-->) [\d{SPACED}_/=\#+&%$-] )"
+PATH_INNER = rf"(?: (?! --> | ',' ) [\d{SPACED}_/=\#+&%~$.,;:!?@*'^–-] )"
+JSON_INNER = rf"""(?: {PATH_INNER} | ["'|\\{UNSPACED}] )"""
 UNSPACED_WORD = rf"[{UNSPACED}] [\d{UNSPACED}{JOINER}]*"
 PATH_GROUP = rf"""(?:
-    \( {PATH_INNER}* \)
-  | \[ {JSON_INNER}* \]
+    \( (?: {PATH_INNER} | ['|] )* \)
+  | \[ (?!/) {JSON_INNER}* \]    # not the [/url] of BBCode
   | \{{ (?: {JSON_INNER} | [\[\]] | \{{ {JSON_INNER}* \}} )* \}}
   | (?<==) " [\d{SPACED}] {PATH_INNER}* "
     # A script without spaces may start a part of the path. Elsewhere it is the text going on.
@@ -64,7 +67,7 @@ LOGIN = rf"""(?: [\d{SPACED}_.%+~@-]* (?: : [^\s/"<>{UNSPACED}]* )? @ )"""
 WEB_URL = rf"""
     https?://t\.co/[a-z0-9]+ (?: \? {PATH_REST} )?    # tweets run text on after their short links
   | https?:// {LOGIN}? (?:
-        (?: {HOST} | {IPV4} | \[ [0-9a-f:.]+ \] | localhost ) {END} {PORT}? {PATH}?
+        (?: {HOST} | {IPV4} | \[ [0-9a-f:.]+ (?: %\w+ )? \] | localhost ) {END} {PORT}? {PATH}?
       | {MACHINE} (?![{WORD}{LETTER}]) (?![.-][{WORD}{UNSPACED}]) {PORT}? {PATH}?
       | {NAME} \. [{UNSPACED}]+ {PATH}
     )
@@ -76,6 +79,12 @@ SCHEME = rf"""
 """
 # Other schemes put all sorts of things after the slashes: no host, several, or ;password=x.
 OTHER_URL = rf"(?: {SCHEME} | (?<=\d) ) :// {LOGIN}? {PATH_REST}"
+# A query may hold bars, unless markup has opened the URL: <url|text>, [url|text], |url=...|.
+QUERY_INNER = rf"[\d{SPACED}_/=\#+&%~$.,;:!?@*^()\[\]|-]"
+URL_WITH_BARS = rf"""
+    (?<![<\[|]) (?<!l=) (?: https? | {SCHEME} ) :// [\d{SPACED}_/%~.:@-]* [?;]
+    {QUERY_INNER}* \| {QUERY_INNER}* {PATH_LAST}
+"""
 
 # Without a scheme, only the ending tells example.de from build.py or "done.it works". So these
 # lists leave out top-level domains that are also common words or file extensions.
@@ -108,21 +117,32 @@ SHORT_LINK = rf"""
 """
 
 MAIL_LETTER = rf"[\d{SPACED}_]"
-HIDDEN = rf"[{INVISIBLE}{JOINER}]"
-MAIL_JOINT = rf"(?: \.\.? | ' | %(?!40) | [{INVISIBLE}-]+ )"
+MAIL_JOINT = r"(?: \.\.? | ['%] | -+ )"
 MAILBOX = rf"""(?<!{MAIL_LETTER}) (?:
     {MAIL_LETTER}+ (?: {MAIL_JOINT} {MAIL_LETTER}+ )*
     (?: \+ (?: {MAIL_LETTER} | [.+=-] )* | \. | -* )    # = only in a tag: in to=ana it ends a key
   | (?<![{UNSPACED}]) [{UNSPACED}]+ (?: [._] [{UNSPACED}]+ )*
 )"""
-EMAIL = rf"{MAILBOX} {HIDDEN}* (?: @ | %40 ) {HIDDEN}* {HOST}"
+# None of these is a top-level domain, so logo@2x.png is no address.
+FILE_EXTENSION = any_of(r"""
+    png apng jpe?g gif webp avif hei[cf] svgz? bmp ico icns tiff? psd eps pdf jxl tga dds ktx
+    mp\d m\d[av] webm avi mkv ogg wav woff ttf otf eot s?css m?js json html? xml txt wasm min
+    tgz tar gz bz\d xz zst rar jar whl gem deb rpm dmg exe
+""")
+# What only starts like an extension, as .gift does. The exceptions are extensions in turn.
+LONGER_ENDING = rf"(?! avif | svgz | tiff | json | html ) {FILE_EXTENSION} [a-z]+"
+MAIL_HOST = rf"""
+    (?! \d+\.\d+\.\d+ (?: \.[a-z] | - ) | \d (?: \.\d+ )? x\. (?: zip | mov ) )    # a@1.2.3.zip
+    (?: {MACHINE} \. )* {NAME} \. (?: (?! {FILE_EXTENSION} ) {ENDING} | {LONGER_ENDING} )
+"""
+EMAIL = rf"{MAILBOX} {JOINER}* @ {JOINER}* {MAIL_HOST}"
 
 # Digits alone are a phone number, an IP address or a price.
 HANDLE = rf"@ \d* [{LATIN}_] [{WORD}]* (?: [.-] (?!https?:) [{WORD}]+ )* (?![{WORD}@])"
 
 TAG_LETTER = rf"[{SPACED}{UNSPACED}]"
 HASHTAG = rf"""
-    (?<![\d{SPACED}_&])    # not C#, page#top or &#x41;
+    (?<![\d{SPACED}_&])    # not C#, page#top or &#x41
     \# [\d_]* {TAG_LETTER} (?: {TAG_LETTER} | [\d_{JOINER}] )*
 """
 
@@ -130,6 +150,7 @@ RULES = [
     Rule("EMAIL", EMAIL),
     Rule("URL", WEB_URL),
     Rule("URL", OTHER_URL),
+    Rule("URL", URL_WITH_BARS),
     Rule(None, CODE_NAME),
     Rule("URL", BARE_URL),
     Rule("URL", SHORT_LINK),
