@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors.contract import Rewriter
@@ -20,6 +21,9 @@ _INVISIBLE = (
 _BREAKS = "[\x0b-\x0d\x1c-\x1f\x85\u2028\u2029]"
 # The spaces inside « French quotes » belong to them, while »German ones« have theirs outside.
 _FRENCH = "(?<![^\\s(\\[’'])«[ \xa0\u202f]([^«»]*?)[ \xa0\u202f]»"
+# A long run of what may be combining marks. The two kana voicing signs become marks under NFKC.
+_MANY_MARKS = "(?:[^\\w\0-\x7f]|[\uff9e\uff9f]){64,}+"
+_LONG_LINE = 1000
 
 
 class Normalize(Rewriter):
@@ -68,4 +72,18 @@ class Normalize(Rewriter):
         return line
 
     def _in_form(self, line: str) -> str:
-        return line if self.form == "none" else unicodedata.normalize(self.form, line)
+        if self.form == "none":
+            return line
+        if len(line) > _LONG_LINE:
+            line = re.sub(_MANY_MARKS, self._sort_marks, line)
+        return unicodedata.normalize(self.form, line)
+
+    def _sort_marks(self, run: re.Match[str]) -> str:
+        """Return a run decomposed and in canonical order, which changes no normal form.
+
+        `unicodedata.normalize` sorts marks in quadratic time, and no signal can interrupt it.
+        """
+        form: Literal["NFD", "NFKD"] = "NFKD" if "K" in self.form else "NFD"
+        decomposed = "".join(unicodedata.normalize(form, character) for character in run[0])
+        groups = groupby(decomposed, lambda character: unicodedata.combining(character) > 0)
+        return "".join("".join(sorted(group, key=unicodedata.combining)) for _, group in groups)

@@ -1,3 +1,7 @@
+import random
+import time
+from unicodedata import normalize
+
 import pytest
 from harness import prep, texts, write_lines
 
@@ -50,6 +54,27 @@ def test_bad_options(spec, message):
 )
 def test_normalize(options, line, expected):
     assert Normalize(**options).rewrite(line) == expected
+
+
+@pytest.mark.parametrize("form", ["NFC", "NFKC", "NFD", "NFKD"])
+def test_normalize_puts_long_runs_of_marks_in_the_standard_form(form):
+    rng = random.Random(0)
+    characters = [*"\u0301\u0316\u0323\u0338\u0344\u0f73\u3099\uff9e" * 20, *"aệか=™¨\u0b3e\u0b47"]
+    for _ in range(20):
+        line = "".join(rng.choices(characters, k=1500))
+        assert Normalize(form=form, whitespace=False).rewrite(line) == normalize(form, line)
+
+
+@pytest.mark.parametrize("marks", ["\u0301\u0316", "\u0301\xad\u0316", "\u0f73", "\u0301\uff9e"])
+def test_normalize_is_quick_on_endless_marks(marks):
+    began = time.process_time()
+    Normalize(form="NFKC", lower=True).rewrite("a" + marks * 60_000)
+    assert time.process_time() - began < 2  # unsorted, they take over ten seconds
+
+
+def test_normalize_reveals_no_address_that_invisible_characters_hid():
+    write_lines("c.txt", ["post\xadmaster@exam\xadple.org"])
+    assert texts("c.txt", "-p", "rules", "-p", "normalize") == ["<EMAIL_1>"]
 
 
 def test_normalize_leaves_placeholders_alone_and_only_them():
