@@ -118,6 +118,7 @@ def test_a_state_outlives_an_upgrade_that_finds_the_same(corpus, monkeypatch):
     state, rest = batches.state_dict(after=batches[3]), members(batches)[4:]
     with monkeypatch.context() as upgraded:
         upgraded.setattr(Rules, "version", Rules.version + 2)
+        assert Corpus("c.txt", ["rules", *PIPELINE]).run().rebuilt
         batches = new_batches()
         batches.load_state_dict(state)
         assert members(batches) == rest
