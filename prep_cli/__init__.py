@@ -10,13 +10,22 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
     from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
+    from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
     from prep_cli.corpus import Corpus as Corpus
     from prep_cli.feed.batches import Batch as Batch
     from prep_cli.feed.batches import Batches as Batches
+    from prep_cli.fitting import Fitted as Fitted
     from prep_cli.pipeline.restoring import Restored as Restored
+    from prep_cli.runner.observer import Summary as Summary
     from prep_cli.training.api import evaluate as evaluate
     from prep_cli.training.api import train as train
+    from prep_cli.training.dataset import Teacher as Teacher
+    from prep_cli.training.loop import Step as Step
+    from prep_cli.training.loop import Trained as Trained
+    from prep_cli.training.scoring import Mistake as Mistake
+    from prep_cli.training.scoring import Score as Score
+    from prep_cli.training.scoring import Scores as Scores
     from preprocessors.contract import Encoder as Encoder
     from preprocessors.contract import Extractor as Extractor
     from preprocessors.contract import Rewriter as Rewriter
@@ -33,14 +42,23 @@ _HOMES = {
     "Batches": "prep_cli.feed.batches",
     "Corpus": "prep_cli.corpus",
     "Encoder": "preprocessors.contract",
+    "Entity": "prep_cli.cache.records",
     "Extractor": "preprocessors.contract",
+    "Fitted": "prep_cli.fitting",
+    "Mistake": "prep_cli.training.scoring",
     "NotCachedError": "preprocessors.errors",
     "PrepError": "preprocessors.errors",
     "Record": "prep_cli.cache.records",
     "Restored": "prep_cli.pipeline.restoring",
     "Rewriter": "preprocessors.contract",
+    "Score": "prep_cli.training.scoring",
+    "Scores": "prep_cli.training.scoring",
     "Span": "preprocessors.contract",
     "Stateful": "preprocessors.contract",
+    "Step": "prep_cli.training.loop",
+    "Summary": "prep_cli.runner.observer",
+    "Teacher": "prep_cli.training.dataset",
+    "Trained": "prep_cli.training.loop",
     "UsageError": "preprocessors.errors",
     "evaluate": "prep_cli.training.api",
     "train": "prep_cli.training.api",

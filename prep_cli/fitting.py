@@ -18,7 +18,7 @@ from prep_cli.pipeline.stage import Stage
 from prep_cli.runner.engine import Piece
 from prep_cli.runner.learner import Learner, Nature
 from prep_cli.runner.roles import LineError
-from prep_cli.source.files import check_readable, is_stream, size_of
+from prep_cli.source.files import LocatedError, check_readable, is_stream, size_of
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.crew import CALLS_IN_FLIGHT
 from prep_cli.system.paths import shortest
@@ -135,8 +135,8 @@ def _fit_one(state: str, lessons: list[_Lesson], split: Split, keep: bool) -> Fi
             try:
                 return len(numbers), anywhere(block).rows
             except LineError as error:
-                where = f"{source}:{numbers[error.index]}"
-                raise PrepError(f"{where}: {error.message}", error.advice) from error
+                line = numbers[error.index]
+                raise LocatedError(source, line, error.message, error.advice) from error
 
         inputs = (item for lesson in lessons for item in _inputs(lesson, split))
         for counted, counts in stack.enter_context(closing(ordered_map(count, inputs, threads))):

@@ -192,3 +192,18 @@ def test_what_an_object_loads_once_counts_for_every_corpus(word, file, content):
         write(file, content.format(found))
         output = subprocess.check_output([sys.executable, "-B", "script.py"], text=True)
         assert output == f"{expected}\n" * 2
+
+
+def test_the_types_that_the_api_returns_can_be_imported():
+    import prep_cli
+
+    write("c.txt", "Ana paid 5\n")
+    write("gold", "Ana B-PER\npaid O\n")
+    corpus = Corpus("c.txt", ["rules", "vocab state=vocab.json"])
+    steps = []
+    trained = prep_cli.train("gold", "model.npz", max_steps=1, on_step=steps.append)
+    scores = prep_cli.evaluate("gold")
+    returned = [*corpus.fit(), corpus.run(), trained, *steps, scores, scores.labels["PER"]]
+    for value in *returned, *scores.mistakes, corpus[0], corpus[0].restore(""):
+        assert getattr(prep_cli, type(value).__name__) is type(value)
+    assert all(getattr(prep_cli, name).__name__ == name for name in prep_cli.__all__)

@@ -58,27 +58,25 @@ def in_the_way(
     source: str, verdict: Verdict, settings: Settings, kind: type[PrepError] = PrepError
 ) -> PrepError:
     remedy = "Upgrade prep" if verdict.state == "newer" else "Move it away"
-    command = how_to_refresh(source, verdict, settings)
-    advice = f"{remedy}, or replace it. {command}{' --force' if command.startswith('Run') else ''}"
+    advice = f"{remedy}, or replace it. {how_to_refresh(source, verdict, settings, force=True)}"
     return kind(f"{verdict.place.path}: {verdict.reasons[0]}", advice)
 
 
 def not_fresh(source: str, verdict: Verdict, settings: Settings) -> PrepError:
     if not verdict.is_ours:
         return in_the_way(source, verdict, settings, NotCachedError)
-    advice = how_to_refresh(source, verdict, settings)
+    advice = how_to_refresh(source, verdict, settings, force=verdict.state == "fresh")
     if verdict.state == "missing":
         return NotCachedError(f"{source} has no side file", advice)
     if verdict.state == "fresh":
-        forced = f"{advice} --force" if advice.startswith("Run") else advice
-        return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", forced)
+        return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", advice)
     reasons = "; ".join(verdict.reasons)
     if verdict.state == "stale":
         return NotCachedError(f"{verdict.place.path} is stale: {reasons}", advice)
     return NotCachedError(f"{verdict.place.path}: {reasons}", advice)
 
 
-def how_to_refresh(source: str, verdict: Verdict, settings: Settings) -> str:
+def how_to_refresh(source: str, verdict: Verdict, settings: Settings, *, force: bool) -> str:
     recipe, default = wanted_recipe(verdict, settings), Recipe()
     specs = [spec for spec in recipe.preprocessors if spec is not None]
     if len(specs) < len(recipe.preprocessors) or not specs:
@@ -105,4 +103,6 @@ def how_to_refresh(source: str, verdict: Verdict, settings: Settings) -> str:
         words += ["--side-file", side_file]
     if verdict.place.format != "msgpack":
         words += ["--format", verdict.place.format]
+    if force:
+        words.append("--force")
     return f"Run: {prefix}{shlex.join(words)}"

@@ -24,6 +24,9 @@ class Totals(NamedTuple):
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
         return cls(*map(sum, zip(*parts, strict=True)))
 
+    def dump(self) -> list[int]:
+        return [self.entities, self.mismatched, self.tokens, self.unknown]
+
 
 class BlockEntry(NamedTuple):
     size: int
@@ -36,6 +39,26 @@ class BlockEntry(NamedTuple):
     """Hashes of a few lines, by which an edited block finds the one that it came from."""
     masking: int
     """The checksum of its masked lines and entities, whatever later phases made of them."""
+
+    def dump(self) -> list[Any]:
+        totals = self.totals.dump()
+        return [self.size, self.checksum, self.lines, totals, self.key, self.samples, self.masking]
+
+    @classmethod
+    def load(cls, data: Any) -> "BlockEntry":
+        match data:
+            case [
+                size,
+                checksum,
+                lines,
+                [_, _, _, _] as totals,
+                bytes(key),
+                bytes(samples),
+                int(masking),
+            ]:
+                if all(type(n) is int and n >= 0 for n in (size, checksum, lines, *totals)):
+                    return cls(size, checksum, lines, Totals(*totals), key, samples, masking)
+        raise ValueError("a block's entry is malformed")
 
 
 class Alignment(NamedTuple):
@@ -61,8 +84,16 @@ class Header:
     """Counts a source's side files as they are written, in any format. 0 if it is not stored."""
 
     def dump(self) -> dict[str, Any]:
-        own = {"cwd": self.cwd, "part_of": self.part_of, "generation": self.generation}
-        return vars(self.recipe) | own
+        return {
+            "preprocessors": self.recipe.preprocessors,
+            "placeholder": self.recipe.placeholder,
+            "encoding": self.recipe.encoding,
+            "errors": self.recipe.errors,
+            "aligned_to": self.recipe.aligned_to,
+            "cwd": self.cwd,
+            "part_of": self.part_of,
+            "generation": self.generation,
+        }
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
@@ -119,7 +150,7 @@ class Manifest:
             "pipeline": self.header.dump(),
             "source": {"size": self.source_size, "digest": self.source_digest},
             "stamps": [stamp.dump() for stamp in self.stamps],
-            "blocks": self.blocks,
+            "blocks": [block.dump() for block in self.blocks],
             "alignment": self.alignment,
         }
 
@@ -127,12 +158,8 @@ class Manifest:
     def load(cls, data: dict[str, Any]) -> "Manifest":
         """Raises KeyError, TypeError or ValueError if `data` is not what `dump` gives."""
         stamps = [Stamp.load(stamp) for stamp in data["stamps"]]
-        blocks = [BlockEntry(*block)._replace(totals=Totals(*block[3])) for block in data["blocks"]]
+        blocks = [BlockEntry.load(block) for block in data["blocks"]]
         header = Header.load(data["pipeline"])
-        fields = [(*block[:3], *block.totals, *block[4:]) for block in blocks]
-        shapes = {tuple(map(type, each)) for each in fields} - {(int,) * 7 + (bytes, bytes, int)}
-        if shapes or any(min(each[:7]) < 0 for each in fields):
-            raise ValueError("a block's entry is malformed")
         if len(stamps) < len(header.recipe.preprocessors):
             raise ValueError("a stamp is missing")
         source, alignment = data["source"], data["alignment"] and Alignment(*data["alignment"])

@@ -26,7 +26,15 @@ class Stamp:
     """An encoder's `pad_id`, `unknown_id` and `id_count`."""
 
     def dump(self) -> dict[str, Any]:
-        return vars(self) | {"files": [[*anchor, digest] for anchor, digest in self.files.items()]}
+        return {
+            "name": self.name,
+            "key": self.key,
+            "revision": self.revision,
+            "files": [[a.base, a.path, a.sure, digest] for a, digest in self.files.items()],
+            "seconds": self.seconds,
+            "kind": self.kind,
+            "ids": self.ids,
+        }
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Stamp":

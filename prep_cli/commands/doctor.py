@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from prep_cli import __version__
+from prep_cli.commands.reports import gpu_check_json
 from prep_cli.commands.terminal import report
 from preprocessors.errors import PrepError
 
@@ -33,7 +34,6 @@ def doctor(gpu: bool, as_json: bool) -> None:
       prep doctor --gpu
     """
     import json
-    from dataclasses import asdict
 
     from prep_cli.system.limits import keep_freed_memory
     from preprocessors.gpu_checks import check_every_path
@@ -49,7 +49,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
             rates = f"CPU {check.cpu_rate:,.0f}, GPU {check.gpu_rate:,.0f} {check.unit}"
             report(f"{'ok' if check.agrees else 'FAILED':9}{check.name}: {rates}; {check.detail}")
     if as_json:
-        report(json.dumps(facts | {"gpu_checks": [asdict(check) for check in checks]}))
+        report(json.dumps(facts | {"gpu_checks": list(map(gpu_check_json, checks))}))
     if failed := [check.name for check in checks if not check.agrees]:
         advice = "Use --device cpu, and report this with the output of `prep doctor`."
         raise PrepError(f"the GPU's results differ from the CPU's: {', '.join(failed)}", advice)

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.commands import options
+from prep_cli.commands.reports import eval_json, mistake_json
 from prep_cli.commands.terminal import counted, report
 
 if TYPE_CHECKING:
-    from prep_cli.training.scoring import Mistake, Scores
+    from prep_cli.training.scoring import Scores
 
 
 @click.command("eval")
@@ -45,33 +46,15 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
         )
         scores = evaluate_pipeline(request.sources[0], Labelling(**labelling))
         if write:
-            write("".join(f"{json.dumps(_fields(each))}\n" for each in scores.mistakes).encode())
+            write(
+                "".join(f"{json.dumps(mistake_json(each))}\n" for each in scores.mistakes).encode()
+            )
     if as_json:
-        report(json.dumps(scores_as_json(scores)))
+        report(json.dumps(eval_json(scores)))
     else:
         _print(scores)
     if extra := [label for label, own in scores.labels.items() if not own.gold]:
         request.console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
-
-
-def scores_as_json(scores: "Scores") -> dict[str, Any]:
-    fields = {name: value for name, value in vars(scores).items() if name != "mistakes"}
-    return fields | {"labels": {label: vars(own) for label, own in scores.labels.items()}}
-
-
-def _fields(mistake: "Mistake") -> dict[str, Any]:
-    fields = mistake._asdict()
-    for name in "missed", "wrong":
-        fields[name] = [
-            {
-                "start": s.start,
-                "end": s.end,
-                "label": s.label,
-                "text": mistake.text[s.start : s.end],
-            }
-            for s in fields[name]
-        ]
-    return fields
 
 
 def _print(scores: "Scores") -> None:

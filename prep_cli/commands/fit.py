@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from prep_cli.commands import options
+from prep_cli.commands.reports import fit_json
 from prep_cli.commands.terminal import counted, report
 
 
@@ -39,4 +40,4 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
             f"{done.preprocessor}: {'; '.join(filter(None, [done.description, work]))}"
         )
         if as_json:
-            report(json.dumps(vars(done)))
+            report(json.dumps(fit_json(done)))

@@ -77,11 +77,9 @@ def restore(
 
 
 def _chunks(reader: "SourceReader") -> Iterator[bytes]:
+    from prep_cli.source.files import EncodingError
+
     try:
         yield from (block.data for block in reader)
-    except PrepError as error:
-        if "--encoding" in error.advice:  # Here, that flag is about the source.
-            raise PrepError(
-                error.message, "Convert it to UTF-8, or pass --errors replace."
-            ) from None
-        raise
+    except EncodingError as error:  # Its advice names --encoding, which here is about the source.
+        raise PrepError(error.message, "Convert it to UTF-8, or pass --errors replace.") from None

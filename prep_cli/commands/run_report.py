@@ -2,9 +2,9 @@
 
 import json
 import time
-from dataclasses import fields
 
 from prep_cli.commands.console import LISTED, Console
+from prep_cli.commands.reports import run_json
 from prep_cli.commands.terminal import counted, report
 from prep_cli.runner.observer import Summary
 from prep_cli.system.exhaustion import exhaustion_behind
@@ -26,7 +26,7 @@ class RunReport:
         self._summaries.append(summary)
         if self._console.lists(self._count):
             self._console.summarise(summary)
-        self._print(vars(summary) | {"error": None})
+        self._print(run_json(summary.source, summary))
 
     def add_failure(self, source: str, error: PrepError) -> None:
         raise_if_interrupted()
@@ -34,8 +34,7 @@ class RunReport:
         if error.message not in self._said:  # A plugin that does not load fails for them all.
             self._said.add(error.message)
             self._console.complain(error)
-        nothing = dict.fromkeys(field.name for field in fields(Summary))
-        self._print(nothing | {"source": source, "error": error.message})
+        self._print(run_json(source, None, error.message))
 
     def finish(self) -> None:
         """Sum up, and raise if any source has failed."""

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.commands import options
+from prep_cli.commands.reports import train_json
 from prep_cli.commands.terminal import counted, device_name, report
 from preprocessors.errors import UsageError
 
@@ -57,7 +58,6 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     """
     import json
 
-    from prep_cli.commands.eval import scores_as_json
     from prep_cli.commands.sources import open_sources
     from prep_cli.pipeline.config import Config
 
@@ -95,8 +95,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
         request.console.end()
     _summarise(trained, request.console)
     if as_json:
-        scores, teacher = trained.scores and scores_as_json(trained.scores), trained.teacher
-        report(json.dumps(vars(trained) | {"scores": scores, "teacher": teacher and vars(teacher)}))
+        report(json.dumps(train_json(trained)))
 
 
 def _hooks(console: "Console") -> "Hooks":

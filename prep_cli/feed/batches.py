@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count, product
 from operator import index
@@ -210,10 +210,27 @@ class Batches:
         return self._shared.start
 
     def _settings(self) -> dict[str, Any]:
-        selection, (shard, shards) = self._selection, self._order.shard
-        settings = asdict(selection) | asdict(selection.split) | asdict(self._order)
-        settings |= asdict(self._buckets) | {"shard": shard, "shards": shards}
-        settings |= {"max_steps": self._form.max_steps, "truncate": self._form.truncate}
+        selection, order, buckets = self._selection, self._order, self._buckets
+        settings = {
+            "split": selection.split.split,
+            "skip_empty": selection.skip_empty,
+            "max_length": selection.max_length,
+            "skip_mismatched": selection.skip_mismatched,
+            "valid_fraction": selection.split.valid_fraction,
+            "split_by": selection.split.split_by,
+            "shuffle": order.shuffle,
+            "seed": order.seed,
+            "epochs": order.epochs,
+            "shard": order.shard[0],
+            "window": order.window,
+            "batch_size": buckets.batch_size,
+            "max_tokens": buckets.max_tokens,
+            "bucket": buckets.bucket,
+            "drop_last": buckets.drop_last,
+            "shards": order.shard[1],
+            "max_steps": self._form.max_steps,
+            "truncate": self._form.truncate,
+        }
         return {name: np.asarray(value).item() for name, value in settings.items()}
 
     def _batch(self, step: int) -> Batch | None:
@@ -284,7 +301,7 @@ def _fingerprints(sides: Sequence[SideFile]) -> Iterator[str]:
                 manifest.header.recipe.placeholder,
                 manifest.header.recipe.encoding,
                 [(then[stamp.key], *stamp.identity[1:]) for stamp in manifest.active],
-                [block[2:5] for block in manifest.blocks],
+                [(block.lines, block.totals.dump(), block.key) for block in manifest.blocks],
             )
             for manifest in manifests
         ]

@@ -15,9 +15,9 @@ from prep_cli.runner.observer import Observer
 from prep_cli.runner.reuse import Reuse
 from prep_cli.runner.roles import LineError
 from prep_cli.runner.tracker import Tracker
+from prep_cli.source.files import LocatedError
 from prep_cli.source.reader import SourceBlock
 from preprocessors.block import Block
-from preprocessors.errors import PrepError
 
 
 class Conveyor:
@@ -56,8 +56,8 @@ class Conveyor:
         try:
             finished = self._work(source, given)
         except LineError as error:
-            where = f"{self._name}:{source.first_line + error.index}"
-            raise PrepError(f"{where}: {error.message}", error.advice) from error.__cause__
+            line = source.first_line + error.index
+            raise LocatedError(self._name, line, error.message, error.advice) from error.__cause__
         for number, lines, seconds in finished.ran:
             given[lines] = True
             self._trackers[number].note(seconds)

@@ -4,7 +4,8 @@ import codecs
 import re
 from collections.abc import Iterator
 
-from preprocessors.errors import PrepError, UsageError
+from prep_cli.source.files import EncodingError
+from preprocessors.errors import UsageError
 
 _MARKS = {  # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
     codecs.BOM_UTF32_LE: "utf-32",
@@ -37,11 +38,11 @@ def choose_encoding(head: bytes, given: str | None, name: str, *, strict: bool) 
         return given
     # These are often valid UTF-8, and would pass for text that is full of NULs.
     if wide := _guess_wide(head):
-        raise PrepError(
-            f"{name}:1: this is not UTF-8", f"It looks like {wide.upper()}: pass --encoding {wide}."
+        raise EncodingError(
+            name, 1, "this is not UTF-8", f"It looks like {wide.upper()}: pass --encoding {wide}."
         )
     if strict and b"\0" * 8 in head[:4096]:
-        raise PrepError(f"{name}:1: this is not UTF-8 text", _BINARY)
+        raise EncodingError(name, 1, "this is not UTF-8 text", _BINARY)
     return "utf-8"
 
 
@@ -63,7 +64,9 @@ def replace_bad_bytes(data: bytes, encoding: str) -> bytes:
     return re.sub("[\ud800-\udfff]", "\ufffd", data.decode(errors="surrogatepass")).encode()
 
 
-def bad_byte_error(data: bytes, byte_offset: int, encoding: str, where: str) -> PrepError:
+def bad_byte_error(
+    data: bytes, byte_offset: int, encoding: str, name: str, line: int
+) -> EncodingError:
     """Explain the bad byte at this offset into what `transcode` gave."""
     if encoding == "utf-8":
         byte = data[byte_offset]
@@ -71,7 +74,7 @@ def bad_byte_error(data: bytes, byte_offset: int, encoding: str, where: str) -> 
     else:
         byte = ord(data[byte_offset : byte_offset + 3].decode(errors="surrogatepass")) & 0xFF
         advice = "Pass another --encoding, or --errors replace to go on."
-    return PrepError(f"{where}: byte {byte:#04x} is not valid {encoding.upper()}", advice)
+    return EncodingError(name, line, f"byte {byte:#04x} is not valid {encoding.upper()}", advice)
 
 
 def _as_surrogate(error: UnicodeError) -> tuple[str, int]:

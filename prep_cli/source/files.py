@@ -9,6 +9,19 @@ from preprocessors.errors import PrepError, UsageError, suggest
 STDIN = "-"
 
 
+class LocatedError(PrepError):
+    """An error at one line of a file."""
+
+    def __init__(self, file: str, line: int, problem: str, advice: str) -> None:
+        super().__init__(f"{file}:{line}: {problem}", advice)
+        self.args = file, line, problem, advice  # Unpickling calls the class with these.
+        self.file, self.line, self.problem = file, line, problem
+
+
+class EncodingError(LocatedError):
+    """Bytes that are not text in the file's encoding."""
+
+
 def is_stream(source: str) -> bool:
     """Tell whether the source can be read only once, and so has no side file."""
     if source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/")):

@@ -11,7 +11,7 @@ import xxhash
 
 from prep_cli.source.compression import decompress
 from prep_cli.source.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
-from prep_cli.source.files import STDIN, is_stream, open_source, unreadable
+from prep_cli.source.files import STDIN, LocatedError, is_stream, open_source, unreadable
 from prep_cli.source.lines import Cutter, LineTooLongError, unify_line_ends
 from prep_cli.system.digests import Signature, file_digest, is_settled, signature
 from preprocessors.errors import PrepError
@@ -82,8 +82,10 @@ class SourceReader:
         try:
             yield from self._blocks()
         except LineTooLongError as error:
-            raise PrepError(
-                f"{self.name}:{error.line}: the line is over {self._max_line_bytes:,} bytes long",
+            raise LocatedError(
+                self.name,
+                error.line,
+                f"the line is over {self._max_line_bytes:,} bytes long",
                 "Put one sentence on each line, or raise --max-line-bytes.",
             ) from None
 
@@ -155,7 +157,7 @@ class SourceReader:
         except UnicodeDecodeError as error:
             line = first_line + data.count(b"\n", 0, error.start)
             if self._strict:
-                raise bad_byte_error(data, error.start, encoding, f"{self.name}:{line}") from None
+                raise bad_byte_error(data, error.start, encoding, self.name, line) from None
             mended = replace_bad_bytes(data, encoding)
             self._replaced.add(first_line, map(ne, data.split(b"\n"), mended.split(b"\n")))
             return mended

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from prep_cli.system.atomic import AtomicFile, writing
@@ -65,4 +65,5 @@ class Checkpoint:
             os.unlink(self.path)
 
 
-_COUNTS = asdict(Progress()).keys() - {"arrays"}
+_COUNTS = "step", "sentences", "last_loss", "total_loss", "seconds", "best_step", "best_f1"
+"""The fields of `Progress` that are stored under their names."""

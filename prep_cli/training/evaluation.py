@@ -1,7 +1,6 @@
 """Run a pipeline over gold sentences, and score what it finds."""
 
 import os
-import re
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -10,12 +9,12 @@ from tempfile import TemporaryDirectory
 from prep_cli.cache.advice import with_spans
 from prep_cli.cached_source import CachedSource
 from prep_cli.pipeline.masked import MaskedBlock
+from prep_cli.source.files import LocatedError
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling
 from prep_cli.training.scoring import Scores, score
 from preprocessors.contract import Span
-from preprocessors.errors import PrepError
 
 
 def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
@@ -47,10 +46,8 @@ def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:
         try:
             blocks = sentences.stream(partial(with_spans, "eval"), cache=False)
             found = [spans for _, block in blocks for spans in spans_by_line(block)]
-        except PrepError as error:
-            if not (where := re.match(rf"{re.escape(path)}:(\d+)", error.message)):
-                raise
-            place = f"{gold.source}:{examples[int(where[1]) - 1].line}"
-            raise PrepError(place + error.message[where.end() :], error.advice) from error
+        except LocatedError as error:
+            line = examples[error.line - 1].line
+            raise LocatedError(gold.source, line, error.problem, error.advice) from error
     gold.inputs = sentences.inputs
     return found
