@@ -22,7 +22,7 @@ import psutil
 from timing import MB, PREP, show
 
 from prep_cli.cache.side_file import SideFile
-from prep_cli.pipeline.settings import Settings
+from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import AtomicFile
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"

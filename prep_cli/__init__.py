@@ -10,14 +10,14 @@ __version__ = "0.1.0"
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
     from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
+    from prep_cli.build.observer import Summary as Summary
     from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
     from prep_cli.corpus import Corpus as Corpus
-    from prep_cli.feed.batches import Batch as Batch
-    from prep_cli.feed.batches import Batches as Batches
-    from prep_cli.fitting import Fitted as Fitted
-    from prep_cli.pipeline.restoring import Restored as Restored
-    from prep_cli.runner.observer import Summary as Summary
+    from prep_cli.dataset.batches import Batch as Batch
+    from prep_cli.dataset.batches import Batches as Batches
+    from prep_cli.dataset.fitting import Fitted as Fitted
+    from prep_cli.masking.restore import Restored as Restored
     from prep_cli.training.api import evaluate as evaluate
     from prep_cli.training.api import train as train
     from prep_cli.training.dataset import Teacher as Teacher
@@ -38,25 +38,25 @@ if TYPE_CHECKING:
 # Exports load on first use, so that `prep --help` pays for none of them.
 _HOMES = {
     "AlignedCorpus": "prep_cli.aligned_corpus",
-    "Batch": "prep_cli.feed.batches",
-    "Batches": "prep_cli.feed.batches",
+    "Batch": "prep_cli.dataset.batches",
+    "Batches": "prep_cli.dataset.batches",
     "Corpus": "prep_cli.corpus",
     "Encoder": "preprocessors.contract",
     "Entity": "prep_cli.cache.records",
     "Extractor": "preprocessors.contract",
-    "Fitted": "prep_cli.fitting",
+    "Fitted": "prep_cli.dataset.fitting",
     "Mistake": "prep_cli.training.scoring",
     "NotCachedError": "preprocessors.errors",
     "PrepError": "preprocessors.errors",
     "Record": "prep_cli.cache.records",
-    "Restored": "prep_cli.pipeline.restoring",
+    "Restored": "prep_cli.masking.restore",
     "Rewriter": "preprocessors.contract",
     "Score": "prep_cli.training.scoring",
     "Scores": "prep_cli.training.scoring",
     "Span": "preprocessors.contract",
     "Stateful": "preprocessors.contract",
     "Step": "prep_cli.training.loop",
-    "Summary": "prep_cli.runner.observer",
+    "Summary": "prep_cli.build.observer",
     "Teacher": "prep_cli.training.dataset",
     "Trained": "prep_cli.training.loop",
     "UsageError": "preprocessors.errors",

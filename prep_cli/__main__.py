@@ -10,7 +10,7 @@ def main() -> None:
     with exiting_on_signals():
         if problem := _shadowing():
             sys.exit(f"prep: {problem}")
-        from prep_cli.main import main
+        from prep_cli.cli.main import main
 
         main()
 

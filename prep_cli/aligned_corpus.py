@@ -5,19 +5,19 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Unpack
 
+from prep_cli.build.aligned import run_together
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.observer import Summary
 from prep_cli.cache.records import Record
-from prep_cli.cached_source import CachedSource
 from prep_cli.corpus import Corpus
 from prep_cli.feeding import batch_sources, fit_sources, read_sources
-from prep_cli.parallel import run_together
-from prep_cli.runner.observer import Summary
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.feed.batches import Batches, BatchOptions
-    from prep_cli.feed.lines import ReadingOptions
-    from prep_cli.feed.selection import SplitOptions
-    from prep_cli.fitting import Fitted
+    from prep_cli.dataset.batches import Batches, BatchOptions
+    from prep_cli.dataset.fitting import Fitted
+    from prep_cli.dataset.reading import ReadingOptions
+    from prep_cli.dataset.selection import SplitOptions
 
 
 class AlignedCorpus:

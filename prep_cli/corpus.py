@@ -7,25 +7,25 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
-from prep_cli.cache.snapshot import Snapshot
-from prep_cli.cached_source import CachedSource
+from prep_cli.dataset.record_index import Snapshot
 from prep_cli.feeding import batch_sources, fit_sources, read_sources
-from prep_cli.pipeline.config import Config
-from prep_cli.pipeline.restoring import Restored
-from prep_cli.pipeline.stage import Stage, make_stage
-from prep_cli.restorer import restore_lines
-from prep_cli.runner.observer import Observer, Summary
-from prep_cli.source.files import STDIN, is_stream
+from prep_cli.masking.restore import Restored
+from prep_cli.output.restore import restore_lines
+from prep_cli.sources.source import STDIN, is_stream
+from prep_cli.stages.config_file import Config
+from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.contract import Encoder
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.feed.batches import Batches, BatchOptions
-    from prep_cli.feed.lines import ReadingOptions
-    from prep_cli.feed.selection import SplitOptions
-    from prep_cli.fitting import Fitted
+    from prep_cli.dataset.batches import Batches, BatchOptions
+    from prep_cli.dataset.fitting import Fitted
+    from prep_cli.dataset.reading import ReadingOptions
+    from prep_cli.dataset.selection import SplitOptions
 
 _log = logging.getLogger("prep")
 
@@ -122,7 +122,7 @@ class Corpus:
 
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `pad_id` and `id_count`."""
-        from prep_cli.runner.engine import Engine
+        from prep_cli.stages.loaded import Engine
 
         pipeline = self._cached.settings.pipeline()
         for stage in pipeline.stages:

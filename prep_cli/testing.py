@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from prep_cli import Corpus, PrepError
-from prep_cli.pipeline.stage import Stage, make_stage
-from prep_cli.runner.engine import load
-from prep_cli.runner.hosts import Host, host_for
-from prep_cli.runner.roles import LineError, role_of
+from prep_cli.executors.hosts import Host, host_for
+from prep_cli.stages.adapters import LineError, role_of
+from prep_cli.stages.loaded import load
+from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.block import Block, SpanColumns
 from preprocessors.marked import MarkedBlock
 

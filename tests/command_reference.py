@@ -4,7 +4,7 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from prep_cli.main import cli
+from prep_cli.cli.main import cli
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "commands.md"
 MARK = "<!-- `make docs` writes the rest of this page. -->\n"

@@ -16,8 +16,8 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from prep_cli.main import cli
-from prep_cli.source import lines
+from prep_cli.cli.main import cli
+from prep_cli.sources import chunker as lines
 
 ROOT = Path(__file__).resolve().parents[1]
 PREP = [sys.executable, "-m", "prep_cli"]

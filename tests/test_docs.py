@@ -13,8 +13,8 @@ import pytest
 from command_reference import PAGE, current_page
 from harness import PREP, ROOT, prep, write, write_lines
 
-from prep_cli.main import cli
-from prep_cli.pipeline.config import Config
+from prep_cli.cli.main import cli
+from prep_cli.stages.config_file import Config
 from preprocessors.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -33,4 +33,4 @@ def test_imports_point_down():
 
 
 def test_the_library_has_no_terminal():
-    assert {own for own, used in imports() if used in ("click", "tqdm")} == {"main", "commands"}
+    assert {own for own, used in imports() if used in ("click", "tqdm")} == {"cli"}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from prep_cli.cache.draft import Draft
-from prep_cli.cache.places import Place
+from prep_cli.cache.locations import Place
 from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.cache.writer import Draft
 from prep_cli.system.atomic import temporaries, temporaries_in, writing
 from prep_cli.system.digests import Hint
 

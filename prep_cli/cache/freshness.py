@@ -8,11 +8,11 @@ from functools import cache, partial
 from itertools import groupby, takewhile
 from typing import Literal
 
+from prep_cli.cache.locations import Place, places
 from prep_cli.cache.manifest import Alignment, Header, Inputs
-from prep_cli.cache.places import Place, places
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.pipeline.settings import Pipeline, Settings
-from prep_cli.pipeline.stage import Stage, make_stage
+from prep_cli.stages.settings import Pipeline, Settings
+from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import PrepError

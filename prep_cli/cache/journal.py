@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
-from prep_cli.cache.stamps import Stamp
+from prep_cli.cache.fingerprint import Stamp
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import remove_link
-from prep_cli.system.privacy import create
+from prep_cli.system.permissions import create
 
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
 _SYNC_SECONDS = 10

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from prep_cli.cache.stamps import Stamp, encoder_among
-from prep_cli.pipeline.settings import Pipeline, Recipe
+from prep_cli.cache.fingerprint import Stamp, encoder_among
+from prep_cli.stages.settings import Pipeline, Recipe
 
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""

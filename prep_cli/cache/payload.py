@@ -6,7 +6,7 @@ from typing import Any
 import zstandard
 
 from prep_cli.cache.container import MalformedError, pack, unpack
-from prep_cli.pipeline.masked import MaskedBlock, Output
+from prep_cli.masking.masked_block import MaskedBlock, Output
 
 _MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
 

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypedDict
 
-from prep_cli.cache.advice import needs_spans
-from prep_cli.pipeline.masked import MaskedBlock, integers
-from prep_cli.pipeline.restoring import Restored, restore
+from prep_cli.masking.masked_block import MaskedBlock, integers, needs_spans
+from prep_cli.masking.restore import Restored, restore
 from preprocessors.contract import DEFAULT_TEMPLATE
 
 

@@ -13,8 +13,8 @@ from typing import Any, TypeVar
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
-from prep_cli.pipeline.masked import MaskedBlock, Output
-from prep_cli.source.files import unreadable
+from prep_cli.masking.masked_block import MaskedBlock, Output
+from prep_cli.sources.source import unreadable
 from prep_cli.system.digests import Hint
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import NotCachedError

@@ -8,7 +8,7 @@ from typing import Self
 
 from prep_cli.system.lock import try_lock
 from prep_cli.system.paths import hidden_beside
-from prep_cli.system.privacy import create
+from prep_cli.system.permissions import create
 from preprocessors.errors import PrepError, UsageError
 
 

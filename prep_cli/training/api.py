@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from prep_cli.cached_source import CachedSource
+from prep_cli.build.cached_source import CachedSource
 from prep_cli.corpus import Corpus
 from prep_cli.training.dataset import load_dataset
 from prep_cli.training.evaluation import evaluate_pipeline

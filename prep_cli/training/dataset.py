@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prep_cli.cache.advice import require_spans
-from prep_cli.cached_source import CachedSource
-from prep_cli.feed.selection import Split
-from prep_cli.parallel import side_files
+from prep_cli.build.aligned import side_files
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.errors import require_spans
+from prep_cli.dataset.selection import Split
 from prep_cli.training.conll import NotGoldError
 from prep_cli.training.evaluation import spans_by_line
 from prep_cli.training.example import Example

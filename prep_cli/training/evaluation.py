@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from functools import partial
 from tempfile import TemporaryDirectory
 
-from prep_cli.cache.advice import with_spans
-from prep_cli.cached_source import CachedSource
-from prep_cli.pipeline.masked import MaskedBlock
-from prep_cli.source.files import LocatedError
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.errors import with_spans
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.sources.source import LocatedError
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling

@@ -6,9 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
-from prep_cli.cached_source import CachedSource
-from prep_cli.pipeline.settings import check_number
-from prep_cli.source.files import is_stream
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.sources.source import is_stream
+from prep_cli.stages.settings import check_number
 from prep_cli.training.conll import read_conll
 from prep_cli.training.example import Example
 from prep_cli.training.jsonl import read_jsonl

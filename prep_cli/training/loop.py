@@ -9,9 +9,9 @@ from math import isfinite
 import numpy as np
 import xxhash
 
-from prep_cli.feed.buckets import Buckets
-from prep_cli.feed.order import Order
-from prep_cli.pipeline.settings import check_number
+from prep_cli.dataset.buckets import Buckets
+from prep_cli.dataset.order import Order
+from prep_cli.stages.settings import check_number
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.training.checkpoint import Checkpoint, Progress
 from prep_cli.training.dataset import Dataset, Teacher

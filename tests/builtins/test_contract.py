@@ -6,7 +6,7 @@ import pytest
 from harness import ROOT, TICKETS, prep, write, write_tokenizer
 
 from prep_cli import Extractor, Rewriter, Span
-from prep_cli.pipeline.registry import BUILT_INS
+from prep_cli.stages.registry import BUILT_INS
 from prep_cli.testing import check_contract
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -82,7 +82,7 @@ def test_rot_behind_a_hint_is_found_by_verify_and_then_repaired(format, monkeypa
     monkeypatch.setattr(digests, "HINTED_BYTES", 0)
     side = build(format, 300)
     monkeypatch.setattr(digests, "signature", lambda file: (1, 2, 3, 4))
-    monkeypatch.setattr("prep_cli.source.reader.is_settled", lambda seen: False)
+    monkeypatch.setattr("prep_cli.sources.lines.is_settled", lambda seen: False)
     prep("run", "c.txt")
     flip(side, side.stat().st_size // 2)
     assert status_of()["status"] == "fresh"

@@ -27,7 +27,7 @@ from harness import (
     write_lines,
 )
 
-from prep_cli.commands import output
+from prep_cli.cli import output
 from prep_cli.system import digests
 from preprocessors.rules import Rules
 

@@ -24,7 +24,7 @@ from harness import (
 )
 
 from prep_cli import __version__
-from prep_cli.cluster import outpost
+from prep_cli.executors.dask import worker_state as outpost
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -154,7 +154,7 @@ def test_an_outpost_that_is_left_alone_clears_itself_away(monkeypatch):
 def test_a_slow_download_is_waited_for(remote, monkeypatch):
     from distributed import Client
 
-    from prep_cli.cluster import connection
+    from prep_cli.executors.dask import connection
 
     gather = Client._gather
 

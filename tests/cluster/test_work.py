@@ -19,7 +19,7 @@ from harness import (
 )
 from neural.models import save_model
 
-from prep_cli.cluster import connection
+from prep_cli.executors.dask import connection
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 

@@ -21,8 +21,8 @@ import pytest
 from harness import prep
 
 from prep_cli import Corpus
-from prep_cli.cache.jsonl import to_jsonl
 from prep_cli.cache.side_file import SideFile
+from prep_cli.output.jsonl import to_jsonl
 from preprocessors.gazetteer import Gazetteer
 from preprocessors.truecase import Truecase
 from preprocessors.vocabulary import Vocabulary

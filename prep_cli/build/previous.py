@@ -1,0 +1,134 @@
+"""Old results for a block: from an earlier side file, or from an unfinished build's journal."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import count, repeat
+from typing import Any
+
+import numpy as np
+
+from prep_cli.build.columns import Column
+from prep_cli.cache.journal import Entry, Journal
+from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.sources.lines import SourceBlock
+from prep_cli.stages.loaded import Piece
+from prep_cli.stages.values import hash_lines
+from preprocessors.block import Block, Integers
+
+Routes = list[tuple[int, int]]
+"""Pairs of an old column's number and the new column that it may fill."""
+
+_SAMPLE_BYTES = 8192
+"""Closer than the smallest block is long, so that a block cut out of an old one finds it."""
+
+_RELATIVES = 16
+
+
+def sample_lines(data: bytes) -> bytes:
+    """Hash a block's first line, its last, and some in between."""
+    inside = np.linspace(0, len(data) - 1, min(256, max(8, len(data) // _SAMPLE_BYTES)), dtype=int)
+    lines = (
+        data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at) + 1] for at in inside.tolist()
+    )
+    return np.unique(hash_lines(b"".join(dict.fromkeys(lines))).astype("<u4")).tobytes()
+
+
+def journal_entry(
+    source: SourceBlock, block: Block, lines: Integers, piece: Piece, kind: str | None
+) -> Entry:
+    column = Column.of_kind(kind, len(lines))
+    column.add(np.arange(len(lines)), piece.rows)
+    # A whole block in one turn is quick to redo if it is edited, and not worth hashing by line.
+    hashes = b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
+    first_line = source.first_line + int(lines[0])
+    return Entry(source.key, first_line, piece.seconds, column.dump(), hashes)
+
+
+def fill_from_journal(
+    journal: Journal, routes: Routes, block: SourceBlock, columns: list[Column[Any]]
+) -> None:
+    hashes = None
+    for number, entry in journal.entries(block.key, block.first_line, block.line_count):
+        heirs = [columns[new] for old, new in routes if old == number]
+        if all(column.is_complete() for column in heirs):
+            continue
+        old_line, size = None, block.line_count
+        if entry.hashes:
+            hashes = hash_lines(block.data).tolist() if hashes is None else hashes
+            done = np.frombuffer(entry.hashes, "<u8").tolist()
+            old_line, size = _match(hashes, done), len(done)
+        for column in heirs:
+            column.adopt(entry.column, size, old_line)
+
+
+class Donor:
+    """An old side file. A damaged block of it is simply not reused."""
+
+    def __init__(self, side: SideFile, routes: Routes) -> None:
+        self.side = side
+        self.routes = routes
+        self._entries = side.manifest.blocks
+        self.by_key = {entry.key: index for index, entry in enumerate(self._entries)}
+        self._next = 0
+        self._next_at_line: dict[int, int] = {}
+
+    def follow(self, block: SourceBlock) -> None:
+        """Note, for each block in turn, which old one would have come next."""
+        if block.key in self.by_key:
+            self._next = self.by_key[block.key] + 1
+        else:
+            self._next_at_line[block.first_line] = self._next
+
+    def fill(self, block: SourceBlock, columns: list[Column[Any]]) -> None:
+        if (same := self.by_key.get(block.key)) is not None:
+            with suppress(UnusableError):
+                self._lend(same, self.side.block(same)[1], None, columns)
+            return
+        lines = block.data.split(b"\n")[:-1]
+        for index in self._relatives(block):
+            if all(columns[new].is_complete() for _, new in self.routes):
+                return
+            with suppress(UnusableError):
+                masked, dumped = self.side.block(index)
+                old_line = _match(lines, masked.original().split(b"\n")[:-1])
+                self._lend(index, dumped, old_line, columns)
+
+    def _lend(
+        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column[Any]]
+    ) -> None:
+        for old, new in self.routes:
+            columns[new].adopt(dumped[old], self._entries[index].lines, old_line)
+
+    def _relatives(self, block: SourceBlock) -> Iterator[int]:
+        """Yield the few old blocks that an edited block's lines most likely came from."""
+        samples, owners = self._samples
+        hashes = np.unique(hash_lines(block.data).astype("<u4"))
+        places = np.searchsorted(samples, hashes).clip(max=len(samples) - 1)
+        votes = Counter(owners[places[samples[places] == hashes]].tolist())
+        voted = [index for index, _ in votes.most_common(_RELATIVES)]
+        # A lone vote may be for a line that occurs everywhere.
+        sure = [index for index in voted if votes[index] > 1] or voted[:1]
+        neighbours = [index + step for index in sure for step in (-1, 1)]
+        in_turn = self._next_at_line.pop(block.first_line)
+        in_place = bisect_right(self.side.first_lines, block.first_line) - 1
+        for index in dict.fromkeys([*voted, *neighbours, in_turn, in_place]):
+            if 0 <= index < len(self._entries):
+                yield index
+
+    @cached_property
+    def _samples(self) -> tuple[Integers, Integers]:
+        """Every block's samples in order, and whose each is."""
+        each = [entry.samples for entry in self._entries]
+        samples = np.frombuffer(b"".join(each), "<u4")
+        owners = np.repeat(np.arange(len(each), dtype=np.int32), [len(s) // 4 for s in each])
+        order = np.argsort(samples)
+        return samples[order], owners[order]
+
+
+def _match(new: list[Any], old: list[Any]) -> Integers:
+    """Return where each of `new` is in `old`, or -1."""
+    there = dict(zip(old, count()))
+    return np.fromiter(map(there.get, new, repeat(-1)), np.int64, len(new))

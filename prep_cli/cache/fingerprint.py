@@ -1,0 +1,86 @@
+"""A stamp: everything that one preprocessor's cached results depend on, beside the lines."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from prep_cli.stages.dependency_paths import Anchor, anchors
+from prep_cli.stages.stage import Stage
+from prep_cli.system.paths import shortest
+
+Digester = Callable[[str], str | None]
+
+
+@dataclass
+class Stamp:
+    name: str
+    key: str | None
+    revision: str | None
+    files: dict[Anchor, str | None] = field(default_factory=dict)
+    """Code and data, with their digests. None is a file that was looked for and not found."""
+    seconds: float = 0.0
+    """What the spans cost. The costliest are kept after their extractor has left the pipeline."""
+    kind: str | None = None
+    """Known once it has been loaded, in this build or an earlier one."""
+    ids: dict[str, int | None] = field(default_factory=dict)
+    """An encoder's `pad_id`, `unknown_id` and `id_count`."""
+
+    def dump(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "key": self.key,
+            "revision": self.revision,
+            "files": [[a.base, a.path, a.sure, digest] for a, digest in self.files.items()],
+            "seconds": self.seconds,
+            "kind": self.kind,
+            "ids": self.ids,
+        }
+
+    @classmethod
+    def load(cls, data: dict[str, Any]) -> "Stamp":
+        files = {
+            Anchor(str(base), str(path), sure): digest for base, path, sure, digest in data["files"]
+        }
+        name, seconds = str(data["name"]), float(data["seconds"])
+        return cls(
+            name, data["key"], data["revision"], files, seconds, data["kind"], dict(data["ids"])
+        )
+
+    def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
+        """Say why these results may not be what `stage` would give now."""
+        if stage.key is None:
+            return [f"the identity of {stage.name} cannot be established"]
+        if stage.key != self.key:
+            return [f"the preprocessor was {self.key} and is now {stage.key}"]
+        if (revision := stage.revision()) not in (None, self.revision):
+            return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
+        files = (
+            dict.fromkeys(anchors(stage, path)[0] for path in stage.declared_files()) | self.files
+        )
+        changes = []
+        for anchor, then in files.items():
+            path = anchor.locate(stage)
+            if (now := digest_of(path)) != then and (anchor.sure or now is not None):
+                change = "is gone" if now is None else "is new" if then is None else "has changed"
+                changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
+        return list(dict.fromkeys(changes))
+
+    @property
+    def identity(self) -> tuple[str | None, ...]:
+        """What decides the results, wherever the files lie."""
+        return self.key, self.revision, *sorted(set(filter(None, self.files.values())))
+
+    def agrees_with(self, other: "Stamp") -> bool:
+        """Tell whether both can hold at once, so that their spans may share a column."""
+        return (self.key, self.revision) == (other.key, other.revision) and all(
+            self.files.get(anchor, digest) == digest for anchor, digest in other.files.items()
+        )
+
+    def absorb(self, other: "Stamp") -> None:
+        self.revision, self.kind, self.ids = other.revision, other.kind, other.ids
+        self.files |= other.files
+        self.seconds = max(self.seconds, other.seconds)
+
+
+def encoder_among(stamps: Iterable[Stamp]) -> Stamp | None:
+    return next((stamp for stamp in stamps if stamp.kind == "encoder"), None)

@@ -1,0 +1,76 @@
+"""Where a source's side files lie, and the working files beside them."""
+
+import os
+from typing import NamedTuple
+
+from prep_cli.stages.settings import FORMATS
+from prep_cli.system.paths import SUFFIXES, cache_folder, hidden_beside, path_token, source_of
+
+
+class Place(NamedTuple):
+    path: str
+    format: str
+    is_fallback: bool = False
+
+    @property
+    def lock(self) -> str:
+        return self._working_file("lock")
+
+    @property
+    def journal(self) -> str:
+        return self._working_file("journal")
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(os.path.realpath(self.path))
+
+    def _working_file(self, ending: str) -> str:
+        """Both formats of a source share one, as they share the work."""
+        folder, name = os.path.split(self.path)
+        if source_of(name) is None:
+            return hidden_beside(os.path.realpath(self.path), ending)
+        stem = os.path.splitext(name)[0]
+        return hidden_beside(os.path.join(os.path.realpath(folder), stem), ending)
+
+
+def beside(source: str, format: str) -> Place:
+    return Place(source + SUFFIXES[format], format)
+
+
+def in_user_cache(source: str, format: str) -> Place:
+    """The place for a source in a read-only folder."""
+    stem = os.path.join(cache_folder("side-files"), path_token(source))
+    return Place(stem + SUFFIXES[format], format, is_fallback=True)
+
+
+def places(source: str, side_file: str | None, format: str | None = None) -> list[Place]:
+    """Return where to look, in order."""
+    if side_file:
+        by_name = "pickle" if side_file.endswith((".pickle", ".pkl")) else "msgpack"
+        return [Place(side_file, format or by_name)]
+    formats = [format] if format else FORMATS
+    # The user's own comes first: it exists only if their last run could not write the other.
+    return [where(source, each) for where in (in_user_cache, beside) for each in formats]
+
+
+def discover(folder: str = "", depth: int = 2) -> list[str]:
+    """Return the sources with side files at the shallowest level that has any."""
+    folders = [folder]
+    for _ in range(depth + 1):
+        entries = [(parent, entry) for parent in folders for entry in _entries(parent)]
+        sources = {source_of(os.path.join(parent, entry.name)) for parent, entry in entries}
+        if found := sorted(filter(None, sources)):
+            return found
+        folders = [
+            os.path.join(parent, entry.name)
+            for parent, entry in entries
+            if not entry.name.startswith(".") and os.path.isdir(entry)
+        ]
+    return []
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder or "."))
+    except OSError:
+        return []

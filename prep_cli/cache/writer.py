@@ -1,0 +1,100 @@
+"""A side file in the making, with the lock and the journal that go with it."""
+
+import os
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from typing import ClassVar, Self
+
+from prep_cli.cache import container
+from prep_cli.cache.journal import Journal
+from prep_cli.cache.locations import Place
+from prep_cli.cache.manifest import Header, Manifest
+from prep_cli.system.atomic import AtomicFile, temporaries, writing
+from prep_cli.system.lock import Lock
+
+
+class Draft:
+    """Use as `acquire`, `begin`, `add` for each block, `commit`. Once closed, it ignores them."""
+
+    _suspendable: ClassVar[dict[tuple[int, str], "Draft"]] = {}
+    """Drafts of streams, which make progress only while their consumer asks for records."""
+
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.swept: list[str] = []
+        """The temporary files of a killed build, which taking the lock has removed."""
+        self._process = os.getpid()
+        self._lock = Lock(place.lock)
+        self._file: AtomicFile | None = None
+        self._keep_journal = True
+        self._cleanup = ExitStack()
+        self._mutex = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def acquire(self, on_wait: Callable[[], None]) -> None:
+        """Wait for the lock. Raises OSError if the folder cannot be written."""
+        # Waiting for a stream that this very process has left half-read would never end.
+        if stream := self._suspendable.get((self._process, self.place.lock)):
+            stream.close()
+        self._cleanup.callback(self._lock.release)
+        self._lock.acquire(on_wait)
+        self._sweep()
+
+    def try_acquire(self) -> bool:
+        """Take the lock if it is free, for as long as nothing else in this process needs it."""
+        self._cleanup.callback(self._lock.release)
+        if not self._lock.try_acquire():
+            return False
+        self._sweep()
+        key = self._process, self.place.lock
+        self._suspendable[key] = self
+        self._cleanup.callback(self._suspendable.pop, key, None)
+        return True
+
+    def begin(self, source: str, header: Header, *, resume: bool) -> Journal:
+        with self._mutex:
+            journal = Journal(self.place.journal, source, resume=resume)
+            self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
+            self._file = self._cleanup.enter_context(
+                AtomicFile(self.place.path, as_private_as=[source], swept=True)
+            )
+            self._file.write(container.head(self.place.format, header.dump()))
+            return journal
+
+    def add(self, frame: bytes) -> None:
+        with self._mutex:
+            if self._file:
+                self._file.write(frame)
+
+    def commit(self, manifest: Manifest) -> bool:
+        """Put the side file in place, and tell whether this draft still could."""
+        with self._mutex:
+            if not self._file:
+                return False
+            index, format = container.seal(manifest.dump()), self.place.format
+            self._file.write(container.stop(format) + index + container.trailer(format, len(index)))
+            self._file.commit()
+            self.drop_journal()
+            return True
+
+    def drop_journal(self) -> None:
+        self._keep_journal = False
+
+    def close(self) -> None:
+        if os.getpid() == self._process:  # A forked child has nothing of its own to clear away.
+            with self._mutex, writing(self.place.path):
+                self._file = None
+                self._cleanup.close()
+
+    def _sweep(self) -> None:
+        """Only after a kill: listing a folder of shards once for each would be quadratic."""
+        for leftover in temporaries(self.place.path) if self._lock.was_abandoned else ():
+            with suppress(OSError):
+                os.unlink(leftover)
+                self.swept.append(leftover)

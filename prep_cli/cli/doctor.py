@@ -1,0 +1,101 @@
+"""`prep doctor`."""
+
+import sys
+from typing import Any
+
+import click
+
+from prep_cli import __version__
+from prep_cli.cli.reports import gpu_check_json
+from prep_cli.cli.terminal import report
+from preprocessors.errors import PrepError
+
+_REQUIRED = ("click", "cloudpickle", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
+_EXTRAS = {
+    "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
+    "tokenizer": ("huggingface_hub", "tokenizers"),
+    "arrow": ("pyarrow",),
+    "dask": ("dask", "distributed"),
+    "spacy": ("spacy",),
+    "cuda12": ("cupy-cuda12x",),
+    "cuda13": ("cupy-cuda13x",),
+}
+
+
+@click.command()
+@click.option("--gpu", is_flag=True, help="Check every GPU path against the CPU, and time both.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def doctor(gpu: bool, as_json: bool) -> None:
+    """Report versions, extras, cores and the GPU.
+
+    \b
+    Example:
+      prep doctor
+      prep doctor --gpu
+    """
+    import json
+
+    from prep_cli.system.limits import keep_freed_memory
+    from preprocessors.gpu_checks import check_every_path
+
+    facts = _gather()
+    if not as_json:
+        _print_facts(facts)
+    checks = []
+    keep_freed_memory()
+    for check in check_every_path() if gpu else ():
+        checks.append(check)
+        if not as_json:
+            rates = f"CPU {check.cpu_rate:,.0f}, GPU {check.gpu_rate:,.0f} {check.unit}"
+            report(f"{'ok' if check.agrees else 'FAILED':9}{check.name}: {rates}; {check.detail}")
+    if as_json:
+        report(json.dumps(facts | {"gpu_checks": list(map(gpu_check_json, checks))}))
+    if failed := [check.name for check in checks if not check.agrees]:
+        advice = "Use --device cpu, and report this with the output of `prep doctor`."
+        raise PrepError(f"the GPU's results differ from the CPU's: {', '.join(failed)}", advice)
+
+
+def _gather() -> dict[str, Any]:
+    from prep_cli.system.threads import usable_cores
+    from preprocessors.device import NoGpuError, gpu_name, open_gpu
+
+    try:
+        gpu, problem = gpu_name(open_gpu()), None
+    except NoGpuError as error:
+        gpu, problem = None, error.message
+    return {
+        "prep": __version__,
+        "python": sys.version.split()[0],
+        "platform": sys.platform,
+        "cores": usable_cores(),
+        "packages": _versions(_REQUIRED),
+        "extras": {extra: _versions(packages) for extra, packages in _EXTRAS.items()},
+        "gpu": gpu,
+        "gpu_problem": problem,
+    }
+
+
+def _versions(packages: tuple[str, ...]) -> dict[str, str | None]:
+    from importlib.metadata import distributions
+
+    return {
+        package: next((found.version for found in distributions(name=package)), None)
+        for package in packages
+    }
+
+
+def _print_facts(facts: dict[str, Any]) -> None:
+    def listing(versions: dict[str, str | None]) -> str:
+        if not any(versions.values()):
+            return "not installed"
+        return ", ".join(f"{name} {version or 'missing'}" for name, version in versions.items())
+
+    rows = {
+        "prep": f"{facts['prep']}, on Python {facts['python']} ({facts['platform']})",
+        "cores": facts["cores"],
+        "packages": listing(facts["packages"]),
+        **{f"[{extra}]": listing(versions) for extra, versions in facts["extras"].items()},
+        "GPU": facts["gpu"] or facts["gpu_problem"],
+    }
+    for name, value in rows.items():
+        report(f"{name:12}{value}")

@@ -1,0 +1,43 @@
+"""`prep fit`."""
+
+from typing import Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.reports import fit_json
+from prep_cli.cli.terminal import counted, report
+
+
+@click.command()
+@options.sources
+@click.option("--keep-state", is_flag=True, help="Add to the saved state. Ids that it has stay.")
+@options.split_options
+@options.aligned
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each state file.")
+@options.scheduler
+@options.shared_options
+def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any) -> None:
+    """Learn the state of each stateful preprocessor from all the sources.
+
+    \b
+    Example:
+      prep fit corpus.txt -p rules -p 'vocab state=vocab.json size=30000'
+    """
+    import json
+
+    from prep_cli.cli.request import open_sources
+
+    split = options.take(shared, *options.SPLIT)
+    request = open_sources(sources, shared, find=False)
+    request.console.prepare()
+    from prep_cli.dataset.fitting import fit
+    from prep_cli.dataset.selection import Split
+
+    for done in fit(request.sources, Split(**split), keep_state=keep_state):
+        work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
+        request.console.note(
+            f"{done.preprocessor}: {'; '.join(filter(None, [done.description, work]))}"
+        )
+        if as_json:
+            report(json.dumps(fit_json(done)))

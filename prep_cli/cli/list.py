@@ -1,0 +1,62 @@
+"""`prep list`."""
+
+import os
+from typing import TYPE_CHECKING
+
+import click
+
+from prep_cli.cli import completion
+from prep_cli.cli.terminal import report
+from preprocessors.errors import PrepError
+
+if TYPE_CHECKING:
+    from prep_cli.stages.registry import Description
+
+
+@click.command("list")
+@click.argument("name", required=False, shell_complete=completion.names)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
+def list_preprocessors(name: str | None, as_json: bool) -> None:
+    """Show the preprocessors, or the options of the one named.
+
+    \b
+    Example:
+      prep list rules
+    """
+    import json
+
+    from prep_cli.stages.registry import BUILT_INS, Description, installed
+
+    names = [name] if name else [*BUILT_INS, *sorted(installed())]
+    for each in names:
+        try:
+            docstring, options, types = _describe(each)
+        except PrepError as error:
+            if name:
+                raise
+            docstring, options, types = Description(f"Broken: {error.message}", {}, {})
+        if as_json:
+            report(
+                json.dumps(
+                    {"name": each, "description": docstring, "options": options, "types": types}
+                )
+            )
+        elif name:
+            report(f"{name}: {docstring}\n\n{'Options:' if options else 'No options.'}")
+            for option, default in options.items():
+                shown = f"{option}={'(required)' if default is None else default}"
+                report(f"  {shown:28}  {types[option]}")
+        else:
+            summary = docstring.partition("\n")[0]
+            report(f"{each:{max(map(len, names))}}  {summary}")
+
+
+def _describe(name: str) -> "Description":
+    from prep_cli.stages.registry import BUILT_INS, built_in, describe
+    from prep_cli.stages.stage import make_stage
+
+    if name in BUILT_INS:
+        return describe(built_in(name))
+    from prep_cli.executors.hosts import describe_plugin
+
+    return describe_plugin(make_stage(name, os.getcwd()))

@@ -1,0 +1,89 @@
+"""The `prep` command, and the one place that turns a failure into text and an exit status."""
+
+import os
+import sys
+from contextlib import suppress
+
+import click
+
+from prep_cli import __version__
+from prep_cli.cli.clean import clean
+from prep_cli.cli.doctor import doctor
+from prep_cli.cli.eval import evaluate
+from prep_cli.cli.export import export
+from prep_cli.cli.fit import fit
+from prep_cli.cli.list import list_preprocessors
+from prep_cli.cli.restore import restore
+from prep_cli.cli.run import run
+from prep_cli.cli.show import show
+from prep_cli.cli.stats import stats
+from prep_cli.cli.status import status
+from prep_cli.cli.stream import stream
+from prep_cli.cli.terminal import say, silence
+from prep_cli.cli.train import train
+from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.signals import raise_if_interrupted
+from preprocessors.errors import PrepError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:  # The reader has seen enough, which is no failure.
+            silence(sys.stdout)
+            ctx.exit(0)
+        except KeyboardInterrupt:
+            say("interrupted")
+            ctx.exit(130)
+        except Exception as error:
+            raise_if_interrupted()
+            if not isinstance(failure := exhaustion_behind(error) or error, PrepError):
+                raise
+            say(failure.message, failure.advice)
+            ctx.exit(failure.exit_status)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[
+        run,
+        stream,
+        status,
+        restore,
+        show,
+        stats,
+        fit,
+        export,
+        train,
+        evaluate,
+        list_preprocessors,
+        clean,
+        doctor,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="prep", message="%(prog)s %(version)s")
+def cli() -> None:
+    """Find and mask entities in one-sentence-per-line corpora, with a cache that is never stale.
+
+    \b
+    Example:
+      prep run corpus.txt
+      prep stream --cached | head
+    """
+
+
+def main() -> None:
+    if sys.stdout is None:  # It is closed. Writing to a read-only descriptor fails as it should.
+        sys.stdout = open(os.open(os.devnull, os.O_RDONLY), "w")  # noqa: SIM115
+    try:
+        cli(prog_name="prep")
+    except SystemExit as stop:
+        if not stop.code:
+            raise
+        # Everything is cleared away by now, but a thread may still be deep in a model.
+        for output in (sys.stdout, sys.stderr):
+            with suppress(OSError, AttributeError):
+                output.flush()
+        os._exit(stop.code if isinstance(stop.code, int) else 1)

@@ -1,0 +1,230 @@
+"""The options that commands share. `--help` imports this, so it imports only click."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from prep_cli.cli import completion
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+class _File(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if value == "":  # As from a variable that is not set.
+            self.fail("the name is empty", param, ctx)
+        return value
+
+
+FILE = _File()
+
+
+def written_file(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
+    """An option for a file to write. Given twice, it is refused, and the first is not ignored."""
+
+    def only(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
+        if len(set(paths)) > 1:
+            raise click.BadParameter(f"it is given twice, as {paths[0]} and as {paths[-1]}")
+        return paths[0] if paths else None
+
+    return click.option(
+        *names,
+        type=FILE,
+        metavar="FILE",
+        multiple=True,
+        callback=only,
+        help=help,
+        required=required,
+    )
+
+
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+sources = click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=FILE)
+
+_config = click.option(
+    "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
+)
+
+side_file_options = _together(
+    click.option(
+        "--format",
+        type=click.Choice(["msgpack", "pickle"]),
+        help="The side file's format. Default: the existing one's, else msgpack.",
+    ),
+    written_file("--side-file", help="Use this side file, not the one beside the source."),
+    _config,
+)
+
+verbosity_options = _together(
+    click.option("-q", "--quiet", is_flag=True, help="Print only errors on stderr."),
+    click.option("-v", "--verbose", is_flag=True, help="Say why something is rebuilt."),
+)
+
+_preprocessors = click.option(
+    "-p",
+    "--preprocessor",
+    "preprocessors",
+    multiple=True,
+    metavar="SPEC",
+    shell_complete=completion.specs,
+    help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
+    "Default: rules.",
+)
+
+_running_options = _together(
+    click.option("--encoding", metavar="NAME", help="Of a source with no BOM. Default: UTF-8."),
+    click.option(
+        "--errors",
+        type=click.Choice(["strict", "replace"]),
+        help="Stop at a byte that does not decode (the default), or put U+FFFD.",
+    ),
+    click.option(
+        "--max-line-bytes",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="Refuse longer lines. Default: 16 MiB.",
+    ),
+    click.option(
+        "-j",
+        "--jobs",
+        type=click.IntRange(min=1),
+        metavar="N",
+        help="How many cores to use. Default: all.",
+    ),
+    click.option(
+        "--device",
+        type=click.Choice(["auto", "cpu", "gpu"]),
+        help="auto, the default, uses a GPU for the preprocessors that gain from it.",
+    ),
+    verbosity_options,
+)
+
+pipeline_options = _together(_preprocessors, _config, _running_options)
+"""For a command that uses no side file."""
+
+shared_options = _together(
+    _preprocessors,
+    click.option(
+        "--placeholder",
+        metavar="TEMPLATE",
+        help="What replaces an entity, or none. Default: <{label}_{n}>.",
+    ),
+    side_file_options,
+    _running_options,
+)
+
+output = written_file(
+    "-o", "--output", help="Write to this file, once all is done. .gz, .bz2, .xz and .zst compress."
+)
+
+aligned = click.option(
+    "--aligned",
+    is_flag=True,
+    help="The sources are translations, line by line: number them all as the first.",
+)
+
+scheduler = click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
+)
+
+skip_mismatched = click.option(
+    "--skip-mismatched", is_flag=True, help="Leave out the aligned lines whose placeholders differ."
+)
+
+output_options = _together(
+    output,
+    click.option(
+        "--to",
+        type=click.Choice(["text", "jsonl", "ids"]),
+        default="text",
+        help="Masked lines (the default), whole records, or an encoder's ids.",
+    ),
+    aligned,
+    skip_mismatched,
+)
+
+
+def number(name: str, help: str, least: int = 1) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
+
+
+valid_fraction = click.option(
+    "--valid-fraction",
+    type=click.FloatRange(0, 1),
+    metavar="F",
+    help="The share of lines for validation. Default: 0.01.",
+)
+
+split_options = _together(
+    click.option("--split", type=click.Choice(["train", "valid"]), help="Take only this part."),
+    valid_fraction,
+    click.option(
+        "--split-by",
+        type=click.Choice(["hash", "position"]),
+        help="Validate on lines chosen by their text (the default), or on the last ones.",
+    ),
+)
+
+selection_options = _together(
+    click.option("--skip-empty", is_flag=True, help="Leave out blank lines."),
+    number("--max-length", "Leave out lines of more ids, or without an encoder, of more words."),
+    split_options,
+)
+
+
+class Pairs(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
+    """NAME=VALUE, or several with commas between them."""
+
+    name = "pairs"
+
+    def __init__(self, kind: Callable[[str], Any]) -> None:
+        self._kind = kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            pairs = [pair.split("=") for pair in value.split(",")]
+            return {name.strip(): self._kind(word.strip()) for name, word in pairs}
+        except ValueError:
+            self.fail(f"{value!r} is not of the form {param and param.metavar}", param, ctx)
+
+
+def joined(_: click.Context, __: click.Parameter, given: tuple[dict[str, Any], ...]) -> Any:
+    return {name: value for pairs in given for name, value in pairs.items()} or None
+
+
+labelling_options = _together(
+    click.option("--labels", metavar="A,B", help="Only these labels count, after renaming."),
+    click.option(
+        "--label-map",
+        type=Pairs(str),
+        multiple=True,
+        callback=joined,
+        metavar="OLD=NEW",
+        help="Rename a label, in the gold and in what is found; O drops it. Repeatable.",
+    ),
+    number("--tag-column", "CoNLL's column of tags, from 1. Default: detected.", least=2),
+)
+
+
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    """Remove these options, and return those of them that were given."""
+    values = {name: options.pop(name) for name in names}
+    return {
+        name: value for name, value in values.items() if value is not None and value is not False
+    }
+
+
+SPLIT = "split", "valid_fraction", "split_by"
+SELECTION = *SPLIT, "skip_empty", "max_length", "skip_mismatched"
+LABELLING = "labels", "label_map", "tag_column"

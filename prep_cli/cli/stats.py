@@ -1,0 +1,77 @@
+"""`prep stats`."""
+
+from functools import partial
+from typing import Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.terminal import counted, inert, report
+
+
+@click.command()
+@options.sources
+@click.option(
+    "--placeholders", is_flag=True, help="Print only the placeholders in use, one a line."
+)
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    default=3,
+    metavar="N",
+    help="How many of each label's commonest values to give. Default: 3.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.aligned
+@options.shared_options
+def stats(
+    sources: tuple[str, ...], placeholders: bool, top: int, as_json: bool, **shared: Any
+) -> None:
+    """Count lines, entities by label, their commonest values, and lengths.
+
+    \b
+    Example:
+      prep stats corpus.txt --top 10
+    """
+    import json
+
+    from prep_cli.build.errors import with_spans
+    from prep_cli.cli.request import open_sources
+    from prep_cli.output.statistics import Tally, in_natural_order
+
+    in_any: set[str] = set()
+    for each in open_sources(sources, shared).sources:
+        tally, in_use = Tally(), set[str]()
+        for _, block in each.stream(partial(with_spans, "stats")):
+            in_use.update(placeholder for _, placeholder in block.kinds if placeholder)
+            if as_json or not placeholders:
+                tally.add_block(block)
+        in_any |= in_use
+        if as_json:
+            fields = tally.summary(top) | {"placeholders": in_natural_order(in_use)}
+            report(json.dumps({"source": each.source} | fields))
+        elif not placeholders:
+            _print(each.source, tally.summary(top))
+    for placeholder in in_natural_order(in_any) if placeholders and not as_json else ():
+        report(placeholder)
+
+
+def _print(source: str, summary: dict[str, Any]) -> None:
+    entities = counted(summary["entities"], "entity", "entities")
+    lines = f"{counted(summary['lines'], 'line')}, {entities}"
+    report(f"{source}: {lines} in {summary['lines_with_entities']:,} of them")
+    width = max(map(len, ["characters", *summary["labels"]]))
+    if summary["labels"]:
+        report(f"\n{'label':{width}} {'count':>11} {'distinct':>9}  commonest")
+    for label, fields in summary["labels"].items():
+        distinct = "many" if fields["distinct"] is None else f"{fields['distinct']:,}"
+        values = ", ".join(f"{_short(value)} ({n:,})" for value, n in fields["commonest"])
+        report(f"{label:{width}} {fields['count']:11,} {distinct:>9}  {values}".rstrip())
+    names = summary["lengths"]["words"]
+    report(f"\n{'length':{width}}" + "".join(f" {name:>8}" for name in names))
+    for unit, figures in summary["lengths"].items():
+        report(f"{unit:{width}}" + "".join(f" {round(n, 1):8,}" for n in figures.values()))
+
+
+def _short(value: str) -> str:
+    return inert(value if len(value) <= 40 else f"{value[:37]}...")

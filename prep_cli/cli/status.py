@@ -1,0 +1,60 @@
+"""`prep status`."""
+
+from typing import Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.terminal import counted, report
+from preprocessors.errors import NotCachedError
+
+
+@click.command()
+@options.sources
+@click.option("--verify", is_flag=True, help="Read every byte, even of large, untouched files.")
+@click.option("--check", is_flag=True, help="Exit 3 unless every side file is fresh.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.aligned
+@options.shared_options
+def status(
+    sources: tuple[str, ...], verify: bool, check: bool, as_json: bool, **shared: Any
+) -> None:
+    """Say whether each side file is fresh, stale, missing or damaged, and why.
+
+    \b
+    Example:
+      prep status corpus.txt --verify
+    """
+    import json
+
+    from prep_cli.build.errors import not_fresh
+    from prep_cli.cli.request import open_sources
+
+    all_fresh = True
+    for each in open_sources(sources, shared).sources:
+        verdict = each.status(verify=verify)
+        manifest = verdict.side and verdict.side.manifest
+        all_fresh &= manifest is not None
+        if as_json:
+            fields = {
+                "source": each.source,
+                "side_file": verdict.place.path,
+                "status": verdict.state,
+                "reasons": verdict.reasons,
+                "preprocessors": verdict.header and verdict.header.recipe.preprocessors,
+                "lines": manifest and manifest.lines,
+                "entities": manifest and manifest.totals.entities,
+            }
+            report(json.dumps(fields))
+        elif manifest:
+            lines = counted(manifest.lines, "line")
+            entities = counted(manifest.totals.entities, "entity", "entities")
+            names = ", ".join(stamp.name for stamp in manifest.active)
+            report(f"{each.source}: fresh\n  {verdict.place.path}: {lines}, {entities}, by {names}")
+        else:
+            report(f"{each.source}: {verdict.state}")
+            for reason in verdict.reasons:
+                report(f"  {verdict.place.path}: {reason}")
+            report(f"  {not_fresh(each.source, verdict, each.settings).advice}")
+    if check and not all_fresh:
+        click.get_current_context().exit(NotCachedError.exit_status)

@@ -1,0 +1,135 @@
+"""`prep train`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.reports import train_json
+from prep_cli.cli.terminal import counted, device_name, report
+from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.cli.console import Console
+    from prep_cli.training.loop import Hooks, Trained
+
+_SCHEDULE = "epochs", "max_steps", "batch_size", "eval_every", "label_weights", "seed"
+_VALIDATION = "eval", "valid_fraction"
+_OWN = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
+
+
+@click.command()
+@click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=options.FILE)
+@options.written_file("-o", "--output", help="The model, as model.npz.")
+@click.option("--eval", type=options.FILE, metavar="GOLD", help="Keep the model that is best here.")
+@click.option(
+    "--valid-fraction",
+    type=click.FloatRange(0, 1),
+    metavar="F",
+    help="Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines.",
+)
+@options.number("--epochs", "Default: 10, or enough for 300 steps.")
+@options.number("--max-steps", "Stop after this many batches.")
+@options.number("--batch-size", "In sentences. Default: 32.")
+@options.number("--eval-every", "In steps. Default: each epoch.")
+@click.option(
+    "--label-weight",
+    "label_weights",
+    type=options.Pairs(float),
+    multiple=True,
+    callback=options.joined,
+    metavar="LABEL=W",
+    help="Above 1, find more of this label, at some cost in precision. Repeatable.",
+)
+@options.number("--seed", "Default: 0.", least=0)
+@options.labelling_options
+@click.option("--force", is_flag=True, help="Do not resume from a checkpoint.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@options.shared_options
+def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -> None:
+    """Train a tagger on GOLD, or with -p, on what that pipeline finds in a SOURCE.
+
+    Here, -p has no default. The same command resumes a run that was interrupted.
+
+    \b
+    Example:
+      prep train train.conll --eval dev.conll -o model.npz
+      prep train sample.txt -p ner -o model.npz
+    """
+    import json
+
+    from prep_cli.cli.request import open_sources
+    from prep_cli.stages.config_file import Config
+
+    own, given = Config.load(shared["config"]).training(), options.take(shared, *_OWN)
+    for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
+        own = {name: own[name] for name in own if not (name in pair and given.keys() & pair)}
+    own |= given
+    if not (names := sources or own.get("sources")) or "output" not in own:
+        advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
+        raise UsageError("train needs its data, and a name for the model", advice)
+    request = open_sources(names, shared, outputs=[own["output"]])
+    request.console.prepare()
+    from prep_cli.training.api import train_on
+    from prep_cli.training.gold import Labelling
+    from prep_cli.training.loop import Schedule
+
+    data, distil = request.sources, bool(shared["preprocessors"] or "preprocessors" in own)
+    if distil and not shared["preprocessors"]:
+        data = [each.changed(preprocessors=own["preprocessors"], cwd=own["cwd"]) for each in data]
+    schedule = Schedule(**{name: own[name] for name in _SCHEDULE if name in own})
+    labelling = Labelling(**{name: own[name] for name in options.LABELLING if name in own})
+    try:
+        trained = train_on(
+            data,
+            own["output"],
+            schedule,
+            labelling,
+            _hooks(request.console),
+            distil=distil,
+            evaluate_on=own.get("eval"),
+            valid_fraction=own.get("valid_fraction"),
+            force=force,
+        )
+    finally:
+        request.console.end()
+    _summarise(trained, request.console)
+    if as_json:
+        report(json.dumps(train_json(trained)))
+
+
+def _hooks(console: "Console") -> "Hooks":
+    from prep_cli.training.loop import Hooks, Step
+    from prep_cli.training.scoring import Scores
+
+    shown: dict[str, str] = {}
+
+    def on_step(step: Step) -> None:
+        console.count(step.step, step.steps, {"loss": f"{step.loss:.4f}"} | shown)
+
+    def on_eval(step: Step, scores: Scores) -> None:
+        shown["F1"] = f"{scores.f1:.1f}"
+        console.detail(f"step {step.step:,}: loss {step.loss:.4f}, F1 {scores.f1:.1f}")
+
+    return Hooks(on_step, on_eval, console.note)
+
+
+def _summarise(trained: "Trained", console: "Console") -> None:
+    work = f"{counted(trained.steps, 'step')} on {device_name(trained.device)}"
+    time = f"{trained.seconds:.2f} s, at {trained.sentences_per_second:,.0f} sentences a second"
+    loss = f"last loss {trained.last_loss:.4f}, average {trained.average_loss:.4f}"
+    console.note(f"{work} in {time}; {loss} -> {trained.model}")
+    if scores := trained.scores:
+        figures = (
+            f"F1 {scores.f1:.1f} (precision {scores.precision:.1f}, recall {scores.recall:.1f})"
+        )
+        lines = counted(scores.lines, "gold line")
+        if not trained.scored_on_gold:
+            figures = f"agreement with the teacher: {figures}"
+            lines = counted(scores.lines, "held-out, model-labelled line")
+        console.note(f"kept step {trained.best_step:,}; {figures} on {lines}")
+        if teacher := trained.teacher:
+            theirs = f"{teacher.name} {teacher.lines_per_second:,.0f}"
+            console.note(
+                f"lines a second for each worker: {theirs}, tagger {scores.lines_per_second:,.0f}"
+            )

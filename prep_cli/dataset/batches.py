@@ -1,0 +1,332 @@
+"""Batches for a training loop, which resume exactly."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from itertools import count, product
+from operator import index
+from typing import Any, Literal
+
+import numpy as np
+import xxhash
+
+from prep_cli.cache.container import pack
+from prep_cli.cache.side_file import SideFile
+from prep_cli.dataset.buckets import Buckets
+from prep_cli.dataset.dataset import Encoded, Shelf
+from prep_cli.dataset.loaders import SharedStart, loader_counts_steps
+from prep_cli.dataset.order import Order, OrderOptions
+from prep_cli.dataset.plan import Plan, Window
+from prep_cli.dataset.ragged import Ragged
+from prep_cli.dataset.selection import Selection, SelectionOptions, refuse_others, take_options
+from prep_cli.stages.settings import check_choice, check_number
+from preprocessors.block import Integers
+from preprocessors.device import open_gpu
+from preprocessors.errors import PrepError, UsageError
+
+STATE_VERSION = 1
+
+
+class BatchOptions(SelectionOptions, OrderOptions, total=False):
+    batch_size: int | None
+    max_tokens: int | None
+    bucket: bool
+    drop_last: bool
+    max_steps: int | None
+    truncate: int | None
+    ragged: bool
+    device: Literal["cpu", "gpu"]
+    targets: Any
+    weights: Any
+
+
+class Batch(dict[str, Any]):
+    """`ids`, `lengths`, `lines`, `step`, `epoch` and what was asked for, by key or attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"the batch has no {name}, only {', '.join(self)}")
+        return self[name]
+
+
+@dataclass(frozen=True)
+class _Form:
+    max_steps: int | None = None
+    truncate: int | None = None
+    ragged: bool = False
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_number("max_steps", self.max_steps, 0)
+        check_number("truncate", self.truncate)
+        check_choice("device", self.device, ("cpu", "gpu"))
+
+
+class Batches:
+    """The steps from the start, or from a loaded state, to the end.
+
+    It can be indexed too, which is how a DataLoader's workers share it without doubling a batch.
+    """
+
+    def __init__(
+        self,
+        open_sides: Callable[[], list[SideFile]],
+        note: Callable[[str], None],
+        *,
+        in_memory: bool,
+        targets: Any = None,
+        weights: Any = None,
+        **options: Any,
+    ) -> None:
+        self._selection = Selection.take_from(options)
+        options.setdefault("shuffle", True)
+        self._order = Order(**take_options(Order, options))
+        self._buckets = Buckets(**take_options(Buckets, options))
+        self._form = _Form(**take_options(_Form, options))
+        refuse_others(options, BatchOptions)
+        self._xp = open_gpu() if self._form.device == "gpu" else np
+        self._in_memory = in_memory
+        self._sides = open_sides()
+        self._corpus = next(_fingerprints(self._sides))
+        lines = self._sides[0].manifest.lines
+        self._per_line = {
+            name: _per_line(name, values, lines, dtype)
+            for name, values, dtype in (
+                ("targets", targets, None),
+                ("weights", weights, np.float32),
+            )
+            if values is not None
+        }
+        self._shared, self._next = SharedStart(), 0
+        self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
+        self._note, self._passes, self._home = note, 0, os.getpid()
+        if self._selection.max_length and self.lines < lines:
+            note(f"the batches have {self.lines:,} of {lines:,} lines")
+        if not self._plan.steps(1):
+            note(f"there is no batch: {self.lines:,} of {lines:,} lines were chosen")
+        if self._plan.longest > (budget := self._buckets.max_tokens or np.inf):
+            note(
+                f"a line of {self._plan.longest:,} ids is over max_tokens={budget}: see max_length"
+            )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A process that it is sent to opens the side files again."""
+        dropped = "_shelf", "_plan", "_read", "_sides", "_xp"
+        state = {name: value for name, value in vars(self).items() if name not in dropped}
+        return state | {"_loaded": None, "_paths": [side.path for side in self._sides]}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._sides = list(map(SideFile, state.pop("_paths")))
+        vars(self).update(state, _home=os.getpid())
+        self._xp = open_gpu() if self._form.device == "gpu" else np
+        if next(_fingerprints(self._sides)) != self._corpus:
+            raise PrepError(f"{self._sides[0].path}: has changed", "Call batches() again.")
+
+    @property
+    def lines(self) -> int:
+        """How many lines an epoch has, over all shards and before `drop_last`."""
+        return self._plan.lines
+
+    @property
+    def pad_id(self) -> int:
+        return self._pad_ids[0]
+
+    def __len__(self) -> int:
+        if (steps := self._plan.steps(self._form.max_steps)) is None:
+            raise TypeError("endless epochs have no length: give max_steps")
+        return max(0, steps - self._start)
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._passes += self._next > self._start
+        if self._passes == 1 and self._order.shuffle:
+            self._note(f"repeating the batches from step {self._start}: for more, give epochs=")
+        self._next = self._start
+        for step in count(self._start):
+            if (batch := self._batch(step)) is None:
+                return
+            yield batch
+
+    def __getitem__(self, position: int) -> Batch:
+        if self._shared.is_inherited:
+            self._shared.mark_handed_out()
+        place = index(position) + (len(self) if position < 0 else 0)
+        if place < 0 or (batch := self._batch(self._start + place)) is None:
+            raise IndexError(f"there is no batch {position}")
+        return batch
+
+    def state_dict(self, after: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Return where to go on: after the last batch that was handed out, or after this one.
+
+        Name the batch where something reads ahead, as a DataLoader's workers do.
+        """
+        state = {"version": STATE_VERSION, "corpus": self._corpus, "settings": self._settings()}
+        if after is not None:
+            return state | {"step": int(after["step"]) + 1}
+        if loader_counts_steps():
+            return state | {"step": self._start, "loader_start": self._start}
+        if self._shared.is_handed_out and self._next == self._start:
+            advice = "Name the last one that was trained on: state_dict(after=batch)."
+            raise UsageError("a loader or other processes hand out these batches", advice)
+        return state | {"step": self._next}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
+        """Go on from a state. Unless `strict`, it may be another shard's, or a shorter run's."""
+        match state:
+            case {"version": int(version)} if version > STATE_VERSION:
+                raise PrepError("a newer prep saved this state", "Upgrade prep.")
+            case {"step": int(step), "corpus": corpus, "settings": dict(saved)} if step >= 0:
+                pass
+            case _:
+                raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
+        if corpus not in _fingerprints(self._sides):
+            advice = (
+                "Use the same sources, preprocessors, state files and version of prep, "
+                "or start from step 0."
+            )
+            raise UsageError("the state is of another corpus or pipeline", advice)
+        harmless = ("epochs", "max_steps", "shard")
+        for name, now in self._settings().items():
+            if saved.get(name) != now and (strict or name not in harmless):
+                advice = "Use the same" + (", or pass strict=False." if name in harmless else ".")
+                raise UsageError(
+                    f"the state has {name}={saved.get(name)}, and this is {now}", advice
+                )
+        if not loader_counts_steps():
+            self._shared.restart(step)
+        elif (start := state.get("loader_start", 0)) == self._start:
+            self._shared.mark_handed_out()
+        else:
+            raise UsageError(
+                f"the loader's state counts from step {start}, and the batches start at "
+                f"{self._start}",
+                "Load only the loader's state, into batches that start where they did then.",
+            )
+        self._next = self._start
+
+    @property
+    def _start(self) -> int:
+        return self._shared.start
+
+    def _settings(self) -> dict[str, Any]:
+        selection, order, buckets = self._selection, self._order, self._buckets
+        settings = {
+            "split": selection.split.split,
+            "skip_empty": selection.skip_empty,
+            "max_length": selection.max_length,
+            "skip_mismatched": selection.skip_mismatched,
+            "valid_fraction": selection.split.valid_fraction,
+            "split_by": selection.split.split_by,
+            "shuffle": order.shuffle,
+            "seed": order.seed,
+            "epochs": order.epochs,
+            "shard": order.shard[0],
+            "window": order.window,
+            "batch_size": buckets.batch_size,
+            "max_tokens": buckets.max_tokens,
+            "bucket": buckets.bucket,
+            "drop_last": buckets.drop_last,
+            "shards": order.shard[1],
+            "max_steps": self._form.max_steps,
+            "truncate": self._form.truncate,
+        }
+        return {name: np.asarray(value).item() for name, value in settings.items()}
+
+    def _batch(self, step: int) -> Batch | None:
+        if self._form.device == "gpu" and os.getpid() != self._home:
+            raise UsageError(
+                'batches(device="gpu") cannot use CUDA in a forked process, such as a worker',
+                "Give the DataLoader num_workers=0, or leave device out and move each batch to "
+                "the GPU in the training loop.",
+            )
+        is_over = self._form.max_steps is not None and step >= self._form.max_steps
+        if is_over or (found := self._plan.locate(step)) is None:
+            return None
+        window, place = found
+        if self._loaded is None or self._loaded[0][:2] != window[:2]:
+            self._loaded = None  # Or two windows would be in memory at once.
+            parts = [self._read(unit).take(slice(*rows)) for unit, *rows in window.stretches]
+            lines = Encoded.join(parts)
+            self._loaded = window, lines, self._plan.cut(window, lines)
+        chosen = self._loaded[1].take(self._loaded[2][place])
+        sides = list(map(self._side, chosen.sides, self._pad_ids))
+        batch = Batch(sides[0], lines=self._xp.asarray(chosen.lines), step=step, epoch=window.epoch)
+        for name, values in self._per_line.items():
+            batch[name] = self._xp.asarray(values[chosen.lines - 1])
+        if len(sides) > 1:
+            batch["sides"] = sides
+        self._next += step == self._next  # A look ahead or back is no progress.
+        return batch
+
+    def _side(self, rows: Ragged, pad_id: int) -> Batch:
+        rows = rows.truncated(self._form.truncate)
+        arrays: dict[str, Any] = {"lengths": rows.lengths}
+        if self._form.ragged:
+            arrays |= {"ids": rows.flat().copy(), "offsets": np.append(0, np.cumsum(rows.lengths))}
+        else:
+            arrays["ids"] = rows.padded(pad_id)
+        return Batch({name: self._xp.asarray(array) for name, array in arrays.items()})
+
+    @cached_property
+    def _pad_ids(self) -> list[int]:
+        return [side.manifest.pad_id for side in self._sides]
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf([self._sides], self._selection)
+
+    @cached_property
+    def _plan(self) -> Plan:
+        return Plan(self._shelf, self._order, self._buckets, self._form.truncate)
+
+    @cached_property
+    def _read(self) -> Callable[[int], Encoded]:
+        return cache(self._shelf.encoded) if self._in_memory else self._shelf.encoded
+
+
+def _fingerprints(sides: Sequence[SideFile]) -> Iterator[str]:
+    """Tell corpora and pipelines apart, but not a side file from its copy or its other format.
+
+    The first is the present one. The others are what older versions of the built-ins gave, if
+    they found as many entities and ids in each block: so a state outlives such an upgrade.
+    """
+    manifests = [side.manifest for side in sides]
+    keys = list({stamp.key for manifest in manifests for stamp in manifest.active})
+    for versions in product(*map(_with_older_versions, keys)):
+        then = dict(zip(keys, versions, strict=True))
+        facts = [
+            (
+                manifest.source_digest,
+                manifest.header.recipe.placeholder,
+                manifest.header.recipe.encoding,
+                [(then[stamp.key], *stamp.identity[1:]) for stamp in manifest.active],
+                [(block.lines, block.totals.dump(), block.key) for block in manifest.blocks],
+            )
+            for manifest in manifests
+        ]
+        yield xxhash.xxh3_128_hexdigest(pack(facts))
+
+
+def _with_older_versions(key: str | None) -> list[str | None]:
+    """Return a stage's key and, for a built-in, the keys that it had in older versions."""
+    if not (parts := re.fullmatch(r"version (\d+)( of .+)", key or "")):
+        return [key]
+    return [f"version {version}{parts[2]}" for version in range(int(parts[1]), 0, -1)]
+
+
+def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:
+    try:
+        array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            f"{name} is no array: {error}", "Give a row of one size for each line."
+        ) from None
+    if array.ndim == 0 or len(array) != lines:
+        advice = "Give one for every line, also for those that are left out."
+        raise UsageError(
+            f"there are {len(np.atleast_1d(array)):,} {name} for {lines:,} lines", advice
+        )
+    if dtype and not np.isfinite(array).all():
+        raise UsageError(f"one of the {name} is no number", "Give a finite number for each line.")
+    return array

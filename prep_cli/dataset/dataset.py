@@ -1,0 +1,172 @@
+"""Side files as one list of stretches of lines, any of which can be read at any time."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from prep_cli.cache.side_file import SideFile
+from prep_cli.dataset.ragged import Ragged
+from prep_cli.dataset.selection import LeftOut, Mask, Selection
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.sources import chunker as cutting
+from preprocessors.block import Integers
+
+Item = TypeVar("Item")
+
+_LINE_BYTES = 100
+_MOST_BLOCK_LINES = 200_000
+"""More lines count as several blocks: shuffling takes memory for each line, however short."""
+
+
+class Part(NamedTuple):
+    """Some rows of a block."""
+
+    first_line: int
+    block: MaskedBlock
+    rows: slice
+
+
+class Slab(NamedTuple):
+    """The chosen lines of one of a source's blocks, on each side of a parallel corpus."""
+
+    group: int
+    """Which source it is from, where several follow each other."""
+    first_line: int
+    sides: list[list[Part]]
+    rows: Integers
+    """The chosen lines, counted from `first_line`."""
+    mismatched: Mask
+
+    @classmethod
+    def choose(
+        cls,
+        group: int,
+        sides: list[list[Part]],
+        total: int,
+        selection: Selection,
+        left_out: LeftOut,
+    ) -> "Slab":
+        ((first_line, block, _),) = sides[0]
+        keep = selection.split.keeps(first_line, block, total)
+        mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
+        for parts in sides:
+            empty |= np.concatenate([selection.empty(part.block)[part.rows] for part in parts])
+            too_long |= np.concatenate(
+                [selection.too_long(part.block)[part.rows] for part in parts]
+            )
+            for part in parts:
+                _flag(mismatched, part.block.mismatched, part.first_line - first_line)
+        left_out.add(group, first_line, empty[keep], too_long[keep])
+        keep &= ~(empty | too_long)
+        rows = np.flatnonzero(keep & ~mismatched if selection.skip_mismatched else keep)
+        return cls(group, first_line, sides, rows, mismatched[rows])
+
+    def items(self, side: int, split: Callable[[int, MaskedBlock], Sequence[Item]]) -> list[Item]:
+        """Return something for each chosen line of a side, given a way to split a whole block."""
+        items: list[Item] = []
+        for first_line, block, rows in self.sides[side]:
+            items += split(first_line, block)[rows]
+        return items if len(items) == len(self.rows) else [items[row] for row in self.rows.tolist()]
+
+
+class Encoded(NamedTuple):
+    """Chosen lines as arrays."""
+
+    lines: Integers
+    sides: list[Ragged]
+
+    @classmethod
+    def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
+        sides = zip(*(part.sides for part in parts), strict=True)
+        return cls(np.concatenate([p.lines for p in parts]), [Ragged.join([*s]) for s in sides])
+
+    def take(self, rows: Integers | slice) -> "Encoded":
+        return Encoded(self.lines[rows], [side.take(rows) for side in self.sides])
+
+    @property
+    def lengths(self) -> Integers:
+        """Each line's length on its longest side."""
+        lengths: Integers = np.max([side.lengths for side in self.sides], axis=0)
+        return lengths
+
+
+class Shelf:
+    """`groups` has the side files of each source: one, or one a side of a parallel corpus."""
+
+    def __init__(self, groups: Sequence[Sequence[SideFile]], selection: Selection) -> None:
+        self.groups = groups
+        self.selection = selection
+        self.left_out = LeftOut()
+        self.units = [
+            (group, index)
+            for group, sides in enumerate(groups)
+            for index in range(len(sides[0].manifest.blocks))
+        ]
+
+    def slab(self, unit: int) -> Slab:
+        group, total = self.units[unit][0], self.groups[self.units[unit][0]][0].first_lines[-1] - 1
+        sides = [
+            [Part(side.first_lines[index], side.block(index)[0], rows) for index, rows in own]
+            for side, own in self._places(unit)
+        ]
+        return Slab.choose(group, sides, total, self.selection, self.left_out)
+
+    def encoded(self, unit: int, lengths_only: bool = False) -> Encoded:
+        """Return the ids of a unit's chosen lines, and read no text if the choice needs none."""
+        (first, index), selection = self._first(unit), self.selection
+        lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
+        sides, mismatched = [], np.zeros(len(lines), bool)
+        for side, own in self._places(unit):
+            parts = []
+            for index, rows in own:
+                output, differing = side.ids(index, lengths_only)
+                parts.append(Ragged.of(output).take(rows))
+                _flag(mismatched, differing, side.first_lines[index] - lines[0])
+            sides.append(Ragged.join(parts) if parts[1:] else parts[0])
+        whole = Encoded(lines, sides)
+        if selection.needs_text:
+            return whole.take(self.slab(unit).rows)
+        fits = whole.lengths <= (selection.max_length or np.inf)
+        self.left_out.add(self.units[unit][0], int(lines[0]), np.zeros_like(fits), ~fits)
+        return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
+
+    def whole_blocks(self) -> float:
+        """Return how many full blocks it amounts to. A small shard's few are far from full."""
+        by_lines = sum(sides[0].manifest.lines for sides in self.groups) / _MOST_BLOCK_LINES
+        if len(self.groups) == 1:
+            return max(len(self.units), by_lines)
+        total = 0.0
+        for manifest in (sides[0].manifest for sides in self.groups):
+            count = len(manifest.blocks)
+            full = max(0, count - len(cutting.FIRST_BLOCK_BYTES) - 1)
+            # Its size may be that of compressed bytes, and its lines may be long.
+            size = max(manifest.source_size, manifest.lines * _LINE_BYTES)
+            total += min(count, max(full, size / cutting.BLOCK_BYTES))
+        return max(total, by_lines)
+
+    def line_count(self, unit: int) -> int:
+        first, index = self._first(unit)
+        return first.manifest.blocks[index].lines
+
+    def _first(self, unit: int) -> tuple[SideFile, int]:
+        group, index = self.units[unit]
+        return self.groups[group][0], index
+
+    def _places(self, unit: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
+        """Return, for each side, the blocks that hold a unit's lines, and which rows those are."""
+        first, index = self._first(unit)
+        start, stop = first.first_lines[index : index + 2]
+
+        def rows(side: SideFile, block: int) -> slice:
+            return slice(max(0, start - side.first_lines[block]), stop - side.first_lines[block])
+
+        return [
+            (side, [(block, rows(side, block)) for block in side.covering(start, stop - start)])
+            for side in self.groups[self.units[unit][0]]
+        ]
+
+
+def _flag(flags: Mask, rows: Sequence[int], shift: int) -> None:
+    shifted = np.array(rows, np.int64) + shift
+    flags[shifted[(shifted >= 0) & (shifted < len(flags))]] = True

@@ -1,0 +1,82 @@
+"""An encoder's output as arrays, and as text."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep_cli.masking.masked_block import Output
+from preprocessors.block import Integers
+
+
+class Ragged(NamedTuple):
+    """Rows of `values`, which need not touch or be in order."""
+
+    values: NDArray[np.int32]
+    starts: Integers
+    lengths: Integers
+
+    @classmethod
+    def of(cls, output: Output) -> "Ragged":
+        lengths = (np.frombuffer(output.sizes, "<u4") // 4).astype(np.int32)
+        return cls.packed(np.frombuffer(output.data, "<i4"), lengths)
+
+    @classmethod
+    def packed(cls, values: NDArray[np.int32], lengths: Integers) -> "Ragged":
+        return cls(values, np.cumsum(lengths, dtype=np.int64) - lengths, lengths)
+
+    @classmethod
+    def join(cls, parts: list["Ragged"]) -> "Ragged":
+        """Copy the rows of all parts, and nothing between them."""
+        values = np.concatenate([np.zeros(0, np.int32), *(part.flat() for part in parts)])
+        return cls.packed(
+            values, np.concatenate([np.zeros(0, np.int32), *(p.lengths for p in parts)])
+        )
+
+    def take(self, rows: Integers | slice) -> "Ragged":
+        return Ragged(self.values, self.starts[rows], self.lengths[rows])
+
+    def truncated(self, length: int | None) -> "Ragged":
+        return self if length is None else self._replace(lengths=self.lengths.clip(max=length))
+
+    def flat(self) -> NDArray[np.int32]:
+        """Return the rows end to end."""
+        ends = np.cumsum(self.lengths, dtype=np.int64)
+        shifts = self.starts - ends + self.lengths
+        if not (len(shifts) and len(self.values)):  # It may have been read without its values.
+            return self.values[:0]
+        if (shifts == shifts[0]).all():
+            return self.values[shifts[0] : shifts[0] + ends[-1]]
+        places: Integers = np.repeat(shifts, self.lengths) + np.arange(self.lengths.sum())
+        return self.values[places]
+
+    def padded(self, pad_id: int, width: int | None = None) -> NDArray[np.int32]:
+        width = int(self.lengths.max(initial=0)) if width is None else width
+        values, starts = self.values, self.starts
+        if starts.max(initial=0) + width > len(values):  # A row's padding would reach past the end.
+            values, starts, _ = Ragged.packed(
+                np.append(self.flat(), np.zeros(width, np.int32)), self.lengths
+            )
+        # Each stretch of that width is a row of this view, and rows are copied whole.
+        stretches = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, (4, 4))
+        ids: NDArray[np.int32] = stretches[starts]
+        shortest = self.lengths.min(initial=width)
+        ids[:, shortest:][np.arange(shortest, width) >= self.lengths[:, None]] = pad_id
+        return ids
+
+
+def spell_ids(output: Output, separator: bytes) -> bytes:
+    """Return a line of decimal ids for each line."""
+    ids, starts, lengths = Ragged.of(output)
+    width = len(str(ids.max(initial=0)))
+    cells = np.zeros((len(ids), width + 1), np.uint8)
+    rest = ids.astype(np.uint32)
+    for column in reversed(range(width)):
+        is_shown = rest > 0 if column < width - 1 else True
+        tens = rest // 10
+        cells[:, column] = ((rest - 10 * tens).astype(np.uint8) + ord("0")) * is_shown
+        rest = tens
+    cells[:, width] = separator[0]
+    cells[(starts + lengths - 1)[lengths > 0], width] = ord("\n")
+    cells = np.insert(cells, starts[lengths == 0], [0] * width + [ord("\n")], axis=0)
+    return cells.tobytes().translate(None, b"\0")

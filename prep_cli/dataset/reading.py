@@ -1,0 +1,115 @@
+"""Chosen lines in their order, as whatever a caller makes of them."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import cache, partial
+from itertools import chain
+from typing import Any, TypeVar
+
+from prep_cli.build.aligned import open_groups
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.dataset.dataset import Part, Shelf, Slab
+from prep_cli.dataset.order import Order, OrderOptions
+from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.stages.settings import check_number
+
+Item = TypeVar("Item")
+
+_CHUNK = 4096
+
+
+class ReadingOptions(SelectionOptions, OrderOptions, total=False):
+    limit: int | None
+
+
+@dataclass(frozen=True)
+class Reading:
+    selection: Selection
+    order: Order
+    limit: int | None = None
+    in_memory: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("limit", self.limit, 0)
+
+    @classmethod
+    def of(cls, **options: Any) -> "Reading":
+        return cls(Selection.take_from(options), Order(**take_options(Order, options)), **options)
+
+    @property
+    def is_one_pass(self) -> bool:
+        """Tell whether lines can be handed on while their side file is being built."""
+        order = self.order
+        return order.epochs == 1 and not (order.shuffle or self.selection.split.by_position)
+
+
+def feed(
+    groups: Sequence[Sequence[CachedSource]],
+    reading: Reading,
+    render: Callable[[Slab], list[Item]],
+    **how: bool,
+) -> Generator[list[Item]]:
+    """Yield lists of what `render` makes of each line. `how` is `cached`, `cache` and `force`."""
+    with ExitStack() as stack:
+        epochs: Iterable[Iterable[list[Item]]]
+        if reading.is_one_pass and all(len(group) == 1 for group in groups):
+            left_out = LeftOut()
+            slabs = _as_built([source for (source,) in groups], reading.selection, left_out, how)
+            epochs = [map(render, stack.enter_context(closing(slabs)))]
+        else:
+            shelf = Shelf(stack.enter_context(open_groups(groups, **how)), reading.selection)
+            epochs, left_out = _epochs(shelf, reading, render), shelf.left_out
+        stack.callback(left_out.report, groups[0][0].observer.note)
+        left = reading.limit
+        for chunk in _shard(epochs, reading.order) if left != 0 else ():
+            yield chunk[:left]
+            if left is not None and (left := left - len(chunk)) <= 0:
+                return
+
+
+def _as_built(
+    sources: Sequence[CachedSource], selection: Selection, left_out: LeftOut, how: dict[str, Any]
+) -> Generator[Slab]:
+    def choose(group: int, first_line: int, block: MaskedBlock) -> Slab:
+        return Slab.choose(group, [[Part(first_line, block, slice(None))]], 0, selection, left_out)
+
+    for group, source in enumerate(sources):
+        yield from source.stream(partial(choose, group), **how)
+
+
+def _epochs(
+    shelf: Shelf, reading: Reading, render: Callable[[Slab], list[Item]]
+) -> Iterator[Iterator[list[Item]]]:
+    order, units = reading.order, len(shelf.units)
+    windows = order.windows(shelf.whole_blocks())
+
+    def read(unit: int) -> list[Item]:
+        return render(shelf.slab(unit))
+
+    items_of = cache(read) if reading.in_memory else read
+
+    def shuffled(epoch: int) -> Iterator[list[Item]]:
+        for window, own in enumerate(order.deal(units, windows, epoch)):
+            items = list(chain.from_iterable(map(items_of, own.tolist())))
+            places = order.permutation(len(items), epoch, window)
+            for start in range(0, len(items), _CHUNK):
+                yield [items[place] for place in places[start : start + _CHUNK].tolist()]
+            del items  # Or two windows would be in memory at once.
+
+    for epoch in order.each_epoch():
+        yield shuffled(epoch) if order.shuffle else map(items_of, range(units))
+
+
+def _shard(epochs: Iterable[Iterable[list[Item]]], order: Order) -> Iterator[list[Item]]:
+    """Take every n-th line of each epoch. If an epoch has none, so have all."""
+    own, shards = order.shard
+    for epoch in epochs:
+        seen = 0
+        for items in epoch:
+            if chunk := items[(own - seen) % shards :: shards]:
+                yield chunk
+            seen += len(items)
+        if seen <= own:
+            return

@@ -1,0 +1,148 @@
+"""Which lines are read. No line leaves a side file: choosing happens when reading."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, fields
+from numbers import Real
+from typing import Any, Literal, Self, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep_cli.dataset.ragged import Ragged
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.stages.settings import check_choice, check_number
+from prep_cli.stages.values import hash_lines
+from preprocessors.block import Integers
+from preprocessors.errors import UsageError, suggest
+
+Mask = NDArray[np.bool_]
+
+VALID_FRACTION = 0.01
+
+
+class SplitOptions(TypedDict, total=False):
+    split: Literal["train", "valid"] | None
+    valid_fraction: float | None
+    split_by: Literal["hash", "position"] | None
+
+
+class SelectionOptions(SplitOptions, total=False):
+    skip_empty: bool
+    max_length: int | None
+
+
+@dataclass(frozen=True)
+class Split:
+    split: str | None = None
+    valid_fraction: float | None = None
+    split_by: str | None = None
+
+    def __post_init__(self) -> None:
+        check_choice("split", self.split, (None, "train", "valid"))
+        check_choice("split_by", self.split_by, (None, "hash", "position"))
+        if self.split is None and (self.valid_fraction is not None or self.split_by):
+            raise UsageError("no split is chosen", "Add --split train or --split valid.")
+        if not (isinstance(self.fraction, Real) and 0 <= self.fraction <= 1):
+            raise UsageError(f"valid_fraction={self.fraction!r} is not valid", "Give 0 to 1.")
+
+    @property
+    def fraction(self) -> float:
+        return VALID_FRACTION if self.valid_fraction is None else self.valid_fraction
+
+    @property
+    def by_position(self) -> bool:
+        return self.split_by == "position"
+
+    @property
+    def by_hash(self) -> bool:
+        return self.split is not None and not self.by_position
+
+    def by_their_hashes(self, lines: bytes) -> Mask:
+        """Tell which lines are for validation."""
+        return hash_lines(lines) >> 11 < int(self.fraction * 2**53)
+
+    def keeps(self, first_line: int, block: MaskedBlock, total: int) -> Mask:
+        """`total` is the source's number of lines, which only a split by position needs."""
+        if self.split is None:
+            return np.ones(block.line_count, bool)
+        if self.by_position:
+            last_for_training = total - round(self.fraction * total)
+            is_valid = first_line + np.arange(block.line_count) > last_for_training
+        else:
+            is_valid = self.by_their_hashes(block.original())
+        return is_valid if self.split == "valid" else ~is_valid
+
+
+@dataclass(frozen=True)
+class Selection:
+    split: Split = field(default_factory=Split)
+    skip_empty: bool = False
+    max_length: int | None = None
+    skip_mismatched: bool = False
+
+    def __post_init__(self) -> None:
+        check_number("max_length", self.max_length)
+
+    @classmethod
+    def take_from(cls, options: dict[str, Any]) -> Self:
+        """Make one of those options that are its own, and remove them."""
+        split = Split(**take_options(Split, options))
+        return cls(split, **take_options(cls, options))
+
+    @property
+    def needs_text(self) -> bool:
+        return self.skip_empty or self.split.split is not None
+
+    def empty(self, block: MaskedBlock) -> Mask:
+        """Tell which lines of one side are left out for being blank."""
+        if not self.skip_empty:
+            return np.zeros(block.line_count, bool)
+        return np.array([not line.strip() for line in _lines(block)], bool)
+
+    def too_long(self, block: MaskedBlock) -> Mask:
+        """Tell which lines of one side are left out for their length."""
+        if self.max_length is None:
+            return np.zeros(block.line_count, bool)
+        return _lengths(block) > self.max_length
+
+
+class LeftOut:
+    """Counts of the lines that were blank or too long. A block that is read again counts once."""
+
+    def __init__(self) -> None:
+        self._blocks: dict[tuple[int, int], tuple[int, int, int]] = {}
+
+    def add(self, source: int, first_line: int, empty: Mask, too_long: Mask) -> None:
+        counts = len(empty), int(empty.sum()), int((too_long & ~empty).sum())
+        self._blocks[source, first_line] = counts
+
+    def report(self, note: Callable[[str], None]) -> None:
+        lines, *counts = map(sum, zip((0, 0, 0), *list(self._blocks.values()), strict=True))
+        reasons = [
+            f"{n:,} {why}" for n, why in zip(counts, ("empty", "too long"), strict=True) if n
+        ]
+        if reasons:
+            note(f"left out {sum(counts):,} of {lines:,} lines: {', '.join(reasons)}")
+
+
+def take_options(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the options that are fields of a dataclass."""
+    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+
+
+def refuse_others(options: Collection[str], kind: type) -> None:
+    """Raise for a keyword that is not among a TypedDict's."""
+    known = kind.__annotations__
+    for name in set(options) - known.keys():
+        raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
+
+
+def _lines(block: MaskedBlock) -> Sequence[str]:
+    return block.text.decode().split("\n")[:-1]
+
+
+def _lengths(block: MaskedBlock) -> Integers:
+    """In ids, or in words where there is no encoder."""
+    if encoded := block.outputs.get("encoder"):
+        return Ragged.of(encoded).lengths
+    return np.array([len(line.split()) for line in _lines(block)], np.int64)

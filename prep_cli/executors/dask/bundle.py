@@ -1,0 +1,124 @@
+"""What a worker needs to run one preprocessor: its stage, and the files to mirror."""
+
+import os
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from pathlib import PurePath
+
+from prep_cli.executors.dask.path_tracing import Sights
+from prep_cli.stages.dependency_paths import anchors
+from prep_cli.stages.libraries import is_library
+from prep_cli.stages.plugins import package_path
+from prep_cli.stages.stage import Stage
+from prep_cli.system.digests import file_digest
+from prep_cli.system.paths import files_in, is_inside, relative
+
+
+@dataclass(frozen=True)
+class Kit:
+    token: str
+    stage: Stage
+    device: str
+    counting: bool
+    revision: str | None
+    files: dict[str, str | None]
+    """By absolute path on the client, each one's digest, or None for a folder."""
+    stand_ins: frozenset[str]
+    """Files that it has seen and not opened. The mirror has dummies of those names."""
+    search_path: list[str]
+    """The client's PYTHONPATH."""
+    moved: dict[str, str]
+    """The words of its options that are to point into the mirror, each with its absolute path."""
+
+    @classmethod
+    def pack(
+        cls,
+        stage: Stage,
+        device: str,
+        counting: bool,
+        revision: str | None,
+        read: Iterable[str],
+        sights: Sights,
+    ) -> "Kit":
+        """`read` has the paths that the preprocessor used on this machine, as it spelled them."""
+        read = {path for path in read if os.path.exists(os.path.join(stage.cwd, path))}
+        moved = _named_by_options(stage, read)
+        search_path = _python_path() if stage.plugin else []
+        named = [*moved.values(), *search_path]
+        seen = set(filter(os.path.exists, sights.found()))
+        asked_for = (path for path in seen & sights.exists.keys() if _is_own_file(stage, path))
+        wanted = [path for path in (*read, *asked_for) if _travels(stage, path, named)]
+        paths = {absolute(stage, path) for path in wanted}
+        if stage.plugin and not (stage.plugin.file or is_installed(stage)):
+            paths.update(filter(os.path.isdir, [package_path(stage.plugin)]))
+        paths.update(*map(files_in, paths.copy()))
+        # `a/../b` cannot be opened without `a`.
+        passed = {absolute(stage, str(step)) for path in wanted for step in PurePath(path).parents}
+        folders = dict.fromkeys([stage.cwd, *passed, *filter(os.path.isdir, seen)])
+        files = folders | {path: file_digest(path) for path in sorted(paths)}
+        return cls(
+            os.urandom(8).hex(),
+            replace(stage, instance=None),
+            device,
+            counting,
+            revision,
+            files,
+            frozenset(seen - files.keys()),
+            search_path,
+            moved,
+        )
+
+
+def mirrored(root: str, path: str) -> str:
+    """Return where a worker keeps the client's file of this absolute path."""
+    return root + os.path.splitdrive(path)[1]
+
+
+def absolute(stage: Stage, path: str) -> str:
+    return os.path.normpath(os.path.join(stage.cwd, path))
+
+
+def is_installed(stage: Stage) -> bool:
+    """Tell whether the workers must have the plugin themselves, as they must its libraries."""
+    plugin = stage.plugin
+    return plugin is not None and not plugin.file and is_library(package_path(plugin))
+
+
+def option_words(stage: Stage) -> dict[str, str]:
+    """Return each word of its options, with the path that it would be."""
+    assert stage.spec
+    words = (word for value in stage.spec.options.values() for word in (value, *value.split(",")))
+    return {word: os.path.normpath(os.path.expanduser(word)) for word in words}
+
+
+def _is_own_file(stage: Stage, path: str) -> bool:
+    homes = stage.cwd, stage.plugin.folder if stage.plugin else stage.cwd
+    return os.path.isfile(path) and any(is_inside(path, home) for home in homes)
+
+
+def _python_path() -> list[str]:
+    entries = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return [path for path in map(os.path.abspath, entries) if not is_library(path)]
+
+
+def _named_by_options(stage: Stage, read: Collection[str]) -> dict[str, str]:
+    """A value may be mere text that looks like a path, so it must be one that was used."""
+    spelt_out = [os.path.normpath(path) for path in read if os.path.isabs(path)]
+
+    def was_used(path: str) -> bool:
+        holds_plugin = stage.plugin and is_inside(stage.plugin.folder, path)
+        return not holds_plugin and any(is_inside(each, path) for each in spelt_out)
+
+    return {word: path for word, path in option_words(stage).items() if was_used(path)}
+
+
+def _travels(stage: Stage, path: str, named: Collection[str]) -> bool:
+    """Leave behind what it would not look for in a mirror: ~/.cache and /etc, say."""
+    if not (stage.plugin and os.path.isabs(path)) or any(is_inside(path, n) for n in named):
+        return True
+    if is_library(path) and (is_installed(stage) or not is_inside(path, stage.plugin.folder)):
+        return False
+    anchor = anchors(stage, path)[0]
+    in_home = relative(path, os.path.expanduser("~")).split(os.sep)[0]
+    is_private = in_home[0] == "." and in_home != os.pardir and in_home in anchor.path.split(os.sep)
+    return anchor.base != "absolute" and not is_private

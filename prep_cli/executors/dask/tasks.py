@@ -1,0 +1,58 @@
+"""The functions that Dask is given. They travel by value, and use only what they import.
+
+So the scheduler needs no prep, and a worker with another prep, or none, can still say so.
+"""
+
+from typing import Any
+
+
+def release() -> str:
+    """Name what decides this machine's results. Two checkouts can have one version number."""
+    import hashlib
+    import sys
+    from importlib import import_module
+    from pathlib import Path
+
+    try:
+        packages = import_module("prep_cli"), import_module("preprocessors")
+    except ImportError:
+        return "no prep"
+    code = hashlib.sha256()
+    for folder in (Path(package.__file__ or "").parent for package in packages):
+        for path in sorted(folder.rglob("*")):
+            if path.suffix in (".py", ".cu", ".npz"):
+                code.update(path.read_bytes())
+    python = ".".join(map(str, sys.version_info[:2]))
+    version = getattr(packages[0], "__version__", "of an unknown version")
+    return f"prep {version} (code {code.hexdigest()[:8]}) on Python {python}"
+
+
+async def greet(session: str, ours: str, dask_worker: Any) -> str:
+    """Open an outpost, if the worker's release is ours. Return that release."""
+    import asyncio
+
+    def open_outpost() -> str:
+        if (theirs := release()) == ours and session not in vars(dask_worker):
+            from prep_cli.executors.dask.worker_state import Outpost
+
+            Outpost(session, vars(dask_worker), dask_worker.local_directory)
+        return theirs
+
+    return await asyncio.to_thread(open_outpost)
+
+
+async def visit(session: str, request: bytes, dask_worker: Any) -> bytes | None:
+    """Ask one worker's outpost, outside the scheduler's queue."""
+    import asyncio
+
+    outpost = vars(dask_worker).get(session)
+    return await asyncio.to_thread(outpost.answer, request) if outpost else None
+
+
+def prep(session: str, request: bytes) -> tuple[str, bytes | None]:
+    """Ask whichever outpost the scheduler has chosen. Its name is what Dask's dashboard shows."""
+    from distributed import get_worker
+
+    worker = get_worker()
+    outpost = vars(worker).get(session)
+    return worker.address, outpost.answer(request) if outpost else None

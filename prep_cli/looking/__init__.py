@@ -1,1 +1,0 @@
-"""Counting a corpus's entities, and showing them to people."""

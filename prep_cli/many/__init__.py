@@ -1,1 +1,0 @@
-"""Many sources in one run."""

@@ -1,0 +1,105 @@
+"""A block after masking. Readers of a side file need only this, and it needs no numpy."""
+
+import sys
+from array import array
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from preprocessors.errors import UsageError
+
+
+class EntityColumns(NamedTuple):
+    line: Sequence[int]
+    start: Sequence[int]
+    end: Sequence[int]
+    kind: Sequence[int]
+    """An index into the block's `kinds`."""
+    byte_offset: Sequence[int]
+    """Where the placeholder stands in the block's `masked`."""
+
+
+class Output(NamedTuple):
+    """What a preprocessor that is no extractor gave for each line of a block."""
+
+    data: bytes
+    sizes: bytes
+    """Each line's share of `data`, as little-endian 32-bit integers."""
+
+
+@dataclass(frozen=True)
+class MaskedBlock:
+    """The masked lines, what later phases made of them, and what gets the originals back."""
+
+    masked: bytes
+    template: str
+    kinds: Sequence[tuple[str, str | None]]
+    """Each label and placeholder in use."""
+    table: bytes
+    """`EntityColumns`, one after the other, as little-endian 32-bit integers."""
+    values: bytes
+    """The entities' own text, one a line."""
+    mismatched: Sequence[int] = ()
+    """In an aligned source, the lines whose placeholders are not those of the first source."""
+    outputs: Mapping[str, Output] = field(default_factory=dict)
+    """By kind, from the last preprocessor of that kind."""
+
+    @cached_property
+    def text(self) -> bytes:
+        if rewritten := self.outputs.get("rewriter"):
+            return rewritten.data.replace(b"\xff", b"")
+        if plain := self.outputs.get("plain"):
+            return b"\n".join(plain.data.split(b"\n")[::2])
+        return self.masked
+
+    @cached_property
+    def line_count(self) -> int:
+        return self.masked.count(b"\n")
+
+    def plain_entities(self) -> list[bytes] | None:
+        """Return each line's entities as JSON, if they come from a plain `preprocess`."""
+        plain = self.outputs.get("plain")
+        return plain.data.split(b"\n")[1::2] if plain else None
+
+    @cached_property
+    def entities(self) -> EntityColumns:
+        table = integers(self.table)
+        count = len(table) // 5
+        return EntityColumns(*(table[i * count : (i + 1) * count] for i in range(5)))
+
+    def count_entities(self) -> int:
+        """What a plain `preprocess` returns counts by its length, if it is a list or a dict."""
+        if (plain := self.plain_entities()) is None:
+            return len(self.table) // 20
+        import json
+
+        found = json.loads(b"[%b]" % b",".join(plain))
+        return sum(len(each) for each in found if isinstance(each, list | dict))
+
+    def original(self) -> bytes:
+        if not self.kinds or self.kinds[0][1] is None:
+            return self.masked
+        sizes = [len((placeholder or "").encode()) for _, placeholder in self.kinds]
+        starts = self.entities.byte_offset
+        ends = map(int.__add__, starts, map(sizes.__getitem__, self.entities.kind))
+        bounds = zip([0, *ends], [*starts, len(self.masked)], strict=True)
+        text, pieces = self.masked, [b""] * (2 * len(starts) + 1)
+        pieces[::2] = [text[start:end] for start, end in bounds]
+        pieces[1::2] = self.values.split(b"\n")
+        return b"".join(pieces)
+
+
+def integers(data: bytes) -> Sequence[int]:
+    """Read little-endian 32-bit integers."""
+    numbers = array("I", data)
+    if sys.byteorder == "big":
+        numbers.byteswap()
+    return numbers
+
+
+def needs_spans(purpose: str, name: str = "the preprocessor") -> UsageError:
+    return UsageError(
+        f"{purpose} needs spans, and {name} has only preprocess(sentence)",
+        "Make it a prep_cli.Extractor, which says where each entity is.",
+    )

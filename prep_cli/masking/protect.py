@@ -1,0 +1,61 @@
+"""Keep placeholders whole through a rewriter that knows nothing of them."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+
+from prep_cli.masking.placeholders import GAP, fold_label, loosely
+from preprocessors.contract import STAND_IN
+
+Rewrite = Callable[[list[str]], list[str]]
+
+
+def rewrite_guarded(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
+    """Rewrite marked lines, each shown whole and unmarked, and return them marked.
+
+    A placeholder whose case or spacing has changed is put right. Where one is lost or doubled, the
+    line is done again in pieces, between its placeholders.
+    """
+    results = rewrite([line.replace(STAND_IN, "") for line in lines])
+    for index, line in enumerate(lines):
+        if STAND_IN in line:
+            parts = line.split(STAND_IN)
+            results[index] = _mark(results[index], parts[1::2]) or _in_pieces(parts, rewrite)
+    return results
+
+
+def _mark(text: str, placeholders: list[str]) -> str | None:
+    exact = set(placeholders)
+    by_fold = {fold_label(each): each for each in sorted(exact)}
+    found = []
+
+    def put_right(match: re.Match[str]) -> str:
+        own = (
+            match[0]
+            if match[0] in exact
+            else by_fold.get(fold_label(re.sub("&.*?;", "", match[0])))
+        )
+        if not (own and match[0]):
+            return match[0]
+        found.append(own)
+        return f"{STAND_IN}{own}{STAND_IN}"
+
+    shapes = tuple(sorted({re.sub("[0-9]+", "0", each) for each in exact}))
+    text = _look_alikes(shapes).sub(put_right, text)
+    return text if sorted(found) == sorted(placeholders) else None
+
+
+@lru_cache(4096)
+def _look_alikes(shapes: tuple[str, ...]) -> re.Pattern[str]:
+    """A shape is a placeholder with 0 for any number."""
+    patterns = (f"{GAP}[0-9]+{GAP}".join(map(loosely, shape.split("0"))) for shape in shapes)
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _in_pieces(parts: list[str], rewrite: Rewrite) -> str:
+    """The spaces at a piece's ends stay, or trimming it would glue a word to a placeholder."""
+    worded = [index for index in range(0, len(parts), 2) if parts[index].strip()]
+    cores = [parts[index].strip() for index in worded]
+    for index, core, rewritten in zip(worded, cores, rewrite(cores), strict=True):
+        parts[index] = parts[index].replace(core, rewritten, 1)
+    return STAND_IN.join(parts)

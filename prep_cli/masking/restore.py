@@ -1,0 +1,184 @@
+"""Put a line's entities back into what a model has made of its masked text."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, lru_cache
+from typing import Any
+
+from prep_cli.masking.placeholders import NONE, Template, fold_label, loosely
+
+PROBLEMS = ("repaired", "missing", "repeated", "unknown")
+
+_Entity = Mapping[str, Any]
+_Key = tuple[str, int]
+"""What all spellings of a placeholder share: its label folded, and its number."""
+
+
+class Restored(str):
+    """A line with its entities put back, which also tells what was wrong with its placeholders."""
+
+    line: int
+    repaired: Sequence[str] = ()
+    """Mangled placeholders that were recognised, as they were written."""
+    missing: Sequence[str] = ()
+    repeated: Sequence[str] = ()
+    """Placeholders that came more often than in the masked text. Each was restored."""
+    unknown: Sequence[str] = ()
+    """What looks like a placeholder, and is neither this line's nor in its original. It stays."""
+
+    @property
+    def has_problems(self) -> bool:
+        return bool(self.repaired or self.missing or self.repeated or self.unknown)
+
+
+def restore(text: str, entities: Sequence[_Entity], original: str, template: str) -> Restored:
+    if _as_read(text) == _as_read(original if template == NONE else _mask(entities, original)):
+        return Restored(original)
+    if template == NONE or not (entities or _mangled(_template(template), ()).search(text)):
+        return Restored(text)
+    return _Line(entities, original, _template(template)).restore(text)
+
+
+def literals_by_line(originals: str, template: str) -> dict[int, list[_Key]]:
+    """Return what `restore` would take for placeholders in each of these lines that has any."""
+    parsed = _template(template)
+    if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
+        return {}
+    find = _mangled(parsed, ()).finditer
+    lines = enumerate(sorted(map(_key_of, find(line))) for line in originals.split("\n"))
+    return {index: keys for index, keys in lines if keys}
+
+
+def _key_of(match: re.Match[str]) -> _Key:
+    fields = match.groupdict()
+    return fold_label(fields.get("label", "")), int(fields.get("n", 0))
+
+
+def _as_read(line: str) -> str:
+    """A line that has been through a file has lost what looked like a BOM or half a CRLF."""
+    return line.lstrip("\ufeff").rstrip("\r")
+
+
+def _mask(entities: Sequence[_Entity], original: str) -> str:
+    pieces = [gap + entity["placeholder"] for gap, entity in _gaps(entities, original) if entity]
+    return "".join(pieces) + original[entities[-1]["end"] if entities else 0 :]
+
+
+def _gaps(entities: Sequence[_Entity], original: str) -> Iterator[tuple[str, _Entity | None]]:
+    """Yield the text before each entity with that entity, and then the rest."""
+    position = 0
+    for entity in entities:
+        yield original[position : entity["start"]], entity
+        position = entity["end"]
+    yield original[position:], None
+
+
+class _Line:
+    def __init__(self, entities: Sequence[_Entity], original: str, template: Template) -> None:
+        self._template = template
+        self._keys = {
+            name: (fold_label(label) if template.labelled else "", template.number_of(name, label))
+            for name, label in {(each["placeholder"], each["label"]) for each in entities}
+        }
+        labels = tuple(sorted({each["label"] for each in entities}))
+        self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
+        self._slots: dict[_Key, list[_Entity | None]] = defaultdict(list)
+        """What each use of a placeholder stood for, in order. None is the line's own text."""
+        for gap, entity in _gaps(entities, original):
+            for _, key in self._cut(gap):
+                if key:
+                    self._slots[key].append(None)
+            if entity:
+                self._slots[self._keys[entity["placeholder"]]].append(entity)
+        self._distinct = {
+            key: list({entity["text"]: entity for entity in slots if entity}.values())
+            for key, slots in self._slots.items()
+        }
+        """The entities that a placeholder stood for, one for each text."""
+        self._uses: Counter[_Key] = Counter()
+        self._problems: dict[str, list[str]] = defaultdict(list)
+
+    def restore(self, text: str) -> Restored:
+        # One pass, so that a value which looks like a placeholder is not substituted in its turn.
+        pieces = list(self._cut(text))
+        if self._template.numbered and not self._template.delimited:
+            # Where the placeholder itself has come through, "number 1 x" is only words.
+            intact = {key for piece, key in pieces if piece in self._keys}
+            pieces = [
+                (p, key if p in self._keys or key not in intact else None) for p, key in pieces
+            ]
+        restored = Restored("".join(self._value(p, key) if key else p for p, key in pieces))
+        for key, slots in self._slots.items():
+            unused = slots[self._uses[key] :]
+            if self._template.numbered:
+                unused = [] if self._uses[key] else [next(filter(None, slots), None)]
+            self._problems["missing"] += [entity["placeholder"] for entity in unused if entity]
+        vars(restored).update({name: found for name, found in self._problems.items() if found})
+        return restored
+
+    def _cut(self, text: str) -> Iterator[tuple[str, _Key | None]]:
+        """Yield the pieces of a text, each placeholder with its key. Exact ones are found first."""
+        for index, piece in enumerate(self._split_exact(text)):
+            position = 0
+            for match in () if index % 2 else self._mangled.finditer(piece):
+                yield piece[position : match.start()], None
+                yield match[0], _key_of(match)
+                position = match.end()
+            yield piece[position:], self._keys[piece] if index % 2 else None
+
+    def _split_exact(self, text: str) -> Iterator[str]:
+        """Yield in turn the text between the line's own placeholders, and one of those."""
+        done = position = 0
+        while match := self._exact.search(text, position):
+            position = match.start() + 1
+            if match[0] in self._keys:
+                yield from (text[done : match.start()], match[0])
+                done = position = match.end()
+        yield text[done:]
+
+    def _value(self, written: str, key: _Key) -> str:
+        slots, entities = self._slots.get(key, []), self._distinct.get(key)
+        if not entities:
+            if not slots:
+                self._problems["unknown"].append(written)
+            return written
+        self._uses[key] += 1
+        if self._uses[key] <= len(slots):
+            entity = entities[0] if self._template.numbered else slots[self._uses[key] - 1]
+        elif len(entities) == 1:
+            entity = entities[0]
+            self._problems["repeated"].append(entity["placeholder"])
+        else:
+            entity = None
+            self._problems["unknown"].append(written)  # It could stand for any of them.
+        if entity and written not in self._keys:
+            self._problems["repaired"].append(written)
+        return str(entity["text"]) if entity else written
+
+
+_template = cache(Template)
+
+
+@lru_cache(4096)
+def _exact(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
+    """Match these labels' placeholders as the template spells them, with any number."""
+    shapes = {template.text.format(label=label, n="\n") for label in labels}
+    longest_first = sorted(shapes, key=len, reverse=True)
+    patterns = ("[0-9]{1,9}".join(map(re.escape, each.split("\n"))) for each in longest_first)
+    return re.compile("|".join(patterns) or "(?!)")
+
+
+@lru_cache(4096)
+def _mangled(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
+    """Match these labels' placeholders however mangled, and others where that is no accident."""
+    other = "(?-i:[A-Z][A-Z_]{1,63}?)"
+    if template.numbered and template.delimited:
+        other = r"[^\W\d_]{1,64}(?: *[_-] *[^\W\d_]{1,64}){0,4}(?=\s*[^\w\s]|\s*_)"
+    own = map(loosely, sorted(labels, key=len, reverse=True))
+    pattern = template.pattern("|".join([*own, other]))
+    if not template.delimited:
+        pattern = rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
+    if not any(map(str.isalnum, template.text)):  # Without a word, anything could be taken for it.
+        pattern = "(?!)"
+    return re.compile(pattern, re.IGNORECASE)

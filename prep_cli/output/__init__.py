@@ -1,0 +1,1 @@
+"""What is made of records: text, JSON Lines, arrays, Parquet, statistics and pages."""

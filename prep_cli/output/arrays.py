@@ -1,0 +1,89 @@
+"""Export ids as `.npy` or `.npz`, a block at a time."""
+
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+from numpy.lib import format as npy
+
+from prep_cli.dataset.dataset import Encoded, Shelf
+from preprocessors.errors import UsageError
+
+_CELLS = 1 << 20
+"""How many padded ids are made at once."""
+
+
+class Arrays:
+    """It takes one pass to learn the shapes, and another for each array."""
+
+    def __init__(self, shelf: Shelf, *, ragged: bool, truncate: int | None) -> None:
+        self._shelf = shelf
+        self._ragged = ragged
+        self._truncate = truncate
+        self._pad_ids = [side.manifest.pad_id for side in shelf.groups[0]]
+        encoders = {s.identity for group in shelf.groups if (s := group[0].manifest.encoder)}
+        if len(encoders) > 1:
+            raise UsageError("the sources have different encoders", "Export each on its own.")
+        self.lines = 0
+        self._tokens, self._widths = [0] * len(self._pad_ids), [0] * len(self._pad_ids)
+        for part in self._parts():
+            self.lines += len(part.lines)
+            for number, side in enumerate(part.sides):
+                self._tokens[number] += int(side.lengths.sum())
+                self._widths[number] = int(side.lengths.max(initial=self._widths[number]))
+
+    def write_npy(self, file: IO[bytes]) -> None:
+        if len(self._pad_ids) > 1:
+            raise UsageError("a .npy file holds one array", "Export aligned sources to .npz.")
+        self._write_ids(0, file)
+
+    def write_npz(self, file: IO[bytes]) -> None:
+        writers: dict[str, Callable[[IO[bytes]], None]] = {}
+        for side in range(len(self._pad_ids)):
+            ending = f"_{side + 1}" if side else ""
+            writers[f"ids{ending}"] = partial(self._write_ids, side)
+            writers[f"lengths{ending}"] = partial(self._write_lengths, side)
+        writers["lines"] = lambda to: _write(
+            to, (self.lines,), "<i8", (p.lines for p in self._parts())
+        )
+        if len(self._shelf.groups) > 1:
+            writers["sources"] = self._write_sources
+        with zipfile.ZipFile(file, "w") as archive:
+            for name, write in writers.items():
+                # With a name alone, the entry would bear the time, and no two exports be the same.
+                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
+                    write(member)
+
+    def _write_ids(self, side: int, file: IO[bytes]) -> None:
+        rows = (part.sides[side] for part in self._parts())
+        if self._ragged:
+            _write(file, (self._tokens[side],), "<i4", (each.flat() for each in rows))
+            return
+        width = self._widths[side]
+        step = 1 + _CELLS // max(1, width)
+        padded = (
+            each.take(slice(start, start + step)).padded(self._pad_ids[side], width)
+            for each in rows
+            for start in range(0, len(each.lengths), step)
+        )
+        _write(file, (self.lines, width), "<i4", padded)
+
+    def _write_lengths(self, side: int, file: IO[bytes]) -> None:
+        _write(file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts()))
+
+    def _write_sources(self, file: IO[bytes]) -> None:
+        parts = zip(self._shelf.units, self._parts(), strict=True)
+        _write(file, (self.lines,), "<i4", (np.full(len(p.lines), unit[0]) for unit, p in parts))
+
+    def _parts(self) -> Iterator[Encoded]:
+        for unit in range(len(self._shelf.units)):
+            lines, sides = self._shelf.encoded(unit)
+            yield Encoded(lines, [side.truncated(self._truncate) for side in sides])
+
+
+def _write(file: IO[bytes], shape: tuple[int, ...], dtype: str, chunks: Iterable[Any]) -> None:
+    npy.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+    for chunk in chunks:
+        file.write(chunk.astype(dtype, copy=False).tobytes())

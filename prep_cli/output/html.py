@@ -1,0 +1,103 @@
+"""A self-contained HTML page of counts and lines. It has no script, and fetches nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from html import escape
+
+from prep_cli.output.annotated import Shown
+from prep_cli.output.statistics import Tally, spread
+
+_BARS = 30
+
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.7 system-ui, sans-serif }
+body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.4rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin-top: 2rem }
+table { border-collapse: collapse; width: 100% }
+td, th { padding: .1rem .6rem; text-align: left; vertical-align: top; overflow-wrap: anywhere }
+.n { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; width: 1% }
+.lines .n, small, figcaption { color: GrayText }
+.lines td + td { white-space: pre-wrap; unicode-bidi: plaintext; text-align: start }
+.lines tr:nth-child(even) { background: #8881 }
+mark { background: hsl(var(--hue) 75% 55% / .3); color: inherit; border-radius: .25em;
+  padding: .05em .25em; unicode-bidi: isolate }
+mark[title]::after { content: attr(title); font-size: .7em; font-weight: 600;
+  margin: 0 .1em 0 .5em }
+th { white-space: nowrap } figure { margin: 0 }
+.bars { display: flex; align-items: end; gap: 2px; height: 8rem; border-bottom: 1px solid GrayText }
+.bars div { flex: 1; background: #4c8bd6 }
+figcaption { display: flex; justify-content: space-between }
+"""
+
+
+def render_page(
+    title: str, tally: Tally, lines: Sequence[Shown], inert: Callable[[str], str]
+) -> str:
+    """`inert` makes a corpus's control characters visible."""
+
+    def text(raw: str) -> str:
+        return escape(inert(raw))
+
+    summary = tally.summary(top=3)
+    # Steps of the golden angle keep neighbours apart, however many labels there are.
+    hues = {label: round(210 + rank * 137.5) % 360 for rank, label in enumerate(summary["labels"])}
+
+    def piece(raw: str, label: str | None) -> str:
+        if label is None:
+            return text(raw)
+        return f'<mark style="--hue:{hues[label]}" title="{text(label)}">{text(raw)}</mark>'
+
+    counts = "".join(
+        f'<tr><th><mark style="--hue:{hues[label]}">{text(label)}</mark>'
+        f'<td class="n">{fields["count"]:,}<td>'
+        + ", ".join(
+            f"<bdi>{text(value)}</bdi> <small>×{n:,}</small>" for value, n in fields["commonest"]
+        )
+        for label, fields in summary["labels"].items()
+    )
+    rows = "\n".join(
+        f'<tr><td class="n">{shown.record.line}<td>{"".join(piece(*p) for p in shown.pieces)}</tr>'
+        for shown in lines
+    )
+    first = f"The first {len(lines):,} lines" if len(lines) < tally.lines else "Lines"
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{text(title)}</title>
+<style>{_STYLE}</style>
+<h1>{text(title)}</h1>
+<p>Lines: {tally.lines:,}. With entities: {tally.lines_with_entities:,}.
+Entities: {summary["entities"]:,}. This page holds unmasked text.
+<h2>Entities</h2>
+<table><tr><th style="width:1%">Label<th class="n">Count<th>Commonest{counts}</table>
+<h2>Lengths, in characters</h2>
+{_histogram(tally.characters)}
+<h2>{first}</h2>
+<table class="lines">
+{rows}
+</table>
+</html>
+"""
+
+
+def _histogram(lengths: Counter[int]) -> str:
+    """The last bar takes the long tail, which would else squeeze all the others into one."""
+    figures = spread(lengths)
+    width = max(1, -(-int(min(figures["max"] + 1, 1.5 * figures["p95"])) // _BARS))
+    bars: Counter[int] = Counter()
+    for length, count in lengths.items():
+        bars[min(_BARS - 1, length // width)] += count
+    tallest, tail = max(bars.values(), default=1), (_BARS - 1) * width
+    names = [
+        *(f"{start} to {start + width - 1}" for start in range(0, tail, width)),
+        f"{tail} or more",
+    ]
+    drawn = "".join(
+        f'<div style="height:{100 * bars[bar] / tallest:.1f}%" title="{name}: {bars[bar]:,}"></div>'
+        for bar, name in enumerate(names)
+    )
+    middle = f"median {figures['median']:,}, longest {figures['max']:,}"
+    caption = "".join(f"<span>{each}</span>" for each in (0, middle, names[-1]))
+    return f'<figure><div class="bars">{drawn}</div><figcaption>{caption}</figcaption></figure>'

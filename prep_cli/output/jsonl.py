@@ -1,0 +1,132 @@
+"""Records as JSON Lines, assembled a block at a time, with no Python step for each line."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
+from operator import eq
+
+from prep_cli.masking.masked_block import MaskedBlock
+from preprocessors.contract import DEFAULT_TEMPLATE
+
+# These are valid in JSON as they are, but many readers would break the line there.
+_BREAKS = ["\x85", "\u2028", "\u2029"]
+_SPECIAL = ["\\", '"', *map(chr, [*range(10), *range(11, 32)]), *_BREAKS]
+_ESCAPES = {character.encode(): json.dumps(character)[1:-1].encode() for character in _SPECIAL}
+_ORDINARY = bytes(set(range(128)) - set(b"".join(_ESCAPES)))
+
+_NO_ENTITIES = b'","entities":[],"original":"'
+_PLACEHOLDER = re.compile(rb"<[^<> ]+_[0-9]+>")
+_ORIGINAL = b'"original":"'
+_LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
+
+
+def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
+    escape = _escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
+    texts = escape(masked.text).split(b"\n")[:-1]
+    values = escape(masked.values).split(b"\n")
+    originals = _unmask(masked, texts, values) or escape(masked.original()).split(b"\n")[:-1]
+    middles = [_NO_ENTITIES] * len(texts)
+    for line, entities in _entities_by_line(masked, values):
+        middles[line] = entities
+    if plain := masked.plain_entities():
+        middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
+    if encoded := masked.outputs.get("encoder"):
+        from prep_cli.dataset.ragged import spell_ids
+
+        ids = spell_ids(encoded, b",").split(b"\n")[:-1]
+        middles = [
+            b'%b"ids":[%b],%b' % (middle[: -len(_ORIGINAL)], own, _ORIGINAL)
+            for middle, own in zip(middles, ids, strict=True)
+        ]
+
+    opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
+    chunks = []
+    for rows, thousands, numbers in _by_thousands(first_line, len(texts)):
+        joints = [b'"}\n' + opening + thousands] * len(numbers)
+        joints[0] = opening + thousands
+        pieces = _interleave(joints, numbers, texts[rows], middles[rows], originals[rows])
+        chunks += [b"".join(pieces), b'"}\n']
+    return b"".join(chunks)
+
+
+def _unmask(masked: MaskedBlock, texts: list[bytes], values: list[bytes]) -> list[bytes] | None:
+    """Return the originals if there is a quick way, which touches only the lines with entities."""
+    if masked.template != DEFAULT_TEMPLATE or not masked.kinds or masked.text is not masked.masked:
+        return None
+    lines = dict.fromkeys(masked.entities.line)
+    gaps = _PLACEHOLDER.split(b"\n".join(map(texts.__getitem__, lines)))
+    if len(gaps) != len(values) + 1:  # A line has one of its own.
+        return None
+    originals = texts.copy()
+    for line, original in zip(
+        lines, b"".join(_interleave(gaps, [*values, b""])).split(b"\n"), strict=True
+    ):
+        originals[line] = original
+    return originals
+
+
+def _by_thousands(first_line: int, count: int) -> Iterator[tuple[slice, bytes, list[bytes]]]:
+    """Yield rows whose numbers share their thousands, and the rest of each: formatting is slow."""
+    row = 0
+    while row < count:
+        thousands, rest = divmod(first_line + row, 1000)
+        numbers = _LAST_DIGITS[rest : rest + count - row]
+        if not thousands:
+            numbers = [digits.lstrip(b"0") for digits in numbers]
+        yield slice(row, row + len(numbers)), b"%d" % thousands if thousands else b"", numbers
+        row += len(numbers)
+
+
+def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tuple[int, bytes]]:
+    """Return, for each line that has entities, what stands between its text and its original."""
+    line, start, end, kind, _ = masked.entities
+    if not line:
+        return ()
+    labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.kinds]
+    closings = [b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.kinds]
+    starts = {offset: b'%d,"end":' % offset for offset in set(start)}
+    ends = {offset: b"%d" % offset for offset in set(end)}
+    first, last = b'","entities":[{"start":', b'],"original":"'
+    joints = (last + b"\n" + first, b',{"start":')
+    pieces = _interleave(
+        [first, *map(joints.__getitem__, map(eq, line, line[1:]))],
+        map(starts.__getitem__, start),
+        map(ends.__getitem__, end),
+        map(labels.__getitem__, kind),
+        values,
+        map(closings.__getitem__, kind),
+    )
+    return zip(dict.fromkeys(line), (b"".join(pieces) + last).split(b"\n"), strict=True)
+
+
+def _interleave(first: Sequence[bytes], *others: Iterable[bytes]) -> list[bytes]:
+    width = 1 + len(others)
+    pieces = [b""] * (width * len(first))
+    for place, column in enumerate((first, *others)):
+        pieces[place::width] = column
+    return pieces
+
+
+def _one_line(data: bytes) -> bytes:
+    for special in () if data.isascii() else map(str.encode, _BREAKS):
+        data = data.replace(special, _ESCAPES[special])
+    return data
+
+
+@lru_cache(4096)
+def _json(text: str | None) -> bytes:
+    return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def _escaper(*samples: bytes) -> Callable[[bytes], bytes]:
+    """Return a function that escapes, between line ends, the special characters in `samples`."""
+    unusual = b"".join(sample.translate(None, _ORDINARY) for sample in samples)
+    needed = [(special, escaped) for special, escaped in _ESCAPES.items() if special in unusual]
+
+    def escape(data: bytes) -> bytes:
+        for special, escaped in needed:
+            data = data.replace(special, escaped)
+        return data
+
+    return escape

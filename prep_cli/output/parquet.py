@@ -1,0 +1,123 @@
+"""Export records as Parquet."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from prep_cli.cache.manifest import Manifest
+from prep_cli.dataset.dataset import Part, Shelf, Slab
+from prep_cli.dataset.ragged import Ragged
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.placeholders import NONE
+from preprocessors.errors import UsageError
+
+_GROUP_BYTES = 16 << 20
+
+
+def write_parquet(
+    shelf: Shelf, names: Sequence[Sequence[str]], file: IO[bytes], *, masked_only: bool
+) -> int:
+    """`names` has the sources of each group. Returns the number of rows."""
+    schemas = {
+        _schema([side.manifest for side in group], len(names) > 1, masked_only)
+        for group in shelf.groups
+    }
+    if len(schemas) > 1:
+        raise UsageError("the sources' records have different fields", "Export each on its own.")
+    (schema,), rows = schemas, 0
+    waiting: list[Any] = []
+    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
+        for unit in range(len(shelf.units)):
+            slab = shelf.slab(unit)
+            rows += len(slab.rows)
+            waiting.append(_table(slab, names[slab.group][0], schema))
+            is_last = unit + 1 == len(shelf.units)
+            if is_last or sum(table.nbytes for table in waiting) > _GROUP_BYTES:
+                writer.write_table(pa.concat_tables(waiting))
+                waiting = []
+    return rows
+
+
+def _schema(sides: list[Manifest], named: bool, masked_only: bool) -> Any:
+    fields = {"source": pa.string()} if named else {}
+    fields |= {"line": pa.int64()} | ({"mismatched": pa.bool_()} if sides[1:] else {})
+    entity = {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string()}
+    entity = ({"label": pa.string()} if masked_only else entity) | {"placeholder": pa.string()}
+    for side, manifest in enumerate(sides):
+        kinds = {stamp.kind for stamp in manifest.active}
+        masks = "extractor" in kinds and manifest.header.recipe.placeholder != NONE
+        if masked_only and not (masks or "plain" in kinds):
+            advice = "Give it an extractor, as in -p rules, and a placeholder."
+            raise UsageError("--masked-only: this pipeline masks nothing", advice)
+        own = {"text": pa.string()}
+        if "plain" not in kinds:
+            own["entities"] = pa.list_(pa.struct(entity))
+        elif not masked_only:
+            own["entities"] = pa.string()
+        own |= {} if masked_only else {"original": pa.string()}
+        own |= {"ids": pa.list_(pa.int32())} if manifest.encoder else {}
+        fields |= {_name(field, side): kind for field, kind in own.items()}
+    return pa.schema(fields)
+
+
+def _name(field: str, side: int) -> str:
+    return f"{field}_{side + 1}" if side else field
+
+
+def _table(slab: Slab, source: str, schema: Any) -> Any:
+    name = source.encode(errors="backslashreplace").decode()
+    columns = {
+        "source": pa.repeat(name, len(slab.rows)),
+        "line": pa.array(slab.rows + slab.first_line),
+        "mismatched": pa.array(slab.mismatched),
+    }
+    for side, parts in enumerate(slab.sides):
+        for field, make in _MAKERS.items():
+            if (key := _name(field, side)) in schema.names:
+                own = map(partial(_column, make, schema.field(key).type), parts)
+                columns[key] = pa.concat_arrays(list(own)).take(slab.rows)
+    return pa.table([columns[key] for key in schema.names], schema=schema)
+
+
+def _column(make: Any, kind: Any, part: Part) -> Any:
+    return make(part.block, kind)[part.rows]
+
+
+def _strings(data: bytes, kind: Any) -> Any:
+    return pa.array(data.split(b"\n")[:-1], kind)
+
+
+def _entities(block: MaskedBlock, kind: Any) -> Any:
+    if (plain := block.plain_entities()) is not None:
+        return pa.array(plain, kind)
+    line, start, end, index, _ = map(np.asarray, block.entities)
+    fields = {
+        "start": pa.array(start, pa.int32()),
+        "end": pa.array(end, pa.int32()),
+        "label": pa.array([label for label, _ in block.kinds], pa.string()).take(index),
+        "text": pa.array(block.values.split(b"\n")[: len(line)], pa.string()),
+        "placeholder": pa.array([name for _, name in block.kinds], pa.string()).take(index),
+    }
+    wanted = list(kind.value_type)
+    rows = pa.StructArray.from_arrays([fields[field.name] for field in wanted], fields=wanted)
+    offsets = np.searchsorted(line, np.arange(block.line_count + 1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, rows)
+
+
+def _ids(block: MaskedBlock, _: Any) -> Any:
+    ids = Ragged.of(block.outputs["encoder"])
+    return pa.ListArray.from_arrays(
+        np.append(ids.starts, len(ids.values)).astype(np.int32), ids.values
+    )
+
+
+_MAKERS = {
+    "text": lambda block, kind: _strings(block.text, kind),
+    "entities": _entities,
+    "original": lambda block, kind: _strings(block.original(), kind),
+    "ids": _ids,
+}

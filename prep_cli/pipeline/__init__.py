@@ -1,1 +1,0 @@
-"""What is done to a line: specs, plugins, their identity, and masking."""

@@ -1,1 +1,0 @@
-"""Building: schedules blocks, reuses old spans, and runs extractors on all cores."""

@@ -1,0 +1,1 @@
+"""Preprocessors as stages of a pipeline: how they are named, identified, loaded and called."""

@@ -1,0 +1,243 @@
+"""How each kind of preprocessor is called, and what it may return."""
+
+import json
+import pickle
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from operator import index
+from typing import Any, ClassVar
+
+import numpy as np
+
+from prep_cli.masking.protect import rewrite_guarded
+from prep_cli.stages.values import Values
+from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.contract import (
+    STAND_IN,
+    Encoder,
+    Extractor,
+    Preprocessor,
+    Rewriter,
+    Span,
+    Stateful,
+)
+from preprocessors.errors import PrepError
+from preprocessors.labels import LABEL, LABEL_RULE
+from preprocessors.marked import MarkedBlock
+
+
+class LineError(PrepError):
+    """A preprocessor failed on the line at `index` of the block that it was given."""
+
+    def __init__(self, message: str, advice: str, index: int = 0) -> None:
+        super().__init__(message, advice)
+        self.index = index
+
+    @staticmethod
+    @contextmanager
+    def among(lines: Integers) -> Iterator[None]:
+        """Where a preprocessor is given only these lines of a block, count within the block."""
+        try:
+            yield
+        except LineError as error:
+            error.index = int(lines[error.index])
+            raise
+
+
+class Role:
+    base: ClassVar[type]
+    verb: ClassVar[str]
+    """The method for one line. Those for many end in `_batch` and `_block`."""
+
+    def __init__(self, preprocessor: Any) -> None:
+        self.preprocessor = preprocessor
+
+    def overrides(self, ending: str) -> bool:
+        method = self.verb + ending
+        return getattr(type(self.preprocessor), method, None) is not getattr(
+            self.base, method, None
+        )
+
+    def one(self, line: str) -> Any:
+        """Return a line's result, checked as far as it can be on its own."""
+        raise NotImplementedError
+
+    def many(self, lines: list[str]) -> list[Any]:
+        return list(map(self.one, lines))
+
+    def collect(self, block: Block, results: list[Any]) -> SpanColumns | Values:
+        """Return the results of a block's first lines as rows."""
+        return Values.of(block, list(map(len, results)), b"".join(results))
+
+    def whole(self, block: Block) -> SpanColumns | Values:
+        return self.collect(block, self.many(block.lines))
+
+    def _call_batch(self, lines: list[str]) -> list[Any]:
+        call = getattr(self.preprocessor, f"{self.verb}_batch")
+        results = list(call(list(lines), self.preprocessor.xp))
+        if len(results) != len(lines):
+            raise PrepError(
+                f"it returned {len(results)} results for {len(lines)} lines",
+                "Return one for every line, in order, even where there is nothing to say.",
+            )
+        return results
+
+
+class Extracting(Role):
+    base, verb = Extractor, "extract"
+
+    def one(self, line: str) -> list[Span]:
+        return _as_spans(self.preprocessor.extract(line))
+
+    def many(self, lines: list[str]) -> list[list[Span]]:
+        return list(map(_as_spans, self._call_batch(lines)))
+
+    def collect(self, block: Block, results: list[list[Span]]) -> SpanColumns:
+        return _checked(block, SpanColumns.of(results))
+
+    def whole(self, block: Block) -> SpanColumns:
+        return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
+
+
+class Rewriting(Role):
+    """A value is the marked line, with its newline."""
+
+    base, verb = Rewriter, "rewrite"
+
+    def one(self, line: str) -> str:
+        rewrite = self.preprocessor.rewrite
+        return rewrite_guarded([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
+
+    def many(self, lines: list[str]) -> list[str]:
+        return rewrite_guarded(lines, lambda texts: list(map(_as_line, self._call_batch(texts))))
+
+    def collect(self, block: Block, results: list[str]) -> Values:
+        return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
+
+    def whole(self, block: Block) -> Values:
+        assert isinstance(block, MarkedBlock)
+        lines = self.preprocessor.rewrite_block(block.lines_around, self.preprocessor.xp)
+        return self._values(block, block.refill(lines))
+
+    def _values(self, block: Block, data: bytes) -> Values:
+        return Values.of(block, np.diff(Block(data).byte_starts), data)
+
+
+class Encoding(Role):
+    """A value is the ids, as little-endian 32-bit integers."""
+
+    base, verb = Encoder, "encode"
+
+    def one(self, line: str) -> bytes:
+        return _as_ids(self.preprocessor.encode(line.replace(STAND_IN, "")))
+
+    def many(self, lines: list[str]) -> list[bytes]:
+        return list(map(_as_ids, self._call_batch([line.replace(STAND_IN, "") for line in lines])))
+
+    def whole(self, block: Block) -> Values:
+        ids, lengths = self.preprocessor.encode_block(block, self.preprocessor.xp)
+        if len(lengths) != len(block) or lengths.sum() != len(ids):
+            raise PrepError("its lengths do not fit its lines and ids", "Mend the plugin.")
+        return Values.of(block, 4 * lengths, _as_ids(ids))
+
+
+class Preprocessing(Role):
+    """A value is two lines: the text, and the entities as JSON."""
+
+    base, verb = Preprocessor, "preprocess"
+
+    def one(self, line: str) -> bytes:
+        return _as_record(self.preprocessor.preprocess(line))
+
+
+class Counting(Role):
+    """Counts are pickled, as only a process that has imported a plugin can open its classes."""
+
+    base, verb = Stateful, "count"
+
+    def overrides(self, ending: str) -> bool:
+        return ending == "_block"
+
+    def whole(self, block: Block) -> Any:
+        return pickle.dumps(self.preprocessor.count_block(block), pickle.HIGHEST_PROTOCOL)
+
+
+def role_of(preprocessor: Preprocessor) -> Role:
+    if isinstance(preprocessor, Extractor):
+        return Extracting(preprocessor)
+    if isinstance(preprocessor, Encoder):
+        return Encoding(preprocessor)
+    return (Rewriting if isinstance(preprocessor, Rewriter) else Preprocessing)(preprocessor)
+
+
+def _as_spans(result: Iterable[Span] | None) -> list[Span]:
+    advice = "Yield or return prep_cli.Span(start, end, label), with two integers and a string."
+    if result is None:
+        raise PrepError("it returned None", advice)
+    spans = list(result)
+    for span in spans:
+        try:
+            fits = max(abs(index(span.start)), abs(index(span.end))) < 1 << 62
+            if fits and isinstance(span.label, str):
+                continue
+        except (AttributeError, TypeError):
+            pass
+        raise PrepError(f"it gave {span!r}, which is not a valid span", advice)
+    return spans
+
+
+def _checked(block: Block, spans: SpanColumns) -> SpanColumns:
+    if ((spans.line < 0) | (spans.line >= len(block))).any():
+        raise LineError("it gave a span outside its block", "Mend the plugin.")
+    length = np.diff(block.starts)[spans.line] - 1
+    wrong = (spans.start < 0) | (spans.start >= spans.end) | (spans.end > length)
+    for row in np.flatnonzero(wrong):
+        raise LineError(
+            f"it gave the span {spans.start[row]} to {spans.end[row]}, "
+            f"in a line of {length[row]} characters",
+            "A span needs 0 <= start < end <= len(text).",
+            int(spans.line[row]),
+        )
+    for number, label in enumerate(spans.labels):
+        if not LABEL.fullmatch(label):
+            line = int(next(iter(spans.line[spans.label == number]), 0))
+            raise LineError(f"it gave the label {label!r}", LABEL_RULE, line)
+    # Members of a plugin's own Enum could not be unpickled by the parent.
+    return replace(spans, labels=tuple(map(str.__str__, spans.labels)))
+
+
+def _as_line(text: object) -> str:
+    if not isinstance(text, str):
+        raise PrepError(f"it returned {text!r:.80} as the text", "Return a string.")
+    if "\n" in text:
+        advice = "Line N must stay line N: put a space or an escape there."
+        raise PrepError(f"it returned a newline, in {text!r:.80}", advice)
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        what = f"it returned text that cannot be stored: {text[error.start]!r} is no character"
+        raise PrepError(what, "Return valid Unicode.") from None
+    return text
+
+
+def _as_ids(result: Any) -> bytes:
+    ids = np.asarray(list(result) if isinstance(result, Iterator) else result)
+    if ids.ndim != 1 or (
+        len(ids) and not (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
+    ):
+        advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
+        raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
+    return ids.astype("<i4", copy=False).tobytes()
+
+
+def _as_record(result: object) -> bytes:
+    if not (isinstance(result, tuple | list) and len(result) == 2):
+        raise PrepError(f"it returned {result!r:.80}", "Return a pair: (text, entities).")
+    text = _as_line(result[0])
+    try:
+        entities = json.dumps(result[1], ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+        return f"{text}\n{entities}\n".encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        advice = "Use what JSON has: lists, dicts, strings, finite numbers, booleans and None."
+        raise PrepError(f"it returned entities that cannot be stored: {error}", advice) from None

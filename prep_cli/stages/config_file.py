@@ -1,0 +1,194 @@
+"""`prep.toml`: sources and settings, for all sources or for some. Its paths count from itself."""
+
+import os
+import sys
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from glob import escape
+from typing import Any
+
+from prep_cli.sources.discovery import expand
+from prep_cli.sources.source import unreadable
+from prep_cli.stages.settings import Settings
+from prep_cli.system.paths import is_inside, relative, same_file, shortest
+from preprocessors.errors import PrepError, UsageError, suggest
+
+NAME = "prep.toml"
+
+_SETTINGS = {
+    "preprocessors": list,
+    "placeholder": str,
+    "format": str,
+    "encoding": str,
+    "errors": str,
+    "max_line_bytes": int,
+    "jobs": int,
+    "device": str,
+}
+_TOP_LEVEL = {"sources": list, "aligned": bool, "source": dict, "train": dict, **_SETTINGS}
+_PER_SOURCE = {"side_file": str, **_SETTINGS}
+_TRAINING = {
+    **dict.fromkeys(("sources", "preprocessors", "labels"), list),
+    **dict.fromkeys(("output", "eval"), str),
+    **dict.fromkeys(("epochs", "max_steps", "batch_size", "eval_every", "seed", "tag_column"), int),
+    **dict.fromkeys(("label_weights", "label_map"), dict),
+    "valid_fraction": float,
+}
+_IN_WORDS = {
+    float: "a number such as 0.1",
+    list: "a list of strings",
+    str: "a string",
+    int: "a whole number",
+    bool: "true or false",
+    dict: "a table",
+}
+
+
+@dataclass(frozen=True)
+class Config:
+    path: str = ""
+    """Absolute, or empty where there is no file."""
+    keys: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: str | None) -> "Config":
+        """Read the file named, or else this folder's, if it has one."""
+        if path is None and not os.path.exists(NAME):
+            return cls()
+        path = path or NAME
+        keys = _checked(_parse(path), _TOP_LEVEL, path)
+        keys["source"] = {
+            name: _checked(table, _PER_SOURCE, f'{path}: source."{name}"')
+            for name, table in keys.get("source", {}).items()
+        }
+        keys["train"] = _checked(keys.get("train", {}), _TRAINING, f"{path}: train")
+        config = cls(os.path.abspath(path), keys)
+        config._check_tables_apply(path)
+        return config
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(self.path)
+
+    @property
+    def aligned(self) -> bool:
+        return bool(self.keys.get("aligned"))
+
+    def warn_if_foreign(self, note: Callable[[str], None]) -> None:
+        """Warn if another user owns the file, and so chooses the code that runs as this one."""
+        if self.path and sys.platform != "win32" and os.stat(self.path).st_uid != os.geteuid():
+            note(
+                f"{shortest(self.path)} belongs to another user, and any plugin that it names runs "
+                "with your rights; read it, or name your own with --config"
+            )
+
+    def names(self) -> list[str]:
+        """Return the sources as they are listed, with their folders and patterns."""
+        return list(map(self._path, self._listed()))
+
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys(path for name in self._listed() for path in self._expand(name)))
+
+    def training(self) -> dict[str, Any]:
+        """Return the table `[train]`, with its paths resolved, and `cwd` for its teacher's."""
+        keys = {**self.keys.get("train", {}), "cwd": self.folder}
+        if "sources" in keys:
+            keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
+        return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
+
+    def leader_of(self, source: str) -> str | None:
+        """Return the first of the sources, if they are aligned and this is a later one."""
+        sources = self.sources() if self.aligned else []
+        return sources[0] if any(same_file(source, later) for later in sources[1:]) else None
+
+    def settings_for(self, source: str, given: Mapping[str, Any]) -> Settings:
+        """Resolve each setting: as given, else the source's own, else the general one."""
+        chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS}
+        for name, table in self.keys.get("source", {}).items():
+            if self._applies(name, source):
+                chosen |= table
+        if "side_file" in chosen:
+            chosen["side_file"] = self._path(chosen["side_file"])
+        if "preprocessors" in chosen and "preprocessors" not in given:
+            chosen["cwd"] = self.folder
+        return Settings(**chosen | dict(given))
+
+    def _listed(self) -> list[str]:
+        return list(self.keys.get("sources", self.keys.get("source", ())))
+
+    def _path(self, name: str) -> str:
+        return shortest(os.path.normpath(os.path.join(self.folder, os.path.expanduser(name))))
+
+    def _expand(self, name: str) -> list[str]:
+        return list(map(self._path, expand(os.path.expanduser(name), self.folder)))
+
+    def _applies(self, name: str, source: str) -> bool:
+        if is_inside(os.path.realpath(source), os.path.realpath(self._path(name))):
+            return True
+        from_here = relative(os.path.abspath(source), self.folder).replace(os.sep, "/")
+        return fnmatchcase(from_here, name)
+
+    def _check_tables_apply(self, path: str) -> None:
+        """A table under a misspelt name would silently leave its source to the general settings."""
+        sources = self.sources()
+        for name in self.keys["source"]:
+            exists = os.path.exists(self._expand(name)[0])
+            is_one = name == escape(name) and not os.path.isdir(self._path(name))
+            if "side_file" in self.keys["source"][name] and not is_one:
+                raise UsageError(
+                    f'{path}: source."{name}" cannot share a side_file', "Name one file."
+                )
+            if not (exists or any(self._applies(name, source) for source in sources)):
+                advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
+                raise UsageError(f'{path}: source."{name}" matches no source', advice)
+
+
+def _parse(path: str) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        with open(path, "rb") as file:
+            data = file.read()
+        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
+        return tomllib.loads(data.decode(encoding))
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}:{line}: it is not UTF-8", "Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        advice = "Mend it there."
+        if "\\" in str(error) or "hex" in str(error):
+            advice = "A backslash stays as it is only between 'single quotes'."
+        raise UsageError(f"{path}: not valid TOML: {error}", advice) from None
+
+
+def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, Any]:
+    """Return the table with its keys spelt as in Python, if each is known and its value fits."""
+    if not isinstance(table, dict):
+        raise UsageError(f"{where} is no table", 'Write [source."FILE"], and its keys below that.')
+    keys: dict[str, Any] = {}
+    for written, value in table.items():
+        key = written.replace("-", "_")
+        if key not in types:
+            raise UsageError(f"{where}: there is no key {written!r}", _choices(key, value, types))
+        items = value if isinstance(value, list) else []
+        if type(value) is not types[key] or not all(isinstance(item, str) for item in items):
+            near = "Did you mean 'sources'? " if key == "source" else ""
+            advice = f"{near}Give {_IN_WORDS[types[key]]}."
+            raise UsageError(f"{where}: {written} = {value!r} is not valid", advice)
+        keys[key] = value
+    try:
+        Settings(**{key: value for key, value in keys.items() if key in _SETTINGS})
+    except PrepError as error:
+        raise UsageError(f"{where}: {error.message}", error.advice) from None
+    return keys
+
+
+def _choices(key: str, value: object, known: Collection[str]) -> str:
+    if isinstance(value, dict) and known is _PER_SOURCE:
+        return 'Put a name that has a dot in quotes: [source."train.de"].'
+    if key in _TOP_LEVEL:
+        return "Move it above the first [table]."
+    return f"{suggest(key, known)}The keys are {', '.join(known)}."

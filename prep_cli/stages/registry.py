@@ -1,0 +1,81 @@
+"""Which preprocessors have a name: the built-ins, and the entry points of installed packages."""
+
+import inspect
+from importlib import import_module
+from typing import NamedTuple
+
+from prep_cli.stages.options import describe_type, parameters
+from preprocessors.contract import Preprocessor
+from preprocessors.errors import UsageError, suggest
+
+GROUP = "prep.preprocessors"
+
+# Not entry points themselves: reading those would add half to the time of a cache hit.
+BUILT_INS = {
+    "rules": "preprocessors.rules:Rules",
+    "regex": "preprocessors.regex:Regex",
+    "gazetteer": "preprocessors.gazetteer:Gazetteer",
+    "ner": "preprocessors.bert:Ner",
+    "spacy": "preprocessors.spacy_ner:Spacy",
+    "tagger": "preprocessors.tagger:Tagger",
+    "normalize": "preprocessors.normalize:Normalize",
+    "truecase": "preprocessors.truecase:Truecase",
+    "vocab": "preprocessors.vocabulary:Vocabulary",
+    "tokenizer": "preprocessors.tokenizer:Tokenizer",
+}
+
+
+class Installed(NamedTuple):
+    target: str
+    """`module:Object`"""
+    release: str
+    """The package's name and version."""
+
+
+class Description(NamedTuple):
+    docstring: str
+    options: dict[str, str | None]
+    """Each one's default as it would be typed, or None if it is required."""
+    types: dict[str, str]
+
+
+def built_in(name: str) -> type[Preprocessor]:
+    module, _, attribute = BUILT_INS[name].partition(":")
+    factory: type[Preprocessor] = getattr(import_module(module), attribute)
+    return factory
+
+
+def installed() -> dict[str, Installed]:
+    """A built-in's name stays the built-in's, so one that is hidden goes by its target."""
+    from importlib.metadata import entry_points
+
+    plugins = {}
+    for point in entry_points(group=GROUP):
+        target = f"{point.module}:{point.attr}"
+        release = f"{point.dist.name} {point.dist.version}" if point.dist else ""
+        plugins[target if point.name in BUILT_INS else point.name] = Installed(target, release)
+    return plugins
+
+
+def find_installed(name: str) -> Installed:
+    plugins = installed()
+    if name in plugins:
+        return plugins[name]
+    if name.endswith(".py"):
+        raise UsageError(f"{name} is only a file", f"Name the class in it too: {name}:MyExtractor.")
+    advice = f"{suggest(name, [*BUILT_INS, *plugins])}`prep list` shows all of them."
+    raise UsageError(f"no preprocessor named {name!r}", advice)
+
+
+def describe(factory: type) -> Description:
+    options, types = {}, {}
+    for name, parameter in parameters(factory).items():
+        types[name], default = describe_type(parameter, factory), parameter.default
+        if isinstance(default, list | tuple):
+            default = ",".join(map(str, default))
+        elif isinstance(default, bool):
+            default = str(default).lower()
+        options[name] = (
+            None if default is parameter.empty else "" if default is None else str(default)
+        )
+    return Description(inspect.cleandoc(factory.__doc__ or ""), options, types)

@@ -1,0 +1,163 @@
+"""A stage: one preprocessor of a pipeline, known well enough to judge a cache unloaded."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass, replace
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from typing import Any
+
+from prep_cli.stages.libraries import is_library
+from prep_cli.stages.options import convert_options, parameters
+from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
+from prep_cli.stages.spec import Spec
+from prep_cli.system.paths import is_pipe
+from preprocessors.contract import Plain, Preprocessor, Stateful, adopt, takes_blocks
+from preprocessors.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Plugin:
+    """Where a plugin's code is. Only workers import it."""
+
+    module: str
+    attribute: str
+    folder: str
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    spec: Spec | None
+    """None for an object passed from Python."""
+    key: str | None
+    """Which preprocessor with which options, or None if that cannot be established."""
+    cwd: str
+    instance: Preprocessor | None = None
+    """A built-in or an object, not yet loaded."""
+    plugin: Plugin | None = None
+    release: str = ""
+    code: tuple[str, ...] = ()
+    """The source files of an object's class."""
+    pipe: str | None = None
+    """A built-in's file that only this process can read, and only once. It then has no key."""
+
+    def revision(self) -> str | None:
+        """Return what decides the results beside key and files, or None if only loading tells."""
+        return (
+            self.release if self.instance is None else type(self.instance).revision(self.instance)
+        )
+
+    def is_upgrade_of(self, key: str | None) -> bool:
+        """Tell whether `key` names this built-in, with these options, in an older version."""
+        then, now = (re.fullmatch(r"version (\d+) of (.+)", k or "") for k in (key, self.key))
+        return bool(then and now and then[2] == now[2] and int(then[1]) < int(now[1]))
+
+    def is_quick(self, device: str) -> bool:
+        """Tell whether it is a built-in that does whole blocks, and will do so on the CPU."""
+        if self.spec is None or self.pipe or (built_in := self.instance) is None:
+            return False
+        on_cpu = built_in.gpu == "never" or (built_in.gpu == "on request" and device != "gpu")
+        return on_cpu and takes_blocks(built_in)
+
+    def declared_files(self) -> list[str]:
+        """Return the files that are known to matter before anything is loaded."""
+        return [*self.code, *(() if self.instance is None else declared_files(self.instance))]
+
+
+def declared_files(instance: Preprocessor) -> list[str]:
+    files = type(instance).files(instance)  # An option may well be stored as `self.files`.
+    paths: list[Any] = [files] if isinstance(files, str | os.PathLike) else list(files)
+    state = getattr(instance, "state", None) if isinstance(instance, Stateful) else None
+    return [os.fspath(path) for path in (*paths, state) if path is not None]
+
+
+def make_stage(preprocessor: object, cwd: str) -> Stage:
+    """Check a spec or an object, and import no plugin. Relative paths count from `cwd`."""
+    if not isinstance(preprocessor, str):
+        return _object_stage(preprocessor, cwd)
+    return stage_of(Spec.parse(preprocessor), cwd)
+
+
+def stage_of(spec: Spec, cwd: str) -> Stage:
+    if spec.target in BUILT_INS:
+        return _built_in_stage(spec, cwd)
+    target, release = (spec.target, "") if ":" in spec.target else find_installed(spec.target)
+    plugin = _find_plugin(target, cwd)
+    key = _key(f"{plugin.module}:{plugin.attribute}", spec.options)
+    return Stage(spec.target, spec, key, cwd, plugin=plugin, release=release)
+
+
+def _built_in_stage(spec: Spec, cwd: str) -> Stage:
+    factory = built_in(spec.target)
+    arguments = convert_options(factory, spec.target, spec.options)
+    defaults = parameters(factory)
+    decisive = {
+        option: spec.options[option]
+        for option, value in arguments.items()
+        if option not in factory.neutral_options and value != defaults[option].default
+    }
+    if cwd != os.getcwd():  # Recorded or configured, with paths that count from elsewhere.
+        for option in arguments:
+            path = os.path.join(cwd, spec.options[option])
+            if option in factory.path_options or (option == "model" and os.path.exists(path)):
+                arguments[option] = path
+    key = _key(f"version {factory.version} of {spec.target}", decisive)
+    paths = (
+        arguments[option] for option in (*factory.path_options, "model") if option in arguments
+    )
+    pipe = next(filter(is_pipe, map(os.fspath, paths)), None)
+    return Stage(spec.target, spec, None if pipe else key, cwd, factory(**arguments), pipe=pipe)
+
+
+def not_a_preprocessor(name: str) -> UsageError:
+    advice = "Subclass prep_cli.Extractor, Rewriter or Encoder, or write preprocess(sentence)."
+    return UsageError(f"{name} is not a preprocessor", advice)
+
+
+def _object_stage(candidate: object, cwd: str) -> Stage:
+    from prep_cli.stages.identity import identify
+
+    if isinstance(candidate, type):
+        name = candidate.__name__
+        raise UsageError(f"{name} is a class, not a preprocessor", f"Pass an instance: {name}().")
+    if (instance := adopt(candidate)) is None:
+        raise not_a_preprocessor(repr(candidate))
+    name = type(instance.target if isinstance(instance, Plain) else instance).__name__
+    stage = Stage(name, None, None, cwd, instance)
+    if (identity := identify(instance)) is None:
+        return stage
+    key = f"object {identity.digest[:24]} of version {instance.version}"
+    return replace(stage, key=key, code=identity.files)
+
+
+def _key(name: str, options: dict[str, str]) -> str:
+    return " ".join([name, *(f"{option}={value!r}" for option, value in sorted(options.items()))])
+
+
+def _find_plugin(target: str, cwd: str) -> Plugin:
+    place, _, attribute = target.rpartition(":")
+    if not attribute.isidentifier():
+        raise UsageError(f"{target} names no class", "Write file.py:Object or module:Object.")
+    if place.endswith(".py"):
+        file = os.path.realpath(os.path.join(cwd, os.path.expanduser(place)))
+        if not os.path.isfile(file):
+            raise UsageError(f"{place}: no such file", "Give the plugin's path from this folder.")
+        folder, name = os.path.split(file)
+        return Plugin(os.path.splitext(name)[0], attribute, folder, file)
+    top = place.partition(".")[0]
+    found = None
+    if top.isidentifier():
+        found = PathFinder.find_spec(top, [cwd, *sys.path]) or (
+            top != "__main__" and find_spec(top)
+        )
+    if not found:
+        advice = "Install it, run prep in its folder, or give its file as file.py:Object."
+        raise UsageError(f"{target}: no module named {place!r}", advice)
+    home = next(iter(found.submodule_search_locations or ()), found.origin or cwd)
+    if top == "preprocessors" and not is_library(os.path.abspath(home)):
+        advice = f"Rename yours, or name it by its file, as in preprocessors.py:{attribute}."
+        raise UsageError(f"{target}: prep has a package of that name, which hides yours", advice)
+    return Plugin(place, attribute, os.path.dirname(os.path.abspath(home)))
