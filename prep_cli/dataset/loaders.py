@@ -86,7 +86,7 @@ def loader_counts_steps() -> bool:
     frames = (frame for frame, _ in walk_stack(sys._getframe()))
     for called, caller in pairwise(frames):
         if caller.f_globals.get("__name__", "").startswith("torchdata.stateful_dataloader"):
-            dataset = called.f_locals.get("self")
+            dataset = next(map(called.f_locals.get, called.f_code.co_varnames), None)  # Its self.
             return (
                 called.f_code.co_name in ("state_dict", "load_state_dict")
                 and hasattr(dataset, "__getitem__")
