@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, Any, Unpack
 
-from prep_cli.build.aligned import run_together
+from prep_cli.build.aligned import run_aligned
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Summary
 from prep_cli.cache.records import Record
@@ -51,7 +51,7 @@ class AlignedCorpus:
 
     def run(self, force: bool = False) -> list[Summary]:
         """Bring every side file up to date. A later side's summary counts `mismatched` lines."""
-        return run_together(self._sources, force=force)
+        return run_aligned(self._sources, force=force)
 
     def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
         """Fit each state file on all the sides whose pipelines name it."""

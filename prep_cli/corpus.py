@@ -11,12 +11,12 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
-from prep_cli.dataset.record_index import Snapshot
+from prep_cli.dataset.record_index import RecordIndex
 from prep_cli.feeding import batch_sources, fit_sources, read_sources
 from prep_cli.masking.restore import Restored
 from prep_cli.output.restore import restore_lines
 from prep_cli.sources.source import STDIN, is_stream
-from prep_cli.stages.config_file import Config
+from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.contract import Encoder
 from preprocessors.errors import PrepError, UsageError
@@ -69,7 +69,7 @@ class Corpus:
             "max_line_bytes": max_line_bytes,
         }
         path = STDIN if source == STDIN else os.path.abspath(source)
-        file = Config() if config is None else Config.load(os.fspath(config))
+        file = ConfigFile() if config is None else ConfigFile.load(os.fspath(config))
         file.warn_if_foreign(_Logger().note)
         given = {name: value for name, value in given.items() if value is not None}
         cached = CachedSource.configured(path, file, given, _Logger())
@@ -77,20 +77,20 @@ class Corpus:
         own = cached.settings.side_file
         self._cached = cached.changed(side_file=os.path.abspath(own)) if own else cached
         self._in_memory = in_memory
-        self._snapshot: Snapshot | None = None
+        self._record_index: RecordIndex | None = None
 
     def __repr__(self) -> str:
         return f"Corpus({self._cached.source!r}, {self._cached.settings.preprocessors!r})"
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_snapshot": None}  # It holds an open file.
+        return vars(self) | {"_record_index": None}  # It holds an open file.
 
     def run(self, force: bool = False) -> Summary:
         """Bring the side file up to date. `force` starts from nothing."""
         self._release_side_file()
         summary = self._cached.run(force=force)[0]
         if summary.rebuilt:
-            self._snapshot = None
+            self._record_index = None
         return summary
 
     def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
@@ -122,14 +122,14 @@ class Corpus:
 
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `pad_id` and `id_count`."""
-        from prep_cli.stages.loaded import Engine
+        from prep_cli.stages.loaded import LoadedStage
 
         pipeline = self._cached.settings.pipeline()
         for stage in pipeline.stages:
             if isinstance(stage.instance, Encoder):
                 encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
-                object.__setattr__(encoder, "template", pipeline.recipe.placeholder)
-                Engine(encoder, stage.name, None).start("cpu")
+                object.__setattr__(encoder, "template", pipeline.config.placeholder)
+                LoadedStage(encoder, stage.name, None).start("cpu")
                 return encoder
         advice = "Give this Corpus its preprocessors: a built-in encoder, or a plugin as an object."
         raise UsageError("there is no encoder to load", advice)
@@ -170,9 +170,9 @@ class Corpus:
                 yield from block.records(0, len(block))
 
     def _blocks(self, cached: bool, cache: bool, force: bool) -> Generator[RecordBlock]:
-        snapshot = self._valid_snapshot() if self._in_memory and not force else None
-        if snapshot is not None and snapshot.memory is not None:
-            yield from snapshot.memory
+        index = self._valid_index() if self._in_memory and not force else None
+        if index is not None and index.memory is not None:
+            yield from index.memory
             return
         self._release_side_file()
         memory, identity = [], self._identity()
@@ -183,27 +183,27 @@ class Corpus:
                     memory.append(block)
                 yield block
         if self._in_memory and not self._cached.upgraded:
-            self._snapshot = Snapshot(memory, self._cached.inputs, identity)
+            self._record_index = RecordIndex(memory, self._cached.inputs, identity)
 
-    def _current(self, check_blocks: bool = False) -> Snapshot:
-        if (snapshot := self._valid_snapshot()) is None:
+    def _current(self, check_blocks: bool = False) -> RecordIndex:
+        if (index := self._valid_index()) is None:
             if is_stream(self._cached.source):
                 raise TypeError(f"{self._cached.source} can only be iterated over, once")
             self._release_side_file()
-            identity, verdict = self._identity(), self._cached.fresh(check_blocks=check_blocks)
-            assert verdict.side
-            snapshot = self._snapshot = Snapshot(verdict.side, verdict.inputs, identity)
-        return snapshot
+            identity, status = self._identity(), self._cached.fresh(check_blocks=check_blocks)
+            assert status.side_file
+            index = self._record_index = RecordIndex(status.side_file, status.inputs, identity)
+        return index
 
-    def _valid_snapshot(self) -> Snapshot | None:
-        snapshot = self._snapshot
-        if snapshot is not None and snapshot.holds(self._cached.source, self._identity()):
-            return snapshot
+    def _valid_index(self) -> RecordIndex | None:
+        index = self._record_index
+        if index is not None and index.holds(self._cached.source, self._identity()):
+            return index
         return None
 
     def _release_side_file(self) -> None:
-        if self._snapshot is not None and self._snapshot.memory is None:
-            self._snapshot = None
+        if self._record_index is not None and self._record_index.memory is None:
+            self._record_index = None
 
     def _identity(self) -> list[object]:
         """Return what may change between two calls without any file changing."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Any
 
-from prep_cli.build.aligned import side_files
+from prep_cli.build.aligned import open_side_files
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
@@ -49,7 +49,7 @@ def batch_sources(sides: Sequence[CachedSource], options: Mapping[str, Any]) -> 
     def open_sides() -> list[SideFile]:
         # A run that began before an upgrade of prep must resume on the same ids.
         sources = [side.changed(needs_ids=True) for side in sides]
-        with side_files(sources, older_versions=True) as opened:
+        with open_side_files(sources, older_versions=True) as opened:
             return opened
 
     return Batches(open_sides, sides[0].observer.note, **options)

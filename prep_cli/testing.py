@@ -17,7 +17,7 @@ import numpy as np
 
 from prep_cli import Corpus, PrepError
 from prep_cli.executors.hosts import Host, host_for
-from prep_cli.stages.adapters import LineError, role_of
+from prep_cli.stages.adapters import LineError, adapter_for
 from prep_cli.stages.loaded import load
 from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.block import Block, SpanColumns
@@ -70,18 +70,18 @@ def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) 
     _require(not examples or any(together[:examples]), "it finds nothing in the examples")
     _compare(lines, together, backwards, "when the lines come in another order")
     _compare(lines, together, alone, "when it comes alone")
-    if unloaded is not None and (role := role_of(unloaded)).overrides(""):
-        object.__setattr__(role.preprocessor, "xp", np)
-        load(role.preprocessor, stage.name)
+    if unloaded is not None and (adapter := adapter_for(unloaded)).overrides(""):
+        object.__setattr__(adapter.preprocessor, "xp", np)
+        load(adapter.preprocessor, stage.name)
         # A one-line method has no way to tell a literal from a placeholder.
         plain = {
             line: result
             for line, result in zip(lines, together, strict=True)
             if "<NUMBER" not in line
         }
-        rows = role.collect(Block.of(plain), list(map(role.one, plain)))
+        rows = adapter.collect(Block.of(plain), list(map(adapter.one, plain)))
         single = _by_line(rows, len(plain), kind)
-        _compare(list(plain), list(plain.values()), single, f"from {role.verb}() itself")
+        _compare(list(plain), list(plain.values()), single, f"from {adapter.verb}() itself")
     return kind
 
 

@@ -17,7 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 from prep_cli.cli.main import cli
-from prep_cli.sources import chunker as lines
+from prep_cli.sources import chunker
 
 ROOT = Path(__file__).resolve().parents[1]
 PREP = [sys.executable, "-m", "prep_cli"]
@@ -56,8 +56,8 @@ def folder(tmp_path, monkeypatch):
 @pytest.fixture
 def small_blocks(monkeypatch):
     """Blocks of about twenty lines, for runs in this process."""
-    monkeypatch.setattr(lines, "FIRST_BLOCK_BYTES", ())
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 1024)
+    monkeypatch.setattr(chunker, "FIRST_BLOCK_BYTES", ())
+    monkeypatch.setattr(chunker, "BLOCK_BYTES", 1024)
 
 
 @pytest.fixture(params=["msgpack", "pickle"])

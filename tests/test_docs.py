@@ -14,7 +14,7 @@ from command_reference import PAGE, current_page
 from harness import PREP, ROOT, prep, write, write_lines
 
 from prep_cli.cli.main import cli
-from prep_cli.stages.config_file import Config
+from prep_cli.stages.config_file import ConfigFile
 from preprocessors.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -76,7 +76,7 @@ def test_examples(page, request):
             subprocess.run([sys.executable, "-c", body], check=True)
         elif kind == "toml":
             write("example.toml", body)
-            assert Config.load("example.toml").keys
+            assert ConfigFile.load("example.toml").keys
         elif kind == "make":
             shutil.copytree("sample_data/pipeline", ".", dirs_exist_ok=True)
             write("Makefile", body)

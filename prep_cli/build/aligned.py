@@ -17,12 +17,15 @@ from prep_cli.system.atomic import writing
 from preprocessors.errors import PrepError
 
 
-def run_together(sources: Sequence[CachedSource], *, force: bool) -> list[Summary]:
+def run_aligned(sources: Sequence[CachedSource], *, force: bool) -> list[Summary]:
     """Bring aligned sources up to date, after making sure that they can be aligned."""
     check_line_counts(sources)
     with spanning(sources):
-        first, verdict = sources[0].run(force=force)
-        return [first, *(each.run(force=force, lead=verdict.side)[0] for each in sources[1:])]
+        first, status = sources[0].run(force=force)
+        return [
+            first,
+            *(each.run(force=force, reference_file=status.side_file)[0] for each in sources[1:]),
+        ]
 
 
 def spanning(sources: Sequence[CachedSource]) -> AbstractContextManager[None]:
@@ -32,7 +35,7 @@ def spanning(sources: Sequence[CachedSource]) -> AbstractContextManager[None]:
 
 
 @contextmanager
-def side_files(
+def open_side_files(
     sources: Sequence[CachedSource],
     *,
     cached: bool = False,
@@ -48,7 +51,7 @@ def side_files(
             own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
         if not cached:
             check_line_counts(own, [each.source for each in sources])
-        verdicts = [
+        statuses = [
             each.fresh(
                 check_blocks=not cached, cached=cached, force=force, older_versions=older_versions
             )
@@ -58,8 +61,8 @@ def side_files(
             source.inputs = each.inputs
             if each is not source and each.summary:
                 source.summary = replace(each.summary, source=source.source, side_file=None)
-        sides = [verdict.side for verdict in verdicts if verdict.side]
-        for alignment in (side.manifest.alignment for side in sides[1:]):
+        sides = [status.side_file for status in statuses if status.side_file]
+        for alignment in (side_file.manifest.alignment for side_file in sides[1:]):
             if alignment != Alignment.to(sides[0].manifest):
                 raise PrepError(
                     f"{own[0].source}: changed while it was being aligned", "Try again."
@@ -71,9 +74,9 @@ def side_files(
 def open_groups(
     groups: Sequence[Sequence[CachedSource]], **how: bool
 ) -> Iterator[list[list[SideFile]]]:
-    """Give `side_files` for each of several sources or parallel corpora."""
+    """Give `open_side_files` for each of several sources or parallel corpora."""
     with ExitStack() as stack:
-        yield [stack.enter_context(side_files(group, **how)) for group in groups]
+        yield [stack.enter_context(open_side_files(group, **how)) for group in groups]
 
 
 def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSource]:
@@ -109,6 +112,6 @@ def check_line_counts(sources: Sequence[CachedSource], names: Sequence[str] = ()
 
 def count_lines(cached: CachedSource) -> int:
     check_readable(cached.source)
-    if side := cached.status(verify=False).side:
-        return side.manifest.lines
+    if side_file := cached.status(verify=False).side_file:
+        return side_file.manifest.lines
     return sum(block.line_count for block in cached.settings.reader(cached.source))

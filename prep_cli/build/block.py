@@ -7,19 +7,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep_cli.build.columns import Column, ValueColumn
+from prep_cli.build.columns import Column, ValueResults
 from prep_cli.build.previous import sample_lines
 from prep_cli.cache import container
 from prep_cli.cache.manifest import BlockEntry, Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
-from prep_cli.masking.alignment import Lead, lead_of, mismatched, mismatched_literals
+from prep_cli.masking.alignment import (
+    ReferenceEntities,
+    mismatched,
+    mismatched_literals,
+    reference_entities,
+)
 from prep_cli.masking.mask import marked, mask
-from prep_cli.masking.masked_block import MaskedBlock, Output
+from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.masking.placeholders import Template
 from prep_cli.sources.lines import SourceBlock
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.loaded import Engine, Piece
+from prep_cli.stages.loaded import LoadedStage, StageResult
 from prep_cli.stages.stage import make_stage
 from preprocessors.block import Block, Integers, SpanColumns
 
@@ -28,7 +33,7 @@ MAX_LINE_ENTITIES = 500_000
 
 
 @dataclass(frozen=True)
-class Wanted:
+class BuildPlan:
     """What a build wants of every block."""
 
     extractors: list[int]
@@ -50,21 +55,21 @@ class Quick:
     cwd: str
     token: bytes
     """Its lane's."""
-    here: Callable[[Block], Piece] | None
+    here: Callable[[Block], StageResult] | None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Quick, (self.spec, self.cwd, self.token, None)
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         return (self.here or _engine(self.spec, self.cwd, self.token).process)(block)
 
 
 @dataclass
-class Job:
+class BlockTask:
     source: SourceBlock
     columns: list[Column[Any]]
     quick: dict[int, Quick]
-    leader: list[tuple[int, MaskedBlock]] | None
+    reference: list[tuple[int, MaskedBlock]] | None
     """The first source's blocks that have the same lines, if this source is aligned to it."""
     masked: MaskedBlock | None = None
     later_done: int = 0
@@ -75,13 +80,13 @@ class Job:
 class Paused(NamedTuple):
     """The job can go on once the column of this number is complete, for these lines."""
 
-    job: Job
+    job: BlockTask
     number: int
     block: Block
 
 
 @dataclass(frozen=True)
-class Finished:
+class BlockResult:
     totals: Totals
     masked: MaskedBlock | None
     frame: bytes = b""
@@ -91,34 +96,34 @@ class Finished:
     """The columns that ran, if they are to be saved."""
 
 
-def finish(job: Job, wanted: Wanted) -> Finished | Paused:
+def finish(job: BlockTask, wanted: BuildPlan) -> BlockResult | Paused:
     source = Block(job.source.data)
     masked = job.masked or _mask(job, source, wanted)
     for number, kind in wanted.later[job.later_done :]:
         column, block = job.columns[number], source if kind == "plain" else marked(masked)
-        assert isinstance(column, ValueColumn)
+        assert isinstance(column, ValueResults)
         column.forget_changed(block)
         if not (column.is_complete() or number in job.quick):
             job.masked = masked
             return Paused(job, number, block)
         values = _complete(job, number, block)
-        output = Output(values.data, values.sizes.astype("<u4").tobytes())
+        output = LineValues(values.data, values.sizes.astype("<u4").tobytes())
         masked = replace(masked, outputs={**masked.outputs, kind: output})
         job.later_done += 1
     return _pack(job, masked, wanted)
 
 
-def _mask(job: Job, block: Block, wanted: Wanted) -> MaskedBlock:
+def _mask(job: BlockTask, block: Block, wanted: BuildPlan) -> MaskedBlock:
     spans = [_complete(job, number, block) for number in wanted.extractors]
     _check_entity_limit(spans)
-    if job.leader is None:
+    if job.reference is None:
         return mask(block, spans, Template(wanted.placeholder))
-    lead: Lead = {}
-    first = [(first_line - job.source.first_line, theirs) for first_line, theirs in job.leader]
+    reference: ReferenceEntities = {}
+    first = [(first_line - job.source.first_line, theirs) for first_line, theirs in job.reference]
     for shift, theirs in first:
-        lead |= lead_of(theirs, shift, len(block))
-    masked = mask(block, spans, Template(wanted.placeholder), lead)
-    lines = mismatched(lead, masked) | mismatched_literals(first, masked)
+        reference |= reference_entities(theirs, shift, len(block))
+    masked = mask(block, spans, Template(wanted.placeholder), reference)
+    lines = mismatched(reference, masked) | mismatched_literals(first, masked)
     return replace(masked, mismatched=sorted(lines))
 
 
@@ -133,7 +138,7 @@ def _check_entity_limit(found: list[SpanColumns]) -> None:
             )
 
 
-def _complete(job: Job, number: int, block: Block) -> Any:
+def _complete(job: BlockTask, number: int, block: Block) -> Any:
     column = job.columns[number]
     if len(lines := column.missing()):
         with LineError.among(lines):
@@ -143,12 +148,12 @@ def _complete(job: Job, number: int, block: Block) -> Any:
     return column.rows()
 
 
-def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
+def _pack(job: BlockTask, masked: MaskedBlock, wanted: BuildPlan) -> BlockResult:
     source = job.source
-    ids = np.frombuffer(masked.outputs.get("encoder", Output(b"", b"")).data, "<i4")
+    ids = np.frombuffer(masked.outputs.get("encoder", LineValues(b"", b"")).data, "<i4")
     unknown = 0 if wanted.unknown_id is None else int(np.count_nonzero(ids == wanted.unknown_id))
     totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown)
-    finished = Finished(totals, masked if wanted.emit else None, ran=job.ran)
+    finished = BlockResult(totals, masked if wanted.emit else None, ran=job.ran)
     if wanted.format is None:
         return finished
     dumped = [column.dump() for column in job.columns]
@@ -170,9 +175,9 @@ def _pack(job: Job, masked: MaskedBlock, wanted: Wanted) -> Finished:
 
 
 @lru_cache(16)
-def _engine(spec: str, cwd: str, token: bytes) -> Engine:
+def _engine(spec: str, cwd: str, token: bytes) -> LoadedStage:
     stage = make_stage(spec, cwd)
     assert stage.instance
-    engine = Engine(stage.instance, stage.name, None)
+    engine = LoadedStage(stage.instance, stage.name, None)
     engine.start("cpu")
     return engine

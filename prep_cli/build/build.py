@@ -4,24 +4,24 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 
-from prep_cli.build.block import Wanted
-from prep_cli.build.block_processor import Conveyor
-from prep_cli.build.dependencies import InputChangedError, Tracker
+from prep_cli.build.block import BuildPlan
+from prep_cli.build.block_processor import BlockProcessor
+from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import needs_ids, require_spans, unequal
 from prep_cli.build.observer import Observer
-from prep_cli.build.result_cache import Reuse
-from prep_cli.cache.fingerprint import Stamp, encoder_among
+from prep_cli.build.result_cache import ResultCache
+from prep_cli.cache.fingerprint import Fingerprint, encoder_among
 from prep_cli.cache.freshness import next_generation
 from prep_cli.cache.journal import Journal
-from prep_cli.cache.locations import places
+from prep_cli.cache.locations import locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest, Totals
 from prep_cli.cache.side_file import NumberedBlock, SideFile
-from prep_cli.cache.writer import Draft
+from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.executor import Executor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.source import size_of
-from prep_cli.stages.loaded import Ready
+from prep_cli.stages.loaded import StageInfo
 from prep_cli.stages.settings import Pipeline, Settings
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
@@ -41,9 +41,9 @@ class Build:
         pipeline: Pipeline,
         settings: Settings,
         observer: Observer,
-        draft: Draft | None,
+        writer: SideFileWriter | None,
         executor: Executor,
-        leader: SideFile | None,
+        reference: SideFile | None,
     ) -> None:
         self.lines = self.processed = 0
         self.totals = Totals()
@@ -53,70 +53,76 @@ class Build:
         self._pipeline = pipeline
         self._settings = settings
         self._observer = observer
-        self._draft = draft
+        self._writer = writer
         self._executor = executor
-        self._leader = leader
+        self._reference = reference
         self._jobs = executor.cores(settings.jobs)
         self._reader = settings.reader(source)
         self._journal: Journal | None = None
-        self._trackers: list[Tracker] = []
+        self._trackers: list[DependencyTracker] = []
 
     @property
     def gpu(self) -> str | None:
         return next((ready.gpu for ready in self._started() if ready.gpu), self._executor.gpu)
 
     @property
-    def encoder(self) -> Stamp | None:
-        return encoder_among(tracker.stamp for tracker in self._trackers)
+    def encoder(self) -> Fingerprint | None:
+        return encoder_among(tracker.fingerprint for tracker in self._trackers)
 
     def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
         """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
-        folder = self._draft.place.folder if self._draft else "."
+        folder = self._writer.location.folder if self._writer else "."
         header = Header(
-            self._pipeline.recipe, relative(self._pipeline.cwd, folder), self._settings.part_of
+            self._pipeline.config, relative(self._pipeline.cwd, folder), self._settings.part_of
         )
-        if self._draft:
-            generation = next_generation(places(self._source, self._settings.side_file))
+        if self._writer:
+            generation = next_generation(locations(self._source, self._settings.side_file))
             header = replace(header, generation=generation)
-            self._journal = self._draft.begin(self._source, header, resume=old is not None)
-        self._reader.known = {entry.key for side in old or () for entry in side.manifest.blocks}
+            self._journal = self._writer.begin(self._source, header, resume=old is not None)
+        self._reader.known = {
+            entry.key for side_file in old or () for entry in side_file.manifest.blocks
+        }
         entries = []
         try:
             with ExitStack() as stack:
-                reuse = Reuse(self._pipeline, old or (), self._journal)
+                reuse = ResultCache(self._pipeline, old or (), self._journal)
                 conveyor = self._start(reuse, emit, stack)
                 done = ordered_map(conveyor.process, reuse.follow(self._reader), self._threads())
                 for source, processed, block in stack.enter_context(closing(done)):
                     self.lines += source.line_count
                     self.processed += processed
                     self.totals = Totals.sum([self.totals, block.totals])
-                    if self._draft and block.entry:
-                        self._draft.add(block.frame)
+                    if self._writer and block.entry:
+                        self._writer.add(block.frame)
                         entries.append(block.entry)
                     if block.masked and emit:
                         yield source.first_line, block.masked
             self._check_inputs()
         except InputChangedError:
-            if self._draft:
-                self._draft.drop_journal()
+            if self._writer:
+                self._writer.drop_journal()
             raise
         finally:  # Also for a reader that has left early.
             for warning in self._reader.warnings():
                 self._observer.note_once(warning, warning)
         reader = self._reader
-        alignment = Alignment.to(self._leader.manifest) if self._leader else None
-        manifest = Manifest(header, reader.size, reader.digest, reuse.stamps, entries, alignment)
+        alignment = Alignment.to(self._reference.manifest) if self._reference else None
+        manifest = Manifest(
+            header, reader.size, reader.digest, reuse.fingerprints, entries, alignment
+        )
         self.inputs = manifest.inputs(self._source, self._pipeline)
-        for side in old or ():
-            side.close()
+        for side_file in old or ():
+            side_file.close()
         # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
-        if self._draft and (self.processed or not (emit and self._settings.part_of)):
-            self.saved = self._draft.commit(manifest)
+        if self._writer and (self.processed or not (emit and self._settings.part_of)):
+            self.saved = self._writer.commit(manifest)
 
-    def _start(self, reuse: Reuse, emit: bool, stack: ExitStack) -> Conveyor:
+    def _start(self, reuse: ResultCache, emit: bool, stack: ExitStack) -> BlockProcessor:
         for number, stage in enumerate(self._pipeline.stages):
             lane = self._executor.lane(stage, self._settings.device, self._jobs)
-            tracker = Tracker(stage, reuse.stamps[number], stack.enter_context(lane))
+            tracker = DependencyTracker(
+                stage, reuse.fingerprints[number], stack.enter_context(lane)
+            )
             self._trackers.append(tracker)
             # One that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one.
@@ -127,53 +133,56 @@ class Build:
         wanted = self._plan(emit)
         self._observer.begin(self._reader.name, size_of(self._source))
         stack.callback(self._observer.end)
-        conveyor = Conveyor(
+        conveyor = BlockProcessor(
             self._reader.name,
             self._trackers,
             reuse,
             wanted,
             self._executor,
             self._observer,
-            self._leader,
+            self._reference,
         )
         stack.callback(conveyor.stop)
         return conveyor
 
-    def _started(self) -> list[Ready]:
+    def _started(self) -> list[StageInfo]:
         return [tracker.ready for tracker in self._trackers if tracker.ready]
 
-    def _plan(self, emit: bool) -> Wanted:
+    def _plan(self, emit: bool) -> BuildPlan:
         """Put the stages into their phases, now that each one's kind is known."""
-        stamps = [tracker.stamp for tracker in self._trackers]
+        fingerprints = [tracker.fingerprint for tracker in self._trackers]
         extractors, plain, rewriters, encoders = (
-            [number for number, stamp in enumerate(stamps) if stamp.kind == kind] for kind in PHASES
+            [number for number, fingerprint in enumerate(fingerprints) if fingerprint.kind == kind]
+            for kind in PHASES
         )
         if plain and (others := [*plain[1:], *extractors, *rewriters]):
             raise UsageError(
-                f"{stamps[plain[0]].name} does its own finding, masking and rewriting, "
-                f"so it cannot run with {stamps[others[0]].name}",
+                f"{fingerprints[plain[0]].name} does its own finding, masking and rewriting, "
+                f"so it cannot run with {fingerprints[others[0]].name}",
                 "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
             )
         if encoders[1:]:
-            first, second = (stamps[number].name for number in encoders[:2])
+            first, second = (fingerprints[number].name for number in encoders[:2])
             raise UsageError(f"{first} and {second} both give ids", "Keep one of them.")
         if self._settings.needs_ids and not encoders:
             raise needs_ids(self._source)
-        if self._leader:
-            require_spans(self._leader.manifest, "--aligned")
-            theirs = self._leader.manifest.header.recipe.placeholder
-            if theirs != (ours := self._pipeline.recipe.placeholder):
+        if self._reference:
+            require_spans(self._reference.manifest, "--aligned")
+            theirs = self._reference.manifest.header.config.placeholder
+            if theirs != (ours := self._pipeline.config.placeholder):
                 advice = "Give them the same --placeholder."
                 raise UsageError(
                     f"aligned sources have the placeholders {theirs} and {ours}", advice
                 )
             if plain:
-                raise needs_spans("--aligned", stamps[plain[0]].name)
-        later = [(number, stamps[number].kind or "") for number in (*plain, *rewriters, *encoders)]
-        format = self._draft.place.format if self._draft else None
+                raise needs_spans("--aligned", fingerprints[plain[0]].name)
+        later = [
+            (number, fingerprints[number].kind or "") for number in (*plain, *rewriters, *encoders)
+        ]
+        format = self._writer.location.format if self._writer else None
         unknown_id = self.encoder.ids["unknown_id"] if self.encoder else None
-        placeholder = self._pipeline.recipe.placeholder
-        return Wanted(extractors, later, placeholder, format, emit, unknown_id)
+        placeholder = self._pipeline.config.placeholder
+        return BuildPlan(extractors, later, placeholder, format, emit, unknown_id)
 
     def _threads(self) -> int:
         """A block's thread mostly waits for whoever does the work, so there are more than cores."""
@@ -185,6 +194,6 @@ class Build:
             tracker.finish()
         reader = self._reader
         reader.check_unchanged()
-        if self._leader and self._leader.manifest.lines != self.lines:
-            first = self._settings.leader or ""
-            raise unequal({first: self._leader.manifest.lines, reader.name: self.lines})
+        if self._reference and self._reference.manifest.lines != self.lines:
+            first = self._settings.reference or ""
+            raise unequal({first: self._reference.manifest.lines, reader.name: self.lines})

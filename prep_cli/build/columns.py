@@ -21,7 +21,7 @@ class Column(ABC, Generic[Rows]):
 
     @staticmethod
     def of_kind(kind: str | None, line_count: int) -> "Column[Any]":
-        return SpanColumn(line_count) if kind == "extractor" else ValueColumn(line_count)
+        return SpanResults(line_count) if kind == "extractor" else ValueResults(line_count)
 
     def missing(self) -> Integers:
         """Return the lines that the preprocessor has yet to see."""
@@ -69,7 +69,7 @@ class Column(ABC, Generic[Rows]):
     def _load(self, dumped: dict[str, Any]) -> Rows: ...
 
 
-class SpanColumn(Column[SpanColumns]):
+class SpanResults(Column[SpanColumns]):
     _rows = SpanColumns
 
     def _dump(self, rows: SpanColumns) -> dict[str, Any]:
@@ -86,7 +86,7 @@ class SpanColumn(Column[SpanColumns]):
         return SpanColumns(np.cumsum(steps), start, start + length, label, tuple(dumped["labels"]))
 
 
-class ValueColumn(Column[Values]):
+class ValueResults(Column[Values]):
     """A stored one is always complete: it is not carried along once its preprocessor has left."""
 
     _rows = Values

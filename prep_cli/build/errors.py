@@ -4,10 +4,10 @@ import os
 import shlex
 from dataclasses import replace
 
-from prep_cli.cache.freshness import Verdict, recorded_cwd, recorded_leader
+from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
 from prep_cli.cache.manifest import Manifest
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
-from prep_cli.stages.settings import Recipe, Settings
+from prep_cli.stages.settings import PipelineConfig, Settings
 from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
@@ -20,9 +20,9 @@ def needs_ids(source: str) -> UsageError:
 
 
 def require_spans(manifest: Manifest, purpose: str) -> None:
-    for stamp in manifest.active:
-        if stamp.kind == "plain":
-            raise needs_spans(purpose, stamp.name)
+    for fingerprint in manifest.active:
+        if fingerprint.kind == "plain":
+            raise needs_spans(purpose, fingerprint.name)
 
 
 def with_spans(purpose: str, first_line: int, block: MaskedBlock) -> tuple[int, MaskedBlock]:
@@ -38,47 +38,47 @@ def unequal(counts: dict[str, int]) -> PrepError:
     return PrepError(f"the numbers of lines differ: {listing}", advice)
 
 
-def wanted_recipe(verdict: Verdict, settings: Settings) -> Recipe:
+def wanted_config(status: CacheStatus, settings: Settings) -> PipelineConfig:
     """Return the recipe that a reading command stands for."""
-    if not (header := verdict.header):
-        return settings.over(Recipe())
-    first = recorded_leader(verdict.place, header)
-    base = header.recipe if settings.preprocessors is None else Recipe()
+    if not (header := status.header):
+        return settings.over(PipelineConfig())
+    first = recorded_reference(status.location, header)
+    base = header.config if settings.preprocessors is None else PipelineConfig()
     return settings.over(replace(base, aligned_to=first and relative(first, settings.folder)))
 
 
 def in_the_way(
-    source: str, verdict: Verdict, settings: Settings, kind: type[PrepError] = PrepError
+    source: str, status: CacheStatus, settings: Settings, kind: type[PrepError] = PrepError
 ) -> PrepError:
-    remedy = "Upgrade prep" if verdict.state == "newer" else "Move it away"
-    advice = f"{remedy}, or replace it. {how_to_refresh(source, verdict, settings, force=True)}"
-    return kind(f"{verdict.place.path}: {verdict.reasons[0]}", advice)
+    remedy = "Upgrade prep" if status.state == "newer" else "Move it away"
+    advice = f"{remedy}, or replace it. {how_to_refresh(source, status, settings, force=True)}"
+    return kind(f"{status.location.path}: {status.reasons[0]}", advice)
 
 
-def not_fresh(source: str, verdict: Verdict, settings: Settings) -> PrepError:
-    if not verdict.is_ours:
-        return in_the_way(source, verdict, settings, NotCachedError)
-    advice = how_to_refresh(source, verdict, settings, force=verdict.state == "fresh")
-    if verdict.state == "missing":
+def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError:
+    if not status.is_ours:
+        return in_the_way(source, status, settings, NotCachedError)
+    advice = how_to_refresh(source, status, settings, force=status.state == "fresh")
+    if status.state == "missing":
         return NotCachedError(f"{source} has no side file", advice)
-    if verdict.state == "fresh":
+    if status.state == "fresh":
         return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", advice)
-    reasons = "; ".join(verdict.reasons)
-    if verdict.state == "stale":
-        return NotCachedError(f"{verdict.place.path} is stale: {reasons}", advice)
-    return NotCachedError(f"{verdict.place.path}: {reasons}", advice)
+    reasons = "; ".join(status.reasons)
+    if status.state == "stale":
+        return NotCachedError(f"{status.location.path} is stale: {reasons}", advice)
+    return NotCachedError(f"{status.location.path}: {reasons}", advice)
 
 
-def how_to_refresh(source: str, verdict: Verdict, settings: Settings, *, force: bool) -> str:
-    recipe, default = wanted_recipe(verdict, settings), Recipe()
-    specs = [spec for spec in recipe.preprocessors if spec is not None]
-    if len(specs) < len(recipe.preprocessors) or not specs:
+def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, force: bool) -> str:
+    config, default = wanted_config(status, settings), PipelineConfig()
+    specs = [spec for spec in config.preprocessors if spec is not None]
+    if len(specs) < len(config.preprocessors) or not specs:
         return "Its pipeline came from Python: call Corpus.run() there."
 
     prefix, side_file, cwd = "", settings.side_file, settings.folder
-    if verdict.header and settings.preprocessors is None:
-        cwd = recorded_cwd(verdict.place, verdict.header)
-    first = recipe.aligned_to and os.path.normpath(os.path.join(settings.folder, recipe.aligned_to))
+    if status.header and settings.preprocessors is None:
+        cwd = recorded_cwd(status.location, status.header)
+    first = config.aligned_to and os.path.normpath(os.path.join(settings.folder, config.aligned_to))
     sources = [shortest(first), source] if first else [source]
     has_paths = any(":" in spec or "=" in spec for spec in specs)
     if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
@@ -87,15 +87,15 @@ def how_to_refresh(source: str, verdict: Verdict, settings: Settings, *, force: 
         side_file = side_file and relative(side_file, cwd)
 
     words = ["prep", "run", *sources, *(["--aligned"] if first else [])]
-    if recipe.preprocessors != default.preprocessors:
+    if config.preprocessors != default.preprocessors:
         words += [word for spec in specs for word in ("-p", spec)]
     for setting in ("placeholder", "encoding", "errors"):
-        if getattr(recipe, setting) != getattr(default, setting):
-            words += [f"--{setting}", getattr(recipe, setting)]
+        if getattr(config, setting) != getattr(default, setting):
+            words += [f"--{setting}", getattr(config, setting)]
     if side_file:
         words += ["--side-file", side_file]
-    if verdict.place.format != "msgpack":
-        words += ["--format", verdict.place.format]
+    if status.location.format != "msgpack":
+        words += ["--format", status.location.format]
     if force:
         words.append("--force")
     return f"Run: {prefix}{shlex.join(words)}"

@@ -19,7 +19,7 @@ _BUILDS_HERE = 16
 _SECONDS_TO_UNWIND = 3
 
 
-def run_each(
+def run_sources(
     sources: Sequence[CachedSource], executor: Executor, *, force: bool
 ) -> Generator[tuple[CachedSource, PrepError | None]]:
     """Yield the sources in order, each once it is done. Leaving early closes their executor.
@@ -28,7 +28,9 @@ def run_each(
     """
     cores = executor.cores(None)
     full = cores * CALLS_IN_FLIGHT
-    room = _Room(2 * full)  # A second large source fills the gaps as the first one ends.
+    room = WeightedSemaphore(
+        2 * full
+    )  # A second large source fills the gaps as the first one ends.
     spreads = executor.workers is None and len(sources) >= cores
 
     def run(each: CachedSource) -> None:
@@ -41,7 +43,7 @@ def run_each(
             return
         blocks = max(min(full, 1 + (size >> 20)), room.size // _BUILDS_HERE)
         # Two that are aligned to one source would both want its lock.
-        with room.taken(room.size if each.leader else blocks):
+        with room.taken(room.size if each.reference else blocks):
             if not (executor.closed or each.run(force=force)[0].rebuilt):
                 each.observer.advance(size)
 
@@ -63,7 +65,7 @@ def run_each(
             raise
 
 
-class _Room:
+class WeightedSemaphore:
     """Bounds the blocks that all builds together have in flight, and with that the memory."""
 
     def __init__(self, size: int) -> None:

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from prep_cli.cache.fingerprint import Stamp
+from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.manifest import Totals
 
 
@@ -32,7 +32,7 @@ class Summary:
     workers: int | None = None
     """How many a cluster had, if one did the work."""
 
-    def counting(self, totals: Totals, encoder: Stamp | None, aligned: bool) -> "Summary":
+    def counting(self, totals: Totals, encoder: Fingerprint | None, aligned: bool) -> "Summary":
         """Return it with those of the totals that apply."""
         has_unknown = encoder and encoder.ids.get("unknown_id") is not None
         return replace(

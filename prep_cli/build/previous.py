@@ -14,11 +14,11 @@ from prep_cli.build.columns import Column
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.sources.lines import SourceBlock
-from prep_cli.stages.loaded import Piece
+from prep_cli.stages.loaded import StageResult
 from prep_cli.stages.values import hash_lines
 from preprocessors.block import Block, Integers
 
-Routes = list[tuple[int, int]]
+ColumnMap = list[tuple[int, int]]
 """Pairs of an old column's number and the new column that it may fill."""
 
 _SAMPLE_BYTES = 8192
@@ -37,7 +37,7 @@ def sample_lines(data: bytes) -> bytes:
 
 
 def journal_entry(
-    source: SourceBlock, block: Block, lines: Integers, piece: Piece, kind: str | None
+    source: SourceBlock, block: Block, lines: Integers, piece: StageResult, kind: str | None
 ) -> Entry:
     column = Column.of_kind(kind, len(lines))
     column.add(np.arange(len(lines)), piece.rows)
@@ -48,29 +48,29 @@ def journal_entry(
 
 
 def fill_from_journal(
-    journal: Journal, routes: Routes, block: SourceBlock, columns: list[Column[Any]]
+    journal: Journal, column_map: ColumnMap, block: SourceBlock, columns: list[Column[Any]]
 ) -> None:
     hashes = None
     for number, entry in journal.entries(block.key, block.first_line, block.line_count):
-        heirs = [columns[new] for old, new in routes if old == number]
-        if all(column.is_complete() for column in heirs):
+        targets = [columns[new] for old, new in column_map if old == number]
+        if all(column.is_complete() for column in targets):
             continue
         old_line, size = None, block.line_count
         if entry.hashes:
             hashes = hash_lines(block.data).tolist() if hashes is None else hashes
             done = np.frombuffer(entry.hashes, "<u8").tolist()
             old_line, size = _match(hashes, done), len(done)
-        for column in heirs:
+        for column in targets:
             column.adopt(entry.column, size, old_line)
 
 
-class Donor:
+class PreviousSideFile:
     """An old side file. A damaged block of it is simply not reused."""
 
-    def __init__(self, side: SideFile, routes: Routes) -> None:
-        self.side = side
-        self.routes = routes
-        self._entries = side.manifest.blocks
+    def __init__(self, side_file: SideFile, column_map: ColumnMap) -> None:
+        self.side_file = side_file
+        self.column_map = column_map
+        self._entries = side_file.manifest.blocks
         self.by_key = {entry.key: index for index, entry in enumerate(self._entries)}
         self._next = 0
         self._next_at_line: dict[int, int] = {}
@@ -85,21 +85,21 @@ class Donor:
     def fill(self, block: SourceBlock, columns: list[Column[Any]]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
             with suppress(UnusableError):
-                self._lend(same, self.side.block(same)[1], None, columns)
+                self._lend(same, self.side_file.block(same)[1], None, columns)
             return
         lines = block.data.split(b"\n")[:-1]
         for index in self._relatives(block):
-            if all(columns[new].is_complete() for _, new in self.routes):
+            if all(columns[new].is_complete() for _, new in self.column_map):
                 return
             with suppress(UnusableError):
-                masked, dumped = self.side.block(index)
+                masked, dumped = self.side_file.block(index)
                 old_line = _match(lines, masked.original().split(b"\n")[:-1])
                 self._lend(index, dumped, old_line, columns)
 
     def _lend(
         self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column[Any]]
     ) -> None:
-        for old, new in self.routes:
+        for old, new in self.column_map:
             columns[new].adopt(dumped[old], self._entries[index].lines, old_line)
 
     def _relatives(self, block: SourceBlock) -> Iterator[int]:
@@ -113,7 +113,7 @@ class Donor:
         sure = [index for index in voted if votes[index] > 1] or voted[:1]
         neighbours = [index + step for index in sure for step in (-1, 1)]
         in_turn = self._next_at_line.pop(block.first_line)
-        in_place = bisect_right(self.side.first_lines, block.first_line) - 1
+        in_place = bisect_right(self.side_file.first_lines, block.first_line) - 1
         for index in dict.fromkeys([*voted, *neighbours, in_turn, in_place]):
             if 0 <= index < len(self._entries):
                 yield index

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any
 
 from prep_cli.build.columns import Column
-from prep_cli.build.previous import Donor, Routes, fill_from_journal
-from prep_cli.cache.fingerprint import Stamp
+from prep_cli.build.previous import ColumnMap, PreviousSideFile, fill_from_journal
+from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
 from prep_cli.sources.lines import SourceBlock
@@ -17,89 +17,100 @@ CARRIED = 3
 """How many extractors' spans are kept after they have left the pipeline."""
 
 
-class Reuse:
+class ResultCache:
     """Matches old columns to a new build's, and old lines to its lines."""
 
     def __init__(
-        self, pipeline: Pipeline, sides: Sequence[SideFile], journal: Journal | None
+        self, pipeline: Pipeline, side_files: Sequence[SideFile], journal: Journal | None
     ) -> None:
         self._pipeline = pipeline
         self._journal = journal
-        self.stamps = [Stamp(stage.name, stage.key, stage.revision()) for stage in pipeline.stages]
-        """The new side file's: one for each stage, then the carried ones."""
-        olds = [*(side.manifest.stamps for side in sides), journal.stamps if journal else []]
-        *routes, self._journal_routes = self._route(olds)
-        self._donors = [
-            Donor(side, own)
-            for side, own in zip(sides, routes, strict=True)
-            if own and side.manifest.blocks
+        self.fingerprints = [
+            Fingerprint(stage.name, stage.key, stage.revision()) for stage in pipeline.stages
         ]
-        self.inherited = {new for each in (*routes, self._journal_routes) for _, new in each}
+        """The new side file's: one for each stage, then the carried ones."""
+        olds = [
+            *(side_file.manifest.fingerprints for side_file in side_files),
+            journal.fingerprints if journal else [],
+        ]
+        *column_map, self._journal_column_map = self._route(olds)
+        self._previous_files = [
+            PreviousSideFile(side_file, own)
+            for side_file, own in zip(side_files, column_map, strict=True)
+            if own and side_file.manifest.blocks
+        ]
+        self.inherited = {
+            new for each in (*column_map, self._journal_column_map) for _, new in each
+        }
         """The columns for which there are old results."""
 
     def follow(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
         """Pass the blocks on, having noted for each how far the old files had got."""
         for block in blocks:
-            for donor in self._donors:
-                donor.follow(block)
+            for previous in self._previous_files:
+                previous.follow(block)
             yield block
 
     def stored(self, key: bytes, format: str) -> tuple[SideFile, int] | None:
         """Find an old block that is, byte for byte, the one that would be written."""
-        unchanged = [(number, number) for number in range(len(self.stamps))]
-        for donor in self._donors:
-            manifest = donor.side.manifest
+        unchanged = [(number, number) for number in range(len(self.fingerprints))]
+        for previous in self._previous_files:
+            manifest = previous.side_file.manifest
             if (
-                key in donor.by_key
-                and donor.side.format == format
+                key in previous.by_key
+                and previous.side_file.format == format
                 and manifest.alignment is None
-                and donor.routes == unchanged
-                and len(manifest.stamps) == len(self.stamps)
+                and previous.column_map == unchanged
+                and len(manifest.fingerprints) == len(self.fingerprints)
                 and len(manifest.active) == len(self._pipeline.stages)
-                and manifest.header.recipe.placeholder == self._pipeline.recipe.placeholder
+                and manifest.header.config.placeholder == self._pipeline.config.placeholder
             ):
-                return donor.side, donor.by_key[key]
+                return previous.side_file, previous.by_key[key]
         return None
 
     def columns(self, block: SourceBlock) -> list[Column[Any]]:
         """Return a column for each stamp, filled as far as old results reach."""
-        columns = [Column.of_kind(stamp.kind, block.line_count) for stamp in self.stamps]
-        if self._journal and self._journal_routes:
-            fill_from_journal(self._journal, self._journal_routes, block, columns)
-        for donor in self._donors:
-            donor.fill(block, columns)
+        columns = [
+            Column.of_kind(fingerprint.kind, block.line_count) for fingerprint in self.fingerprints
+        ]
+        if self._journal and self._journal_column_map:
+            fill_from_journal(self._journal, self._journal_column_map, block, columns)
+        for previous in self._previous_files:
+            previous.fill(block, columns)
         return columns
 
     def save(self, number: int, entry: Entry) -> None:
         """Keep a column's new results for a build that has to resume."""
         if self._journal:
-            self._journal.add(number, self.stamps[number], entry)
+            self._journal.add(number, self.fingerprints[number], entry)
 
-    def _route(self, olds: list[list[Stamp]]) -> list[Routes]:
+    def _route(self, olds: list[list[Fingerprint]]) -> list[ColumnMap]:
         digest_of = cache(content_digest)
-        departed: list[Stamp] = []
-        homes: list[tuple[int, int, Stamp]] = []
-        for donor, stamps in enumerate(olds):
-            for number, old in enumerate(stamps):
-                live = zip(self._pipeline.stages, self.stamps, strict=True)
-                heirs = [
+        departed: list[Fingerprint] = []
+        homes: list[tuple[int, int, Fingerprint]] = []
+        for previous, fingerprints in enumerate(olds):
+            for number, old in enumerate(fingerprints):
+                live = zip(self._pipeline.stages, self.fingerprints, strict=True)
+                targets = [
                     new
                     for stage, new in live
                     if not old.differences(stage, digest_of)
                     and new.revision in (None, old.revision)
                 ]
-                heirs = heirs or [new for new in departed if new.agrees_with(old)][:1]
+                targets = targets or [new for new in departed if new.agrees_with(old)][:1]
                 is_obsolete = any(stage.is_upgrade_of(old.key) for stage in self._pipeline.stages)
-                if not (heirs or is_obsolete) and old.key is not None and old.kind == "extractor":
-                    departed.append(Stamp(old.name, old.key, old.revision))
-                    heirs = departed[-1:]
-                for heir in heirs:
-                    heir.absorb(old)
-                    homes.append((donor, number, heir))
-        self.stamps += sorted(departed, key=lambda stamp: -stamp.seconds)[:CARRIED]
-        position = {id(stamp): number for number, stamp in enumerate(self.stamps)}
-        routes: list[Routes] = [[] for _ in olds]
-        for donor, number, heir in homes:
-            if id(heir) in position:
-                routes[donor].append((number, position[id(heir)]))
-        return routes
+                if not (targets or is_obsolete) and old.key is not None and old.kind == "extractor":
+                    departed.append(Fingerprint(old.name, old.key, old.revision))
+                    targets = departed[-1:]
+                for target in targets:
+                    target.absorb(old)
+                    homes.append((previous, number, target))
+        self.fingerprints += sorted(departed, key=lambda fingerprint: -fingerprint.seconds)[
+            :CARRIED
+        ]
+        position = {id(fingerprint): number for number, fingerprint in enumerate(self.fingerprints)}
+        column_map: list[ColumnMap] = [[] for _ in olds]
+        for previous, number, target in homes:
+            if id(target) in position:
+                column_map[previous].append((number, position[id(target)]))
+        return column_map

@@ -19,7 +19,7 @@ _MOST_BYTES = 8 << 20
 
 
 def can_go_whole(cached: CachedSource, size: int) -> bool:
-    if cached.leader or size > _MOST_BYTES:
+    if cached.reference or size > _MOST_BYTES:
         return False
     return all(
         stage.is_quick(cached.settings.device) for stage in cached.settings.pipeline().stages
@@ -33,8 +33,8 @@ def run_whole(cached: CachedSource, executor: Executor, *, force: bool) -> Summa
     except WorkerDiedError as error:
         from prep_cli.cache.clean import sweep
 
-        for place in cached.places:
-            sweep(place)
+        for location in cached.locations:
+            sweep(location)
         raise PrepError(f"{cached.source}: {error.message}", error.advice) from None
     for method, message in done.said:
         getattr(cached.observer, method)(message)

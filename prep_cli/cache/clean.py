@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
-from prep_cli.cache.locations import Place
+from prep_cli.cache.locations import Location
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.cache.writer import Draft
+from prep_cli.cache.writer import SideFileWriter
 from prep_cli.system.atomic import temporaries, temporaries_in, writing
-from prep_cli.system.digests import Hint
+from prep_cli.system.digests import StatCache
 
 
 class Cleaner:
@@ -19,33 +19,33 @@ class Cleaner:
         self._note = note
         self._listing = cache(temporaries_in)
 
-    def clean(self, source: str, places: list[Place]) -> Iterator[str]:
+    def clean(self, source: str, locations: list[Location]) -> Iterator[str]:
         """Yield each path as it is removed."""
-        Hint(source, "digest").forget()
-        for place in places:
-            files = [place.path, place.journal, *temporaries(place.path, self._listing)]
-            if any(map(os.path.exists, [*files, place.lock])):
-                yield from self._remove(place, files)
+        StatCache(source, "digest").forget()
+        for location in locations:
+            files = [location.path, location.journal, *temporaries(location.path, self._listing)]
+            if any(map(os.path.exists, [*files, location.lock])):
+                yield from self._remove(location, files)
 
-    def _remove(self, place: Place, files: list[str]) -> Iterator[str]:
-        with writing(place.path), Draft(place) as draft:
-            waiting = f"{place.path}: waiting for another prep that is writing it"
-            draft.acquire(lambda: self._note(waiting))
-            Hint(place.path, "verified").forget()
-            yield from draft.swept
+    def _remove(self, location: Location, files: list[str]) -> Iterator[str]:
+        with writing(location.path), SideFileWriter(location) as writer:
+            waiting = f"{location.path}: waiting for another prep that is writing it"
+            writer.acquire(lambda: self._note(waiting))
+            StatCache(location.path, "verified").forget()
+            yield from writer.swept
             for path in filter(os.path.exists, files):
-                if path == place.path and _is_foreign(path):
+                if path == location.path and _is_foreign(path):
                     self._note(f"{path}: left alone, as prep did not write it")
                 else:
                     os.unlink(path)
                     yield path
 
 
-def sweep(place: Place) -> None:
+def sweep(location: Location) -> None:
     """Remove a killed build's lock and temporary file. Its journal may still be of use."""
-    if os.path.exists(place.lock):
-        with suppress(OSError), Draft(place) as draft:
-            draft.try_acquire()
+    if os.path.exists(location.lock):
+        with suppress(OSError), SideFileWriter(location) as writer:
+            writer.try_acquire()
 
 
 def _is_foreign(path: str) -> bool:

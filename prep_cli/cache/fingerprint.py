@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from prep_cli.stages.dependency_paths import Anchor, anchors
+from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
 from prep_cli.stages.stage import Stage
 from prep_cli.system.paths import shortest
 
@@ -12,11 +12,11 @@ Digester = Callable[[str], str | None]
 
 
 @dataclass
-class Stamp:
+class Fingerprint:
     name: str
     key: str | None
     revision: str | None
-    files: dict[Anchor, str | None] = field(default_factory=dict)
+    files: dict[DependencyPath, str | None] = field(default_factory=dict)
     """Code and data, with their digests. None is a file that was looked for and not found."""
     seconds: float = 0.0
     """What the spans cost. The costliest are kept after their extractor has left the pipeline."""
@@ -30,16 +30,17 @@ class Stamp:
             "name": self.name,
             "key": self.key,
             "revision": self.revision,
-            "files": [[a.base, a.path, a.sure, digest] for a, digest in self.files.items()],
+            "files": [[a.base, a.path, a.primary, digest] for a, digest in self.files.items()],
             "seconds": self.seconds,
             "kind": self.kind,
             "ids": self.ids,
         }
 
     @classmethod
-    def load(cls, data: dict[str, Any]) -> "Stamp":
+    def load(cls, data: dict[str, Any]) -> "Fingerprint":
         files = {
-            Anchor(str(base), str(path), sure): digest for base, path, sure, digest in data["files"]
+            DependencyPath(str(base), str(path), primary): digest
+            for base, path, primary, digest in data["files"]
         }
         name, seconds = str(data["name"]), float(data["seconds"])
         return cls(
@@ -55,12 +56,13 @@ class Stamp:
         if (revision := stage.revision()) not in (None, self.revision):
             return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
         files = (
-            dict.fromkeys(anchors(stage, path)[0] for path in stage.declared_files()) | self.files
+            dict.fromkeys(dependency_paths(stage, path)[0] for path in stage.declared_files())
+            | self.files
         )
         changes = []
-        for anchor, then in files.items():
-            path = anchor.locate(stage)
-            if (now := digest_of(path)) != then and (anchor.sure or now is not None):
+        for dependency, then in files.items():
+            path = dependency.locate(stage)
+            if (now := digest_of(path)) != then and (dependency.primary or now is not None):
                 change = "is gone" if now is None else "is new" if then is None else "has changed"
                 changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
         return list(dict.fromkeys(changes))
@@ -70,17 +72,20 @@ class Stamp:
         """What decides the results, wherever the files lie."""
         return self.key, self.revision, *sorted(set(filter(None, self.files.values())))
 
-    def agrees_with(self, other: "Stamp") -> bool:
+    def agrees_with(self, other: "Fingerprint") -> bool:
         """Tell whether both can hold at once, so that their spans may share a column."""
         return (self.key, self.revision) == (other.key, other.revision) and all(
-            self.files.get(anchor, digest) == digest for anchor, digest in other.files.items()
+            self.files.get(dependency, digest) == digest
+            for dependency, digest in other.files.items()
         )
 
-    def absorb(self, other: "Stamp") -> None:
+    def absorb(self, other: "Fingerprint") -> None:
         self.revision, self.kind, self.ids = other.revision, other.kind, other.ids
         self.files |= other.files
         self.seconds = max(self.seconds, other.seconds)
 
 
-def encoder_among(stamps: Iterable[Stamp]) -> Stamp | None:
-    return next((stamp for stamp in stamps if stamp.kind == "encoder"), None)
+def encoder_among(fingerprints: Iterable[Fingerprint]) -> Fingerprint | None:
+    return next(
+        (fingerprint for fingerprint in fingerprints if fingerprint.kind == "encoder"), None
+    )

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
-from prep_cli.cache.fingerprint import Stamp
+from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import remove_link
 from prep_cli.system.permissions import create
@@ -37,13 +37,13 @@ class Journal:
     """Belongs to the holder of the side file's lock. Safe to use from several threads."""
 
     def __init__(self, path: str, source: str, *, resume: bool) -> None:
-        self.stamps: list[Stamp] = []
+        self.fingerprints: list[Fingerprint] = []
         """Those of earlier, unfinished builds."""
         self._path = path
         self._opening = ["corpus-prep journal", container.VERSION]
         self._pieces: dict[bytes, list[tuple[int, int]]] = {}
         self._by_line: list[tuple[int, int, int]] = []
-        self._numbers: dict[int, tuple[int, Stamp]] = {}
+        self._numbers: dict[int, tuple[int, Fingerprint]] = {}
         self._seconds = 0.0
         self._synced = time.monotonic()
         self._mutex = threading.Lock()
@@ -57,7 +57,7 @@ class Journal:
             unless_begun.pop_all()
 
     def entries(self, key: bytes, first_line: int, lines: int) -> Iterator[tuple[int, Entry]]:
-        """Yield what earlier builds found in or near a block, each with a number in `stamps`."""
+        """Yield earlier results in or near a block, each with an index into `fingerprints`."""
         low = bisect_left(self._by_line, (first_line - lines - _NEARBY_LINES,))
         high = bisect_left(self._by_line, (first_line + lines + _NEARBY_LINES,))
         nearby = [(number, offset) for _, number, offset in self._by_line[low:high]]
@@ -67,17 +67,17 @@ class Journal:
             if found:
                 yield number, Entry(*found[2])
 
-    def add(self, stage: int, stamp: Stamp, entry: Entry) -> None:
+    def add(self, stage: int, fingerprint: Fingerprint, entry: Entry) -> None:
         """Save spans, after whatever is new about what they depend on."""
         with self._mutex, writing(self._path):
-            if self._file.closed or stamp.key is None:
+            if self._file.closed or fingerprint.key is None:
                 return
-            stamp = replace(stamp, files=dict(stamp.files), seconds=0.0)
-            unused = len(self.stamps) + len(self._numbers)
+            fingerprint = replace(fingerprint, files=dict(fingerprint.files), seconds=0.0)
+            unused = len(self.fingerprints) + len(self._numbers)
             number, saved = self._numbers.get(stage, (unused, None))
-            if saved != stamp:
-                self._append(["stamp", number, stamp.dump()])
-                self._numbers[stage] = number, stamp
+            if saved != fingerprint:
+                self._append(["stamp", number, fingerprint.dump()])
+                self._numbers[stage] = number, fingerprint
             self._append(["spans", number, entry])
             self._seconds += entry.seconds
             if time.monotonic() - self._synced > _SYNC_SECONDS:
@@ -100,10 +100,15 @@ class Journal:
         while entry := self._read(offset := self._file.tell()):
             match entry:
                 case ["stamp", number, fields]:
-                    earlier = sum(stamp.seconds for stamp in self.stamps[number : number + 1])
-                    self.stamps[number : number + 1] = [Stamp.load(fields | {"seconds": earlier})]
+                    earlier = sum(
+                        fingerprint.seconds
+                        for fingerprint in self.fingerprints[number : number + 1]
+                    )
+                    self.fingerprints[number : number + 1] = [
+                        Fingerprint.load(fields | {"seconds": earlier})
+                    ]
                 case ["spans", number, [key, first_line, seconds, _, hashes]]:
-                    self.stamps[number].seconds += seconds
+                    self.fingerprints[number].seconds += seconds
                     self._pieces.setdefault(key, []).append((number, offset))
                     if hashes:
                         self._by_line.append((first_line, number, offset))

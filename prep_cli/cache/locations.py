@@ -7,7 +7,7 @@ from prep_cli.stages.settings import FORMATS
 from prep_cli.system.paths import SUFFIXES, cache_folder, hidden_beside, path_token, source_of
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     path: str
     format: str
     is_fallback: bool = False
@@ -33,21 +33,21 @@ class Place(NamedTuple):
         return hidden_beside(os.path.join(os.path.realpath(folder), stem), ending)
 
 
-def beside(source: str, format: str) -> Place:
-    return Place(source + SUFFIXES[format], format)
+def beside(source: str, format: str) -> Location:
+    return Location(source + SUFFIXES[format], format)
 
 
-def in_user_cache(source: str, format: str) -> Place:
+def in_user_cache(source: str, format: str) -> Location:
     """The place for a source in a read-only folder."""
     stem = os.path.join(cache_folder("side-files"), path_token(source))
-    return Place(stem + SUFFIXES[format], format, is_fallback=True)
+    return Location(stem + SUFFIXES[format], format, is_fallback=True)
 
 
-def places(source: str, side_file: str | None, format: str | None = None) -> list[Place]:
+def locations(source: str, side_file: str | None, format: str | None = None) -> list[Location]:
     """Return where to look, in order."""
     if side_file:
         by_name = "pickle" if side_file.endswith((".pickle", ".pkl")) else "msgpack"
-        return [Place(side_file, format or by_name)]
+        return [Location(side_file, format or by_name)]
     formats = [format] if format else FORMATS
     # The user's own comes first: it exists only if their last run could not write the other.
     return [where(source, each) for where in (in_user_cache, beside) for each in formats]

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from prep_cli.cache.fingerprint import Stamp, encoder_among
-from prep_cli.stages.settings import Pipeline, Recipe
+from prep_cli.cache.fingerprint import Fingerprint, encoder_among
+from prep_cli.stages.settings import Pipeline, PipelineConfig
 
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""
@@ -75,7 +75,7 @@ class Alignment(NamedTuple):
 
 @dataclass(frozen=True)
 class Header:
-    recipe: Recipe
+    config: PipelineConfig
     cwd: str
     """Where the specs' paths count from, relative to the side file."""
     part_of: tuple[str | None, ...] | None = None
@@ -85,11 +85,11 @@ class Header:
 
     def dump(self) -> dict[str, Any]:
         return {
-            "preprocessors": self.recipe.preprocessors,
-            "placeholder": self.recipe.placeholder,
-            "encoding": self.recipe.encoding,
-            "errors": self.recipe.errors,
-            "aligned_to": self.recipe.aligned_to,
+            "preprocessors": self.config.preprocessors,
+            "placeholder": self.config.placeholder,
+            "encoding": self.config.encoding,
+            "errors": self.config.errors,
+            "aligned_to": self.config.aligned_to,
             "cwd": self.cwd,
             "part_of": self.part_of,
             "generation": self.generation,
@@ -102,8 +102,8 @@ class Header:
             for each in (data["preprocessors"], data["part_of"] or ())
         )
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
-        recipe = Recipe(specs, placeholder, data["encoding"], errors, data["aligned_to"])
-        return cls(recipe, str(data["cwd"]), whole or None, int(data.get("generation", 0)))
+        config = PipelineConfig(specs, placeholder, data["encoding"], errors, data["aligned_to"])
+        return cls(config, str(data["cwd"]), whole or None, int(data.get("generation", 0)))
 
 
 @dataclass(frozen=True)
@@ -112,14 +112,14 @@ class Manifest:
     """Repeated here, so that damage at one end does not lose the pipeline."""
     source_size: int
     source_digest: str
-    stamps: list[Stamp]
+    fingerprints: list[Fingerprint]
     """One for each preprocessor, in order, then those that are only carried along."""
     blocks: list[BlockEntry]
     alignment: Alignment | None = None
 
     @property
-    def active(self) -> list[Stamp]:
-        return self.stamps[: len(self.header.recipe.preprocessors)]
+    def active(self) -> list[Fingerprint]:
+        return self.fingerprints[: len(self.header.config.preprocessors)]
 
     @property
     def lines(self) -> int:
@@ -130,7 +130,7 @@ class Manifest:
         return Totals.sum(block.totals for block in self.blocks)
 
     @property
-    def encoder(self) -> Stamp | None:
+    def encoder(self) -> Fingerprint | None:
         return encoder_among(self.active)
 
     @property
@@ -139,17 +139,19 @@ class Manifest:
 
     def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
-        if pipeline.leader and self.alignment:
-            inputs[pipeline.leader] = self.alignment.source_digest
-        for stage, stamp in zip(pipeline.stages, self.active, strict=True):
-            inputs |= {a.locate(stage): digest for a, digest in stamp.files.items() if a.sure}
+        if pipeline.reference and self.alignment:
+            inputs[pipeline.reference] = self.alignment.source_digest
+        for stage, fingerprint in zip(pipeline.stages, self.active, strict=True):
+            inputs |= {
+                a.locate(stage): digest for a, digest in fingerprint.files.items() if a.primary
+            }
         return inputs
 
     def dump(self) -> dict[str, Any]:
         return {
             "pipeline": self.header.dump(),
             "source": {"size": self.source_size, "digest": self.source_digest},
-            "stamps": [stamp.dump() for stamp in self.stamps],
+            "stamps": [fingerprint.dump() for fingerprint in self.fingerprints],
             "blocks": [block.dump() for block in self.blocks],
             "alignment": self.alignment,
         }
@@ -157,10 +159,10 @@ class Manifest:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Manifest":
         """Raises KeyError, TypeError or ValueError if `data` is not what `dump` gives."""
-        stamps = [Stamp.load(stamp) for stamp in data["stamps"]]
+        fingerprints = [Fingerprint.load(fingerprint) for fingerprint in data["stamps"]]
         blocks = [BlockEntry.load(block) for block in data["blocks"]]
         header = Header.load(data["pipeline"])
-        if len(stamps) < len(header.recipe.preprocessors):
+        if len(fingerprints) < len(header.config.preprocessors):
             raise ValueError("a stamp is missing")
         source, alignment = data["source"], data["alignment"] and Alignment(*data["alignment"])
-        return cls(header, source["size"], source["digest"], stamps, blocks, alignment)
+        return cls(header, source["size"], source["digest"], fingerprints, blocks, alignment)

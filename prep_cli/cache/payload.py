@@ -6,7 +6,7 @@ from typing import Any
 import zstandard
 
 from prep_cli.cache.container import MalformedError, pack, unpack
-from prep_cli.masking.masked_block import MaskedBlock, Output
+from prep_cli.masking.masked_block import LineValues, MaskedBlock
 
 _MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
 
@@ -46,7 +46,7 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
         {
             "masked": compress(masked.masked),
             "template": masked.template,
-            "kinds": masked.kinds,
+            "kinds": masked.placeholders,
             "entities": compress(masked.table),
             "values": compress(masked.values),
             "mismatched": masked.mismatched,
@@ -64,16 +64,20 @@ def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list
         decompress(fields[name]) if entities else b"" for name in ("entities", "values")
     )
     outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
-    template, kinds, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    return MaskedBlock(text, template, kinds, table, values, mismatched, outputs), fields["columns"]
+    template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
+    return MaskedBlock(text, template, placeholders, table, values, mismatched, outputs), fields[
+        "columns"
+    ]
 
 
-def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[Output, list[int]]:
+def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[int]]:
     """Return only a block's ids and its mismatched lines, which is several times quicker."""
     fields = unpack(payload)
     return _output(fields, "encoder", sizes_only), fields["mismatched"]
 
 
-def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> Output:
+def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> LineValues:
     column = fields["columns"][fields["outputs"][kind]]
-    return Output(b"" if sizes_only else decompress(column["data"]), decompress(column["sizes"]))
+    return LineValues(
+        b"" if sizes_only else decompress(column["data"]), decompress(column["sizes"])
+    )

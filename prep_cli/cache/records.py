@@ -63,7 +63,7 @@ class RecordBlock:
         if encoded := masked.outputs.get("encoder"):
             self._ids = integers(encoded.data)
             self._id_starts = list(accumulate((n // 4 for n in integers(encoded.sizes)), initial=0))
-        self._kinds = masked.kinds
+        self._placeholders = masked.placeholders
         self._entities = masked.entities
         self._values = masked.values.decode().split("\n")
         self._texts = masked.text.decode().split("\n")[:-1]
@@ -74,12 +74,12 @@ class RecordBlock:
 
     def triples(self, start: int, stop: int) -> Iterator[tuple[str, list[Any], str]]:
         """Return the lines at these indices as plain tuples."""
-        line, starts, ends, kind, _ = self._entities
+        line, starts, ends, placeholder_id, _ = self._entities
         entities: list[list[Entity]] = [[] for _ in range(start, stop)]
         if self._plain is not None:
             entities = list(map(json.loads, self._plain[start:stop]))
         for row in range(bisect_left(line, start), bisect_left(line, stop)):
-            label, placeholder = self._kinds[kind[row]]
+            label, placeholder = self._placeholders[placeholder_id[row]]
             entities[line[row] - start].append(
                 {
                     "start": starts[row],

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
-from prep_cli.masking.masked_block import MaskedBlock, Output
+from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.source import unreadable
-from prep_cli.system.digests import Hint
+from prep_cli.system.digests import StatCache
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import NotCachedError
 
@@ -73,7 +73,7 @@ class SideFile:
             self._descriptor = -1
             self._close()
 
-    def verify(self, *, trust_hint: bool) -> None:
+    def verify(self, *, use_stat_cache: bool) -> None:
         """Check every block, unless this large file has not been touched since that was done."""
 
         def check() -> str:
@@ -81,7 +81,7 @@ class SideFile:
                 self.frame(index)
             return "whole"
 
-        Hint(self.path, "verified").recall(self._descriptor, check, trust=trust_hint)
+        StatCache(self.path, "verified").recall(self._descriptor, check, trust=use_stat_cache)
 
     def frame(self, index: int) -> bytes:
         entry = self.manifest.blocks[index]
@@ -97,7 +97,7 @@ class SideFile:
         with self._reading_block(index):
             return unpack_block(container.payload_of(self.format, self.frame(index)), entities)
 
-    def ids(self, index: int, sizes_only: bool) -> tuple[Output, list[int]]:
+    def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
         from prep_cli.cache.payload import unpack_ids
 
         with self._reading_block(index):
@@ -124,7 +124,7 @@ class SideFile:
         try:
             yield
         except (*_SHAPE_ERRORS, OSError) as error:
-            Hint(self.path, "verified").forget()
+            StatCache(self.path, "verified").forget()
             lines = f"{self.first_lines[index]} to {self.first_lines[index + 1] - 1}"
             reason = f"it is damaged at the records of lines {lines}"
             raise UnusableError(self.path, "damaged", reason, self.manifest.header) from error

@@ -8,24 +8,24 @@ from typing import ClassVar, Self
 
 from prep_cli.cache import container
 from prep_cli.cache.journal import Journal
-from prep_cli.cache.locations import Place
+from prep_cli.cache.locations import Location
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.system.atomic import AtomicFile, temporaries, writing
 from prep_cli.system.lock import Lock
 
 
-class Draft:
+class SideFileWriter:
     """Use as `acquire`, `begin`, `add` for each block, `commit`. Once closed, it ignores them."""
 
-    _suspendable: ClassVar[dict[tuple[int, str], "Draft"]] = {}
+    _suspendable: ClassVar[dict[tuple[int, str], "SideFileWriter"]] = {}
     """Drafts of streams, which make progress only while their consumer asks for records."""
 
-    def __init__(self, place: Place) -> None:
-        self.place = place
+    def __init__(self, location: Location) -> None:
+        self.location = location
         self.swept: list[str] = []
         """The temporary files of a killed build, which taking the lock has removed."""
         self._process = os.getpid()
-        self._lock = Lock(place.lock)
+        self._lock = Lock(location.lock)
         self._file: AtomicFile | None = None
         self._keep_journal = True
         self._cleanup = ExitStack()
@@ -40,7 +40,7 @@ class Draft:
     def acquire(self, on_wait: Callable[[], None]) -> None:
         """Wait for the lock. Raises OSError if the folder cannot be written."""
         # Waiting for a stream that this very process has left half-read would never end.
-        if stream := self._suspendable.get((self._process, self.place.lock)):
+        if stream := self._suspendable.get((self._process, self.location.lock)):
             stream.close()
         self._cleanup.callback(self._lock.release)
         self._lock.acquire(on_wait)
@@ -52,19 +52,19 @@ class Draft:
         if not self._lock.try_acquire():
             return False
         self._sweep()
-        key = self._process, self.place.lock
+        key = self._process, self.location.lock
         self._suspendable[key] = self
         self._cleanup.callback(self._suspendable.pop, key, None)
         return True
 
     def begin(self, source: str, header: Header, *, resume: bool) -> Journal:
         with self._mutex:
-            journal = Journal(self.place.journal, source, resume=resume)
+            journal = Journal(self.location.journal, source, resume=resume)
             self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
             self._file = self._cleanup.enter_context(
-                AtomicFile(self.place.path, as_private_as=[source], swept=True)
+                AtomicFile(self.location.path, as_private_as=[source], swept=True)
             )
-            self._file.write(container.head(self.place.format, header.dump()))
+            self._file.write(container.head(self.location.format, header.dump()))
             return journal
 
     def add(self, frame: bytes) -> None:
@@ -77,7 +77,7 @@ class Draft:
         with self._mutex:
             if not self._file:
                 return False
-            index, format = container.seal(manifest.dump()), self.place.format
+            index, format = container.seal(manifest.dump()), self.location.format
             self._file.write(container.stop(format) + index + container.trailer(format, len(index)))
             self._file.commit()
             self.drop_journal()
@@ -88,13 +88,13 @@ class Draft:
 
     def close(self) -> None:
         if os.getpid() == self._process:  # A forked child has nothing of its own to clear away.
-            with self._mutex, writing(self.place.path):
+            with self._mutex, writing(self.location.path):
                 self._file = None
                 self._cleanup.close()
 
     def _sweep(self) -> None:
         """Only after a kill: listing a folder of shards once for each would be quadratic."""
-        for leftover in temporaries(self.place.path) if self._lock.was_abandoned else ():
+        for leftover in temporaries(self.location.path) if self._lock.was_abandoned else ():
             with suppress(OSError):
                 os.unlink(leftover)
                 self.swept.append(leftover)

@@ -26,7 +26,7 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     console, cleaner = request.console, Cleaner(request.console.note)
     listed, total = console.lists(len(request.sources)), 0
     for each in request.sources:
-        removed = list(cleaner.clean(each.source, each.places))
+        removed = list(cleaner.clean(each.source, each.locations))
         total += len(removed)
         if listed:
             nothing = f"{each.source}: nothing to remove"

@@ -43,7 +43,7 @@ def export(
     from prep_cli.build.aligned import open_groups
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
-    from prep_cli.dataset.dataset import Shelf
+    from prep_cli.dataset.dataset import Dataset
     from prep_cli.dataset.selection import Selection
     from prep_cli.output.arrays import Arrays
 
@@ -66,16 +66,16 @@ def export(
         out.opened(output, request.sources, originals=originals) as write,
         open_groups(request.groups) as groups,
     ):
-        shelf, file = Shelf(groups, selection), cast(IO[bytes], _Sink(write))
+        dataset, file = Dataset(groups, selection), cast(IO[bytes], _Sink(write))
         if ending == ".parquet":
             from prep_cli.output.parquet import write_parquet
 
-            lines = write_parquet(shelf, request.names, file, masked_only=masked_only)
+            lines = write_parquet(dataset, request.names, file, masked_only=masked_only)
         else:
-            arrays = Arrays(shelf, ragged=ragged, truncate=truncate)
+            arrays = Arrays(dataset, ragged=ragged, truncate=truncate)
             (arrays.write_npy if ending == ".npy" else arrays.write_npz)(file)
             lines = arrays.lines
-    shelf.left_out.report(request.console.note)
+    dataset.left_out.report(request.console.note)
     request.console.note(f"{counted(lines, 'line')} -> {output}")
 
 

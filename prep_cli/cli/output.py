@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.cache.locations import places
+from prep_cli.cache.locations import locations
 from prep_cli.cache.side_file import Render, text_of
 from prep_cli.cli.request import Request
 from prep_cli.cli.terminal import counted, printable, writing_stdout
@@ -34,7 +34,7 @@ def own_files(sources: Sequence[CachedSource]) -> list[str]:
     """Return the sources, and every path at which one of them may have a side file."""
     paths = [each.source for each in sources]
     for each in sources:
-        paths += [place.path for place in (*each.places, *places(each.source, None))]
+        paths += [location.path for location in (*each.locations, *locations(each.source, None))]
     return paths
 
 
@@ -86,7 +86,7 @@ def write_records(
 
             # While this process renders, a worker must not wait long to hand in its block.
             sys.setswitchinterval(0.0003)
-            is_read = any(os.path.exists(place.path) for place in cached.places)
+            is_read = any(os.path.exists(location.path) for location in cached.locations)
             executor = stack.enter_context(cached.working())
             executor.expect((size_of(cached.source) or 0) if is_read else 0, to_jsonl.__module__)
             render = partial(

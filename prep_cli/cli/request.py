@@ -13,7 +13,7 @@ from prep_cli.cli.console import Console
 from prep_cli.cli.strays import note_gone, refuse_strays
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.sources.source import STDIN
-from prep_cli.stages.config_file import Config
+from prep_cli.stages.config_file import ConfigFile
 from prep_cli.system.paths import same_file, source_of
 from preprocessors.errors import NotCachedError, PrepError, UsageError, require_extra
 
@@ -65,21 +65,21 @@ def open_sources(
     console = Console(
         quiet=given.pop("quiet", False), verbose=given.pop("verbose", False), streaming=streaming
     )
-    config = Config.load(given.pop("config", None))
-    config.warn_if_foreign(console.note)
+    config_file = ConfigFile.load(given.pop("config", None))
+    config_file.warn_if_foreign(console.note)
     for path in filter(None, [*outputs, given.get("side_file")]):
-        if config.path and same_file(path, config.path):
+        if config_file.path and same_file(path, config_file.path):
             advice = "Name another file."
             raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
-    aligned = given.pop("aligned", False) or (config.aligned and not names)
+    aligned = given.pop("aligned", False) or (config_file.aligned and not names)
     scheduler = given.pop("scheduler", None)
     side_file = given.get("side_file")
-    typed = (names or config.names()) if several else ()
+    typed = (names or config_file.names()) if several else ()
     if cleaning:
         names = [path for name in typed for path in _with_the_gone(name)]
     elif several:
         note_gone(typed, console)
-        names = [path for name in names for path in expand(name)] or config.sources()
+        names = [path for name in names for path in expand(name)] or config_file.sources()
         _refuse_empty_folders(names)
     names = names or _found(side_file, find, needed)
     names = _without_side_files(names, side_file, console)
@@ -89,14 +89,16 @@ def open_sources(
         raise UsageError("--aligned needs two sources or more", "Name the translations too.")
 
     sources = [
-        CachedSource.configured(name, config, given, console, names[0] if aligned and n else None)
+        CachedSource.configured(
+            name, config_file, given, console, names[0] if aligned and n else None
+        )
         for n, name in enumerate(names)
     ]
     if not cleaning:
         refuse_strays(typed, sources, outputs)
     if scheduler is not None or sources[1:]:
         _share_executor(sources, scheduler, console)
-    return Request(sources, console, aligned, [config.path] if config.path else [])
+    return Request(sources, console, aligned, [config_file.path] if config_file.path else [])
 
 
 def _share_executor(sources: list[CachedSource], scheduler: str | None, console: Console) -> None:
@@ -110,14 +112,14 @@ def _share_executor(sources: list[CachedSource], scheduler: str | None, console:
     else:
         require_extra("dask", "distributed")
         console.prepare()
-        from prep_cli.executors.dask.executor import Cluster
+        from prep_cli.executors.dask.executor import DaskExecutor
 
-        executor = Cluster(scheduler, sources[0].settings.jobs, console.note)
+        executor = DaskExecutor(scheduler, sources[0].settings.jobs, console.note)
     click.get_current_context().with_resource(executor)
     for each in sources:
         each.executor = executor
-        if each.leader:
-            each.leader.executor = executor
+        if each.reference:
+            each.reference.executor = executor
 
 
 def _with_the_gone(name: str) -> list[str]:

@@ -12,7 +12,7 @@ from prep_cli.cli import options
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.sources.lines import SourceReader
+    from prep_cli.sources.lines import LineReader
 
 _GROWTH = 16
 """Placeholders can make a line this much longer than the longest that a source may have."""
@@ -40,7 +40,7 @@ def restore(
     from prep_cli.cli.request import open_sources
     from prep_cli.masking.restore import PROBLEMS
     from prep_cli.output.restore import restore_lines
-    from prep_cli.sources.lines import SourceReader
+    from prep_cli.sources.lines import LineReader
 
     request = open_sources([source], shared, several=False, outputs=[output, report])
     (cached,) = request.sources
@@ -48,7 +48,7 @@ def restore(
     out.refuse_overwriting(output, inputs)
     out.refuse_overwriting(report, [*inputs, *filter(None, [output])])
     limit, errors = cached.settings.max_line_bytes * _GROWTH, cached.settings.errors or "strict"
-    reader = SourceReader(masked, "utf-8", errors, limit)
+    reader = LineReader(masked, "utf-8", errors, limit)
     counts: Counter[str] = Counter()
     first_bad = None
 
@@ -76,7 +76,7 @@ def restore(
             request.console.note(f"{summary} {tally}")
 
 
-def _chunks(reader: "SourceReader") -> Iterator[bytes]:
+def _chunks(reader: "LineReader") -> Iterator[bytes]:
     from prep_cli.sources.source import EncodingError
 
     try:

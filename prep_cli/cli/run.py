@@ -93,13 +93,13 @@ def _outcomes(
     for each in () if reads_pipes else sources:
         each.require_file()
     if request.aligned:
-        from prep_cli.build.aligned import run_together
+        from prep_cli.build.aligned import run_aligned
 
-        run_together(sources, force=force)
+        run_aligned(sources, force=force)
     elif sources[1:] and (executor := sources[0].executor):
-        from prep_cli.build.multi_source import run_each
+        from prep_cli.build.multi_source import run_sources
 
-        yield from run_each(sources, executor, force=force)
+        yield from run_sources(sources, executor, force=force)
         return
     elif not is_stream(sources[0].source):
         sources[0].run(force=force)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import encodable, inert, printable, writing_stdout
+from prep_cli.cli.terminal import encodable, escape_controls, printable, writing_stdout
 from preprocessors.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from prep_cli.build.cached_source import CachedSource
-    from prep_cli.output.annotated import Excerpt, Shown
+    from prep_cli.output.annotated import AnnotatedLine, LineSelector
 
 _COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
 _PAGE_LINES = 2000
@@ -56,55 +56,59 @@ def show(
     """
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
-    from prep_cli.output.annotated import Excerpt
+    from prep_cli.output.annotated import LineSelector
 
     wanted = [label.strip() for each in labels for label in each.split(",")]
-    excerpt = Excerpt(lines, wanted)
+    selector = LineSelector(lines, wanted)
     request = open_sources(sources, shared, streaming=html is None, outputs=[html])
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     out.refuse_overwriting(html, out.own_files(request.sources))
     with out.opened(html, request.sources, originals=True) as write:
         for each in request.sources:
-            with closing(_chosen(each, excerpt)) as chosen:
+            with closing(_chosen(each, selector)) as chosen:
                 if html:
                     write(_page(each.source, chosen, _PAGE_LINES if limit is None else limit))
                     continue
                 name = f"{printable(each.source)}:" if len(request.sources) > 1 else ""
                 for shown in islice(chosen, limit):
                     _echo(name, shown)
-    for label in () if lines or limit else sorted(set(wanted) - excerpt.seen_labels):
-        request.console.note(f"there is no {label}. {suggest(label, excerpt.seen_labels)}".strip())
+    for label in () if lines or limit else sorted(set(wanted) - selector.seen_labels):
+        request.console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
 
 
-def _chosen(cached: "CachedSource", excerpt: "Excerpt") -> "Generator[Shown]":
+def _chosen(cached: "CachedSource", selector: "LineSelector") -> "Generator[AnnotatedLine]":
     from prep_cli.build.errors import with_spans
 
     with closing(cached.stream(partial(with_spans, "show"))) as blocks:
         for first_line, block in blocks:
-            if first_line > excerpt.last_line:
+            if first_line > selector.last_line:
                 return
-            yield from excerpt.of(first_line, block)
+            yield from selector.of(first_line, block)
 
 
-def _echo(name: str, shown: "Shown") -> None:
+def _echo(name: str, shown: "AnnotatedLine") -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = click.style(f"{name}{shown.record.line}", dim=True) + "  "
     for piece, label in shown.pieces:
         colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
-        text += click.style(f"[{inert(piece)} {label}]", fg=colour) if label else inert(piece)
+        text += (
+            click.style(f"[{escape_controls(piece)} {label}]", fg=colour)
+            if label
+            else escape_controls(piece)
+        )
     with writing_stdout():
         click.echo(encodable(text), color=coloured)
 
 
-def _page(title: str, chosen: Iterator["Shown"], limit: int) -> bytes:
+def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
     from prep_cli.output.html import render_page
-    from prep_cli.output.statistics import Tally
+    from prep_cli.output.statistics import CorpusStats
 
-    tally, kept = Tally(), list["Shown"]()
+    tally, kept = CorpusStats(), list["AnnotatedLine"]()
     for shown in chosen:
         entities = [(label, piece) for piece, label in shown.pieces if label]
         tally.add_line(shown.record.text, entities, shown.record.original)
         if len(kept) < limit:
             kept.append(shown)
-    return render_page(title, tally, kept, inert).encode(errors="backslashreplace")
+    return render_page(title, tally, kept, escape_controls).encode(errors="backslashreplace")

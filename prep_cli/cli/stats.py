@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import counted, inert, report
+from prep_cli.cli.terminal import counted, escape_controls, report
 
 
 @click.command()
@@ -37,13 +37,13 @@ def stats(
 
     from prep_cli.build.errors import with_spans
     from prep_cli.cli.request import open_sources
-    from prep_cli.output.statistics import Tally, in_natural_order
+    from prep_cli.output.statistics import CorpusStats, in_natural_order
 
     in_any: set[str] = set()
     for each in open_sources(sources, shared).sources:
-        tally, in_use = Tally(), set[str]()
+        tally, in_use = CorpusStats(), set[str]()
         for _, block in each.stream(partial(with_spans, "stats")):
-            in_use.update(placeholder for _, placeholder in block.kinds if placeholder)
+            in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 tally.add_block(block)
         in_any |= in_use
@@ -74,4 +74,4 @@ def _print(source: str, summary: dict[str, Any]) -> None:
 
 
 def _short(value: str) -> str:
-    return inert(value if len(value) <= 40 else f"{value[:37]}...")
+    return escape_controls(value if len(value) <= 40 else f"{value[:37]}...")

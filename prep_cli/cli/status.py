@@ -32,16 +32,16 @@ def status(
 
     all_fresh = True
     for each in open_sources(sources, shared).sources:
-        verdict = each.status(verify=verify)
-        manifest = verdict.side and verdict.side.manifest
+        found = each.status(verify=verify)
+        manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None
         if as_json:
             fields = {
                 "source": each.source,
-                "side_file": verdict.place.path,
-                "status": verdict.state,
-                "reasons": verdict.reasons,
-                "preprocessors": verdict.header and verdict.header.recipe.preprocessors,
+                "side_file": found.location.path,
+                "status": found.state,
+                "reasons": found.reasons,
+                "preprocessors": found.header and found.header.config.preprocessors,
                 "lines": manifest and manifest.lines,
                 "entities": manifest and manifest.totals.entities,
             }
@@ -49,12 +49,14 @@ def status(
         elif manifest:
             lines = counted(manifest.lines, "line")
             entities = counted(manifest.totals.entities, "entity", "entities")
-            names = ", ".join(stamp.name for stamp in manifest.active)
-            report(f"{each.source}: fresh\n  {verdict.place.path}: {lines}, {entities}, by {names}")
+            names = ", ".join(fingerprint.name for fingerprint in manifest.active)
+            report(
+                f"{each.source}: fresh\n  {found.location.path}: {lines}, {entities}, by {names}"
+            )
         else:
-            report(f"{each.source}: {verdict.state}")
-            for reason in verdict.reasons:
-                report(f"  {verdict.place.path}: {reason}")
-            report(f"  {not_fresh(each.source, verdict, each.settings).advice}")
+            report(f"{each.source}: {found.state}")
+            for reason in found.reasons:
+                report(f"  {found.location.path}: {reason}")
+            report(f"  {not_fresh(each.source, found, each.settings).advice}")
     if check and not all_fresh:
         click.get_current_context().exit(NotCachedError.exit_status)

@@ -18,7 +18,7 @@ def printable(text: str) -> str:
     return re.sub(_CONTROL, _escape, text)
 
 
-def inert(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Return a corpus's text for a table or a page, unable to shift or turn what follows."""
     return text if text.isprintable() else re.sub(_LAYOUT, _escape, printable(text))
 

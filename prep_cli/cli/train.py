@@ -59,9 +59,9 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     import json
 
     from prep_cli.cli.request import open_sources
-    from prep_cli.stages.config_file import Config
+    from prep_cli.stages.config_file import ConfigFile
 
-    own, given = Config.load(shared["config"]).training(), options.take(shared, *_OWN)
+    own, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_OWN)
     for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
         own = {name: own[name] for name in own if not (name in pair and given.keys() & pair)}
     own |= given

@@ -15,7 +15,7 @@ import xxhash
 from prep_cli.cache.container import pack
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.buckets import Buckets
-from prep_cli.dataset.dataset import Encoded, Shelf
+from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.loaders import SharedStart, loader_counts_steps
 from prep_cli.dataset.order import Order, OrderOptions
 from prep_cli.dataset.plan import Plan, Window
@@ -52,7 +52,7 @@ class Batch(dict[str, Any]):
 
 
 @dataclass(frozen=True)
-class _Form:
+class BatchFormat:
     max_steps: int | None = None
     truncate: int | None = None
     ragged: bool = False
@@ -84,12 +84,12 @@ class Batches:
         options.setdefault("shuffle", True)
         self._order = Order(**take_options(Order, options))
         self._buckets = Buckets(**take_options(Buckets, options))
-        self._form = _Form(**take_options(_Form, options))
+        self._format = BatchFormat(**take_options(BatchFormat, options))
         refuse_others(options, BatchOptions)
-        self._xp = open_gpu() if self._form.device == "gpu" else np
+        self._xp = open_gpu() if self._format.device == "gpu" else np
         self._in_memory = in_memory
         self._sides = open_sides()
-        self._corpus = next(_fingerprints(self._sides))
+        self._corpus = next(_corpus_digests(self._sides))
         lines = self._sides[0].manifest.lines
         self._per_line = {
             name: _per_line(name, values, lines, dtype)
@@ -113,15 +113,15 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A process that it is sent to opens the side files again."""
-        dropped = "_shelf", "_plan", "_read", "_sides", "_xp"
+        dropped = "_dataset", "_plan", "_read", "_sides", "_xp"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
         return state | {"_loaded": None, "_paths": [side.path for side in self._sides]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._sides = list(map(SideFile, state.pop("_paths")))
         vars(self).update(state, _home=os.getpid())
-        self._xp = open_gpu() if self._form.device == "gpu" else np
-        if next(_fingerprints(self._sides)) != self._corpus:
+        self._xp = open_gpu() if self._format.device == "gpu" else np
+        if next(_corpus_digests(self._sides)) != self._corpus:
             raise PrepError(f"{self._sides[0].path}: has changed", "Call batches() again.")
 
     @property
@@ -134,7 +134,7 @@ class Batches:
         return self._pad_ids[0]
 
     def __len__(self) -> int:
-        if (steps := self._plan.steps(self._form.max_steps)) is None:
+        if (steps := self._plan.steps(self._format.max_steps)) is None:
             raise TypeError("endless epochs have no length: give max_steps")
         return max(0, steps - self._start)
 
@@ -180,7 +180,7 @@ class Batches:
                 pass
             case _:
                 raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
-        if corpus not in _fingerprints(self._sides):
+        if corpus not in _corpus_digests(self._sides):
             advice = (
                 "Use the same sources, preprocessors, state files and version of prep, "
                 "or start from step 0."
@@ -228,25 +228,25 @@ class Batches:
             "bucket": buckets.bucket,
             "drop_last": buckets.drop_last,
             "shards": order.shard[1],
-            "max_steps": self._form.max_steps,
-            "truncate": self._form.truncate,
+            "max_steps": self._format.max_steps,
+            "truncate": self._format.truncate,
         }
         return {name: np.asarray(value).item() for name, value in settings.items()}
 
     def _batch(self, step: int) -> Batch | None:
-        if self._form.device == "gpu" and os.getpid() != self._home:
+        if self._format.device == "gpu" and os.getpid() != self._home:
             raise UsageError(
                 'batches(device="gpu") cannot use CUDA in a forked process, such as a worker',
                 "Give the DataLoader num_workers=0, or leave device out and move each batch to "
                 "the GPU in the training loop.",
             )
-        is_over = self._form.max_steps is not None and step >= self._form.max_steps
+        is_over = self._format.max_steps is not None and step >= self._format.max_steps
         if is_over or (found := self._plan.locate(step)) is None:
             return None
         window, place = found
         if self._loaded is None or self._loaded[0][:2] != window[:2]:
             self._loaded = None  # Or two windows would be in memory at once.
-            parts = [self._read(unit).take(slice(*rows)) for unit, *rows in window.stretches]
+            parts = [self._read(block).take(slice(*rows)) for block, *rows in window.ranges]
             lines = Encoded.join(parts)
             self._loaded = window, lines, self._plan.cut(window, lines)
         chosen = self._loaded[1].take(self._loaded[2][place])
@@ -260,9 +260,9 @@ class Batches:
         return batch
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
-        rows = rows.truncated(self._form.truncate)
+        rows = rows.truncated(self._format.truncate)
         arrays: dict[str, Any] = {"lengths": rows.lengths}
-        if self._form.ragged:
+        if self._format.ragged:
             arrays |= {"ids": rows.flat().copy(), "offsets": np.append(0, np.cumsum(rows.lengths))}
         else:
             arrays["ids"] = rows.padded(pad_id)
@@ -273,34 +273,37 @@ class Batches:
         return [side.manifest.pad_id for side in self._sides]
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf([self._sides], self._selection)
+    def _dataset(self) -> Dataset:
+        return Dataset([self._sides], self._selection)
 
     @cached_property
     def _plan(self) -> Plan:
-        return Plan(self._shelf, self._order, self._buckets, self._form.truncate)
+        return Plan(self._dataset, self._order, self._buckets, self._format.truncate)
 
     @cached_property
     def _read(self) -> Callable[[int], Encoded]:
-        return cache(self._shelf.encoded) if self._in_memory else self._shelf.encoded
+        return cache(self._dataset.encoded) if self._in_memory else self._dataset.encoded
 
 
-def _fingerprints(sides: Sequence[SideFile]) -> Iterator[str]:
+def _corpus_digests(sides: Sequence[SideFile]) -> Iterator[str]:
     """Tell corpora and pipelines apart, but not a side file from its copy or its other format.
 
     The first is the present one. The others are what older versions of the built-ins gave, if
     they found as many entities and ids in each block: so a state outlives such an upgrade.
     """
     manifests = [side.manifest for side in sides]
-    keys = list({stamp.key for manifest in manifests for stamp in manifest.active})
+    keys = list({fingerprint.key for manifest in manifests for fingerprint in manifest.active})
     for versions in product(*map(_with_older_versions, keys)):
         then = dict(zip(keys, versions, strict=True))
         facts = [
             (
                 manifest.source_digest,
-                manifest.header.recipe.placeholder,
-                manifest.header.recipe.encoding,
-                [(then[stamp.key], *stamp.identity[1:]) for stamp in manifest.active],
+                manifest.header.config.placeholder,
+                manifest.header.config.encoding,
+                [
+                    (then[fingerprint.key], *fingerprint.identity[1:])
+                    for fingerprint in manifest.active
+                ],
                 [(block.lines, block.totals.dump(), block.key) for block in manifest.blocks],
             )
             for manifest in manifests

@@ -9,7 +9,7 @@ from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.dataset.selection import LeftOut, Mask, Selection
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources import chunker as cutting
+from prep_cli.sources import chunker
 from preprocessors.block import Integers
 
 Item = TypeVar("Item")
@@ -19,7 +19,7 @@ _MOST_BLOCK_LINES = 200_000
 """More lines count as several blocks: shuffling takes memory for each line, however short."""
 
 
-class Part(NamedTuple):
+class BlockSlice(NamedTuple):
     """Some rows of a block."""
 
     first_line: int
@@ -27,13 +27,13 @@ class Part(NamedTuple):
     rows: slice
 
 
-class Slab(NamedTuple):
+class SelectedRows(NamedTuple):
     """The chosen lines of one of a source's blocks, on each side of a parallel corpus."""
 
     group: int
     """Which source it is from, where several follow each other."""
     first_line: int
-    sides: list[list[Part]]
+    sides: list[list[BlockSlice]]
     rows: Integers
     """The chosen lines, counted from `first_line`."""
     mismatched: Mask
@@ -42,11 +42,11 @@ class Slab(NamedTuple):
     def choose(
         cls,
         group: int,
-        sides: list[list[Part]],
+        sides: list[list[BlockSlice]],
         total: int,
         selection: Selection,
         left_out: LeftOut,
-    ) -> "Slab":
+    ) -> "SelectedRows":
         ((first_line, block, _),) = sides[0]
         keep = selection.split.keeps(first_line, block, total)
         mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
@@ -91,33 +91,36 @@ class Encoded(NamedTuple):
         return lengths
 
 
-class Shelf:
+class Dataset:
     """`groups` has the side files of each source: one, or one a side of a parallel corpus."""
 
     def __init__(self, groups: Sequence[Sequence[SideFile]], selection: Selection) -> None:
         self.groups = groups
         self.selection = selection
         self.left_out = LeftOut()
-        self.units = [
+        self.blocks = [
             (group, index)
             for group, sides in enumerate(groups)
             for index in range(len(sides[0].manifest.blocks))
         ]
 
-    def slab(self, unit: int) -> Slab:
-        group, total = self.units[unit][0], self.groups[self.units[unit][0]][0].first_lines[-1] - 1
+    def selected(self, number: int) -> SelectedRows:
+        group, total = (
+            self.blocks[number][0],
+            self.groups[self.blocks[number][0]][0].first_lines[-1] - 1,
+        )
         sides = [
-            [Part(side.first_lines[index], side.block(index)[0], rows) for index, rows in own]
-            for side, own in self._places(unit)
+            [BlockSlice(side.first_lines[index], side.block(index)[0], rows) for index, rows in own]
+            for side, own in self._places(number)
         ]
-        return Slab.choose(group, sides, total, self.selection, self.left_out)
+        return SelectedRows.choose(group, sides, total, self.selection, self.left_out)
 
-    def encoded(self, unit: int, lengths_only: bool = False) -> Encoded:
+    def encoded(self, number: int, lengths_only: bool = False) -> Encoded:
         """Return the ids of a unit's chosen lines, and read no text if the choice needs none."""
-        (first, index), selection = self._first(unit), self.selection
+        (first, index), selection = self._first(number), self.selection
         lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
         sides, mismatched = [], np.zeros(len(lines), bool)
-        for side, own in self._places(unit):
+        for side, own in self._places(number):
             parts = []
             for index, rows in own:
                 output, differing = side.ids(index, lengths_only)
@@ -126,36 +129,36 @@ class Shelf:
             sides.append(Ragged.join(parts) if parts[1:] else parts[0])
         whole = Encoded(lines, sides)
         if selection.needs_text:
-            return whole.take(self.slab(unit).rows)
+            return whole.take(self.selected(number).rows)
         fits = whole.lengths <= (selection.max_length or np.inf)
-        self.left_out.add(self.units[unit][0], int(lines[0]), np.zeros_like(fits), ~fits)
+        self.left_out.add(self.blocks[number][0], int(lines[0]), np.zeros_like(fits), ~fits)
         return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
 
     def whole_blocks(self) -> float:
         """Return how many full blocks it amounts to. A small shard's few are far from full."""
         by_lines = sum(sides[0].manifest.lines for sides in self.groups) / _MOST_BLOCK_LINES
         if len(self.groups) == 1:
-            return max(len(self.units), by_lines)
+            return max(len(self.blocks), by_lines)
         total = 0.0
         for manifest in (sides[0].manifest for sides in self.groups):
             count = len(manifest.blocks)
-            full = max(0, count - len(cutting.FIRST_BLOCK_BYTES) - 1)
+            full = max(0, count - len(chunker.FIRST_BLOCK_BYTES) - 1)
             # Its size may be that of compressed bytes, and its lines may be long.
             size = max(manifest.source_size, manifest.lines * _LINE_BYTES)
-            total += min(count, max(full, size / cutting.BLOCK_BYTES))
+            total += min(count, max(full, size / chunker.BLOCK_BYTES))
         return max(total, by_lines)
 
-    def line_count(self, unit: int) -> int:
-        first, index = self._first(unit)
+    def line_count(self, number: int) -> int:
+        first, index = self._first(number)
         return first.manifest.blocks[index].lines
 
-    def _first(self, unit: int) -> tuple[SideFile, int]:
-        group, index = self.units[unit]
+    def _first(self, number: int) -> tuple[SideFile, int]:
+        group, index = self.blocks[number]
         return self.groups[group][0], index
 
-    def _places(self, unit: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
+    def _places(self, number: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
         """Return, for each side, the blocks that hold a unit's lines, and which rows those are."""
-        first, index = self._first(unit)
+        first, index = self._first(number)
         start, stop = first.first_lines[index : index + 2]
 
         def rows(side: SideFile, block: int) -> slice:
@@ -163,7 +166,7 @@ class Shelf:
 
         return [
             (side, [(block, rows(side, block)) for block in side.covering(start, stop - start)])
-            for side in self.groups[self.units[unit][0]]
+            for side in self.groups[self.blocks[number][0]]
         ]
 
 

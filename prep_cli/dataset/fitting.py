@@ -17,9 +17,9 @@ from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import LocatedError, check_readable, is_stream, size_of
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.fitter import Learner, Nature
-from prep_cli.stages.loaded import Piece
-from prep_cli.stages.settings import Recipe
+from prep_cli.stages.fitter import Fitter, Nature
+from prep_cli.stages.loaded import StageResult
+from prep_cli.stages.settings import PipelineConfig
 from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
@@ -43,7 +43,7 @@ class Fitted:
     description: str
 
 
-class _Lesson(NamedTuple):
+class FitTask(NamedTuple):
     """One source's part in fitting one stage."""
 
     stage: Stage
@@ -54,29 +54,29 @@ class _Lesson(NamedTuple):
 
 
 def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> Iterator[Fitted]:
-    lessons: dict[str, list[_Lesson]] = {}
+    tasks: dict[str, list[FitTask]] = {}
     natures = _Natures()
     for source in sources:
         check_readable(source.source)
-        own = list(_lessons(source, natures))
-        if is_stream(source.source) and (len(own) > 1 or split.by_position or source.leader):
+        own = list(_tasks(source, natures))
+        if is_stream(source.source) and (len(own) > 1 or split.by_position or source.reference):
             what = "several stateful stages need" if len(own) > 1 else "these options need"
             raise UsageError(
                 f"{source.source} can be read only once, and {what} several passes",
                 "Save it to a file first.",
             )
-        if source.leader:
-            check_line_counts([source.leader, source])
-        for state, lesson in own:
-            lessons.setdefault(state, []).append(lesson)
-    if not lessons:
+        if source.reference:
+            check_line_counts([source.reference, source])
+        for state, task in own:
+            tasks.setdefault(state, []).append(task)
+    if not tasks:
         advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
-    for own_lessons in lessons.values():
-        with _home(own_lessons[0].stage) as call:
-            call(Learner.check_state, Learner(own_lessons[0].stage), keep_state)
-    for state in sorted(lessons, key=lambda state: max(each.depth for each in lessons[state])):
-        yield _fit_one(state, lessons[state], split, keep_state)
+    for own_tasks in tasks.values():
+        with _home(own_tasks[0].stage) as call:
+            call(Fitter.check_state, Fitter(own_tasks[0].stage), keep_state)
+    for state in sorted(tasks, key=lambda state: max(each.depth for each in tasks[state])):
+        yield _fit_one(state, tasks[state], split, keep_state)
 
 
 class _Natures(dict[object, Nature]):
@@ -86,11 +86,11 @@ class _Natures(dict[object, Nature]):
         key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
         if key not in self:
             with _home(stage) as call:
-                self[key] = call(Learner.nature, Learner(stage))
+                self[key] = call(Fitter.nature, Fitter(stage))
         return self[key]
 
 
-def _lessons(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, _Lesson]]:
+def _tasks(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, FitTask]]:
     stages = source.settings.pipeline().stages
     kinds = list(map(natures.of, stages))
     order = sorted(range(len(stages)), key=lambda number: PHASES.index(kinds[number].kind))
@@ -104,31 +104,33 @@ def _lessons(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, _Le
             is_extractor = kinds[number].kind == "extractor"
             before = _cut(source, [] if is_extractor else sorted(order[:place]), natures)
             depth = len(list(filter(None, states[:place])))
-            yield state, _Lesson(stages[number], depth, before)
+            yield state, FitTask(stages[number], depth, before)
 
 
 def _cut(source: CachedSource, numbers: Sequence[int], natures: _Natures) -> CachedSource:
     """Return the source with only these stages, and its leader with only its extractors."""
     given = source.settings.preprocessors or ("rules",)
-    whole = source.settings.over(Recipe()).preprocessors
+    whole = source.settings.over(PipelineConfig()).preprocessors
     settings = replace(source.settings, preprocessors=[given[n] for n in numbers], part_of=whole)
-    if leader := source.leader:
-        kinds = [natures.of(stage).kind for stage in leader.settings.pipeline().stages]
-        leader = _cut(leader, [n for n, kind in enumerate(kinds) if kind == "extractor"], natures)
-    return CachedSource(source.source, settings, source.observer, leader, source.executor)
+    if reference := source.reference:
+        kinds = [natures.of(stage).kind for stage in reference.settings.pipeline().stages]
+        reference = _cut(
+            reference, [n for n, kind in enumerate(kinds) if kind == "extractor"], natures
+        )
+    return CachedSource(source.source, settings, source.observer, reference, source.executor)
 
 
-def _fit_one(state: str, lessons: list[_Lesson], split: Split, keep: bool) -> Fitted:
-    began, stage, lines = time.perf_counter(), lessons[0].stage, 0
-    learner, first = Learner(stage), lessons[0].source
-    size = sum(size_of(lesson.source.source) or 0 for lesson in lessons)
+def _fit_one(state: str, tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
+    began, stage, lines = time.perf_counter(), tasks[0].stage, 0
+    fitter, first = Fitter(stage), tasks[0].source
+    size = sum(size_of(task.source.source) or 0 for task in tasks)
     with ExitStack() as stack:
         # A state, such as a vocabulary, may hold the sources' words.
-        models = [state, *(path for lesson in lessons for path in lesson.source.originals())]
+        models = [state, *(path for task in tasks for path in task.source.originals())]
         file = stack.enter_context(AtomicFile(state, as_private_as=models))
         home = stack.enter_context(_home(stage))
-        anywhere, threads = stack.enter_context(_counters(learner, stage, first, size))
-        stack.enter_context(spanning([lesson.source for lesson in lessons]))
+        anywhere, threads = stack.enter_context(_counters(fitter, stage, first, size))
+        stack.enter_context(spanning([task.source for task in tasks]))
 
         def count(item: tuple[str, Sequence[int], MarkedBlock]) -> tuple[int, bytes]:
             source, numbers, block = item
@@ -138,27 +140,27 @@ def _fit_one(state: str, lessons: list[_Lesson], split: Split, keep: bool) -> Fi
                 line = numbers[error.index]
                 raise LocatedError(source, line, error.message, error.advice) from error
 
-        inputs = (item for lesson in lessons for item in _inputs(lesson, split))
+        inputs = (item for task in tasks for item in _inputs(task, split))
         for counted, counts in stack.enter_context(closing(ordered_map(count, inputs, threads))):
             lines += counted
-            home(Learner.absorb, learner, counts)
+            home(Fitter.absorb, fitter, counts)
         if not lines:
             raise PrepError(
                 f"there is no line to fit {stage.name} on", "Check the source and split."
             )
-        content, description = home(Learner.finish, learner, keep)
+        content, description = home(Fitter.finish, fitter, keep)
         file.write(content)
         file.commit()
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-def _inputs(lesson: _Lesson, split: Split) -> Generator[tuple[str, Sequence[int], MarkedBlock]]:
+def _inputs(task: FitTask, split: Split) -> Generator[tuple[str, Sequence[int], MarkedBlock]]:
     """Yield the source's name, some lines' numbers, and those lines as the stage gets them."""
-    source = lesson.source
+    source = task.source
     total = count_lines(source) if split.by_position else 0
     followed = None
-    if source.leader and split.by_hash:
-        parts = source.leader.stream(lambda line, block: split.keeps(line, block, total))
+    if source.reference and split.by_hash:
+        parts = source.reference.stream(lambda line, block: split.keeps(line, block, total))
         followed = np.concatenate([np.zeros(0, bool), *parts])
 
     def prepare(first_line: int, masked: MaskedBlock) -> tuple[str, Sequence[int], MarkedBlock]:
@@ -186,17 +188,17 @@ def _home(stage: Stage) -> Iterator[_Call]:
 
 @contextmanager
 def _counters(
-    learner: Learner, stage: Stage, source: CachedSource, size: int
-) -> Iterator[tuple[Callable[[MarkedBlock], Piece], int]]:
+    fitter: Fitter, stage: Stage, source: CachedSource, size: int
+) -> Iterator[tuple[Callable[[MarkedBlock], StageResult], int]]:
     """Count each block in any free process. Also gives how many threads keep them all busy."""
     with source.working() as executor:
         cores = executor.cores(source.settings.jobs)
         if stage.key is None:  # Such an object cannot be sent anywhere.
-            yield learner.count, 1
+            yield fitter.count, 1
         elif stage.plugin is None:
-            executor.expect(size, Learner.__module__)
+            executor.expect(size, Fitter.__module__)
             yield (
-                lambda block: executor.call(Learner.count, learner, block),
+                lambda block: executor.call(Fitter.count, fitter, block),
                 cores * CALLS_IN_FLIGHT,
             )
         else:

@@ -61,7 +61,7 @@ class Order:
         """Return how many windows this many blocks' worth of lines needs."""
         return max(1, ceil(blocks / self.window))
 
-    def deal(self, blocks: int, windows: int, epoch: int) -> list[Integers]:
+    def assign_windows(self, blocks: int, windows: int, epoch: int) -> list[Integers]:
         """Return each window's blocks.
 
         Each run of neighbours gives one block to every window. So, even in a sorted corpus, every

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from prep_cli.dataset.buckets import Buckets, split_largest
-from prep_cli.dataset.dataset import Encoded, Shelf
+from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.order import Order
 from preprocessors.block import Integers
 from preprocessors.errors import UsageError
@@ -17,7 +17,7 @@ from preprocessors.errors import UsageError
 class Window(NamedTuple):
     epoch: int
     number: int
-    stretches: tuple[tuple[int, int, int], ...]
+    ranges: tuple[tuple[int, int, int], ...]
     """Units, each with the first and the end of its chosen lines that are in this window."""
     sizes: list[int]
     """Of its batches, which the shards take in turn."""
@@ -26,17 +26,19 @@ class Window(NamedTuple):
 class Plan:
     """It keeps a histogram of each block's lengths, and so nothing for each line."""
 
-    def __init__(self, shelf: Shelf, order: Order, buckets: Buckets, cap: int | None) -> None:
+    def __init__(self, dataset: Dataset, order: Order, buckets: Buckets, cap: int | None) -> None:
         """Lines count as no longer than `cap`."""
         self._order = order
         self._buckets = buckets
         self._cap = cap
         self._histograms = [
-            np.unique(self._lengths(shelf.encoded(unit, lengths_only=True)), return_counts=True)
-            for unit in range(len(shelf.units))
+            np.unique(self._lengths(dataset.encoded(block, lengths_only=True)), return_counts=True)
+            for block in range(len(dataset.blocks))
         ]
         self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)
-        self._weights = self._counts / [shelf.line_count(unit) for unit in range(len(shelf.units))]
+        self._weights = self._counts / [
+            dataset.line_count(block) for block in range(len(dataset.blocks))
+        ]
         self.lines = int(self._counts.sum())
         self.longest = max(
             (int(values.max(initial=0)) for values, _ in self._histograms), default=0
@@ -82,9 +84,9 @@ class Plan:
         """Return an epoch's windows, and how many batches come before each and in all."""
         order, buckets = self._order, self._buckets
         count = order.windows(self._weights.sum())
-        units = np.concatenate(order.deal(len(self._counts), count, epoch))
-        starts = np.append(0, np.cumsum(self._counts[units]))
-        weights = np.append(0, np.cumsum(self._weights[units]))
+        blocks = np.concatenate(order.assign_windows(len(self._counts), count, epoch))
+        starts = np.append(0, np.cumsum(self._counts[blocks]))
+        weights = np.append(0, np.cumsum(self._weights[blocks]))
         cuts = starts[np.searchsorted(weights, weights[-1] * np.arange(count) / count)]
         if buckets.batch_size:
             # Only the last window has a batch left over, and it has whole ones to split as well.
@@ -93,16 +95,17 @@ class Plan:
         windows: list[Window] = []
         for number, (low, high) in enumerate(pairwise(np.unique([*cuts, self.lines]).tolist())):
             places = range(bisect_right(starts, low) - 1, int(np.searchsorted(starts, high)))
-            stretches = tuple(
-                (int(units[p]), int(max(0, low - starts[p])), int(high - starts[p])) for p in places
+            ranges = tuple(
+                (int(blocks[p]), int(max(0, low - starts[p])), int(high - starts[p]))
+                for p in places
             )
             # Without a token budget, only the number of lines matters.
             lengths = np.broadcast_to(0, high - low)
             if buckets.max_tokens:
-                lengths = np.concatenate([np.repeat(*self._histograms[u]) for u, _, _ in stretches])
+                lengths = np.concatenate([np.repeat(*self._histograms[u]) for u, _, _ in ranges])
             sizes = buckets.sizes(lengths, order, epoch, number)
             if high == self.lines and not buckets.drop_last:
                 count = len(sizes) + sum(len(window.sizes) for window in windows)
                 sizes = split_largest(sizes, -count % order.shard[1])
-            windows.append(Window(epoch, number, stretches, sizes))
+            windows.append(Window(epoch, number, ranges, sizes))
         return windows, list(accumulate((len(window.sizes) for window in windows), initial=0))

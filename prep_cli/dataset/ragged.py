@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_cli.masking.masked_block import Output
+from prep_cli.masking.masked_block import LineValues
 from preprocessors.block import Integers
 
 
@@ -17,7 +17,7 @@ class Ragged(NamedTuple):
     lengths: Integers
 
     @classmethod
-    def of(cls, output: Output) -> "Ragged":
+    def of(cls, output: LineValues) -> "Ragged":
         lengths = (np.frombuffer(output.sizes, "<u4") // 4).astype(np.int32)
         return cls.packed(np.frombuffer(output.data, "<i4"), lengths)
 
@@ -58,14 +58,14 @@ class Ragged(NamedTuple):
                 np.append(self.flat(), np.zeros(width, np.int32)), self.lengths
             )
         # Each stretch of that width is a row of this view, and rows are copied whole.
-        stretches = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, (4, 4))
-        ids: NDArray[np.int32] = stretches[starts]
+        ranges = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, (4, 4))
+        ids: NDArray[np.int32] = ranges[starts]
         shortest = self.lengths.min(initial=width)
         ids[:, shortest:][np.arange(shortest, width) >= self.lengths[:, None]] = pad_id
         return ids
 
 
-def spell_ids(output: Output, separator: bytes) -> bytes:
+def spell_ids(output: LineValues, separator: bytes) -> bytes:
     """Return a line of decimal ids for each line."""
     ids, starts, lengths = Ragged.of(output)
     width = len(str(ids.max(initial=0)))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from prep_cli.build.aligned import open_groups
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.dataset.dataset import Part, Shelf, Slab
+from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.order import Order, OrderOptions
 from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options
 from prep_cli.masking.masked_block import MaskedBlock
@@ -48,7 +48,7 @@ class Reading:
 def feed(
     groups: Sequence[Sequence[CachedSource]],
     reading: Reading,
-    render: Callable[[Slab], list[Item]],
+    render: Callable[[SelectedRows], list[Item]],
     **how: bool,
 ) -> Generator[list[Item]]:
     """Yield lists of what `render` makes of each line. `how` is `cached`, `cache` and `force`."""
@@ -56,11 +56,13 @@ def feed(
         epochs: Iterable[Iterable[list[Item]]]
         if reading.is_one_pass and all(len(group) == 1 for group in groups):
             left_out = LeftOut()
-            slabs = _as_built([source for (source,) in groups], reading.selection, left_out, how)
-            epochs = [map(render, stack.enter_context(closing(slabs)))]
+            selections = _as_built(
+                [source for (source,) in groups], reading.selection, left_out, how
+            )
+            epochs = [map(render, stack.enter_context(closing(selections)))]
         else:
-            shelf = Shelf(stack.enter_context(open_groups(groups, **how)), reading.selection)
-            epochs, left_out = _epochs(shelf, reading, render), shelf.left_out
+            dataset = Dataset(stack.enter_context(open_groups(groups, **how)), reading.selection)
+            epochs, left_out = _epochs(dataset, reading, render), dataset.left_out
         stack.callback(left_out.report, groups[0][0].observer.note)
         left = reading.limit
         for chunk in _shard(epochs, reading.order) if left != 0 else ():
@@ -71,27 +73,29 @@ def feed(
 
 def _as_built(
     sources: Sequence[CachedSource], selection: Selection, left_out: LeftOut, how: dict[str, Any]
-) -> Generator[Slab]:
-    def choose(group: int, first_line: int, block: MaskedBlock) -> Slab:
-        return Slab.choose(group, [[Part(first_line, block, slice(None))]], 0, selection, left_out)
+) -> Generator[SelectedRows]:
+    def choose(group: int, first_line: int, block: MaskedBlock) -> SelectedRows:
+        return SelectedRows.choose(
+            group, [[BlockSlice(first_line, block, slice(None))]], 0, selection, left_out
+        )
 
     for group, source in enumerate(sources):
         yield from source.stream(partial(choose, group), **how)
 
 
 def _epochs(
-    shelf: Shelf, reading: Reading, render: Callable[[Slab], list[Item]]
+    dataset: Dataset, reading: Reading, render: Callable[[SelectedRows], list[Item]]
 ) -> Iterator[Iterator[list[Item]]]:
-    order, units = reading.order, len(shelf.units)
-    windows = order.windows(shelf.whole_blocks())
+    order, blocks = reading.order, len(dataset.blocks)
+    windows = order.windows(dataset.whole_blocks())
 
-    def read(unit: int) -> list[Item]:
-        return render(shelf.slab(unit))
+    def read(number: int) -> list[Item]:
+        return render(dataset.selected(number))
 
     items_of = cache(read) if reading.in_memory else read
 
     def shuffled(epoch: int) -> Iterator[list[Item]]:
-        for window, own in enumerate(order.deal(units, windows, epoch)):
+        for window, own in enumerate(order.assign_windows(blocks, windows, epoch)):
             items = list(chain.from_iterable(map(items_of, own.tolist())))
             places = order.permutation(len(items), epoch, window)
             for start in range(0, len(items), _CHUNK):
@@ -99,7 +103,7 @@ def _epochs(
             del items  # Or two windows would be in memory at once.
 
     for epoch in order.each_epoch():
-        yield shuffled(epoch) if order.shuffle else map(items_of, range(units))
+        yield shuffled(epoch) if order.shuffle else map(items_of, range(blocks))
 
 
 def _shard(epochs: Iterable[Iterable[list[Item]]], order: Order) -> Iterator[list[Item]]:

@@ -15,7 +15,7 @@ from prep_cli.system.digests import Signature, content_digest, is_settled, signa
 _DECODED_BLOCKS = 8
 
 
-class Snapshot:
+class RecordIndex:
     def __init__(
         self, blocks: SideFile | list[RecordBlock], inputs: Inputs, identity: object
     ) -> None:

@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from prep_cli.executors.process_pool import Crew
+from prep_cli.executors.process_pool import ProcessPool
 from prep_cli.executors.worker import Arguments, Result
 from prep_cli.stages.stage import Stage
 
 if TYPE_CHECKING:
     from prep_cli.executors.hosts import Host
-    from prep_cli.executors.scheduler import Lane
+    from prep_cli.executors.scheduler import StageScheduler
 
 
 class Executor:
@@ -31,8 +31,8 @@ class Executor:
         self._cores = cores
         self._note = note
         self._shared = shared
-        self._crew = Crew(cores)
-        self._lanes: dict[object, Lane] = {}
+        self._crew = ProcessPool(cores)
+        self._lanes: dict[object, StageScheduler] = {}
         self._turns: threading.Semaphore | None = None
         self._mutex = threading.RLock()
         self._cleanup = ExitStack()
@@ -75,9 +75,9 @@ class Executor:
         return host_for(stage, device, jobs, self._note)
 
     @contextmanager
-    def lane(self, stage: Stage, device: str, jobs: int) -> Iterator["Lane"]:
+    def lane(self, stage: Stage, device: str, jobs: int) -> Iterator["StageScheduler"]:
         """Lend a preprocessor's lane: the last build's, unless a file of it has changed since."""
-        from prep_cli.executors.scheduler import Lane
+        from prep_cli.executors.scheduler import StageScheduler
 
         key = (stage.spec.text, stage.cwd, device, jobs) if stage.spec else object()
         with self._mutex:
@@ -86,7 +86,9 @@ class Executor:
             if not ((lane := self._lanes.get(key)) and lane.is_current()):
                 self._turns = self._turns or threading.Semaphore(self._width(self.cores(None)))
                 host, width = self.host(stage, device, jobs), self._width(jobs)
-                lane = self._lanes[key] = Lane(stage, host, width, self._turns, self._note)
+                lane = self._lanes[key] = StageScheduler(
+                    stage, host, width, self._turns, self._note
+                )
                 self._cleanup.callback(lane.close)
         try:
             yield lane

@@ -3,34 +3,34 @@
 import os
 import pickle
 
-from prep_cli.stages.file_tracing import Watch
-from prep_cli.stages.loaded import Engine, Piece, Ready, loading
+from prep_cli.stages.file_tracing import FileAccessTracer
+from prep_cli.stages.loaded import LoadedStage, StageInfo, StageResult, loading
 from prep_cli.stages.plugins import import_plugin, make_preprocessor, package_path
 from prep_cli.stages.registry import Description, describe
 from prep_cli.stages.stage import Stage
 from preprocessors.block import Block
 
-_engine: Engine
+_engine: LoadedStage
 
 
-def start(stage: Stage, device: str, packed: bytes | None, counting: bool) -> Ready:
+def start(stage: Stage, device: str, packed: bytes | None, counting: bool) -> StageInfo:
     """`packed` is an object that was passed from Python."""
     global _engine
-    instance, watch = stage.instance, None
+    instance, tracer = stage.instance, None
     with loading(stage.name):
         os.chdir(stage.cwd)
         if stage.plugin and stage.spec:
-            watch = Watch.everywhere = Watch(package_path(stage.plugin))
+            tracer = FileAccessTracer.everywhere = FileAccessTracer(package_path(stage.plugin))
             instance = make_preprocessor(stage.plugin, stage.name, stage.spec.options)
         elif packed:
             instance = pickle.loads(packed)
-            watch = Watch.everywhere = Watch()
+            tracer = FileAccessTracer.everywhere = FileAccessTracer()
     assert instance is not None
-    _engine = Engine(instance, stage.name, watch, counting=counting)
+    _engine = LoadedStage(instance, stage.name, tracer, counting=counting)
     return _engine.start(device)
 
 
-def process(block: Block) -> Piece:
+def process(block: Block) -> StageResult:
     return _engine.process(block)
 
 

@@ -11,8 +11,8 @@ from prep_cli.executors import hosted
 from prep_cli.executors.pool import Pool
 from prep_cli.executors.worker import Worker, WorkerDiedError
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.file_tracing import Accesses, Watch
-from prep_cli.stages.loaded import Engine, Piece, Ready
+from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
+from prep_cli.stages.loaded import LoadedStage, StageInfo, StageResult
 from prep_cli.stages.registry import Description
 from prep_cli.stages.serialize import pack_object
 from prep_cli.stages.stage import Stage
@@ -27,8 +27,8 @@ class Host(Protocol):
     parallel: bool
     """Whether `process` may be called from several threads at once."""
 
-    def start(self) -> Ready: ...
-    def process(self, block: Block) -> Piece: ...
+    def start(self) -> StageInfo: ...
+    def process(self, block: Block) -> StageResult: ...
     def close(self) -> None: ...
 
 
@@ -61,18 +61,21 @@ def blaming_the_line() -> Iterator[None]:
 class InProcess:
     def __init__(self, stage: Stage, device: str) -> None:
         assert stage.instance is not None
-        instance, watch = stage.instance, None
+        instance, tracer = stage.instance, None
         if stage.spec is None:
             # Loading changes an object, and with that its identity: so run a copy.
-            instance, watch = copy.deepcopy(instance) if stage.key else instance, Watch()
+            instance, tracer = (
+                copy.deepcopy(instance) if stage.key else instance,
+                FileAccessTracer(),
+            )
         self.parallel = instance.thread_safe
-        self._engine = Engine(instance, stage.name, watch)
+        self._engine = LoadedStage(instance, stage.name, tracer)
         self._device = device
 
-    def start(self) -> Ready:
+    def start(self) -> StageInfo:
         return self._engine.start(self._device)
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         return self._engine.process(block)
 
     def close(self) -> None:
@@ -94,13 +97,13 @@ class Workers:
         self._device = device
         self._pool = Pool(stage.name)
 
-    def start(self) -> Ready:
+    def start(self) -> StageInfo:
         with self._worker() as (_, ready):
             assert ready
             self._device = self._device if ready.gpu else "cpu"
             return ready
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         with self._worker() as (worker, ready), blaming_the_line():
             piece = worker.call(hosted.process, block)
         # A later worker may have loaded other bytes than the first.
@@ -110,7 +113,7 @@ class Workers:
         self._pool.close()
 
     @contextmanager
-    def _worker(self) -> Iterator[tuple[Worker, Ready | None]]:
+    def _worker(self) -> Iterator[tuple[Worker, StageInfo | None]]:
         with self._pool.worker() as (worker, is_new):
             start = self._stage, self._device, self._packed, self._counting
             yield worker, worker.call(self._start, *start) if is_new else None
@@ -126,17 +129,17 @@ class Spreading:
         self._note = note
         self._here = InProcess(stage, device)
         self._workers: Workers | None = None
-        self._loaded = Accesses()
+        self._loaded = FileAccesses()
         self._seconds_left = _SECONDS_ALONE
         self._mutex = threading.Lock()
 
-    def start(self) -> Ready:
+    def start(self) -> StageInfo:
         ready = self._here.start()
         if ready.gpu:
             self._seconds_left = float("inf")
         return ready
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         with self._mutex:
             if self._seconds_left <= 0:
                 self._seconds_left = float("inf")
@@ -163,7 +166,7 @@ class Spreading:
             self._note(f"{stage.name} stays on one core, as it cannot be sent to workers: {error}")
 
 
-def _after(earlier: Accesses, piece: Piece) -> Piece:
+def _after(earlier: FileAccesses, piece: StageResult) -> StageResult:
     piece.accesses.read[:0] = earlier.read
     piece.accesses.written[:0] = earlier.written
     return piece

@@ -22,7 +22,7 @@ _SMALL_CREW = 4
 """In a larger one, this process has enough to do handing out the work."""
 
 
-class Crew:
+class ProcessPool:
     """Call it from `CALLS_IN_FLIGHT` threads a core, with about a megabyte of text a call.
 
     Workers start at once for the bytes that are expected, and later as calls queue up.

@@ -10,14 +10,14 @@ import numpy as np
 
 from prep_cli.executors.hosts import Host
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.file_tracing import Accesses
-from prep_cli.stages.loaded import Piece, Ready
+from prep_cli.stages.file_tracing import FileAccesses
+from prep_cli.stages.loaded import StageInfo, StageResult
 from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
 
 
-class Lane:
+class StageScheduler:
     """Takes up to `width` turns at once, for any builds. All lanes share the count of `turns`."""
 
     def __init__(
@@ -37,14 +37,14 @@ class Lane:
         self._seen: set[tuple[str, str | None]] = set()
         self._noting = threading.Lock()
         self._stage = stage
-        self._ready: Ready | None = None
+        self._ready: StageInfo | None = None
         self._tell = note
         self._turns = turns
         self._starting = threading.Lock()
         self._failure: BaseException | None = None
         self._width = width
         self._pool: ThreadPoolExecutor | None = None
-        self._waiting: deque[tuple[Block, Future[Piece]]] = deque()
+        self._waiting: deque[tuple[Block, Future[StageResult]]] = deque()
         self._device_busy = threading.Lock()
 
     def is_current(self) -> bool:
@@ -55,7 +55,7 @@ class Lane:
             for path, digest in files
         )
 
-    def start(self) -> Ready:
+    def start(self) -> StageInfo:
         """Load the preprocessor, unless that has been done."""
         with self._starting:
             if self._failure:
@@ -68,7 +68,7 @@ class Lane:
                     raise
             return self._ready
 
-    def process(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
+    def process(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult]]:
         """Yield runs of `lines` with their results, as they are done."""
         if self.start().joins_blocks:
             yield lines, self._call(block, lines)
@@ -80,9 +80,9 @@ class Lane:
             self._pool.shutdown(wait=False, cancel_futures=True)
         self.host.close()
 
-    def _load(self) -> Ready:
+    def _load(self) -> StageInfo:
         declared = self._stage.declared_files()
-        self._note(Accesses([(path, content_digest(path)) for path in declared]))
+        self._note(FileAccesses([(path, content_digest(path)) for path in declared]))
         ready = self.host.start()
         self._note(ready.accesses)
         if ready.no_gpu:
@@ -92,17 +92,17 @@ class Lane:
         self._pool = ThreadPoolExecutor(self._width)
         return ready
 
-    def _note(self, accesses: Accesses) -> None:
+    def _note(self, accesses: FileAccesses) -> None:
         with self._noting:
             self.written.update(accesses.written)
             self.read += [each for each in dict.fromkeys(accesses.read) if each not in self._seen]
             self._seen.update(accesses.read)
 
-    def _in_turns(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, Piece]]:
+    def _in_turns(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult]]:
         """Whatever a turn leaves over is split, so that one block can keep every core busy."""
         assert self._pool
 
-        def turn(share: Integers) -> tuple[Integers, Piece]:
+        def turn(share: Integers) -> tuple[Integers, StageResult]:
             with self._turns:
                 return share, self._call(block, share)
 
@@ -119,7 +119,7 @@ class Lane:
                     running |= {self._pool.submit(turn, s) for s in np.array_split(rest, shares)}
                 yield share[: piece.line_count], piece
 
-    def _call(self, block: Block, lines: Integers) -> Piece:
+    def _call(self, block: Block, lines: Integers) -> StageResult:
         assert self._ready
         together = self._ready.joins_blocks
         with LineError.among(lines):
@@ -127,9 +127,9 @@ class Lane:
         self._note(piece.accesses)
         return piece
 
-    def _call_together(self, block: Block) -> Piece:
+    def _call_together(self, block: Block) -> StageResult:
         """Whoever gets the GPU next takes along every block that is waiting for it."""
-        result: Future[Piece] = Future()
+        result: Future[StageResult] = Future()
         block.starts  # noqa: B018 - found now, on this thread, rather than while the GPU waits.
         self._waiting.append((block, result))
         with self._device_busy:
@@ -138,7 +138,7 @@ class Lane:
             # If the batch failed, each block is tried alone, which finds whose fault it was.
             return self.host.process(block) if result.cancelled() else result.result()
 
-    def _run_batch(self, batch: list[tuple[Block, Future[Piece]]]) -> None:
+    def _run_batch(self, batch: list[tuple[Block, Future[StageResult]]]) -> None:
         try:
             whole = self.host.process(Block.join([block for block, _ in batch]))
             self._note(whole.accesses)
@@ -147,7 +147,7 @@ class Lane:
             for block, result in batch:
                 own = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]
                 result.set_result(
-                    Piece(len(block), own.on_lines(own.line - first), seconds, Accesses())
+                    StageResult(len(block), own.on_lines(own.line - first), seconds, FileAccesses())
                 )
                 first += len(block)
         except LineError:

@@ -5,37 +5,39 @@ from collections.abc import Mapping
 from itertools import count, groupby
 from typing import Any, NamedTuple
 
-from prep_cli.masking.entity_matching import pair_off
+from prep_cli.masking.entity_matching import match_entities
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import Template, fold_label
 from prep_cli.masking.restore import literals_by_line
 from preprocessors.block import SpanColumns
 
 
-class Led(NamedTuple):
+class ReferenceEntity(NamedTuple):
     label: str
     placeholder: str | None
     n: int
     value: str
 
 
-Lead = dict[int, list[Led]]
+ReferenceEntities = dict[int, list[ReferenceEntity]]
 """The first source's entities, by the index of their line in a later source's block."""
 
 
-def lead_of(block: MaskedBlock, shift: int, line_count: int) -> Lead:
+def reference_entities(block: MaskedBlock, shift: int, line_count: int) -> ReferenceEntities:
     """Return a block's entities by their line plus `shift`, as far as that is within the count."""
-    number, lead = Template(block.template).number_of, defaultdict(list)
-    kinds = [(label, name, number(name, label)) for label, name in block.kinds]
+    number, reference = Template(block.template).number_of, defaultdict(list)
+    placeholders = [(label, name, number(name, label)) for label, name in block.placeholders]
     values = block.values.decode().split("\n")
-    for line, kind, value in zip(block.entities.line, block.entities.kind, values, strict=False):
+    for line, placeholder_id, value in zip(
+        block.entities.line, block.entities.placeholder_id, values, strict=False
+    ):
         if 0 <= line + shift < line_count:
-            lead[line + shift].append(Led(*kinds[kind], value))
-    return dict(lead)
+            reference[line + shift].append(ReferenceEntity(*placeholders[placeholder_id], value))
+    return dict(reference)
 
 
-def follow(
-    lead: Lead,
+def align_numbers(
+    reference: ReferenceEntities,
     entities: SpanColumns,
     values: list[str],
     literals: dict[int, bytes],
@@ -48,8 +50,12 @@ def follow(
         groups[key][value] = 0
     for (line, label_index), numbers in groups.items():
         label = entities.labels[label_index]
-        alike = (led for led in lead.get(line, ()) if fold_label(led.label) == fold_label(label))
-        theirs = {led.value: led.n for led in alike}
+        alike = (
+            entity
+            for entity in reference.get(line, ())
+            if fold_label(entity.label) == fold_label(label)
+        )
+        theirs = {entity.value: entity.n for entity in alike}
         taken = (
             template.numbers_in(literals[line], label, entities.labels)
             if line in literals
@@ -57,7 +63,7 @@ def follow(
         )
         usable = [value for value, n in theirs.items() if n not in taken]
         matched = {
-            ours: theirs[own] for ours, own in pair_off(label.upper(), list(numbers), usable)
+            ours: theirs[own] for ours, own in match_entities(label.upper(), list(numbers), usable)
         }
         taken.update(theirs.values())
         free = (n for n in count(1) if n not in taken)
@@ -65,14 +71,14 @@ def follow(
     return [groups[key][value] for key, value in zip(keys, values, strict=True)]
 
 
-def mismatched(lead: Lead, block: MaskedBlock) -> set[int]:
+def mismatched(reference: ReferenceEntities, block: MaskedBlock) -> set[int]:
     """Return the lines that have other placeholders than the first source's, or not as often."""
-    rows = zip(block.entities.line, block.entities.kind, strict=True)
+    rows = zip(block.entities.line, block.entities.placeholder_id, strict=True)
     ours = {
-        line: sorted(tuple(block.kinds[kind]) for _, kind in own)
+        line: sorted(tuple(block.placeholders[placeholder_id]) for _, placeholder_id in own)
         for line, own in groupby(rows, key=lambda row: row[0])
     }
-    theirs = {line: sorted(led[:2] for led in own) for line, own in lead.items()}
+    theirs = {line: sorted(entity[:2] for entity in own) for line, own in reference.items()}
     return _differing(ours, theirs)
 
 

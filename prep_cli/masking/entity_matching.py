@@ -34,7 +34,7 @@ _MONTHS = """
 """
 
 
-def pair_off(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
+def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
     """Yield pairs of distinct values, by the strictest likeness first. A doubt is left unpaired."""
     for likeness in _likenesses(label):
         if not (ours and theirs):

@@ -8,7 +8,7 @@ from operator import or_
 
 import numpy as np
 
-from prep_cli.masking.alignment import Lead, follow
+from prep_cli.masking.alignment import ReferenceEntities, align_numbers
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import NONE, Template, fold_label
 from preprocessors.block import Block, Integers, SpanColumns
@@ -16,11 +16,14 @@ from preprocessors.marked import MARK, MarkedBlock
 
 
 def mask(
-    block: Block, found: Sequence[SpanColumns], template: Template, lead: Lead | None = None
+    block: Block,
+    found: Sequence[SpanColumns],
+    template: Template,
+    reference: ReferenceEntities | None = None,
 ) -> MaskedBlock:
     """Replace what the extractors found, given in pipeline order, by placeholders.
 
-    `lead` has the entities of the same lines in the source that this one takes its numbers from.
+    `reference` has the entities of the same lines in the source that this one is aligned to.
     """
     entities = merge_overlaps(block, found)
     if not len(entities):
@@ -40,46 +43,56 @@ def mask(
     n: Integers = np.zeros(len(entities), np.int64)
     folds = list(map(fold_label, entities.labels))
     folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
-    if template.numbered and lead is not None:
+    if template.numbered and reference is not None:
         literals = dict(_lines_with_literals(block, entities, template))
-        n = np.array(follow(lead, folded, value_lines.decode().split("\n"), literals, template))
+        n = np.array(
+            align_numbers(reference, folded, value_lines.decode().split("\n"), literals, template)
+        )
     elif template.numbered:
         n = _number(folded, values, sizes)
         _skip_literals(block, folded, n, template)
     labels = entities.labels
     code = n * len(labels) + entities.label
     in_use = np.bincount(code) > 0
-    codes, kind = np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[code]
+    codes, placeholder_id = np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[code]
     numbered = [(labels[each % len(labels)], each // len(labels)) for each in codes.tolist()]
-    kinds = [(label, template.fill(label, number)) for label, number in numbered]
+    placeholders = [(label, template.fill(label, number)) for label, number in numbered]
 
     text = block.data
     if template.text != NONE:
-        spelled = np.array([(placeholder or "").encode() for _, placeholder in kinds], object)
+        spelled = np.array(
+            [(placeholder or "").encode() for _, placeholder in placeholders], object
+        )
         # Bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
         data = data.copy()
         data[inside], data[byte_start] = 0xFF, 0xFE
         cut = data.tobytes().translate(None, b"\xff")
-        text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(spelled[kind].tolist())
-        growth = np.array(list(map(len, spelled)))[kind] - sizes
+        text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(
+            spelled[placeholder_id].tolist()
+        )
+        growth = np.array(list(map(len, spelled)))[placeholder_id] - sizes
         byte_start = byte_start + np.cumsum(growth) - growth
-    table = np.array([entities.line, entities.start, entities.end, kind, byte_start], "<u4")
-    return MaskedBlock(text, template.text, kinds, table.tobytes(), value_lines)
+    table = np.array(
+        [entities.line, entities.start, entities.end, placeholder_id, byte_start], "<u4"
+    )
+    return MaskedBlock(text, template.text, placeholders, table.tobytes(), value_lines)
 
 
 def marked(block: MaskedBlock) -> MarkedBlock:
     """Return the text as it stands so far, with its placeholders marked for the next phase."""
     number = Template(block.template).number_of
-    kinds = {name: (label, number(name, label)) for label, name in block.kinds if name}
+    placeholders = {
+        name: (label, number(name, label)) for label, name in block.placeholders if name
+    }
     if rewritten := block.outputs.get("rewriter"):
-        return MarkedBlock(rewritten.data, kinds, block.template)
-    if not kinds:
-        return MarkedBlock(block.text, kinds, block.template)
+        return MarkedBlock(rewritten.data, placeholders, block.template)
+    if not placeholders:
+        return MarkedBlock(block.text, placeholders, block.template)
     starts = np.array(block.entities.byte_offset, np.int64)
-    sizes = np.array([len((placeholder or "").encode()) for _, placeholder in block.kinds])
-    edges = np.column_stack((starts, starts + sizes[block.entities.kind])).ravel()
+    sizes = np.array([len((placeholder or "").encode()) for _, placeholder in block.placeholders])
+    edges = np.column_stack((starts, starts + sizes[block.entities.placeholder_id])).ravel()
     data = np.insert(np.frombuffer(block.masked, np.uint8), edges, MARK[0]).tobytes()
-    return MarkedBlock(data, kinds, block.template)
+    return MarkedBlock(data, placeholders, block.template)
 
 
 def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:

@@ -14,13 +14,13 @@ class EntityColumns(NamedTuple):
     line: Sequence[int]
     start: Sequence[int]
     end: Sequence[int]
-    kind: Sequence[int]
-    """An index into the block's `kinds`."""
+    placeholder_id: Sequence[int]
+    """An index into the block's `placeholders`."""
     byte_offset: Sequence[int]
     """Where the placeholder stands in the block's `masked`."""
 
 
-class Output(NamedTuple):
+class LineValues(NamedTuple):
     """What a preprocessor that is no extractor gave for each line of a block."""
 
     data: bytes
@@ -34,7 +34,7 @@ class MaskedBlock:
 
     masked: bytes
     template: str
-    kinds: Sequence[tuple[str, str | None]]
+    placeholders: Sequence[tuple[str, str | None]]
     """Each label and placeholder in use."""
     table: bytes
     """`EntityColumns`, one after the other, as little-endian 32-bit integers."""
@@ -42,7 +42,7 @@ class MaskedBlock:
     """The entities' own text, one a line."""
     mismatched: Sequence[int] = ()
     """In an aligned source, the lines whose placeholders are not those of the first source."""
-    outputs: Mapping[str, Output] = field(default_factory=dict)
+    outputs: Mapping[str, LineValues] = field(default_factory=dict)
     """By kind, from the last preprocessor of that kind."""
 
     @cached_property
@@ -78,11 +78,11 @@ class MaskedBlock:
         return sum(len(each) for each in found if isinstance(each, list | dict))
 
     def original(self) -> bytes:
-        if not self.kinds or self.kinds[0][1] is None:
+        if not self.placeholders or self.placeholders[0][1] is None:
             return self.masked
-        sizes = [len((placeholder or "").encode()) for _, placeholder in self.kinds]
+        sizes = [len((placeholder or "").encode()) for _, placeholder in self.placeholders]
         starts = self.entities.byte_offset
-        ends = map(int.__add__, starts, map(sizes.__getitem__, self.entities.kind))
+        ends = map(int.__add__, starts, map(sizes.__getitem__, self.entities.placeholder_id))
         bounds = zip([0, *ends], [*starts, len(self.masked)], strict=True)
         text, pieces = self.masked, [b""] * (2 * len(starts) + 1)
         pieces[::2] = [text[start:end] for start, end in bounds]

@@ -10,7 +10,7 @@ from preprocessors.contract import STAND_IN
 Rewrite = Callable[[list[str]], list[str]]
 
 
-def rewrite_guarded(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
+def rewrite_protected(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
     """Rewrite marked lines, each shown whole and unmarked, and return them marked.
 
     A placeholder whose case or spacing has changed is put right. Where one is lost or doubled, the

@@ -11,13 +11,13 @@ from preprocessors.errors import UsageError
 _END = 1 << 62
 
 
-class Shown(NamedTuple):
+class AnnotatedLine(NamedTuple):
     record: Record
     pieces: list[tuple[str, str | None]]
     """The original line: each piece with its label, or with None between entities."""
 
 
-class Excerpt:
+class LineSelector:
     """`lines` is as in 5,20-30,900-. With `labels`, only lines that have one of them are shown."""
 
     def __init__(self, lines: str | None, labels: Collection[str]) -> None:
@@ -26,8 +26,8 @@ class Excerpt:
         self.last_line = max(each.stop for each in self._ranges) - 1
         self.seen_labels: set[str] = set()
 
-    def of(self, first_line: int, masked: MaskedBlock) -> Iterator[Shown]:
-        self.seen_labels.update(label for label, _ in masked.kinds)
+    def of(self, first_line: int, masked: MaskedBlock) -> Iterator[AnnotatedLine]:
+        self.seen_labels.update(label for label, _ in masked.placeholders)
         own = range(first_line, first_line + masked.line_count)
         chosen = {
             line
@@ -35,12 +35,16 @@ class Excerpt:
             for line in range(max(each.start, own.start), min(each.stop, own.stop))
         }
         if self._labels:
-            rows = zip(masked.entities.line, masked.entities.kind, strict=True)
-            chosen &= {own[line] for line, kind in rows if masked.kinds[kind][0] in self._labels}
+            rows = zip(masked.entities.line, masked.entities.placeholder_id, strict=True)
+            chosen &= {
+                own[line]
+                for line, placeholder_id in rows
+                if masked.placeholders[placeholder_id][0] in self._labels
+            }
         if chosen:
             for record in RecordBlock(first_line, masked).records(0, len(own)):
                 if record.line in chosen:
-                    yield Shown(record, self._cut(record))
+                    yield AnnotatedLine(record, self._cut(record))
 
     def _cut(self, record: Record) -> list[tuple[str, str | None]]:
         pieces: list[tuple[str, str | None]] = []

@@ -8,7 +8,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from prep_cli.dataset.dataset import Encoded, Shelf
+from prep_cli.dataset.dataset import Dataset, Encoded
 from preprocessors.errors import UsageError
 
 _CELLS = 1 << 20
@@ -18,12 +18,12 @@ _CELLS = 1 << 20
 class Arrays:
     """It takes one pass to learn the shapes, and another for each array."""
 
-    def __init__(self, shelf: Shelf, *, ragged: bool, truncate: int | None) -> None:
-        self._shelf = shelf
+    def __init__(self, dataset: Dataset, *, ragged: bool, truncate: int | None) -> None:
+        self._dataset = dataset
         self._ragged = ragged
         self._truncate = truncate
-        self._pad_ids = [side.manifest.pad_id for side in shelf.groups[0]]
-        encoders = {s.identity for group in shelf.groups if (s := group[0].manifest.encoder)}
+        self._pad_ids = [side.manifest.pad_id for side in dataset.groups[0]]
+        encoders = {s.identity for group in dataset.groups if (s := group[0].manifest.encoder)}
         if len(encoders) > 1:
             raise UsageError("the sources have different encoders", "Export each on its own.")
         self.lines = 0
@@ -48,7 +48,7 @@ class Arrays:
         writers["lines"] = lambda to: _write(
             to, (self.lines,), "<i8", (p.lines for p in self._parts())
         )
-        if len(self._shelf.groups) > 1:
+        if len(self._dataset.groups) > 1:
             writers["sources"] = self._write_sources
         with zipfile.ZipFile(file, "w") as archive:
             for name, write in writers.items():
@@ -74,12 +74,12 @@ class Arrays:
         _write(file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts()))
 
     def _write_sources(self, file: IO[bytes]) -> None:
-        parts = zip(self._shelf.units, self._parts(), strict=True)
-        _write(file, (self.lines,), "<i4", (np.full(len(p.lines), unit[0]) for unit, p in parts))
+        parts = zip(self._dataset.blocks, self._parts(), strict=True)
+        _write(file, (self.lines,), "<i4", (np.full(len(p.lines), block[0]) for block, p in parts))
 
     def _parts(self) -> Iterator[Encoded]:
-        for unit in range(len(self._shelf.units)):
-            lines, sides = self._shelf.encoded(unit)
+        for block in range(len(self._dataset.blocks)):
+            lines, sides = self._dataset.encoded(block)
             yield Encoded(lines, [side.truncated(self._truncate) for side in sides])
 
 

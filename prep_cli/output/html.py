@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from html import escape
 
-from prep_cli.output.annotated import Shown
-from prep_cli.output.statistics import Tally, spread
+from prep_cli.output.annotated import AnnotatedLine
+from prep_cli.output.statistics import CorpusStats, spread
 
 _BARS = 30
 
@@ -31,12 +31,15 @@ figcaption { display: flex; justify-content: space-between }
 
 
 def render_page(
-    title: str, tally: Tally, lines: Sequence[Shown], inert: Callable[[str], str]
+    title: str,
+    tally: CorpusStats,
+    lines: Sequence[AnnotatedLine],
+    escape_controls: Callable[[str], str],
 ) -> str:
-    """`inert` makes a corpus's control characters visible."""
+    """`escape_controls` makes a corpus's control characters visible."""
 
     def text(raw: str) -> str:
-        return escape(inert(raw))
+        return escape(escape_controls(raw))
 
     summary = tally.summary(top=3)
     # Steps of the golden angle keep neighbours apart, however many labels there are.

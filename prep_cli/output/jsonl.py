@@ -52,7 +52,11 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
 
 def _unmask(masked: MaskedBlock, texts: list[bytes], values: list[bytes]) -> list[bytes] | None:
     """Return the originals if there is a quick way, which touches only the lines with entities."""
-    if masked.template != DEFAULT_TEMPLATE or not masked.kinds or masked.text is not masked.masked:
+    if (
+        masked.template != DEFAULT_TEMPLATE
+        or not masked.placeholders
+        or masked.text is not masked.masked
+    ):
         return None
     lines = dict.fromkeys(masked.entities.line)
     gaps = _PLACEHOLDER.split(b"\n".join(map(texts.__getitem__, lines)))
@@ -80,11 +84,13 @@ def _by_thousands(first_line: int, count: int) -> Iterator[tuple[slice, bytes, l
 
 def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tuple[int, bytes]]:
     """Return, for each line that has entities, what stands between its text and its original."""
-    line, start, end, kind, _ = masked.entities
+    line, start, end, placeholder_id, _ = masked.entities
     if not line:
         return ()
-    labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.kinds]
-    closings = [b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.kinds]
+    labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.placeholders]
+    closings = [
+        b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.placeholders
+    ]
     starts = {offset: b'%d,"end":' % offset for offset in set(start)}
     ends = {offset: b"%d" % offset for offset in set(end)}
     first, last = b'","entities":[{"start":', b'],"original":"'
@@ -93,9 +99,9 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
         [first, *map(joints.__getitem__, map(eq, line, line[1:]))],
         map(starts.__getitem__, start),
         map(ends.__getitem__, end),
-        map(labels.__getitem__, kind),
+        map(labels.__getitem__, placeholder_id),
         values,
-        map(closings.__getitem__, kind),
+        map(closings.__getitem__, placeholder_id),
     )
     return zip(dict.fromkeys(line), (b"".join(pieces) + last).split(b"\n"), strict=True)
 

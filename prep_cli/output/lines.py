@@ -5,7 +5,7 @@ from functools import partial
 from itertools import repeat
 
 from prep_cli.cache.records import Record, RecordBlock
-from prep_cli.dataset.dataset import Slab
+from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.dataset.ragged import spell_ids
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.output.jsonl import to_jsonl
@@ -14,17 +14,18 @@ Pointer = tuple[RecordBlock, int]
 """A record that has not been made yet, and takes a tenth of the memory."""
 
 
-def to_lines(names: Sequence[Sequence[str]], to: str, slab: Slab) -> list[bytes]:
+def to_lines(names: Sequence[Sequence[str]], to: str, selected: SelectedRows) -> list[bytes]:
     """`names` has the sources of each group. The lines have no ending."""
-    own = names[slab.group]
+    own = names[selected.group]
     if len(own) == 1:
-        return slab.items(0, partial(_split, to, own[0] if len(names) > 1 else None))
+        return selected.items(0, partial(_split, to, own[0] if len(names) > 1 else None))
     rows = zip(
-        *(slab.items(side, partial(_split, to, name)) for side, name in enumerate(own)), strict=True
+        *(selected.items(side, partial(_split, to, name)) for side, name in enumerate(own)),
+        strict=True,
     )
     if to != "jsonl":
         return [b"\t".join(part.replace(b"\t", b" ") for part in parts) for parts in rows]
-    lines, flags = (slab.rows + slab.first_line).tolist(), slab.mismatched.tolist()
+    lines, flags = (selected.rows + selected.first_line).tolist(), selected.mismatched.tolist()
     return [
         b'{"line":%d,"mismatched":%b,"records":[%b]}'
         % (line, b"true" if differs else b"false", b",".join(parts))
@@ -32,8 +33,10 @@ def to_lines(names: Sequence[Sequence[str]], to: str, slab: Slab) -> list[bytes]
     ]
 
 
-def to_pointers(slab: Slab) -> list[tuple[Pointer, ...]]:
-    return list(zip(*(slab.items(side, _pointers) for side in range(len(slab.sides))), strict=True))
+def to_pointers(selected: SelectedRows) -> list[tuple[Pointer, ...]]:
+    return list(
+        zip(*(selected.items(side, _pointers) for side in range(len(selected.sides))), strict=True)
+    )
 
 
 def to_records(rows: list[tuple[Pointer, ...]]) -> Iterator[tuple[Record, ...]]:

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from prep_cli.cache.manifest import Manifest
-from prep_cli.dataset.dataset import Part, Shelf, Slab
+from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import NONE
@@ -19,23 +19,23 @@ _GROUP_BYTES = 16 << 20
 
 
 def write_parquet(
-    shelf: Shelf, names: Sequence[Sequence[str]], file: IO[bytes], *, masked_only: bool
+    dataset: Dataset, names: Sequence[Sequence[str]], file: IO[bytes], *, masked_only: bool
 ) -> int:
     """`names` has the sources of each group. Returns the number of rows."""
     schemas = {
         _schema([side.manifest for side in group], len(names) > 1, masked_only)
-        for group in shelf.groups
+        for group in dataset.groups
     }
     if len(schemas) > 1:
         raise UsageError("the sources' records have different fields", "Export each on its own.")
     (schema,), rows = schemas, 0
     waiting: list[Any] = []
     with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for unit in range(len(shelf.units)):
-            slab = shelf.slab(unit)
-            rows += len(slab.rows)
-            waiting.append(_table(slab, names[slab.group][0], schema))
-            is_last = unit + 1 == len(shelf.units)
+        for block in range(len(dataset.blocks)):
+            selected = dataset.selected(block)
+            rows += len(selected.rows)
+            waiting.append(_table(selected, names[selected.group][0], schema))
+            is_last = block + 1 == len(dataset.blocks)
             if is_last or sum(table.nbytes for table in waiting) > _GROUP_BYTES:
                 writer.write_table(pa.concat_tables(waiting))
                 waiting = []
@@ -48,13 +48,13 @@ def _schema(sides: list[Manifest], named: bool, masked_only: bool) -> Any:
     entity = {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string()}
     entity = ({"label": pa.string()} if masked_only else entity) | {"placeholder": pa.string()}
     for side, manifest in enumerate(sides):
-        kinds = {stamp.kind for stamp in manifest.active}
-        masks = "extractor" in kinds and manifest.header.recipe.placeholder != NONE
-        if masked_only and not (masks or "plain" in kinds):
+        placeholders = {fingerprint.kind for fingerprint in manifest.active}
+        masks = "extractor" in placeholders and manifest.header.config.placeholder != NONE
+        if masked_only and not (masks or "plain" in placeholders):
             advice = "Give it an extractor, as in -p rules, and a placeholder."
             raise UsageError("--masked-only: this pipeline masks nothing", advice)
         own = {"text": pa.string()}
-        if "plain" not in kinds:
+        if "plain" not in placeholders:
             own["entities"] = pa.list_(pa.struct(entity))
         elif not masked_only:
             own["entities"] = pa.string()
@@ -68,22 +68,22 @@ def _name(field: str, side: int) -> str:
     return f"{field}_{side + 1}" if side else field
 
 
-def _table(slab: Slab, source: str, schema: Any) -> Any:
+def _table(selected: SelectedRows, source: str, schema: Any) -> Any:
     name = source.encode(errors="backslashreplace").decode()
     columns = {
-        "source": pa.repeat(name, len(slab.rows)),
-        "line": pa.array(slab.rows + slab.first_line),
-        "mismatched": pa.array(slab.mismatched),
+        "source": pa.repeat(name, len(selected.rows)),
+        "line": pa.array(selected.rows + selected.first_line),
+        "mismatched": pa.array(selected.mismatched),
     }
-    for side, parts in enumerate(slab.sides):
+    for side, parts in enumerate(selected.sides):
         for field, make in _MAKERS.items():
             if (key := _name(field, side)) in schema.names:
                 own = map(partial(_column, make, schema.field(key).type), parts)
-                columns[key] = pa.concat_arrays(list(own)).take(slab.rows)
+                columns[key] = pa.concat_arrays(list(own)).take(selected.rows)
     return pa.table([columns[key] for key in schema.names], schema=schema)
 
 
-def _column(make: Any, kind: Any, part: Part) -> Any:
+def _column(make: Any, kind: Any, part: BlockSlice) -> Any:
     return make(part.block, kind)[part.rows]
 
 
@@ -98,9 +98,9 @@ def _entities(block: MaskedBlock, kind: Any) -> Any:
     fields = {
         "start": pa.array(start, pa.int32()),
         "end": pa.array(end, pa.int32()),
-        "label": pa.array([label for label, _ in block.kinds], pa.string()).take(index),
+        "label": pa.array([label for label, _ in block.placeholders], pa.string()).take(index),
         "text": pa.array(block.values.split(b"\n")[: len(line)], pa.string()),
-        "placeholder": pa.array([name for _, name in block.kinds], pa.string()).take(index),
+        "placeholder": pa.array([name for _, name in block.placeholders], pa.string()).take(index),
     }
     wanted = list(kind.value_type)
     rows = pa.StructArray.from_arrays([fields[field.name] for field in wanted], fields=wanted)

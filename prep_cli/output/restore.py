@@ -26,15 +26,15 @@ def restore_lines(cached: CachedSource, chunks: Iterable[bytes], name: str) -> G
                 spool.write(chunk)
                 lines += chunk.count(b"\n")
             spool.seek(0)
-        side = cached.recorded()
-        require_spans(side.manifest, "restore")
-        if lines != side.manifest.lines:
-            raise unequal({cached.source: side.manifest.lines, name: lines})
-        return _restore(side, spool, stack.pop_all())
+        side_file = cached.recorded()
+        require_spans(side_file.manifest, "restore")
+        if lines != side_file.manifest.lines:
+            raise unequal({cached.source: side_file.manifest.lines, name: lines})
+        return _restore(side_file, spool, stack.pop_all())
 
 
-def _restore(side: SideFile, spool: IO[bytes], stack: ExitStack) -> Generator[Restored]:
-    with stack, closing(side.blocks(RecordBlock, 1)) as blocks:
+def _restore(side_file: SideFile, spool: IO[bytes], stack: ExitStack) -> Generator[Restored]:
+    with stack, closing(side_file.blocks(RecordBlock, 1)) as blocks:
         for block in blocks:
             for record in block.records(0, len(block)):
                 yield record.restore(spool.readline()[:-1].decode())

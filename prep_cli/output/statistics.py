@@ -13,7 +13,7 @@ MAX_VALUES = 500_000
 """Beyond this many distinct values of a label, the rarest are forgotten, so memory stays flat."""
 
 
-class Tally:
+class CorpusStats:
     def __init__(self) -> None:
         self.labels: Counter[str] = Counter()
         self.lines_with_entities = 0
@@ -29,7 +29,10 @@ class Tally:
         return self.characters.total()
 
     def add_block(self, block: MaskedBlock) -> None:
-        labels = [block.kinds[kind][0] for kind in block.entities.kind]
+        labels = [
+            block.placeholders[placeholder_id][0]
+            for placeholder_id in block.entities.placeholder_id
+        ]
         self._add_entities(zip(labels, block.values.decode().split("\n"), strict=False))
         self.lines_with_entities += len(set(block.entities.line))
         self._add_lengths(

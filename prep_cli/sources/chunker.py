@@ -42,7 +42,7 @@ class LineTooLongError(Exception):
         self.line = line
 
 
-class Cutter:
+class Chunker:
     """Collects bytes and hands out blocks of whole lines.
 
     A block ends at a line chosen by its hash, so that an edit moves no cut but the nearest, and

@@ -9,7 +9,7 @@ from operator import ne
 
 import xxhash
 
-from prep_cli.sources.chunker import Cutter, LineTooLongError, unify_line_ends
+from prep_cli.sources.chunker import Chunker, LineTooLongError, unify_line_ends
 from prep_cli.sources.compression import decompress
 from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
 from prep_cli.sources.source import STDIN, LocatedError, is_stream, open_source, unreadable
@@ -41,7 +41,7 @@ class _LineCount:
         self.first = self.first or lines[0]
 
 
-class SourceReader:
+class LineReader:
     """One pass over a source. Its digest and its counts hold once the pass has ended."""
 
     def __init__(self, source: str, encoding: str | None, errors: str, max_line_bytes: int) -> None:
@@ -93,17 +93,17 @@ class SourceReader:
         head, chunks = _peek(self._read())
         head, chunks = _peek(decompress(head, chunks, self.name))
         encoding = choose_encoding(head, self._encoding, self.name, strict=self._strict)
-        cutter = Cutter(self._max_line_bytes)
+        chunker = Chunker(self._max_line_bytes)
         fed, cut, weighed = 0, 0, 0.0
 
         def pieces() -> Iterator[bytes]:
             nonlocal fed
             for chunk in unify_line_ends(transcode(chunks, encoding), self._max_line_bytes):
                 fed += len(chunk)
-                yield from cutter.feed(chunk)
+                yield from chunker.feed(chunk)
                 if self._paused:
-                    yield from cutter.flush()
-            yield from cutter.finish()
+                    yield from chunker.flush()
+            yield from chunker.finish()
 
         line = 1
         for data in pieces():
@@ -115,9 +115,9 @@ class SourceReader:
                 data, key = valid, xxhash.xxh3_128_digest(valid)
             if b"\0" in data:
                 self._with_nuls.add(line, (b"\0" in each for each in data.split(b"\n")))
-            self.lines = cutter.next_line - 1
-            yield SourceBlock(data, key, line, cutter.next_line - line, weight)
-            line = cutter.next_line
+            self.lines = chunker.next_line - 1
+            yield SourceBlock(data, key, line, chunker.next_line - line, weight)
+            line = chunker.next_line
 
     def _read(self) -> Iterator[bytes]:
         """Yield the raw bytes, and an empty chunk whenever a pipe falls silent."""
@@ -145,7 +145,7 @@ class SourceReader:
         untouched = self._settled_as is not None and signature(self._source) == self._settled_as
         if untouched or is_stream(self._source):
             return
-        if file_digest(self._source, trust_hint=False) != self.digest:
+        if file_digest(self._source, use_stat_cache=False) != self.digest:
             raise PrepError(
                 f"{self.name}: changed while it was being read",
                 "Run prep again once nothing writes to it.",

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from prep_cli.masking.protect import rewrite_guarded
+from prep_cli.masking.protect import rewrite_protected
 from prep_cli.stages.values import Values
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.contract import (
@@ -45,7 +45,7 @@ class LineError(PrepError):
             raise
 
 
-class Role:
+class Adapter:
     base: ClassVar[type]
     verb: ClassVar[str]
     """The method for one line. Those for many end in `_batch` and `_block`."""
@@ -84,7 +84,7 @@ class Role:
         return results
 
 
-class Extracting(Role):
+class ExtractorAdapter(Adapter):
     base, verb = Extractor, "extract"
 
     def one(self, line: str) -> list[Span]:
@@ -100,17 +100,17 @@ class Extracting(Role):
         return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
 
 
-class Rewriting(Role):
+class RewriterAdapter(Adapter):
     """A value is the marked line, with its newline."""
 
     base, verb = Rewriter, "rewrite"
 
     def one(self, line: str) -> str:
         rewrite = self.preprocessor.rewrite
-        return rewrite_guarded([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
+        return rewrite_protected([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
 
     def many(self, lines: list[str]) -> list[str]:
-        return rewrite_guarded(lines, lambda texts: list(map(_as_line, self._call_batch(texts))))
+        return rewrite_protected(lines, lambda texts: list(map(_as_line, self._call_batch(texts))))
 
     def collect(self, block: Block, results: list[str]) -> Values:
         return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
@@ -124,7 +124,7 @@ class Rewriting(Role):
         return Values.of(block, np.diff(Block(data).byte_starts), data)
 
 
-class Encoding(Role):
+class EncoderAdapter(Adapter):
     """A value is the ids, as little-endian 32-bit integers."""
 
     base, verb = Encoder, "encode"
@@ -142,7 +142,7 @@ class Encoding(Role):
         return Values.of(block, 4 * lengths, _as_ids(ids))
 
 
-class Preprocessing(Role):
+class PlainAdapter(Adapter):
     """A value is two lines: the text, and the entities as JSON."""
 
     base, verb = Preprocessor, "preprocess"
@@ -151,7 +151,7 @@ class Preprocessing(Role):
         return _as_record(self.preprocessor.preprocess(line))
 
 
-class Counting(Role):
+class CountingAdapter(Adapter):
     """Counts are pickled, as only a process that has imported a plugin can open its classes."""
 
     base, verb = Stateful, "count"
@@ -163,12 +163,12 @@ class Counting(Role):
         return pickle.dumps(self.preprocessor.count_block(block), pickle.HIGHEST_PROTOCOL)
 
 
-def role_of(preprocessor: Preprocessor) -> Role:
+def adapter_for(preprocessor: Preprocessor) -> Adapter:
     if isinstance(preprocessor, Extractor):
-        return Extracting(preprocessor)
+        return ExtractorAdapter(preprocessor)
     if isinstance(preprocessor, Encoder):
-        return Encoding(preprocessor)
-    return (Rewriting if isinstance(preprocessor, Rewriter) else Preprocessing)(preprocessor)
+        return EncoderAdapter(preprocessor)
+    return (RewriterAdapter if isinstance(preprocessor, Rewriter) else PlainAdapter)(preprocessor)
 
 
 def _as_spans(result: Iterable[Span] | None) -> list[Span]:

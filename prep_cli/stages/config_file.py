@@ -46,13 +46,13 @@ _IN_WORDS = {
 
 
 @dataclass(frozen=True)
-class Config:
+class ConfigFile:
     path: str = ""
     """Absolute, or empty where there is no file."""
     keys: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def load(cls, path: str | None) -> "Config":
+    def load(cls, path: str | None) -> "ConfigFile":
         """Read the file named, or else this folder's, if it has one."""
         if path is None and not os.path.exists(NAME):
             return cls()
@@ -97,7 +97,7 @@ class Config:
             keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
         return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
 
-    def leader_of(self, source: str) -> str | None:
+    def reference_of(self, source: str) -> str | None:
         """Return the first of the sources, if they are aligned and this is a later one."""
         sources = self.sources() if self.aligned else []
         return sources[0] if any(same_file(source, later) for later in sources[1:]) else None

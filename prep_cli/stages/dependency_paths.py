@@ -10,11 +10,11 @@ from prep_cli.stages.stage import Stage
 from prep_cli.system.paths import is_inside, relative
 
 
-class Anchor(NamedTuple):
+class DependencyPath(NamedTuple):
     base: str
     """Where `path` counts from: "plugin", "cwd" or "absolute"."""
     path: str
-    sure: bool = True
+    primary: bool = True
     """False for another reading of a guess, which counts only if there is such a file."""
 
     def locate(self, stage: Stage) -> str:
@@ -22,28 +22,28 @@ class Anchor(NamedTuple):
         return os.path.normpath(os.path.join(folder, self.path))
 
 
-def anchors(stage: Stage, opened: str) -> list[Anchor]:
+def dependency_paths(stage: Stage, opened: str) -> list[DependencyPath]:
     """Return the likeliest reading of a path that `stage` opened, then any others."""
     if not os.path.isabs(opened):
-        return [Anchor("cwd", os.path.normpath(opened))]
+        return [DependencyPath("cwd", os.path.normpath(opened))]
     path = os.path.normpath(opened)
     for value in stage.spec.options.values() if stage.spec else ():
         named = os.path.normpath(os.path.join(stage.cwd, value))
         for spelling in (named, os.path.realpath(named)) if named != stage.cwd else ():
             if is_inside(path, spelling):
                 by_name = os.path.normpath(os.path.join(value, os.path.relpath(path, spelling)))
-                return [Anchor("absolute" if os.path.isabs(value) else "cwd", by_name)]
+                return [DependencyPath("absolute" if os.path.isabs(value) else "cwd", by_name)]
 
     # An absolute path does not tell whether it came from `__file__`, from `resolve()` or as is.
-    readings = [Anchor("cwd", relative(path, stage.cwd)), Anchor("absolute", path)]
+    readings = [DependencyPath("cwd", relative(path, stage.cwd)), DependencyPath("absolute", path)]
     if stage.plugin:
-        readings.insert(0, Anchor("plugin", relative(path, stage.plugin.folder)))
+        readings.insert(0, DependencyPath("plugin", relative(path, stage.plugin.folder)))
         if path == stage.plugin.file or (path.endswith(".py") and _climb(readings[0]) == 0):
             return readings[:1]
     likeliest = min(readings, key=_climb)
-    return [likeliest, *(each._replace(sure=False) for each in readings if each != likeliest)]
+    return [likeliest, *(each._replace(primary=False) for each in readings if each != likeliest)]
 
 
-def _climb(anchor: Anchor) -> float:
+def _climb(dependency: DependencyPath) -> float:
     """Count the steps up. `../data` is likelier than an absolute path, and `../../..` less so."""
-    return 2.5 if anchor.base == "absolute" else anchor.path.split(os.sep).count(os.pardir)
+    return 2.5 if dependency.base == "absolute" else dependency.path.split(os.sep).count(os.pardir)

@@ -21,21 +21,21 @@ _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 
 
 @dataclass
-class Accesses:
+class FileAccesses:
     read: list[tuple[str, str | None]] = field(default_factory=list)
     """Each path as the plugin spelled it, and its digest at that moment."""
     written: list[str] = field(default_factory=list)
 
 
 class _ThisThread(threading.local):
-    watch: "Watch | None" = None
+    tracer: "FileAccessTracer | None" = None
     busy = False
 
 
-class Watch:
+class FileAccessTracer:
     """Collects the file accesses of one plugin. `package` counts even if it is installed."""
 
-    everywhere: "Watch | None" = None
+    everywhere: "FileAccessTracer | None" = None
     """Set in a worker, where every thread is the plugin's."""
 
     def __init__(self, package: str | None = None) -> None:
@@ -43,20 +43,20 @@ class Watch:
         self._cwd = os.getcwd()
         self._seen: dict[str, Signature | None] = {}
         self._written: set[str] = set()
-        self._news = Accesses()
+        self._news = FileAccesses()
         _install_hook()
 
     @contextmanager
     def this_thread(self) -> Iterator[None]:
-        outer, _thread.watch = _thread.watch, self
+        outer, _thread.tracer = _thread.tracer, self
         try:
             yield
         finally:
-            _thread.watch = outer
+            _thread.tracer = outer
 
-    def take(self) -> Accesses:
+    def take(self) -> FileAccesses:
         """Return the accesses since the last call."""
-        news, self._news = self._news, Accesses()
+        news, self._news = self._news, FileAccesses()
         return news
 
     def note_read(self, path: str) -> None:
@@ -123,12 +123,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         files, flags = (name, f"{name}-wal"), os.O_RDONLY
     else:
         return
-    watch = _thread.watch or Watch.everywhere
-    if watch and not _thread.busy and not isinstance(files[0], int):
+    tracer = _thread.tracer or FileAccessTracer.everywhere
+    if tracer and not _thread.busy and not isinstance(files[0], int):
         if event == "open" and arguments[1] is None:  # It is os.open, whose dir_fd is not told.
             files += tuple(os.path.join(each, os.fsdecode(files[0])) for each in _open_folders())
         for file in dict.fromkeys(files):
-            watch.note_open(file, flags)
+            tracer.note_open(file, flags)
 
 
 def _open_folders() -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
-from prep_cli.stages.loaded import Engine, Piece, loading
+from prep_cli.stages.loaded import LoadedStage, StageResult, loading
 from prep_cli.stages.plugins import describe_failure, make_preprocessor
 from prep_cli.stages.serialize import pack_object
 from prep_cli.stages.stage import Stage
@@ -24,7 +24,7 @@ class Nature(NamedTuple):
     """The state file's absolute path, if it is stateful."""
 
 
-class Learner:
+class Fitter:
     def __init__(self, stage: Stage, packed: bytes | None = None, token: bytes = b"") -> None:
         self._stage = stage
         self._packed = packed
@@ -33,7 +33,7 @@ class Learner:
         self._counts: Any = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A worker keeps one `Learner` for all the calls that this one makes."""
+        """A worker keeps one `Fitter` for all the calls that this one makes."""
         stage = self._stage
         if stage.instance is not None and not self._packed:
             self._packed = pack_object(stage.instance, stage.code)
@@ -49,8 +49,8 @@ class Learner:
         if needed or os.path.exists(state_path(self._instance())):
             read_state(self._instance(), self._stage.name)
 
-    def count(self, block: MarkedBlock) -> Piece:
-        return Engine(self._instance(), self._stage.name, None, counting=True).process(block)
+    def count(self, block: MarkedBlock) -> StageResult:
+        return LoadedStage(self._instance(), self._stage.name, None, counting=True).process(block)
 
     def absorb(self, counts: bytes) -> None:
         merge, more = self._instance().merge, pickle.loads(counts)
@@ -83,8 +83,8 @@ class Learner:
             raise PrepError(f"{self._stage.name} failed: {what}", advice) from error
 
 
-_residents: dict[bytes, Learner] = {}
+_residents: dict[bytes, Fitter] = {}
 
 
-def _resident(stage: Stage, packed: bytes | None, token: bytes) -> Learner:
-    return _residents.setdefault(token, Learner(stage, packed, token))
+def _resident(stage: Stage, packed: bytes | None, token: bytes) -> Fitter:
+    return _residents.setdefault(token, Fitter(stage, packed, token))

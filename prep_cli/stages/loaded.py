@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.stages.adapters import Counting, LineError, role_of
-from prep_cli.stages.file_tracing import Accesses, Watch
+from prep_cli.stages.adapters import CountingAdapter, LineError, adapter_for
+from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
 from prep_cli.stages.plugins import describe_failure
 from prep_cli.stages.stage import declared_files
 from prep_cli.stages.state_file import read_state
@@ -35,7 +35,7 @@ _BATCH_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
-class Ready:
+class StageInfo:
     """What loading has shown."""
 
     kind: Kind
@@ -44,7 +44,7 @@ class Ready:
     """Why it is on the CPU, if CuPy is installed and it would have gained from a GPU."""
     whole_blocks: bool
     revision: str | None
-    accesses: Accesses
+    accesses: FileAccesses
     ids: dict[str, int | None]
     """An encoder's `pad_id`, `unknown_id` and `id_count`."""
 
@@ -55,42 +55,47 @@ class Ready:
 
 
 @dataclass(frozen=True)
-class Piece:
+class StageResult:
     """The results of the first `line_count` lines of a block."""
 
     line_count: int
     rows: Any
     """`SpanColumns` from an extractor, pickled counts when counting, and else `Values`."""
     seconds: float
-    accesses: Accesses
+    accesses: FileAccesses
 
 
-class Engine:
+class LoadedStage:
     """One that is `counting` serves `prep fit`, and does not load the preprocessor."""
 
     def __init__(
-        self, preprocessor: Preprocessor, name: str, watch: Watch | None, *, counting: bool = False
+        self,
+        preprocessor: Preprocessor,
+        name: str,
+        tracer: FileAccessTracer | None,
+        *,
+        counting: bool = False,
     ) -> None:
-        self._role = Counting(preprocessor) if counting else role_of(preprocessor)
+        self._adapter = CountingAdapter(preprocessor) if counting else adapter_for(preprocessor)
         self._name = name
-        self._watch = watch
-        self._whole_blocks = self._role.overrides("_block")
-        self._batched = self._role.overrides("_batch")
+        self._tracer = tracer
+        self._whole_blocks = self._adapter.overrides("_block")
+        self._batched = self._adapter.overrides("_batch")
         self._batch_size = 8
 
-    def start(self, device: str) -> Ready:
-        instance, verb = self._role.preprocessor, self._role.verb
-        if isinstance(self._role, Counting):
-            self._watch_declared()
-            return Ready(kind_of(instance), None, None, True, "", self._accesses(), {})
-        if not (self._whole_blocks or self._batched or self._role.overrides("")):
+    def start(self, device: str) -> StageInfo:
+        instance, verb = self._adapter.preprocessor, self._adapter.verb
+        if isinstance(self._adapter, CountingAdapter):
+            self._tracer_declared()
+            return StageInfo(kind_of(instance), None, None, True, "", self._accesses(), {})
+        if not (self._whole_blocks or self._batched or self._adapter.overrides("")):
             advice = f"Write {verb}(self, text), which is called for each line."
             raise UsageError(f"{self._name} has no {verb} method", advice)
         if sum(isinstance(instance, kind) for kind in (Extractor, Rewriter, Encoder)) > 1:
             raise UsageError(f"{self._name} is of two kinds at once", "Make a class for each.")
         xp, no_gpu = choose_device(device, type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
-        self._watch_declared()
+        self._tracer_declared()
         with loading(self._name), self._watched():
             load(instance, self._name)
         gpu, revision = None if xp is np else gpu_name(xp), type(instance).revision(instance)
@@ -100,9 +105,9 @@ class Engine:
                 name: None if (n := getattr(instance, name)) is None else index(n) for name in names
             }
         kind = kind_of(instance)
-        return Ready(kind, gpu, no_gpu, self._whole_blocks, revision, self._accesses(), ids)
+        return StageInfo(kind, gpu, no_gpu, self._whole_blocks, revision, self._accesses(), ids)
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         """Do at least one line of a block, and as many as one turn allows."""
         began = perf_counter()
         results: list[Any] = []
@@ -112,28 +117,30 @@ class Engine:
                     line_count, rows = len(block), self._call_whole(block)
                 else:
                     self._call_until(block.lines, results, began + _TURN_SECONDS)
-                    line_count, rows = len(results), self._role.collect(block, results)
+                    line_count, rows = len(results), self._adapter.collect(block, results)
         except (Exception, SystemExit) as error:
             failure = error if isinstance(error, LineError) else _at(len(results), error)
             message = f"{self._name} failed: {failure.message}"
             raise LineError(message, failure.advice, failure.index) from error.__cause__ or error
-        return Piece(line_count, rows, perf_counter() - began, self._accesses())
+        return StageResult(line_count, rows, perf_counter() - began, self._accesses())
 
     def _call_whole(self, block: Block) -> Any:
         def call(part: range) -> Any:
-            return self._role.whole(block.take(np.arange(part.start, part.stop)))
+            return self._adapter.whole(block.take(np.arange(part.start, part.stop)))
 
         return _narrowed(call, range(len(block)))
 
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         if not self._batched:
             for line in lines:
-                results.append(self._role.one(line))
+                results.append(self._adapter.one(line))
                 if perf_counter() > deadline:
                     return
         while len(results) < len(lines):
             began, batch = perf_counter(), range(len(lines))[len(results) :][: self._batch_size]
-            results += _narrowed(lambda part: self._role.many(lines[part.start : part.stop]), batch)
+            results += _narrowed(
+                lambda part: self._adapter.many(lines[part.start : part.stop]), batch
+            )
             self._resize(len(batch), perf_counter() - began)
             if perf_counter() > deadline:
                 return
@@ -143,17 +150,17 @@ class Engine:
             fitting = int(lines * _BATCH_SECONDS / max(seconds, 1e-6))
             self._batch_size = max(1, min(fitting, 4 * lines))
 
-    def _watch_declared(self) -> None:
-        if self._watch:
+    def _tracer_declared(self) -> None:
+        if self._tracer:
             with loading(self._name), self._watched():
-                for path in declared_files(self._role.preprocessor):
-                    self._watch.note_read(path)
+                for path in declared_files(self._adapter.preprocessor):
+                    self._tracer.note_read(path)
 
     def _watched(self) -> AbstractContextManager[None]:
-        return self._watch.this_thread() if self._watch else nullcontext()
+        return self._tracer.this_thread() if self._tracer else nullcontext()
 
-    def _accesses(self) -> Accesses:
-        return self._watch.take() if self._watch else Accesses()
+    def _accesses(self) -> FileAccesses:
+        return self._tracer.take() if self._tracer else FileAccesses()
 
 
 def load(instance: Preprocessor, name: str) -> None:

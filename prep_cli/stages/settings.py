@@ -13,14 +13,14 @@ from preprocessors.contract import DEFAULT_TEMPLATE
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.sources.lines import SourceReader
+    from prep_cli.sources.lines import LineReader
 
 FORMATS = tuple(SUFFIXES)
 MAX_LINE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Recipe:
+class PipelineConfig:
     """The settings that decide the records. A side file's header holds one."""
 
     preprocessors: tuple[str | None, ...] = ("rules",)
@@ -35,13 +35,13 @@ class Recipe:
 @dataclass(frozen=True)
 class Pipeline:
     stages: Sequence[Stage]
-    recipe: Recipe
+    config: PipelineConfig
     cwd: str
     """Where its paths count from."""
 
     @property
-    def leader(self) -> str | None:
-        aligned_to = self.recipe.aligned_to
+    def reference(self) -> str | None:
+        aligned_to = self.config.aligned_to
         return aligned_to and os.path.normpath(os.path.join(self.cwd, aligned_to))
 
 
@@ -61,7 +61,7 @@ class Settings:
     max_line_bytes: int = MAX_LINE_BYTES
     cwd: str | None = None
     """Where the specs' paths count from, if not from the working folder."""
-    leader: str | None = None
+    reference: str | None = None
     """The first source, for a later one of a parallel corpus."""
     part_of: tuple[str | None, ...] | None = None
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
@@ -91,7 +91,7 @@ class Settings:
     def folder(self) -> str:
         return self.cwd or os.getcwd()
 
-    def over(self, base: Recipe, cwd: str | None = None) -> Recipe:
+    def over(self, base: PipelineConfig, cwd: str | None = None) -> PipelineConfig:
         """Return `base`, whose paths count from `cwd`, with what was given in place of its own."""
         given: dict[str, Any] = {
             name: getattr(self, name) for name in ("placeholder", "encoding", "errors")
@@ -99,20 +99,20 @@ class Settings:
         if self.preprocessors is not None:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
-        if self.leader is not None:
-            given["aligned_to"] = relative(os.path.abspath(self.leader), cwd or self.folder)
+        if self.reference is not None:
+            given["aligned_to"] = relative(os.path.abspath(self.reference), cwd or self.folder)
         return replace(base, **{name: value for name, value in given.items() if value is not None})
 
-    def reader(self, source: str) -> "SourceReader":
-        from prep_cli.sources.lines import SourceReader
+    def reader(self, source: str) -> "LineReader":
+        from prep_cli.sources.lines import LineReader
 
-        return SourceReader(source, self.encoding, self.errors or "strict", self.max_line_bytes)
+        return LineReader(source, self.encoding, self.errors or "strict", self.max_line_bytes)
 
     def pipeline(self) -> Pipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
         stages = [make_stage(each, self.folder) for each in chosen]
-        return Pipeline(stages, self.over(Recipe()), self.folder)
+        return Pipeline(stages, self.over(PipelineConfig()), self.folder)
 
 
 def check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:

@@ -10,7 +10,7 @@ import xxhash
 from prep_cli.system.exhaustion import is_out_of_descriptors
 from prep_cli.system.paths import cache_folder, files_in, path_token
 
-HINTED_BYTES = 16 << 20
+STAT_CACHE_BYTES = 16 << 20
 """Smaller files are always read: it takes a few milliseconds."""
 
 SETTLED_NS = 2_000_000_000
@@ -34,7 +34,7 @@ def is_settled(seen: Signature) -> bool:
     return os.name == "posix" and time.time_ns() - max(seen[1:3]) > SETTLED_NS
 
 
-def file_digest(path: str, *, trust_hint: bool = True) -> str | None:
+def file_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
     """Return the digest of a regular file's bytes, or None if it is missing or unreadable."""
     if not os.path.isfile(path):
         return None
@@ -47,28 +47,28 @@ def file_digest(path: str, *, trust_hint: bool = True) -> str | None:
                     digest.update(buffer[:size])
                 return digest.hexdigest()
 
-            return Hint(path, "digest").recall(file.fileno(), read, trust=trust_hint)
+            return StatCache(path, "digest").recall(file.fileno(), read, trust=use_stat_cache)
     except OSError as error:
         if is_out_of_descriptors(error):  # That says nothing of the file.
             raise
         return None
 
 
-def content_digest(path: str, *, trust_hint: bool = True) -> str | None:
+def content_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
     """Return the digest of a preprocessor's file, or of all the files in its folder."""
     if os.path.isdir(path):
         files = [
-            (os.path.relpath(file, path), file_digest(file, trust_hint=trust_hint))
+            (os.path.relpath(file, path), file_digest(file, use_stat_cache=use_stat_cache))
             for file in files_in(path)
         ]
         return xxhash.xxh3_128_hexdigest(ascii(files).encode())
     # SQLite's readers make and remove an empty write-ahead log, which says no more than none.
     if path.endswith("-wal") and (signature(path) or (0,))[0] == 0:
         return None
-    return file_digest(path, trust_hint=trust_hint)
+    return file_digest(path, use_stat_cache=use_stat_cache)
 
 
-class Hint:
+class StatCache:
     """A fact about a large file, kept in the user's cache for as long as its signature lasts."""
 
     def __init__(self, path: str, fact: str) -> None:
@@ -78,7 +78,7 @@ class Hint:
     def recall(self, descriptor: int, find_out: Callable[[], str], *, trust: bool = True) -> str:
         """Return the fact about the open file, from the hint or else from `find_out`."""
         before = signature(descriptor)
-        if before is None or before[0] < HINTED_BYTES:
+        if before is None or before[0] < STAT_CACHE_BYTES:
             return find_out()
         if trust and (value := self._read(before)):
             return value

@@ -6,7 +6,7 @@ from typing import Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.corpus import Corpus
-from prep_cli.training.dataset import load_dataset
+from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling
 from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
@@ -86,7 +86,7 @@ def train_on(
 ) -> Trained:
     """What `train` and `prep train` do once their arguments are read."""
     check_output(output)
-    dataset = load_dataset(
+    dataset = load_training_data(
         sources, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
     )
     return Training(dataset, schedule, output, sources[0].settings.device).run(hooks, force=force)

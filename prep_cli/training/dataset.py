@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prep_cli.build.aligned import side_files
+from prep_cli.build.aligned import open_side_files
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import require_spans
 from prep_cli.dataset.selection import Split
@@ -26,7 +26,7 @@ class Teacher:
 
 
 @dataclass(frozen=True)
-class Dataset:
+class TrainingData:
     train: Sequence[Example]
     valid: Sequence[Example]
     teacher: Teacher | None
@@ -34,14 +34,14 @@ class Dataset:
     valid_is_gold: bool
 
 
-def load_dataset(
+def load_training_data(
     sources: Sequence[CachedSource],
     labelling: Labelling,
     *,
     distil: bool,
     evaluate_on: str | None,
     valid_fraction: float | None,
-) -> Dataset:
+) -> TrainingData:
     if not sources:
         raise UsageError("there is nothing to train on", "Name a file.")
     first = sources[0]
@@ -72,7 +72,7 @@ def load_dataset(
     if (evaluate_on or fraction) and not asked:
         note("there is no entity to validate on, so the last model is kept")
         valid = []
-    return Dataset(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
+    return TrainingData(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
 
 
 def _read(sources: Sequence[CachedSource], labelling: Labelling) -> list[Example]:
@@ -92,9 +92,9 @@ def _ask_teacher(
         if looks_like_gold(source):
             advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
             raise UsageError(f"{source.source} is gold data, not a corpus", advice)
-        with side_files([source]) as (side,):
-            require_spans(side.manifest, "train")
-            for first_line, block in side.blocks(lambda *numbered: numbered, 1):
+        with open_side_files([source]) as (side_file,):
+            require_spans(side_file.manifest, "train")
+            for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
                 rows = zip(
                     block.original().decode().split("\n"), spans_by_line(block), strict=False
                 )
@@ -104,7 +104,11 @@ def _ask_teacher(
                 )
         if source.summary:
             source.observer.summarise(source.summary)
-        extractors = [stamp for stamp in side.manifest.active if stamp.kind == "extractor"]
-        seconds += sum(stamp.seconds for stamp in extractors)
-        names |= dict.fromkeys(stamp.name for stamp in extractors)
+        extractors = [
+            fingerprint
+            for fingerprint in side_file.manifest.active
+            if fingerprint.kind == "extractor"
+        ]
+        seconds += sum(fingerprint.seconds for fingerprint in extractors)
+        names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)
     return examples, Teacher(", ".join(names), len(examples) / max(seconds, 1e-9))

@@ -30,8 +30,8 @@ def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
 
 def spans_by_line(block: MaskedBlock) -> list[list[Span]]:
     spans: list[list[Span]] = [[] for _ in range(block.line_count)]
-    for line, start, end, kind, _ in zip(*block.entities, strict=True):
-        spans[line].append(Span(start, end, block.kinds[kind][0]))
+    for line, start, end, placeholder_id, _ in zip(*block.entities, strict=True):
+        spans[line].append(Span(start, end, block.placeholders[placeholder_id][0]))
     return spans
 
 

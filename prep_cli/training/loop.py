@@ -14,7 +14,7 @@ from prep_cli.dataset.order import Order
 from prep_cli.stages.settings import check_number
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.training.checkpoint import Checkpoint, Progress
-from prep_cli.training.dataset import Dataset, Teacher
+from prep_cli.training.dataset import Teacher, TrainingData
 from prep_cli.training.example import Example
 from prep_cli.training.scoring import Scores, score
 from preprocessors.block import Block, Integers, SpanColumns
@@ -97,7 +97,7 @@ class Hooks:
 
 
 class Training:
-    def __init__(self, data: Dataset, schedule: Schedule, output: str, device: str) -> None:
+    def __init__(self, data: TrainingData, schedule: Schedule, output: str, device: str) -> None:
         self._began = time.perf_counter()
         self._data, self._schedule, self._output = data, schedule, output
         self._xp = open_gpu() if device == "gpu" else np

@@ -79,7 +79,7 @@ def test_a_damaged_side_file_still_names_its_pipeline(format):
 
 
 def test_rot_behind_a_hint_is_found_by_verify_and_then_repaired(format, monkeypatch):
-    monkeypatch.setattr(digests, "HINTED_BYTES", 0)
+    monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
     side = build(format, 300)
     monkeypatch.setattr(digests, "signature", lambda file: (1, 2, 3, 4))
     monkeypatch.setattr("prep_cli.sources.lines.is_settled", lambda seen: False)

@@ -64,7 +64,7 @@ def test_an_edited_source(format, after):
 @pytest.mark.parametrize("hinted", [False, True])
 def test_a_source_replaced_at_the_same_size_and_time(format, hinted, monkeypatch, tmp_path):
     if hinted:
-        monkeypatch.setattr(digests, "HINTED_BYTES", 0)
+        monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
         monkeypatch.setattr(digests, "SETTLED_NS", 0)
     write("c.txt", "a 1\n")
     prep("run", "c.txt", "--format", format)
@@ -75,7 +75,7 @@ def test_a_source_replaced_at_the_same_size_and_time(format, hinted, monkeypatch
 
 
 def test_a_file_that_has_only_just_changed_gets_no_hint(monkeypatch, tmp_path):
-    monkeypatch.setattr(digests, "HINTED_BYTES", 0)
+    monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
     monkeypatch.setattr(digests, "SETTLED_NS", 3600 * 10**9)
     write("c.txt", "a 1\n")
     assert digests.file_digest("c.txt")

@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT, prep, records, run, sentences, texts, write, write_lines
 
 from prep_cli import Corpus, Extractor, PrepError, Span
-from prep_cli.stages import loaded as engine
+from prep_cli.stages import loaded
 from preprocessors import device, gpu_checks
 from preprocessors.bert import gpu_check as bert_check
 from preprocessors.block import SpanColumns
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def replace_gpu(monkeypatch, open_gpu):
-    for module in engine, device, gpu_checks:
+    for module in loaded, device, gpu_checks:
         monkeypatch.setattr(module, "open_gpu", open_gpu)
 
 

@@ -12,15 +12,15 @@ import zstandard
 from harness import prep, sentences, spawn, texts, write, write_extractor, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.build import block as finish
-from prep_cli.dataset import dataset as shelf
-from prep_cli.sources.lines import SourceReader
+from prep_cli.build import block
+from prep_cli.dataset import dataset
+from prep_cli.sources.lines import LineReader
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 
 def test_a_line_of_too_many_entities_is_refused(monkeypatch):
-    monkeypatch.setattr(finish, "MAX_LINE_ENTITIES", 3)
+    monkeypatch.setattr(block, "MAX_LINE_ENTITIES", 3)
     write("c.txt", "1; 2; 3\n4; 5; 6\n")
     prep("run", "c.txt")
     write("c.txt", "1; 2; 3\n4; 5; 6; 7\n")
@@ -34,7 +34,7 @@ def test_a_compressed_line_is_refused_before_much_of_it_is_in_memory():
             file.write(b"a" * (1 << 20))
     tracemalloc.start()
     with pytest.raises(PrepError, match="the line is over"):
-        list(SourceReader("c.zst", None, "strict", 1 << 20))
+        list(LineReader("c.zst", None, "strict", 1 << 20))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 << 20
@@ -42,7 +42,7 @@ def test_a_compressed_line_is_refused_before_much_of_it_is_in_memory():
 
 @pytest.mark.usefixtures("small_blocks")
 def test_a_shuffles_window_is_bounded_in_lines_too(monkeypatch):
-    monkeypatch.setattr(shelf, "_MOST_BLOCK_LINES", 200)
+    monkeypatch.setattr(dataset, "_MOST_BLOCK_LINES", 200)
     write("c.txt", "\n" * 40_000)
     lines = [record.line for record in Corpus("c.txt").stream(shuffle=True, window=20)]
     assert sorted(lines) == list(range(1, 40_001))
@@ -66,7 +66,7 @@ def test_a_plugin_that_runs_out_is_not_blamed(sources, failure, message):
 
 
 def test_running_out_of_memory_in_prep_itself(monkeypatch):
-    monkeypatch.setattr(finish, "mask", lambda *_: bytearray(1 << 60))
+    monkeypatch.setattr(block, "mask", lambda *_: bytearray(1 << 60))
     write("c.txt", "1\n")
     assert prep("run", "c.txt", status=1).stderr.startswith("prep: out of memory\n")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import PREP, prep, write, write_lines
 
-from prep_cli.output import statistics as tally
+from prep_cli.output import statistics
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -65,7 +65,7 @@ def test_the_placeholders_of_all_sources_come_once_and_in_order():
 
 
 def test_too_many_values_are_not_passed_off_as_counted(monkeypatch):
-    monkeypatch.setattr(tally, "MAX_VALUES", 4)
+    monkeypatch.setattr(statistics, "MAX_VALUES", 4)
     write_lines("c.txt", [*"777", *map(str, range(10, 30))])
     numbers = json.loads(prep("stats", "c.txt", "--json").stdout)["labels"]["NUMBER"]
     assert (numbers["count"], numbers["distinct"], numbers["commonest"][0]) == (23, None, ["7", 3])

@@ -24,7 +24,7 @@ from harness import (
 )
 
 from prep_cli import __version__
-from prep_cli.executors.dask import worker_state as outpost
+from prep_cli.executors.dask import worker_state
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -144,9 +144,9 @@ def test_what_is_no_address(address):
 
 
 def test_an_outpost_that_is_left_alone_clears_itself_away(monkeypatch):
-    monkeypatch.setattr(outpost, "_IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(worker_state, "_IDLE_SECONDS", 0.5)
     home = {}
-    outpost.Outpost("session", home, ".")
+    worker_state.WorkerState("session", home, ".")
     assert (list(home), len(list(Path().iterdir()))) == (["session"], 1)
     wait_until(lambda: not (home or list(Path().iterdir())))
 

@@ -141,8 +141,8 @@ class Wrapper:
     def __init__(self, batches):
         self.batches = batches
 
-    def state_dict(self):
-        return self.batches.state_dict()
+    def state_dict(this):  # noqa: N805 - the name must not matter.
+        return this.batches.state_dict()
 
     def load_state_dict(self, state):
         self.batches.load_state_dict(state)

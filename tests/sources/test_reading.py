@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, records, sentences, status_of, texts, write_lines
 
 from prep_cli import PrepError
-from prep_cli.sources.lines import SourceReader
+from prep_cli.sources.lines import LineReader
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -22,7 +22,7 @@ COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
 
 def read(data, encoding=None, errors="strict", limit=1 << 24, chunk_size=None):
     Path("c").write_bytes(data)
-    reader = SourceReader("c", encoding, errors, limit)
+    reader = LineReader("c", encoding, errors, limit)
     if chunk_size:
         pieces = [data[at : at + chunk_size] for at in range(0, len(data), chunk_size)]
         reader._read = lambda: iter(pieces)
@@ -132,7 +132,7 @@ def test_a_long_line_is_refused_in_bounded_memory(compress):
     Path("c").write_bytes(compress(b"one\ntwo\n" + b"x" * 30_000_000))
     tracemalloc.start()
     with pytest.raises(PrepError, match=r"(?s)c:3: the line is over 1,000 .*--max-line-bytes"):
-        list(SourceReader("c", None, "strict", 1000))
+        list(LineReader("c", None, "strict", 1000))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 15_000_000
@@ -166,7 +166,7 @@ def test_an_inserted_line_changes_one_block(small_blocks):
     lines, blocks = sentences(3000), []
     for version in lines, [*lines[:1500], "new", *lines[1500:]]:
         write_lines("c", version)
-        blocks.append({block.data for block in SourceReader("c", None, "strict", 1 << 24)})
+        blocks.append({block.data for block in LineReader("c", None, "strict", 1 << 24)})
     assert len(blocks[0]) > 50
     assert len(blocks[1] - blocks[0]) == 1
 

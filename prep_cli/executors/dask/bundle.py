@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 
-from prep_cli.executors.dask.path_tracing import Sights
-from prep_cli.stages.dependency_paths import anchors
+from prep_cli.executors.dask.path_tracing import PathLookups
+from prep_cli.stages.dependency_paths import dependency_paths
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.plugins import package_path
 from prep_cli.stages.stage import Stage
@@ -15,7 +15,7 @@ from prep_cli.system.paths import files_in, is_inside, relative
 
 
 @dataclass(frozen=True)
-class Kit:
+class StageBundle:
     token: str
     stage: Stage
     device: str
@@ -38,15 +38,15 @@ class Kit:
         counting: bool,
         revision: str | None,
         read: Iterable[str],
-        sights: Sights,
-    ) -> "Kit":
+        lookups: PathLookups,
+    ) -> "StageBundle":
         """`read` has the paths that the preprocessor used on this machine, as it spelled them."""
         read = {path for path in read if os.path.exists(os.path.join(stage.cwd, path))}
         moved = _named_by_options(stage, read)
         search_path = _python_path() if stage.plugin else []
         named = [*moved.values(), *search_path]
-        seen = set(filter(os.path.exists, sights.found()))
-        asked_for = (path for path in seen & sights.exists.keys() if _is_own_file(stage, path))
+        seen = set(filter(os.path.exists, lookups.found()))
+        asked_for = (path for path in seen & lookups.exists.keys() if _is_own_file(stage, path))
         wanted = [path for path in (*read, *asked_for) if _travels(stage, path, named)]
         paths = {absolute(stage, path) for path in wanted}
         if stage.plugin and not (stage.plugin.file or is_installed(stage)):
@@ -118,7 +118,9 @@ def _travels(stage: Stage, path: str, named: Collection[str]) -> bool:
         return True
     if is_library(path) and (is_installed(stage) or not is_inside(path, stage.plugin.folder)):
         return False
-    anchor = anchors(stage, path)[0]
+    dependency = dependency_paths(stage, path)[0]
     in_home = relative(path, os.path.expanduser("~")).split(os.sep)[0]
-    is_private = in_home[0] == "." and in_home != os.pardir and in_home in anchor.path.split(os.sep)
-    return anchor.base != "absolute" and not is_private
+    is_private = (
+        in_home[0] == "." and in_home != os.pardir and in_home in dependency.path.split(os.sep)
+    )
+    return dependency.base != "absolute" and not is_private

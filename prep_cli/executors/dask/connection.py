@@ -14,8 +14,8 @@ from typing import Any
 from distributed import Client, KilledWorker
 from distributed.comm.addressing import get_address_host_port, parse_address
 
-from prep_cli.executors.dask import tasks as envoy
-from prep_cli.executors.dask.worker_state import UnequippedError
+from prep_cli.executors.dask import tasks
+from prep_cli.executors.dask.worker_state import WorkerNotReadyError
 from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.serialize import pack_object
 from preprocessors.errors import PrepError, UsageError
@@ -35,11 +35,11 @@ class Connection:
         self._note = note
         self._session = f"prep-{os.urandom(8).hex()}"
         self._numbers = count()
-        self._release = envoy.release()
+        self._release = tasks.release()
         self._has_workers = True
-        functions = envoy.greet, envoy.visit, envoy.prep
+        functions = tasks.greet, tasks.visit, tasks.prep
         self._greet, self._visit, self._task = pickle.loads(
-            pack_object(functions, [envoy.__file__])
+            pack_object(functions, [tasks.__file__])
         )
         self._client = _connect(address)
 
@@ -119,7 +119,7 @@ class Connection:
             raise cut_off
         try:
             yield
-        except (PrepError, UnequippedError):
+        except (PrepError, WorkerNotReadyError):
             raise
         except Exception as error:  # Dask has many ways to say that it is no longer connected.
             if isinstance(error, OSError | CancelledError) or self._client.status != "running":
@@ -137,9 +137,9 @@ def _request(method: str, *arguments: Any) -> bytes:
 
 
 def _opened(worker: str, reply: bytes | None) -> Any:
-    answer = UnequippedError() if reply is None else pickle.loads(reply)
-    if isinstance(answer, UnequippedError):
-        raise UnequippedError(worker)
+    answer = WorkerNotReadyError() if reply is None else pickle.loads(reply)
+    if isinstance(answer, WorkerNotReadyError):
+        raise WorkerNotReadyError(worker)
     if isinstance(answer, PrepError):
         raise answer
     return answer

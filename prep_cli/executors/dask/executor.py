@@ -7,10 +7,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from prep_cli.executors.dask.bundle import Kit
+from prep_cli.executors.dask.bundle import StageBundle
 from prep_cli.executors.dask.connection import Connection, workers_died
-from prep_cli.executors.dask.remote_stage import Remote
-from prep_cli.executors.dask.worker_state import UnequippedError
+from prep_cli.executors.dask.remote_stage import RemoteStage
+from prep_cli.executors.dask.worker_state import WorkerNotReadyError
 from prep_cli.executors.executor import Executor
 from prep_cli.executors.hosts import Host, InProcess
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
@@ -27,17 +27,17 @@ _SETBACKS = 5
 """How often one call may meet a worker that vanishes while it is being equipped."""
 
 
-class Cluster(Executor):
+class DaskExecutor(Executor):
     """It connects at once, and keeps as many cores busy as the cluster has then, or `jobs`."""
 
     def __init__(self, address: str, jobs: int | None, note: Callable[[str], None]) -> None:
         super().__init__(1, note, shared=True)
         self._connection = Connection(address, note)
         self._cleanup.callback(self._connection.close)
-        self._equipping: dict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._setting_up: dict[str, threading.Lock] = defaultdict(threading.Lock)
         try:
             if not self._connection.threads():
-                with suppress(UnequippedError):  # A task wakes a cluster that grows on demand.
+                with suppress(WorkerNotReadyError):  # A task wakes a cluster that grows on demand.
                     self._connection.submit("work")
             self._connection.greet()
             self._threads = self._connection.threads()
@@ -62,25 +62,27 @@ class Cluster(Executor):
         result: Result = self.call_with(None, function, *args, **kwargs)
         return result
 
-    def call_with(self, kit: Kit | None, function: Any, *args: Any, **kwargs: Any) -> Any:
+    def call_with(
+        self, bundle: StageBundle | None, function: Any, *args: Any, **kwargs: Any
+    ) -> Any:
         """Call a function on any worker, in the process that has loaded the kit if there is one."""
         call = pickle.dumps((function, args, kwargs), pickle.HIGHEST_PROTOCOL)
         connection, deaths, setbacks = self._connection, 0, 0
         while setbacks < _SETBACKS:
             lost = len(connection.lost)
             try:
-                return pickle.loads(connection.submit("work", kit and kit.token, call))
+                return pickle.loads(connection.submit("work", bundle and bundle.token, call))
             except WorkerDiedError:  # It may only be that its machine is being shut down.
                 if (deaths := deaths + 1) == _DEATHS:
                     raise
-            except UnequippedError as unequipped:
+            except WorkerNotReadyError as not_ready:
                 # Dask may have moved the call from a worker that it killed to that one's successor.
                 connection.threads()
                 if (deaths := deaths + (len(connection.lost) > lost)) == _DEATHS:
                     raise workers_died() from None
                 try:
-                    self._equip(unequipped.args[0], kit)
-                except UnequippedError:
+                    self._set_up(not_ready.args[0], bundle)
+                except WorkerNotReadyError:
                     setbacks += 1
         advice = "See their logs. If they run out of memory, give them more."
         raise PrepError("the cluster's workers keep going away as prep starts on them", advice)
@@ -93,21 +95,21 @@ class Cluster(Executor):
                 f"{stage.name} uses one core of each worker: "
                 "start them with --nworkers N --nthreads 1 to use all"
             )
-        return Remote(self, stage, device, counting)
+        return RemoteStage(self, stage, device, counting)
 
     def _width(self, cores: int) -> int:
         return cores * CALLS_IN_FLIGHT
 
-    def _equip(self, worker: str, kit: Kit | None) -> None:
+    def _set_up(self, worker: str, bundle: StageBundle | None) -> None:
         """Workers are equipped as they turn up, so those that join or restart are too."""
         visit = self._connection.visit
-        with self._equipping[worker]:
+        with self._setting_up[worker]:
             self._connection.greet(worker)
-            if kit is None or (lacking := visit(worker, "lacking", kit)) is None:
+            if bundle is None or (lacking := visit(worker, "lacking", bundle)) is None:
                 return
             for path in lacking:
                 with open(open_source(path), "rb") as file:
-                    visit(worker, "store", kit.token, path, file.read(_PIECE_BYTES))
+                    visit(worker, "store", bundle.token, path, file.read(_PIECE_BYTES))
                     while data := file.read(_PIECE_BYTES):
-                        visit(worker, "store", kit.token, path, data)
-            self.gpu = visit(worker, "load", kit) or self.gpu
+                        visit(worker, "store", bundle.token, path, data)
+            self.gpu = visit(worker, "load", bundle) or self.gpu

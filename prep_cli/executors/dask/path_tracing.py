@@ -17,7 +17,7 @@ from prep_cli.system.paths import counts_in_folder
 
 
 @dataclass
-class Sights:
+class PathLookups:
     """By absolute path, as each was when it was first looked at."""
 
     exists: dict[str, bool] = field(default_factory=dict)
@@ -33,7 +33,7 @@ class Sights:
         return {path for path, exists in self.exists.items() if not exists}
 
 
-_sights = Sights()
+_lookups = PathLookups()
 
 
 def install() -> None:
@@ -47,8 +47,8 @@ def install() -> None:
     sys.meta_path.append(_LastFinder())
 
 
-def sights() -> Sights:
-    return Sights(dict(_sights.exists), dict(_sights.listings))
+def lookups() -> PathLookups:
+    return PathLookups(dict(_lookups.exists), dict(_lookups.listings))
 
 
 def listing(folder: str) -> frozenset[str]:
@@ -80,7 +80,7 @@ def _matters(path: str) -> bool:
 
 def _note(path: Any, *, exists: bool) -> None:
     if path and _matters(path := os.path.abspath(os.fsdecode(path))):
-        _sights.exists.setdefault(path, exists)
+        _lookups.exists.setdefault(path, exists)
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -88,9 +88,9 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     folder = os.path.abspath(os.fsdecode(arguments[0] or os.curdir))
     by_import = "importlib" in sys._getframe(1).f_code.co_filename
-    if _matters(folder) and not (by_import or folder in _sights.listings):
-        _sights.listings[folder] = frozenset()  # Or listing it would come back here.
-        _sights.listings[folder] = listing(folder)
+    if _matters(folder) and not (by_import or folder in _lookups.listings):
+        _lookups.listings[folder] = frozenset()  # Or listing it would come back here.
+        _lookups.listings[folder] = listing(folder)
 
 
 class _LastFinder:

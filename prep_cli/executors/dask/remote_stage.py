@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from prep_cli.executors.dask import stage_process as lodger
-from prep_cli.executors.dask.bundle import Kit, absolute, option_words
-from prep_cli.executors.dask.path_tracing import Sights, listing
+from prep_cli.executors.dask import stage_process
+from prep_cli.executors.dask.bundle import StageBundle, absolute, option_words
+from prep_cli.executors.dask.path_tracing import PathLookups, listing
 from prep_cli.executors.dask.scout import Scout
 from prep_cli.executors.hosts import blaming_the_line
-from prep_cli.stages.file_tracing import Accesses
-from prep_cli.stages.loaded import Piece, Ready
+from prep_cli.stages.file_tracing import FileAccesses
+from prep_cli.stages.loaded import StageInfo, StageResult
 from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import is_inside, shortest
@@ -21,29 +21,29 @@ from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.executors.dask.executor import Cluster
+    from prep_cli.executors.dask.executor import DaskExecutor
 
 
-class Remote:
+class RemoteStage:
     """First it is loaded on this machine, and given one line, which shows what files it needs."""
 
     parallel = True
 
-    def __init__(self, cluster: "Cluster", stage: Stage, device: str, counting: bool) -> None:
+    def __init__(self, cluster: "DaskExecutor", stage: Stage, device: str, counting: bool) -> None:
         self._cluster = cluster
         self._stage = stage
         self._device = device
         self._counting = counting
         self._scout = Scout(stage, "cpu", counting=counting)
-        self._scouted = Accesses()
-        self._sights = Sights()
+        self._scouted = FileAccesses()
+        self._lookups = PathLookups()
         self._revision: str | None = None
-        self._kit: Kit | None = None
+        self._bundle: StageBundle | None = None
         self._checked: dict[tuple[str, str | None], bool] = {}
         """What workers have read, and whether this machine has it under that name."""
         self._mutex = threading.Lock()
 
-    def start(self) -> Ready:
+    def start(self) -> StageInfo:
         ready = self._scout.start()
         self._scouted.read += ready.accesses.read
         self._scouted.written += ready.accesses.written
@@ -51,28 +51,30 @@ class Remote:
         # Not `whole_blocks`: it would then be run along with the masking, where its files are not.
         return replace(ready, whole_blocks=False)
 
-    def process(self, block: Block) -> Piece:
+    def process(self, block: Block) -> StageResult:
         with self._mutex:
-            kit = self._kit = self._kit or self._pack(block)
+            bundle = self._bundle = self._bundle or self._pack(block)
         with blaming_the_line():
-            report: lodger.Report = self._cluster.call_with(kit, lodger.process, block)
+            report: stage_process.Report = self._cluster.call_with(
+                bundle, stage_process.process, block
+            )
         piece = report.piece
         read = [*self._scouted.read, *filter(self._is_ours, piece.accesses.read)]
-        self._check_sights(report)
-        return replace(piece, accesses=Accesses(read, self._scouted.written))
+        self._check_lookups(report)
+        return replace(piece, accesses=FileAccesses(read, self._scouted.written))
 
     def close(self) -> None:
         self._scout.close()
 
-    def _pack(self, block: Block) -> Kit:
+    def _pack(self, block: Block) -> StageBundle:
         first = self._scout.process(block.take(np.arange(1))).accesses
-        self._sights = self._scout.sights()
+        self._lookups = self._scout.lookups()
         self._scout.close()
         self._scouted.read += first.read
         self._scouted.written += first.written
         read = [*self._stage.declared_files(), *(path for path, _ in self._scouted.read)]
-        return Kit.pack(
-            self._stage, self._device, self._counting, self._revision, read, self._sights
+        return StageBundle.pack(
+            self._stage, self._device, self._counting, self._revision, read, self._lookups
         )
 
     def _is_ours(self, read: tuple[str, str | None]) -> bool:
@@ -86,7 +88,7 @@ class Remote:
             self._checked[read] = is_ours
         return self._checked[read]
 
-    def _check_sights(self, report: lodger.Report) -> None:
+    def _check_lookups(self, report: stage_process.Report) -> None:
         """Raise if a worker has looked in vain for what it would have found on this machine.
 
         Outside the mirror machines differ anyway, so only what it is known to use counts there.
@@ -99,9 +101,9 @@ class Remote:
         if lacking:
             raise self._not_there(min(lacking), "is missing")
 
-    def _overlooked(self, theirs: Sights) -> list[str]:
+    def _overlooked(self, theirs: PathLookups) -> list[str]:
         """What the scout saw stands: the plugin may have written more here since."""
-        ours = self._sights
+        ours = self._lookups
         paths = [path for path in theirs.missed() - ours.missed() if os.path.exists(path)]
         for folder, names in theirs.listings.items():
             own = ours.listings[folder] if folder in ours.listings else listing(folder)
@@ -111,5 +113,5 @@ class Remote:
     def _not_there(self, path: str, how: str) -> PrepError:
         return PrepError(
             f"{shortest(path)}, which {self._stage.name} reads, {how} on a worker",
-            f"{lodger.DECLARE} An absolute path in its code must hold on every machine.",
+            f"{stage_process.DECLARE} An absolute path in its code must hold on every machine.",
         )

@@ -1,16 +1,16 @@
 """A preprocessor on the client, which shows what the workers will need."""
 
 from prep_cli.executors import hosted
-from prep_cli.executors.dask import path_tracing as lookout
-from prep_cli.executors.dask.path_tracing import Sights
+from prep_cli.executors.dask import path_tracing
+from prep_cli.executors.dask.path_tracing import PathLookups
 from prep_cli.executors.hosts import Workers
-from prep_cli.stages.loaded import Ready
+from prep_cli.stages.loaded import StageInfo
 from prep_cli.stages.stage import Stage
 
 
-def _start(stage: Stage, device: str, packed: bytes | None, counting: bool) -> Ready:
+def _start(stage: Stage, device: str, packed: bytes | None, counting: bool) -> StageInfo:
     if stage.plugin:
-        lookout.install()
+        path_tracing.install()
     return hosted.start(stage, device, packed, counting)
 
 
@@ -19,6 +19,6 @@ class Scout(Workers):
 
     _start = staticmethod(_start)
 
-    def sights(self) -> Sights:
+    def lookups(self) -> PathLookups:
         with self._worker() as (worker, _):
-            return worker.call(lookout.sights)
+            return worker.call(path_tracing.lookups)

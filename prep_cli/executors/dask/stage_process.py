@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from prep_cli.executors import hosted
-from prep_cli.executors.dask import path_tracing as lookout
-from prep_cli.executors.dask.bundle import Kit, is_installed, mirrored
-from prep_cli.executors.dask.path_tracing import Sights
-from prep_cli.stages.file_tracing import Accesses, Watch
-from prep_cli.stages.loaded import Piece
+from prep_cli.executors.dask import path_tracing
+from prep_cli.executors.dask.bundle import StageBundle, is_installed, mirrored
+from prep_cli.executors.dask.path_tracing import PathLookups
+from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
+from prep_cli.stages.loaded import StageResult
 from prep_cli.stages.stage import Stage, stage_of
 from prep_cli.system.digests import file_digest
 from prep_cli.system.paths import is_inside
@@ -29,23 +29,23 @@ _written: set[str] = set()
 _stand_ins: set[str] = set()
 
 
-def start(kit: Kit, root: str) -> str | None:
+def start(bundle: StageBundle, root: str) -> str | None:
     """Load it, and return the name of its GPU."""
-    name = kit.stage.name
-    for path, digest in kit.files.items():
+    name = bundle.stage.name
+    for path, digest in bundle.files.items():
         if digest and file_digest(mirrored(root, path)) != digest:
             advice = "Run prep again once nothing writes to it."
             raise PrepError(f"{path}: changed while it was being sent to the workers", advice)
-    _theirs[root] = os.path.splitdrive(kit.stage.cwd)[0]
-    _stand_ins.update(mirrored(root, path) for path in kit.stand_ins)
-    sys.path[:0] = [mirrored(root, folder) for folder in kit.search_path]
-    if kit.stage.plugin:
-        lookout.install()
+    _theirs[root] = os.path.splitdrive(bundle.stage.cwd)[0]
+    _stand_ins.update(mirrored(root, path) for path in bundle.stand_ins)
+    sys.path[:0] = [mirrored(root, folder) for folder in bundle.search_path]
+    if bundle.stage.plugin:
+        path_tracing.install()
     with _in_their_words():
-        ready = hosted.start(_relocated(kit, root), kit.device, None, kit.counting)
-    if ready.revision != kit.revision:
+        ready = hosted.start(_relocated(bundle, root), bundle.device, None, bundle.counting)
+    if ready.revision != bundle.revision:
         raise PrepError(
-            f"{name} is {ready.revision} on a worker, and {kit.revision} here",
+            f"{name} is {ready.revision} on a worker, and {bundle.revision} here",
             "Give every machine the same, or name a revision, as in model=NAME@COMMIT.",
         )
     _remember(ready.accesses)
@@ -55,9 +55,9 @@ def start(kit: Kit, root: str) -> str | None:
 class Report(NamedTuple):
     """It has all that was ever read or looked for, since any other may be lost on its way."""
 
-    piece: Piece
-    mirror: Sights
-    elsewhere: Sights
+    piece: StageResult
+    mirror: PathLookups
+    elsewhere: PathLookups
 
 
 def process(block: Block) -> Report:
@@ -67,22 +67,22 @@ def process(block: Block) -> Report:
     read = [
         (_their(path), digest) for path, digest in _read if os.path.abspath(path) not in _written
     ]
-    seen, mirror, elsewhere = lookout.sights(), Sights(), Sights()
+    seen, mirror, elsewhere = path_tracing.lookups(), PathLookups(), PathLookups()
     for path in seen.missed() - _written:
         (elsewhere if _their(path) == path else mirror).exists[_their(path)] = False
     for path, names in seen.listings.items():
         (elsewhere if _their(path) == path else mirror).listings[_their(path)] = names
-    return Report(replace(piece, accesses=Accesses(read)), mirror, elsewhere)
+    return Report(replace(piece, accesses=FileAccesses(read)), mirror, elsewhere)
 
 
-def _relocated(kit: Kit, root: str) -> Stage:
+def _relocated(bundle: StageBundle, root: str) -> Stage:
     def move(word: str) -> str:
-        return mirrored(root, kit.moved[word]) if word in kit.moved else word
+        return mirrored(root, bundle.moved[word]) if word in bundle.moved else word
 
-    stage, cwd = kit.stage, mirrored(root, kit.stage.cwd)
+    stage, cwd = bundle.stage, mirrored(root, bundle.stage.cwd)
     assert stage.spec
     options = {
-        option: ",".join(map(move, [value] if value in kit.moved else value.split(",")))
+        option: ",".join(map(move, [value] if value in bundle.moved else value.split(",")))
         for option, value in stage.spec.options.items()
     }
     spec = replace(stage.spec, options=options)
@@ -100,7 +100,7 @@ def _relocated(kit: Kit, root: str) -> Stage:
     return own
 
 
-def _remember(accesses: Accesses) -> None:
+def _remember(accesses: FileAccesses) -> None:
     _read.update(dict.fromkeys(accesses.read))
     _written.update(accesses.written)
 
@@ -129,6 +129,6 @@ def _in_their_words() -> Iterator[None]:
 
 
 def _has_read_a_stand_in() -> bool:
-    if Watch.everywhere:
-        _remember(Watch.everywhere.take())
+    if FileAccessTracer.everywhere:
+        _remember(FileAccessTracer.everywhere.take())
     return any(os.path.abspath(path) in _stand_ins for path, _ in _read)

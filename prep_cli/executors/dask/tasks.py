@@ -31,22 +31,22 @@ async def greet(session: str, ours: str, dask_worker: Any) -> str:
     """Open an outpost, if the worker's release is ours. Return that release."""
     import asyncio
 
-    def open_outpost() -> str:
+    def open_state() -> str:
         if (theirs := release()) == ours and session not in vars(dask_worker):
-            from prep_cli.executors.dask.worker_state import Outpost
+            from prep_cli.executors.dask.worker_state import WorkerState
 
-            Outpost(session, vars(dask_worker), dask_worker.local_directory)
+            WorkerState(session, vars(dask_worker), dask_worker.local_directory)
         return theirs
 
-    return await asyncio.to_thread(open_outpost)
+    return await asyncio.to_thread(open_state)
 
 
 async def visit(session: str, request: bytes, dask_worker: Any) -> bytes | None:
     """Ask one worker's outpost, outside the scheduler's queue."""
     import asyncio
 
-    outpost = vars(dask_worker).get(session)
-    return await asyncio.to_thread(outpost.answer, request) if outpost else None
+    state = vars(dask_worker).get(session)
+    return await asyncio.to_thread(state.answer, request) if state else None
 
 
 def prep(session: str, request: bytes) -> tuple[str, bytes | None]:
@@ -54,5 +54,5 @@ def prep(session: str, request: bytes) -> tuple[str, bytes | None]:
     from distributed import get_worker
 
     worker = get_worker()
-    outpost = vars(worker).get(session)
-    return worker.address, outpost.answer(request) if outpost else None
+    state = vars(worker).get(session)
+    return worker.address, state.answer(request) if state else None

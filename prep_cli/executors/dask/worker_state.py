@@ -14,11 +14,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from prep_cli.executors.dask.bundle import Kit, mirrored
+from prep_cli.executors.dask.bundle import StageBundle, mirrored
 from prep_cli.executors.pool import Pool
 from prep_cli.executors.worker import Worker
 from prep_cli.system.atomic import writing
-from prep_cli.system.digests import HINTED_BYTES, file_digest
+from prep_cli.system.digests import STAT_CACHE_BYTES, file_digest
 from preprocessors.errors import PrepError
 
 _IDLE_SECONDS = 120
@@ -28,11 +28,11 @@ _STAND_IN = b"\0This file was not sent."
 """An empty one might be skipped unread, or pass for a real file."""
 
 
-class UnequippedError(Exception):
+class WorkerNotReadyError(Exception):
     """The worker at this address has no outpost yet, or not the preprocessor that was asked for."""
 
 
-class Outpost:
+class WorkerState:
     """It keeps itself in `home`, under the name of the session, for as long as it is open."""
 
     def __init__(self, session: str, home: dict[str, Any], folder: str) -> None:
@@ -40,7 +40,7 @@ class Outpost:
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
         self._pool = Pool("prep")
-        self._lodgers: dict[str, Worker] = {}
+        self._processes: dict[str, Worker] = {}
         self._calls: list[None] = []
         self._used = time.monotonic()
         self._closed = threading.Event()
@@ -56,9 +56,9 @@ class Outpost:
         try:
             reply = getattr(self, method)(*arguments)
         except Exception as error:
-            if not (isinstance(error, PrepError | UnequippedError) or self._closed.is_set()):
+            if not (isinstance(error, PrepError | WorkerNotReadyError) or self._closed.is_set()):
                 raise
-            reply = UnequippedError() if self._closed.is_set() else error
+            reply = WorkerNotReadyError() if self._closed.is_set() else error
         finally:
             self._used = time.monotonic()
             self._calls.pop()
@@ -71,23 +71,23 @@ class Outpost:
         if token is None:
             with self._pool.worker() as (worker, _):
                 return worker.call(_relay, call)
-        if not ((lodger := self._lodgers.get(token)) and lodger.is_alive):
-            raise UnequippedError
-        return lodger.call(_relay, call)
+        if not ((stage_process := self._processes.get(token)) and stage_process.is_alive):
+            raise WorkerNotReadyError
+        return stage_process.call(_relay, call)
 
-    def lacking(self, kit: Kit) -> list[str] | None:
+    def lacking(self, bundle: StageBundle) -> list[str] | None:
         """Return the files that must be sent, or None if the kit is loaded."""
-        if (lodger := self._lodgers.get(kit.token)) and lodger.is_alive:
+        if (stage_process := self._processes.get(bundle.token)) and stage_process.is_alive:
             return None
-        self.drop(kit.token)
+        self.drop(bundle.token)
         wanted = []
-        for path, digest in kit.files.items():
-            own = mirrored(self._root(kit.token), path)
+        for path, digest in bundle.files.items():
+            own = mirrored(self._root(bundle.token), path)
             with writing(own):
                 os.makedirs(os.path.dirname(own) if digest else own, exist_ok=True)
             if digest and not _link_if_shared(path, digest, own):
                 wanted.append(path)
-        for own in (mirrored(self._root(kit.token), path) for path in kit.stand_ins):
+        for own in (mirrored(self._root(bundle.token), path) for path in bundle.stand_ins):
             with writing(own):
                 os.makedirs(os.path.dirname(own), exist_ok=True)
                 Path(own).write_bytes(_STAND_IN)
@@ -100,23 +100,23 @@ class Outpost:
             file.write(data)
             os.chmod(own, 0o700)  # It may be a program that the plugin runs.
 
-    def load(self, kit: Kit) -> str | None:
+    def load(self, bundle: StageBundle) -> str | None:
         """Return the name of the GPU that the preprocessor has taken, if it has."""
-        from prep_cli.executors.dask import stage_process as lodger
+        from prep_cli.executors.dask import stage_process
 
-        worker = Worker(kit.stage.name)
+        worker = Worker(bundle.stage.name)
         try:
-            gpu = worker.call(lodger.start, kit, self._root(kit.token))
+            gpu = worker.call(stage_process.start, bundle, self._root(bundle.token))
             if self._closed.is_set():
-                raise UnequippedError
+                raise WorkerNotReadyError
         except BaseException:
             Worker.stop([worker])
             raise
-        self._lodgers[kit.token] = worker
+        self._processes[bundle.token] = worker
         return gpu
 
     def drop(self, token: str) -> None:
-        if worker := self._lodgers.pop(token, None):
+        if worker := self._processes.pop(token, None):
             Worker.stop([worker], gently=[worker])
         shutil.rmtree(self._root(token), ignore_errors=True)
 
@@ -124,7 +124,7 @@ class Outpost:
         self._closed.set()
         self._home[self._session] = None  # A greeting that is still on its way opens no other.
         self._pool.close()
-        for token in list(self._lodgers):
+        for token in list(self._processes):
             self.drop(token)
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -146,7 +146,7 @@ def _relay(call: bytes) -> bytes:
 def _link_if_shared(path: str, digest: str, own: str) -> bool:
     """A large file on a shared file system need not cross the network again."""
     with suppress(OSError):
-        if os.path.getsize(path) >= HINTED_BYTES and file_digest(path) == digest:
+        if os.path.getsize(path) >= STAT_CACHE_BYTES and file_digest(path) == digest:
             os.symlink(path, own)
             return True
     return False
