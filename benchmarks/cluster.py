@@ -22,7 +22,7 @@ import psutil
 from timing import MB, PREP, show
 
 from prep_cli.cache.side_file import SideFile
-from prep_cli.stages.settings import Settings
+from prep_cli.sources.source import Source
 from prep_cli.system.atomic import AtomicFile
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
@@ -66,7 +66,7 @@ def reader_and_writer(size: float) -> None:
     Path("text.gz").write_bytes(gzip.compress(Path("text").read_bytes(), 6))
     for source in "text", "text.gz":
         began = time.process_time()
-        blocks = sum(1 for _ in Settings().reader(source))
+        blocks = sum(1 for _ in Source(source).reader())
         show(f"reader, {source}", f"{size / (time.process_time() - began):.0f} MB/s")
     side = SideFile("text_preprocessed.msgpack")
     frames, began = [side.frame(index) for index in range(blocks)], time.perf_counter()

@@ -9,10 +9,10 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
-    from prep_cli.aligned_corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.build.observer import Summary as Summary
     from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
+    from prep_cli.corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.corpus import Corpus as Corpus
     from prep_cli.dataset.batches import Batch as Batch
     from prep_cli.dataset.batches import Batches as Batches
@@ -37,7 +37,7 @@ if TYPE_CHECKING:
 
 # Exports load on first use, so that `prep --help` pays for none of them.
 _HOMES = {
-    "AlignedCorpus": "prep_cli.aligned_corpus",
+    "AlignedCorpus": "prep_cli.corpus",
     "Batch": "prep_cli.dataset.batches",
     "Batches": "prep_cli.dataset.batches",
     "Corpus": "prep_cli.corpus",

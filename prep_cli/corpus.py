@@ -3,19 +3,19 @@
 import copy
 import logging
 import os
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
+from prep_cli.build.aligned import open_side_files, run_aligned
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.records import Record, RecordBlock
-from prep_cli.cache.side_file import UnusableError
+from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.dataset.record_index import RecordIndex
-from prep_cli.feeding import batch_sources, fit_sources, read_sources
 from prep_cli.masking.restore import Restored
 from prep_cli.output.restore import restore_lines
-from prep_cli.sources.source import STDIN, is_stream
+from prep_cli.sources.files import STDIN
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.contract import Encoder
@@ -80,7 +80,7 @@ class Corpus:
         self._record_index: RecordIndex | None = None
 
     def __repr__(self) -> str:
-        return f"Corpus({self._cached.source!r}, {self._cached.settings.preprocessors!r})"
+        return f"Corpus({self._cached.path!r}, {self._cached.settings.preprocessors!r})"
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_record_index": None}  # It holds an open file.
@@ -95,7 +95,7 @@ class Corpus:
 
     def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
         """Fit each stateful preprocessor, and write its state file."""
-        return fit_sources([self._cached], keep_state, split)
+        return _fit([self._cached], keep_state, split)
 
     def stream(
         self,
@@ -112,13 +112,13 @@ class Corpus:
         """
         if reading:
             how = {"cached": cached, "cache": cache, "force": force}
-            rows = read_sources([self._cached], how, {"in_memory": self._in_memory, **reading})
+            rows = _read([self._cached], how, {"in_memory": self._in_memory, **reading})
             return (record for (record,) in rows)
         return self._records(cached, cache, force)
 
     def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
         """Return batches of ids for a training loop, shuffled and of lines of similar length."""
-        return batch_sources([self._cached], {"in_memory": self._in_memory, **options})
+        return _batches([self._cached], {"in_memory": self._in_memory, **options})
 
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `pad_id` and `id_count`."""
@@ -129,7 +129,7 @@ class Corpus:
             if isinstance(stage.instance, Encoder):
                 encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
                 object.__setattr__(encoder, "template", pipeline.config.placeholder)
-                LoadedStage(encoder, stage.name, None).start("cpu")
+                LoadedStage(encoder, stage.name).load("cpu")
                 return encoder
         advice = "Give this Corpus its preprocessors: a built-in encoder, or a plugin as an object."
         raise UsageError("there is no encoder to load", advice)
@@ -182,22 +182,21 @@ class Corpus:
                 if self._in_memory:
                     memory.append(block)
                 yield block
-        if self._in_memory and not self._cached.upgraded:
+        if self._in_memory and not self._cached.is_outdated:
             self._record_index = RecordIndex(memory, self._cached.inputs, identity)
 
     def _current(self, check_blocks: bool = False) -> RecordIndex:
         if (index := self._valid_index()) is None:
-            if is_stream(self._cached.source):
-                raise TypeError(f"{self._cached.source} can only be iterated over, once")
+            if self._cached.source.is_stream:
+                raise TypeError(f"{self._cached.path} can only be iterated over, once")
             self._release_side_file()
-            identity, status = self._identity(), self._cached.fresh(check_blocks=check_blocks)
-            assert status.side_file
-            index = self._record_index = RecordIndex(status.side_file, status.inputs, identity)
+            identity, side_file = self._identity(), self._cached.open(check_blocks=check_blocks)
+            index = self._record_index = RecordIndex(side_file, self._cached.inputs, identity)
         return index
 
     def _valid_index(self) -> RecordIndex | None:
         index = self._record_index
-        if index is not None and index.holds(self._cached.source, self._identity()):
+        if index is not None and index.holds(self._cached.path, self._identity()):
             return index
         return None
 
@@ -213,6 +212,104 @@ class Corpus:
     def _objects(self) -> list[Stage]:
         given = self._cached.settings.preprocessors or ()
         return [make_stage(each, os.getcwd()) for each in given if not isinstance(each, str)]
+
+
+class AlignedCorpus:
+    """Translations, line by line, all numbered as the first. Yields tuples of records.
+
+    A source is a path, which gets `preprocessors` and `Corpus`'s keywords, or a `Corpus` with
+    settings of its own. `skip_mismatched` leaves out the lines whose placeholders differ.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[str | os.PathLike[str] | Corpus],
+        preprocessors: Sequence[object] | object | None = None,
+        *,
+        skip_mismatched: bool = False,
+        **options: Any,
+    ) -> None:
+        if isinstance(sources, str | os.PathLike | Corpus) or len(sources) < 2:
+            raise UsageError("aligning needs two sources or more", "Pass them as a list.")
+        self.sides = tuple(
+            copy.copy(side) if isinstance(side, Corpus) else Corpus(side, preprocessors, **options)
+            for side in sources
+        )
+        """Each source as a `Corpus`, with every line and the shared numbers."""
+        self._options = {"skip_mismatched": skip_mismatched, "in_memory": self.sides[0]._in_memory}
+        first = self.sides[0]._cached
+        for side in self.sides[1:]:
+            alone = side._cached
+            side._cached = CachedSource(alone.path, alone.settings, alone.observer, first)
+        self._sources = [side._cached for side in self.sides]
+
+    def run(self, force: bool = False) -> list[Summary]:
+        """Bring every side file up to date. A later side's summary counts `mismatched` lines."""
+        return run_aligned(self._sources, force=force)
+
+    def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
+        """Fit each state file on all the sides whose pipelines name it."""
+        return _fit(self._sources, keep_state, split)
+
+    def stream(
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: "Unpack[ReadingOptions]",
+    ) -> Iterator[tuple[Record, ...]]:
+        """As `Corpus.stream`, but that it yields nothing until every side is up to date."""
+        how = {"cached": cached, "cache": cache, "force": force}
+        return _read(self._sources, how, {**self._options, **reading})
+
+    def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
+        """As `Corpus.batches`. A batch's `sides` has the `ids` and `lengths` of each source."""
+        return _batches(self._sources, {**self._options, **options})
+
+    def __iter__(self) -> Iterator[tuple[Record, ...]]:
+        return self.stream()
+
+
+def _fit(
+    sources: Sequence[CachedSource], keep_state: bool, split: Mapping[str, Any]
+) -> "list[Fitted]":
+    from prep_cli.dataset.fitting import fit
+    from prep_cli.dataset.selection import Split, SplitOptions, refuse_others
+
+    refuse_others(split, SplitOptions)
+    return list(fit(sources, Split(**split), keep_state=keep_state))
+
+
+def _read(
+    sides: Sequence[CachedSource], how: Mapping[str, bool], options: Mapping[str, Any]
+) -> Iterator[tuple[Record, ...]]:
+    """Return the records as tuples. Bad options are reported now, not at the first record."""
+    from prep_cli.dataset.reading import Reading, ReadingOptions, read_records
+    from prep_cli.dataset.selection import refuse_others
+    from prep_cli.output.lines import to_pointers, to_records
+
+    refuse_others(options.keys() - {"in_memory", "skip_mismatched"}, ReadingOptions)
+    reading = Reading.of(**options)
+
+    def rows() -> Iterator[tuple[Record, ...]]:
+        with closing(read_records([sides], reading, to_pointers, **how)) as chunks:
+            for chunk in chunks:
+                yield from to_records(chunk)
+
+    return rows()
+
+
+def _batches(sides: Sequence[CachedSource], options: Mapping[str, Any]) -> "Batches":
+    from prep_cli.dataset.batches import Batches
+
+    def open_sides() -> list[SideFile]:
+        # A run that began before an upgrade of prep must resume on the same ids.
+        sources = [side.changed(needs_ids=True) for side in sides]
+        with open_side_files(sources, older_versions=True) as opened:
+            return opened
+
+    return Batches(open_sides, sides[0].observer.note, **options)
 
 
 def _encoded(lines: Iterable[str]) -> Iterator[bytes]:
@@ -235,6 +332,8 @@ def _complete(line: Restored) -> Restored:
 
 
 class _Logger(Observer):
+    """The observer that sends notes to the logger `prep`."""
+
     def note(self, message: str) -> None:
         _log.warning("%s", message)
 

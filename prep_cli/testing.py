@@ -9,16 +9,18 @@ def test_contract():
 import copy
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import closing
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from prep_cli import Corpus, PrepError
-from prep_cli.executors.hosts import Host, host_for
+from prep_cli.executors.local import LocalExecutor
+from prep_cli.executors.scheduler import Scheduler
+from prep_cli.executors.stage_runner import StageRunner
 from prep_cli.stages.adapters import LineError, adapter_for
-from prep_cli.stages.loaded import load
+from prep_cli.stages.kinds import KINDS, Kind
+from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.stage import Stage, make_stage
 from preprocessors.block import Block, SpanColumns
 from preprocessors.marked import MarkedBlock
@@ -59,65 +61,66 @@ def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
         raise AssertionError(str(error)) from error
 
 
-def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) -> str:
-    """Returns the preprocessor's kind."""
+def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) -> Kind:
+    """Check that a line's result is the same in any company, and return the stage's kind."""
     unloaded = copy.deepcopy(stage.instance)
-    with closing(host_for(stage, "cpu", 1, print)) as host:
-        kind = host.start().kind
-        together = _results(host, kind, lines)
-        backwards = _results(host, kind, lines[::-1])[::-1]
-        alone = [_results(host, kind, [line])[0] for line in lines]
+    with (
+        Scheduler(LocalExecutor(1), print) as scheduler,
+        scheduler.runner(stage, "cpu", 1) as runner,
+    ):
+        kind = KINDS[runner.start().kind]
+        together = _results(runner, kind, lines)
+        backwards = _results(runner, kind, lines[::-1])[::-1]
+        alone = [_results(runner, kind, [line])[0] for line in lines]
     _require(not examples or any(together[:examples]), "it finds nothing in the examples")
     _compare(lines, together, backwards, "when the lines come in another order")
     _compare(lines, together, alone, "when it comes alone")
-    if unloaded is not None and (adapter := adapter_for(unloaded)).overrides(""):
-        object.__setattr__(adapter.preprocessor, "xp", np)
-        load(adapter.preprocessor, stage.name)
+    if unloaded is not None and kind.is_implemented_by(unloaded):
+        LoadedStage(unloaded, stage.name).load("cpu")
+        adapter = adapter_for(unloaded)
         # A one-line method has no way to tell a literal from a placeholder.
         plain = {
             line: result
             for line, result in zip(lines, together, strict=True)
             if "<NUMBER" not in line
         }
-        rows = adapter.collect(Block.of(plain), list(map(adapter.one, plain)))
+        rows = adapter.collect(Block.of(plain), list(map(adapter.call_line, plain)))
         single = _by_line(rows, len(plain), kind)
-        _compare(list(plain), list(plain.values()), single, f"from {adapter.verb}() itself")
+        _compare(list(plain), list(plain.values()), single, f"from {kind.method}() itself")
     return kind
 
 
-def _check_in_a_corpus(preprocessor: object, kind: str, lines: list[str]) -> None:
+def _check_in_a_corpus(preprocessor: object, kind: Kind, lines: list[str]) -> None:
     with TemporaryDirectory() as folder:
         source = os.path.join(folder, "lines.txt")
         with open(source, "wb") as file:
             file.write(Block.of(["The first line.", *lines]).data)
-        pipeline = ["rules", preprocessor] if kind in ("rewriter", "encoder") else [preprocessor]
+        pipeline = [preprocessor] if kind.sees_original else ["rules", preprocessor]
         corpus = Corpus(source, pipeline, jobs=2)
         records = list(corpus)
         _require(corpus.run().processed == 0, "its own results make it stale: it is never cached")
         again = list(corpus.stream(force=True))
         first, second = ([(*each, each.ids) for each in run[1:]] for run in (records, again))
         _compare(lines, first, second, "in a second run")
-        for record in records if kind != "plain" else ():
-            restored = record.restore(record.text)
-            _require(not restored.has_problems, f"{record.text!r} cannot be restored")
+        if kind.name != "plain":
+            for record in records:
+                restored = record.restore(record.text)
+                _require(not restored.has_problems, f"{record.text!r} cannot be restored")
 
 
-def _results(host: Host, kind: str, lines: Sequence[str]) -> list[Any]:
-    results: list[Any] = []
-    while rest := lines[len(results) :]:
-        try:
-            piece = host.process(MarkedBlock.of(rest))
-        except LineError as error:
-            raise PrepError(f"on {rest[error.index]!r}: {error.message}", error.advice) from error
-        results += _by_line(piece.rows, piece.line_count, kind)
-    return results
+def _results(runner: StageRunner, kind: Kind, lines: Sequence[str]) -> list[Any]:
+    try:
+        parts = list(runner.run(MarkedBlock.of(lines), np.arange(len(lines))))
+    except LineError as error:
+        raise PrepError(f"on {lines[error.index]!r}: {error.message}", error.advice) from error
+    return [line for _, result in parts for line in _by_line(result.rows, result.line_count, kind)]
 
 
-def _by_line(rows: Any, count: int, kind: str) -> list[Any]:
+def _by_line(rows: Any, count: int, kind: Kind) -> list[Any]:
     if isinstance(rows, SpanColumns):
         return [sorted((s.start, s.end, s.label) for s in spans) for spans in rows.by_line(count)]
     values = [rows[np.array([row])].data for row in range(count)]
-    if kind == "encoder":
+    if kind.name == "encoder":
         return [np.frombuffer(value, "<i4").tolist() for value in values]
     return [value.decode() for value in values]
 

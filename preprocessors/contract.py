@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from preprocessors.errors import PrepError
 
@@ -24,11 +24,6 @@ class Span:
     end: int
     label: str
 
-
-Kind = Literal["extractor", "plain", "rewriter", "encoder"]
-
-PHASES: tuple[Kind, ...] = get_args(Kind)
-"""The order in which the kinds get a line."""
 
 DEFAULT_TEMPLATE = "<{label}_{n}>"
 
@@ -56,7 +51,10 @@ class Preprocessor:
     """Provisional: a built-in's options that cannot change its results, such as a batch size."""
 
     path_options: ClassVar[tuple[str, ...]] = ()
-    """Provisional: a built-in's options that name files. `model` does where such a file exists."""
+    """Provisional: a built-in's options that name files."""
+
+    model_options: ClassVar[tuple[str, ...]] = ()
+    """Provisional: a built-in's options that name a path if it exists, or else a model."""
 
     xp: ArrayModule = None
     """numpy or CuPy, set just before `load` so that it can upload what it needs once."""
@@ -196,7 +194,7 @@ class Stateful(Preprocessor):
 
 
 class Plain(Preprocessor):
-    """Stands for an object that has only `preprocess(sentence) -> (text, entities)`."""
+    """A wrapper around an object that has only `preprocess(sentence) -> (text, entities)`."""
 
     def __init__(self, target: Any) -> None:
         self.target = target
@@ -206,29 +204,3 @@ class Plain(Preprocessor):
 
     def preprocess(self, sentence: str) -> Any:
         return self.target.preprocess(sentence)
-
-
-def adopt(candidate: object) -> Preprocessor | None:
-    """Return an object as a preprocessor of some kind, or None if it is none."""
-    if isinstance(candidate, Extractor | Rewriter | Encoder | Plain):
-        return candidate
-    if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
-        return Plain(candidate)
-    return None
-
-
-def kind_of(preprocessor: Preprocessor) -> Kind:
-    if isinstance(preprocessor, Extractor):
-        return "extractor"
-    if isinstance(preprocessor, Encoder):
-        return "encoder"
-    return "rewriter" if isinstance(preprocessor, Rewriter) else "plain"
-
-
-def takes_blocks(preprocessor: Preprocessor) -> bool:
-    """Tell whether it has written its kind's method for whole blocks."""
-    methods = {Extractor: "extract_block", Rewriter: "rewrite_block", Encoder: "encode_block"}
-    return any(
-        isinstance(preprocessor, kind) and getattr(type(preprocessor), name) is not vars(kind)[name]
-        for kind, name in methods.items()
-    )

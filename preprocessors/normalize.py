@@ -34,6 +34,8 @@ class Normalize(Rewriter):
     curly and angle quotes.
     """
 
+    thread_safe = True
+
     def __init__(
         self,
         *,

@@ -43,6 +43,8 @@ class Spacy(Extractor):
 
     neutral_options = ("batch_size",)
 
+    model_options = ("model",)
+
     def __init__(
         self,
         *,

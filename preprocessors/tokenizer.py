@@ -38,6 +38,7 @@ class Tokenizer(Encoder):
 
     version = 2
     thread_safe = True
+    model_options = ("model",)
 
     def __init__(
         self,

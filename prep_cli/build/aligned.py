@@ -12,7 +12,7 @@ from prep_cli.build.errors import unequal
 from prep_cli.build.observer import Summary
 from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
-from prep_cli.sources.source import check_readable, is_stream, open_source, size_of
+from prep_cli.sources.files import open_source
 from prep_cli.system.atomic import writing
 from preprocessors.errors import PrepError
 
@@ -21,17 +21,14 @@ def run_aligned(sources: Sequence[CachedSource], *, force: bool) -> list[Summary
     """Bring aligned sources up to date, after making sure that they can be aligned."""
     check_line_counts(sources)
     with spanning(sources):
-        first, status = sources[0].run(force=force)
-        return [
-            first,
-            *(each.run(force=force, reference_file=status.side_file)[0] for each in sources[1:]),
-        ]
+        first, reference = sources[0].run(force=force)
+        return [first, *(later.run(force=force, reference=reference)[0] for later in sources[1:])]
 
 
 def spanning(sources: Sequence[CachedSource]) -> AbstractContextManager[None]:
     """Show one progress bar for them all."""
-    size = sum(size_of(each.source) or 0 for each in sources)
-    return sources[0].observer.spanning(len(sources), size) if sources[1:] else nullcontext()
+    size = sum(cached.source.size or 0 for cached in sources)
+    return sources[0].observer.spanning(len(sources), size) if len(sources) > 1 else nullcontext()
 
 
 @contextmanager
@@ -43,38 +40,31 @@ def open_side_files(
     force: bool = False,
     older_versions: bool = False,
 ) -> Iterator[list[SideFile]]:
-    """Give a fresh side file for each. Where none may be kept, it is a temporary one."""
+    """Provide a fresh side file for each. Where none may be kept, it is a temporary one."""
     check_cache_options(cached=cached, cache=cache, force=force)
     with ExitStack() as stack:
-        own = list(sources)
-        if not cached and (not cache or any(is_stream(each.source) for each in sources)):
-            own = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
+        used = sources
+        if not cached and (not cache or any(given.source.is_stream for given in sources)):
+            used = _in_folder(sources, stack.enter_context(TemporaryDirectory(prefix="prep-")))
         if not cached:
-            check_line_counts(own, [each.source for each in sources])
-        statuses = [
-            each.fresh(
-                check_blocks=not cached, cached=cached, force=force, older_versions=older_versions
-            )
-            for each in own
-        ]
-        for source, each in zip(sources, own, strict=True):
-            source.inputs = each.inputs
-            if each is not source and each.summary:
-                source.summary = replace(each.summary, source=source.source, side_file=None)
-        sides = [status.side_file for status in statuses if status.side_file]
-        for alignment in (side_file.manifest.alignment for side_file in sides[1:]):
-            if alignment != Alignment.to(sides[0].manifest):
-                raise PrepError(
-                    f"{own[0].source}: changed while it was being aligned", "Try again."
-                )
-        yield sides
+            check_line_counts(used, [given.path for given in sources])
+        how = {"cached": cached, "force": force, "older_versions": older_versions}
+        side_files = [source.open(check_blocks=not cached, **how) for source in used]
+        for given, source in zip(sources, used, strict=True):
+            given.inputs = source.inputs
+            if source is not given and source.summary:
+                given.summary = replace(source.summary, source=given.path, side_file=None)
+        first, *later = (side_file.manifest for side_file in side_files)
+        if any(manifest.alignment != Alignment.to(first) for manifest in later):
+            raise PrepError(f"{used[0].path}: changed while it was being aligned", "Try again.")
+        yield side_files
 
 
 @contextmanager
 def open_groups(
     groups: Sequence[Sequence[CachedSource]], **how: bool
 ) -> Iterator[list[list[SideFile]]]:
-    """Give `open_side_files` for each of several sources or parallel corpora."""
+    """Do as `open_side_files` for each of several sources or parallel corpora."""
     with ExitStack() as stack:
         yield [stack.enter_context(open_side_files(group, **how)) for group in groups]
 
@@ -82,36 +72,33 @@ def open_groups(
 def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSource]:
     """Return the same sources with their side files in `folder`, and a copy there of each pipe."""
     moved: list[CachedSource] = []
-    for number, each in enumerate(sources):
-        source = each.source
-        if is_stream(source):
-            source = os.path.join(folder, f"pipe-{number + 1}")
+    for number, cached in enumerate(sources):
+        path = cached.path
+        if cached.source.is_stream:
+            path = os.path.join(folder, f"pipe-{number + 1}")
             with (
-                open(open_source(each.source), "rb") as pipe,
-                writing(source),
-                open(source, "wb") as copy,
+                open(open_source(cached.path), "rb") as pipe,
+                writing(path),
+                open(path, "wb") as copy,
             ):
                 shutil.copyfileobj(pipe, copy)
-        settings = replace(each.settings, side_file=os.path.join(folder, f"{number}.msgpack"))
-        moved.append(
-            CachedSource(
-                source, settings, each.observer, moved[0] if moved else None, each.executor
-            )
-        )
+        settings = replace(cached.settings, side_file=os.path.join(folder, f"{number}.msgpack"))
+        reference = moved[0] if moved else None
+        moved.append(CachedSource(path, settings, cached.observer, reference, cached.scheduler))
     return moved
 
 
 def check_line_counts(sources: Sequence[CachedSource], names: Sequence[str] = ()) -> None:
-    """Refuse before hours of work on the first source, not after them."""
+    """Raise if the sources' lengths differ: before hours of work on the first, not after them."""
     if len(sources) > 1:
-        names = names or [each.source for each in sources]
+        names = names or [cached.path for cached in sources]
         counts = dict(zip(names, map(count_lines, sources), strict=True))
         if len(set(counts.values())) > 1:
             raise unequal(counts)
 
 
 def count_lines(cached: CachedSource) -> int:
-    check_readable(cached.source)
+    cached.source.check_readable()
     if side_file := cached.status(verify=False).side_file:
         return side_file.manifest.lines
-    return sum(block.line_count for block in cached.settings.reader(cached.source))
+    return sum(block.line_count for block in cached.source.reader())

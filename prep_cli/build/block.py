@@ -1,32 +1,32 @@
-"""The part of a block's work that any process can do: quick built-ins, masking and packing."""
+"""A block's path through a build: reuse, find, mask, rewrite and encode, pack."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from prep_cli.build.columns import Column, ValueResults
+from prep_cli.build.columns import Column
+from prep_cli.build.dependencies import DependencyTracker
+from prep_cli.build.observer import Observer
 from prep_cli.build.previous import sample_lines
+from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache import container
 from prep_cli.cache.manifest import BlockEntry, Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
-from prep_cli.masking.alignment import (
-    ReferenceEntities,
-    mismatched,
-    mismatched_literals,
-    reference_entities,
-)
+from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.mask import marked, mask
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.masking.placeholders import Template
-from prep_cli.sources.lines import SourceBlock
+from prep_cli.sources.reader import SourceBlock
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.loaded import LoadedStage, StageResult
-from prep_cli.stages.stage import make_stage
-from preprocessors.block import Block, Integers, SpanColumns
+from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.kinds import Kind
+from prep_cli.stages.loaded import LoadedStage
+from preprocessors.block import Block, SpanColumns
 
 MAX_LINE_ENTITIES = 500_000
 """A line is worked on whole, and each of its entities takes up to a kilobyte of memory."""
@@ -34,97 +34,196 @@ MAX_LINE_ENTITIES = 500_000
 
 @dataclass(frozen=True)
 class BuildPlan:
-    """What a build wants of every block."""
+    """What a build does to every block. Stages are numbered as their columns are."""
 
     extractors: list[int]
-    """The numbers of their columns."""
-    later: list[tuple[int, str]]
-    """The other columns and their kinds, in the order of the phases."""
+    later_stages: list[tuple[int, Kind]]
+    """The stages that run after masking, in order."""
     placeholder: str
     format: str | None
-    """None if nothing is saved."""
-    emit: bool
+    """The side file's, or None if nothing is saved."""
+    streaming: bool
+    """Whether the caller wants the masked blocks."""
     unknown_id: int | None
-
-
-@dataclass(frozen=True)
-class Quick:
-    """A built-in that does whole blocks. Each process that it is sent to loads its own."""
-
-    spec: str
-    cwd: str
-    token: bytes
-    """Its lane's."""
-    here: Callable[[Block], StageResult] | None
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Quick, (self.spec, self.cwd, self.token, None)
-
-    def process(self, block: Block) -> StageResult:
-        return (self.here or _engine(self.spec, self.cwd, self.token).process)(block)
 
 
 @dataclass
 class BlockTask:
+    """A block, with all that is needed to process it in any process."""
+
     source: SourceBlock
-    columns: list[Column[Any]]
-    quick: dict[int, Quick]
-    reference: list[tuple[int, MaskedBlock]] | None
-    """The first source's blocks that have the same lines, if this source is aligned to it."""
-    masked: MaskedBlock | None = None
-    later_done: int = 0
-    ran: list[tuple[int, Integers, float]] = field(default_factory=list)
-    """For each built-in that ran: its column's number, the lines, and the seconds."""
-
-
-class Paused(NamedTuple):
-    """The job can go on once the column of this number is complete, for these lines."""
-
-    job: BlockTask
-    number: int
-    block: Block
+    columns: list[Column]
+    reference: list[NumberedBlock] | None
+    """In an aligned source, the first source's blocks that have the same lines."""
+    inline: dict[int, StageHandle]
+    """The stages that the task runs by itself."""
+    processed: Any
+    """Whether each line has been given to any stage."""
+    seconds: dict[int, float] = field(default_factory=dict)
+    """What each inline stage has taken, if it has run."""
 
 
 @dataclass(frozen=True)
 class BlockResult:
+    """A finished block: its records if they are streamed, and its bytes if it is saved."""
+
     totals: Totals
     masked: MaskedBlock | None
     frame: bytes = b""
     entry: BlockEntry | None = None
-    ran: list[tuple[int, Integers, float]] = field(default_factory=list)
-    dumped: dict[int, Any] = field(default_factory=dict)
-    """The columns that ran, if they are to be saved."""
+    processed: int = 0
+    """How many of its lines were given to any stage."""
+    inline_results: dict[int, tuple[float, Any]] = field(default_factory=dict)
+    """For each inline stage that ran, its seconds, and its dumped column if the block is saved."""
 
 
-def finish(job: BlockTask, wanted: BuildPlan) -> BlockResult | Paused:
-    source = Block(job.source.data)
-    masked = job.masked or _mask(job, source, wanted)
-    for number, kind in wanted.later[job.later_done :]:
-        column, block = job.columns[number], source if kind == "plain" else marked(masked)
-        assert isinstance(column, ValueResults)
-        column.forget_changed(block)
-        if not (column.is_complete() or number in job.quick):
-            job.masked = masked
-            return Paused(job, number, block)
-        values = _complete(job, number, block)
-        output = LineValues(values.data, values.sizes.astype("<u4").tobytes())
-        masked = replace(masked, outputs={**masked.outputs, kind: output})
-        job.later_done += 1
-    return _pack(job, masked, wanted)
+class BlockProcessor:
+    """Runs one block at a time through every stage of a build. Thread-safe."""
+
+    def __init__(
+        self,
+        plan: BuildPlan,
+        stages: list[DependencyTracker],
+        cache: ResultCache,
+        reference: SideFile | None,
+        scheduler: Scheduler,
+        observer: Observer,
+    ) -> None:
+        self._plan = plan
+        self._stages = stages
+        self._cache = cache
+        self._reference = reference
+        self._scheduler = scheduler
+        self._observer = observer
+        self._stopped = False
+
+    def stop(self) -> None:
+        """End the blocks in flight, which must not go on using stages that other builds need."""
+        self._stopped = True
+
+    def process(self, source: SourceBlock) -> BlockResult:
+        plan = self._plan
+        self._check_running()
+
+        # 1. A block that is unchanged in every way is copied from the previous side file.
+        if copied := self._copy(source):
+            self._observer.advance(source.weight)
+            return copied
+
+        # 2. Any other starts with the results that earlier builds have for its lines. What will
+        # reach the stages after masking is not known yet, so each of them may have work to do.
+        columns = self._cache.columns(source)
+        extractors = [number for number in plan.extractors if not columns[number].is_complete()]
+        later = [number for number, _ in plan.later_stages]
+        inline = {
+            n: self._handle(n) for n in extractors + later if self._stages[n].runner.is_inline
+        }
+        processed = np.zeros(source.line_count, bool)
+        task = BlockTask(source, columns, self._reference_blocks(source), inline, processed)
+        share = source.weight / max(1, len(extractors + later) - len(inline))
+        weight_left = source.weight
+
+        def run_stage(task: BlockTask, number: int, block: Block) -> None:
+            nonlocal weight_left
+            if number in inline:
+                run_inline(task, number, block)
+            else:
+                self._run_scheduled(task, number, block, share)
+                weight_left -= share
+
+        # 3. The extractors that cannot run inline do so through the scheduler.
+        for number in extractors:
+            if number not in inline:
+                run_stage(task, number, Block(source.data))
+
+        # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
+        # the block stays here, and only that stage's lines are sent to it.
+        if all(number in inline for number in later):
+            result = self._scheduler.executor.call(finish_block, task, plan, run_inline)
+        else:
+            result = finish_block(task, plan, run_stage)
+
+        for number, (seconds, dumped) in result.inline_results.items():
+            self._stages[number].update(seconds)
+            if dumped:
+                self._cache.save_column(number, source, seconds, dumped)
+        self._observer.advance(weight_left)
+        return result
+
+    def _check_running(self) -> None:
+        if self._stopped or self._scheduler.closed:
+            raise RuntimeError("the work has been stopped")
+
+    def _copy(self, source: SourceBlock) -> BlockResult | None:
+        format = self._plan.format
+        if format and not self._reference and (stored := self._cache.stored(source.key, format)):
+            side_file, index = stored
+            entry = side_file.manifest.blocks[index]
+            with suppress(UnusableError):
+                masked = side_file.block(index)[0] if self._plan.streaming else None
+                return BlockResult(entry.totals, masked, side_file.frame(index), entry)
+        return None
+
+    def _handle(self, number: int) -> StageHandle:
+        self._stages[number].start()
+        return self._stages[number].runner.handle
+
+    def _reference_blocks(self, source: SourceBlock) -> list[NumberedBlock] | None:
+        if (side_file := self._reference) is None:
+            return None
+        indices = side_file.covering(source.first_line, source.line_count)
+        return [(side_file.first_lines[index], side_file.block(index)[0]) for index in indices]
+
+    def _run_scheduled(self, task: BlockTask, number: int, block: Block, weight: float) -> None:
+        """Complete a column through the stage's runner, saving and showing each finished part."""
+        stage, column = self._stages[number], task.columns[number]
+        lines, original = column.missing(), Block(task.source.data)
+        task.processed[lines] = True
+        stage.start()
+        for part, result in stage.runner.run(block, lines):
+            self._check_running()
+            stage.update(result.seconds)
+            column.add(part, result.rows)
+            self._cache.save_lines(number, task.source, original, part, result)
+            self._observer.advance(weight * len(part) / len(lines))
 
 
-def _mask(job: BlockTask, block: Block, wanted: BuildPlan) -> MaskedBlock:
-    spans = [_complete(job, number, block) for number in wanted.extractors]
+def finish_block(
+    task: BlockTask, plan: BuildPlan, run_stage: Callable[[BlockTask, int, Block], None]
+) -> BlockResult:
+    """Find, mask, rewrite, encode and pack a block. `run_stage` completes a column."""
+    original = Block(task.source.data)
+
+    def results(number: int, block: Block) -> Any:
+        if not task.columns[number].is_complete():
+            run_stage(task, number, block)
+        return task.columns[number].rows()
+
+    spans = [results(number, original) for number in plan.extractors]
     _check_entity_limit(spans)
-    if job.reference is None:
-        return mask(block, spans, Template(wanted.placeholder))
-    reference: ReferenceEntities = {}
-    first = [(first_line - job.source.first_line, theirs) for first_line, theirs in job.reference]
-    for shift, theirs in first:
-        reference |= reference_entities(theirs, shift, len(block))
-    masked = mask(block, spans, Template(wanted.placeholder), reference)
-    lines = mismatched(reference, masked) | mismatched_literals(first, masked)
-    return replace(masked, mismatched=sorted(lines))
+    reference = task.reference and [
+        (line - task.source.first_line, b) for line, b in task.reference
+    ]
+    masked = mask(original, spans, Template(plan.placeholder), reference)
+
+    for number, kind in plan.later_stages:
+        block = original if kind.sees_original else marked(masked)
+        task.columns[number].forget_changed(block)
+        values = results(number, block)
+        output = LineValues(values.data, values.sizes.astype("<u4").tobytes())
+        masked = replace(masked, outputs={**masked.outputs, kind.name: output})
+
+    return _pack(task, plan, masked)
+
+
+def run_inline(task: BlockTask, number: int, block: Block) -> None:
+    """Complete a column by running its stage in this process."""
+    lines = task.columns[number].missing()
+    with LineError.among(lines):
+        result = call_stage(task.inline[number], LoadedStage.process, block.take(lines))
+    task.columns[number].add(lines, result.rows)
+    task.processed[lines] = True
+    task.seconds[number] = result.seconds
 
 
 def _check_entity_limit(found: list[SpanColumns]) -> None:
@@ -138,30 +237,22 @@ def _check_entity_limit(found: list[SpanColumns]) -> None:
             )
 
 
-def _complete(job: BlockTask, number: int, block: Block) -> Any:
-    column = job.columns[number]
-    if len(lines := column.missing()):
-        with LineError.among(lines):
-            piece = job.quick[number].process(block.take(lines))
-        column.add(lines, piece.rows)
-        job.ran.append((number, lines, piece.seconds))
-    return column.rows()
-
-
-def _pack(job: BlockTask, masked: MaskedBlock, wanted: BuildPlan) -> BlockResult:
-    source = job.source
+def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
+    source, processed = task.source, int(task.processed.sum())
     ids = np.frombuffer(masked.outputs.get("encoder", LineValues(b"", b"")).data, "<i4")
-    unknown = 0 if wanted.unknown_id is None else int(np.count_nonzero(ids == wanted.unknown_id))
+    unknown = 0 if plan.unknown_id is None else int(np.count_nonzero(ids == plan.unknown_id))
     totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown)
-    finished = BlockResult(totals, masked if wanted.emit else None, ran=job.ran)
-    if wanted.format is None:
-        return finished
-    dumped = [column.dump() for column in job.columns]
-    payload = pack_block(masked, dumped, {kind: number for number, kind in wanted.later})
+    streamed = masked if plan.streaming else None
+    if plan.format is None:
+        inline_results = {number: (seconds, None) for number, seconds in task.seconds.items()}
+        return BlockResult(totals, streamed, b"", None, processed, inline_results)
+
+    dumped = [column.dump() for column in task.columns]
+    payload = pack_block(masked, dumped, {kind.name: number for number, kind in plan.later_stages})
     records = (
-        RecordBlock(0, masked).triples(0, source.line_count) if wanted.format == "pickle" else ()
+        RecordBlock(0, masked).triples(0, source.line_count) if plan.format == "pickle" else ()
     )
-    frame = container.frame(wanted.format, payload, records)
+    frame = container.frame(plan.format, payload, records)
     entry = BlockEntry(
         size=len(frame),
         checksum=container.checksum(frame),
@@ -171,13 +262,5 @@ def _pack(job: BlockTask, masked: MaskedBlock, wanted: BuildPlan) -> BlockResult
         samples=sample_lines(source.data),
         masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
     )
-    return replace(finished, frame=frame, entry=entry, dumped={n: dumped[n] for n, _, _ in job.ran})
-
-
-@lru_cache(16)
-def _engine(spec: str, cwd: str, token: bytes) -> LoadedStage:
-    stage = make_stage(spec, cwd)
-    assert stage.instance
-    engine = LoadedStage(stage.instance, stage.name, None)
-    engine.start("cpu")
-    return engine
+    results = {number: (seconds, dumped[number]) for number, seconds in task.seconds.items()}
+    return BlockResult(totals, streamed, frame, entry, processed, results)

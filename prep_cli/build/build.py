@@ -1,199 +1,215 @@
-"""One pass from a source to its records, and to a side file if there is a draft of one."""
+"""One build of a source: reuse what is cached, compute the rest, and write the side file."""
 
+import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass
 
-from prep_cli.build.block import BuildPlan
-from prep_cli.build.block_processor import BlockProcessor
+from prep_cli.build.block import BlockProcessor, BlockResult, BuildPlan
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import needs_ids, require_spans, unequal
-from prep_cli.build.observer import Observer
+from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
 from prep_cli.cache.freshness import next_generation
-from prep_cli.cache.journal import Journal
 from prep_cli.cache.locations import locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest, Totals
 from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.cache.writer import SideFileWriter
-from prep_cli.executors.executor import Executor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import needs_spans
-from prep_cli.sources.source import size_of
-from prep_cli.stages.loaded import StageInfo
+from prep_cli.sources.files import LocatedError
+from prep_cli.sources.reader import Reader, SourceBlock
+from prep_cli.sources.source import Source
+from prep_cli.stages.adapters import LineError
+from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.settings import Pipeline, Settings
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
-from preprocessors.contract import PHASES
 from preprocessors.errors import UsageError
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
 
 
+@dataclass
 class Build:
-    """The counts hold once `blocks` is exhausted."""
+    """One pass from a source to its records, and to its side file if there is a `writer`."""
 
-    def __init__(
-        self,
-        source: str,
-        pipeline: Pipeline,
-        settings: Settings,
-        observer: Observer,
-        writer: SideFileWriter | None,
-        executor: Executor,
-        reference: SideFile | None,
-    ) -> None:
-        self.lines = self.processed = 0
-        self.totals = Totals()
-        self.saved = False
-        self.inputs: Inputs = {}
-        self._source = source
-        self._pipeline = pipeline
-        self._settings = settings
-        self._observer = observer
-        self._writer = writer
-        self._executor = executor
-        self._reference = reference
-        self._jobs = executor.cores(settings.jobs)
-        self._reader = settings.reader(source)
-        self._journal: Journal | None = None
-        self._trackers: list[DependencyTracker] = []
+    source: Source
+    pipeline: Pipeline
+    settings: Settings
+    observer: Observer
+    scheduler: Scheduler
+    writer: SideFileWriter | None
+    reference: SideFile | None
+    """The side file of the source that this one is aligned to."""
+    previous: Sequence[SideFile] | None
+    """The side files to reuse. If it is None, the journal is not reused either."""
 
-    @property
-    def gpu(self) -> str | None:
-        return next((ready.gpu for ready in self._started() if ready.gpu), self._executor.gpu)
-
-    @property
-    def encoder(self) -> Fingerprint | None:
-        return encoder_among(tracker.fingerprint for tracker in self._trackers)
-
-    def blocks(self, old: Sequence[SideFile] | None, *, emit: bool) -> Generator[NumberedBlock]:
-        """Run, reusing `old` and the journal unless it is None. Yields only if asked to `emit`."""
-        folder = self._writer.location.folder if self._writer else "."
-        header = Header(
-            self._pipeline.config, relative(self._pipeline.cwd, folder), self._settings.part_of
-        )
-        if self._writer:
-            generation = next_generation(locations(self._source, self._settings.side_file))
-            header = replace(header, generation=generation)
-            self._journal = self._writer.begin(self._source, header, resume=old is not None)
-        self._reader.known = {
-            entry.key for side_file in old or () for entry in side_file.manifest.blocks
-        }
-        entries = []
+    def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Inputs]]:
+        """Yield the blocks if `streaming`. Return what was done, and what it depended on."""
+        began, writer, reader = time.perf_counter(), self.writer, self.source.reader()
+        previous, header = self.previous or (), self._header()
+        resume = self.previous is not None
+        journal = writer.begin(self.source.path, header, resume=resume) if writer else None
+        reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
+        cache = ResultCache(self.pipeline, previous, journal)
+        lines, processed, totals, entries = 0, 0, Totals(), []
         try:
             with ExitStack() as stack:
-                reuse = ResultCache(self._pipeline, old or (), self._journal)
-                conveyor = self._start(reuse, emit, stack)
-                done = ordered_map(conveyor.process, reuse.follow(self._reader), self._threads())
-                for source, processed, block in stack.enter_context(closing(done)):
-                    self.lines += source.line_count
-                    self.processed += processed
-                    self.totals = Totals.sum([self.totals, block.totals])
-                    if self._writer and block.entry:
-                        self._writer.add(block.frame)
-                        entries.append(block.entry)
-                    if block.masked and emit:
-                        yield source.first_line, block.masked
-            self._check_inputs()
+                stages = self._load_stages(cache, stack)
+                plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                for block, result in self._process(reader, plan, stages, cache, stack):
+                    lines, processed = lines + block.line_count, processed + result.processed
+                    totals = Totals.sum([totals, result.totals])
+                    if writer and result.entry:
+                        writer.add(result.frame)
+                        entries.append(result.entry)
+                    if result.masked:
+                        yield block.first_line, result.masked
+            self._check_inputs(stages, reader, lines)
         except InputChangedError:
-            if self._writer:
-                self._writer.drop_journal()
+            if writer:
+                writer.drop_journal()
             raise
-        finally:  # Also for a reader that has left early.
-            for warning in self._reader.warnings():
-                self._observer.note_once(warning, warning)
-        reader = self._reader
-        alignment = Alignment.to(self._reference.manifest) if self._reference else None
+        finally:  # Also if the caller has left early.
+            for line, warning in reader.warnings().values():
+                self.observer.note_once(f"{self.source.name}:{line}: {warning}")
+
+        alignment = Alignment.to(self.reference.manifest) if self.reference else None
+        nuls = reader.warnings().get("nul")
         manifest = Manifest(
-            header, reader.size, reader.digest, reuse.fingerprints, entries, alignment
+            header, reader.size, reader.digest, cache.fingerprints, entries, alignment, nuls
         )
-        self.inputs = manifest.inputs(self._source, self._pipeline)
-        for side_file in old or ():
+        for side_file in previous:
             side_file.close()
         # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
-        if self._writer and (self.processed or not (emit and self._settings.part_of)):
-            self.saved = self._writer.commit(manifest)
+        is_wanted = processed or not (streaming and self.settings.part_of)
+        saved = writer.location.path if writer and is_wanted and writer.commit(manifest) else None
+        seconds, device = time.perf_counter() - began, self._gpu(stages) or "cpu"
+        summary = Summary(
+            self.source.path,
+            saved,
+            lines,
+            processed,
+            seconds,
+            True,
+            device,
+            workers=self.scheduler.executor.cluster_size,
+        )
+        return summary.with_totals(totals, manifest), manifest.inputs(
+            self.source.path, self.pipeline
+        )
 
-    def _start(self, reuse: ResultCache, emit: bool, stack: ExitStack) -> BlockProcessor:
-        for number, stage in enumerate(self._pipeline.stages):
-            lane = self._executor.lane(stage, self._settings.device, self._jobs)
-            tracker = DependencyTracker(
-                stage, reuse.fingerprints[number], stack.enter_context(lane)
+    @property
+    def _cores(self) -> int:
+        return self.settings.jobs or self.scheduler.executor.cores
+
+    def _header(self) -> Header:
+        folder, generation = ".", 0
+        if self.writer:
+            folder = self.writer.location.folder
+            generation = next_generation(locations(self.source.path, self.settings.side_file))
+        cwd = relative(self.pipeline.cwd, folder)
+        return Header(self.pipeline.config, cwd, self.settings.part_of, generation)
+
+    def _load_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
+        stages = []
+        for number, stage in enumerate(self.pipeline.stages):
+            runner = stack.enter_context(
+                self.scheduler.runner(stage, self.settings.device, self._cores)
             )
-            self._trackers.append(tracker)
-            # One that has run before is loaded only if a line needs it. Any other must show
+            stages.append(DependencyTracker(runner, cache.fingerprints[number]))
+            # A stage that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one.
-            if number not in reuse.inherited:
-                tracker.start()
-        if self._settings.device == "gpu" and not self.gpu:
-            self._executor.require_gpu()
-        wanted = self._plan(emit)
-        self._observer.begin(self._reader.name, size_of(self._source))
-        stack.callback(self._observer.end)
-        conveyor = BlockProcessor(
-            self._reader.name,
-            self._trackers,
-            reuse,
-            wanted,
-            self._executor,
-            self._observer,
-            self._reference,
-        )
-        stack.callback(conveyor.stop)
-        return conveyor
+            if number not in cache.inherited:
+                stages[-1].start()
+        if self.settings.device == "gpu" and not self._gpu(stages):
+            self.scheduler.executor.require_gpu()
+        return stages
 
-    def _started(self) -> list[StageInfo]:
-        return [tracker.ready for tracker in self._trackers if tracker.ready]
+    def _gpu(self, stages: list[DependencyTracker]) -> str | None:
+        gpus = (stage.info.gpu for stage in stages if stage.info and stage.info.gpu)
+        return next(gpus, self.scheduler.executor.gpu)
 
-    def _plan(self, emit: bool) -> BuildPlan:
-        """Put the stages into their phases, now that each one's kind is known."""
-        fingerprints = [tracker.fingerprint for tracker in self._trackers]
-        extractors, plain, rewriters, encoders = (
-            [number for number, fingerprint in enumerate(fingerprints) if fingerprint.kind == kind]
-            for kind in PHASES
+    def _plan(self, stages: list[Fingerprint], streaming: bool) -> BuildPlan:
+        """Put the stages in the order of their kinds, now that those are known."""
+        self._check_combination(stages)
+        ordered = [
+            (number, kind)
+            for kind in KINDS.values()
+            for number, stage in enumerate(stages)
+            if stage.kind == kind.name
+        ]
+        encoder = encoder_among(stages)
+        return BuildPlan(
+            extractors=[number for number, kind in ordered if kind.gives_spans],
+            later_stages=[(number, kind) for number, kind in ordered if not kind.gives_spans],
+            placeholder=self.pipeline.config.placeholder,
+            format=self.writer.location.format if self.writer else None,
+            streaming=streaming,
+            unknown_id=encoder.ids["unknown_id"] if encoder else None,
         )
-        if plain and (others := [*plain[1:], *extractors, *rewriters]):
+
+    def _check_combination(self, stages: list[Fingerprint]) -> None:
+        """Raise if the stages cannot run together, or do not give what is asked for."""
+        names = {kind: [stage.name for stage in stages if stage.kind == kind] for kind in KINDS}
+        plain, encoders = names["plain"], names["encoder"]
+        if plain and (others := [*plain[1:], *names["extractor"], *names["rewriter"]]):
             raise UsageError(
-                f"{fingerprints[plain[0]].name} does its own finding, masking and rewriting, "
-                f"so it cannot run with {fingerprints[others[0]].name}",
+                f"{plain[0]} does its own finding, masking and rewriting, "
+                f"so it cannot run with {others[0]}",
                 "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
             )
-        if encoders[1:]:
-            first, second = (fingerprints[number].name for number in encoders[:2])
-            raise UsageError(f"{first} and {second} both give ids", "Keep one of them.")
-        if self._settings.needs_ids and not encoders:
-            raise needs_ids(self._source)
-        if self._reference:
-            require_spans(self._reference.manifest, "--aligned")
-            theirs = self._reference.manifest.header.config.placeholder
-            if theirs != (ours := self._pipeline.config.placeholder):
-                advice = "Give them the same --placeholder."
-                raise UsageError(
-                    f"aligned sources have the placeholders {theirs} and {ours}", advice
-                )
+        if len(encoders) > 1:
+            raise UsageError(f"{encoders[0]} and {encoders[1]} both give ids", "Keep one of them.")
+        if self.settings.needs_ids and not encoders:
+            raise needs_ids(self.source.path)
+        if self.reference:
+            require_spans(self.reference.manifest, "--aligned")
+            theirs = self.reference.manifest.header.config.placeholder
+            if theirs != (ours := self.pipeline.config.placeholder):
+                message = f"aligned sources have the placeholders {theirs} and {ours}"
+                raise UsageError(message, "Give them the same --placeholder.")
             if plain:
-                raise needs_spans("--aligned", fingerprints[plain[0]].name)
-        later = [
-            (number, fingerprints[number].kind or "") for number in (*plain, *rewriters, *encoders)
-        ]
-        format = self._writer.location.format if self._writer else None
-        unknown_id = self.encoder.ids["unknown_id"] if self.encoder else None
-        placeholder = self._pipeline.config.placeholder
-        return BuildPlan(extractors, later, placeholder, format, emit, unknown_id)
+                raise needs_spans("--aligned", plain[0])
 
-    def _threads(self) -> int:
-        """A block's thread mostly waits for whoever does the work, so there are more than cores."""
-        together = any(ready.joins_blocks for ready in self._started())
-        return max(self._jobs * CALLS_IN_FLIGHT, _GPU_BLOCKS if together else 0)
+    def _process(
+        self,
+        reader: Reader,
+        plan: BuildPlan,
+        stages: list[DependencyTracker],
+        cache: ResultCache,
+        stack: ExitStack,
+    ) -> Generator[tuple[SourceBlock, BlockResult]]:
+        """Start to process several blocks at once, and return them in order."""
+        processor = BlockProcessor(
+            plan, stages, cache, self.reference, self.scheduler, self.observer
+        )
+        self.observer.begin(self.source.name, self.source.size)
+        stack.callback(self.observer.end)
+        stack.callback(processor.stop)
 
-    def _check_inputs(self) -> None:
-        for tracker in self._trackers:
-            tracker.finish()
-        reader = self._reader
+        def process(block: SourceBlock) -> tuple[SourceBlock, BlockResult]:
+            try:
+                return block, processor.process(block)
+            except LineError as error:
+                line = block.first_line + error.index
+                raise LocatedError(
+                    self.source.name, line, error.message, error.advice
+                ) from error.__cause__
+
+        # A block's thread mostly waits for the process that does the work, so there are more
+        # threads than cores.
+        joins_blocks = any(stage.info and stage.info.joins_blocks for stage in stages)
+        threads = max(self._cores * CALLS_IN_FLIGHT, _GPU_BLOCKS if joins_blocks else 0)
+        return stack.enter_context(closing(ordered_map(process, cache.follow(reader), threads)))
+
+    def _check_inputs(self, stages: list[DependencyTracker], reader: Reader, lines: int) -> None:
+        for stage in stages:
+            stage.finish()
         reader.check_unchanged()
-        if self._reference and self._reference.manifest.lines != self.lines:
-            first = self._settings.reference or ""
-            raise unequal({first: self._reference.manifest.lines, reader.name: self.lines})
+        if self.reference and (expected := self.reference.manifest.lines) != lines:
+            raise unequal({self.settings.reference or "": expected, self.source.name: lines})

@@ -1,48 +1,49 @@
-"""Keep one build's stamp true while its preprocessor runs."""
+"""Track what a stage's results depend on while it runs."""
 
 import os
 import threading
 
 from prep_cli.cache.fingerprint import Fingerprint
-from prep_cli.executors.scheduler import StageScheduler
+from prep_cli.executors.stage_runner import StageRunner
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
 from prep_cli.stages.loaded import StageInfo
-from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
 from preprocessors.errors import PrepError
 
 
 class InputChangedError(PrepError):
-    """Spans found so far may come from either version of a file, so none can be kept."""
+    """A stage's file has changed during a build, so none of the new results can be kept."""
 
 
 class DependencyTracker:
-    """Whatever the lane has read counts, also for another source: it may still be in memory."""
+    """One stage in one build: keeps its fingerprint up to date with the files that it reads.
 
-    def __init__(self, stage: Stage, fingerprint: Fingerprint, lane: StageScheduler) -> None:
-        self.stage = stage
+    What the runner has read for another source counts too, as it may still be in memory.
+    """
+
+    def __init__(self, runner: StageRunner, fingerprint: Fingerprint) -> None:
+        self.runner = runner
+        self.stage = runner.stage
         self.fingerprint = fingerprint
-        self.lane = lane
-        self.ready: StageInfo | None = None
+        self.info: StageInfo | None = None
         self._reads_seen = 0
         self._mutex = threading.Lock()
 
-    def start(self) -> StageInfo:
-        """Load the preprocessor, unless that has been done."""
-        if self.ready is None:
-            ready = self.lane.start()
-            self.fingerprint.kind, self.fingerprint.ids = ready.kind, ready.ids
-            self.note(0.0)
-            self._note_revision(ready.revision)
-            self.ready = ready
-        return self.ready
+    def start(self) -> None:
+        """Load the stage, unless that has been done."""
+        if self.info is None:
+            info = self.runner.start()
+            self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
+            self.update(0.0)
+            self._note_revision(info.revision)
+            self.info = info
 
-    def note(self, seconds: float) -> None:
-        """Call it after each piece of work, before that is saved."""
+    def update(self, seconds: float) -> None:
+        """Record the time and the files of new results, before those are saved."""
         with self._mutex:
             self.fingerprint.seconds += seconds
-            for path, digest in self.lane.read[self._reads_seen :]:
+            for path, digest in self.runner.read[self._reads_seen :]:
                 for dependency in dependency_paths(self.stage, path):
                     if self.fingerprint.files.setdefault(dependency, digest) != digest:
                         self._changed(dependency)
@@ -50,7 +51,7 @@ class DependencyTracker:
 
     def finish(self) -> None:
         """Raise if a file has changed under the preprocessor."""
-        written = self.lane.written
+        written = self.runner.written
         for dependency, digest in list(self.fingerprint.files.items()):
             path = dependency.locate(self.stage)
             now = content_digest(path)
@@ -62,7 +63,7 @@ class DependencyTracker:
                 self._changed(dependency)
 
     def _note_revision(self, loaded: str | None) -> None:
-        """Loading may have fetched a model, and another than the one whose spans are reused."""
+        """Record the revision. Loading may have fetched another model than the reused one."""
         if self.stage.plugin is None and self.fingerprint.revision not in (None, loaded):
             raise PrepError(
                 f"{self.stage.name} was {self.fingerprint.revision} and has just become {loaded}",
@@ -72,7 +73,7 @@ class DependencyTracker:
 
     def _changed(self, dependency: DependencyPath) -> None:
         path = dependency.locate(self.stage)
-        if path not in self.lane.written:
+        if path not in self.runner.written:
             raise InputChangedError(
                 f"{shortest(path)}: changed while {self.stage.name} was using it",
                 "Run prep again once nothing writes to it.",

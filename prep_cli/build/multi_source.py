@@ -1,72 +1,79 @@
-"""Many sources, brought up to date side by side. One that fails does not stop the others."""
+"""Bring many sources up to date at once. One that fails does not stop the others."""
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import cache
 
 from prep_cli.build.aligned import spanning
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.build.whole_source import can_go_whole, run_whole
-from prep_cli.executors.executor import Executor
+from prep_cli.build.observer import Observer, Summary
+from prep_cli.cache.clean import sweep
+from prep_cli.cache.manifest import Inputs
+from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
-from prep_cli.sources.source import is_stream, size_of
+from prep_cli.executors.scheduler import Scheduler
+from prep_cli.executors.worker import WorkerDiedError
+from prep_cli.stages.settings import Settings
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import PrepError
 
 _BUILDS_HERE = 16
 """At once. Each holds some open files, and all share this process's GIL."""
 
+_SMALL_SOURCE_BYTES = 8 << 20
+"""Up to this size, a source may be one task, which shows no progress until it is done."""
+
 _SECONDS_TO_UNWIND = 3
 
 
 def run_sources(
-    sources: Sequence[CachedSource], executor: Executor, *, force: bool
+    sources: Sequence[CachedSource], scheduler: Scheduler, *, force: bool
 ) -> Generator[tuple[CachedSource, PrepError | None]]:
-    """Yield the sources in order, each once it is done. Leaving early closes their executor.
+    """Yield the sources in order, each once it is done. Leaving early closes their scheduler.
 
     A pipe has no side file, and is left to the caller.
     """
-    cores = executor.cores(None)
-    full = cores * CALLS_IN_FLIGHT
-    room = WeightedSemaphore(
-        2 * full
-    )  # A second large source fills the gaps as the first one ends.
-    spreads = executor.workers is None and len(sources) >= cores
+    executor = scheduler.executor
+    full = executor.cores * CALLS_IN_FLIGHT
+    in_flight = WeightedSemaphore(2 * full)  # A second large source fills in as the first one ends.
+    shares_out = executor.cluster_size is None and len(sources) >= executor.cores
 
-    def run(each: CachedSource) -> None:
-        size = size_of(each.source) or 0
-        if spreads and can_go_whole(each, size):
-            with room.taken(1):
-                if run_whole(each, executor, force=force).rebuilt:
-                    each.observer.begin(each.source, size)
-            each.observer.advance(size)
+    def run(cached: CachedSource) -> None:
+        size = cached.source.size or 0
+        if shares_out and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
+            with in_flight.taking(1):
+                if _run_as_one_task(cached, scheduler, force).rebuilt:
+                    cached.observer.begin(cached.path, size)
+            cached.observer.advance(size)
             return
-        blocks = max(min(full, 1 + (size >> 20)), room.size // _BUILDS_HERE)
+        blocks = max(min(full, 1 + (size >> 20)), in_flight.size // _BUILDS_HERE)
         # Two that are aligned to one source would both want its lock.
-        with room.taken(room.size if each.reference else blocks):
-            if not (executor.closed or each.run(force=force)[0].rebuilt):
-                each.observer.advance(size)
+        with in_flight.taking(in_flight.size if cached.reference else blocks):
+            if not (scheduler.closed or cached.run(force=force)[0].rebuilt):
+                cached.observer.advance(size)
 
-    def attempt(each: CachedSource) -> tuple[CachedSource, PrepError | None]:
+    def attempt(cached: CachedSource) -> tuple[CachedSource, PrepError | None]:
         try:
-            if not is_stream(each.source):
-                run(each)
+            if not cached.source.is_stream:
+                run(cached)
         except PrepError as error:
-            return each, error
-        return each, None
+            return cached, error
+        return cached, None
 
     sources[0].observer.prepare()
-    with spanning(sources), closing(ordered_map(attempt, sources, room.size)) as done:
+    with spanning(sources), closing(ordered_map(attempt, sources, in_flight.size)) as done:
         try:
             yield from done
         except BaseException:
-            executor.close()
-            room.wait_until_empty()  # Each build removes its temporary file and its lock.
+            scheduler.close()
+            in_flight.wait_until_free()  # Each build removes its temporary file and its lock.
             raise
 
 
 class WeightedSemaphore:
-    """Bounds the blocks that all builds together have in flight, and with that the memory."""
+    """A bound on the blocks that all builds together have in flight, and so on their memory."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -74,7 +81,7 @@ class WeightedSemaphore:
         self._changed = threading.Condition()
 
     @contextmanager
-    def taken(self, blocks: int) -> Iterator[None]:
+    def taking(self, blocks: int) -> Iterator[None]:
         with self._changed:
             self._changed.wait_for(lambda: self._free >= blocks)
             self._free -= blocks
@@ -85,6 +92,62 @@ class WeightedSemaphore:
                 self._free += blocks
                 self._changed.notify_all()
 
-    def wait_until_empty(self) -> None:
+    def wait_until_free(self) -> None:
         with self._changed:
             self._changed.wait_for(lambda: self._free == self.size, _SECONDS_TO_UNWIND)
+
+
+def _can_be_one_task(cached: CachedSource) -> bool:
+    settings = cached.settings
+    return not cached.reference and all(
+        stage.can_inline(settings.device) for stage in settings.pipeline().stages
+    )
+
+
+def _run_as_one_task(cached: CachedSource, scheduler: Scheduler, force: bool) -> Summary:
+    """Do as `cached.run` does, in whichever process is free.
+
+    A small source's lock, files and first blocks are most of its work, and all hold the GIL.
+    """
+    try:
+        summary, cached.inputs, log = scheduler.executor.call(
+            _run, cached.path, replace(cached.settings, jobs=1), force
+        )
+    except WorkerDiedError as error:
+        for location in cached.locations:
+            sweep(location)
+        raise PrepError(f"{cached.path}: {error.message}", error.advice) from None
+    for message in log.details:
+        cached.observer.detail(message)
+    for message, topic in log.notes:
+        cached.observer.note_once(message, topic)
+    cached.summary = summary
+    return summary
+
+
+class _Log(Observer):
+    """An observer that keeps a task's messages for the parent process to show."""
+
+    def __init__(self) -> None:
+        self.notes: list[tuple[str, str | None]] = []
+        self.details: list[str] = []
+
+    def note(self, message: str) -> None:
+        self.note_once(message)
+
+    def note_once(self, message: str, topic: str | None = None) -> None:
+        self.notes.append((message, topic))
+
+    def detail(self, message: str) -> None:
+        self.details.append(message)
+
+
+def _run(path: str, settings: Settings, force: bool) -> tuple[Summary, Inputs, _Log]:
+    cached = CachedSource(path, settings, log := _Log(), scheduler=_one_core_scheduler())
+    return cached.run(force=force)[0], cached.inputs, log
+
+
+@cache
+def _one_core_scheduler() -> Scheduler:
+    """Return this process's own scheduler, which keeps built-ins loaded from source to source."""
+    return Scheduler(LocalExecutor(1), Observer().note, shared=True)

@@ -5,8 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from prep_cli.cache.fingerprint import Fingerprint
-from prep_cli.cache.manifest import Totals
+from prep_cli.cache.manifest import Manifest, Totals
 
 
 @dataclass(frozen=True)
@@ -32,27 +31,28 @@ class Summary:
     workers: int | None = None
     """How many a cluster had, if one did the work."""
 
-    def counting(self, totals: Totals, encoder: Fingerprint | None, aligned: bool) -> "Summary":
-        """Return it with those of the totals that apply."""
+    def with_totals(self, totals: Totals, manifest: Manifest) -> "Summary":
+        """Return it with those of the totals that apply to the pipeline."""
+        encoder = manifest.encoder
         has_unknown = encoder and encoder.ids.get("unknown_id") is not None
         return replace(
             self,
             entities=totals.entities,
-            mismatched=totals.mismatched if aligned else None,
+            mismatched=totals.mismatched if manifest.alignment else None,
             tokens=totals.tokens if encoder else None,
             unknown=totals.unknown if has_unknown else None,
         )
 
 
 class Observer:
-    """Ignores everything. The command line overrides it."""
+    """The receiver of notes and progress. This base class ignores them."""
 
     def note(self, message: str) -> None:
         """Something that the user should know."""
 
-    def note_once(self, topic: str, message: str) -> None:
-        """A note that is given only for the first of the sources that it applies to."""
-        if topic not in self._topics:
+    def note_once(self, message: str, topic: str | None = None) -> None:
+        """A note, unless there has been the same one, or one on the same topic."""
+        if (topic := topic or message) not in self._topics:
             self._topics.add(topic)
             self.note(message)
 

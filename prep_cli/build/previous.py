@@ -11,12 +11,11 @@ from typing import Any
 import numpy as np
 
 from prep_cli.build.columns import Column
-from prep_cli.cache.journal import Entry, Journal
+from prep_cli.cache.journal import Journal
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.sources.lines import SourceBlock
-from prep_cli.stages.loaded import StageResult
-from prep_cli.stages.values import hash_lines
-from preprocessors.block import Block, Integers
+from prep_cli.sources.reader import SourceBlock
+from prep_cli.stages.results import hash_lines
+from preprocessors.block import Integers
 
 ColumnMap = list[tuple[int, int]]
 """Pairs of an old column's number and the new column that it may fill."""
@@ -24,7 +23,7 @@ ColumnMap = list[tuple[int, int]]
 _SAMPLE_BYTES = 8192
 """Closer than the smallest block is long, so that a block cut out of an old one finds it."""
 
-_RELATIVES = 16
+_CANDIDATES = 16
 
 
 def sample_lines(data: bytes) -> bytes:
@@ -36,19 +35,8 @@ def sample_lines(data: bytes) -> bytes:
     return np.unique(hash_lines(b"".join(dict.fromkeys(lines))).astype("<u4")).tobytes()
 
 
-def journal_entry(
-    source: SourceBlock, block: Block, lines: Integers, piece: StageResult, kind: str | None
-) -> Entry:
-    column = Column.of_kind(kind, len(lines))
-    column.add(np.arange(len(lines)), piece.rows)
-    # A whole block in one turn is quick to redo if it is edited, and not worth hashing by line.
-    hashes = b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
-    first_line = source.first_line + int(lines[0])
-    return Entry(source.key, first_line, piece.seconds, column.dump(), hashes)
-
-
 def fill_from_journal(
-    journal: Journal, column_map: ColumnMap, block: SourceBlock, columns: list[Column[Any]]
+    journal: Journal, column_map: ColumnMap, block: SourceBlock, columns: list[Column]
 ) -> None:
     hashes = None
     for number, entry in journal.entries(block.key, block.first_line, block.line_count):
@@ -61,11 +49,11 @@ def fill_from_journal(
             done = np.frombuffer(entry.hashes, "<u8").tolist()
             old_line, size = _match(hashes, done), len(done)
         for column in targets:
-            column.adopt(entry.column, size, old_line)
+            column.copy_from(entry.column, size, old_line)
 
 
 class PreviousSideFile:
-    """An old side file. A damaged block of it is simply not reused."""
+    """An earlier build's side file, as a source of results. A damaged block is not reused."""
 
     def __init__(self, side_file: SideFile, column_map: ColumnMap) -> None:
         self.side_file = side_file
@@ -82,33 +70,33 @@ class PreviousSideFile:
         else:
             self._next_at_line[block.first_line] = self._next
 
-    def fill(self, block: SourceBlock, columns: list[Column[Any]]) -> None:
+    def fill(self, block: SourceBlock, columns: list[Column]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
             with suppress(UnusableError):
-                self._lend(same, self.side_file.block(same)[1], None, columns)
+                self._copy_results(same, self.side_file.block(same)[1], None, columns)
             return
         lines = block.data.split(b"\n")[:-1]
-        for index in self._relatives(block):
+        for index in self._candidates(block):
             if all(columns[new].is_complete() for _, new in self.column_map):
                 return
             with suppress(UnusableError):
                 masked, dumped = self.side_file.block(index)
                 old_line = _match(lines, masked.original().split(b"\n")[:-1])
-                self._lend(index, dumped, old_line, columns)
+                self._copy_results(index, dumped, old_line, columns)
 
-    def _lend(
-        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column[Any]]
+    def _copy_results(
+        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column]
     ) -> None:
         for old, new in self.column_map:
-            columns[new].adopt(dumped[old], self._entries[index].lines, old_line)
+            columns[new].copy_from(dumped[old], self._entries[index].lines, old_line)
 
-    def _relatives(self, block: SourceBlock) -> Iterator[int]:
+    def _candidates(self, block: SourceBlock) -> Iterator[int]:
         """Yield the few old blocks that an edited block's lines most likely came from."""
         samples, owners = self._samples
         hashes = np.unique(hash_lines(block.data).astype("<u4"))
         places = np.searchsorted(samples, hashes).clip(max=len(samples) - 1)
         votes = Counter(owners[places[samples[places] == hashes]].tolist())
-        voted = [index for index, _ in votes.most_common(_RELATIVES)]
+        voted = [index for index, _ in votes.most_common(_CANDIDATES)]
         # A lone vote may be for a line that occurs everywhere.
         sure = [index for index in voted if votes[index] > 1] or voted[:1]
         neighbours = [index + step for index in sure for step in (-1, 1)]

@@ -9,39 +9,36 @@ from prep_cli.build.previous import ColumnMap, PreviousSideFile, fill_from_journ
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
-from prep_cli.sources.lines import SourceBlock
+from prep_cli.sources.reader import SourceBlock
+from prep_cli.stages.results import StageResult, dump_rows, hash_lines
 from prep_cli.stages.settings import Pipeline
+from prep_cli.stages.stage import older_keys
 from prep_cli.system.digests import content_digest
+from preprocessors.block import Block, Integers
 
 CARRIED = 3
 """How many extractors' spans are kept after they have left the pipeline."""
 
 
 class ResultCache:
-    """Matches old columns to a new build's, and old lines to its lines."""
+    """The results of earlier builds, matched to a new build's stages and lines."""
 
     def __init__(
         self, pipeline: Pipeline, side_files: Sequence[SideFile], journal: Journal | None
     ) -> None:
         self._pipeline = pipeline
         self._journal = journal
-        self.fingerprints = [
-            Fingerprint(stage.name, stage.key, stage.revision()) for stage in pipeline.stages
-        ]
+        self.fingerprints = [Fingerprint(s.name, s.key, s.revision()) for s in pipeline.stages]
         """The new side file's: one for each stage, then the carried ones."""
-        olds = [
-            *(side_file.manifest.fingerprints for side_file in side_files),
-            journal.fingerprints if journal else [],
-        ]
-        *column_map, self._journal_column_map = self._route(olds)
+        earlier = [side_file.manifest.fingerprints for side_file in side_files]
+        maps = self._map_columns([*earlier, journal.fingerprints if journal else []])
+        self._journal_map = maps[-1]
         self._previous_files = [
-            PreviousSideFile(side_file, own)
-            for side_file, own in zip(side_files, column_map, strict=True)
-            if own and side_file.manifest.blocks
+            PreviousSideFile(side_file, column_map)
+            for side_file, column_map in zip(side_files, maps[:-1], strict=True)
+            if column_map and side_file.manifest.blocks
         ]
-        self.inherited = {
-            new for each in (*column_map, self._journal_column_map) for _, new in each
-        }
+        self.inherited = {new for column_map in maps for _, new in column_map}
         """The columns for which there are old results."""
 
     def follow(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
@@ -68,49 +65,61 @@ class ResultCache:
                 return previous.side_file, previous.by_key[key]
         return None
 
-    def columns(self, block: SourceBlock) -> list[Column[Any]]:
-        """Return a column for each stamp, filled as far as old results reach."""
-        columns = [
-            Column.of_kind(fingerprint.kind, block.line_count) for fingerprint in self.fingerprints
-        ]
-        if self._journal and self._journal_column_map:
-            fill_from_journal(self._journal, self._journal_column_map, block, columns)
+    def columns(self, block: SourceBlock) -> list[Column]:
+        """Return a column for each fingerprint, filled as far as old results reach."""
+        columns = [Column(stage.kind, block.line_count) for stage in self.fingerprints]
+        if self._journal and self._journal_map:
+            fill_from_journal(self._journal, self._journal_map, block, columns)
         for previous in self._previous_files:
             previous.fill(block, columns)
         return columns
 
-    def save(self, number: int, entry: Entry) -> None:
-        """Keep a column's new results for a build that has to resume."""
+    def save_column(self, number: int, source: SourceBlock, seconds: float, dumped: Any) -> None:
+        """Journal a stage's results for a whole block, for a build that has to resume."""
         if self._journal:
+            entry = Entry(source.key, source.first_line, seconds, dumped)
             self._journal.add(number, self.fingerprints[number], entry)
 
-    def _route(self, olds: list[list[Fingerprint]]) -> list[ColumnMap]:
-        digest_of = cache(content_digest)
+    def save_lines(
+        self, number: int, source: SourceBlock, block: Block, lines: Integers, result: StageResult
+    ) -> None:
+        """Journal a stage's results for some lines of a block."""
+        if self._journal:
+            dumped = (result.dumped or dump_rows(result.rows)) | {"known": None}
+            # A block that took one time slice is quick to redo, and not worth hashing by line.
+            hashes = (
+                b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
+            )
+            entry = Entry(
+                source.key, source.first_line + int(lines[0]), result.seconds, dumped, hashes
+            )
+            self._journal.add(number, self.fingerprints[number], entry)
+
+    def _map_columns(self, earlier: list[list[Fingerprint]]) -> list[ColumnMap]:
+        """Return, for each earlier build, which of its columns may fill which of ours."""
+        digest_of, stages = cache(content_digest), self._pipeline.stages
+        obsolete = {None, *(key for stage in stages for key in older_keys(stage.key))}
         departed: list[Fingerprint] = []
-        homes: list[tuple[int, int, Fingerprint]] = []
-        for previous, fingerprints in enumerate(olds):
+        matches: list[tuple[int, int, Fingerprint]] = []
+        for build, fingerprints in enumerate(earlier):
             for number, old in enumerate(fingerprints):
-                live = zip(self._pipeline.stages, self.fingerprints, strict=True)
                 targets = [
                     new
-                    for stage, new in live
+                    for stage, new in zip(stages, self.fingerprints, strict=True)
                     if not old.differences(stage, digest_of)
                     and new.revision in (None, old.revision)
                 ]
                 targets = targets or [new for new in departed if new.agrees_with(old)][:1]
-                is_obsolete = any(stage.is_upgrade_of(old.key) for stage in self._pipeline.stages)
-                if not (targets or is_obsolete) and old.key is not None and old.kind == "extractor":
-                    departed.append(Fingerprint(old.name, old.key, old.revision))
-                    targets = departed[-1:]
+                if not targets and old.key not in obsolete and old.kind == "extractor":
+                    targets = [Fingerprint(old.name, old.key, old.revision)]
+                    departed += targets
                 for target in targets:
                     target.absorb(old)
-                    homes.append((previous, number, target))
-        self.fingerprints += sorted(departed, key=lambda fingerprint: -fingerprint.seconds)[
-            :CARRIED
-        ]
+                    matches.append((build, number, target))
+        self.fingerprints += sorted(departed, key=lambda carried: -carried.seconds)[:CARRIED]
         position = {id(fingerprint): number for number, fingerprint in enumerate(self.fingerprints)}
-        column_map: list[ColumnMap] = [[] for _ in olds]
-        for previous, number, target in homes:
+        maps: list[ColumnMap] = [[] for _ in earlier]
+        for build, number, target in matches:
             if id(target) in position:
-                column_map[previous].append((number, position[id(target)]))
-        return column_map
+                maps[build].append((number, position[id(target)]))
+        return maps

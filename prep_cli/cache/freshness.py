@@ -3,16 +3,17 @@
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cache, partial
-from itertools import groupby, takewhile
+from itertools import groupby
 from typing import Literal
 
 from prep_cli.cache.locations import Location, locations
-from prep_cli.cache.manifest import Alignment, Header, Inputs
+from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.sources.source import Source
 from prep_cli.stages.settings import Pipeline, Settings
-from prep_cli.stages.stage import Stage, make_stage
+from prep_cli.stages.stage import Stage, make_stage, older_keys
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import PrepError
@@ -22,6 +23,8 @@ _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
 
 @dataclass(frozen=True)
 class CacheStatus:
+    """What was found at one location: a `state` out of `_PREFERENCE`, and the reasons for it."""
+
     location: Location
     state: str
     reasons: list[str] = field(default_factory=list)
@@ -31,7 +34,7 @@ class CacheStatus:
     inputs: Inputs = field(default_factory=dict)
     """If it is fresh, what it depends on."""
     upgraded: list[str] = field(default_factory=list)
-    """If it passes for fresh, the built-ins that have a newer version than the one that made it."""
+    """The built-ins that now have a newer version than the one that made it."""
 
     @classmethod
     def fresh(
@@ -46,225 +49,192 @@ class CacheStatus:
 
     @property
     def is_ours(self) -> bool:
-        """Tell whether prep may replace the file unasked."""
+        """Whether prep may replace the file unasked."""
         return self.state not in ("foreign", "newer")
 
 
+@dataclass
 class FreshnessChecker:
-    """Judges side files against one source, as of one moment.
+    """A check of side files against one source, as of one moment."""
 
-    With no `pipeline`, each is judged by the one that it records, which is never imported or run.
-    `reference` is the fresh side file of the source that this one is to be aligned to.
-    With `older_versions`, the results of a built-in's older version pass for fresh.
-    """
+    source: Source
+    settings: Settings
+    pipeline: Pipeline | None
+    """If None, each side file is judged by the one that it records, which is never run."""
+    reference: SideFile | None
+    """The fresh side file of the source that this one is to be aligned to."""
+    _: KW_ONLY
+    check_blocks: bool = False
+    use_stat_cache: bool = True
+    source_may_be_gone: bool = False
+    older_versions: bool = False
+    """Whether the results of a built-in's older version pass for fresh."""
+    alignment: Literal["as asked", "as recorded", "any"] = "as asked"
 
-    def __init__(
-        self,
-        source: str,
-        settings: Settings,
-        pipeline: Pipeline | None,
-        reference: SideFile | None,
-        *,
-        check_blocks: bool = False,
-        use_stat_cache: bool = True,
-        source_may_be_gone: bool = False,
-        older_versions: bool = False,
-        alignment: Literal["as asked", "as recorded", "any"] = "as asked",
-    ) -> None:
-        self._source = source
-        self._settings = settings
-        self._pipeline = pipeline
-        self._reference = reference
-        self._alignment = alignment
-        self._check_blocks = check_blocks
-        self._use_stat_cache = use_stat_cache
-        self._source_may_be_gone = source_may_be_gone
-        self._older_versions = older_versions
-        self._digest_of = cache(partial(content_digest, use_stat_cache=use_stat_cache))
+    def __post_init__(self) -> None:
+        self._digest_of = cache(partial(content_digest, use_stat_cache=self.use_stat_cache))
 
-    def best(self, locations: list[Location]) -> CacheStatus:
-        statuses = []
-        for location in locations if self._pipeline else latest_formats(locations):
-            statuses.append(self.judge(location))
-            if statuses[-1].side_file and not statuses[-1].upgraded:
-                break
-        found = [v for v in statuses if v.state != "missing" or not v.location.is_fallback]
-        return min(found, key=lambda v: (_PREFERENCE.index(v.state), bool(v.upgraded)))
+    def best(self, candidates: list[Location]) -> CacheStatus:
+        """Return the first side file that is fresh, or else the one nearest to being so."""
+        found = []
+        for location in candidates if self.pipeline else latest_formats(candidates):
+            status = self.check(location)
+            if status.side_file and not status.upgraded:
+                return status
+            if status.state != "missing" or not location.is_fallback:
+                found.append(status)
+        return min(found, key=lambda status: _PREFERENCE.index(status.state))
 
-    def judge(self, location: Location) -> CacheStatus:
+    def best_for_run(self, candidates: list[Location]) -> CacheStatus:
+        """Do as `best`, but call it fresh only if a reader that names no pipeline agrees."""
+        status = self.best(candidates)
+        if not (status.side_file and status.header and self.pipeline) or self.settings.part_of:
+            return status
+        ours, header = status.location, status.header
+        reader = FreshnessChecker(self.source, replace(self.settings, reference=None), None, None)
+        reader._digest_of = self._digest_of
+
+        # The reader looks in the user's own cache first.
+        for location in candidates:
+            if location.is_fallback and not ours.is_fallback and reader.check(location).side_file:
+                return self.check(location)
+        # Of two formats, it takes the one that was written last.
+        for location in latest_formats(locations(self.source.path, self.settings.side_file)):
+            is_sibling = location.is_fallback == ours.is_fallback and location.path != ours.path
+            if is_sibling and not self.check(location).side_file:
+                return CacheStatus(
+                    ours, "stale", [f"{shortest(location.path)} was written after it"], header
+                )
+        # It goes by the recorded specs, which may no longer hold: a plugin has moved, say.
+        same_cwd = recorded_cwd(ours, header) == self.pipeline.cwd
+        if same_cwd and header.config == self.pipeline.config and not header.part_of:
+            return status
+        as_recorded = reader.check(ours)
+        return status if as_recorded.side_file else as_recorded
+
+    def check(self, location: Location) -> CacheStatus:
         if not os.path.exists(location.path):
             return CacheStatus(location, "missing", ["there is no side file yet"])
         if not os.access(location.path, os.R_OK):
-            return CacheStatus(
-                location, "missing", ["it belongs to someone else and cannot be read"]
-            )
+            return CacheStatus(location, "missing", ["it is someone else's and cannot be read"])
         try:
             with ExitStack() as unless_fresh:
                 side_file = unless_fresh.enter_context(closing(SideFile(location.path)))
-                if self._settings.side_file and not self._settings.format:
+                if self.settings.side_file and not self.settings.format:
                     location = location._replace(format=side_file.format)
-                if (status := self._judge_open(location, side_file)).side_file:
+                if (status := self._check_open(location, side_file)).side_file:
                     unless_fresh.pop_all()
                 return status
         except UnusableError as error:
             return CacheStatus.unusable(location, error)
 
-    def best_for_readers(self, candidates: list[Location]) -> CacheStatus:
-        """Return a fresh verdict only if a reader that names no pipeline gets the same records.
-
-        It would not if it came first to a side file of another pipeline or a damaged one, or if
-        this one's record of its pipeline no longer held: a plugin has moved, say.
-        """
-        status = self.best(candidates)
-        if not (status.side_file and status.header and self._pipeline) or self._settings.part_of:
-            return status
-        reader = FreshnessChecker(self._source, replace(self._settings, reference=None), None, None)
-        reader._digest_of = self._digest_of
-        for location in takewhile(
-            lambda location: location.path != status.location.path, candidates
-        ):
-            if (
-                location.is_fallback != status.location.is_fallback
-                and reader.judge(location).side_file
-            ):
-                return self.judge(location)
-        formats = locations(self._source, self._settings.side_file)
-        latest, *_ = latest_formats(
-            [p for p in formats if p.is_fallback == status.location.is_fallback]
-        )
-        if len(formats) > 1 and latest != status.location and not self.judge(latest).side_file:
-            reason = f"{shortest(latest.path)} was written after it"
-            return CacheStatus(status.location, "stale", [reason], status.header)
-        same_place = recorded_cwd(status.location, status.header) == self._pipeline.cwd
-        if (
-            same_place
-            and status.header.config == self._pipeline.config
-            and not status.header.part_of
-        ):
-            return status
-        as_recorded = reader.judge(status.location)
-        return status if as_recorded.side_file else as_recorded
-
-    def _judge_open(self, location: Location, side_file: SideFile) -> CacheStatus:
-        header = side_file.manifest.header
-        if header.part_of and self._pipeline is None:
+    def _check_open(self, location: Location, side_file: SideFile) -> CacheStatus:
+        manifest, header, upgraded = side_file.manifest, side_file.manifest.header, []
+        if header.part_of and self.pipeline is None:
             whole = replace(header, config=replace(header.config, preprocessors=header.part_of))
-            return CacheStatus(
-                location, "stale", ["its pipeline was fitted, and has not run since"], whole
-            )
+            reason = "its pipeline was fitted, and has not run since"
+            return CacheStatus(location, "stale", [reason], whole)
         try:
-            pipeline = self._pipeline or self._recorded(location, side_file)
-            if self._alignment != "as asked" and pipeline.reference is None:
-                first = recorded_reference(location, header)
-                config = replace(
-                    pipeline.config, aligned_to=first and relative(first, pipeline.cwd)
-                )
-                pipeline = replace(pipeline, config=config)
-            reasons = [
-                *self._source_changes(side_file),
-                *self._pipeline_changes(side_file, pipeline),
-            ]
-            reasons += (
-                () if self._alignment == "any" else self._alignment_changes(side_file, pipeline)
-            )
+            pipeline = self._expected_pipeline(location, manifest)
+            stages = zip(pipeline.stages, manifest.active, strict=False)
+            upgraded = [now.name for now, then in stages if then.key in older_keys(now.key)]
+            reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
+            if self.alignment != "any":
+                reasons += self._alignment_changes(manifest, pipeline)
         except PrepError as error:
-            if self._pipeline:
+            if self.pipeline:
                 raise
             reasons = [error.message]
         if side_file.format != location.format:
             reasons.append(f"the format was {side_file.format} and is now {location.format}")
-        if self._check_blocks and not (reasons and self._use_stat_cache):
-            side_file.verify(use_stat_cache=self._use_stat_cache)
+        if self.check_blocks and not (reasons and self.use_stat_cache):
+            side_file.verify(use_stat_cache=self.use_stat_cache)
         if reasons:
-            return CacheStatus(location, "stale", reasons, header)
-        stages = zip(pipeline.stages, side_file.manifest.active, strict=True)
-        upgraded = [
-            stage.name for stage, fingerprint in stages if stage.is_upgrade_of(fingerprint.key)
-        ]
-        return replace(
-            CacheStatus.fresh(location, side_file, self._source, pipeline), upgraded=upgraded
-        )
+            return CacheStatus(location, "stale", reasons, header, upgraded=upgraded)
+        status = CacheStatus.fresh(location, side_file, self.source.path, pipeline)
+        return replace(status, upgraded=upgraded)
 
-    def _recorded(self, location: Location, side_file: SideFile) -> Pipeline:
-        header = side_file.manifest.header
-        cwd = recorded_cwd(location, header)
-        stages = [
-            Stage(fingerprint.name, None, fingerprint.key, cwd, release=fingerprint.revision or "")
-            if spec is None
-            else make_stage(spec, cwd)
-            for spec, fingerprint in zip(
-                header.config.preprocessors, side_file.manifest.active, strict=True
-            )
-        ]
-        config = replace(self._settings, preprocessors=None).over(header.config, cwd)
-        return Pipeline(stages, config, cwd)
+    def _expected_pipeline(self, location: Location, manifest: Manifest) -> Pipeline:
+        """Return the pipeline to compare with: as it was given, and otherwise as it is recorded."""
+        header, pipeline = manifest.header, self.pipeline
+        if pipeline is None:
+            cwd = recorded_cwd(location, header)
+            stages = [
+                Stage(then.name, None, then.key, cwd, release=then.revision or "")
+                if spec is None
+                else make_stage(spec, cwd)
+                for spec, then in zip(header.config.preprocessors, manifest.active, strict=True)
+            ]
+            pipeline = Pipeline(stages, self.settings.over(header.config, cwd), cwd)
+        if self.alignment == "as asked" or pipeline.reference:
+            return pipeline
+        first = recorded_reference(location, header)
+        config = replace(pipeline.config, aligned_to=first and relative(first, pipeline.cwd))
+        return replace(pipeline, config=config)
 
-    def _source_changes(self, side_file: SideFile) -> Iterator[str]:
-        if not os.path.exists(self._source):
-            if not self._source_may_be_gone:
+    def _source_changes(self, manifest: Manifest) -> Iterator[str]:
+        source = self.source
+        if not source.exists:
+            if not self.source_may_be_gone:
                 yield "the source is gone"
         elif (
-            os.path.getsize(self._source) != side_file.manifest.source_size
-            or self._digest_of(self._source) != side_file.manifest.source_digest
+            source.size != manifest.source_size
+            or self._digest_of(source.path) != manifest.source_digest
         ):
             yield "the source has changed"
 
-    def _pipeline_changes(self, side_file: SideFile, pipeline: Pipeline) -> Iterator[str]:
-        recorded, fingerprints = side_file.manifest.header.config, side_file.manifest.active
+    def _pipeline_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
         for setting in ("placeholder", "encoding", "errors"):
-            then, now = getattr(recorded, setting), getattr(pipeline.config, setting)
+            then, now = getattr(manifest.header.config, setting), getattr(pipeline.config, setting)
             if then != now:
                 yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"
-        if len(fingerprints) != len(pipeline.stages):
-            then, now = (
-                ", ".join(s.name for s in each) for each in (fingerprints, pipeline.stages)
-            )
+        if len(manifest.active) != len(pipeline.stages):
+            then = ", ".join(fingerprint.name for fingerprint in manifest.active)
+            now = ", ".join(stage.name for stage in pipeline.stages)
             yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
             return
-        for fingerprint, stage in zip(fingerprints, pipeline.stages, strict=True):
-            if self._older_versions and stage.is_upgrade_of(fingerprint.key):
+        for fingerprint, stage in zip(manifest.active, pipeline.stages, strict=True):
+            if self.older_versions and fingerprint.key in older_keys(stage.key):
                 fingerprint = replace(fingerprint, key=stage.key)
             yield from fingerprint.differences(stage, self._digest_of)
 
-    def _alignment_changes(self, side_file: SideFile, pipeline: Pipeline) -> Iterator[str]:
-        then = side_file.manifest.alignment
+    def _alignment_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
+        then = manifest.alignment
         if pipeline.reference is None:
             if then:
-                first = side_file.manifest.header.config.aligned_to or ""
-                yield f"it was aligned to {first}, and now is not"
+                yield f"it was aligned to {manifest.header.config.aligned_to}, and now is not"
             return
         first = shortest(pipeline.reference)
         if then is None:
             yield f"it was not aligned to {first}"
             return
         now = self._digest_of(pipeline.reference)
-        if now != then.source_digest and (now or not self._source_may_be_gone):
+        if now != then.source_digest and (now or not self.source_may_be_gone):
             yield f"{first}, to which it is aligned, {'has changed' if now else 'is gone'}"
             return
-        references = (
-            [self._reference]
-            if self._reference
+        theirs = (
+            [self.reference]
+            if self.reference
             else open_existing(locations(pipeline.reference, None))
         )
-        if references and all(Alignment.to(reference.manifest) != then for reference in references):
+        if theirs and all(Alignment.to(side_file.manifest) != then for side_file in theirs):
             yield f"{first}, to which it is aligned, now has other placeholders"
 
 
-def latest_formats(locations: list[Location]) -> list[Location]:
-    """Return the places without the format that was written first, wherever both exist."""
+def latest_formats(candidates: list[Location]) -> list[Location]:
+    """Return the locations without the format that was written first, wherever both exist."""
     kept = []
-    for _, group in groupby(locations, key=lambda location: location.is_fallback):
+    for _, group in groupby(candidates, key=lambda location: location.is_fallback):
         formats = list(group)
         existing = [location for location in formats if os.path.exists(location.path)]
         kept += [max(existing, key=_write_order)] if len(existing) > 1 else existing or formats
     return kept
 
 
-def next_generation(locations: list[Location]) -> int:
+def next_generation(candidates: list[Location]) -> int:
     """Return the number by which a new side file comes after all those that exist."""
-    return 1 + max(
-        (header.generation for header in map(read_header, locations) if header), default=0
-    )
+    headers = filter(None, map(read_header, candidates))
+    return 1 + max((header.generation for header in headers), default=0)
 
 
 def read_header(location: Location) -> Header | None:
@@ -276,14 +246,15 @@ def read_header(location: Location) -> Header | None:
 
 
 def _write_order(location: Location) -> tuple[int, float]:
-    """Files without a generation are told apart by their times. A stranger's file comes first."""
+    """Return a sort key. Times decide only between files that have no generation."""
     header = read_header(location)
     return (header.generation, os.path.getmtime(location.path)) if header else (-1, 0)
 
 
-def open_existing(locations: list[Location]) -> list[SideFile]:
+def open_existing(candidates: list[Location]) -> list[SideFile]:
+    """Return the side files that can be opened, fresh or not."""
     side_files = []
-    for location in locations:
+    for location in candidates:
         with suppress(PrepError):
             side_files.append(SideFile(location.path))
     return side_files

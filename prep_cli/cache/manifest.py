@@ -116,6 +116,8 @@ class Manifest:
     """One for each preprocessor, in order, then those that are only carried along."""
     blocks: list[BlockEntry]
     alignment: Alignment | None = None
+    warning: tuple[int, str] | None = None
+    """A line and a message about the source, which every reader is to see."""
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -154,6 +156,7 @@ class Manifest:
             "stamps": [fingerprint.dump() for fingerprint in self.fingerprints],
             "blocks": [block.dump() for block in self.blocks],
             "alignment": self.alignment,
+            "warning": self.warning,
         }
 
     @classmethod
@@ -165,4 +168,12 @@ class Manifest:
         if len(fingerprints) < len(header.config.preprocessors):
             raise ValueError("a stamp is missing")
         source, alignment = data["source"], data["alignment"] and Alignment(*data["alignment"])
-        return cls(header, source["size"], source["digest"], fingerprints, blocks, alignment)
+        return cls(
+            header,
+            source["size"],
+            source["digest"],
+            fingerprints,
+            blocks,
+            alignment,
+            data.get("warning"),
+        )

@@ -1,43 +1,10 @@
 """One block as a side file stores it: the masked lines, and each preprocessor's own results."""
 
-import threading
 from typing import Any
 
-import zstandard
-
-from prep_cli.cache.container import MalformedError, pack, unpack
+from prep_cli.cache.container import pack, unpack
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
-
-_MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
-
-# Level 1's search with a larger table: no slower to write, smaller, and quicker to read.
-_PARAMETERS = zstandard.ZstdCompressionParameters(
-    strategy=zstandard.STRATEGY_FAST, window_log=20, hash_log=16, min_match=7
-)
-
-
-class _Codecs(threading.local):
-    """A context is costly to make, and cannot be shared between threads."""
-
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_codecs = _Codecs()
-
-
-def compress(data: bytes) -> bytes:
-    return _codecs.compressor.compress(data)
-
-
-def decompress(data: bytes) -> bytes:
-    try:
-        if not 0 <= zstandard.frame_content_size(data) <= len(data) * _MAX_RATIO:
-            raise MalformedError
-        return _codecs.decompressor.decompress(data)
-    except zstandard.ZstdError:
-        raise MalformedError from None
+from prep_cli.system.zstd import compress, decompress
 
 
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
@@ -65,9 +32,8 @@ def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list
     )
     outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    return MaskedBlock(text, template, placeholders, table, values, mismatched, outputs), fields[
-        "columns"
-    ]
+    block = MaskedBlock(text, template, placeholders, table, values, mismatched, outputs)
+    return block, fields["columns"]
 
 
 def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[int]]:

@@ -14,7 +14,7 @@ from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
-from prep_cli.sources.source import unreadable
+from prep_cli.sources.files import unreadable
 from prep_cli.system.digests import StatCache
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import NotCachedError

@@ -15,13 +15,17 @@ from prep_cli.system.lock import Lock
 
 
 class SideFileWriter:
-    """Use as `acquire`, `begin`, `add` for each block, `commit`. Once closed, it ignores them."""
+    """The writer of one side file, with its lock and journal.
+
+    Call `acquire`, `begin`, `add` for each block, and `commit`. Once closed, it ignores them.
+    """
 
     _suspendable: ClassVar[dict[tuple[int, str], "SideFileWriter"]] = {}
-    """Drafts of streams, which make progress only while their consumer asks for records."""
+    """The writers of streams, which make progress only while their consumer asks for records."""
 
     def __init__(self, location: Location) -> None:
         self.location = location
+        self.is_committed = False
         self.swept: list[str] = []
         """The temporary files of a killed build, which taking the lock has removed."""
         self._process = os.getpid()
@@ -37,14 +41,15 @@ class SideFileWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def acquire(self, on_wait: Callable[[], None]) -> None:
-        """Wait for the lock. Raises OSError if the folder cannot be written."""
+    def acquire(self, on_wait: Callable[[], None]) -> bool:
+        """Wait for the lock, and return True. Raises OSError if the folder cannot be written."""
         # Waiting for a stream that this very process has left half-read would never end.
         if stream := self._suspendable.get((self._process, self.location.lock)):
             stream.close()
         self._cleanup.callback(self._lock.release)
         self._lock.acquire(on_wait)
         self._sweep()
+        return True
 
     def try_acquire(self) -> bool:
         """Take the lock if it is free, for as long as nothing else in this process needs it."""
@@ -73,13 +78,14 @@ class SideFileWriter:
                 self._file.write(frame)
 
     def commit(self, manifest: Manifest) -> bool:
-        """Put the side file in place, and tell whether this draft still could."""
+        """Put the side file in place, and tell whether it was still open."""
         with self._mutex:
             if not self._file:
                 return False
             index, format = container.seal(manifest.dump()), self.location.format
             self._file.write(container.stop(format) + index + container.trailer(format, len(index)))
             self._file.commit()
+            self.is_committed = True
             self.drop_journal()
             return True
 
@@ -93,8 +99,10 @@ class SideFileWriter:
                 self._cleanup.close()
 
     def _sweep(self) -> None:
-        """Only after a kill: listing a folder of shards once for each would be quadratic."""
-        for leftover in temporaries(self.location.path) if self._lock.was_abandoned else ():
+        """Remove the temporary files of a build that was killed."""
+        if not self._lock.was_abandoned:  # Listing the folder for each shard would be quadratic.
+            return
+        for leftover in temporaries(self.location.path):
             with suppress(OSError):
                 os.unlink(leftover)
                 self.swept.append(leftover)

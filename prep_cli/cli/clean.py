@@ -25,11 +25,11 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     request = open_sources(sources, shared, cleaning=True)
     console, cleaner = request.console, Cleaner(request.console.note)
     listed, total = console.lists(len(request.sources)), 0
-    for each in request.sources:
-        removed = list(cleaner.clean(each.source, each.locations))
+    for cached in request.sources:
+        removed = list(cleaner.clean(cached.path, cached.locations))
         total += len(removed)
         if listed:
-            nothing = f"{each.source}: nothing to remove"
+            nothing = f"{cached.path}: nothing to remove"
             console.note(f"removed {', '.join(removed)}" if removed else nothing)
     if not listed:
         console.note(f"removed {counted(total, 'file')} of {len(request.sources):,} sources")

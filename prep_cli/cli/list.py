@@ -1,6 +1,8 @@
 """`prep list`."""
 
 import os
+from contextlib import closing
+from functools import partial
 from typing import TYPE_CHECKING
 
 import click
@@ -57,6 +59,10 @@ def _describe(name: str) -> "Description":
 
     if name in BUILT_INS:
         return describe(built_in(name))
-    from prep_cli.executors.hosts import describe_plugin
+    from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
+    from prep_cli.stages.handle import describe_plugin
 
-    return describe_plugin(make_stage(name, os.getcwd()))
+    with closing(ProcessPool(1)) as pool:  # Only a worker imports a plugin.
+        return pool.call_in(
+            WorkerGroup(name, name), partial(describe_plugin, make_stage(name, os.getcwd()))
+        )

@@ -3,19 +3,18 @@
 import os
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
-from functools import partial
+from contextlib import closing, contextmanager
 from typing import Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.cache.locations import locations
-from prep_cli.cache.side_file import Render, text_of
 from prep_cli.cli.request import Request
 from prep_cli.cli.terminal import counted, printable, writing_stdout
-from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.output.text import render_selection, render_source
 from prep_cli.sources.compression import compressing
-from prep_cli.sources.source import is_stream, size_of
+from prep_cli.sources.files import is_stream
 from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.system.limits import keep_freed_memory
 from prep_cli.system.paths import same_file
 from preprocessors.errors import UsageError
 
@@ -32,9 +31,9 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
 
 def own_files(sources: Sequence[CachedSource]) -> list[str]:
     """Return the sources, and every path at which one of them may have a side file."""
-    paths = [each.source for each in sources]
-    for each in sources:
-        paths += [location.path for location in (*each.locations, *locations(each.source, None))]
+    paths = [source.path for source in sources]
+    for source in sources:
+        paths += [location.path for location in (*source.locations, *locations(source.path, None))]
     return paths
 
 
@@ -58,64 +57,35 @@ def opened(
         ):
             yield write
     else:
-        private = [each for each in sources if originals or each.is_unmasked()]
-        models = [output, *(path for each in private for path in each.originals())]
+        private = [source for source in sources if originals or source.is_unmasked()]
+        models = [output, *(path for source in private for path in source.originals())]
         with AtomicFile(output, as_private_as=models) as file:
             with compressing(output, file.write) as write:
                 yield write
-            refuse_overwriting(output, (path for each in sources for path in each.inputs))
+            refuse_overwriting(output, (path for source in sources for path in source.inputs))
             file.commit()
 
 
-def write_records(
-    blocks: Callable[[Render[bytes]], Generator[bytes]],
-    write: Write,
-    to: str,
-    cached: CachedSource,
-    *,
-    named: bool,
-) -> None:
-    """If they are to be `named`, JSON records say which source they are from."""
-    from prep_cli.system.limits import keep_freed_memory
-
+def _write_all(chunks: Generator[bytes], write: Write) -> None:
     keep_freed_memory()
-    with ExitStack() as stack:
-        render: Render[bytes] = _to_ids if to == "ids" else text_of
-        if to == "jsonl":
-            from prep_cli.output.jsonl import to_jsonl
-
-            # While this process renders, a worker must not wait long to hand in its block.
-            sys.setswitchinterval(0.0003)
-            is_read = any(os.path.exists(location.path) for location in cached.locations)
-            executor = stack.enter_context(cached.working())
-            executor.expect((size_of(cached.source) or 0) if is_read else 0, to_jsonl.__module__)
-            render = partial(
-                executor.call, partial(to_jsonl, source=cached.source if named else None)
-            )
-        for data in stack.enter_context(closing(blocks(render))):
+    with closing(chunks):
+        for data in chunks:
             write(data)
 
 
-def write_chosen(
-    request: Request, reading: dict[str, Any], how: dict[str, bool], write: Write, to: str
+def write_source(source: CachedSource, to: str, write: Write, *, named: bool, **how: bool) -> None:
+    if to == "jsonl":  # While this process renders, a worker must not wait long to hand in a block.
+        sys.setswitchinterval(0.0003)
+    _write_all(render_source(source, to, named=named, **how), write)
+
+
+def write_selection(
+    request: Request, to: str, write: Write, options: dict[str, Any], **how: bool
 ) -> None:
-    """Write aligned sources side by side, or some of the lines, or all in another order."""
-    from prep_cli.dataset.reading import Reading, feed
-    from prep_cli.output.lines import to_lines
-
-    render = partial(to_lines, request.names, to)
-    with closing(feed(request.groups, Reading.of(**reading), render, **how)) as chunks:
-        for lines in chunks:
-            write(b"\n".join([*lines, b""]))
-    for each in request.sources[1:] if request.aligned else ():
-        if each.mismatched and not each.summary:
-            request.console.note(f"{each.source}: {counted(each.mismatched, 'mismatched line')}")
-
-
-def _to_ids(_: int, masked: MaskedBlock) -> bytes:
-    from prep_cli.dataset.ragged import spell_ids
-
-    return spell_ids(masked.outputs["encoder"], b" ")
+    _write_all(render_selection(request, to, options, **how), write)
+    for source in request.sources:
+        if request.aligned and source.mismatched and not source.summary:
+            request.console.note(f"{source.path}: {counted(source.mismatched, 'mismatched line')}")
 
 
 def _write_stdout(data: bytes) -> None:
@@ -134,6 +104,6 @@ def _refuse_redirection_into(sources: Sequence[CachedSource]) -> None:
         stdout = os.fstat(sys.stdout.fileno())
     except OSError:
         return
-    for source in (each.source for each in sources):
+    for source in (source.path for source in sources):
         if os.path.isfile(source) and os.path.samestat(stdout, os.stat(source)):
             raise UsageError(f"{source}: stdout is the source itself", "Redirect to another file.")

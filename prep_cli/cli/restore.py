@@ -12,7 +12,7 @@ from prep_cli.cli import options
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.sources.lines import LineReader
+    from prep_cli.sources.source import Source
 
 _GROWTH = 16
 """Placeholders can make a line this much longer than the longest that a source may have."""
@@ -40,7 +40,7 @@ def restore(
     from prep_cli.cli.request import open_sources
     from prep_cli.masking.restore import PROBLEMS
     from prep_cli.output.restore import restore_lines
-    from prep_cli.sources.lines import LineReader
+    from prep_cli.sources.source import Source
 
     request = open_sources([source], shared, several=False, outputs=[output, report])
     (cached,) = request.sources
@@ -48,14 +48,14 @@ def restore(
     out.refuse_overwriting(output, inputs)
     out.refuse_overwriting(report, [*inputs, *filter(None, [output])])
     limit, errors = cached.settings.max_line_bytes * _GROWTH, cached.settings.errors or "strict"
-    reader = LineReader(masked, "utf-8", errors, limit)
+    text = Source(masked, "utf-8", errors, limit)
     counts: Counter[str] = Counter()
     first_bad = None
 
     with out.opened(output, [cached], originals=True) as write:
         with ExitStack() as stack:
             tell = stack.enter_context(out.opened(report, [cached])) if report else None
-            lines = restore_lines(cached, _chunks(reader), reader.name)
+            lines = restore_lines(cached, _chunks(text), text.name)
             stack.enter_context(closing(lines))
             while chunk := list(islice(lines, 4096)):
                 write("\n".join([*chunk, ""]).encode())
@@ -64,7 +64,7 @@ def restore(
                     counts.update({name: len(found) for name, found in problems.items()})
                     if not first_bad and (bad := [*line.missing, *line.unknown]):
                         what = "missing" if line.missing else "unknown"
-                        first_bad = f"{reader.name}:{line.line}: {bad[0]} is {what}"
+                        first_bad = f"{text.name}:{line.line}: {bad[0]} is {what}"
                     if tell:
                         tell(f"{json.dumps({'line': line.line} | problems)}\n".encode())
         tally = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
@@ -72,14 +72,14 @@ def restore(
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
             raise PrepError(f"{first_bad}; in all, {tally}", advice)
         if counts:
-            summary = f"{first_bad}; in all," if first_bad else f"{reader.name}: placeholders:"
+            summary = f"{first_bad}; in all," if first_bad else f"{text.name}: placeholders:"
             request.console.note(f"{summary} {tally}")
 
 
-def _chunks(reader: "LineReader") -> Iterator[bytes]:
-    from prep_cli.sources.source import EncodingError
+def _chunks(text: "Source") -> Iterator[bytes]:
+    from prep_cli.sources.files import EncodingError
 
     try:
-        yield from (block.data for block in reader)
+        yield from (block.data for block in text.reader())
     except EncodingError as error:  # Its advice names --encoding, which here is about the source.
         raise PrepError(error.message, "Convert it to UTF-8, or pass --errors replace.") from None

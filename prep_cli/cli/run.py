@@ -1,17 +1,12 @@
 """`prep run`."""
 
-from collections.abc import Generator
 from contextlib import ExitStack, closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from prep_cli.cli import options
-from preprocessors.errors import PrepError, UsageError
-
-if TYPE_CHECKING:
-    from prep_cli.build.cached_source import CachedSource
-    from prep_cli.cli.request import Request
+from preprocessors.errors import UsageError
 
 
 @click.command()
@@ -45,62 +40,42 @@ def run(
     from prep_cli.cli.request import open_sources
     from prep_cli.cli.run_report import RunReport
     from prep_cli.output.depfile import depfile_text
-    from prep_cli.sources.source import check_readable, is_stream
+    from prep_cli.sources.files import is_stream
 
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
     shared |= {"needs_ids": to == "ids", "use_defaults": True}
     request = open_sources(sources, shared, find=False, outputs=[output, depfile])
-    cached = request.sources
+    count, inputs = len(request.sources), out.own_files(request.sources)
     outputs = [output] if output and not is_stream(output) else []
-    reading = {"skip_mismatched": skip_mismatched}
-    request.check_skipping(reading)
-    out.refuse_overwriting(output, out.own_files(cached))
-    out.refuse_overwriting(depfile, [*out.own_files(cached), *outputs])
-    for each in cached if request.aligned or not cached[1:] else ():
-        check_readable(each.source)
-    runs, tally = {}, RunReport(request.console, len(cached), as_json=as_json)
+    selection = {"skip_mismatched": skip_mismatched}
+    request.check_skipping(selection)
+    out.refuse_overwriting(output, inputs)
+    out.refuse_overwriting(depfile, [*inputs, *outputs])
+    for cached in request.sources:
+        if request.aligned or count == 1:  # Of many shards, each fails on its own.
+            cached.source.check_readable()
+        if not output:
+            cached.require_file()
+    runs, report = {}, RunReport(request.console, count, as_json=as_json)
 
     with ExitStack() as stack:
-        records = out.opened(output, cached, originals=to == "jsonl")
+        records = out.opened(output, request.sources, originals=to == "jsonl")
         write = stack.enter_context(records) if output else None
-        write_rules = stack.enter_context(out.opened(depfile, cached)) if depfile else None
-        for each, failure in stack.enter_context(closing(_outcomes(request, force, bool(write)))):
+        write_rules = stack.enter_context(out.opened(depfile, request.sources)) if depfile else None
+        for cached, failure in stack.enter_context(closing(request.run(force=force))):
             if failure:
-                tally.add_failure(each.source, failure)
+                report.add_failure(cached.path, failure)
                 continue
-            if each.summary and (side_file := each.summary.side_file):
-                runs[side_file] = each.inputs | dict.fromkeys(request.config_files)
-            if write and not (request.aligned or tally.failures):
+            if cached.summary and (side_file := cached.summary.side_file):
+                runs[side_file] = cached.inputs | dict.fromkeys(request.config_files)
+            if write and not (request.aligned or report.failures):
                 # This regenerates if another prep has replaced the side file since.
-                out.write_records(each.stream, write, to, each, named=len(cached) > 1)
-            if each.summary:
-                tally.add(each.summary)
-        tally.finish()
+                out.write_source(cached, to, write, named=count > 1)
+            if cached.summary:
+                report.add(cached.summary)
+        report.finish()
         if write and request.aligned:
-            out.write_chosen(request, reading, {}, write, to)
+            out.write_selection(request, to, write, selection)
         if write_rules:
             write_rules(depfile_text(outputs, runs))
-
-
-def _outcomes(
-    request: "Request", force: bool, reads_pipes: bool
-) -> "Generator[tuple[CachedSource, PrepError | None]]":
-    """Yield each source once it is up to date or has failed. A pipe is not read."""
-    from prep_cli.sources.source import is_stream
-
-    sources = request.sources
-    for each in () if reads_pipes else sources:
-        each.require_file()
-    if request.aligned:
-        from prep_cli.build.aligned import run_aligned
-
-        run_aligned(sources, force=force)
-    elif sources[1:] and (executor := sources[0].executor):
-        from prep_cli.build.multi_source import run_sources
-
-        yield from run_sources(sources, executor, force=force)
-        return
-    elif not is_stream(sources[0].source):
-        sources[0].run(force=force)
-    yield from ((each, None) for each in sources)

@@ -65,12 +65,12 @@ def show(
         raise UsageError("--html takes one source", "Call prep once for each.")
     out.refuse_overwriting(html, out.own_files(request.sources))
     with out.opened(html, request.sources, originals=True) as write:
-        for each in request.sources:
-            with closing(_chosen(each, selector)) as chosen:
+        for cached in request.sources:
+            with closing(_chosen(cached, selector)) as chosen:
                 if html:
-                    write(_page(each.source, chosen, _PAGE_LINES if limit is None else limit))
+                    write(_page(cached.path, chosen, _PAGE_LINES if limit is None else limit))
                     continue
-                name = f"{printable(each.source)}:" if len(request.sources) > 1 else ""
+                name = f"{printable(cached.path)}:" if len(request.sources) > 1 else ""
                 for shown in islice(chosen, limit):
                     _echo(name, shown)
     for label in () if lines or limit else sorted(set(wanted) - selector.seen_labels):
@@ -80,7 +80,7 @@ def show(
 def _chosen(cached: "CachedSource", selector: "LineSelector") -> "Generator[AnnotatedLine]":
     from prep_cli.build.errors import with_spans
 
-    with closing(cached.stream(partial(with_spans, "show"))) as blocks:
+    with closing(cached.stream(partial(with_spans, "show"), older_versions=True)) as blocks:
         for first_line, block in blocks:
             if first_line > selector.last_line:
                 return

@@ -40,18 +40,18 @@ def stats(
     from prep_cli.output.statistics import CorpusStats, in_natural_order
 
     in_any: set[str] = set()
-    for each in open_sources(sources, shared).sources:
+    for cached in open_sources(sources, shared).sources:
         tally, in_use = CorpusStats(), set[str]()
-        for _, block in each.stream(partial(with_spans, "stats")):
+        for _, block in cached.stream(partial(with_spans, "stats"), older_versions=True):
             in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 tally.add_block(block)
         in_any |= in_use
         if as_json:
             fields = tally.summary(top) | {"placeholders": in_natural_order(in_use)}
-            report(json.dumps({"source": each.source} | fields))
+            report(json.dumps({"source": cached.path} | fields))
         elif not placeholders:
-            _print(each.source, tally.summary(top))
+            _print(cached.path, tally.summary(top))
     for placeholder in in_natural_order(in_any) if placeholders and not as_json else ():
         report(placeholder)
 

@@ -31,13 +31,13 @@ def status(
     from prep_cli.cli.request import open_sources
 
     all_fresh = True
-    for each in open_sources(sources, shared).sources:
-        found = each.status(verify=verify)
+    for cached in open_sources(sources, shared).sources:
+        found = cached.status(verify=verify)
         manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None
         if as_json:
             fields = {
-                "source": each.source,
+                "source": cached.path,
                 "side_file": found.location.path,
                 "status": found.state,
                 "reasons": found.reasons,
@@ -51,12 +51,12 @@ def status(
             entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(fingerprint.name for fingerprint in manifest.active)
             report(
-                f"{each.source}: fresh\n  {found.location.path}: {lines}, {entities}, by {names}"
+                f"{cached.path}: fresh\n  {found.location.path}: {lines}, {entities}, by {names}"
             )
         else:
-            report(f"{each.source}: {found.state}")
+            report(f"{cached.path}: {found.state}")
             for reason in found.reasons:
                 report(f"  {found.location.path}: {reason}")
-            report(f"  {not_fresh(each.source, found, each.settings).advice}")
+            report(f"  {not_fresh(cached.path, found, cached.settings).advice}")
     if check and not all_fresh:
         click.get_current_context().exit(NotCachedError.exit_status)

@@ -1,7 +1,6 @@
 """`prep stream`."""
 
 import re
-from functools import partial
 from typing import Any
 
 import click
@@ -46,31 +45,29 @@ def stream(
     """
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
-    from prep_cli.sources.source import check_readable
 
     reading = _parse(options.take(shared, *options.SELECTION, *_ORDER), output)
     shared["needs_ids"] = to == "ids"
     streaming = output in (None, "-")
     request = open_sources(sources, shared, needed=cached, streaming=streaming, outputs=[output])
-    opened = request.sources
-    how: dict[str, Any] = {"cached": cached, "cache": not no_cache, "force": force}
+    count = len(request.sources)
+    how = {"cached": cached, "cache": not no_cache, "force": force}
     request.check_skipping(reading)
     if "seed" in reading and "shuffle" not in reading:
         request.console.note("--seed does nothing without --shuffle")
-    out.refuse_overwriting(output, out.own_files(opened))
-    for each in () if cached else opened:
-        check_readable(each.source)
+    out.refuse_overwriting(output, out.own_files(request.sources))
+    if not cached:
+        for member in request.sources:
+            member.source.check_readable()
 
-    with out.opened(output, opened, originals=to == "jsonl") as write:
-        if whole := bool(reading or request.aligned):
-            out.write_chosen(request, reading, how, write, to)
-        listed = request.aligned or request.console.lists(len(opened))
-        for each in opened:
-            if not whole:
-                blocks = partial(each.stream, **how)
-                out.write_records(blocks, write, to, each, named=len(opened) > 1)
-            if each.summary and listed:
-                request.console.summarise(each.summary)
+    with out.opened(output, request.sources, originals=to == "jsonl") as write:
+        if is_selection := bool(reading or request.aligned):
+            out.write_selection(request, to, write, reading, **how)
+        for member in request.sources:
+            if not is_selection:
+                out.write_source(member, to, write, named=count > 1, **how)
+            if member.summary and (request.aligned or request.console.lists(count)):
+                request.console.summarise(member.summary)
 
 
 def _parse(reading: dict[str, Any], output: str | None) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Batches for a training loop, which resume exactly."""
 
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -22,6 +21,7 @@ from prep_cli.dataset.plan import Plan, Window
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.dataset.selection import Selection, SelectionOptions, refuse_others, take_options
 from prep_cli.stages.settings import check_choice, check_number
+from prep_cli.stages.stage import older_keys
 from preprocessors.block import Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError, UsageError
@@ -293,7 +293,7 @@ def _corpus_digests(sides: Sequence[SideFile]) -> Iterator[str]:
     """
     manifests = [side.manifest for side in sides]
     keys = list({fingerprint.key for manifest in manifests for fingerprint in manifest.active})
-    for versions in product(*map(_with_older_versions, keys)):
+    for versions in product(*([key, *older_keys(key)] for key in keys)):
         then = dict(zip(keys, versions, strict=True))
         facts = [
             (
@@ -309,13 +309,6 @@ def _corpus_digests(sides: Sequence[SideFile]) -> Iterator[str]:
             for manifest in manifests
         ]
         yield xxhash.xxh3_128_hexdigest(pack(facts))
-
-
-def _with_older_versions(key: str | None) -> list[str | None]:
-    """Return a stage's key and, for a built-in, the keys that it had in older versions."""
-    if not (parts := re.fullmatch(r"version (\d+)( of .+)", key or "")):
-        return [key]
-    return [f"version {version}{parts[2]}" for version in range(int(parts[1]), 0, -1)]
 
 
 def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,25 +12,25 @@ import numpy as np
 from prep_cli.build.aligned import check_line_counts, count_lines, spanning
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.dataset.selection import Split
-from prep_cli.executors.pool import Pool
+from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources.source import LocatedError, check_readable, is_stream, size_of
+from prep_cli.sources.files import LocatedError
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.fitter import Fitter, Nature
-from prep_cli.stages.loaded import StageResult
+from prep_cli.stages.fitter import Fitter
+from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.kinds import KINDS, Kind
 from prep_cli.stages.settings import PipelineConfig
 from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
 from prep_cli.system.threads import ordered_map
-from preprocessors.contract import PHASES
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.marked import MarkedBlock
 
-_Call = Callable[..., Any]
-"""Calls a function with arguments, in this process or another."""
+_Lines = tuple[str, Sequence[int], MarkedBlock]
+"""A source's name, the numbers of some of its lines, and those lines as a stage gets them."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class FitTask(NamedTuple):
     """One source's part in fitting one stage."""
 
     stage: Stage
+    state: str
     depth: int
     """How many stateful stages come before it."""
     source: CachedSource
@@ -54,154 +56,146 @@ class FitTask(NamedTuple):
 
 
 def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> Iterator[Fitted]:
-    tasks: dict[str, list[FitTask]] = {}
-    natures = _Natures()
-    for source in sources:
-        check_readable(source.source)
-        own = list(_tasks(source, natures))
-        if is_stream(source.source) and (len(own) > 1 or split.by_position or source.reference):
-            what = "several stateful stages need" if len(own) > 1 else "these options need"
-            raise UsageError(
-                f"{source.source} can be read only once, and {what} several passes",
-                "Save it to a file first.",
-            )
-        if source.reference:
-            check_line_counts([source.reference, source])
-        for state, task in own:
-            tasks.setdefault(state, []).append(task)
-    if not tasks:
+    """Write each state file, after those of the stages that come before its own."""
+    by_state: dict[str, list[FitTask]] = {}
+    planner = _Planner()
+    for cached in sources:
+        cached.source.check_readable()
+        tasks = list(planner.tasks(cached))
+        if cached.source.is_stream and (len(tasks) > 1 or split.by_position or cached.reference):
+            what = "several stateful stages need" if len(tasks) > 1 else "these options need"
+            message = f"{cached.path} can be read only once, and {what} several passes"
+            raise UsageError(message, "Save it to a file first.")
+        if cached.reference:
+            check_line_counts([cached.reference, cached])
+        for task in tasks:
+            by_state.setdefault(task.state, []).append(task)
+    if not by_state:
         advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
-    for own_tasks in tasks.values():
-        with _home(own_tasks[0].stage) as call:
-            call(Fitter.check_state, Fitter(own_tasks[0].stage), keep_state)
-    for state in sorted(tasks, key=lambda state: max(each.depth for each in tasks[state])):
-        yield _fit_one(state, tasks[state], split, keep_state)
+    for tasks in by_state.values():
+        with _open_fitter(tasks[0].stage) as call:
+            call(Fitter.check_state, keep_state)
+    for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
+        yield _fit_stage(tasks, split, keep_state)
 
 
-class _Natures(dict[object, Nature]):
-    """A plugin is asked once, however many sources it is for."""
+class _Planner:
+    """Finds what there is to fit. It asks a plugin once, however many sources it is for."""
 
-    def of(self, stage: Stage) -> Nature:
-        key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
-        if key not in self:
-            with _home(stage) as call:
-                self[key] = call(Fitter.nature, Fitter(stage))
-        return self[key]
+    def __init__(self) -> None:
+        self._known: dict[object, tuple[Kind, str | None]] = {}
 
-
-def _tasks(source: CachedSource, natures: _Natures) -> Iterator[tuple[str, FitTask]]:
-    stages = source.settings.pipeline().stages
-    kinds = list(map(natures.of, stages))
-    order = sorted(range(len(stages)), key=lambda number: PHASES.index(kinds[number].kind))
-    states = [kinds[number].state for number in order]
-    for place, number in enumerate(order):
-        if state := states[place]:
-            if state in states[:place]:
+    def tasks(self, cached: CachedSource) -> Iterator[FitTask]:
+        stages = cached.settings.pipeline().stages
+        found = list(map(self._kind_and_state, stages))
+        order = sorted(range(len(stages)), key=lambda n: list(KINDS.values()).index(found[n][0]))
+        states: list[str] = []
+        for position, number in enumerate(order):
+            kind, state = found[number]
+            if state in states:
                 raise UsageError(
                     f"two stages have the state {shortest(state)}", "Give each its own."
                 )
-            is_extractor = kinds[number].kind == "extractor"
-            before = _cut(source, [] if is_extractor else sorted(order[:place]), natures)
-            depth = len(list(filter(None, states[:place])))
-            yield state, FitTask(stages[number], depth, before)
+            if state:
+                before = self._cut(cached, [] if kind.sees_original else sorted(order[:position]))
+                yield FitTask(stages[number], state, len(states), before)
+                states.append(state)
 
+    def _kind_and_state(self, stage: Stage) -> tuple[Kind, str | None]:
+        key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
+        if key not in self._known:
+            with _open_fitter(stage) as call:
+                self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
+        return self._known[key]
 
-def _cut(source: CachedSource, numbers: Sequence[int], natures: _Natures) -> CachedSource:
-    """Return the source with only these stages, and its leader with only its extractors."""
-    given = source.settings.preprocessors or ("rules",)
-    whole = source.settings.over(PipelineConfig()).preprocessors
-    settings = replace(source.settings, preprocessors=[given[n] for n in numbers], part_of=whole)
-    if reference := source.reference:
-        kinds = [natures.of(stage).kind for stage in reference.settings.pipeline().stages]
-        reference = _cut(
-            reference, [n for n, kind in enumerate(kinds) if kind == "extractor"], natures
+    def _cut(self, cached: CachedSource, numbers: Sequence[int]) -> CachedSource:
+        """Return the source with only these stages, and its reference with only its extractors."""
+        given = cached.settings.preprocessors or ("rules",)
+        whole = cached.settings.over(PipelineConfig()).preprocessors
+        settings = replace(
+            cached.settings, preprocessors=[given[n] for n in numbers], part_of=whole
         )
-    return CachedSource(source.source, settings, source.observer, reference, source.executor)
+        if reference := cached.reference:
+            kinds = [
+                self._kind_and_state(stage)[0] for stage in reference.settings.pipeline().stages
+            ]
+            reference = self._cut(
+                reference, [n for n, kind in enumerate(kinds) if kind.gives_spans]
+            )
+        return CachedSource(cached.path, settings, cached.observer, reference, cached.scheduler)
 
 
-def _fit_one(state: str, tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
-    began, stage, lines = time.perf_counter(), tasks[0].stage, 0
-    fitter, first = Fitter(stage), tasks[0].source
-    size = sum(size_of(task.source.source) or 0 for task in tasks)
+def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
+    """Count the blocks on all cores, merge the counts in one process, and write the state."""
+    began, (stage, state, _, first), lines = time.perf_counter(), tasks[0], 0
+    sources = [task.source for task in tasks]
+    # A state, such as a vocabulary, may hold the sources' words.
+    models = [state, *(path for cached in sources for path in cached.originals())]
     with ExitStack() as stack:
-        # A state, such as a vocabulary, may hold the sources' words.
-        models = [state, *(path for task in tasks for path in task.source.originals())]
         file = stack.enter_context(AtomicFile(state, as_private_as=models))
-        home = stack.enter_context(_home(stage))
-        anywhere, threads = stack.enter_context(_counters(fitter, stage, first, size))
-        stack.enter_context(spanning([task.source for task in tasks]))
+        call = stack.enter_context(_open_fitter(stage))
+        scheduler = stack.enter_context(first.use_scheduler())
+        executor = scheduler.executor
+        cores = first.settings.jobs or executor.cores
+        runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
+        if runner.is_inline:
+            executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
+        runner.start()
+        stack.enter_context(spanning(sources))
 
-        def count(item: tuple[str, Sequence[int], MarkedBlock]) -> tuple[int, bytes]:
-            source, numbers, block = item
+        def count(item: _Lines) -> tuple[int, bytes]:
+            name, numbers, block = item
             try:
-                return len(numbers), anywhere(block).rows
+                if runner.is_inline:
+                    result = executor.call(call_stage, runner.handle, Fitter.process, block)
+                else:
+                    ((_, result),) = runner.run(block, np.arange(len(block)))
             except LineError as error:
-                line = numbers[error.index]
-                raise LocatedError(source, line, error.message, error.advice) from error
+                raise LocatedError(
+                    name, numbers[error.index], error.message, error.advice
+                ) from error
+            return len(numbers), result.rows
 
-        inputs = (item for task in tasks for item in _inputs(task, split))
-        for counted, counts in stack.enter_context(closing(ordered_map(count, inputs, threads))):
-            lines += counted
-            home(Fitter.absorb, fitter, counts)
+        inputs = (item for cached in sources for item in _read_inputs(cached, split))
+        counted = ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
+        for line_count, counts in stack.enter_context(closing(counted)):
+            lines += line_count
+            call(Fitter.merge, counts)
         if not lines:
             raise PrepError(
                 f"there is no line to fit {stage.name} on", "Check the source and split."
             )
-        content, description = home(Fitter.finish, fitter, keep)
+        content, description = call(Fitter.finish, keep)
         file.write(content)
         file.commit()
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-def _inputs(task: FitTask, split: Split) -> Generator[tuple[str, Sequence[int], MarkedBlock]]:
-    """Yield the source's name, some lines' numbers, and those lines as the stage gets them."""
-    source = task.source
-    total = count_lines(source) if split.by_position else 0
-    followed = None
-    if source.reference and split.by_hash:
-        parts = source.reference.stream(lambda line, block: split.keeps(line, block, total))
-        followed = np.concatenate([np.zeros(0, bool), *parts])
+def _read_inputs(cached: CachedSource, split: Split) -> Generator[_Lines]:
+    total = count_lines(cached) if split.by_position else 0
+    kept = None  # In a parallel corpus, the first source decides the split.
+    if cached.reference and split.by_hash:
+        parts = cached.reference.stream(lambda line, block: split.keeps(line, block, total))
+        kept = np.concatenate([np.zeros(0, bool), *parts])
 
-    def prepare(first_line: int, masked: MaskedBlock) -> tuple[str, Sequence[int], MarkedBlock]:
+    def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
         block = marked(masked)
-        if followed is None:
-            rows = np.flatnonzero(split.keeps(first_line, masked, total))
-        else:
-            rows = np.flatnonzero(followed[first_line - 1 :][: len(block)])
-        return source.source, (rows + first_line).tolist(), block.take(rows)
+        keeps = split.keeps(first_line, masked, total) if kept is None else kept[first_line - 1 :]
+        rows = np.flatnonzero(keeps[: len(block)])
+        return cached.path, (rows + first_line).tolist(), block.take(rows)
 
-    cache = bool(source.settings.preprocessors)
-    with closing(source.stream(prepare, cache=cache, slow=True)) as blocks:
+    cache = bool(cached.settings.preprocessors)
+    with closing(cached.stream(prepare, cache=cache, show_progress=True)) as blocks:
         yield from (item for item in blocks if item[1])
 
 
 @contextmanager
-def _home(stage: Stage) -> Iterator[_Call]:
-    """One process for all calls: this one, unless the stage is a plugin."""
-    if stage.plugin is None:
-        yield lambda function, *arguments: function(*arguments)
-    else:
-        with closing(Pool(stage.name)) as pool, pool.worker() as (worker, _):
-            yield worker.call
-
-
-@contextmanager
-def _counters(
-    fitter: Fitter, stage: Stage, source: CachedSource, size: int
-) -> Iterator[tuple[Callable[[MarkedBlock], StageResult], int]]:
-    """Count each block in any free process. Also gives how many threads keep them all busy."""
-    with source.working() as executor:
-        cores = executor.cores(source.settings.jobs)
-        if stage.key is None:  # Such an object cannot be sent anywhere.
-            yield fitter.count, 1
-        elif stage.plugin is None:
-            executor.expect(size, Fitter.__module__)
-            yield (
-                lambda block: executor.call(Fitter.count, fitter, block),
-                cores * CALLS_IN_FLIGHT,
-            )
-        else:
-            with closing(executor.host(stage, "cpu", cores, counting=True)) as host:
-                host.start()
-                yield host.process, cores
+def _open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
+    """Provide a function that calls the methods of one `Fitter`, in a worker if it is a plugin."""
+    handle = StageHandle(stage, fitting=True, in_workers=stage.plugin is not None)
+    with closing(LocalExecutor(1)) as executor:
+        try:
+            yield partial(executor.call_stage, handle)
+        finally:
+            executor.unload_stage(handle)

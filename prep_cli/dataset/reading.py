@@ -45,7 +45,7 @@ class Reading:
         return order.epochs == 1 and not (order.shuffle or self.selection.split.by_position)
 
 
-def feed(
+def read_records(
     groups: Sequence[Sequence[CachedSource]],
     reading: Reading,
     render: Callable[[SelectedRows], list[Item]],

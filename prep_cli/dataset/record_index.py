@@ -9,7 +9,7 @@ from itertools import accumulate
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import SideFile
-from prep_cli.sources.source import is_stream
+from prep_cli.sources.files import is_stream
 from prep_cli.system.digests import Signature, content_digest, is_settled, signature
 
 _DECODED_BLOCKS = 8

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.stages.results import hash_lines
 from prep_cli.stages.settings import check_choice, check_number
-from prep_cli.stages.values import hash_lines
 from preprocessors.block import Integers
 from preprocessors.errors import UsageError, suggest
 

@@ -1,106 +1,60 @@
-"""Where the work is done: on this machine's cores, unless a subclass sends it elsewhere."""
+"""The interface between a build and the processes that do its work."""
 
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Self
+from __future__ import annotations
 
-from prep_cli.executors.process_pool import ProcessPool
-from prep_cli.executors.worker import Arguments, Result
-from prep_cli.stages.stage import Stage
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from prep_cli.executors.hosts import Host
-    from prep_cli.executors.scheduler import StageScheduler
+    from prep_cli.executors.worker import Arguments, Result
+    from prep_cli.stages.file_tracing import FileAccesses
+    from prep_cli.stages.handle import StageHandle
+    from prep_cli.stages.loaded import StageInfo
+    from prep_cli.stages.results import StageResult
+    from preprocessors.block import Block
 
 
-class Executor:
-    """Starts nothing until it is given work. Any thread may use it.
+class Executor(ABC):
+    """A place where tasks and stages run. Any thread may call it, and waits for the result."""
 
-    A `shared` one serves several builds, at once or in turn, and keeps their preprocessors loaded.
-    """
-
+    cores: int
+    """How many cores there are to keep busy."""
+    calls_per_core = 1
+    """How many calls of `run_stage` it takes to keep one core busy."""
+    cluster_size: int | None = None
+    """How many workers the cluster has, if there is one."""
     gpu: str | None = None
     """The name of a GPU that other machines have used."""
 
-    workers: int | None = None
-    """How many a cluster has."""
+    @abstractmethod
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a task, which is a function of prep's own, on any free core."""
 
-    def __init__(self, cores: int, note: Callable[[str], None], *, shared: bool = False) -> None:
-        self.closed = False
-        self._cores = cores
-        self._note = note
-        self._shared = shared
-        self._crew = ProcessPool(cores)
-        self._lanes: dict[object, StageScheduler] = {}
-        self._turns: threading.Semaphore | None = None
-        self._mutex = threading.RLock()
-        self._cleanup = ExitStack()
-        self._cleanup.callback(self._crew.close)
+    @abstractmethod
+    def can_inline(self, handle: StageHandle) -> bool:
+        """Tell whether a task can load and run this stage by itself, wherever it is."""
 
-    def __enter__(self) -> Self:
-        return self
+    @abstractmethod
+    def load_stage(self, handle: StageHandle) -> tuple[StageInfo, FileAccesses]:
+        """Load a stage for the first time, and return what that shows."""
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @abstractmethod
+    def run_stage(self, handle: StageHandle, block: Block) -> StageResult:
+        """Run a loaded stage on a block's first lines, for one time slice."""
 
-    def close(self) -> None:
-        """Work that is under way fails soon after."""
-        self.closed = True
-        self._cleanup.close()
+    @abstractmethod
+    def unload_stage(self, handle: StageHandle) -> None:
+        """Free a stage, and end its processes."""
 
-    def cores(self, jobs: int | None) -> int:
-        """Return how many cores to keep busy, for a source that asks for `jobs`."""
-        return jobs or self._cores
-
+    @abstractmethod
     def expect(self, size: int, module: str) -> None:
-        """Get ready for calls into a module, on this many more bytes."""
-        self._crew.expect(size, module)
+        """Get ready for tasks from a module, on this many more bytes."""
 
-    def call(
-        self,
-        function: Callable[Arguments, Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        """Run a function of prep's own on any free core."""
-        return self._crew.call(function, *args, **kwargs)
-
-    def host(self, stage: Stage, device: str, jobs: int, *, counting: bool = False) -> "Host":
-        """Return a place for a preprocessor to run, or to count for `prep fit`. Close it."""
-        from prep_cli.executors.hosts import Workers, host_for
-
-        if counting:
-            return Workers(stage, "cpu", counting=True)
-        return host_for(stage, device, jobs, self._note)
-
-    @contextmanager
-    def lane(self, stage: Stage, device: str, jobs: int) -> Iterator["StageScheduler"]:
-        """Lend a preprocessor's lane: the last build's, unless a file of it has changed since."""
-        from prep_cli.executors.scheduler import StageScheduler
-
-        key = (stage.spec.text, stage.cwd, device, jobs) if stage.spec else object()
-        with self._mutex:
-            if self.closed:
-                raise RuntimeError("the work has been stopped")
-            if not ((lane := self._lanes.get(key)) and lane.is_current()):
-                self._turns = self._turns or threading.Semaphore(self._width(self.cores(None)))
-                host, width = self.host(stage, device, jobs), self._width(jobs)
-                lane = self._lanes[key] = StageScheduler(
-                    stage, host, width, self._turns, self._note
-                )
-                self._cleanup.callback(lane.close)
-        try:
-            yield lane
-        finally:
-            if not self._shared:  # What a plugin writes as it ends is part of its stamp.
-                lane.close()
-
+    @abstractmethod
     def require_gpu(self) -> None:
-        from preprocessors.device import open_gpu
+        """Raise if `--device gpu` cannot be met, though no stage has asked for the GPU."""
 
-        open_gpu()
-
-    def _width(self, cores: int) -> int:
-        """Return how many turns of a lane keep that many cores busy."""
-        return cores
+    @abstractmethod
+    def close(self) -> None:
+        """End all processes. Calls that are under way fail soon after."""

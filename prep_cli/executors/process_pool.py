@@ -1,13 +1,12 @@
-"""Share prep's own work between this process and as many workers as are worth starting.
-
-Threads alone do not do: a quarter of the work on a block holds the GIL.
-"""
+"""The pool of worker processes. Threads alone do not do: a quarter of the work holds the GIL."""
 
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
 from queue import SimpleQueue
+from typing import NamedTuple
 
 from prep_cli.executors.worker import Arguments, Result, Worker
 from preprocessors.errors import PrepError
@@ -18,88 +17,132 @@ CALLS_IN_FLIGHT = 2
 _CALLS_PER_WORKER = 8
 """Starting a worker costs about as much as this many blocks."""
 
-_SMALL_CREW = 4
-"""In a larger one, this process has enough to do handing out the work."""
+_FEW_WORKERS = 4
+"""With more, this process takes no tasks itself: it has enough to do handing them out."""
+
+
+class WorkerGroup(NamedTuple):
+    """Workers that are set aside for one purpose, such as one plugin."""
+
+    key: str
+    name: str
+    """For error messages."""
+    initializer: Callable[[], object] | None = None
+    """Runs in each new worker."""
 
 
 class ProcessPool:
-    """Call it from `CALLS_IN_FLIGHT` threads a core, with about a megabyte of text a call.
+    """Worker processes: shared ones for any task, and groups that keep a plugin to themselves.
 
-    Workers start at once for the bytes that are expected, and later as calls queue up.
+    To keep the shared ones busy, call it from `CALLS_IN_FLIGHT` threads a core, with about a
+    megabyte of text a call. They start at once for the bytes that are expected, and later as calls
+    queue up. A group has a worker for each concurrent caller.
     """
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._needed = __name__
-        self._expected = 0
-        self._calls = 0
+        self._module = __name__
+        self._expected = self._calls = 0
+        self._workers: dict[str | None, set[Worker]] = defaultdict(set)
+        """By the key of their group. The shared ones are under None."""
         self._ready: set[Worker] = set()
-        self._workers: list[Worker] = []
-        self._idle: SimpleQueue[Worker | None] = SimpleQueue()
-        self._idle.put(None)  # This process, which works from the start.
-        self._resting = False
+        """The shared workers that have finished starting."""
+        self._slots: SimpleQueue[Worker | None] = SimpleQueue()
+        """Where the next tasks can run. None is this process."""
+        self._slots.put(None)
+        self._takes_tasks = True
+        self._idle: dict[str, list[Worker]] = defaultdict(list)
+        self._closed_groups: set[str] = set()
         self._closed = False
         self._mutex = threading.Lock()
 
-    def expect(self, size: int, needed: str) -> None:
-        """A new worker imports the module `needed` before it is given work."""
-        self._needed = needed
+    def expect(self, size: int, module: str) -> None:
+        """Start shared workers for this many more bytes. Each imports `module` first."""
+        self._module = module
         self._expected += size
-        self._hire(self._expected >> 20)
+        self._spawn_shared(self._expected >> 20)
+
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a function in a shared worker or in this process, whichever is free first."""
+        self._calls += 1
+        if self._slots.empty():
+            self._spawn_shared(self._calls)
+        while (worker := self._slots.get()) and not (worker.is_alive or self._closed):
+            self._remove(None, worker)  # One source may have killed it, and the others go on.
+        try:
+            if self._closed:
+                raise RuntimeError("the work has been stopped")
+            return worker.call(function, *arguments) if worker else function(*arguments)
+        finally:
+            with self._mutex:
+                if worker or self._closed or len(self._ready) < _FEW_WORKERS:
+                    self._slots.put(worker)
+                else:
+                    self._takes_tasks = False
+
+    def call_in(self, group: WorkerGroup, function: Callable[[], Result]) -> Result:
+        """Run a function in an idle worker of a group, or else in a new one."""
+        with self._mutex:
+            if self._closed or group.key in self._closed_groups:
+                raise RuntimeError("the work has been stopped")
+            is_ready = bool(idle := self._idle[group.key])
+            worker = idle.pop() if is_ready else Worker(group.name)
+            self._workers[group.key].add(worker)
+        try:
+            if group.initializer and not is_ready:
+                worker.call(group.initializer)
+            is_ready = True
+            result = worker.call(function)
+        except PrepError:
+            if is_ready and worker.is_alive:
+                idle.append(worker)
+            else:
+                self._remove(group.key, worker)
+            raise
+        idle.append(worker)
+        return result
+
+    def close_group(self, key: str) -> None:
+        """End a group's workers. The idle ones get to flush what a plugin has written."""
+        with self._mutex:
+            self._closed_groups.add(key)
+            workers, idle = self._workers.pop(key, set()), self._idle.pop(key, [])
+        Worker.stop(workers, gently=idle)
 
     def close(self) -> None:
         with self._mutex:
             self._closed = True
-        Worker.stop(self._workers[:])
-        self._idle.put(None)
+            workers = [worker for group in self._workers.values() for worker in group]
+            idle = [worker for group in self._idle.values() for worker in group]
+            self._workers.clear()
+        Worker.stop(workers, gently=idle)
+        self._slots.put(None)  # A waiting caller takes it, sees that the pool is closed, and so on.
 
-    def call(
-        self,
-        function: Callable[Arguments, Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
-        self._calls += 1
-        if self._idle.empty():
-            self._hire(self._calls)
-        while (member := self._idle.get()) and not (member.is_alive or self._closed):
-            self._dismiss(member)
-        try:
-            if self._closed:
-                raise RuntimeError("the work has been stopped")
-            return member.call(function, *args, **kwargs) if member else function(*args, **kwargs)
-        finally:
-            with self._mutex:
-                # Once there are enough workers, this process stops taking work itself.
-                if member or self._closed or len(self._ready) < _SMALL_CREW:
-                    self._idle.put(member)
-                else:
-                    self._resting = True
-
-    def _dismiss(self, dead: Worker) -> None:
-        """One source may have killed it, and the others go on."""
+    def _remove(self, key: str | None, worker: Worker) -> None:
         with self._mutex:
-            if dead in self._ready:
-                self._ready.remove(dead)
-                self._workers.remove(dead)
-                Worker.stop([dead])
-            if self._resting:
-                self._resting = False
-                self._idle.put(None)
+            is_first = worker in self._workers[key]
+            self._workers[key].discard(worker)
+            self._ready.discard(worker)
+            if not self._takes_tasks and key is None:
+                self._takes_tasks = True
+                self._slots.put(None)
+        if is_first:
+            Worker.stop([worker])
 
-    def _hire(self, calls: int) -> None:
+    def _spawn_shared(self, calls: int) -> None:
+        most = self._size - 1 if self._size <= _FEW_WORKERS else self._size
         with self._mutex:
-            most = self._size - (self._size <= _SMALL_CREW)
-            while not self._closed and len(self._workers) < min(most, calls // _CALLS_PER_WORKER):
-                self._workers.append(Worker("prep"))
-                threading.Thread(target=self._admit, args=self._workers[-1:], daemon=True).start()
+            shared = self._workers[None]
+            while not self._closed and len(shared) < min(most, calls // _CALLS_PER_WORKER):
+                shared.add(worker := Worker("prep"))
+                threading.Thread(target=self._warm_up, args=[worker], daemon=True).start()
 
-    def _admit(self, worker: Worker) -> None:
+    def _warm_up(self, worker: Worker) -> None:
         with suppress(PrepError, ValueError):  # It was stopped first, or the others can manage.
-            worker.call(_import, self._needed)
+            worker.call(_import, self._module)
             self._ready.add(worker)
             for _ in range(CALLS_IN_FLIGHT):
-                self._idle.put(worker)
+                self._slots.put(worker)
 
 
 def _import(module: str) -> None:

@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import ParamSpec, TypeVar
+from typing import TypeVar, TypeVarTuple
 
 from prep_cli.system.signals import ctrl_c_blocked
 from preprocessors.errors import PrepError
@@ -21,7 +21,7 @@ from preprocessors.errors import PrepError
 if sys.platform == "linux":
     import fcntl
 
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Result = TypeVar("Result")
 
 _BOOT = (
@@ -32,10 +32,12 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 
 class WorkerDiedError(PrepError):
-    pass
+    """A worker process has ended in the middle of a call."""
 
 
 class Worker:
+    """A child process that runs the functions that it is sent, one after the other."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._sending = threading.Lock()
@@ -69,12 +71,7 @@ class Worker:
     def is_alive(self) -> bool:
         return self._process.poll() is None
 
-    def call(
-        self,
-        function: Callable[Arguments, Result],
-        *args: Arguments.args,
-        **kwargs: Arguments.kwargs,
-    ) -> Result:
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run a function that can be imported by name. A `PrepError` comes back as one.
 
         A second thread may send its call while the first is being worked on.
@@ -83,7 +80,7 @@ class Worker:
         try:
             with self._sending:
                 earlier, self._answered = self._answered, answered
-                pickle.dump((function, args, kwargs), self._requests)
+                pickle.dump((function, arguments), self._requests)
                 self._requests.flush()
             if earlier:
                 earlier.wait()

@@ -50,9 +50,9 @@ def serve() -> None:
     for task in listen, answer:
         threading.Thread(target=task, daemon=True).start()
     while request := inbox.get():
-        function, args, kwargs = request
+        function, arguments = request
         try:
-            reply = function(*args, **kwargs)
+            reply = function(*arguments)
         except Exception as error:
             if not isinstance(reply := exhaustion_behind(error) or error, PrepError):
                 raise

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from itertools import count, groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from prep_cli.masking.entity_matching import match_entities
 from prep_cli.masking.masked_block import MaskedBlock
@@ -13,6 +13,8 @@ from preprocessors.block import SpanColumns
 
 
 class ReferenceEntity(NamedTuple):
+    """An entity of the first source of a parallel corpus."""
+
     label: str
     placeholder: str | None
     n: int
@@ -23,16 +25,21 @@ ReferenceEntities = dict[int, list[ReferenceEntity]]
 """The first source's entities, by the index of their line in a later source's block."""
 
 
-def reference_entities(block: MaskedBlock, shift: int, line_count: int) -> ReferenceEntities:
-    """Return a block's entities by their line plus `shift`, as far as that is within the count."""
-    number, reference = Template(block.template).number_of, defaultdict(list)
-    placeholders = [(label, name, number(name, label)) for label, name in block.placeholders]
-    values = block.values.decode().split("\n")
-    for line, placeholder_id, value in zip(
-        block.entities.line, block.entities.placeholder_id, values, strict=False
-    ):
-        if 0 <= line + shift < line_count:
-            reference[line + shift].append(ReferenceEntity(*placeholders[placeholder_id], value))
+ReferenceBlocks = list[tuple[int, MaskedBlock]]
+"""The first source's blocks, each with the index that its first line has in a later source's."""
+
+
+def reference_entities(blocks: ReferenceBlocks, line_count: int) -> ReferenceEntities:
+    """Return the entities of those lines that a later source's block has too."""
+    reference = defaultdict(list)
+    for shift, block in blocks:
+        number = Template(block.template).number_of
+        placeholders = [(label, name, number(name, label)) for label, name in block.placeholders]
+        values = block.values.decode().split("\n")
+        rows = zip(block.entities.line, block.entities.placeholder_id, values, strict=False)
+        for line, index, value in rows:
+            if 0 <= line + shift < line_count:
+                reference[line + shift].append(ReferenceEntity(*placeholders[index], value))
     return dict(reference)
 
 
@@ -71,25 +78,29 @@ def align_numbers(
     return [groups[key][value] for key, value in zip(keys, values, strict=True)]
 
 
-def mismatched(reference: ReferenceEntities, block: MaskedBlock) -> set[int]:
-    """Return the lines that have other placeholders than the first source's, or not as often."""
+def mismatched(
+    block: MaskedBlock, blocks: ReferenceBlocks, entities: ReferenceEntities
+) -> list[int]:
+    """Return the lines that have other placeholders than the first source's, or not as often.
+
+    Text that was spelt as a placeholder from the start counts too.
+    """
     rows = zip(block.entities.line, block.entities.placeholder_id, strict=True)
     ours = {
-        line: sorted(tuple(block.placeholders[placeholder_id]) for _, placeholder_id in own)
-        for line, own in groupby(rows, key=lambda row: row[0])
+        line: sorted(block.placeholders[index] for _, index in group)
+        for line, group in groupby(rows, key=lambda row: row[0])
     }
-    theirs = {line: sorted(entity[:2] for entity in own) for line, own in reference.items()}
-    return _differing(ours, theirs)
+    theirs = {line: sorted(entity[:2] for entity in found) for line, found in entities.items()}
+    lines = _differing(ours, theirs) | _differing(_literals([(0, block)]), _literals(blocks))
+    return sorted(line for line in lines if 0 <= line < block.line_count)
 
 
-def mismatched_literals(first: list[tuple[int, MaskedBlock]], block: MaskedBlock) -> set[int]:
-    """The same for text that is spelt as a placeholder. Each of `first` comes with its shift."""
-
-    def literals(each: MaskedBlock) -> dict[int, Any]:
-        return literals_by_line(each.original().decode(), each.template)
-
-    theirs = {line + shift: keys for shift, each in first for line, keys in literals(each).items()}
-    return {line for line in _differing(literals(block), theirs) if 0 <= line < block.line_count}
+def _literals(blocks: ReferenceBlocks) -> dict[int, object]:
+    return {
+        line + shift: found
+        for shift, block in blocks
+        for line, found in literals_by_line(block.original().decode(), block.template).items()
+    }
 
 
 def _differing(ours: Mapping[int, object], theirs: Mapping[int, object]) -> set[int]:

@@ -1,17 +1,20 @@
 """From every extractor's spans to a masked block: merge overlaps, number, replace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import count, islice
-from operator import or_
 
 import numpy as np
 
-from prep_cli.masking.alignment import ReferenceEntities, align_numbers
+from prep_cli.masking.alignment import (
+    ReferenceBlocks,
+    ReferenceEntities,
+    mismatched,
+    reference_entities,
+)
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.masking.placeholders import NONE, Template, fold_label
-from preprocessors.block import Block, Integers, SpanColumns
+from prep_cli.masking.numbering import choose_placeholders
+from prep_cli.masking.placeholders import NONE, Template
+from preprocessors.block import Block, SpanColumns
 from preprocessors.marked import MARK, MarkedBlock
 
 
@@ -19,13 +22,23 @@ def mask(
     block: Block,
     found: Sequence[SpanColumns],
     template: Template,
-    reference: ReferenceEntities | None = None,
+    reference: ReferenceBlocks | None = None,
 ) -> MaskedBlock:
     """Replace what the extractors found, given in pipeline order, by placeholders.
 
-    `reference` has the entities of the same lines in the source that this one is aligned to.
+    `reference` has the same lines of the source that this one is aligned to, if it is.
     """
     entities = merge_overlaps(block, found)
+    if reference is None:
+        return _replace(block, entities, template, None)
+    theirs = reference_entities(reference, len(block))
+    masked = _replace(block, entities, template, theirs)
+    return replace(masked, mismatched=mismatched(masked, reference, theirs))
+
+
+def _replace(
+    block: Block, entities: SpanColumns, template: Template, reference: ReferenceEntities | None
+) -> MaskedBlock:
     if not len(entities):
         return MaskedBlock(block.data, template.text, [], b"", b"")
     base = block.starts[entities.line]
@@ -38,44 +51,20 @@ def mask(
     inside += np.arange(len(inside))
     values = data.take(inside)
     values[ends - 1], inside[ends - 1] = ord("\n"), byte_start
-    value_lines = values[:-1].tobytes()
-
-    n: Integers = np.zeros(len(entities), np.int64)
-    folds = list(map(fold_label, entities.labels))
-    folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
-    if template.numbered and reference is not None:
-        literals = dict(_lines_with_literals(block, entities, template))
-        n = np.array(
-            align_numbers(reference, folded, value_lines.decode().split("\n"), literals, template)
-        )
-    elif template.numbered:
-        n = _number(folded, values, sizes)
-        _skip_literals(block, folded, n, template)
-    labels = entities.labels
-    code = n * len(labels) + entities.label
-    in_use = np.bincount(code) > 0
-    codes, placeholder_id = np.flatnonzero(in_use), (np.cumsum(in_use) - 1)[code]
-    numbered = [(labels[each % len(labels)], each // len(labels)) for each in codes.tolist()]
-    placeholders = [(label, template.fill(label, number)) for label, number in numbered]
+    placeholders, ids = choose_placeholders(block, entities, values, sizes, template, reference)
 
     text = block.data
     if template.text != NONE:
-        spelled = np.array(
-            [(placeholder or "").encode() for _, placeholder in placeholders], object
-        )
+        spelled = np.array([(name or "").encode() for _, name in placeholders], object)
         # Bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
         data = data.copy()
         data[inside], data[byte_start] = 0xFF, 0xFE
         cut = data.tobytes().translate(None, b"\xff")
-        text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(
-            spelled[placeholder_id].tolist()
-        )
-        growth = np.array(list(map(len, spelled)))[placeholder_id] - sizes
+        text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(spelled[ids].tolist())
+        growth = np.array(list(map(len, spelled)))[ids] - sizes
         byte_start = byte_start + np.cumsum(growth) - growth
-    table = np.array(
-        [entities.line, entities.start, entities.end, placeholder_id, byte_start], "<u4"
-    )
-    return MaskedBlock(text, template.text, placeholders, table.tobytes(), value_lines)
+    table = np.array([entities.line, entities.start, entities.end, ids, byte_start], "<u4")
+    return MaskedBlock(text, template.text, placeholders, table.tobytes(), values[:-1].tobytes())
 
 
 def marked(block: MaskedBlock) -> MarkedBlock:
@@ -111,65 +100,3 @@ def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
     last = np.append(first[1:], len(start)) - 1
     winner = np.lexsort((stage, start - end, np.cumsum(opens)))[first]
     return block.spans_at(start[first], reach[last], spans.label[order[winner]], spans.labels)
-
-
-def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integers:
-    """Count the distinct values of each line and label, in order of appearance."""
-    group = entities.line.astype(np.int64) * len(entities.labels) + entities.label
-    first = _first_equal(group, values, sizes)
-    rows = np.flatnonzero(first == np.arange(len(first)))
-    rows = rows[np.argsort(group[rows], kind="stable")]
-    places = np.arange(len(rows))
-    opens = np.diff(group[rows], prepend=-1) != 0
-    n = np.empty(len(first), np.int64)
-    n[rows] = 1 + places - np.maximum.accumulate(places * opens)
-    return n[first]
-
-
-def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers:
-    """Return, for each row, the first row with the same group and value."""
-    ends = np.cumsum(sizes + 1) - 1
-    starts = ends - sizes
-    # Most values differ in size or at an end, and only the others need to be compared.
-    rough = ((group << 8 | sizes & 0xFF) << 8 | values[starts]) << 8 | values[ends - 1]
-    order = np.argsort(rough, kind="stable")
-    alike = np.flatnonzero(np.diff(rough[order]) == 0)
-    rows = np.union1d(order[alike], order[alike + 1])
-    text, first = values.tobytes(), np.arange(len(group))
-    seen: dict[tuple[int, bytes], int] = {}
-    first[rows] = [
-        seen.setdefault((own_group, text[start:end]), row)
-        for row, own_group, start, end in np.array(
-            [rows, group[rows], starts[rows], ends[rows]]
-        ).T.tolist()
-    ]
-    return first
-
-
-def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: Template) -> None:
-    """Renumber, in place, past the placeholders that a line held from the start."""
-    for line, text in _lines_with_literals(block, entities, template):
-        rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
-        for label in set(entities.label[rows].tolist()):
-            taken = template.numbers_in(text, entities.labels[label], entities.labels)
-            own = rows[entities.label[rows] == label]
-            free = islice((number for number in count(1) if number not in taken), len(own))
-            n[own] = np.array(list(free))[n[own] - 1]
-
-
-def _lines_with_literals(
-    block: Block, entities: SpanColumns, template: Template
-) -> Iterator[tuple[int, bytes]]:
-    """The pattern is slow, so it is shown only the lines that could matter."""
-    lines = entities.line[np.diff(entities.line, prepend=-1) != 0]
-    if template.telltale_bytes:
-        data = np.frombuffer(block.data, np.uint8)
-        signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
-        has_sign = np.zeros(len(block), bool)
-        has_sign[np.searchsorted(block.byte_starts, signs, side="right") - 1] = True
-        lines = lines[has_sign[lines]]
-    if len(lines):
-        has_literal = template.look_alikes(entities.labels).search
-        for line, text in zip(lines.tolist(), block.take(lines).data.split(b"\n"), strict=False):
-            if has_literal(text):
-                yield line, text

@@ -32,7 +32,7 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
     if plain := masked.plain_entities():
         middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
     if encoded := masked.outputs.get("encoder"):
-        from prep_cli.dataset.ragged import spell_ids
+        from prep_cli.output.ids import spell_ids
 
         ids = spell_ids(encoded, b",").split(b"\n")[:-1]
         middles = [

@@ -6,8 +6,8 @@ from itertools import repeat
 
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.dataset.dataset import SelectedRows
-from prep_cli.dataset.ragged import spell_ids
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.output.ids import spell_ids
 from prep_cli.output.jsonl import to_jsonl
 
 Pointer = tuple[RecordBlock, int]

@@ -26,10 +26,10 @@ def restore_lines(cached: CachedSource, chunks: Iterable[bytes], name: str) -> G
                 spool.write(chunk)
                 lines += chunk.count(b"\n")
             spool.seek(0)
-        side_file = cached.recorded()
+        side_file = cached.open_for_restoring()
         require_spans(side_file.manifest, "restore")
         if lines != side_file.manifest.lines:
-            raise unequal({cached.source: side_file.manifest.lines, name: lines})
+            raise unequal({cached.path: side_file.manifest.lines, name: lines})
         return _restore(side_file, spool, stack.pop_all())
 
 

@@ -4,7 +4,7 @@ import os
 from functools import cache
 from itertools import pairwise
 
-from prep_cli.sources.source import STDIN, is_stream
+from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.system.paths import below, is_shown, source_of
 
 

@@ -1,77 +1,57 @@
-"""What a source's name refers to."""
+"""A source: a file or a pipe of records, and the table of the formats that it can have."""
 
-import errno
 import os
-import stat
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
-from preprocessors.errors import PrepError, UsageError, suggest
+from prep_cli.sources.files import STDIN, is_stream, open_source
 
-STDIN = "-"
+if TYPE_CHECKING:
+    from prep_cli.sources.reader import Reader
 
+MAX_LINE_BYTES = 16 << 20
 
-class LocatedError(PrepError):
-    """An error at one line of a file."""
-
-    def __init__(self, file: str, line: int, problem: str, advice: str) -> None:
-        super().__init__(f"{file}:{line}: {problem}", advice)
-        self.args = file, line, problem, advice  # Unpickling calls the class with these.
-        self.file, self.line, self.problem = file, line, problem
-
-
-class EncodingError(LocatedError):
-    """Bytes that are not text in the file's encoding."""
+READERS = {"lines": "prep_cli.sources.lines:LineReader"}
+"""The `Reader` of each format. It is imported on use, as a cache hit needs none."""
 
 
-def is_stream(source: str) -> bool:
-    """Tell whether the source can be read only once, and so has no side file."""
-    if source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/")):
-        return True
-    try:
-        mode = os.stat(source).st_mode
-    except OSError:
-        return False
-    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+@dataclass(frozen=True)
+class Source:
+    """A file or a pipe, and how to read it."""
 
+    path: str
+    encoding: str | None = None
+    errors: str = "strict"
+    max_line_bytes: int = MAX_LINE_BYTES
+    format: str = "lines"
 
-def size_of(source: str) -> int | None:
-    return os.path.getsize(source) if os.path.isfile(source) and not is_stream(source) else None
+    @property
+    def name(self) -> str:
+        """What messages call it."""
+        return "<stdin>" if self.path == STDIN else self.path
 
+    @property
+    def exists(self) -> bool:
+        return os.path.exists(self.path)
 
-def check_readable(source: str) -> None:
-    if not is_stream(source):
-        os.close(open_source(source))
+    @property
+    def is_stream(self) -> bool:
+        """Whether it can be read only once, and so has no side file."""
+        return is_stream(self.path)
 
+    @property
+    def size(self) -> int | None:
+        """Its size in bytes as it is stored, or None if it is not a regular file."""
+        is_file = os.path.isfile(self.path) and not self.is_stream
+        return os.path.getsize(self.path) if is_file else None
 
-def open_source(source: str) -> int:
-    """Return a descriptor that the caller closes."""
-    try:
-        if source == STDIN:
-            return os.dup(0)
-        if os.path.isdir(source):
-            os.listdir(source)  # If it cannot be read, that is why it was not expanded.
-            raise PrepError(f"{source}: is a folder", "Name one file in it.")
-        return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
-    except FileNotFoundError:
-        if os.path.islink(source):
-            raise PrepError(f"{source}: the link leads nowhere", "Mend it or remove it.") from None
-        folder, name = os.path.split(source)
-        neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
-        advice = f"{suggest(name, neighbours)}Name a text file with one sentence a line."
-        raise PrepError(f"{source}: no such file", advice) from None
-    except OSError as error:
-        raise unreadable(source, error) from error
+    def check_readable(self) -> None:
+        """Raise a clear error now if it cannot be opened."""
+        if not self.is_stream:
+            os.close(open_source(self.path))
 
-
-def unreadable(path: str, error: OSError) -> PrepError:
-    advice = "Check the path and its permissions."
-    if error.errno == errno.EMFILE:
-        advice = "Raise the limit with `ulimit -n`, or name fewer sources."
-    return PrepError(f"{path}: cannot read: {error.strerror}", advice)
-
-
-def pipe_error(name: str) -> UsageError:
-    """The error for a preprocessor's file that is a pipe."""
-    return UsageError(
-        f"{name} can be read only once, so prep cannot tell when it changes",
-        "Save it to a file, and name that.",
-    )
+    def reader(self) -> "Reader":
+        """Return a reader for one pass over its blocks."""
+        reader: Reader = resolve_name(READERS[self.format])(self)
+        return reader

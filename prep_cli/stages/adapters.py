@@ -6,21 +6,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from operator import index
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
 from prep_cli.masking.protect import rewrite_protected
-from prep_cli.stages.values import Values
+from prep_cli.stages.kinds import kinds_of
+from prep_cli.stages.results import Values
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.contract import (
     STAND_IN,
-    Encoder,
-    Extractor,
     Preprocessor,
-    Rewriter,
     Span,
-    Stateful,
 )
 from preprocessors.errors import PrepError
 from preprocessors.labels import LABEL, LABEL_RULE
@@ -28,7 +25,7 @@ from preprocessors.marked import MarkedBlock
 
 
 class LineError(PrepError):
-    """A preprocessor failed on the line at `index` of the block that it was given."""
+    """A preprocessor's failure on the line at `index` of the block that it was given."""
 
     def __init__(self, message: str, advice: str, index: int = 0) -> None:
         super().__init__(message, advice)
@@ -46,35 +43,30 @@ class LineError(PrepError):
 
 
 class Adapter:
-    base: ClassVar[type]
-    verb: ClassVar[str]
-    """The method for one line. Those for many end in `_batch` and `_block`."""
+    """Calls one kind of preprocessor, and checks what it returns."""
 
     def __init__(self, preprocessor: Any) -> None:
         self.preprocessor = preprocessor
+        self.kind = kinds_of(preprocessor)[0]
+        self.takes_batches = self.kind.is_implemented_by(preprocessor, "_batch")
+        self.takes_blocks = self.kind.is_implemented_by(preprocessor, "_block")
 
-    def overrides(self, ending: str) -> bool:
-        method = self.verb + ending
-        return getattr(type(self.preprocessor), method, None) is not getattr(
-            self.base, method, None
-        )
-
-    def one(self, line: str) -> Any:
+    def call_line(self, line: str) -> Any:
         """Return a line's result, checked as far as it can be on its own."""
         raise NotImplementedError
 
-    def many(self, lines: list[str]) -> list[Any]:
-        return list(map(self.one, lines))
+    def call_batch(self, lines: list[str]) -> list[Any]:
+        return list(map(self.call_line, lines))
 
     def collect(self, block: Block, results: list[Any]) -> SpanColumns | Values:
         """Return the results of a block's first lines as rows."""
         return Values.of(block, list(map(len, results)), b"".join(results))
 
-    def whole(self, block: Block) -> SpanColumns | Values:
-        return self.collect(block, self.many(block.lines))
+    def call_block(self, block: Block) -> SpanColumns | Values:
+        return self.collect(block, self.call_batch(block.lines))
 
-    def _call_batch(self, lines: list[str]) -> list[Any]:
-        call = getattr(self.preprocessor, f"{self.verb}_batch")
+    def _batch_results(self, lines: list[str]) -> list[Any]:
+        call = getattr(self.preprocessor, f"{self.kind.method}_batch")
         results = list(call(list(lines), self.preprocessor.xp))
         if len(results) != len(lines):
             raise PrepError(
@@ -85,37 +77,37 @@ class Adapter:
 
 
 class ExtractorAdapter(Adapter):
-    base, verb = Extractor, "extract"
+    """The adapter of extractors, whose results are spans."""
 
-    def one(self, line: str) -> list[Span]:
+    def call_line(self, line: str) -> list[Span]:
         return _as_spans(self.preprocessor.extract(line))
 
-    def many(self, lines: list[str]) -> list[list[Span]]:
-        return list(map(_as_spans, self._call_batch(lines)))
+    def call_batch(self, lines: list[str]) -> list[list[Span]]:
+        return list(map(_as_spans, self._batch_results(lines)))
 
     def collect(self, block: Block, results: list[list[Span]]) -> SpanColumns:
         return _checked(block, SpanColumns.of(results))
 
-    def whole(self, block: Block) -> SpanColumns:
+    def call_block(self, block: Block) -> SpanColumns:
         return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
 
 
 class RewriterAdapter(Adapter):
-    """A value is the marked line, with its newline."""
+    """The adapter of rewriters. A value is the marked line, with its newline."""
 
-    base, verb = Rewriter, "rewrite"
-
-    def one(self, line: str) -> str:
+    def call_line(self, line: str) -> str:
         rewrite = self.preprocessor.rewrite
         return rewrite_protected([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
 
-    def many(self, lines: list[str]) -> list[str]:
-        return rewrite_protected(lines, lambda texts: list(map(_as_line, self._call_batch(texts))))
+    def call_batch(self, lines: list[str]) -> list[str]:
+        return rewrite_protected(
+            lines, lambda texts: list(map(_as_line, self._batch_results(texts)))
+        )
 
     def collect(self, block: Block, results: list[str]) -> Values:
         return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
 
-    def whole(self, block: Block) -> Values:
+    def call_block(self, block: Block) -> Values:
         assert isinstance(block, MarkedBlock)
         lines = self.preprocessor.rewrite_block(block.lines_around, self.preprocessor.xp)
         return self._values(block, block.refill(lines))
@@ -125,17 +117,17 @@ class RewriterAdapter(Adapter):
 
 
 class EncoderAdapter(Adapter):
-    """A value is the ids, as little-endian 32-bit integers."""
+    """The adapter of encoders. A value is the ids, as little-endian 32-bit integers."""
 
-    base, verb = Encoder, "encode"
-
-    def one(self, line: str) -> bytes:
+    def call_line(self, line: str) -> bytes:
         return _as_ids(self.preprocessor.encode(line.replace(STAND_IN, "")))
 
-    def many(self, lines: list[str]) -> list[bytes]:
-        return list(map(_as_ids, self._call_batch([line.replace(STAND_IN, "") for line in lines])))
+    def call_batch(self, lines: list[str]) -> list[bytes]:
+        return list(
+            map(_as_ids, self._batch_results([line.replace(STAND_IN, "") for line in lines]))
+        )
 
-    def whole(self, block: Block) -> Values:
+    def call_block(self, block: Block) -> Values:
         ids, lengths = self.preprocessor.encode_block(block, self.preprocessor.xp)
         if len(lengths) != len(block) or lengths.sum() != len(ids):
             raise PrepError("its lengths do not fit its lines and ids", "Mend the plugin.")
@@ -143,32 +135,26 @@ class EncoderAdapter(Adapter):
 
 
 class PlainAdapter(Adapter):
-    """A value is two lines: the text, and the entities as JSON."""
+    """The adapter of a plain `preprocess`. A value is two lines: text, and entities as JSON."""
 
-    base, verb = Preprocessor, "preprocess"
-
-    def one(self, line: str) -> bytes:
+    def call_line(self, line: str) -> bytes:
         return _as_record(self.preprocessor.preprocess(line))
 
 
 class CountingAdapter(Adapter):
-    """Counts are pickled, as only a process that has imported a plugin can open its classes."""
+    """The adapter for fitting. Counts are pickled, as their classes may be a plugin's own."""
 
-    base, verb = Stateful, "count"
+    def __init__(self, preprocessor: Any) -> None:
+        super().__init__(preprocessor)
+        self.takes_blocks = True
 
-    def overrides(self, ending: str) -> bool:
-        return ending == "_block"
-
-    def whole(self, block: Block) -> Any:
+    def call_block(self, block: Block) -> Any:
         return pickle.dumps(self.preprocessor.count_block(block), pickle.HIGHEST_PROTOCOL)
 
 
 def adapter_for(preprocessor: Preprocessor) -> Adapter:
-    if isinstance(preprocessor, Extractor):
-        return ExtractorAdapter(preprocessor)
-    if isinstance(preprocessor, Encoder):
-        return EncoderAdapter(preprocessor)
-    return (RewriterAdapter if isinstance(preprocessor, Rewriter) else PlainAdapter)(preprocessor)
+    adapter: Adapter = globals()[kinds_of(preprocessor)[0].adapter](preprocessor)
+    return adapter
 
 
 def _as_spans(result: Iterable[Span] | None) -> list[Span]:
@@ -192,7 +178,8 @@ def _checked(block: Block, spans: SpanColumns) -> SpanColumns:
         raise LineError("it gave a span outside its block", "Mend the plugin.")
     length = np.diff(block.starts)[spans.line] - 1
     wrong = (spans.start < 0) | (spans.start >= spans.end) | (spans.end > length)
-    for row in np.flatnonzero(wrong):
+    if wrong.any():
+        row = wrong.argmax()
         raise LineError(
             f"it gave the span {spans.start[row]} to {spans.end[row]}, "
             f"in a line of {length[row]} characters",

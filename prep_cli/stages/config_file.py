@@ -9,9 +9,10 @@ from glob import escape
 from typing import Any
 
 from prep_cli.sources.discovery import expand
-from prep_cli.sources.source import unreadable
+from prep_cli.sources.files import unreadable
 from prep_cli.stages.settings import Settings
 from prep_cli.system.paths import is_inside, relative, same_file, shortest
+from preprocessors.bom import marked_encoding
 from preprocessors.errors import PrepError, UsageError, suggest
 
 NAME = "prep.toml"
@@ -150,8 +151,7 @@ def _parse(path: str) -> dict[str, Any]:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-        return tomllib.loads(data.decode(encoding))
+        return tomllib.loads(data.decode(marked_encoding(data) or "utf-8"))
     except OSError as error:
         raise unreadable(path, error) from error
     except UnicodeDecodeError as error:

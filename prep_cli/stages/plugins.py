@@ -10,10 +10,11 @@ from types import CodeType, ModuleType
 from typing import Any
 
 import prep_cli
+from prep_cli.stages.kinds import as_preprocessor
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options
 from prep_cli.stages.stage import Plugin, not_a_preprocessor
-from preprocessors.contract import Preprocessor, adopt
+from preprocessors.contract import Preprocessor
 from preprocessors.errors import PrepError, UsageError, suggest
 
 
@@ -40,7 +41,7 @@ def make_preprocessor(plugin: Plugin, name: str, options: dict[str, str]) -> Pre
         found = found(**convert_options(found, name, options))
     elif options:
         raise UsageError(f"{name} is an instance, and takes no options", "Name its class instead.")
-    if (preprocessor := adopt(found)) is None:
+    if (preprocessor := as_preprocessor(found)) is None:
         raise not_a_preprocessor(name)
     if type(preprocessor).revision(preprocessor) != "":
         # Cache hits import no plugin, so they could never ask it again.

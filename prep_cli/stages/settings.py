@@ -3,20 +3,18 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
-from prep_cli.masking.placeholders import Template
+from prep_cli.masking.placeholders import NONE, Template
+from prep_cli.sources.source import MAX_LINE_BYTES, Source
+from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system.paths import SUFFIXES, relative
 from prep_cli.system.threads import usable_cores
 from preprocessors.contract import DEFAULT_TEMPLATE
 from preprocessors.errors import UsageError
 
-if TYPE_CHECKING:
-    from prep_cli.sources.lines import LineReader
-
 FORMATS = tuple(SUFFIXES)
-MAX_LINE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,23 @@ class PipelineConfig:
 
 @dataclass(frozen=True)
 class Pipeline:
+    """The stages that a source goes through, and the settings that decide its records."""
+
     stages: Sequence[Stage]
     config: PipelineConfig
     cwd: str
     """Where its paths count from."""
+
+    @property
+    def stage_with_pipe(self) -> Stage | None:
+        return next((stage for stage in self.stages if stage.pipe), None)
+
+    @property
+    def may_mask(self) -> bool:
+        """Whether it has a placeholder, and a stage that is not known to get only masked text."""
+        stages = (stage.instance for stage in self.stages)
+        finds = any(found is None or kinds_of(found)[0].sees_original for found in stages)
+        return finds and self.config.placeholder != NONE
 
     @property
     def reference(self) -> str | None:
@@ -47,7 +58,7 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Settings:
-    """None stands for "not given": the default, or what a side file records."""
+    """What a caller asks for. None stands for "not given": the default, or what is recorded."""
 
     preprocessors: Sequence[object] | None = None
     """Specs or objects."""
@@ -88,6 +99,11 @@ class Settings:
         return self.jobs or usable_cores()
 
     @property
+    def names_pipeline(self) -> bool:
+        """Whether they decide the pipeline. If not, a reader gets the one that is recorded."""
+        return self.use_defaults or self.preprocessors is not None
+
+    @property
     def folder(self) -> str:
         return self.cwd or os.getcwd()
 
@@ -103,10 +119,8 @@ class Settings:
             given["aligned_to"] = relative(os.path.abspath(self.reference), cwd or self.folder)
         return replace(base, **{name: value for name, value in given.items() if value is not None})
 
-    def reader(self, source: str) -> "LineReader":
-        from prep_cli.sources.lines import LineReader
-
-        return LineReader(source, self.encoding, self.errors or "strict", self.max_line_bytes)
+    def source(self, path: str) -> Source:
+        return Source(path, self.encoding, self.errors or "strict", self.max_line_bytes)
 
     def pipeline(self) -> Pipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""

@@ -1,15 +1,15 @@
 """A SPEC: a preprocessor's name or place, then `option=value` words."""
 
-import re
+import shlex
 from dataclasses import dataclass
 
 from preprocessors.errors import UsageError
 
-_QUOTED = r""""([^"]*)"|'([^']*)'"""
-
 
 @dataclass(frozen=True)
 class Spec:
+    """A parsed spec."""
+
     text: str
     target: str
     """A name, `file.py:Object` or `module:Object`."""
@@ -18,13 +18,13 @@ class Spec:
     @classmethod
     def parse(cls, text: str) -> "Spec":
         """Split at spaces. Quotes group, and backslashes stay, so patterns need no doubling."""
-        if re.search("[\"']", re.sub(_QUOTED, "", text)):
+        lexer = shlex.shlex(text, posix=True)
+        lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+        try:
+            words = list(lexer)
+        except ValueError:
             advice = "Close it, or put a quote inside quotes of the other kind."
-            raise UsageError(f"a quote is not closed in {text!r}", advice)
-        words = [
-            re.sub(_QUOTED, lambda quoted: quoted[0][1:-1], word[0])
-            for word in re.finditer(rf"""(?:{_QUOTED}|[^\s"'])+""", text)
-        ]
+            raise UsageError(f"a quote is not closed in {text!r}", advice) from None
         if not words:
             raise UsageError("a preprocessor's name is empty", "`prep list` shows all of them.")
         options: dict[str, str] = {}

@@ -1,4 +1,4 @@
-"""A stage: one preprocessor of a pipeline, known well enough to judge a cache unloaded."""
+"""Stages, and how one is made from a spec or from an object."""
 
 import os
 import re
@@ -8,12 +8,13 @@ from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import Any
 
+from prep_cli.stages.kinds import as_preprocessor, kinds_of
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.stages.spec import Spec
 from prep_cli.system.paths import is_pipe
-from preprocessors.contract import Plain, Preprocessor, Stateful, adopt, takes_blocks
+from preprocessors.contract import Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
 
 
@@ -29,6 +30,8 @@ class Plugin:
 
 @dataclass(frozen=True)
 class Stage:
+    """One preprocessor of a pipeline, with what identifies its results. It is not loaded."""
+
     name: str
     spec: Spec | None
     """None for an object passed from Python."""
@@ -50,17 +53,22 @@ class Stage:
             self.release if self.instance is None else type(self.instance).revision(self.instance)
         )
 
-    def is_upgrade_of(self, key: str | None) -> bool:
-        """Tell whether `key` names this built-in, with these options, in an older version."""
-        then, now = (re.fullmatch(r"version (\d+) of (.+)", k or "") for k in (key, self.key))
-        return bool(then and now and then[2] == now[2] and int(then[1]) < int(now[1]))
+    @property
+    def is_built_in(self) -> bool:
+        return self.spec is not None and self.plugin is None
 
-    def is_quick(self, device: str) -> bool:
-        """Tell whether it is a built-in that does whole blocks, and will do so on the CPU."""
-        if self.spec is None or self.pipe or (built_in := self.instance) is None:
+    @property
+    def is_thread_safe(self) -> bool:
+        return self.instance is not None and self.instance.thread_safe
+
+    def can_inline(self, device: str) -> bool:
+        """Tell whether any process can load it and run it on whole blocks, on the CPU."""
+        if self.instance is None or not (self.is_built_in and self.is_thread_safe) or self.pipe:
             return False
-        on_cpu = built_in.gpu == "never" or (built_in.gpu == "on request" and device != "gpu")
-        return on_cpu and takes_blocks(built_in)
+        on_cpu = self.instance.gpu == "never" or (
+            self.instance.gpu == "on request" and device != "gpu"
+        )
+        return on_cpu and kinds_of(self.instance)[0].is_implemented_by(self.instance, "_block")
 
     def declared_files(self) -> list[str]:
         """Return the files that are known to matter before anything is loaded."""
@@ -99,17 +107,24 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         for option, value in arguments.items()
         if option not in factory.neutral_options and value != defaults[option].default
     }
+    paths = [
+        option for option in (*factory.path_options, *factory.model_options) if option in arguments
+    ]
     if cwd != os.getcwd():  # Recorded or configured, with paths that count from elsewhere.
-        for option in arguments:
+        for option in paths:
             path = os.path.join(cwd, spec.options[option])
-            if option in factory.path_options or (option == "model" and os.path.exists(path)):
+            if option in factory.path_options or os.path.exists(path):
                 arguments[option] = path
-    key = _key(f"version {factory.version} of {spec.target}", decisive)
-    paths = (
-        arguments[option] for option in (*factory.path_options, "model") if option in arguments
-    )
-    pipe = next(filter(is_pipe, map(os.fspath, paths)), None)
-    return Stage(spec.target, spec, None if pipe else key, cwd, factory(**arguments), pipe=pipe)
+    pipe = next(filter(is_pipe, (os.fspath(arguments[option]) for option in paths)), None)
+    key = None if pipe else _key(f"version {factory.version} of {spec.target}", decisive)
+    return Stage(spec.target, spec, key, cwd, factory(**arguments), pipe=pipe)
+
+
+def older_keys(key: str | None) -> list[str]:
+    """Return the keys that a built-in had in its older versions, with the same options."""
+    if not (parts := re.fullmatch(r"version (\d+)( of .+)", key or "")):
+        return []
+    return [f"version {version}{parts[2]}" for version in range(int(parts[1]) - 1, 0, -1)]
 
 
 def not_a_preprocessor(name: str) -> UsageError:
@@ -123,7 +138,7 @@ def _object_stage(candidate: object, cwd: str) -> Stage:
     if isinstance(candidate, type):
         name = candidate.__name__
         raise UsageError(f"{name} is a class, not a preprocessor", f"Pass an instance: {name}().")
-    if (instance := adopt(candidate)) is None:
+    if (instance := as_preprocessor(candidate)) is None:
         raise not_a_preprocessor(repr(candidate))
     name = type(instance.target if isinstance(instance, Plain) else instance).__name__
     stage = Stage(name, None, None, cwd, instance)

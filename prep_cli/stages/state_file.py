@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from prep_cli.sources.source import unreadable
+from prep_cli.sources.files import unreadable
 from prep_cli.system.paths import shortest
 from preprocessors.contract import Stateful
 from preprocessors.errors import PrepError
@@ -15,7 +15,7 @@ VERSION = 1
 
 def state_path(instance: Stateful) -> str:
     path = getattr(instance, "state", None)
-    if not (isinstance(path, str | os.PathLike) and os.fspath(path)):
+    if not (isinstance(path, str | os.PathLike) and os.path.basename(path)):
         advice = "Take an option `state`, and keep that path as self.state."
         raise PrepError(f"{type(instance).__name__} is Stateful, but names no state file", advice)
     return os.fspath(path)

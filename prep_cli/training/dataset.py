@@ -66,7 +66,7 @@ def load_training_data(
     )
     if not learnt:
         advice = "Check the labels, the pipeline and the share that is held out."
-        raise PrepError(f"{first.source}: there is no entity to learn from", advice)
+        raise PrepError(f"{first.path}: there is no entity to learn from", advice)
     if asked - learnt:
         note(f"there is no {', '.join(sorted(asked - learnt))} to learn from: see --label-map")
     if (evaluate_on or fraction) and not asked:
@@ -91,7 +91,7 @@ def _ask_teacher(
     for source in sources:
         if looks_like_gold(source):
             advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
-            raise UsageError(f"{source.source} is gold data, not a corpus", advice)
+            raise UsageError(f"{source.path} is gold data, not a corpus", advice)
         with open_side_files([source]) as (side_file,):
             require_spans(side_file.manifest, "train")
             for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):

@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import with_spans
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources.source import LocatedError
+from prep_cli.sources.files import LocatedError
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling
@@ -48,6 +48,6 @@ def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:
             found = [spans for _, block in blocks for spans in spans_by_line(block)]
         except LocatedError as error:
             line = examples[error.line - 1].line
-            raise LocatedError(gold.source, line, error.problem, error.advice) from error
+            raise LocatedError(gold.path, line, error.problem, error.advice) from error
     gold.inputs = sentences.inputs
     return found

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import check_number
 from prep_cli.training.conll import read_conll
 from prep_cli.training.example import Example
@@ -41,7 +40,7 @@ class Labelling:
             )
             for each in _parse(gold, self.tag_column, gold.observer.note, whole=True)
         ]
-        _check_labels(examples, gold.source)
+        _check_labels(examples, gold.path)
         return examples
 
     def apply(self, spans: Collection[Span]) -> tuple[Span, ...]:
@@ -86,7 +85,7 @@ def _check_labels(examples: list[Example], name: str) -> None:
 
 def looks_like_gold(source: CachedSource) -> bool:
     try:
-        return not is_stream(source.source) and any(
+        return not source.source.is_stream and any(
             _parse(source, None, lambda _: None, whole=False)
         )
     except PrepError:
@@ -96,12 +95,14 @@ def looks_like_gold(source: CachedSource) -> bool:
 def _parse(
     gold: CachedSource, tag_column: int | None, note: Callable[[str], None], whole: bool
 ) -> Iterator[Example]:
-    reader = gold.settings.reader(gold.source)
+    reader = gold.source.reader()
     blocks = islice(reader, None if whole else 1)
     lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
     first = next((line for line in lines if line.strip()), None)
     if first is None:
-        raise PrepError(f"{reader.name}: there is no sentence in it", "Name a file of gold data.")
+        raise PrepError(
+            f"{gold.source.name}: there is no sentence in it", "Name a file of gold data."
+        )
     if re.match(r'\s*\{\s*".*":', first):
-        return read_jsonl(lines, reader.name, note)
-    return read_conll(lines, reader.name, tag_column, note)
+        return read_jsonl(lines, gold.source.name, note)
+    return read_conll(lines, gold.source.name, tag_column, note)

@@ -34,6 +34,7 @@ class Ner(Extractor):
     gpu = "preferred"
     thread_safe = True
     neutral_options = ("batch_tokens",)
+    model_options = ("model",)
 
     def __init__(
         self,

@@ -1,12 +1,12 @@
 """Read a list of terms: one a line, or a table as spreadsheets save it."""
 
-import codecs
 import csv
 import io
 import os
 import re
 from collections.abc import Iterator
 
+from preprocessors.bom import marked_encoding
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import LABEL, LABEL_RULE
 
@@ -41,8 +41,7 @@ def _read(path: str, encoding: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read()
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            encoding = "utf-16"
+        encoding = (marked_encoding(data) or encoding).removesuffix("-sig")
         text = data.decode(encoding).removeprefix("\ufeff")
     except OSError as error:
         advice = f"Give its path from {os.getcwd()}, or from the prep.toml that names it."

@@ -11,9 +11,9 @@ from harness import flip, prep, records, run, sentences, status_of, texts, write
 
 from prep_cli import Corpus, NotCachedError
 from prep_cli.cache import container
-from prep_cli.cache.payload import decompress
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.system import digests
+from prep_cli.system.zstd import decompress
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -25,7 +25,7 @@ def build(format, number):
 
 def state_of(path):
     try:
-        SideFile(str(path)).verify(trust_hint=False)
+        SideFile(str(path)).verify(use_stat_cache=False)
     except UnusableError as error:
         return error.state
     return "whole"
@@ -82,7 +82,7 @@ def test_rot_behind_a_hint_is_found_by_verify_and_then_repaired(format, monkeypa
     monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
     side = build(format, 300)
     monkeypatch.setattr(digests, "signature", lambda file: (1, 2, 3, 4))
-    monkeypatch.setattr("prep_cli.sources.lines.is_settled", lambda seen: False)
+    monkeypatch.setattr("prep_cli.sources.reader.is_settled", lambda seen: False)
     prep("run", "c.txt")
     flip(side, side.stat().st_size // 2)
     assert status_of()["status"] == "fresh"
@@ -117,7 +117,7 @@ def test_lengths_are_checked_before_anything_is_allocated(format):
     assert state_of(side) == "damaged"
     boastful = b"\x28\xb5\x2f\xfd\xe0" + (1 << 50).to_bytes(8, "little") + b"\x01\x00\x00"
     assert zstandard.frame_content_size(boastful) == 1 << 50
-    with pytest.raises(container.MalformedError):
+    with pytest.raises(ValueError, match="not credible"):
         decompress(boastful)
 
 

@@ -378,7 +378,7 @@ def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, ali
 
         return call
 
-    for name in "write_records", "write_chosen":
+    for name in "write_source", "write_selection":
         monkeypatch.setattr(output, name, after_another_run(getattr(output, name)))
     prep("run", "a.txt", "b.txt", "-o", "masked.txt", *aligned)
     assert Path("masked.txt").read_text().split() == ["<NUMBER_1>", "<NUMBER_2>"] * 2
@@ -387,6 +387,7 @@ def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, ali
 @pytest.mark.parametrize("pipe", ["/dev/stdin", "<(cat)"])
 def test_a_gazetteer_from_a_pipe_is_never_cached(pipe):
     write("c.txt", "Ana Bo\n")
+    prep("run", "c.txt")
 
     def bash(command, name):
         script = f"{shlex.join(PREP)} {command} c.txt -q -p 'gazetteer label=PER file='{pipe}"
@@ -396,7 +397,7 @@ def test_a_gazetteer_from_a_pipe_is_never_cached(pipe):
     assert bash("stream", "Bo").stdout == "Ana <PER_1>\n"
     refused = bash("run -o out", "Bo")
     assert (refused.returncode, "can be read only once" in refused.stderr) == (2, True)
-    prep("stream", "c.txt", "--cached", status=3)
+    assert texts("c.txt", "--cached") == ["Ana Bo"]
 
 
 @pytest.mark.parametrize("pipe", ["/dev/stdin", "/dev/fd/63", "fifo"])

@@ -53,7 +53,7 @@ def test_run_and_plain_stream_rebuild_it(command, upgrade):
     result = prep(*command, "c.txt")
     assert (result.stdout, NOTE in result.stderr) == ("pay 5\n", False)
     assert status_of("c.txt")["status"] == "fresh"
-    assert len(SideFile("c.txt_preprocessed.msgpack").manifest.stamps) == 1
+    assert len(SideFile("c.txt_preprocessed.msgpack").manifest.fingerprints) == 1
 
 
 def test_any_other_difference_is_still_stale(upgrade):
@@ -112,3 +112,14 @@ def test_a_checkpoint_outlives_a_rebuild_that_changes_no_count(upgrade):
     resumed = corpus.batches(batch_size=1)
     resumed.load_state_dict(state)
     assert [batch.step for batch in resumed] == [1]
+
+
+@pytest.mark.parametrize("command", ["stats", "show"])
+def test_looking_at_it_does_not_rebuild_it(command, upgrade):
+    write("c.txt", "pay 5\n")
+    prep("run", "c.txt")
+    upgrade()
+    assert NOTE in prep(command, "c.txt").stderr
+    assert "Restore any masked text first" in prep("status", "c.txt").stdout
+    assert prep("restore", "c.txt", stdin="<NUMBER_1>\n").stdout == "5\n"
+    assert "masked before may not restore" in prep("run", "c.txt").stderr

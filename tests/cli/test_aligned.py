@@ -101,7 +101,7 @@ def test_the_first_source_is_a_dependency_of_masking_only(format):
     prep("run", *BOTH, *pipeline)
     assert take_calls() == ["OPS-2 and OPS-1"]
     assert texts("b.de") == ["<TICKET_1> <TICKET_2>"]
-    assert "no longer takes its numbers from a.en" in prep("run", "b.de", *pipeline).stderr
+    assert "is no longer aligned to a.en" in prep("run", "b.de", *pipeline).stderr
     assert take_calls() == []
 
 

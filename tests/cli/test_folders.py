@@ -7,7 +7,7 @@ import os
 import pytest
 from harness import prep, status_of, texts, write, write_extractor
 
-from prep_cli.sources.source import unreadable
+from prep_cli.sources.files import unreadable
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -73,7 +73,7 @@ def test_special_files_in_a_folder():
     os.mkfifo("pipe")
     assert texts(".") == ["<NUMBER_1>"]
     os.symlink("nothing", "link")
-    assert "link: the link leads nowhere" in prep("run", ".", status=1).stderr
+    assert "link: broken symbolic link" in prep("run", ".", status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["data", "data/**/?", "data/*/?"])
@@ -114,7 +114,7 @@ def test_a_commands_own_files_are_not_taken_for_sources(arguments, stray):
     write("d/a.txt", "1\n")
     write("d/terms", "Oslo\n")
     write_extractor("p.py", "return []")
-    assert f"{stray} lies among the sources" in prep(*arguments, status=2).stderr
+    assert f"{stray} is inside a source folder" in prep(*arguments, status=2).stderr
     assert sorted(os.listdir("d")) == ["a.txt", "terms"]
 
 

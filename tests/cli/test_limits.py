@@ -14,7 +14,7 @@ from harness import prep, sentences, spawn, texts, write, write_extractor, write
 from prep_cli import Corpus, PrepError
 from prep_cli.build import block
 from prep_cli.dataset import dataset
-from prep_cli.sources.lines import LineReader
+from prep_cli.sources.source import Source
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -34,7 +34,7 @@ def test_a_compressed_line_is_refused_before_much_of_it_is_in_memory():
             file.write(b"a" * (1 << 20))
     tracemalloc.start()
     with pytest.raises(PrepError, match="the line is over"):
-        list(LineReader("c.zst", None, "strict", 1 << 20))
+        list(Source("c.zst", None, "strict", 1 << 20).reader())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100 << 20

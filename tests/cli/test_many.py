@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,8 @@ from harness import (
     write_lines,
 )
 
-from prep_cli.executors.executor import Executor
+from prep_cli.executors.local import LocalExecutor
+from prep_cli.executors.scheduler import Scheduler
 from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.stage import make_stage
 
@@ -154,21 +156,23 @@ def test_a_file_that_was_read_for_one_shard_counts_for_the_later_ones():
 
 def test_a_preprocessor_is_loaded_again_once_its_file_has_changed():
     write("terms", "Oslo\tLOC\n")
-    with Executor(1, print, shared=True) as executor:
+    with Scheduler(LocalExecutor(1), print, shared=True) as scheduler:
 
-        def lane():
-            with executor.lane(make_stage("gazetteer file=terms", os.getcwd()), "cpu", 1) as lent:
+        def runner():
+            with scheduler.runner(
+                make_stage("gazetteer file=terms", os.getcwd()), "cpu", 1
+            ) as lent:
                 lent.start()
                 return lent
 
-        first = lane()
-        assert lane() is first
+        first = runner()
+        assert runner() is first
         write("terms", "Rome\tLOC\n")
-        assert lane().token != first.token
+        assert runner().handle.token != first.handle.token
 
 
-def test_the_crew_outlives_a_worker():
-    with Executor(2, print) as executor:
+def test_the_pool_outlives_a_worker():
+    with closing(LocalExecutor(2)) as executor:
         executor.expect(1 << 30, "os")
         wait_until(lambda: executor.call(os.getpid) != os.getpid())
         with pytest.raises(WorkerDiedError):

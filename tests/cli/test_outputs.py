@@ -85,6 +85,7 @@ def test_the_configuration_in_use_is_not_overwritten(command, config):
         ["run", "open.txt", "c.txt", "--to", "jsonl", "-o"],
         ["stream", "open.txt", "c.txt", "--aligned", "--to", "jsonl", "-o"],
         ["stream", "c.txt", "--placeholder", "none", "-o"],
+        ["run", "c.txt", "-p", "normalize", "-o"],
         ["restore", "c.txt", "open.txt", "-o"],
         ["show", "c.txt", "--html"],
         ["export", "open.txt", "c.txt", "-o"],

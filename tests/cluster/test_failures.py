@@ -163,6 +163,6 @@ def test_a_slow_download_is_waited_for(remote, monkeypatch):
         return await gather(*arguments, **options)
 
     monkeypatch.setattr(Client, "_gather", slowly)
-    monkeypatch.setattr(connection, "_PATIENCE_SECONDS", 0.1)
+    monkeypatch.setattr(connection, "_POLL_SECONDS", 0.1)
     write("c.txt", "1\n")
     assert run("c.txt", *remote)["entities"] == 1

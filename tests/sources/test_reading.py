@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, records, sentences, status_of, texts, write_lines
 
 from prep_cli import PrepError
-from prep_cli.sources.lines import LineReader
+from prep_cli.sources.source import Source
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -22,7 +22,7 @@ COMPRESSORS = [gzip.compress, bz2.compress, lzma.compress, zstandard.compress]
 
 def read(data, encoding=None, errors="strict", limit=1 << 24, chunk_size=None):
     Path("c").write_bytes(data)
-    reader = LineReader("c", encoding, errors, limit)
+    reader = Source("c", encoding, errors, limit).reader()
     if chunk_size:
         pieces = [data[at : at + chunk_size] for at in range(0, len(data), chunk_size)]
         reader._read = lambda: iter(pieces)
@@ -80,27 +80,32 @@ def test_text_that_begins_like_an_archive_is_text():
         ("这是一个中文的句子。\n", "gb18030"),
     ],
 )
-def test_a_legacy_encoding_is_named_with_the_line(text, encoding):
+def test_a_bad_byte_gets_its_line_and_the_flag_to_use(text, encoding):
     Path("c").write_bytes(b"fine\n" * 9999 + text.encode(encoding))
     message = prep("run", "c", status=1).stderr
     assert "c:10000: byte 0x" in message
-    assert f"--encoding {encoding}" in message
+    assert "--encoding" in message
     prep("run", "c", "--encoding", encoding)
     assert texts("--cached")[-1] == text[:-1]
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 @pytest.mark.parametrize("text", ["plain words\n", "два слова\n", "上海很大\n北京也是\n", "no end"])
-def test_a_wide_encoding_without_a_mark_is_named(encoding, text):
-    with pytest.raises(PrepError, match=f"(?s)c:1: .*--encoding {encoding}"):
+def test_a_wide_encoding_without_a_mark_is_refused_until_it_is_named(encoding, text):
+    with pytest.raises(PrepError, match=r"(?s)c:\d: .*--encoding"):
         read(text.encode(encoding))
     assert read(text.encode(encoding), encoding[:6]) == text.splitlines()
 
 
-@pytest.mark.parametrize("data", [random.Random(0).randbytes(9000), b"name" + bytes(600) + b"x\n"])
-def test_a_binary_file_is_named(data):
-    with pytest.raises(PrepError, match=r"(?s)c:1: .*binary file"):
+@pytest.mark.parametrize("data", ["plain\n".encode("utf-16-be"), b"name" + bytes(600) + b"x\n"])
+def test_a_file_that_begins_with_nuls_is_refused_with_a_hint(data):
+    with pytest.raises(PrepError, match=r"(?s)c:1: .*--encoding utf-16.*binary file"):
         read(data)
+
+
+def test_any_other_binary_file_is_refused_too():
+    with pytest.raises(PrepError, match="c:1: "):
+        read(random.Random(0).randbytes(9000))
 
 
 def test_a_bad_byte_in_another_encoding_has_its_line_too():
@@ -132,7 +137,7 @@ def test_a_long_line_is_refused_in_bounded_memory(compress):
     Path("c").write_bytes(compress(b"one\ntwo\n" + b"x" * 30_000_000))
     tracemalloc.start()
     with pytest.raises(PrepError, match=r"(?s)c:3: the line is over 1,000 .*--max-line-bytes"):
-        list(LineReader("c", None, "strict", 1000))
+        list(Source("c", None, "strict", 1000).reader())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 15_000_000
@@ -166,7 +171,7 @@ def test_an_inserted_line_changes_one_block(small_blocks):
     lines, blocks = sentences(3000), []
     for version in lines, [*lines[:1500], "new", *lines[1500:]]:
         write_lines("c", version)
-        blocks.append({block.data for block in LineReader("c", None, "strict", 1 << 24)})
+        blocks.append({block.data for block in Source("c", None, "strict", 1 << 24).reader()})
     assert len(blocks[0]) > 50
     assert len(blocks[1] - blocks[0]) == 1
 
@@ -180,3 +185,10 @@ def test_utf_16_that_was_appended_gets_one_warning(command):
     assert message.count("NUL characters") == 1
     assert "c.txt:1001: NUL characters, in 3 of 1,003 lines" in message
     assert "UTF-16" in message
+
+
+def test_the_warning_of_nuls_is_repeated_whenever_the_side_file_is_served():
+    Path("c.txt").write_bytes(b"a clean line\n" + "k@example.org\r\n".encode("utf-16-le"))
+    prep("run", "c.txt", "-q")
+    for command in ["run", "-o", "out"], ["stream", "--cached"], ["stream", "--shuffle"]:
+        assert prep(*command, "c.txt").stderr.count("c.txt:2: NUL characters") == 1

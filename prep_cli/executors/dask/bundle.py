@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import PurePath
 
 from prep_cli.executors.dask.path_tracing import PathLookups
 from prep_cli.stages.dependency_paths import dependency_paths
+from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.plugins import package_path
 from prep_cli.stages.stage import Stage
@@ -16,31 +17,29 @@ from prep_cli.system.paths import files_in, is_inside, relative
 
 @dataclass(frozen=True)
 class StageBundle:
-    token: str
-    stage: Stage
-    device: str
-    counting: bool
+    """A stage's handle, with the files that a worker must mirror to run it."""
+
+    handle: StageHandle
     revision: str | None
     files: dict[str, str | None]
     """By absolute path on the client, each one's digest, or None for a folder."""
-    stand_ins: frozenset[str]
-    """Files that it has seen and not opened. The mirror has dummies of those names."""
+    stub_files: frozenset[str]
+    """Files that it has seen and not opened. The mirror has stubs with those names."""
     search_path: list[str]
     """The client's PYTHONPATH."""
     moved: dict[str, str]
     """The words of its options that are to point into the mirror, each with its absolute path."""
 
+    @property
+    def token(self) -> str:
+        return self.handle.token
+
     @classmethod
     def pack(
-        cls,
-        stage: Stage,
-        device: str,
-        counting: bool,
-        revision: str | None,
-        read: Iterable[str],
-        lookups: PathLookups,
+        cls, handle: StageHandle, revision: str | None, read: Iterable[str], lookups: PathLookups
     ) -> "StageBundle":
-        """`read` has the paths that the preprocessor used on this machine, as it spelled them."""
+        """Make the bundle of a stage that has `read` these paths, spelt as it spelled them."""
+        stage = handle.stage
         read = {path for path in read if os.path.exists(os.path.join(stage.cwd, path))}
         moved = _named_by_options(stage, read)
         search_path = _python_path() if stage.plugin else []
@@ -56,17 +55,7 @@ class StageBundle:
         passed = {absolute(stage, str(step)) for path in wanted for step in PurePath(path).parents}
         folders = dict.fromkeys([stage.cwd, *passed, *filter(os.path.isdir, seen)])
         files = folders | {path: file_digest(path) for path in sorted(paths)}
-        return cls(
-            os.urandom(8).hex(),
-            replace(stage, instance=None),
-            device,
-            counting,
-            revision,
-            files,
-            frozenset(seen - files.keys()),
-            search_path,
-            moved,
-        )
+        return cls(handle, revision, files, frozenset(seen - files.keys()), search_path, moved)
 
 
 def mirrored(root: str, path: str) -> str:

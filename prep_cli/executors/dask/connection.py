@@ -1,4 +1,4 @@
-"""A Dask client that speaks to outposts, and whose failures are clear errors."""
+"""A Dask client that calls each worker's `WorkerState`, and whose failures are clear errors."""
 
 import logging
 import os
@@ -21,15 +21,17 @@ from prep_cli.stages.serialize import pack_object
 from preprocessors.errors import PrepError, UsageError
 
 _CONNECT_SECONDS = 5
-_PATIENCE_SECONDS = 2
+_POLL_SECONDS = 2
 """How often a waiting call looks whether there is still a worker."""
 
 
 class Connection:
+    """One run's connection to a Dask scheduler."""
+
     def __init__(self, address: str, note: Callable[[str], None]) -> None:
         self.lost: set[str] = set()
-        """The workers that had an outpost, and that `threads` has found gone."""
-        self._greeted: set[str] = set()
+        """The workers that were initialised, and that `threads` has found gone."""
+        self._initialised: set[str] = set()
         self._closed = False
         self._address = address
         self._note = note
@@ -37,34 +39,34 @@ class Connection:
         self._numbers = count()
         self._release = tasks.release()
         self._has_workers = True
-        functions = tasks.greet, tasks.visit, tasks.prep
-        self._greet, self._visit, self._task = pickle.loads(
+        functions = tasks.init_worker, tasks.call_worker, tasks.run_task
+        self._init_worker, self._call_worker, self._run_task = pickle.loads(
             pack_object(functions, [tasks.__file__])
         )
         self._client = _connect(address)
 
     def close(self) -> None:
-        """An outpost that is not reached closes by itself."""
+        """Close each worker's state. One that is not reached closes by itself."""
         self._closed = True  # Or the calls in flight would set their workers up again.
         with suppress(Exception):
             if self._client.status == "running":
                 how = {"on_error": "return", "callback_timeout": _CONNECT_SECONDS}
-                self._client.run(self._visit, self._session, _request("close"), **how)
+                self._client.run(self._call_worker, self._session, _request("close"), **how)
         with suppress(Exception):
             self._client.close(timeout=1)
 
     def threads(self) -> list[int]:
         """Return how many each worker has."""
-        greeted = set(self._greeted)
+        initialised = set(self._initialised)
         with self._connected():
             threads = self._client.nthreads()
-        self.lost |= greeted - threads.keys()
+        self.lost |= initialised - threads.keys()
         return list(threads.values())
 
-    def greet(self, worker: str | None = None) -> None:
-        """Open an outpost on this worker, or on all. Raise if one has another prep."""
-        answers = self._run(self._greet, self._release, worker)
-        self._greeted.update(answers)
+    def init_workers(self, worker: str | None = None) -> None:
+        """Make a `WorkerState` on this worker, or on all. Raise if one has another prep."""
+        answers = self._run(self._init_worker, self._release, worker)
+        self._initialised.update(answers)
         for address, theirs in answers.items():
             if isinstance(theirs, Exception) and not isinstance(theirs, OSError):
                 theirs = f"a prep that does not start ({theirs!r})"
@@ -74,28 +76,28 @@ class Connection:
                     "Install this prep on every worker, and restart them.",
                 )
 
-    def visit(self, worker: str, method: str, *arguments: Any) -> Any:
-        """Call a method of one worker's outpost."""
-        reply = self._run(self._visit, _request(method, *arguments), worker).get(worker)
+    def call_worker(self, worker: str, method: str, *arguments: Any) -> Any:
+        """Call a method of one worker's state."""
+        reply = self._run(self._call_worker, _request(method, *arguments), worker).get(worker)
         if isinstance(reply, Exception) and not isinstance(reply, OSError):
             raise reply
-        return _opened(worker, reply if isinstance(reply, bytes) else None)
+        return _load_reply(worker, reply if isinstance(reply, bytes) else None)
 
     def submit(self, method: str, *arguments: Any) -> Any:
-        """Call a method of any worker's outpost. Dask moves the call if that worker dies."""
+        """Call a method of any worker's state. Dask moves the call if that worker dies."""
         key = f"{self._session}-{next(self._numbers)}"
         with self._connected():
             future = self._client.submit(
-                self._task, self._session, _request(method, *arguments), key=key
+                self._run_task, self._session, _request(method, *arguments), key=key
             )
             try:
                 while True:
                     with suppress(TimeoutError):
-                        future.exception(_PATIENCE_SECONDS)
+                        future.exception(_POLL_SECONDS)
                         break
                     self._look_for_workers()
                 # With a time-out, `result` would limit the download too.
-                return _opened(*future.result())
+                return _load_reply(*future.result())
             except KilledWorker:
                 raise workers_died() from None
             finally:
@@ -136,7 +138,7 @@ def _request(method: str, *arguments: Any) -> bytes:
     return pickle.dumps((method, arguments), pickle.HIGHEST_PROTOCOL)
 
 
-def _opened(worker: str, reply: bytes | None) -> Any:
+def _load_reply(worker: str, reply: bytes | None) -> Any:
     answer = WorkerNotReadyError() if reply is None else pickle.loads(reply)
     if isinstance(answer, WorkerNotReadyError):
         raise WorkerNotReadyError(worker)

@@ -1,41 +1,43 @@
-"""A host whose preprocessor runs on the cluster's workers."""
+"""A stage on a cluster, as the client sees it."""
 
 import os
 import threading
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from prep_cli.executors.dask import stage_process
+from prep_cli.executors.dask import path_tracing, stage_process
 from prep_cli.executors.dask.bundle import StageBundle, absolute, option_words
 from prep_cli.executors.dask.path_tracing import PathLookups, listing
-from prep_cli.executors.dask.scout import Scout
-from prep_cli.executors.hosts import blaming_the_line
+from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
 from prep_cli.stages.file_tracing import FileAccesses
-from prep_cli.stages.loaded import StageInfo, StageResult
-from prep_cli.stages.stage import Stage
+from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.loaded import LoadedStage, StageInfo
+from prep_cli.stages.results import StageResult
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import is_inside, shortest
 from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
-if TYPE_CHECKING:
-    from prep_cli.executors.dask.executor import DaskExecutor
-
 
 class RemoteStage:
-    """First it is loaded on this machine, and given one line, which shows what files it needs."""
+    """A stage that runs on a cluster's workers, with a check that they read the client's files.
 
-    parallel = True
+    To find those files, it is first probed: loaded on this machine, and given one line.
+    """
 
-    def __init__(self, cluster: "DaskExecutor", stage: Stage, device: str, counting: bool) -> None:
-        self._cluster = cluster
-        self._stage = stage
-        self._device = device
-        self._counting = counting
-        self._scout = Scout(stage, "cpu", counting=counting)
-        self._scouted = FileAccesses()
+    def __init__(self, handle: StageHandle, pool: ProcessPool, submit: Callable[..., Any]) -> None:
+        self._handle = handle
+        self._stage = stage = handle.stage
+        self._pool = pool
+        self._submit = submit
+        self._probe = WorkerGroup(
+            handle.token, stage.name, path_tracing.install if stage.plugin else None
+        )
+        self._probed = FileAccesses()
         self._lookups = PathLookups()
         self._revision: str | None = None
         self._bundle: StageBundle | None = None
@@ -43,39 +45,31 @@ class RemoteStage:
         """What workers have read, and whether this machine has it under that name."""
         self._mutex = threading.Lock()
 
-    def start(self) -> StageInfo:
-        ready = self._scout.start()
-        self._scouted.read += ready.accesses.read
-        self._scouted.written += ready.accesses.written
-        self._revision = ready.revision
-        # Not `whole_blocks`: it would then be run along with the masking, where its files are not.
-        return replace(ready, whole_blocks=False)
+    def load(self) -> tuple[StageInfo, FileAccesses]:
+        info, accesses = self._call_probe(LoadedStage.describe)
+        self._probed, self._revision = accesses, info.revision
+        return info, accesses
 
     def process(self, block: Block) -> StageResult:
         with self._mutex:
-            bundle = self._bundle = self._bundle or self._pack(block)
-        with blaming_the_line():
-            report: stage_process.Report = self._cluster.call_with(
-                bundle, stage_process.process, block
-            )
-        piece = report.piece
-        read = [*self._scouted.read, *filter(self._is_ours, piece.accesses.read)]
+            bundle = self._bundle = self._bundle or self._make_bundle(block)
+        report: stage_process.Report = self._submit(bundle, stage_process.process, block)
+        read = [*self._probed.read, *filter(self._is_ours, report.result.accesses.read)]
         self._check_lookups(report)
-        return replace(piece, accesses=FileAccesses(read, self._scouted.written))
+        return replace(report.result, accesses=FileAccesses(read, self._probed.written))
 
-    def close(self) -> None:
-        self._scout.close()
+    def _call_probe(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        on_cpu = replace(self._handle, device="cpu")
+        return self._pool.call_in(self._probe, partial(call_stage, on_cpu, method, *arguments))
 
-    def _pack(self, block: Block) -> StageBundle:
-        first = self._scout.process(block.take(np.arange(1))).accesses
-        self._lookups = self._scout.lookups()
-        self._scout.close()
-        self._scouted.read += first.read
-        self._scouted.written += first.written
-        read = [*self._stage.declared_files(), *(path for path, _ in self._scouted.read)]
-        return StageBundle.pack(
-            self._stage, self._device, self._counting, self._revision, read, self._lookups
-        )
+    def _make_bundle(self, block: Block) -> StageBundle:
+        first = self._call_probe(LoadedStage.process, block.take(np.arange(1))).accesses
+        self._lookups = self._pool.call_in(self._probe, path_tracing.lookups)
+        self._pool.close_group(self._probe.key)
+        self._probed.read += first.read
+        self._probed.written += first.written
+        read = [*self._stage.declared_files(), *(path for path, _ in self._probed.read)]
+        return StageBundle.pack(self._handle, self._revision, read, self._lookups)
 
     def _is_ours(self, read: tuple[str, str | None]) -> bool:
         """Raise if a worker has read what this machine would not have."""
@@ -83,7 +77,7 @@ class RemoteStage:
             path, digest = absolute(self._stage, read[0]), read[1]
             is_ours = content_digest(path) == digest
             # It may have the same content elsewhere, as in another home folder's cache.
-            if not (is_ours or (digest and digest in (own for _, own in self._scouted.read))):
+            if not (is_ours or (digest and digest in (known for _, known in self._probed.read))):
                 raise self._not_there(path, "differs" if digest else "is missing")
             self._checked[read] = is_ours
         return self._checked[read]
@@ -93,22 +87,22 @@ class RemoteStage:
 
         Outside the mirror machines differ anyway, so only what it is known to use counts there.
         """
-        read = (absolute(self._stage, path) for path, _ in self._scouted.read)
+        read = (absolute(self._stage, path) for path, _ in self._probed.read)
         used = [*read, *option_words(self._stage).values()]
         elsewhere = self._overlooked(report.elsewhere)
         lacking = self._overlooked(report.mirror)
-        lacking += [path for path in elsewhere if any(is_inside(each, path) for each in used)]
+        lacking += [path for path in elsewhere if any(is_inside(file, path) for file in used)]
         if lacking:
             raise self._not_there(min(lacking), "is missing")
 
     def _overlooked(self, theirs: PathLookups) -> list[str]:
-        """What the scout saw stands: the plugin may have written more here since."""
+        """Return the paths that a worker missed and the probe found, or would find now."""
         ours = self._lookups
         paths = [path for path in theirs.missed() - ours.missed() if os.path.exists(path)]
         for folder, names in theirs.listings.items():
-            own = ours.listings[folder] if folder in ours.listings else listing(folder)
-            paths += [os.path.join(folder, name) for name in own - names]
-        return [path for path in paths if path not in self._scouted.written]
+            here = ours.listings[folder] if folder in ours.listings else listing(folder)
+            paths += [os.path.join(folder, name) for name in here - names]
+        return [path for path in paths if path not in self._probed.written]
 
     def _not_there(self, path: str, how: str) -> PrepError:
         return PrepError(

@@ -1,4 +1,4 @@
-"""A preprocessor on a cluster: it runs in a mirror, and reports paths as the client knows them."""
+"""The process that runs one stage on a Dask worker, in a mirror of the client's files."""
 
 import os
 import sys
@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import NamedTuple
 
-from prep_cli.executors import hosted
 from prep_cli.executors.dask import path_tracing
 from prep_cli.executors.dask.bundle import StageBundle, is_installed, mirrored
 from prep_cli.executors.dask.path_tracing import PathLookups
 from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
-from prep_cli.stages.loaded import StageResult
+from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.loaded import LoadedStage
+from prep_cli.stages.results import StageResult
 from prep_cli.stages.stage import Stage, stage_of
 from prep_cli.system.digests import file_digest
 from prep_cli.system.paths import is_inside
@@ -21,65 +22,70 @@ from preprocessors.errors import PrepError
 
 DECLARE = "A file that it first needs after line one reaches the workers only if files() names it."
 
-_theirs: dict[str, str] = {}
+_client_folders: dict[str, str] = {}
 """For a folder of this worker, the client's."""
 
 _read: dict[tuple[str, str | None], None] = {}
 _written: set[str] = set()
-_stand_ins: set[str] = set()
+_stub_files: set[str] = set()
+_handle: StageHandle
 
 
 def start(bundle: StageBundle, root: str) -> str | None:
-    """Load it, and return the name of its GPU."""
-    name = bundle.stage.name
+    """Load the stage from the mirror at `root`, and return the name of its GPU."""
+    global _handle
+    stage = bundle.handle.stage
     for path, digest in bundle.files.items():
         if digest and file_digest(mirrored(root, path)) != digest:
             advice = "Run prep again once nothing writes to it."
             raise PrepError(f"{path}: changed while it was being sent to the workers", advice)
-    _theirs[root] = os.path.splitdrive(bundle.stage.cwd)[0]
-    _stand_ins.update(mirrored(root, path) for path in bundle.stand_ins)
+    _client_folders[root] = os.path.splitdrive(stage.cwd)[0]
+    _stub_files.update(mirrored(root, path) for path in bundle.stub_files)
     sys.path[:0] = [mirrored(root, folder) for folder in bundle.search_path]
-    if bundle.stage.plugin:
+    if stage.plugin:
         path_tracing.install()
-    with _in_their_words():
-        ready = hosted.start(_relocated(bundle, root), bundle.device, None, bundle.counting)
-    if ready.revision != bundle.revision:
+    with _with_client_paths():
+        _handle = replace(bundle.handle, stage=_relocated(bundle, root))
+        info, accesses = call_stage(_handle, LoadedStage.describe)
+    if info.revision != bundle.revision:
         raise PrepError(
-            f"{name} is {ready.revision} on a worker, and {bundle.revision} here",
+            f"{stage.name} is {info.revision} on a worker, and {bundle.revision} here",
             "Give every machine the same, or name a revision, as in model=NAME@COMMIT.",
         )
-    _remember(ready.accesses)
-    return ready.gpu
+    _remember(accesses)
+    return info.gpu
 
 
 class Report(NamedTuple):
-    """It has all that was ever read or looked for, since any other may be lost on its way."""
+    """A result, with all that was ever read or looked for: an earlier report may be lost."""
 
-    piece: StageResult
+    result: StageResult
     mirror: PathLookups
     elsewhere: PathLookups
 
 
 def process(block: Block) -> Report:
-    with _in_their_words():
-        piece = hosted.process(block)
-    _remember(piece.accesses)
+    with _with_client_paths():
+        result = call_stage(_handle, LoadedStage.process, block)
+    _remember(result.accesses)
     read = [
-        (_their(path), digest) for path, digest in _read if os.path.abspath(path) not in _written
+        (_client_path(path), digest)
+        for path, digest in _read
+        if os.path.abspath(path) not in _written
     ]
     seen, mirror, elsewhere = path_tracing.lookups(), PathLookups(), PathLookups()
     for path in seen.missed() - _written:
-        (elsewhere if _their(path) == path else mirror).exists[_their(path)] = False
+        (elsewhere if _client_path(path) == path else mirror).exists[_client_path(path)] = False
     for path, names in seen.listings.items():
-        (elsewhere if _their(path) == path else mirror).listings[_their(path)] = names
-    return Report(replace(piece, accesses=FileAccesses(read)), mirror, elsewhere)
+        (elsewhere if _client_path(path) == path else mirror).listings[_client_path(path)] = names
+    return Report(replace(result, accesses=FileAccesses(read)), mirror, elsewhere)
 
 
 def _relocated(bundle: StageBundle, root: str) -> Stage:
     def move(word: str) -> str:
         return mirrored(root, bundle.moved[word]) if word in bundle.moved else word
 
-    stage, cwd = bundle.stage, mirrored(root, bundle.stage.cwd)
+    stage, cwd = bundle.handle.stage, mirrored(root, bundle.handle.stage.cwd)
     assert stage.spec
     options = {
         option: ",".join(map(move, [value] if value in bundle.moved else value.split(",")))
@@ -91,13 +97,13 @@ def _relocated(bundle: StageBundle, root: str) -> Stage:
         file = plugin.file and mirrored(root, plugin.file)
         plugin = replace(plugin, folder=mirrored(root, plugin.folder), file=file)
         return replace(stage, spec=spec, cwd=cwd, plugin=plugin)
-    own = stage_of(spec, cwd)
-    if own.release != stage.release:
+    installed = stage_of(spec, cwd)
+    if installed.release != stage.release:
         advice = "Install the same on every machine."
-        raise PrepError(f"{stage.name} is from {own.release}, not {stage.release}", advice)
-    if own.plugin and plugin:
-        _theirs[own.plugin.folder] = plugin.folder
-    return own
+        raise PrepError(f"{stage.name} is from {installed.release}, not {stage.release}", advice)
+    if installed.plugin and plugin:
+        _client_folders[installed.plugin.folder] = plugin.folder
+    return installed
 
 
 def _remember(accesses: FileAccesses) -> None:
@@ -105,30 +111,30 @@ def _remember(accesses: FileAccesses) -> None:
     _written.update(accesses.written)
 
 
-def _their(path: str) -> str:
-    for ours, theirs in _theirs.items():
+def _client_path(path: str) -> str:
+    for ours, theirs in _client_folders.items():
         if is_inside(path, ours):
             return theirs + path[len(ours) :]
     return path
 
 
 @contextmanager
-def _in_their_words() -> Iterator[None]:
+def _with_client_paths() -> Iterator[None]:
     try:
         yield
     except PrepError as error:
-        for ours, theirs in _theirs.items():
+        for ours, theirs in _client_folders.items():
             error.message = error.message.replace(ours, theirs)
             error.advice = error.advice.replace(ours, theirs)
         error.message = f"{error.message} (on a worker)"
         if isinstance(error.__cause__, ImportError):
             error.advice += " The workers need the libraries that it imports."
-        if isinstance(error.__cause__, ImportError | FileNotFoundError) or _has_read_a_stand_in():
+        if isinstance(error.__cause__, ImportError | FileNotFoundError) or _has_read_a_stub():
             error.advice += f" {DECLARE}"
         raise
 
 
-def _has_read_a_stand_in() -> bool:
+def _has_read_a_stub() -> bool:
     if FileAccessTracer.everywhere:
         _remember(FileAccessTracer.everywhere.take())
-    return any(os.path.abspath(path) in _stand_ins for path, _ in _read)
+    return any(os.path.abspath(path) in _stub_files for path, _ in _read)

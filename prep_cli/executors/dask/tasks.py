@@ -27,8 +27,8 @@ def release() -> str:
     return f"prep {version} (code {code.hexdigest()[:8]}) on Python {python}"
 
 
-async def greet(session: str, ours: str, dask_worker: Any) -> str:
-    """Open an outpost, if the worker's release is ours. Return that release."""
+async def init_worker(session: str, ours: str, dask_worker: Any) -> str:
+    """Make a `WorkerState`, if the worker's release is ours. Return that release."""
     import asyncio
 
     def open_state() -> str:
@@ -41,18 +41,18 @@ async def greet(session: str, ours: str, dask_worker: Any) -> str:
     return await asyncio.to_thread(open_state)
 
 
-async def visit(session: str, request: bytes, dask_worker: Any) -> bytes | None:
-    """Ask one worker's outpost, outside the scheduler's queue."""
+async def call_worker(session: str, request: bytes, dask_worker: Any) -> bytes | None:
+    """Call one worker's state, outside the scheduler's queue."""
     import asyncio
 
     state = vars(dask_worker).get(session)
-    return await asyncio.to_thread(state.answer, request) if state else None
+    return await asyncio.to_thread(state.handle, request) if state else None
 
 
-def prep(session: str, request: bytes) -> tuple[str, bytes | None]:
-    """Ask whichever outpost the scheduler has chosen. Its name is what Dask's dashboard shows."""
+def run_task(session: str, request: bytes) -> tuple[str, bytes | None]:
+    """Call the state of whichever worker the scheduler has chosen."""
     from distributed import get_worker
 
     worker = get_worker()
     state = vars(worker).get(session)
-    return worker.address, state.answer(request) if state else None
+    return worker.address, state.handle(request) if state else None

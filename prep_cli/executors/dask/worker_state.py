@@ -11,35 +11,36 @@ import tempfile
 import threading
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from prep_cli.executors.dask.bundle import StageBundle, mirrored
-from prep_cli.executors.pool import Pool
+from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
 from prep_cli.executors.worker import Worker
 from prep_cli.system.atomic import writing
 from prep_cli.system.digests import STAT_CACHE_BYTES, file_digest
 from preprocessors.errors import PrepError
 
 _IDLE_SECONDS = 120
-"""A client that was killed says no goodbye."""
+"""A killed client cannot clean up, so idle workers time out."""
 
-_STAND_IN = b"\0This file was not sent."
+_STUB = b"\0This file was not sent."
 """An empty one might be skipped unread, or pass for a real file."""
 
 
 class WorkerNotReadyError(Exception):
-    """The worker at this address has no outpost yet, or not the preprocessor that was asked for."""
+    """The worker at this address has no `WorkerState` yet, or has not loaded the stage."""
 
 
 class WorkerState:
-    """It keeps itself in `home`, under the name of the session, for as long as it is open."""
+    """One run's state on a Dask worker. While open, it is in `home` under the session's name."""
 
     def __init__(self, session: str, home: dict[str, Any], folder: str) -> None:
         self._session = session
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
-        self._pool = Pool("prep")
+        self._pool = ProcessPool(1)
         self._processes: dict[str, Worker] = {}
         self._calls: list[None] = []
         self._used = time.monotonic()
@@ -49,7 +50,7 @@ class WorkerState:
         else:
             os.rmdir(self._folder)
 
-    def answer(self, request: bytes) -> bytes:
+    def handle(self, request: bytes) -> bytes:
         """Call one of the methods below."""
         method, arguments = pickle.loads(request)
         self._calls.append(None)
@@ -66,45 +67,44 @@ class WorkerState:
                 shutil.rmtree(self._folder, ignore_errors=True)
         return pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
 
-    def work(self, token: str | None, call: bytes) -> bytes:
-        """Make a pickled call, in the process that has loaded a kit, or else in any."""
+    def run(self, token: str | None, call: bytes) -> bytes:
+        """Make a pickled call, in the process that has loaded a bundle, or else in any."""
         if token is None:
-            with self._pool.worker() as (worker, _):
-                return worker.call(_relay, call)
-        if not ((stage_process := self._processes.get(token)) and stage_process.is_alive):
+            return self._pool.call_in(WorkerGroup("any", "prep"), partial(_relay, call))
+        if not ((worker := self._processes.get(token)) and worker.is_alive):
             raise WorkerNotReadyError
-        return stage_process.call(_relay, call)
+        return worker.call(_relay, call)
 
-    def lacking(self, bundle: StageBundle) -> list[str] | None:
-        """Return the files that must be sent, or None if the kit is loaded."""
-        if (stage_process := self._processes.get(bundle.token)) and stage_process.is_alive:
+    def missing_files(self, bundle: StageBundle) -> list[str] | None:
+        """Return the files that must be sent, or None if the bundle is loaded."""
+        if (worker := self._processes.get(bundle.token)) and worker.is_alive:
             return None
         self.drop(bundle.token)
         wanted = []
         for path, digest in bundle.files.items():
-            own = mirrored(self._root(bundle.token), path)
-            with writing(own):
-                os.makedirs(os.path.dirname(own) if digest else own, exist_ok=True)
-            if digest and not _link_if_shared(path, digest, own):
+            copy = mirrored(self._root(bundle.token), path)
+            with writing(copy):
+                os.makedirs(os.path.dirname(copy) if digest else copy, exist_ok=True)
+            if digest and not _link_if_shared(path, digest, copy):
                 wanted.append(path)
-        for own in (mirrored(self._root(bundle.token), path) for path in bundle.stand_ins):
-            with writing(own):
-                os.makedirs(os.path.dirname(own), exist_ok=True)
-                Path(own).write_bytes(_STAND_IN)
+        for copy in (mirrored(self._root(bundle.token), path) for path in bundle.stub_files):
+            with writing(copy):
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                Path(copy).write_bytes(_STUB)
         return wanted
 
     def store(self, token: str, path: str, data: bytes) -> None:
         """Add to the end of a mirrored file."""
-        own = mirrored(self._root(token), path)
-        with writing(own), open(own, "ab") as file:
+        copy = mirrored(self._root(token), path)
+        with writing(copy), open(copy, "ab") as file:
             file.write(data)
-            os.chmod(own, 0o700)  # It may be a program that the plugin runs.
+            os.chmod(copy, 0o700)  # It may be a program that the plugin runs.
 
     def load(self, bundle: StageBundle) -> str | None:
         """Return the name of the GPU that the preprocessor has taken, if it has."""
         from prep_cli.executors.dask import stage_process
 
-        worker = Worker(bundle.stage.name)
+        worker = Worker(bundle.handle.stage.name)
         try:
             gpu = worker.call(stage_process.start, bundle, self._root(bundle.token))
             if self._closed.is_set():
@@ -122,7 +122,7 @@ class WorkerState:
 
     def close(self) -> None:
         self._closed.set()
-        self._home[self._session] = None  # A greeting that is still on its way opens no other.
+        self._home[self._session] = None  # An `init_worker` that is on its way makes no other.
         self._pool.close()
         for token in list(self._processes):
             self.drop(token)
@@ -139,14 +139,14 @@ class WorkerState:
 
 
 def _relay(call: bytes) -> bytes:
-    function, args, kwargs = pickle.loads(call)
-    return pickle.dumps(function(*args, **kwargs), pickle.HIGHEST_PROTOCOL)
+    function, arguments = pickle.loads(call)
+    return pickle.dumps(function(*arguments), pickle.HIGHEST_PROTOCOL)
 
 
-def _link_if_shared(path: str, digest: str, own: str) -> bool:
-    """A large file on a shared file system need not cross the network again."""
+def _link_if_shared(path: str, digest: str, copy: str) -> bool:
+    """Link to a large file that this machine has too, so that it need not be sent."""
     with suppress(OSError):
         if os.path.getsize(path) >= STAT_CACHE_BYTES and file_digest(path) == digest:
-            os.symlink(path, own)
+            os.symlink(path, copy)
             return True
     return False

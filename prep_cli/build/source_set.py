@@ -1,0 +1,178 @@
+"""The sources of one command or call: from names, folders and patterns to one shared scheduler."""
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.observer import Observer
+from prep_cli.sources.discovery import expand, gone, stands_for_many
+from prep_cli.sources.files import STDIN, is_stream
+from prep_cli.stages.config_file import ConfigFile
+from prep_cli.system.limits import allow_open_files
+from prep_cli.system.paths import (
+    counts_in_folder,
+    is_inside,
+    relative,
+    same_file,
+    shortest,
+    source_of,
+)
+from preprocessors.errors import PrepError, UsageError, require_extra
+
+
+@dataclass(frozen=True)
+class SourceSet:
+    """Sources that are worked on together: shards that follow each other, or `aligned` sides."""
+
+    sources: list[CachedSource]
+    aligned: bool
+
+    @classmethod
+    def of(
+        cls,
+        paths: Sequence[str],
+        config_file: ConfigFile,
+        given: Mapping[str, Any],
+        observer: Observer,
+        *,
+        aligned: bool,
+    ) -> "SourceSet":
+        """Return these sources, each with the settings `given` or else the configured ones."""
+        paths = _without_side_files(paths, given.get("side_file"), observer)
+        if "side_file" in given and len(paths) > 1:
+            raise UsageError("--side-file takes one source", "Call prep once for each.")
+        if aligned and len(paths) < 2:
+            raise UsageError("--aligned needs two sources or more", "Name the translations too.")
+        references = [None, *[paths[0] if aligned else None] * (len(paths) - 1)]
+        sources = [
+            CachedSource.configured(path, config_file, given, observer, reference)
+            for path, reference in zip(paths, references, strict=True)
+        ]
+        return cls(sources, aligned)
+
+    @property
+    def groups(self) -> list[list[CachedSource]]:
+        """The groups that are read one after the other. A group's sources are read side by side."""
+        return [self.sources] if self.aligned else [[cached] for cached in self.sources]
+
+    @property
+    def names(self) -> list[list[str]]:
+        return [[cached.path for cached in group] for group in self.groups]
+
+    @contextmanager
+    def sharing_scheduler(self, dask_address: str | None = None) -> Iterator[None]:
+        """Meanwhile, run all the sources on one scheduler: this machine's, or a cluster's."""
+        from prep_cli.executors.executor import Executor
+        from prep_cli.executors.local import LocalExecutor
+        from prep_cli.executors.scheduler import Scheduler
+
+        first = self.sources[0]
+        allow_open_files(len(self.sources))
+        executor: Executor = LocalExecutor(max(cached.settings.cores for cached in self.sources))
+        if dask_address is not None:
+            require_extra("dask", "distributed")
+            first.observer.prepare()
+            from prep_cli.executors.dask.executor import DaskExecutor
+
+            executor = DaskExecutor(dask_address, first.settings.jobs, first.observer.note)
+        members = [*self.sources, *filter(None, (cached.reference for cached in self.sources))]
+        with Scheduler(executor, first.observer.note, shared=True) as scheduler:
+            for cached in members:
+                cached.scheduler = scheduler
+            try:
+                yield
+            finally:
+                for cached in members:
+                    cached.scheduler = None
+
+    def run(self, *, force: bool) -> Generator[tuple[CachedSource, PrepError | None]]:
+        """Yield each source once it is up to date, or with its error. A pipe is not read.
+
+        Errors are yielded for shards that share a scheduler, and otherwise raised.
+        """
+        if self.aligned:
+            from prep_cli.build.aligned import run_aligned
+
+            run_aligned(self.sources, force=force)
+            yield from ((cached, None) for cached in self.sources)
+        elif len(self.sources) > 1 and (scheduler := self.sources[0].scheduler):
+            from prep_cli.build.multi_source import run_sources
+
+            yield from run_sources(self.sources, scheduler, force=force)
+        else:
+            for cached in self.sources:
+                if not cached.source.is_stream:
+                    cached.run(force=force)
+                yield cached, None
+
+    def check_outside_folders(self, names: Sequence[str], outputs: Sequence[str | None]) -> None:
+        """Raise if an output or a pipeline's file lies in a folder or pattern among `names`."""
+        if not (many := list(filter(stands_for_many, names))):
+            return
+        files = {path for path in outputs if path and not is_stream(path)} | {
+            *self._pipeline_files()
+        }
+        folders = [os.path.realpath(name) for name in many if os.path.isdir(name)]
+        found = [os.path.realpath(c.path) for c in self.sources if files and c.path not in names]
+        for path in sorted(map(os.path.realpath, files)):
+            is_found = any(is_inside(source, path) for source in found)
+            if is_found or any(_would_be_found(path, folder) for folder in folders):
+                raise UsageError(
+                    f"{shortest(path)} is inside a source folder and would be read as input",
+                    "Keep it elsewhere, or name the sources by a pattern that leaves it out.",
+                )
+
+    def _pipeline_files(self) -> Iterator[str]:
+        """Yield the files that the stages are known to use before they are loaded."""
+        named = [cached.settings for cached in self.sources if cached.settings.preprocessors]
+        for settings in {(*(s.preprocessors or ()), s.cwd): s for s in named}.values():
+            for stage in settings.pipeline().stages:
+                yield from stage.declared_files()
+                if stage.plugin and stage.spec:
+                    yield from filter(None, [stage.plugin.file])
+                    for option, value in stage.spec.options.items():
+                        path = os.path.join(stage.cwd, value)
+                        if option == "state" or os.path.isfile(path):
+                            yield path
+
+
+def find_sources(names: Sequence[str], config_file: ConfigFile, observer: Observer) -> list[str]:
+    """Return the files that these names, folders and patterns stand for, or the configured ones."""
+    # A source that has left its folder still has its unmasked text in its side file.
+    if lost := [path for name in names or config_file.names() for path in gone(name)]:
+        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
+        observer.note(
+            f"{lost[0]}{more}: gone, so left out; `prep clean` removes what is still cached"
+        )
+    paths = [path for name in names for path in expand(name)] or config_file.sources()
+    for path in paths:
+        if path != STDIN and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
+            raise PrepError(f"{path}: the folder holds no source", "Check its name.")
+    return paths
+
+
+def _without_side_files(
+    paths: Sequence[str], side_file: str | None, observer: Observer
+) -> list[str]:
+    sources, skipped = list[str](), list[str]()
+    for path in paths:
+        is_named = side_file and len(paths) > 1 and same_file(path, side_file)
+        (skipped if is_named or source_of(path) is not None else sources).append(path)
+    if len(skipped) > 1:
+        observer.note(
+            f"{skipped[0]} and {len(skipped) - 1:,} more: skipped, as they are side files"
+        )
+    elif skipped:
+        observer.note(f"{skipped[0]}: skipped, as it is a side file")
+    if not sources:
+        advice = f"Name the source itself: {source_of(paths[0]) or 'the text file'}"
+        raise UsageError("there is no source, only side files", advice)
+    return sources
+
+
+def _would_be_found(path: str, folder: str) -> bool:
+    steps = relative(path, folder).split(os.sep)
+    return is_inside(path, folder) and all(map(counts_in_folder, steps))

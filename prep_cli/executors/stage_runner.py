@@ -1,0 +1,197 @@
+"""One stage on an executor: where it runs, and how its lines are shared out in time slices."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import replace
+
+import numpy as np
+
+from prep_cli.executors.executor import Executor
+from prep_cli.executors.worker import WorkerDiedError
+from prep_cli.stages.adapters import LineError
+from prep_cli.stages.file_tracing import FileAccesses
+from prep_cli.stages.handle import StageHandle
+from prep_cli.stages.loaded import StageInfo
+from prep_cli.stages.results import StageResult
+from prep_cli.stages.serialize import pack_object
+from prep_cli.system.digests import content_digest
+from preprocessors.block import Block, Integers
+
+_SECONDS_BEFORE_MOVING = 0.5
+"""An object from Python that is done within this long is not worth sending to workers."""
+
+
+class StageRunner:
+    """Runs one stage on up to `cores` cores, for any builds, and logs the files that it uses.
+
+    A plugin runs in workers of its own, and a thread-safe built-in in this process. An object from
+    Python starts in this process, and moves to workers if it proves slow.
+    """
+
+    def __init__(
+        self,
+        handle: StageHandle,
+        cores: int,
+        executor: Executor,
+        threads: ThreadPoolExecutor,
+        note: Callable[[str], None],
+    ) -> None:
+        self.stage = stage = handle.stage
+        self.is_inline = executor.can_inline(handle)
+        """Whether the task that processes a block runs this stage too, through its `handle`."""
+        in_workers = stage.spec is not None and not (self.is_inline or stage.is_thread_safe)
+        self.handle = replace(handle, in_workers=in_workers)
+        self.read: list[tuple[str, str | None]] = []
+        """Each file that it has read, with its digest at the time. It only grows."""
+        self.written: set[str] = set()
+        self._seen: set[tuple[str, str | None]] = set()
+        self._executor = executor
+        self._threads = threads
+        self._note = note
+        self._info: StageInfo | None = None
+        self._failure: BaseException | None = None
+        self._width = cores * executor.calls_per_core
+        """How many time slices may run at once."""
+        self._slots = threading.Semaphore(self._width)
+        self._may_move = stage.spec is None and stage.key is not None and cores > 1
+        self._seconds_here = 0.0
+        self._waiting_for_gpu: deque[tuple[Block, Future[StageResult]]] = deque()
+        self._logging, self._exclusive = threading.Lock(), threading.Lock()
+
+    def is_current(self) -> bool:
+        """Tell whether the files that it has read, other than its own, are as they were."""
+        files = {(os.path.join(self.stage.cwd, path), digest) for path, digest in self.read[:]}
+        return all(
+            os.path.normpath(path) in self.written or content_digest(path) == digest
+            for path, digest in files
+        )
+
+    def start(self) -> StageInfo:
+        """Load the stage, unless that has been done or has failed."""
+        if self._info is None:
+            with self._exclusive:
+                if self._failure:
+                    raise self._failure
+                try:
+                    self._info = self._info or self._load()
+                except BaseException as error:
+                    self._failure = error
+                    raise
+        return self._info
+
+    def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult]]:
+        """Run the stage on these lines of a block. Yield parts of them as they are done."""
+        if self.start().joins_blocks:
+            with LineError.among(lines):
+                yield lines, self._run_joined(block.take(lines))
+            return
+
+        def run_slice(share: Integers) -> tuple[Integers, StageResult]:
+            with self._slots, LineError.among(share):
+                return share, self._run(block.take(share))
+
+        running = {self._threads.submit(run_slice, lines)}
+        try:
+            while running:
+                # With a time-out, because `wait` overlooks futures that a shutdown has cancelled.
+                wait(running, timeout=0.5, return_when=FIRST_COMPLETED)
+                for future in [future for future in running if future.done()]:
+                    running.remove(future)
+                    share, result = future.result()
+                    # What a slice leaves over is split, so that one block can keep all cores busy.
+                    rest = share[result.line_count :]
+                    if count := min(-(-len(rest) // result.line_count), self._width - len(running)):
+                        shares = np.array_split(rest, count)
+                        running |= {self._threads.submit(run_slice, part) for part in shares}
+                    yield share[: result.line_count], result
+        finally:
+            for future in running:
+                future.cancel()
+
+    def close(self) -> None:
+        self._failure = self._failure or RuntimeError("the work has been stopped")
+        self._executor.unload_stage(self.handle)
+
+    def _load(self) -> StageInfo:
+        declared = self.stage.declared_files()
+        self._log(FileAccesses([(path, content_digest(path)) for path in declared]))
+        info, accesses = self._executor.load_stage(self.handle)
+        self._log(accesses)
+        if info.no_gpu:
+            self._note(f"{self.stage.name} runs on the CPU: {info.no_gpu}")
+        if info.gpu:
+            self._width, self._slots, self._may_move = 1, threading.Semaphore(1), False
+        else:  # Later workers need not look for a GPU again.
+            self.handle = replace(self.handle, device="cpu")
+        return info
+
+    def _run(self, block: Block) -> StageResult:
+        if self.stage.spec is None and (self._may_move or not self.stage.is_thread_safe):
+            with self._exclusive:
+                if self._may_move and self._seconds_here > _SECONDS_BEFORE_MOVING:
+                    self._move_to_workers()
+                if not self.handle.in_workers:
+                    result = self._call(block)
+                    self._seconds_here += result.seconds
+                    return result
+        return self._call(block)
+
+    def _call(self, block: Block) -> StageResult:
+        if self._failure:
+            raise self._failure
+        try:
+            result = self._executor.run_stage(self.handle, block)
+        except WorkerDiedError as error:
+            raise LineError(f"{error.message} on this line or soon after", error.advice) from None
+        self._log(result.accesses)
+        return result
+
+    def _log(self, accesses: FileAccesses) -> None:
+        with self._logging:
+            self.written.update(accesses.written)
+            self.read += [read for read in dict.fromkeys(accesses.read) if read not in self._seen]
+            self._seen.update(accesses.read)
+
+    def _move_to_workers(self) -> None:
+        stage = self.stage
+        try:
+            handle = replace(
+                self.handle, in_workers=True, pickled=pack_object(stage.instance, stage.code)
+            )
+            self._log(self._executor.load_stage(handle)[1])
+            self.handle = handle
+        except Exception as error:  # Pickling an object, or loading it, can raise anything.
+            self._note(f"{stage.name} stays on one core, as it cannot be sent to workers: {error}")
+        self._may_move = False
+
+    def _run_joined(self, block: Block) -> StageResult:
+        """Run a block on the GPU, joined with all others that are waiting for it by then."""
+        result: Future[StageResult] = Future()
+        block.starts  # noqa: B018 - found now, on this thread, rather than while the GPU waits.
+        self._waiting_for_gpu.append((block, result))
+        with self._slots:
+            if not result.done():
+                self._run_waiting()
+            # If the joined blocks failed, each is tried alone, which finds the one at fault.
+            return self._call(block) if result.cancelled() else result.result()
+
+    def _run_waiting(self) -> None:
+        waiting = [self._waiting_for_gpu.popleft() for _ in range(len(self._waiting_for_gpu))]
+        try:
+            joined = self._call(Block.join([block for block, _ in waiting]))
+            spans = joined.rows[np.argsort(joined.rows.line, kind="stable")]
+            first, seconds = 0, joined.seconds / len(waiting)
+            for block, result in waiting:
+                part = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]
+                result.set_result(
+                    StageResult(len(block), part.on_lines(part.line - first), seconds)
+                )
+                first += len(block)
+        except LineError:
+            pass
+        finally:
+            for _, result in waiting:
+                result.cancel()

@@ -1,0 +1,107 @@
+"""Decide what replaces each entity. This is the only place that does."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import reduce
+from itertools import count, islice
+from operator import or_
+
+import numpy as np
+
+from prep_cli.masking.alignment import ReferenceEntities, align_numbers
+from prep_cli.masking.placeholders import Template, fold_label
+from preprocessors.block import Block, Integers, SpanColumns
+
+
+def choose_placeholders(
+    block: Block,
+    entities: SpanColumns,
+    values: Integers,
+    sizes: Integers,
+    template: Template,
+    reference: ReferenceEntities | None,
+) -> tuple[list[tuple[str, str | None]], Integers]:
+    """Return the distinct pairs of label and placeholder, and each entity's index among them.
+
+    `values` has the entities' own bytes, each followed by a newline, and `sizes` their lengths.
+    """
+    labels = entities.labels
+    n: Integers = np.zeros(len(entities), np.int64)
+    folds = list(map(fold_label, labels))
+    folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
+    if template.numbered and reference is not None:
+        literals = dict(_lines_with_literals(block, entities, template))
+        texts = values[:-1].tobytes().decode().split("\n")
+        n = np.array(align_numbers(reference, folded, texts, literals, template))
+    elif template.numbered:
+        n = _number(folded, values, sizes)
+        _skip_literals(block, folded, n, template)
+    codes = n * len(labels) + entities.label
+    in_use = np.bincount(codes) > 0
+    pairs = (divmod(code, len(labels)) for code in np.flatnonzero(in_use).tolist())
+    placeholders = [
+        (labels[label], template.fill(labels[label], number)) for number, label in pairs
+    ]
+    return placeholders, (np.cumsum(in_use) - 1)[codes]
+
+
+def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integers:
+    """Count the distinct values of each line and label, in order of appearance."""
+    group = entities.line.astype(np.int64) * len(entities.labels) + entities.label
+    first = _first_equal(group, values, sizes)
+    rows = np.flatnonzero(first == np.arange(len(first)))
+    rows = rows[np.argsort(group[rows], kind="stable")]
+    places = np.arange(len(rows))
+    opens = np.diff(group[rows], prepend=-1) != 0
+    n = np.empty(len(first), np.int64)
+    n[rows] = 1 + places - np.maximum.accumulate(places * opens)
+    return n[first]
+
+
+def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers:
+    """Return, for each row, the first row with the same group and value."""
+    ends = np.cumsum(sizes + 1) - 1
+    starts = ends - sizes
+    # Most values differ in size or at an end, and only the others need to be compared.
+    rough = ((group << 8 | sizes & 0xFF) << 8 | values[starts]) << 8 | values[ends - 1]
+    order = np.argsort(rough, kind="stable")
+    alike = np.flatnonzero(np.diff(rough[order]) == 0)
+    rows = np.union1d(order[alike], order[alike + 1])
+    text, first = values.tobytes(), np.arange(len(group))
+    seen: dict[tuple[int, bytes], int] = {}
+    first[rows] = [
+        seen.setdefault((own_group, text[start:end]), row)
+        for row, own_group, start, end in np.array(
+            [rows, group[rows], starts[rows], ends[rows]]
+        ).T.tolist()
+    ]
+    return first
+
+
+def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: Template) -> None:
+    """Renumber, in place, past the placeholders that a line held from the start."""
+    for line, text in _lines_with_literals(block, entities, template):
+        rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
+        for label in set(entities.label[rows].tolist()):
+            taken = template.numbers_in(text, entities.labels[label], entities.labels)
+            own = rows[entities.label[rows] == label]
+            free = islice((number for number in count(1) if number not in taken), len(own))
+            n[own] = np.array(list(free))[n[own] - 1]
+
+
+def _lines_with_literals(
+    block: Block, entities: SpanColumns, template: Template
+) -> Iterator[tuple[int, bytes]]:
+    """The pattern is slow, so it is shown only the lines that could matter."""
+    lines = entities.line[np.diff(entities.line, prepend=-1) != 0]
+    if template.telltale_bytes:
+        data = np.frombuffer(block.data, np.uint8)
+        signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
+        has_sign = np.zeros(len(block), bool)
+        has_sign[np.searchsorted(block.byte_starts, signs, side="right") - 1] = True
+        lines = lines[has_sign[lines]]
+    if len(lines):
+        has_literal = template.look_alikes(entities.labels).search
+        for line, text in zip(lines.tolist(), block.take(lines).data.split(b"\n"), strict=False):
+            if has_literal(text):
+                yield line, text

@@ -1,0 +1,92 @@
+"""Stage handles, and each process's cache of the stages that it has loaded."""
+
+import copy
+import os
+import pickle
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+from prep_cli.stages.file_tracing import FileAccessTracer
+from prep_cli.stages.fitter import Fitter
+from prep_cli.stages.loaded import LoadedStage, loading
+from prep_cli.stages.plugins import import_plugin, make_preprocessor, package_path
+from prep_cli.stages.registry import Description, describe
+from prep_cli.stages.stage import Stage, stage_of
+from preprocessors.contract import Preprocessor
+
+Result = TypeVar("Result")
+
+_loaded: dict[str, LoadedStage] = {}
+"""By the token of their handle."""
+
+
+@dataclass(frozen=True)
+class StageHandle:
+    """A small reference to a stage. Any process that gets one can load the stage, once."""
+
+    stage: Stage
+    device: str = "cpu"
+    fitting: bool = False
+    """Whether it is loaded as a `Fitter`."""
+    in_workers: bool = False
+    """Whether it runs in worker processes of its own, and not in the calling process."""
+    pickled: bytes | None = None
+    """An object from Python that has moved to workers. Each is sent these bytes only once."""
+    token: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stage = replace(self.stage, instance=None)
+        return StageHandle, (stage, self.device, self.fitting, self.in_workers, None, self.token)
+
+
+def call_stage(handle: StageHandle, method: Callable[..., Result], *arguments: Any) -> Result:
+    """Call a method of `LoadedStage` on the stage in this process, loading it if need be."""
+    load_stage(handle)
+    return method(_loaded[handle.token], *arguments)
+
+
+def load_stage(handle: StageHandle, pickled: bytes | None = None) -> None:
+    """Load the stage in this process, unless that has been done."""
+    if handle.token not in _loaded:
+        with loading(handle.stage.name):
+            preprocessor, tracer = _instantiate(handle.stage, pickled)
+        loaded = (Fitter if handle.fitting else LoadedStage)(
+            preprocessor, handle.stage.name, tracer
+        )
+        loaded.load(handle.device)
+        _loaded[handle.token] = loaded
+
+
+def unload_stage(handle: StageHandle) -> None:
+    _loaded.pop(handle.token, None)
+
+
+def describe_plugin(stage: Stage) -> Description:
+    """Import a plugin, and return its docstring and options. For workers only."""
+    assert stage.plugin
+    with loading(stage.name):
+        found = import_plugin(stage.plugin, stage.name)
+        return describe(found if isinstance(found, type) else type(found))
+
+
+def _instantiate(
+    stage: Stage, pickled: bytes | None
+) -> tuple[Preprocessor, FileAccessTracer | None]:
+    """Return a stage's preprocessor, and for a user's code, a tracer of the files that it reads."""
+    if stage.plugin and stage.spec:
+        os.chdir(stage.cwd)
+        tracer = FileAccessTracer.everywhere = FileAccessTracer(package_path(stage.plugin))
+        return make_preprocessor(stage.plugin, stage.name, stage.spec.options), tracer
+    if pickled:
+        os.chdir(stage.cwd)
+        instance = pickle.loads(pickled)
+        tracer = FileAccessTracer.everywhere = FileAccessTracer()
+        return instance, tracer
+    if stage.spec and stage.instance is None:  # A built-in whose handle came from another process.
+        stage = stage_of(stage.spec, stage.cwd)
+    assert stage.instance is not None
+    if stage.spec:
+        return stage.instance, None
+    # Loading changes an object, and with that its identity. So a copy is loaded.
+    return copy.deepcopy(stage.instance) if stage.key else stage.instance, FileAccessTracer()

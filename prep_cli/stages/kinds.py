@@ -1,0 +1,53 @@
+"""The table of preprocessor kinds. Cache hits import it, so it must not import numpy."""
+
+from typing import NamedTuple
+
+from preprocessors.contract import Encoder, Extractor, Plain, Preprocessor, Rewriter
+
+
+class Kind(NamedTuple):
+    """A kind of preprocessor: the class that it inherits from, and how prep calls it."""
+
+    name: str
+    """As side files store it."""
+    base: type[Preprocessor]
+    method: str
+    """The method for one line. Those for many lines end in `_batch` and `_block`."""
+    adapter: str
+    """The class in `adapters` that calls those methods and checks their results."""
+    sees_original: bool
+    """Whether it gets the original lines. If not, it gets the masked and rewritten ones."""
+    gives_spans: bool = False
+    """Whether its results are spans to mask. If not, they are a string of bytes for each line."""
+
+    def is_implemented_by(self, preprocessor: Preprocessor, suffix: str = "") -> bool:
+        """Tell whether a preprocessor has its own `method`, or the one with this suffix."""
+        name = self.method + suffix
+        inherited = None if self.base is Plain else getattr(self.base, name, None)
+        return getattr(type(preprocessor), name, None) is not inherited
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("extractor", Extractor, "extract", "ExtractorAdapter", True, gives_spans=True),
+        Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True),
+        Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", sees_original=False),
+        Kind("encoder", Encoder, "encode", "EncoderAdapter", sees_original=False),
+    )
+}
+"""By name, in the order in which the kinds get a line."""
+
+
+def kinds_of(candidate: object) -> list[Kind]:
+    """Return the kinds that an object inherits from. A valid preprocessor has exactly one."""
+    return [kind for kind in KINDS.values() if isinstance(candidate, kind.base)]
+
+
+def as_preprocessor(candidate: object) -> Preprocessor | None:
+    """Return an object as a preprocessor of some kind, or None if it is none."""
+    if isinstance(candidate, Preprocessor) and kinds_of(candidate):
+        return candidate
+    if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
+        return Plain(candidate)
+    return None
