@@ -13,6 +13,7 @@ _SYMBOLS = re.compile(
     r"(?P<number>(?<![a$])\$(?=9)|(?<=9)\$(?!\$|aa))"
     r"|(?:9v?k|[s$kv])(?:9v?k|[s$kvm])*"
 )
+_LONGEST_CLUSTER = 256  # `normalize` takes quadratic time on a run of marks
 
 
 def compose(text: str) -> tuple[str, Sequence[int]]:
@@ -32,7 +33,10 @@ def compose(text: str) -> tuple[str, Sequence[int]]:
 def _clusters(text: str) -> Iterator[tuple[int, int]]:
     start = 0
     for index in range(1, len(text)):
-        if not combining(character := text[index]):
+        if index - start >= _LONGEST_CLUSTER:
+            yield start, index
+            start = index
+        elif not combining(character := text[index]):
             # Korean letters and some Indic vowel signs compose too.
             pair = normalize("NFC", text[start:index])[-1] + character
             if len(normalize("NFC", pair)) > 1:

@@ -40,3 +40,9 @@ def test_composing_is_nfc_and_keeps_the_offsets():
 def test_composing_leaves_alone_what_it_cannot_shorten(text):
     composed, offsets = compose(text)
     assert (composed, list(offsets)) == (text, list(range(len(text) + 1)))
+
+
+def test_a_long_run_of_marks_is_composed_in_linear_time():
+    text = "a" + "\u0301\u0316" * 200_000
+    composed, offsets = compose(text)
+    assert (composed[0], len(composed), offsets[-1]) == ("á", len(text) - 1, len(text))
