@@ -13,7 +13,8 @@ MARK = "\u0301"  # a combining accent
 LETTER = "ж"  # a letter of another script that puts spaces between words
 UNSPACED = "字"  # a letter of a script that runs words and addresses together
 JOINER = "·"  # punctuation that occurs inside words
-INVISIBLE = "\u200b"  # takes no room: a soft hyphen, a zero-width joiner, a direction mark
+INVISIBLE = "\u200b"  # takes no room: a soft hyphen, a zero-width space or joiner
+SEPARATOR = "\x02"  # invisible too, but usual between words: a control character, a direction mark
 FRACTION = "½"
 CURRENCY = "€"
 OTHER = "\ufffd"
@@ -35,6 +36,7 @@ _VARIANTS = {
     ".": "٫",
     JOINER: "־׳״་༌・〜～゠",
     INVISIBLE: "\u034f",
+    SEPARATOR: "\u061c\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069",
 }
 _PLAIN = {variant: plain for plain, variants in _VARIANTS.items() for variant in variants}
 # Full-width forms, except the punctuation that ends a Chinese clause.
@@ -59,8 +61,10 @@ def fold_character(character: str) -> str:
             return str(unicodedata.decimal(character))
         case "Zs":
             return " "
-        case "Cf" | "Cc" if character != "\x85":  # which is a line break
+        case "Cf":
             return INVISIBLE
+        case "Cc" if character != "\x85":  # which is a line break
+            return SEPARATOR
         case "Sc":
             return CURRENCY
         case "No" if unicodedata.name(character).startswith("VULGAR FRACTION"):

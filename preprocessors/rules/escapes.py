@@ -2,8 +2,8 @@
 
 import html
 import re
+import string
 import sys
-from array import array
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
-from preprocessors.rules.alphabet import INVISIBLE, OTHER
+from preprocessors.rules.alphabet import OTHER, SEPARATOR
 from preprocessors.rules.symbols import CELL
 from preprocessors.rules.table import shipped_table
 
@@ -24,6 +24,8 @@ _UTF8 = r"""(?i:
 # Text that was escaped twice has more backslashes, a %25 or an &amp; in front.
 _BACKSLASH = r"\\{1,4}"
 _PERCENT = r"%(?:25){0,2}"
+# Tabs, line breaks, spaces and punctuation. Encoders leave letters and digits alone.
+_ENCODED_ASCII = r"(?i: 0[9ad] | 2[0-9a-f] | 3[a-f] | [46]0 | 5[b-f] | 7[b-e] )"
 
 ESCAPE = re.compile(
     rf"""
@@ -32,20 +34,21 @@ ESCAPE = re.compile(
         (?: \[ [0-9;:?]* [a-zA-Z] | \(B )
       | [\x02-\x08\x0e-\x1b\x7f]    # not NUL or U+0001, which separate fields
     )
+  | (?<![\w\\,.!?]) \\{{1,3}} (?P<unc> \\ ) (?= [nrt] [\w-]{{0,62}} \.[a-z] )    # \\nas.example.org
   | {_BACKSLASH} (?:
         (?P<space> [nrt] )
       | (?P<literal> [/._@] )
       | (?P<code> u[0-9a-fA-F]{{4}} | U00[0-9a-fA-F]{{6}} | u\{{ [0-9a-fA-F]{{1,6}} \}} )
       | x (?P<bytes> {_UTF8.format(_BACKSLASH + "x")} | [0-9a-fA-F]{{2}} )
     )
-  | (?! (?<![^\s(]) %(?: \d\d | 10+ ) (?![\w%]) )    # not the Turkish percentage %20
-    (?! (?<=[0-9a-fA-F:]) (?<!%..) %(?![46]0)[3-7]\d (?![\w%]) )    # nor 50%50, or the zone ::1%41
-    {_PERCENT} (?P<percent> {_UTF8.format(_PERCENT)} | [0-7][0-9a-fA-F] )
+  | {_PERCENT} (?P<percent> {_UTF8.format(_PERCENT)} | {_ENCODED_ASCII} )
   | & (?:amp;){{0,2}} (?!amp;)
     (?P<reference> (?: \#\d{{1,8}} | \#[xX][0-9a-fA-F]{{1,8}} | [a-zA-Z][a-zA-Z0-9]{{1,31}} ) ; )
     """.encode(),
     re.VERBOSE,
 )
+
+_HEX_DIGITS = np.array([int(c, 16) if c in string.hexdigits else -1 for c in map(chr, range(256))])
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +56,8 @@ class DecodedText:
     """Symbols in which each escape has become one symbol. All arrays are on the host."""
 
     symbols: NDArray[np.uint8]
+    written: NDArray[np.uint8]
+    """The symbols before decoding."""
     escapes: Integers
     """The offsets of the symbols that were escapes."""
     percent_escapes: Integers
@@ -69,26 +74,41 @@ class DecodedText:
 
 def decode_escapes(symbols: Array) -> DecodedText:
     """Return folded text with its escapes decoded, still in a whole number of cells."""
-    written = to_host(symbols)
-    text, decoded, done = written.data, bytearray(), 0
-    escapes, percent_escapes, removed = array("q"), array("q"), array("q", [0])
-    for offset in to_host(_likely_escapes(symbols)).data:
-        match = ESCAPE.match(text, offset) if offset >= done else None
-        if not match or not (kind := match.lastgroup):
-            continue
-        if (symbol := symbol_of(kind, match[kind])) is not None:
-            decoded += text[done:offset]
-            escapes.append(len(decoded))
-            if kind == "percent":
-                percent_escapes.append(len(decoded))
-            decoded.append(symbol)
-            done = match.end()
-            removed.append(done - len(decoded))
-    if escapes:
-        decoded += text[done:]
-        decoded += b"\n" * (-len(decoded) % CELL)
-        written = np.frombuffer(decoded, np.uint8)
-    return DecodedText(written, *map(np.asarray, (escapes, percent_escapes, removed)))
+    written, starts = to_host(symbols), to_host(_likely_escapes(symbols))
+    sizes, values = _decode_json_escapes(written, starts)
+    rows = np.flatnonzero(sizes == 0)
+    text, size_at, value_at, done = written.data, sizes.data, values.data, 0
+    for row, start in zip(rows.data, starts[rows].data, strict=True):
+        match = ESCAPE.match(text, start) if start >= done else None
+        if match and (kind := match.lastgroup):
+            symbol = symbol_of(kind, match[kind])
+            if symbol is not None:
+                done = match.end()
+                size_at[row], value_at[row] = done - start, symbol
+    starts, values, extra = starts[sizes > 0], values[sizes > 0], sizes[sizes > 0] - 1
+    removed = np.append(0, np.cumsum(extra))
+    escapes, decoded = starts - removed[:-1], written
+    if len(escapes):
+        decoded = np.delete(written, np.repeat(escapes + 1, extra) + np.arange(removed[-1]))
+        decoded = np.pad(decoded, (0, -len(decoded) % CELL), constant_values=ord("\n"))
+        decoded[escapes] = values
+    return DecodedText(decoded, written, escapes, escapes[written[starts] == ord("%")], removed)
+
+
+def _decode_json_escapes(
+    written: NDArray[np.uint8], starts: Integers
+) -> tuple[Integers, NDArray[np.uint8]]:
+    """Return the size and symbol of each \\uXXXX, and size 0 at other starts.
+
+    This is a fast path for `ESCAPE`: JSON may have such an escape for every letter.
+    """
+    found = (written[starts] == ord("\\")) & (written[starts + 1] == ord("u"))
+    found &= written[starts - 1] != ord("\\")
+    codes = np.zeros(len(starts), np.int32)
+    for place in range(2, 6):
+        codes = codes << 4 | _HEX_DIGITS.take(written[place:].take(starts))
+    found &= codes >= ord(" ")  # not a bad digit, which is negative, or a control character
+    return found * 6, shipped_table(np).folds.take(codes * found)
 
 
 def _likely_escapes(symbols: Array) -> Array:
@@ -117,7 +137,7 @@ def symbol_of(kind: str, body: bytes) -> int | None:
 def _unescape(kind: str, body: str) -> str:
     match kind:
         case "control":
-            return INVISIBLE
+            return SEPARATOR
         case "space":
             return "\t"
         case "code":

@@ -1,5 +1,6 @@
-"""From UTF-8 to entities: fold, decode, walk from likely starts, check, and settle overlaps."""
+"""The scanner: from UTF-8 text to the entities in it."""
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -8,9 +9,17 @@ from numpy.typing import NDArray
 from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
 from preprocessors.rules import LABELS
-from preprocessors.rules.alphabet import INVISIBLE, SYMBOLS
+from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.escapes import DecodedText, decode_escapes
+from preprocessors.rules.overlaps import (
+    add_joined,
+    add_literal,
+    in_order,
+    labelled,
+    shorten_numbers,
+    without_overlaps,
+)
 from preprocessors.rules.symbols import CELL, MARGIN, REACH, find_starts, fold
 from preprocessors.rules.table import Table, shipped_table
 from preprocessors.rules.walk import LoneWalker, Matches, walk
@@ -23,32 +32,60 @@ GPU_SIZES = (1 << 26, 1 << 22)
 INSIDE_URLS = ("EMAIL", "PHONE", "IP", "CREDIT_CARD", "IBAN")
 """The labels that are found inside a URL too, when URL is not chosen."""
 
+URL_MARKUP = {
+    b"|": re.compile(rb"(?: [<\[|] | \|[ ]?[\w-]*url[ ]?=[ ]? ) \Z", re.VERBOSE),
+    b"','": re.compile(rb"'\Z"),
+}
+"""What ends a URL only if the matching markup opened it: <url|text>, |url=...|, 'url','b'."""
+
 
 def scan(
     data: bytes, labels: Collection[str], xp: ArrayModule
 ) -> tuple[Integers, Integers, Integers]:
-    """Return the entities in order: starts and ends in code points, and indices into `LABELS`."""
+    """Return the entities in order: starts and ends in code points, and indices into `LABELS`.
+
+    Ambiguous text is matched in up to three readings: plain (with escapes decoded), joined (also
+    without invisible characters) and literal (with the digits of %20 as digits).
+    """
     table = shipped_table(xp)
     symbols = fold(data, table)
     text = decode_escapes(symbols)
-    matches = _in_order(_find_matches(text, symbols, table))
-    entities = _without_overlaps(_shorten_numbers(matches))
-    if "URL" not in labels:
-        entities = _look_inside_urls(entities, matches, labels)
-    start, end, rule = entities.take(_rows_labelled(entities, labels))
+    readings = [*_find_matches(text, symbols, table), _find_literal_matches(text)]
+    entities = _combine(readings, text)
+    chosen = entities.take(labelled(entities, labels))
+    if "URL" not in labels and set(labels) & set(INSIDE_URLS):
+        urls = entities.take(labelled(entities, ["URL"]))
+        inner = _combine([m.take(labelled(m, [*INSIDE_URLS, ""])) for m in readings], text)
+        inner = inner.take(labelled(inner, labels) & (urls.covering(inner.start) >= 0))
+        chosen = without_overlaps(in_order(Matches.join([chosen, inner])))
     label_by_rule = np.array([LABELS.index(name) if name else -1 for name in table.labels], np.int8)
-    start, end = text.original_offsets(start), text.original_offsets(end)
-    return start - MARGIN, end - MARGIN, label_by_rule.take(rule)
+    return chosen.start - MARGIN, chosen.end - MARGIN, label_by_rule.take(chosen.rule)
 
 
-def _find_matches(text: DecodedText, written: Array, table: Table) -> Matches:
-    """Return the best match at every start that has one. `written` is the text before decoding.
+def _combine(readings: list[Matches], text: DecodedText) -> Matches:
+    """Return the entities of all three readings, at their offsets in the text as it was written."""
+    plain, joined, literal = map(_choose_entities, readings)
+    start, end, rule = add_joined(plain, joined, text.symbols)
+    decoded = Matches(text.original_offsets(start), text.original_offsets(end), rule)
+    return add_literal(decoded, literal, text.written)
 
-    An invisible symbol may stand inside an entity, or between an entity and a word. So the lines
-    that have one are read twice: as they are, and in a copy without it, which follows the text.
+
+def _choose_entities(matches: Matches) -> Matches:
+    """Resolve the overlaps within one reading, and drop the look-alikes."""
+    if not len(matches.rule):
+        return matches
+    chosen = without_overlaps(shorten_numbers(in_order(matches)))
+    return chosen.take(labelled(chosen, LABELS))
+
+
+def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matches, Matches]:
+    """Return the best match at every start that has one, in the plain and the joined reading.
+
+    The joined reading is a copy of the lines that have an invisible symbol, appended to the text.
+    `written` is the text before decoding, on the device.
     """
     on_host, percent_escapes, size = text.symbols, text.percent_escapes, len(text.symbols)
-    copied = _offsets_to_read_again(on_host)
+    copied = _offsets_to_join(on_host)
     if len(copied):
         on_host = np.append(on_host, on_host.take(copied))
         copied_escapes = size + np.flatnonzero(np.isin(copied, percent_escapes))
@@ -58,17 +95,40 @@ def _find_matches(text: DecodedText, written: Array, table: Table) -> Matches:
     batches = [
         walk(symbols, starts, table.root, table, lone) for starts in _batches(symbols, table)
     ]
-    matches = _extend_urls(_verify(Matches.join(batches), lone), on_host, percent_escapes)
-    if not len(copied):
-        return matches
-    start, end, rule = matches.take(np.flatnonzero(matches.start >= size))
-    from_copy = Matches(copied.take(start - size), copied.take(end - size - 1) + 1, rule)
-    return Matches.join([from_copy, matches.take(np.flatnonzero(matches.start < size))])
+    matches = _verify(Matches.join(batches), lone)
+    if len(percent_escapes):
+        on_host = on_host.copy()
+        on_host[percent_escapes] = ord("%")
+        matches = _extend_urls(matches, on_host, percent_escapes)
+    matches = _end_urls_at_markup(matches, on_host)
+    start, end, rule = matches.take(matches.start >= size)
+    joined = Matches(copied.take(start - size), copied.take(end - size - 1) + 1, rule)
+    return matches.take(matches.start < size), joined
 
 
-def _offsets_to_read_again(symbols: NDArray[np.uint8]) -> Integers:
+def _find_literal_matches(text: DecodedText) -> Matches:
+    """Return the matches that start at the digits of a percent escape, as in LIKE '%20.1.2.3'."""
+    table, symbols = shipped_table(np), text.written
+    signs = text.original_offsets(text.percent_escapes)
+    ends = text.original_offsets(text.percent_escapes + 1)
+    before, first, second, after = symbols.take([signs - 1, signs + 1, signs + 2, ends])
+    goes_on = (after < ord("A")) & (after != ord("%"))  # not with a letter or another escape
+    starts = signs[(first - ord("0") < 10) & (second - ord("0") < 10) & goes_on] + 1
+    if not len(starts):
+        return Matches(starts, starts, starts)
+    symbols = symbols.copy()
+    symbols[signs] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
+    lone = LoneWalker(symbols)
+    matches = _verify(walk(symbols, starts, table.root, table, lone), lone)
+    # The digits of the escape alone are a number only at the start of a word: the Turkish %20.
+    rows = np.searchsorted(signs, matches.start) - 1
+    return matches.take((matches.end > ends[rows]) | np.isin(before[rows], list(b" \t\n(")))
+
+
+def _offsets_to_join(symbols: NDArray[np.uint8]) -> Integers:
     """Return the offsets of the visible symbols of each line that also has an invisible one."""
     text, invisible = symbols.tobytes(), SYMBOLS.index(INVISIBLE)
+    text = text.replace(SEPARATOR.encode(), bytes([invisible]))
     lines, end = [], 0
     while (found := text.find(invisible, end)) >= 0:
         end = text.find(b"\n", found)
@@ -76,7 +136,7 @@ def _offsets_to_read_again(symbols: NDArray[np.uint8]) -> Integers:
     if not lines:
         return np.zeros(0, np.int32)
     offsets = np.concatenate(lines)
-    offsets = offsets[symbols.take(offsets) != invisible]
+    offsets = offsets[np.frombuffer(text, np.uint8).take(offsets) != invisible]
     return np.pad(offsets, (0, MARGIN + -len(offsets) % CELL))  # offset 0 is a margin's newline
 
 
@@ -103,7 +163,7 @@ def _verify(matches: Matches, lone: LoneWalker) -> Matches:
         return trimmed
     starts = matches.start[failed].astype(np.intp)
     others = walk(symbols, starts, table.root_without_checksums, table, lone)
-    return Matches.join([trimmed.take(np.flatnonzero(~failed)), _drop_cues(others, symbols)])
+    return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols)])
 
 
 def _drop_cues(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
@@ -123,17 +183,17 @@ def _spell(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def _extend_urls(
-    matches: Matches, symbols: NDArray[np.uint8], percent_escapes: Integers
+    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers
 ) -> Matches:
-    """Let each URL go on past its percent escapes: a space ends a URL, but %20 does not."""
-    if not len(percent_escapes):
-        return matches
-    table, encoded = shipped_table(np), symbols.copy()
-    encoded[percent_escapes] = ord("%")
-    rows = _rows_labelled(matches, ["URL"])
+    """Let each URL go on past its percent escapes: a space ends a URL, but %20 does not.
+
+    `encoded` is the text with a % in place of each percent escape.
+    """
+    table = shipped_table(np)
+    rows = np.flatnonzero(labelled(matches, ["URL"]))
     # Most URLs end at a real space, or one comes before any escape, and need no second walk.
     spaces = encoded.take(matches.end[rows, None] + np.arange(REACH)) <= ord(" ")
-    limit = np.where(spaces.any(axis=1), matches.end[rows] + spaces.argmax(axis=1), len(symbols))
+    limit = np.where(spaces.any(axis=1), matches.end[rows] + spaces.argmax(axis=1), len(encoded))
     first, last = np.searchsorted(percent_escapes, [matches.start[rows], limit])
     rows = rows[(first < last) & ~spaces[:, 0]]
     if not len(rows):
@@ -141,58 +201,22 @@ def _extend_urls(
     rows = rows[matches.start[rows].argsort()]
     starts = matches.start[rows].astype(np.intp)
     again = walk(encoded, starts, table.root, table, LoneWalker(encoded))
-    again = again.take(_rows_labelled(again, ["URL"]))
+    again = again.take(labelled(again, ["URL"]))
     rows = rows[np.searchsorted(starts, again.start)]
     end = matches.end.copy()
     end[rows] = np.maximum(end[rows], again.end)
     return matches._replace(end=end)
 
 
-def _look_inside_urls(entities: Matches, matches: Matches, labels: Collection[str]) -> Matches:
-    """Return the chosen entities, and those of the chosen `INSIDE_URLS` that start in a URL."""
-    urls = entities.take(_rows_labelled(entities, ["URL"]))
-    inner = matches.take(_rows_labelled(matches, [*INSIDE_URLS, ""]))  # look-alikes have no label
-    url_end = np.append(0, urls.end).take(np.searchsorted(urls.start, inner.start, side="right"))
-    inner = _without_overlaps(inner.take(np.flatnonzero(inner.start < url_end)))
-    both = Matches.join([entities, inner])
-    return _without_overlaps(_in_order(both.take(_rows_labelled(both, labels))))
-
-
-def _rows_labelled(matches: Matches, labels: Collection[str]) -> Integers:
-    by_rule = np.array([label in labels for label in shipped_table(np).labels])
-    return np.flatnonzero(by_rule.take(matches.rule))
-
-
-def _in_order(matches: Matches) -> Matches:
-    """Sort by start, then the longest first, then by rule."""
-    # Great lengths need not differ: they tie only in a line read twice, where the longer is first.
-    length = np.minimum(matches.end - matches.start, 1 << 20)
-    rank = (matches.start.astype(np.int64) << 32) + (matches.rule - (length << 8))
-    return matches.take(rank.argsort(kind="stable"))  # quick, as they are nearly sorted
-
-
-def _shorten_numbers(matches: Matches) -> Matches:
-    """End a NUMBER before any other entity that it runs into, as 7,202 does in 7,202-555-0142."""
-    start, end, rule = matches
-    is_number = np.array([label == "NUMBER" for label in shipped_table(np).labels]).take(rule)
-    others = np.flatnonzero(~is_number)
-    numbers = np.flatnonzero(is_number[: others.max(initial=0)])
-    following = others.take(numbers - np.arange(len(numbers)))
-    overrun = (start[following] < end[numbers]) & (end[numbers] < end[following])
-    end = end.copy()
-    end[numbers[overrun]] = start[following[overrun]] - 1  # less the separator, or the lone sign
+def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
+    """Cut each URL that markup has opened at the end of that markup."""
+    urls, end = np.flatnonzero(labelled(matches, ["URL"])), matches.end.copy()
+    text = symbols.tobytes() if len(urls) else b""
+    for closer, opener in URL_MARKUP.items():
+        closers = np.array([*map(re.Match.start, re.finditer(re.escape(closer), text)), len(text)])
+        cuts = closers.take(np.searchsorted(closers, matches.start[urls]))
+        inside = cuts < end[urls]
+        for row, cut in zip(urls[inside].tolist(), cuts[inside].tolist(), strict=True):
+            if opener.search(text, matches.start[row] - REACH, matches.start[row]):
+                end[row] = cut
     return matches._replace(end=end)
-
-
-def _without_overlaps(matches: Matches) -> Matches:
-    """Choose as a reader going left to right would, who skips what the last choice covers."""
-    start, end, _ = matches
-    chosen = np.ones(len(start), bool)
-    chosen[1:] = start[1:] >= np.maximum.accumulate(end)[:-1]
-    # That leaves in doubt the few that no certain choice covers, but some other match does.
-    doubtful = np.flatnonzero(start >= np.maximum.accumulate(end * chosen))
-    covered = 0
-    for row in doubtful:
-        if start[row] >= covered:
-            chosen[row], covered = True, end[row]
-    return matches.take(np.flatnonzero(chosen & (start < end)))

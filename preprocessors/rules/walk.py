@@ -39,8 +39,14 @@ class Matches(NamedTuple):
     def join(cls, parts: list[Matches]) -> Matches:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, rows: Integers) -> Matches:
+    def take(self, rows: Integers | NDArray[np.bool_]) -> Matches:
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows  # faster than masking each
         return Matches(self.start.take(rows), self.end.take(rows), self.rule.take(rows))
+
+    def covering(self, offsets: Integers) -> Integers:
+        """Return the row that covers each offset, or -1. The rows must be sorted and disjoint."""
+        rows = np.searchsorted(self.start, offsets, side="right") - 1
+        return np.where(offsets < np.append(self.end, 0)[rows], rows, -1)
 
 
 def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalker) -> Matches:

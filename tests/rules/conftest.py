@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 
 from preprocessors.contract import Span
-from preprocessors.rules.alphabet import INVISIBLE, SYMBOLS
+from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.escapes import ESCAPE, symbol_of
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
+from preprocessors.rules.scanner import URL_MARKUP
 from preprocessors.rules.table import shipped_table
 
 
@@ -42,7 +43,7 @@ def decoded(line):
 def reference():
     """A slow function from a line to its spans.
 
-    It shares only the patterns and the meaning of escapes with the scanner.
+    It shares only the patterns and the meaning of escapes and markup with the scanner.
     """
     patterns = [re.compile(f"(?:{r.cue}\n)(?P<entity>{r.pattern}\n)", FLAGS) for r in RULES]
     checksums = {"": bool, "Luhn": luhn, "mod 97": mod_97}
@@ -58,25 +59,78 @@ def reference():
         text, encoded = ("".join(pieces[i][column] for i in kept) for column in (0, 1))
         for offset in range(len(text)):
             for start, end, n in best_at(text, offset):
-                again = best_at(encoded, offset) if RULES[n].label == "URL" else []
-                last = max([end] + [e for _, e, m in again if RULES[m].label == "URL"]) - 1
-                yield kept[start], -(kept[last] + 1), n
+                if RULES[n].label == "URL":
+                    again = best_at(encoded, offset)
+                    end = max([end] + [e for _, e, m in again if RULES[m].label == "URL"])
+                    for closer, opener in URL_MARKUP.items():
+                        if opener.search(encoded[:start].encode()):
+                            end = start + len(encoded[start:end].partition(closer.decode())[0])
+                yield kept[start], kept[end - 1] + 1, n
+
+    def literal_matches(pieces, written):
+        escapes = [piece[2:] for piece in pieces if piece[1] == "%" and piece[3] - piece[2] > 1]
+        signs = {sign for sign, _ in escapes}
+        text = "".join(OTHER if i in signs else symbol for i, symbol in enumerate(written))
+        for sign, stop in escapes:
+            if re.match("%[0-9]{2}", written[sign:]) and re.match("(?!%)[\0-@]|$", written[stop:]):
+                starts_word = written[sign - 1 : sign] in " \t("
+                yield from (m for m in best_at(text, sign + 1) if m[1] > stop or starts_word)
+
+    def choose(matches):
+        found = sorted(matches, key=lambda match: (match[0], -match[1], match[2]))
+        rows = [Span(start, end, RULES[n].label) for start, end, n in found]
+        spans, covered = [], 0
+        for i, span in enumerate(rows):
+            other, end = next((row for row in rows[i:] if row.label != "NUMBER"), None), span.end
+            if span.label == "NUMBER" and other and other.start < end < other.end:
+                end = other.start - 1
+            if covered <= span.start < end:
+                covered = end
+                spans += [Span(span.start, end, span.label)] if span.label else []
+        return spans
+
+    def is_visible(symbol):
+        return symbol > " " and symbol != INVISIBLE
+
+    def union(spans, text):
+        covered = 0
+        for span in sorted(spans, key=lambda span: (span.start, -span.end)):
+            rest = range(max(span.start, covered), span.end)
+            if rest:
+                start = next((i for i in rest if is_visible(text[i])), rest[0])
+                yield Span(start if span.start < covered else span.start, span.end, span.label)
+                covered = span.end
+
+    def improves(span, plain, text):
+        inside = range(span.start, span.end)
+        if any(
+            is_visible(text[i]) and not any(s.start <= i < s.end for s in plain) for i in inside
+        ):
+            return True
+        swallows = any(s.start in inside and s.label != "NUMBER" for s in plain)
+        faults = swallows + (span.label == "NUMBER") + (SEPARATOR in text[span.start : span.end])
+        return faults < 2 and not any(s.start < span.end < s.end for s in plain)
 
     def extract(line):
         pieces = decoded(line)
-        visible = tuple(i for i, piece in enumerate(pieces) if piece[0] != INVISIBLE)
-        readings = {tuple(range(len(pieces))), visible}
-        spans, covered = [], 0
-        found = sorted(match for kept in readings for match in matches_in(pieces, kept))
-        rows = [(start, -minus_end, RULES[n].label) for start, minus_end, n in found]
-        for i, (start, end, label) in enumerate(rows):
-            other = next((row for row in rows[i:] if row[2] != "NUMBER"), None)
-            if label == "NUMBER" and other and other[0] < end < other[1]:
-                end = other[0] - 1
-            if covered <= start < end:
-                covered = end
-                spans += [Span(pieces[start][2], pieces[end - 1][3], label)] if label else []
-        return spans
+        text = "".join(piece[0] for piece in pieces)
+        spans = choose(matches_in(pieces, range(len(text))))
+        visible = [i for i, symbol in enumerate(text) if symbol not in (INVISIBLE, SEPARATOR)]
+        if len(visible) < len(text):
+            joined = [s for s in choose(matches_in(pieces, visible)) if improves(s, spans, text)]
+            spans = union(joined + spans, text)
+        spans = [Span(pieces[s.start][2], pieces[s.end - 1][3], s.label) for s in spans]
+        written = "".join(SYMBOLS[shipped_table(np).folds[ord(c)]] for c in line)
+        literal = [
+            span
+            for span in choose(literal_matches(pieces, written))
+            if span.label != "NUMBER"
+            or not any(s.start < span.end <= s.end and s.label != "NUMBER" for s in spans)
+        ]
+        spans = [
+            s for s in spans if not any(o.start - 1 <= s.start < s.end <= o.end for o in literal)
+        ]
+        return list(union(literal + spans, written))
 
     return extract
 
@@ -91,12 +145,12 @@ PIECES = """
     -4/5 6e23 ½ <~number~_~1~> 7c1e02aa-91bd-4f30-8212-5550142abcde and~so~on~for~a~while
     db+x2://a:b@c/字?d={"e":[1]} to=a%40example.org 王@example.org @a.b ip_192.0.2.1.443 $5-10m
     src:64:ff9b::192.0.2.33 912.34.56.78 09MAR2031 2031W283T0605,5Z logo@2x.png
-    blk_-4111111111111111
+    blk_-4111111111111111110 %20.1.2.3 %4012888888881881 'a.co/b','c' |url=a.co/b|c
     <http://a.co/?b|c> http://a.co/a%20b?tel=%2B442079460958&to=j%C3%BC%40example.org 081109~204106
 """
 NOISE = [*" " * 12, *"0123456789" * 2, *".,:-/" * 3, *SYMBOLS.replace("\n", ""), *"É٣\xa0😀𠀡"]
 ESCAPES = r"\n \\t \u0040 \x2e %20 %0A %2540 &#49; &shy; &amp; \e[0m"
-NOISE += [*"\xad" * 6, *ESCAPES.split()]
+NOISE += [*"\xad\x02" * 4, *ESCAPES.split()]
 
 
 @pytest.fixture(scope="session")

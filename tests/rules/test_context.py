@@ -47,7 +47,7 @@ def check(marked, **options):
         "package@1.2.3.tgz a@1.2.3.tar.gz a@1.2.3-beta.zip a@18.2.0.min.js a@2x.mp4 a@2x.mov",
         "font@2x.woff2 data@v2.json page@2x.html scan@2x.tiff a@2x.icns a@2x.svgz",
         "5.15.0.1034 and 10.0.19041 and version 120.0.6099.109",
-        "blk_4111111111111111110 blk_-4111111111111111110 blk_-4111111111111111 job_0123456789",
+        "blk_4111111111111111110 blk_-4111111111111111110 blk_-411111111111111111",
         "message_4111111111111111110",
         "MD5:" + ":".join(["0a", "12", "34", "b5"] * 4),
         "std::vec::add and x :: Int",
@@ -84,7 +84,9 @@ def test_no_entity(line):
         "sold @⟦NUMBER 0.55⟧",
         "⟦NUMBER 081109⟧ ⟦NUMBER 204106⟧ ⟦NUMBER 148⟧ INFO",
         "[⟦NUMBER 001231⟧-⟦NUMBER 235959⟧]",
-        "hash-⟦NUMBER 4111111111111111110⟧",
+        "INC-⟦NUMBER 2019⟧-⟦NUMBER 123⟧, invoice ⟦NUMBER 2024⟧-⟦NUMBER 001⟧",
+        "the ⟦NUMBER 2008⟧-⟦NUMBER 09⟧ season",
+        "x=⟦NUMBER 100⟧+⟦NUMBER 200⟧+⟦NUMBER 3000⟧ y=⟦NUMBER 250⟧+⟦NUMBER 300⟧+⟦NUMBER 4000⟧",
         "ana:!:⟦NUMBER 15486⟧:⟦NUMBER 7⟧:::",
         "fe06::⟦NUMBER 1⟧::⟦NUMBER 2⟧",
         "SSN ⟦NUMBER 078.05.1120⟧. ssn_⟦NUMBER 078.05.1120⟧",
@@ -206,6 +208,10 @@ def test_neighbours_do_not_eat_into_each_other(line):
         "⟦EMAIL k@example.org⟧.pdf",
         "⟦DATE 2031-07-09T06:05:00⟧,⟦NUMBER 42⟧,ok ⟦DATE 2031-07-09T06:05⟧,⟦PHONE 202-555-0142⟧",
         "⟦DATE 2031-07-09T06:05⟧,⟦IP 192.0.2.1⟧ ⟦DATE 2031-07-09T06:05⟧,⟦PHONE 202 555 0142⟧",
+        "⟦DATE 2031-07-09T06:05:00⟧,⟦EMAIL 12345@example.org⟧",
+        "⟦DATE 2031-07-09T06:05:00⟧,⟦EMAIL 12.ana@example.org⟧",
+        r"\\⟦URL nas01.example.com⟧\share and " + r'"\\\\⟦URL test.example.com⟧"',
+        r'"Regards,\\n⟦EMAIL kim.lee@example.org⟧" "\\n⟦IP 192.0.2.1⟧"',
         "⟦TIME 09:00:00⟧-⟦TIME 17:00:00⟧",
         "peer ⟦IP 2001:db8:1::a3:b4⟧:⟦NUMBER 51234⟧ or ⟦IP 2001:db8:0:0:0:0:a3:b4⟧:⟦NUMBER 443⟧",
         "⟦IP 12:2001:db8:0:0:0:0:a3:b4⟧",
@@ -230,8 +236,61 @@ def test_markup_is_no_part_of_a_url(frame):
     check(frame.format("⟦URL www.example.org/a⟧") + " " + frame.format("⟦URL ftp://box/a⟧"))
 
 
-def test_a_query_outside_markup_may_hold_bars():
-    check("⟦URL https://example.org/?id=a|b||c&key=d⟧ ⟦URL db://box;password=a|b⟧")
+@pytest.mark.parametrize(
+    "line",
+    [
+        "⟦URL https://example.org/?id=a|b||c&key=d⟧ ⟦URL db://box;password=a|b⟧",
+        "level=info url=⟦URL https://example.org/cb?state=a|b&code=SECRETCODE⟧",
+        "GET ⟦URL https://example.org/users/auth0|5f7c8ec7c33c/profile?token=SECRET⟧",
+        "⟦URL maps.example.com/staticmap?markers=color:red|Baker+Street&key=SECRET⟧",
+        "⟦URL https://example.org/a?x='1','2'&token=SECRET⟧",
+        "⟦URL https://example.org/a?x=[/home/ana]&token=SECRET⟧",
+        "<⟦URL https://example.org/a%7Cb⟧|⟦EMAIL ana@example.org⟧> ⟦URL example.org/a⟧| b",
+    ],
+)
+def test_a_url_that_no_markup_opened_goes_on(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "card LIKE '%⟦CREDIT_CARD 4111111111111111⟧%' OR ip LIKE '%⟦IP 54.23.11.9⟧%'",
+        "tel LIKE '%⟦NUMBER 447700900123⟧' OR '%⟦CREDIT_CARD 5500005555555559⟧'",
+        "name%⟦CREDIT_CARD 4111111111111111⟧%⟦DATE 12/31⟧ '%⟦DATE 1985-03-04⟧%'",
+        "a%⟦NUMBER 2025550142⟧ %⟦CREDIT_CARD 4012888888881881⟧ '%⟦DATE 2031-07-09⟧%'",
+        "a%⟦IP 20.1.2.3⟧ x%⟦IP 24.1.2.3⟧ a%⟦IP 2001:db8::1⟧ a%⟦PHONE 202-555-0142⟧",
+        "a%20⟦IP 192.0.2.1⟧%20⟦CREDIT_CARD 4111111111111111⟧%22%3A%22⟦EMAIL k@example.org⟧%22",
+    ],
+)
+def test_a_percent_sign_before_digits_may_be_no_escape(line):
+    check(line)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "job_application_⟦PHONE 07700900123⟧.pdf",
+        "task_⟦CREDIT_CARD 4111111111111111⟧ trace_⟦CREDIT_CARD 4111111111111111⟧",
+        "cardno_⟦CREDIT_CARD 4111111111111111003⟧ paid-⟦CREDIT_CARD 4111111111111111003⟧",
+    ],
+)
+def test_a_prefix_hides_no_phone_or_card(line):
+    check(line)
+
+
+@pytest.mark.parametrize("gap", ["\x02", "\x1b[0m\x1b[33m", "\u2069\u2068", "\u200b"])
+def test_neighbours_with_an_invisible_gap_stay_two(gap):
+    check(f"⟦EMAIL ana@example.org⟧{gap}⟦EMAIL bob@example.org⟧")
+    check(f"⟦PHONE +44 20 7946 0958⟧{gap}⟦PHONE 020 7946 0959⟧")
+    check(f"⟦IP 192.0.2.1⟧{gap}⟦IP 192.0.2.2⟧")
+    if gap != "\u200b":  # which is also put inside long words
+        check(f"⟦NUMBER 12⟧{gap}⟦NUMBER 34⟧")
+        check(f"⟦URL https://example.org/a⟧{gap}⟦URL https://example.org/b⟧")
+
+
+def test_neither_reading_of_an_invisible_character_leaves_text_readable():
+    check("⟦EMAIL ana@exam\xadple.org⟧⟦URL /secret⟧")
 
 
 @pytest.mark.parametrize(
@@ -243,6 +302,8 @@ def test_a_query_outside_markup_may_hold_bars():
         "http://⟦IP 192.0.2.1⟧:80/?via=⟦IP 2001%3Adb8%3A%3A1⟧ http://[⟦IP 2001:db8::1⟧]/",
         "https://example.org/?a=⟦PHONE %2B44%2020%207946%200958⟧&b=⟦PHONE %2B44+20+7946+0958⟧",
         "a.org/?a=⟦PHONE 020+7946+0958⟧&b=⟦PHONE 202+555+0142⟧&c=⟦PHONE %28202%29+555-0142⟧",
+        "https://wa.me/⟦PHONE 442079460958⟧ wa.me/⟦PHONE 442079460958⟧?text=hi",
+        "https://example.org/?q=%⟦CREDIT_CARD 4012888888881881⟧",
         "https://example.org/phone/⟦PHONE 2025550142⟧/v1/⟦PHONE 07700900123⟧",
         "https://example.org/?a=⟦PHONE +44 20 7946 0958⟧ and ⟦NUMBER 5⟧",
         "ftp://box/⟦CREDIT_CARD 4111111111111111⟧?a=⟦CREDIT_CARD 4111+1111+1111+1111⟧",

@@ -91,6 +91,7 @@ class CountingMoves:
         *("http://", "http://a.co/", "a.co/(", "www.", "a@a.", "$1,000", "4111 ", "call 1"),
         *("a://", "a://a:", "a://{", "a://字/", "a+a=", "a%40", "字.", "@a.", "1_", "\\n1"),
         *("a\xad", "\\1", "%251", "&amp;1", "a.co/%20", "a://a?|", "a::", "12:", "\x1b[1"),
+        *("%201", "%20.", "|a.co/", "1\x02"),
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):

@@ -39,7 +39,7 @@ INTERNATIONAL = rf"""
 NORTH_AMERICAN = rf"""
     {DIGITS_START} (?<!\d-) (?:
         (?: 1[ .-]? )? \d{{3}} [ ./–-] \d{{3}} [ .–-] \d{{4}}
-      | (?<==) \d{{3}} \+ \d{{3}} \+ \d{{4}}
+      | (?<==) [2-9]\d\d \+ (?!\d00) [2-9]\d\d \+ \d{{4}}    # in a query, but not a sum
       | [2-9]\d\d - (?!\d\d00) \d{{4}}    # 555-0142, but not the range 500-1000
     ) {PHONE_END}
 """
@@ -68,6 +68,8 @@ PHONE_CUE = cue("""
     call calling ring dial contact contacting reach reached
     my_number your_number his_number her_number our_number their_number
 """)
+CJK_PHONE_CUE = "(?: 电话 | 電話 | 手机 ) :? [ ]?"
+WHATSAPP_LINK = r"(?<=a\.) me/"  # wa.me/442079460958
 DOTTED_PHONE = rf"{DOTTED_GROUPS} | \d{{2,4}} [ -] \d{{2,3}} (?: \.\d\d ){{2,3}}"
 ANY_PHONE = rf"(?: \d (?: [ +-]? \d ){{6,14}} | {DOTTED_PHONE} ) {PHONE_END}"
 PHONE_IN_PATH = rf"(?<=\d/) 0[1-9]\d{{8,10}} {PHONE_END}"  # /v1/07700900123
@@ -79,8 +81,7 @@ ISSUED_CARD = rf"""
         (?: [3-6]\d | 2[2-7] ) \d\d
         (?: \d{{12}} | (?: [ ]\d{{4}} ){{3}} | (?: -\d{{4}} ){{3}} | (?: [.+]\d{{4}} ){{3}} )
       | 3[046-8] \d\d (?: \d{{10,11}} | [ .+-]\d{{6}} [ .+-]\d{{4,5}} )    # Amex and Diners
-      | 4\d{{12}}
-      | (?<!_) (?<!\w-) [46]\d{{18}}    # after a prefix, 19 digits are a 64-bit id
+      | 4\d{{12}} | [46]\d{{18}}
     ) {DIGITS_END} (?!-\d)
 """
 CARD_CUE = cue("card creditcard cc pan visa mastercard maestro amex karte kreditkarte carte")
@@ -115,11 +116,12 @@ IBAN_FORMS = "|".join(
     for length, countries in IBAN_COUNTRIES_BY_LENGTH.items()
 )
 
-# What logs put before an id that could pass for a phone or card number: blk_-4111111111111111
-ID_PREFIX = rf"{START} {any_of('blk job task attempt container application trace span')} _-?"
+# What logs put before a 64-bit id, which could pass for a card number.
+ID_PREFIX = rf"{START} {any_of('block msg message job task trace span')} _-?"
 
 RULES = [
-    Rule(None, rf"\d{{9,19}} {DIGITS_END}", cue=ID_PREFIX),
+    Rule(None, rf"\d{{17,19}} {DIGITS_END}", cue=rf"{START} blk_-?"),
+    Rule(None, rf"\d{{19}} {DIGITS_END}", cue=ID_PREFIX),
     Rule("IBAN", rf"{START} (?: {IBAN_FORMS} ) {END}", checksum="mod 97"),
     Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
@@ -130,5 +132,5 @@ RULES = [
     Rule("PHONE", TRUNK_PREFIX),
     Rule("PHONE", PHONE_IN_PATH),
     Rule("PHONE", MENTIONED_PHONE),
-    Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | (?: 电话 | 電話 | 手机 ) :? [ ]?"),
+    Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | {CJK_PHONE_CUE} | {WHATSAPP_LINK}"),
 ]

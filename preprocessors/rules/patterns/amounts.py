@@ -52,8 +52,11 @@ NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
 PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
-# The lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
-PERCENT = rf"{SIGN}? {AMOUNT_START} {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )"
+# The last lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
+PERCENT = rf"""
+    {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
+    {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )
+"""
 
 CODE = any_of("""
     usd eur gbp jpy chf cad aud nzd cny rmb hkd sgd inr krw rub brl mxn zar sek nok dkk pln czk

@@ -22,7 +22,7 @@ OFFSET = rf"(?: z | {ZONE} | [+-] [01]\d (?: :? {SIXTY} )? )"
 ISO_CLOCK = rf"{PADDED_HOUR} (?: :?{SIXTY} (?: :?{SECOND} )? )?"
 ISO_TIME = rf"""(?:
     {ISO_CLOCK} (?: [.,]\d{{1,12}} )? {OFFSET} (?!-\d)
-  | {ISO_CLOCK} (?: \.\d+ | ,\d{{1,9}} (?!,\w) (?![ :-]\d) )?
+  | {ISO_CLOCK} (?: \.\d+ | ,\d{{1,9}} (?! [,.-]\w | [ :]\d | [@_+'] ) )?
 )"""
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
 FRENCH_HOUR = rf"{HOUR} [ ]? (?: h | heures? ) {END}"
@@ -100,7 +100,7 @@ WEEK = r"(?: w (?: 0[1-9] | [1-4]\d | 5[0-3] ) )"
 DAY_OF_YEAR = r"(?: 00[1-9] | 0[1-9]\d | [12]\d\d | 3[0-5]\d | 36[0-6] )"
 # File names have hyphens for the colons.
 AND_TIME = rf"(?: t (?: \d\d-\d\d-\d\d (?: [.-]\d{{3}} )? z? | {ISO_TIME} | {CLOCK} {OFFSET}? ) )"
-# 2031-07-09T06:05:00Z, 20310709, 2031-W28-3, 2031-190, 2031-07, 20310709_060500
+# 2031-07-09T06:05:00Z, 20310709, 2031-W28-3, 2031-190T06, 20310709_060500
 ISO_DATE = rf"""
     (?: {WEEKDAY} )? {DIGITS_START} (?:
         {YEAR} - {MONTH} - {DAY} (?: {AND_TIME} | z )?
@@ -109,7 +109,6 @@ ISO_DATE = rf"""
       | {YEAR} (?: {PADDED_MONTH} {PADDED_DAY} | -? {DAY_OF_YEAR} ) {AND_TIME}
       | {CENTURY_YEAR} {PADDED_MONTH} {PADDED_DAY}
         (?: [_-]? {PADDED_HOUR} {SIXTY} {SECOND} (?: \.\d+ )? z? | z )?
-      | (?<!\d-) {CENTURY_YEAR} - (?: {DAY_OF_YEAR} | {PADDED_MONTH} ) (?![,:-]\d) (?!%)
     ) {DIGITS_END}
 """
 # 09MAR2031, 09MAR31:06:05:00, 2031MAR09, MAR2031

@@ -45,14 +45,14 @@ ENDING = rf"(?: xn--[a-z0-9]+ | [a-z]{{2,}} | {LETTER}{{2,}} )"
 HOST = rf"(?: {MACHINE} \. )* {NAME} \. {ENDING}"
 PORT = r"(?: :\d{1,5} )"
 
-# A path ends before closing punctuation, an unmatched bracket, a bar or the --> of a comment.
+# A path ends before closing punctuation, an unmatched bracket or the --> of a comment.
 PATH_LAST = rf"(?: (?!-->) [\d{SPACED}_/=\#+&%$-] )"
-PATH_INNER = rf"(?: (?! --> | ',' ) [\d{SPACED}_/=\#+&%~$.,;:!?@*'^–-] )"
-JSON_INNER = rf"""(?: {PATH_INNER} | ["'|\\{UNSPACED}] )"""
+PATH_INNER = rf"(?: (?!-->) [\d{SPACED}_/=\#+&%~$.,;:!?@*'|^–-] )"
+JSON_INNER = rf'(?: {PATH_INNER} | ["\\{UNSPACED}] )'
 UNSPACED_WORD = rf"[{UNSPACED}] [\d{UNSPACED}{JOINER}]*"
 PATH_GROUP = rf"""(?:
-    \( (?: {PATH_INNER} | ['|] )* \)
-  | \[ (?!/) {JSON_INNER}* \]    # not the [/url] of BBCode
+    \( {PATH_INNER}* \)
+  | \[ (?! /[a-z]+\] ) {JSON_INNER}* \]    # not the [/url] of BBCode
   | \{{ (?: {JSON_INNER} | [\[\]] | \{{ {JSON_INNER}* \}} )* \}}
   | (?<==) " [\d{SPACED}] {PATH_INNER}* "
     # A script without spaces may start a part of the path. Elsewhere it is the text going on.
@@ -79,12 +79,6 @@ SCHEME = rf"""
 """
 # Other schemes put all sorts of things after the slashes: no host, several, or ;password=x.
 OTHER_URL = rf"(?: {SCHEME} | (?<=\d) ) :// {LOGIN}? {PATH_REST}"
-# A query may hold bars, unless markup has opened the URL: <url|text>, [url|text], |url=...|.
-QUERY_INNER = rf"[\d{SPACED}_/=\#+&%~$.,;:!?@*^()\[\]|-]"
-URL_WITH_BARS = rf"""
-    (?<![<\[|]) (?<!l=) (?: https? | {SCHEME} ) :// [\d{SPACED}_/%~.:@-]* [?;]
-    {QUERY_INNER}* \| {QUERY_INNER}* {PATH_LAST}
-"""
 
 # Without a scheme, only the ending tells example.de from build.py or "done.it works". So these
 # lists leave out top-level domains that are also common words or file extensions.
@@ -132,10 +126,13 @@ FILE_EXTENSION = any_of(r"""
 # What only starts like an extension, as .gift does. The exceptions are extensions in turn.
 LONGER_ENDING = rf"(?! avif | svgz | tiff | json | html ) {FILE_EXTENSION} [a-z]+"
 MAIL_HOST = rf"""
-    (?! \d+\.\d+\.\d+ (?: \.[a-z] | - ) | \d (?: \.\d+ )? x\. (?: zip | mov ) )    # a@1.2.3.zip
     (?: {MACHINE} \. )* {NAME} \. (?: (?! {FILE_EXTENSION} ) {ENDING} | {LONGER_ENDING} )
 """
 EMAIL = rf"{MAILBOX} {JOINER}* @ {JOINER}* {MAIL_HOST}"
+# These two extensions are domains too, so it takes a version or a scale to tell: a@1.2.3.zip
+VERSIONED_FILE = rf"""
+    {MAILBOX} @ (?: \d+\.\d+\.\d+ (?: -[a-z]+ )? | \d (?: \.\d+ )? x ) \. (?: zip | mov )
+"""
 
 # Digits alone are a phone number, an IP address or a price.
 HANDLE = rf"@ \d* [{LATIN}_] [{WORD}]* (?: [.-] (?!https?:) [{WORD}]+ )* (?![{WORD}@])"
@@ -147,10 +144,10 @@ HASHTAG = rf"""
 """
 
 RULES = [
+    Rule(None, VERSIONED_FILE),
     Rule("EMAIL", EMAIL),
     Rule("URL", WEB_URL),
     Rule("URL", OTHER_URL),
-    Rule("URL", URL_WITH_BARS),
     Rule(None, CODE_NAME),
     Rule("URL", BARE_URL),
     Rule("URL", SHORT_LINK),

@@ -1,0 +1,105 @@
+"""Overlap resolution: within one reading of a text, and between its readings."""
+
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from preprocessors.block import Integers
+from preprocessors.rules.alphabet import INVISIBLE, SEPARATOR, SYMBOLS
+from preprocessors.rules.table import shipped_table
+from preprocessors.rules.walk import Matches
+
+
+def labelled(matches: Matches, labels: Collection[str]) -> NDArray[np.bool_]:
+    """Tell which matches have one of these labels. A look-alike's label is empty."""
+    return np.array([label in labels for label in shipped_table(np).labels]).take(matches.rule)
+
+
+def in_order(matches: Matches) -> Matches:
+    """Sort by start, then the longest first, then by rule."""
+    length = np.minimum(matches.end - matches.start, 1 << 20)  # capped to fit its bits
+    rank = (matches.start.astype(np.int64) << 32) + (matches.rule - (length << 8))
+    return matches.take(rank.argsort(kind="stable"))  # quick, as they are nearly sorted
+
+
+def shorten_numbers(matches: Matches) -> Matches:
+    """End a NUMBER before any other entity that it runs into, as 7,202 does in 7,202-555-0142."""
+    start, end, _ = matches
+    is_number = labelled(matches, ["NUMBER"])
+    others = np.flatnonzero(~is_number)
+    numbers = np.flatnonzero(is_number[: others.max(initial=0)])
+    following = others.take(numbers - np.arange(len(numbers)))
+    overrun = (start[following] < end[numbers]) & (end[numbers] < end[following])
+    end = end.copy()
+    end[numbers[overrun]] = start[following[overrun]] - 1  # less the separator, or the lone sign
+    return matches._replace(end=end)
+
+
+def without_overlaps(matches: Matches) -> Matches:
+    """Choose as a reader going left to right would, who skips what the last choice covers."""
+    start, end, _ = matches
+    chosen = np.ones(len(start), bool)
+    chosen[1:] = start[1:] >= np.maximum.accumulate(end)[:-1]
+    # That leaves in doubt the few that no certain choice covers, but some other match does.
+    doubtful = np.flatnonzero(start >= np.maximum.accumulate(end * chosen))
+    covered = 0
+    for row in doubtful:
+        if start[row] >= covered:
+            chosen[row], covered = True, end[row]
+    return matches.take(chosen & (start < end))
+
+
+def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> Matches:
+    """Add the entities found without invisible symbols to those found with them.
+
+    A joined entity is left out if it masks nothing more and is the worse reading.
+    """
+    if not len(joined.rule):
+        return plain
+    edges = np.zeros(len(symbols), np.int8)
+    edges[plain.start] = 1
+    edges[plain.end] -= 1
+    readable = np.flatnonzero(_is_visible(symbols) & (edges.cumsum(dtype=np.int8) == 0))
+    splits_entity = plain.covering(joined.end) == plain.covering(joined.end - 1)
+    splits_entity &= plain.covering(joined.end) >= 0
+    is_number = labelled(joined, ["NUMBER"])
+    swallows_entity = _contains(joined, plain.start[~labelled(plain, ["NUMBER"])])
+    has_separator = _contains(joined, np.flatnonzero(symbols == ord(SEPARATOR)))
+    is_worse = splits_entity | np.where(
+        has_separator, is_number | swallows_entity, is_number & swallows_entity
+    )
+    return _union(joined.take(_contains(joined, readable) | ~is_worse), plain, symbols)
+
+
+def add_literal(decoded: Matches, literal: Matches, symbols: NDArray[np.uint8]) -> Matches:
+    """Add the entities that start at the digits of a percent escape, in the text as written.
+
+    A NUMBER is left out if it ends in an entity of another label, as in %20192.0.2.1.
+    """
+    if not len(literal.rule):
+        return decoded
+    others = decoded.take(~labelled(decoded, ["NUMBER"]))
+    literal = literal.take(~labelled(literal, ["NUMBER"]) | (others.covering(literal.end - 1) < 0))
+    # Drop what the escape itself starts, such as the MONEY in %24.1.2.3.
+    first, last = literal.covering(decoded.start + 1), literal.covering(decoded.end - 1)
+    return _union(literal, decoded.take((first < 0) | (first != last)), symbols)
+
+
+def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> Matches:
+    """Return entities that cover both sets. Of two that overlap, the later keeps only its rest."""
+    both = Matches.join([preferred, others])
+    start, end, rule = both.take(np.lexsort((-both.end, both.start)))
+    covered = np.maximum.accumulate(np.append(0, end))[:-1]
+    for row in np.flatnonzero((start < covered) & (covered < end)):
+        start[row] = covered[row] + _is_visible(symbols[covered[row] : end[row]]).argmax()
+    return Matches(start, end, rule).take(covered < end)
+
+
+def _contains(matches: Matches, offsets: Integers) -> NDArray[np.bool_]:
+    """Tell which matches contain one of these sorted offsets."""
+    return np.less(np.searchsorted(offsets, matches.start), np.searchsorted(offsets, matches.end))
+
+
+def _is_visible(symbols: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    return (symbols > ord(" ")) & np.not_equal(symbols, SYMBOLS.index(INVISIBLE))
