@@ -22,14 +22,16 @@ class Layout(NamedTuple):
     """The last is always there: once it is, an interrupted download has left nothing out."""
     needed: tuple[tuple[str, ...], ...]
     """One of each of these."""
-    vet: Callable[[Path, str], object] = lambda first_file, name: None
+    check: Callable[[Path, str], object] = lambda first_file, name: None
     """Refuses a model by its first file, before the others are fetched."""
 
     def first_missing(self, present: set[str]) -> str:
-        return next((" or ".join(each) for each in self.needed if present.isdisjoint(each)), "")
+        return next(
+            (" or ".join(choices) for choices in self.needed if present.isdisjoint(choices)), ""
+        )
 
 
-class Checkpoint(NamedTuple):
+class LocalModel(NamedTuple):
     """A model on this disk. `commit` is empty unless it came from the Hub."""
 
     layout: Layout
@@ -39,30 +41,30 @@ class Checkpoint(NamedTuple):
     def files(self) -> list[Path]:
         return [path for name in self.layout.files if os.path.isfile(path := self.folder / name)]
 
-    def lacks(self) -> str:
+    def missing_file(self) -> str:
         return self.layout.first_missing({path.name for path in self.files()})
 
 
-def find(model: str, layout: Layout) -> Checkpoint | None:
+def find(model: str, layout: Layout) -> LocalModel | None:
     """Return the folder `model`, else the local copy of `name[@revision]`, if there is one."""
     folder = os.path.expanduser(model)
     if os.path.isdir(folder):
-        return Checkpoint(layout, Path(folder))
+        return LocalModel(layout, Path(folder))
     match = HUB_NAME.fullmatch(model)
     return _local_copy(match[1], match[2] or "main", layout) if match else None
 
 
-def fetch(model: str, layout: Layout) -> Checkpoint:
+def fetch(model: str, layout: Layout) -> LocalModel:
     """Return a complete model, downloading it if need be."""
     if found := find(model, layout):
-        _require_complete(model, found.lacks())
+        _require_complete(model, found.missing_file())
         return found
     if not (match := HUB_NAME.fullmatch(model)):
         raise _unknown(model)
     return _download(match[1], match[2] or "main", layout)
 
 
-def _local_copy(name: str, revision: str, layout: Layout) -> Checkpoint | None:
+def _local_copy(name: str, revision: str, layout: Layout) -> LocalModel | None:
     try:
         copies, references = _complete_copies(name, layout), _references(name)
     except OSError:  # A cache hit must not fail. A download reports the reason.
@@ -81,11 +83,11 @@ def _local_copy(name: str, revision: str, layout: Layout) -> Checkpoint | None:
     return found[0] if len(found) == 1 else None
 
 
-def _complete_copies(name: str, layout: Layout) -> list[Checkpoint]:
+def _complete_copies(name: str, layout: Layout) -> list[LocalModel]:
     """Return the snapshots that lack nothing, the last downloaded first."""
-    copies = [Checkpoint(layout, path, path.name) for path in _repository(name).glob("snapshots/*")]
+    copies = [LocalModel(layout, path, path.name) for path in _repository(name).glob("snapshots/*")]
     return sorted(
-        (copy for copy in copies if not copy.lacks()),
+        (copy for copy in copies if not copy.missing_file()),
         key=lambda copy: ((copy.folder / layout.files[-1]).lstat().st_mtime_ns, copy.commit),
         reverse=True,
     )
@@ -114,7 +116,7 @@ def _hub_cache() -> Path:
     return Path(os.path.expandvars(os.path.expanduser(cache)))
 
 
-def _download(name: str, revision: str, layout: Layout) -> Checkpoint:
+def _download(name: str, revision: str, layout: Layout) -> LocalModel:
     require_extra(layout.extra, "huggingface_hub")
     from huggingface_hub import errors, hf_hub_download, model_info
 
@@ -127,7 +129,7 @@ def _download(name: str, revision: str, layout: Layout) -> Checkpoint:
         offered = {file.rfilename for file in listing}
         _require_complete(name, layout.first_missing(offered))
         first = get(layout.files[0], revision)
-        layout.vet(first, name)
+        layout.check(first, name)
         for file in layout.files:
             if file in offered:
                 get(file, first.parent.name)
@@ -151,7 +153,7 @@ def _download(name: str, revision: str, layout: Layout) -> Checkpoint:
             f"cannot download {name}, and there is no local copy ({reason})",
             "Check the name and the connection, or copy the model here and pass model=FOLDER.",
         ) from error
-    return Checkpoint(layout, first.parent, first.parent.name)
+    return LocalModel(layout, first.parent, first.parent.name)
 
 
 def _require_complete(model: str, missing: str) -> None:

@@ -7,7 +7,7 @@ from preprocessors.block import Integers
 
 Keys = NDArray[np.uint64]
 
-ODD = np.uint64(0x9E3779B97F4A7C15)
+MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 """Multiplying by it stirs every bit into the top ones."""
 
 
@@ -21,17 +21,15 @@ class KeyTable:
         self._values = np.append(values[order], missing).astype(np.int32)
         self._shift = 64 - (8 * len(self._keys)).bit_length()
         slots = self._slots(self._keys[:-1])
-        self._places = np.full(1 << (64 - self._shift), len(keys), np.int32)
-        self._places[slots] = np.arange(len(keys))
-        self._places[slots[self._places[slots] != np.arange(len(keys))]] = -1
+        self._rows = np.full(1 << (64 - self._shift), len(keys), np.int32)
+        self._rows[slots] = np.arange(len(keys))
+        self._rows[slots[self._rows[slots] != np.arange(len(keys))]] = -1
 
     def find(self, keys: Keys) -> NDArray[np.int32]:
-        places = self._places.take(self._slots(keys))
-        crowded = np.flatnonzero(places < 0)
-        places[crowded] = np.searchsorted(self._keys[:-1], keys[crowded])
-        return np.where(
-            self._keys.take(places) == keys, self._values.take(places), self._values[-1]
-        )
+        rows = self._rows.take(self._slots(keys))
+        colliding = np.flatnonzero(rows < 0)
+        rows[colliding] = np.searchsorted(self._keys[:-1], keys[colliding])
+        return np.where(self._keys.take(rows) == keys, self._values.take(rows), self._values[-1])
 
     def _slots(self, keys: Keys) -> Integers:
-        return (keys * ODD >> self._shift).view(np.int64)
+        return (keys * MULTIPLIER >> self._shift).view(np.int64)

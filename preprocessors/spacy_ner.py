@@ -155,14 +155,14 @@ def needed_components(nlp: Any) -> list[str]:
     """Return the components that may set entities, and those whose output these may read."""
     trained_on = nlp.config["training"].get("annotating_components", ())
     needed: list[str] = []
-    stranger_follows = False
+    unknown_follows = False
     for name, component in reversed(nlp.pipeline):
         factory = nlp.get_pipe_meta(name).factory
-        stranger_follows |= factory not in RECOGNIZERS | EMBEDDERS | ANNOTATORS
-        heard = any(
+        unknown_follows |= factory not in RECOGNIZERS | EMBEDDERS | ANNOTATORS
+        has_listener = any(
             listener in needed for listener in getattr(component, "listening_components", ())
         )
-        if stranger_follows or heard or factory in RECOGNIZERS or name in trained_on:
+        if unknown_follows or has_listener or factory in RECOGNIZERS or name in trained_on:
             needed.insert(0, name)
     return needed
 

@@ -24,7 +24,7 @@ FILE = "tokenizer.json"
 LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*rules.LABELS, "PER", "ORG", "LOC", "MISC")
 
-_STAND_IN = "\n<placeholder>\n"
+_SENTINEL = "\n<placeholder>\n"
 """Added to the tokenizer, which then splits at it as at any added token. No line holds it."""
 
 
@@ -55,7 +55,7 @@ class Tokenizer(Encoder):
         self.labels = tuple(dict.fromkeys([*LABELS, *labels]))
         self.per_label = per_label
         self.special_tokens = special_tokens
-        self._loaded: hub.Checkpoint | None = None
+        self._loaded: hub.LocalModel | None = None
 
     def revision(self) -> str | None:
         if self._is_file():
@@ -98,16 +98,16 @@ class Tokenizer(Encoder):
         pad_id = padding["pad_id"] if padding else self._known("[PAD]", "<pad>", "<|pad|>")
         self.pad_id = self.id_count if pad_id is None else pad_id
         self.id_count += pad_id is None
-        self._stand_in = self._add_stand_in(path)
-        if self._stand_in in taken:
+        self._sentinel_id = self._add_sentinel(path)
+        if self._sentinel_id in taken:
             raise PrepError(
-                f"tokenizer: {path} gives the id {self._stand_in} to no token, but uses it",
+                f"tokenizer: {path} gives the id {self._sentinel_id} to no token, but uses it",
                 "List that token under added_tokens in a copy of the file.",
             )
         if isinstance(native.model, tokenizers.models.BPE):
             native.model.dropout = None  # It splits words at random, for training.
 
-    def _add_stand_in(self, path: str) -> int:
+    def _add_sentinel(self, path: str) -> int:
         """Add the token that stands for every placeholder, and return its id."""
         import tokenizers
 
@@ -118,44 +118,44 @@ class Tokenizer(Encoder):
             with open(path, "rb") as file:
                 saved = json.load(file)
             if isinstance(vocabulary := saved["model"]["vocab"], dict):  # Unigram's is a list.
-                vocabulary[_STAND_IN] = self._first
+                vocabulary[_SENTINEL] = self._first
                 native.model = tokenizers.Tokenizer.from_str(json.dumps(saved)).model
-        native.add_tokens([tokenizers.AddedToken(_STAND_IN, normalized=False)])
-        return self._known(_STAND_IN) or 0
+        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=False)])
+        return self._known(_SENTINEL) or 0
 
     def encode(self, text: str) -> list[int]:
         """Here, whatever is spelt as a placeholder that has an id is taken for one."""
         from preprocessors.marked import MarkedBlock
 
         kinds = product(self.labels, range(self.per_label, 0, -1))
-        spelt = {self._spell(label, n): (label, n) for label, n in kinds}
-        block = MarkedBlock.guess(text, spelt, self.template)
-        block.kinds = {name: spelt[name] for name in block.kinds}
+        by_spelling = {self._format(label, n): (label, n) for label, n in kinds}
+        block = MarkedBlock.guess(text, by_spelling, self.template)
+        block.kinds = {name: by_spelling[name] for name in block.kinds}
         return list(self.encode_block(block, self.xp)[0].tolist())
 
     def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
         import numpy as np
 
-        lines = [line.replace(STAND_IN, _STAND_IN) for line in block.lines_around]
+        lines = [line.replace(STAND_IN, _SENTINEL) for line in block.lines_around]
         encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
-        each = [encoding.ids for encoding in encoded]
+        by_line = [encoding.ids for encoding in encoded]
         for row in compress(range(len(lines)), map(self._has_special, lines)):
-            each[row] = self._without_specials(encoded[row])
-        ids = np.fromiter(chain.from_iterable(each), np.int32)
+            by_line[row] = self._without_specials(encoded[row])
+        ids = np.fromiter(chain.from_iterable(by_line), np.int32)
         placeholders = block.placeholders
-        own = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
-        ids[ids == self._stand_in] = [own[name] for name in placeholders]
-        return ids, np.fromiter(map(len, each), np.int64, len(each))
+        id_of = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
+        ids[ids == self._sentinel_id] = [id_of[name] for name in placeholders]
+        return ids, np.fromiter(map(len, by_line), np.int64, len(by_line))
 
     def decode(self, ids: Iterable[int]) -> str:
         """Special tokens are left out, as the tokenizer does it."""
         numbers = [number for number in map(int, ids) if number != self.pad_id]
         check_ids(numbers, self.id_count or 0)
-        shown = [number if number < self._first else self._stand_in for number in numbers]
-        text, *pieces = self._native.decode(shown).split(_STAND_IN)
+        shown = [number if number < self._first else self._sentinel_id for number in numbers]
+        text, *pieces = self._native.decode(shown).split(_SENTINEL)
         added = (divmod(n - self._first, self.per_label + 1) for n in numbers if n >= self._first)
         for (label, n), piece in zip(added, pieces, strict=True):
-            text += self._spell(self.labels[label], n + 1) + piece
+            text += self._format(self.labels[label], n + 1) + piece
         return str(text)
 
     def _without_specials(self, encoding: Any) -> list[int]:
@@ -179,7 +179,7 @@ class Tokenizer(Encoder):
         found = (self._native.token_to_id(token) for token in tokens if isinstance(token, str))
         return next((number for number in found if number is not None), None)
 
-    def _spell(self, label: str, n: int) -> str:
+    def _format(self, label: str, n: int) -> str:
         return self.template.format(label=label, n=n)
 
     def _is_file(self) -> bool:

@@ -22,9 +22,9 @@ from preprocessors.device import gpu_name, open_gpu, to_host
 from preprocessors.errors import UsageError
 from preprocessors.labels import check_known
 from preprocessors.tagger.features import Tokens
-from preprocessors.tagger.learning import Student
 from preprocessors.tagger.model import Model
 from preprocessors.tagger.model_file import VERSION, dump_model
+from preprocessors.tagger.trainer import Trainer
 
 EPOCHS, STEPS = 10, 300
 """By default, training lasts for at least both."""
@@ -103,7 +103,7 @@ class Training:
         self._xp = open_gpu() if device == "gpu" else np
         spans = SpanColumns.of(example.spans for example in data.train)
         check_known("--label-weight", list(schedule.label_weights), spans.labels)
-        self._student = Student(_tokens(data.train), spans, schedule.label_weights, self._xp)
+        self._student = Trainer(_tokens(data.train), spans, schedule.label_weights, self._xp)
         self._order = Order(shuffle=True, seed=schedule.seed, epochs=None)
         self._buckets = Buckets(batch_size=schedule.batch_size)
         self._sizes = self._buckets.sizes(self._student.lengths, self._order)
@@ -129,7 +129,8 @@ class Training:
             self._learn(progress, hooks)
             model = self._student.model()
             if progress.arrays:
-                model = replace(model, **progress.arrays).on(self._xp)
+                weights, transitions = progress.arrays["weights"], progress.arrays["moves"]
+                model = replace(model, weights=weights, transitions=transitions).on(self._xp)
             scores = self._validate(model) if self._data.valid else None
             teacher = self._data.teacher
             about = {
@@ -201,7 +202,10 @@ class Training:
         scores = self._validate(model)
         if scores.f1 >= progress.best_f1:
             progress.best_f1, progress.best_step = scores.f1, progress.step
-            progress.arrays = {"weights": to_host(model.weights), "moves": to_host(model.moves)}
+            progress.arrays = {
+                "weights": to_host(model.weights),
+                "moves": to_host(model.transitions),
+            }
         return scores
 
     def _validate(self, model: Model) -> Scores:

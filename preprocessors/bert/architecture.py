@@ -11,7 +11,7 @@ from preprocessors.errors import PrepError
 USE_ANOTHER = "Pass a BERT or DistilBERT token classifier, such as model=dslim/bert-base-NER."
 
 
-class Names(NamedTuple):
+class TensorNames(NamedTuple):
     """One architecture's words for what both have."""
 
     sizes: tuple[str, str, str, str]
@@ -20,37 +20,37 @@ class Names(NamedTuple):
     query: str
     key: str
     value: str
-    mix: str
-    mix_norm: str
-    expand: str
-    shrink: str
-    shrink_norm: str
+    attention_output: str
+    attention_norm: str
+    intermediate: str
+    output: str
+    output_norm: str
 
 
 NAMES = {
-    "bert": Names(
+    "bert": TensorNames(
         sizes=("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers"),
         layer="bert.encoder.layer",
         query="attention.self.query",
         key="attention.self.key",
         value="attention.self.value",
-        mix="attention.output.dense",
-        mix_norm="attention.output.LayerNorm",
-        expand="intermediate.dense",
-        shrink="output.dense",
-        shrink_norm="output.LayerNorm",
+        attention_output="attention.output.dense",
+        attention_norm="attention.output.LayerNorm",
+        intermediate="intermediate.dense",
+        output="output.dense",
+        output_norm="output.LayerNorm",
     ),
-    "distilbert": Names(
+    "distilbert": TensorNames(
         sizes=("dim", "hidden_dim", "n_heads", "n_layers"),
         layer="distilbert.transformer.layer",
         query="attention.q_lin",
         key="attention.k_lin",
         value="attention.v_lin",
-        mix="attention.out_lin",
-        mix_norm="sa_layer_norm",
-        expand="ffn.lin1",
-        shrink="ffn.lin2",
-        shrink_norm="output_layer_norm",
+        attention_output="attention.out_lin",
+        attention_norm="sa_layer_norm",
+        intermediate="ffn.lin1",
+        output="ffn.lin2",
+        output_norm="output_layer_norm",
     ),
 }
 
@@ -66,7 +66,7 @@ IMPLEMENTED = {
 class Architecture(NamedTuple):
     """The shape of a token classifier. The defaults are BERT-base's."""
 
-    kind: str
+    model_type: str
     tags: tuple[str, ...]
     width: int = 768
     inner_width: int = 3072
@@ -84,9 +84,9 @@ class Architecture(NamedTuple):
 def read_architecture(path: Path, model: str) -> Architecture:
     """Read a config.json, refusing any model whose forward pass is not the one implemented."""
     config = read_json(path)
-    kind = config.get("model_type")
-    if kind not in NAMES:
-        raise PrepError(f"ner cannot run {model}: its architecture is {kind!r}", USE_ANOTHER)
+    model_type = config.get("model_type")
+    if model_type not in NAMES:
+        raise PrepError(f"ner cannot run {model}: its architecture is {model_type!r}", USE_ANOTHER)
     for key, implemented in IMPLEMENTED.items():
         if config.get(key, implemented) != implemented:
             raise PrepError(f"ner cannot run {model}: its {key} is {config[key]!r}", USE_ANOTHER)
@@ -96,7 +96,7 @@ def read_architecture(path: Path, model: str) -> Architecture:
     try:
         names = config.get("id2label", {})
         tags = tuple(names[str(index)] for index in range(len(names)))
-        width, inner_width, heads, layers = (config[key] for key in NAMES[kind].sizes)
+        width, inner_width, heads, layers = (config[key] for key in NAMES[model_type].sizes)
         vocabulary, window = config["vocab_size"], config["max_position_embeddings"]
     except KeyError as error:
         raise PrepError(f"{path} lacks {error}", USE_ANOTHER) from error
@@ -105,8 +105,10 @@ def read_architecture(path: Path, model: str) -> Architecture:
             f"ner cannot tell the entities of {model} from other words: it has no tag 'O'",
             f"Name the tags under id2label in {path}: O, B-PER, I-PER and so on.",
         )
-    epsilon = config.get("layer_norm_eps", 1e-12) if kind == "bert" else 1e-12
-    return Architecture(kind, tags, width, inner_width, heads, layers, vocabulary, window, epsilon)
+    epsilon = config.get("layer_norm_eps", 1e-12) if model_type == "bert" else 1e-12
+    return Architecture(
+        model_type, tags, width, inner_width, heads, layers, vocabulary, window, epsilon
+    )
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -8,11 +8,11 @@ import numpy as np
 
 from preprocessors.block import Integers
 
-MARKERS = 2
+SPECIAL_TOKENS = 2
 """[CLS] and [SEP], which enclose each window."""
 
 
-class Batch(NamedTuple):
+class PackedBatch(NamedTuple):
     """Sequences end to end. The tokens at `rows` decide the tags of `pieces`."""
 
     ids: Integers
@@ -27,7 +27,7 @@ def cut_windows(bounds: Integers, window: int) -> Integers:
     Windows of one line overlap by a quarter or more, and split the overlap evenly. So each piece
     is in the own part of just one window, with context on both sides.
     """
-    size = window - MARKERS
+    size = window - SPECIAL_TOKENS
     lines = np.column_stack((bounds[:-1], bounds[1:]))
     lengths = np.diff(bounds)
     parts = [np.tile(lines[(lengths > 0) & (lengths <= size)], 2)]
@@ -41,20 +41,20 @@ def cut_windows(bounds: Integers, window: int) -> Integers:
 
 def count_fitting(windows: Integers, budget: int) -> int:
     """Return how many of the first windows make the next batch: at least one."""
-    tokens = np.cumsum(windows[:, 1] - windows[:, 0] + MARKERS)
+    tokens = np.cumsum(windows[:, 1] - windows[:, 0] + SPECIAL_TOKENS)
     # Even batches, since a small last one would read all the weights for little work.
     even = -(-tokens[-1] // -(-tokens[-1] // budget))
     count = min(np.searchsorted(tokens, even) + 1, np.searchsorted(tokens, budget, side="right"))
     return max(1, int(count))
 
 
-def pack(windows: Integers, ids: Integers, opening: int, closing: int) -> Batch:
-    start, end, own_start, own_end = windows.T
-    lengths = end - start + MARKERS
+def pack(windows: Integers, ids: Integers, cls_id: int, sep_id: int) -> PackedBatch:
+    start, end, core_start, core_end = windows.T
+    lengths = end - start + SPECIAL_TOKENS
     first_rows = np.cumsum(lengths) - lengths
     pieces = np.arange(lengths.sum()) + np.repeat(start - 1 - first_rows, lengths)
     tokens = ids.take(pieces, mode="clip")
-    tokens[first_rows] = opening
-    tokens[first_rows + lengths - 1] = closing
-    own = (pieces >= np.repeat(own_start, lengths)) & (pieces < np.repeat(own_end, lengths))
-    return Batch(tokens, lengths, np.flatnonzero(own), pieces[own])
+    tokens[first_rows] = cls_id
+    tokens[first_rows + lengths - 1] = sep_id
+    in_core = (pieces >= np.repeat(core_start, lengths)) & (pieces < np.repeat(core_end, lengths))
+    return PackedBatch(tokens, lengths, np.flatnonzero(in_core), pieces[in_core])

@@ -12,7 +12,7 @@ LAYOUT = hub.Layout(
     extra="ner",
     files=(CONFIG, "tokenizer_config.json", "added_tokens.json", *VOCABULARIES, WEIGHTS),
     needed=((CONFIG,), (WEIGHTS,), VOCABULARIES),
-    vet=read_architecture,
+    check=read_architecture,
 )
 
 find_checkpoint = partial(hub.find, layout=LAYOUT)

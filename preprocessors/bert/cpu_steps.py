@@ -51,14 +51,14 @@ class CpuSteps:
         return context
 
     def add_norm(self, x: Floats, residual: Floats, norm: Norm) -> Floats:
-        """Return the layer norm of `x + residual + norm.bias`."""
+        """Return the layer norm of `x + residual + norm.input_bias`."""
         x += residual
-        x += norm.bias
+        x += norm.input_bias
         x -= x.mean(axis=1, keepdims=True)
         variance = np.vecdot(x, x) / self.architecture.width
         x /= np.sqrt(variance + self.architecture.epsilon)[:, None]
-        x *= norm.gain
-        x += norm.shift
+        x *= norm.weight
+        x += norm.bias
         return x
 
     def add_gelu(self, x: Floats, bias: Floats) -> Floats:

@@ -15,7 +15,7 @@ from preprocessors.bert.checkpoint import (
 )
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
-from preprocessors.hub import Checkpoint
+from preprocessors.hub import LocalModel
 from preprocessors.labels import refuse_no_labels
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Ner(Extractor):
         self.window = window
         self.batch_tokens = batch_tokens
         self.dtype = dtype
-        self._loaded: Checkpoint | None = None
+        self._loaded: LocalModel | None = None
 
     def revision(self) -> str | None:
         checkpoint = self._loaded or find_checkpoint(self.model)
@@ -75,7 +75,7 @@ class Ner(Extractor):
         from preprocessors.bert.network import Network
         from preprocessors.bert.recognizer import Recognizer
         from preprocessors.bert.tags import TagReader
-        from preprocessors.bert.tokenizer import Tokenizer
+        from preprocessors.bert.tokenizer import WordPieceTokenizer
         from preprocessors.bert.weights import read_weights
 
         xp = self.xp or np
@@ -88,7 +88,7 @@ class Ner(Extractor):
         folder = self._loaded.folder
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader(architecture.tags, self.labels, self.min_score)
-        tokenizer = Tokenizer(folder, architecture.vocabulary)
+        tokenizer = WordPieceTokenizer(folder, architecture.vocabulary)
         weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
         network = Network(architecture, weights, xp)
         self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)

@@ -46,7 +46,7 @@ def check_gpu(
             gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
             logits, gpu_rate = _measure(gpu, ids, lengths)
             error = float(np.abs(logits[-len(expected) :] - expected).max())
-            name = f"ner {architecture.kind} {dtype}"
+            name = f"ner {architecture.model_type} {dtype}"
             detail = f"logits differ by at most {error:.1e} (allowed: {tolerance:.0e})"
             checks.append(
                 GpuCheck(name, error <= tolerance, detail, "sentences/s", cpu_rate, gpu_rate)

@@ -98,7 +98,7 @@ extern "C" __global__ void attend(const real* qkv, const real* query_bias, const
 
 // A warp per row, which it holds in registers between the passes.
 extern "C" __global__ void add_norm(int rows, real* x, const real* residual, const real* bias,
-                                    const real* gain, const real* shift) {
+                                    const real* norm_weight, const real* norm_bias) {
     constexpr int STRIDE = WARP * PACK, TURNS = (WIDTH + STRIDE - 1) / STRIDE;
     const long long row = thread_index() / WARP;
     const int first = threadIdx.x % WARP * PACK;
@@ -128,9 +128,9 @@ extern "C" __global__ void add_norm(int rows, real* x, const real* residual, con
         const int column = first + turn * STRIDE;
         if (column >= WIDTH) continue;
         float out[PACK];
-        load(out, gain + column);
+        load(out, norm_weight + column);
         for (int i = 0; i < PACK; i++) out[i] *= (held[turn][i] - mean) * scale;
-        add(out, shift + column);
+        add(out, norm_bias + column);
         store(x + row * WIDTH + column, out);
     }
 }

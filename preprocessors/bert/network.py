@@ -20,7 +20,9 @@ class Network:
         self.weights = weights
         self.xp = xp
         self.steps = (
-            CpuSteps(architecture) if xp is np else GpuSteps(architecture, weights.pieces.dtype, xp)
+            CpuSteps(architecture)
+            if xp is np
+            else GpuSteps(architecture, weights.word_embeddings.dtype, xp)
         )
 
     def logits(self, ids: Integers, lengths: Integers) -> Array:
@@ -35,11 +37,13 @@ class Network:
         count = len(ids)
         ids, position, bounds = uploaded[:count], uploaded[count : 2 * count], uploaded[2 * count :]
 
-        x = weights.pieces.take(ids, axis=0)
-        x = steps.add_norm(x, weights.positions.take(position, axis=0), weights.embedding_norm)
+        x = weights.word_embeddings.take(ids, axis=0)
+        x = steps.add_norm(
+            x, weights.position_embeddings.take(position, axis=0), weights.embedding_norm
+        )
         for layer in weights.layers:
             context = steps.attend(x @ layer.qkv.T, layer.query_bias, bounds)
-            x = steps.add_norm(context @ layer.mix.T, x, layer.mix_norm)
-            inner = steps.add_gelu(x @ layer.expand.T, layer.expand_bias)
-            x = steps.add_norm(inner @ layer.shrink.T, x, layer.shrink_norm)
+            x = steps.add_norm(context @ layer.attention_output.T, x, layer.attention_norm)
+            inner = steps.add_gelu(x @ layer.intermediate.T, layer.intermediate_bias)
+            x = steps.add_norm(inner @ layer.output.T, x, layer.output_norm)
         return x @ weights.classifier.T + weights.classifier_bias

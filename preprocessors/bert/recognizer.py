@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from preprocessors.bert.batches import Batch, count_fitting, cut_windows, pack
+from preprocessors.bert.batches import PackedBatch, count_fitting, cut_windows, pack
 from preprocessors.bert.blas import one_blas_thread
 from preprocessors.bert.network import Network
 from preprocessors.bert.tags import TagReader
-from preprocessors.bert.tokenizer import Pieces, Tokenizer
+from preprocessors.bert.tokenizer import WordPieces, WordPieceTokenizer
 from preprocessors.bert.weights import Floats
 from preprocessors.contract import Span
 from preprocessors.device import Array, to_host
@@ -22,17 +22,17 @@ GPU_BATCH_TOKENS = 65536
 LINES_PER_ROUND = 1024
 
 
-class Round(NamedTuple):
+class PendingLines(NamedTuple):
     """Some lines, and their batches with logits that a GPU may still be computing."""
 
-    pieces: Pieces
-    results: list[tuple[Batch, Array]]
+    pieces: WordPieces
+    results: list[tuple[PackedBatch, Array]]
 
 
 class Recognizer:
     def __init__(
         self,
-        tokenizer: Tokenizer,
+        tokenizer: WordPieceTokenizer,
         network: Network,
         tags: TagReader,
         window: int,
@@ -47,7 +47,7 @@ class Recognizer:
 
     def compile_kernels(self) -> None:
         """Run an empty line through the GPU, since CuPy compiles a kernel at its first launch."""
-        ids = np.array([self.tokenizer.opening, self.tokenizer.closing])
+        ids = np.array([self.tokenizer.cls_id, self.tokenizer.sep_id])
         try:
             to_host(self.network.logits(ids, np.array([len(ids)])))
         except Exception as error:  # NVRTC, the driver and cuBLAS each have their own.
@@ -65,20 +65,18 @@ class Recognizer:
                 pieces = self.tokenizer.split(texts[first : first + LINES_PER_ROUND])
                 # A download waits for all that is queued, so it comes before the next launch.
                 finished = running and (running.pieces, self._collect(running))
-                running = Round(pieces, list(self._launch(pieces)))
+                running = PendingLines(pieces, list(self._launch(pieces)))
                 if finished:
                     spans += self.tags.spans(*finished)
         if running:
             spans += self.tags.spans(running.pieces, self._collect(running))
         return spans
 
-    def _launch(self, pieces: Pieces) -> Iterator[tuple[Batch, Array]]:
+    def _launch(self, pieces: WordPieces) -> Iterator[tuple[PackedBatch, Array]]:
         windows = cut_windows(pieces.bounds, self.window)
         while len(windows):
             count = count_fitting(windows, self.batch_tokens)
-            batch = pack(
-                windows[:count], pieces.ids, self.tokenizer.opening, self.tokenizer.closing
-            )
+            batch = pack(windows[:count], pieces.ids, self.tokenizer.cls_id, self.tokenizer.sep_id)
             try:
                 yield batch, self.network.logits(batch.ids, batch.lengths)
                 windows = windows[count:]
@@ -90,7 +88,7 @@ class Recognizer:
                     ) from None
                 self.batch_tokens = len(batch.ids) // 2
 
-    def _collect(self, running: Round) -> Floats:
+    def _collect(self, running: PendingLines) -> Floats:
         """Wait for the logits, and return a row per piece."""
         shape = len(running.pieces.ids), len(self.network.architecture.tags)
         logits = np.empty(shape, np.float32)

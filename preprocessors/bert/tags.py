@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from preprocessors.bert.tokenizer import Pieces
+from preprocessors.bert.tokenizer import WordPieces
 from preprocessors.bert.weights import Floats
 from preprocessors.contract import Span
 from preprocessors.errors import PrepError
@@ -18,7 +18,7 @@ class TagReader:
     """Reads IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has the tag of its first piece."""
 
     def __init__(self, tags: Sequence[str], labels: Sequence[str] | None, min_score: float) -> None:
-        sides, self._labels = zip(*split_tags(tags), strict=True)
+        prefixes, self._labels = zip(*split_tags(tags), strict=True)
         known = sorted(set(self._labels) - {"O"})
         if {"B", "I"} <= set(tags):
             raise PrepError(
@@ -29,12 +29,12 @@ class TagReader:
         check_usable("ner", labels or known)
         self._min_score = min_score
         # What each tag means, by the tag's index.
-        self._kind = np.array([self._labels.index(label) for label in self._labels])
+        self._label_index = np.array([self._labels.index(label) for label in self._labels])
         self._wanted = np.isin(self._labels, labels or known)
-        self._opens = np.isin(sides, ("B", "S", "U"))
-        self._closes = np.isin(sides, ("E", "L", "S", "U"))
+        self._opens = np.isin(prefixes, ("B", "S", "U"))
+        self._closes = np.isin(prefixes, ("E", "L", "S", "U"))
 
-    def spans(self, pieces: Pieces, logits: Floats) -> list[tuple[Span, ...]]:
+    def spans(self, pieces: WordPieces, logits: Floats) -> list[tuple[Span, ...]]:
         """Return each line's spans, given a row of `logits` per piece."""
         words = np.flatnonzero(pieces.starts_word)
         logits = logits[words]
@@ -42,14 +42,16 @@ class TagReader:
         lines = pieces.line[words]
 
         # Runs of words that belong together, be they entities or not.
-        breaks = (np.diff(self._kind[tags], prepend=-1) != 0) | (np.diff(lines, prepend=-1) != 0)
+        breaks = (np.diff(self._label_index[tags], prepend=-1) != 0) | (
+            np.diff(lines, prepend=-1) != 0
+        )
         breaks |= self._opens[tags] | np.roll(self._closes[tags], 1)
         runs = np.flatnonzero(breaks)
         sizes = np.diff(runs, append=len(words))
         kept = self._wanted[tags[runs]]
         if self._min_score:
-            chances = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
-            kept &= np.add.reduceat(chances, runs) / sizes >= self._min_score
+            probabilities = 1 / np.exp(logits - logits.max(axis=1, keepdims=True)).sum(axis=1)
+            kept &= np.add.reduceat(probabilities, runs) / sizes >= self._min_score
 
         # A symbol may lie inside an entity, but is trimmed from its ends.
         plain = np.flatnonzero(~pieces.is_symbol[words])

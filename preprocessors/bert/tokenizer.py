@@ -25,7 +25,7 @@ LONGEST_MEMO_KEY = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Pieces:
+class WordPieces:
     """The pieces of some lines, end to end. Line `n` has those from `bounds[n]` to the next."""
 
     bounds: Integers
@@ -70,7 +70,7 @@ class _PieceMemo(dict[str, bytes]):
             yield piece, start, end
 
 
-class Tokenizer:
+class WordPieceTokenizer:
     """BERT's tokenizer, except that it composes accents and splits words at symbols.
 
     BERT makes one unknown piece of a name and the emoji that it touches, which hides the name.
@@ -80,9 +80,9 @@ class Tokenizer:
     def __init__(self, folder: Path, embeddings: int) -> None:
         path = folder / "tokenizer_config.json"
         settings = read_json(path) if path.is_file() else {}
-        kind = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
-        if kind.removesuffix("Fast") not in WORDPIECE_CLASSES:
-            raise PrepError(f"ner cannot run the {kind} of {folder}", USE_ANOTHER)
+        class_name = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
+        if class_name.removesuffix("Fast") not in WORDPIECE_CLASSES:
+            raise PrepError(f"ner cannot run the {class_name} of {folder}", USE_ANOTHER)
         vocabulary, added = _read_vocabulary(folder, settings)
         if missing := {"[CLS]", "[SEP]", "[UNK]"} - vocabulary.keys():
             raise PrepError(f"the vocabulary in {folder} lacks {min(missing)}", USE_ANOTHER)
@@ -91,7 +91,7 @@ class Tokenizer:
             raise PrepError(
                 f"ner cannot run the added token {spaced[0]!r} of {folder}", USE_ANOTHER
             )
-        self.opening, self.closing = vocabulary["[CLS]"], vocabulary["[SEP]"]
+        self.cls_id, self.sep_id = vocabulary["[CLS]"], vocabulary["[SEP]"]
 
         native = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary))
         native.normalizer = tokenizers.normalizers.BertNormalizer(
@@ -113,7 +113,7 @@ class Tokenizer:
         self._starts_word = np.ones(embeddings, bool)
         self._starts_word[[n for piece, n in vocabulary.items() if piece.startswith("##")]] = False
 
-    def split(self, texts: Sequence[str]) -> Pieces:
+    def split(self, texts: Sequence[str]) -> WordPieces:
         chunks = " ".join(texts).split(" ")
         packed = list(map(self._memo.__getitem__, chunks))
         rows = np.frombuffer(b"".join(packed), np.intc).reshape(-1, 4)
@@ -124,7 +124,9 @@ class Tokenizer:
         line = np.repeat(np.arange(len(texts)), np.diff(bounds))
         shift = chunk_start - line_starts[line]
         starts_word = self._starts_word[ids]
-        return Pieces(bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0)
+        return WordPieces(
+            bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0
+        )
 
 
 def _lengths(items: Iterable[Sized]) -> Integers:

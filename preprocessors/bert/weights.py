@@ -21,9 +21,9 @@ TensorSource: TypeAlias = Callable[[str, tuple[int, ...]], Floats]
 class Norm(NamedTuple):
     """A layer norm, with the bias of the product that precedes it."""
 
+    input_bias: Array
+    weight: Array
     bias: Array
-    gain: Array
-    shift: Array
 
 
 class Layer(NamedTuple):
@@ -31,17 +31,17 @@ class Layer(NamedTuple):
 
     qkv: Array
     query_bias: Array
-    mix: Array
-    mix_norm: Norm
-    expand: Array
-    expand_bias: Array
-    shrink: Array
-    shrink_norm: Norm
+    attention_output: Array
+    attention_norm: Norm
+    intermediate: Array
+    intermediate_bias: Array
+    output: Array
+    output_norm: Norm
 
 
 class Weights(NamedTuple):
-    pieces: Array
-    positions: Array
+    word_embeddings: Array
+    position_embeddings: Array
     embedding_norm: Norm
     layers: list[Layer]
     classifier: Array
@@ -81,8 +81,12 @@ def arrange_weights(
     tensor: TensorSource, architecture: Architecture, xp: ArrayModule, dtype: str
 ) -> Weights:
     """Fetch each tensor once and upload it at once, so that the host never holds two copies."""
-    kind, width, inner_width = architecture.kind, architecture.width, architecture.inner_width
-    names = NAMES[kind]
+    model_type, width, inner_width = (
+        architecture.model_type,
+        architecture.width,
+        architecture.inner_width,
+    )
+    names = NAMES[model_type]
 
     def upload(array: Floats) -> Array:
         return xp.asarray(array).astype(dtype, copy=False)
@@ -90,12 +94,12 @@ def arrange_weights(
     def linear(name: str, outputs: int = width, inputs: int = width) -> tuple[Floats, Floats]:
         return tensor(f"{name}.weight", (outputs, inputs)), tensor(f"{name}.bias", (outputs,))
 
-    def norm(name: str, bias: Floats) -> Norm:
-        gain, shift = tensor(f"{name}.weight", (width,)), tensor(f"{name}.bias", (width,))
-        return Norm(upload(bias), upload(gain), upload(shift))
+    def norm(name: str, input_bias: Floats) -> Norm:
+        weight, bias = tensor(f"{name}.weight", (width,)), tensor(f"{name}.bias", (width,))
+        return Norm(upload(input_bias), upload(weight), upload(bias))
 
     def embedding(name: str, rows: int) -> Floats:
-        return tensor(f"{kind}.embeddings.{name}_embeddings.weight", (rows, width))
+        return tensor(f"{model_type}.embeddings.{name}_embeddings.weight", (rows, width))
 
     def layer(prefix: str) -> Layer:
         # Of three biases, one is left to add. The keys' shifts all of a query's scores alike,
@@ -103,27 +107,32 @@ def arrange_weights(
         query, query_bias = linear(prefix + names.query)
         key, _ = linear(prefix + names.key)
         value, value_bias = linear(prefix + names.value)
-        mix, mix_bias = linear(prefix + names.mix)
-        expand, expand_bias = linear(prefix + names.expand, outputs=inner_width)
-        shrink, shrink_bias = linear(prefix + names.shrink, inputs=inner_width)
+        attention_output, attention_bias = linear(prefix + names.attention_output)
+        intermediate, intermediate_bias = linear(prefix + names.intermediate, outputs=inner_width)
+        output, output_bias = linear(prefix + names.output, inputs=inner_width)
         return Layer(
             qkv=upload(np.concatenate([query, key, value])),
             query_bias=upload(query_bias),
-            mix=upload(mix),
-            mix_norm=norm(prefix + names.mix_norm, mix_bias + np.vecdot(mix, value_bias)),
-            expand=upload(expand),
-            expand_bias=upload(expand_bias),
-            shrink=upload(shrink),
-            shrink_norm=norm(prefix + names.shrink_norm, shrink_bias),
+            attention_output=upload(attention_output),
+            attention_norm=norm(
+                prefix + names.attention_norm,
+                attention_bias + np.vecdot(attention_output, value_bias),
+            ),
+            intermediate=upload(intermediate),
+            intermediate_bias=upload(intermediate_bias),
+            output=upload(output),
+            output_norm=norm(prefix + names.output_norm, output_bias),
         )
 
     # Every line is a first segment, so BERT's segment embedding is just a bias.
-    segment = embedding("token_type", -1)[0] if kind == "bert" else np.zeros(width, np.float32)
+    segment = (
+        embedding("token_type", -1)[0] if model_type == "bert" else np.zeros(width, np.float32)
+    )
     classifier, classifier_bias = linear("classifier", outputs=len(architecture.tags))
     return Weights(
-        pieces=upload(embedding("word", architecture.vocabulary)),
-        positions=upload(embedding("position", architecture.window)),
-        embedding_norm=norm(f"{kind}.embeddings.LayerNorm", segment),
+        word_embeddings=upload(embedding("word", architecture.vocabulary)),
+        position_embeddings=upload(embedding("position", architecture.window)),
+        embedding_norm=norm(f"{model_type}.embeddings.LayerNorm", segment),
         layers=[layer(f"{names.layer}.{index}.") for index in range(architecture.layers)],
         classifier=upload(classifier),
         classifier_bias=xp.asarray(classifier_bias),

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers
-from preprocessors.gazetteer.words import Words
-from preprocessors.keys import ODD, Keys, KeyTable
+from preprocessors.gazetteer.folding import FoldedText
+from preprocessors.keys import MULTIPLIER, Keys, KeyTable
 
 _IS_TERM, _BEGINS_TERM = 1, 2
-_SLOTS_PER_PIECE = 8
+_SLOTS_PER_HASH = 8
 
 
 class Matcher:
@@ -24,18 +24,18 @@ class Matcher:
         self.labels = tuple(dict.fromkeys(terms.values()))
         self._ignore_case = ignore_case
         terms = dict(terms)
-        for term, label in [each for each in terms.items() if not each[0].isascii()]:
+        for term, label in [sign for sign in terms.items() if not sign[0].isascii()]:
             for spelling in self._spellings(term):
                 terms.setdefault(spelling, label)
-        words = Words("\n".join([*terms, ""]).encode(), ignore_case)
-        starts = Block(words.data).byte_starts
-        self._first_bytes = set(np.frombuffer(words.data, np.uint8)[starts[:-1]].tolist())
-        whole, beginnings = _hash_terms(words, starts)
+        text = FoldedText("\n".join([*terms, ""]).encode(), ignore_case)
+        starts = Block(text.data).byte_starts
+        self._first_bytes = set(np.frombuffer(text.data, np.uint8)[starts[:-1]].tolist())
+        whole, prefixes = _hash_terms(text, starts)
 
-        self._shift = 64 - ((len(whole) + len(beginnings)) * _SLOTS_PER_PIECE + 255).bit_length()
+        self._shift = 64 - ((len(whole) + len(prefixes)) * _SLOTS_PER_HASH + 255).bit_length()
         self._flags = np.zeros(1 << (64 - self._shift), np.uint8)
         self._flags[whole >> self._shift] |= _IS_TERM
-        self._flags[beginnings >> self._shift] |= _BEGINS_TERM
+        self._flags[prefixes >> self._shift] |= _BEGINS_TERM
         distinct, first = np.unique(whole, return_index=True)
         numbers = {label: number for number, label in enumerate(self.labels)}
         labels = np.array([numbers[label] for label in terms.values()], np.int64)
@@ -43,22 +43,22 @@ class Matcher:
 
     def find(self, data: bytes) -> tuple[Integers, Integers, Integers]:
         """Return the starts and ends, in code points, and the label indices."""
-        words = Words(data, self._ignore_case)
-        starts = words.starts(self._first_bytes)
+        text = FoldedText(data, self._ignore_case)
+        starts = text.starts(self._first_bytes)
         ends, labels = np.zeros(len(starts), np.int64), np.zeros(len(starts), np.int64)
-        walker, position, hashes = np.arange(len(starts)), starts, np.zeros(len(starts), np.uint64)
-        while len(walker):
-            position, hashes, at_end = _step(words, position, hashes)
+        cursors, position, hashes = np.arange(len(starts)), starts, np.zeros(len(starts), np.uint64)
+        while len(cursors):
+            position, hashes, at_end = _step(text, position, hashes)
             flags = self._flags.take((hashes >> self._shift).view(np.int64))
             maybe = np.flatnonzero(at_end & (flags & _IS_TERM != 0))
             label = self._terms.find(hashes[maybe])
             found = maybe[label >= 0]
-            ends[walker[found]], labels[walker[found]] = position[found], label[label >= 0]
-            going = np.flatnonzero((flags >= _BEGINS_TERM) & (position < len(words.data)))
-            walker, position, hashes = walker[going], position[going], hashes[going]
+            ends[cursors[found]], labels[cursors[found]] = position[found], label[label >= 0]
+            going = np.flatnonzero((flags >= _BEGINS_TERM) & (position < len(text.data)))
+            cursors, position, hashes = cursors[going], position[going], hashes[going]
         rows = np.flatnonzero(ends > 0)
         rows = rows[_leftmost(starts[rows], ends[rows])]
-        offsets = Block(words.data).offsets
+        offsets = Block(text.data).offsets
         return offsets(starts[rows]), offsets(ends[rows]), labels[rows]
 
     def _spellings(self, term: str) -> Iterator[str]:
@@ -68,27 +68,27 @@ class Matcher:
 
 
 def _step(
-    words: Words, position: Integers, hashes: Keys
+    text: FoldedText, position: Integers, hashes: Keys
 ) -> tuple[Integers, Keys, NDArray[np.bool_]]:
     """Take the next piece from each position. Also tell where that ends a word."""
-    last_bytes = words.eight_last_bytes[position]
+    last_bytes = text.eight_last_bytes[position]
     mask = last_bytes ^ (last_bytes - 1)  # Up to the first last byte, or all eight.
     sizes = np.bitwise_count(mask) >> 3
-    hashes = (hashes ^ (words.eight_bytes[position] & mask)) * ODD
-    return position + sizes, ((hashes ^ hashes >> 32) + sizes) * ODD, last_bytes != 0
+    hashes = (hashes ^ (text.eight_bytes[position] & mask)) * MULTIPLIER
+    return position + sizes, ((hashes ^ hashes >> 32) + sizes) * MULTIPLIER, last_bytes != 0
 
 
-def _hash_terms(words: Words, starts: Integers) -> tuple[Keys, Keys]:
+def _hash_terms(text: FoldedText, starts: Integers) -> tuple[Keys, Keys]:
     """Return the hash of each line, and all those on the way there."""
     line, position = np.arange(len(starts) - 1), starts[:-1]
     whole = np.zeros(len(line), np.uint64)
-    beginnings = [whole[:0]]
+    prefixes = [whole[:0]]
     while len(line):
-        position, whole[line], _ = _step(words, position, whole[line])
+        position, whole[line], _ = _step(text, position, whole[line])
         going = position < starts[line + 1] - 1
         line, position = line[going], position[going]
-        beginnings.append(whole[line])
-    return whole, np.concatenate(beginnings)
+        prefixes.append(whole[line])
+    return whole, np.concatenate(prefixes)
 
 
 def _leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:

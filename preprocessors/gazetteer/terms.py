@@ -23,8 +23,8 @@ def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
         terms = dict.fromkeys(_one_a_line(text, path), label)
     else:
         terms = {}
-        for term, own in _table(_rows(text, path), path, label):
-            terms.setdefault(term, own)
+        for term, row_label in _table(_rows(text, path), path, label):
+            terms.setdefault(term, row_label)
     if not terms:
         raise PrepError(f"{path}: there is no term in it", "Add some, or leave the gazetteer out.")
     return terms
@@ -68,7 +68,7 @@ def _rows(text: str, path: str) -> list[_Row]:
         sample = re.sub('"[^"]*"', "", text[:8192]).split("\n")
         if not path.lower().endswith(".csv"):  # Then "Varga, Maria" is a name.
             sample = [re.sub("[,;] ", "", line) for line in sample]
-        delimiter = max("\t;,", key=lambda each: sum(each in line for line in sample))
+        delimiter = max("\t;,", key=lambda sign: sum(sign in line for line in sample))
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         rows = [(reader.line_num, row) for row in reader]
@@ -99,14 +99,14 @@ def _table(rows: list[_Row], path: str, label: str | None) -> Iterator[tuple[str
             advice = 'Put "quotes" around a term with a comma, or name the columns in a heading.'
             raise PrepError(f"{path}:{line}: the row has too many cells", advice)
         cells += [""] * (max(at_term, at_label) + 1 - len(cells))
-        term, own = cells[at_term], label or cells[at_label]
-        if not (label or (term and own)):
+        term, row_label = cells[at_term], label or cells[at_label]
+        if not (label or (term and row_label)):
             advice = "For a term a line, add label=NAME."
             raise PrepError(f"{path}:{line}: a term and a label are needed", advice)
-        if not LABEL.fullmatch(own):
-            raise PrepError(f"{path}:{line}: {own!r} cannot be a label", LABEL_RULE)
+        if not LABEL.fullmatch(row_label):
+            raise PrepError(f"{path}:{line}: {row_label!r} cannot be a label", LABEL_RULE)
         if term:
-            yield term, own
+            yield term, row_label
 
 
 def _tidy(cell: str) -> str:

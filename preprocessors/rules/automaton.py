@@ -13,43 +13,47 @@ from preprocessors.block import Integers
 class Automaton:
     """State 0 is dead: it accepts nothing and leads nowhere else."""
 
-    moves: Integers
+    transitions: Integers
     """The next state, by state and symbol."""
-    verdicts: Integers
+    accepting_rule: Integers
     """By state, the number of the rule that accepts there, or 0."""
-    roots: Integers
+    start_states: Integers
     """The states to start from."""
 
     def union(self, other: Automaton) -> Automaton:
         """Return the automaton that runs both. Where both accept, this one's verdict stands."""
-        width = len(other.moves)
-        roots = self.roots * width + other.roots
+        width = len(other.transitions)
+        start_states = self.start_states * width + other.start_states
 
         def successors(pairs: Integers) -> Integers:
-            return self.moves[pairs // width] * width + other.moves[pairs % width]
+            return self.transitions[pairs // width] * width + other.transitions[pairs % width]
 
-        reached = np.zeros(len(self.moves) * width, bool)
-        frontier = np.append(0, roots)
+        reached = np.zeros(len(self.transitions) * width, bool)
+        frontier = np.append(0, start_states)
         while len(frontier):
             reached[frontier] = True
             following = successors(frontier)
             frontier = np.unique(following[~reached[following]])
         pairs = np.flatnonzero(reached)
-        ours, theirs = self.verdicts[pairs // width], other.verdicts[pairs % width]
-        moves = np.searchsorted(pairs, successors(pairs))
-        return Automaton(moves, np.where(ours, ours, theirs), np.searchsorted(pairs, roots))
+        ours, theirs = self.accepting_rule[pairs // width], other.accepting_rule[pairs % width]
+        transitions = np.searchsorted(pairs, successors(pairs))
+        return Automaton(
+            transitions, np.where(ours, ours, theirs), np.searchsorted(pairs, start_states)
+        )
 
     def minimised(self) -> Automaton:
         """Return the equivalent automaton with the fewest states, the accepting ones last."""
-        group, count = self.verdicts, 0
+        group, count = self.accepting_rule, 0
         while len(np.unique(group)) > count:
             count = len(np.unique(group))
-            group = _number_rows(np.column_stack((group, group[self.moves])))
+            group = _number_rows(np.column_stack((group, group[self.transitions])))
         _, examples = np.unique(group, return_index=True)
-        examples = examples[np.argsort(self.verdicts[examples] > 0, kind="stable")]
+        examples = examples[np.argsort(self.accepting_rule[examples] > 0, kind="stable")]
         renamed = np.argsort(group[examples])[group]
         return Automaton(
-            renamed[self.moves[examples]], self.verdicts[examples], renamed[self.roots]
+            renamed[self.transitions[examples]],
+            self.accepting_rule[examples],
+            renamed[self.start_states],
         )
 
 

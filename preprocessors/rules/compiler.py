@@ -41,8 +41,8 @@ State = tuple[tuple[Thread, ...], frozenset[Node]]
 def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
     """Return the smallest automaton whose last accepting state marks the end of `re`'s match."""
     uncommented = re.sub(r"(?<!\\)#.*", "", pattern)
-    if strangers := set(uncommented) - set(SYMBOLS):
-        raise ValueError(f"{sorted(strangers)} cannot match: add them to alphabet.SYMBOLS")
+    if unknown := set(uncommented) - set(SYMBOLS):
+        raise ValueError(f"{sorted(unknown)} cannot match: add them to alphabet.SYMBOLS")
     graph = Graph(pattern, flags)
     examples, column = graph.distinct_symbols()
     states: list[State] = [((), frozenset()), (((graph.start, frozenset()),), frozenset())]
@@ -56,7 +56,9 @@ def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
         rows.append([numbers[successor] for successor in successors])
     accepts = [any(node.kind == "end" for node, _ in threads) for threads, _ in states]
     smallest = Automaton(np.array(rows), np.array(accepts, int), np.array([1])).minimised()
-    return Automaton(smallest.moves[:, column], smallest.verdicts, smallest.roots)
+    return Automaton(
+        smallest.transitions[:, column], smallest.accepting_rule, smallest.start_states
+    )
 
 
 class Graph:
@@ -82,13 +84,13 @@ class Graph:
         threads, behind = state
         behind = _advance(behind | self.lookbehinds, symbol)
         pending: list[Thread] = []
-        for node, vetoes in reversed(threads):
+        for node, lookaheads in reversed(threads):
             if symbol in node.symbols:
-                vetoes = _advance(vetoes, symbol)
-                if not any(veto.kind == "end" for veto in vetoes):
-                    pending.append((node.then[0], vetoes))
-        settled = _settle(pending, behind)
-        return settled, behind if settled else frozenset()
+                lookaheads = _advance(lookaheads, symbol)
+                if not any(lookahead.kind == "end" for lookahead in lookaheads):
+                    pending.append((node.then[0], lookaheads))
+        closure = _closure(pending, behind)
+        return closure, behind if closure else frozenset()
 
     def _link(self, items: Iterable[tuple[Any, Any]], flags: int, then: Node) -> Node:
         """Return the first node of a parsed sequence that goes on to `then`."""
@@ -125,25 +127,25 @@ class Graph:
         raise ValueError(f"a table cannot express {operation.name} {argument}")
 
 
-def _settle(pending: list[Thread], behind: frozenset[Node]) -> tuple[Thread, ...]:
+def _closure(pending: list[Thread], behind: frozenset[Node]) -> tuple[Thread, ...]:
     """Take threads, the preferred one last, as far as they go without reading."""
     seen: dict[Thread, None] = {}
     while pending:
-        node, vetoes = thread = pending.pop()
+        node, lookaheads = thread = pending.pop()
         if thread in seen:
             continue
         seen[thread] = None
         match node.kind:
-            case "end" if vetoes:
+            case "end" if lookaheads:
                 raise ValueError(f"a lookahead reaches over {CONTEXT} characters past the match")
             case "end":
                 break  # `re` would never try the remaining threads
             case "choose":
-                pending += [(choice, vetoes) for choice in reversed(node.then)]
+                pending += [(choice, lookaheads) for choice in reversed(node.then)]
             case "not before":
-                pending.append((node.then[0], vetoes | _reachable(node.look)))
+                pending.append((node.then[0], lookaheads | _reachable(node.look)))
             case "after" | "not after" if (node.look in behind) == (node.kind == "after"):
-                pending.append((node.then[0], vetoes))
+                pending.append((node.then[0], lookaheads))
     return tuple(thread for thread in seen if thread[0].kind in ("read", "end"))
 
 

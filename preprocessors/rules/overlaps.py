@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.rules.alphabet import INVISIBLE, SEPARATOR, SYMBOLS
+from preprocessors.rules.matching import Matches
 from preprocessors.rules.table import shipped_table
-from preprocessors.rules.walk import Matches
 
 
 def labelled(matches: Matches, labels: Collection[str]) -> NDArray[np.bool_]:

@@ -12,6 +12,7 @@ from preprocessors.rules import LABELS
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.escapes import DecodedText, decode_escapes
+from preprocessors.rules.matching import Matches, ScalarMatcher, match_at
 from preprocessors.rules.overlaps import (
     add_joined,
     add_literal,
@@ -22,7 +23,6 @@ from preprocessors.rules.overlaps import (
 )
 from preprocessors.rules.symbols import CELL, MARGIN, REACH, find_starts, fold
 from preprocessors.rules.table import Table, shipped_table
-from preprocessors.rules.walk import LoneWalker, Matches, walk
 
 # How many symbols are sifted at a time, and how many walkers step together. Both bound memory.
 # A CPU is fastest on what fits its cache, a GPU on as much as possible.
@@ -91,11 +91,12 @@ def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matc
         copied_escapes = size + np.flatnonzero(np.isin(copied, percent_escapes))
         percent_escapes = np.append(percent_escapes, copied_escapes)
     symbols = table.xp.asarray(on_host) if len(copied) or len(text.escapes) else written
-    lone = LoneWalker(on_host)
+    scalar = ScalarMatcher(on_host)
     batches = [
-        walk(symbols, starts, table.root, table, lone) for starts in _batches(symbols, table)
+        match_at(symbols, starts, table.start_state, table, scalar)
+        for starts in _batches(symbols, table)
     ]
-    matches = _verify(Matches.join(batches), lone)
+    matches = _verify(Matches.join(batches), scalar)
     if len(percent_escapes):
         on_host = on_host.copy()
         on_host[percent_escapes] = ord("%")
@@ -118,8 +119,8 @@ def _find_literal_matches(text: DecodedText) -> Matches:
         return Matches(starts, starts, starts)
     symbols = symbols.copy()
     symbols[signs] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
-    lone = LoneWalker(symbols)
-    matches = _verify(walk(symbols, starts, table.root, table, lone), lone)
+    scalar = ScalarMatcher(symbols)
+    matches = _verify(match_at(symbols, starts, table.start_state, table, scalar), scalar)
     # The digits of the escape alone are a number only at the start of a word: the Turkish %20.
     rows = np.searchsorted(signs, matches.start) - 1
     return matches.take((matches.end > ends[rows]) | np.isin(before[rows], list(b" \t\n(")))
@@ -150,19 +151,19 @@ def _batches(symbols: Array, table: Table) -> Iterator[Array]:
             yield starts[first : first + batch]
 
 
-def _verify(matches: Matches, lone: LoneWalker) -> Matches:
+def _verify(matches: Matches, scalar: ScalarMatcher) -> Matches:
     """Drop the cues, and replace what fails its checksum with the best match that needs none."""
-    table, symbols = shipped_table(np), lone.symbols
+    table, symbols = shipped_table(np), scalar.symbols
     trimmed = _drop_cues(matches, symbols)
     failed = np.zeros(len(matches.rule), bool)
     for name, passes in CHECKSUMS.items():
         rows = np.flatnonzero((table.checksums == name).take(matches.rule))
         if len(rows):
-            failed[rows] = ~passes(_spell(trimmed.take(rows), symbols))
+            failed[rows] = ~passes(_as_columns(trimmed.take(rows), symbols))
     if not failed.any():
         return trimmed
     starts = matches.start[failed].astype(np.intp)
-    others = walk(symbols, starts, table.root_without_checksums, table, lone)
+    others = match_at(symbols, starts, table.start_state_without_checksums, table, scalar)
     return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols)])
 
 
@@ -175,7 +176,7 @@ def _drop_cues(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
     return matches._replace(start=start)
 
 
-def _spell(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Return the symbols of each match as a column, padded with spaces."""
     lengths = matches.end - matches.start
     places = np.arange(lengths.max())[:, None]
@@ -200,7 +201,7 @@ def _extend_urls(
         return matches
     rows = rows[matches.start[rows].argsort()]
     starts = matches.start[rows].astype(np.intp)
-    again = walk(encoded, starts, table.root, table, LoneWalker(encoded))
+    again = match_at(encoded, starts, table.start_state, table, ScalarMatcher(encoded))
     again = again.take(labelled(again, ["URL"]))
     rows = rows[np.searchsorted(starts, again.start)]
     end = matches.end.copy()

@@ -58,15 +58,15 @@ def find_starts(symbols: Array, begin: int, end: int, table: Table) -> Array:
     window = symbols[begin:stop]
     anchored = is_anchor(window, symbols[begin + 1 : stop + 1]).view(xp.uint64) != 0
     unbroken = (window <= ord(" ")).view(xp.uint64) == 0
-    promising = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
+    candidate = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
     count = (end - begin) // CELL
-    near = promising[:count].copy()
+    near = candidate[:count].copy()
     for distance in range(1, REACH // CELL + 1):
-        near |= promising[distance : distance + count]
+        near |= candidate[distance : distance + count]
     cells = xp.flatnonzero(near)
 
     previous = symbols[begin - 1 : end - 1].reshape(-1, CELL).take(cells, axis=0)
     current = symbols[begin:end].reshape(-1, CELL).take(cells, axis=0)
     pairs = previous.astype(xp.uint16) * table.width + current
-    opening = xp.flatnonzero(table.opens.take(pairs))
+    opening = xp.flatnonzero(table.can_start.take(pairs))
     return begin + cells.take(opening // CELL) * CELL + (opening & (CELL - 1))

@@ -27,15 +27,15 @@ class Table:
     """By code point, its symbol. ASCII stands for itself."""
     width: int
     """The number of symbols."""
-    moves: Array
+    transitions: Array
     """At `state + symbol`, the next state. States are multiples of `width`, and 0 is dead."""
-    opens: Array
+    can_start: Array
     """At `previous * width + symbol`, whether a match can start at that symbol."""
-    root: int
-    root_without_checksums: int
+    start_state: int
+    start_state_without_checksums: int
     first_accepting: int
     """The states from this one on accept."""
-    verdicts: Array
+    accepting_rule: Array
     """At `state // width`, the rule that accepts there. Rules count from 1."""
     labels: list[str]
     """By rule, as are the two below."""
@@ -50,25 +50,25 @@ def shipped_table(xp: ArrayModule) -> Table:
         with np.load(TABLE_FILE) as arrays:
             return _unpack(dict(arrays))
     host = shipped_table(np)
-    names = ("folds", "moves", "opens", "verdicts")
+    names = ("folds", "transitions", "can_start", "accepting_rule")
     return replace(host, xp=xp, **{name: xp.asarray(getattr(host, name)) for name in names})
 
 
 def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
-    verdicts = arrays["verdicts"]
-    root, root_without_checksums = arrays["roots"].tolist()
-    width = len(arrays["opens"])
-    move_pieces = np.multiply(arrays["moves_pieces"], width, dtype=np.int32)
+    accepting_rule = arrays["accepting_rule"]
+    start_state, start_state_without_checksums = arrays["start_states"].tolist()
+    width = len(arrays["can_start"])
+    chunks = np.multiply(arrays["transitions_chunks"], width, dtype=np.int32)
     return Table(
         xp=np,
-        folds=arrays["folds_pieces"].take(arrays["folds_order"], axis=0).ravel(),
+        folds=arrays["folds_chunks"].take(arrays["folds_order"], axis=0).ravel(),
         width=width,
-        moves=move_pieces.take(arrays["moves_order"], axis=0).ravel(),
-        opens=arrays["opens"].ravel(),
-        root=root * width,
-        root_without_checksums=root_without_checksums * width,
-        first_accepting=int(np.flatnonzero(verdicts)[0]) * width,
-        verdicts=verdicts,
+        transitions=chunks.take(arrays["transitions_order"], axis=0).ravel(),
+        can_start=arrays["can_start"].ravel(),
+        start_state=start_state * width,
+        start_state_without_checksums=start_state_without_checksums * width,
+        first_accepting=int(np.flatnonzero(accepting_rule)[0]) * width,
+        accepting_rule=accepting_rule,
         labels=arrays["labels"].tolist(),
         checksums=arrays["checksums"],
         cued=arrays["cued"],

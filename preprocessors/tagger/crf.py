@@ -6,19 +6,22 @@ from preprocessors.device import Array, ArrayModule
 from preprocessors.tagger.tags import END, INSIDE
 
 
-def best_paths(scores: Array, moves: Array, xp: ArrayModule) -> Array:
+def viterbi(scores: Array, transitions: Array, xp: ArrayModule) -> Array:
     """Return the best tags, `[step, line]`, for scores `[step, tag, line]`, which it overwrites."""
     # Most moves are forbidden: inside and end have two predecessors, and the others share theirs.
-    tag = np.arange(len(moves))
+    tag = np.arange(len(transitions))
     part = (tag - 1) % 4
     is_following = (part == INSIDE) | (part == END)
     closed, opening = xp.asarray(tag[part >= END]), xp.asarray(tag[~is_following])
     following, begin = xp.asarray(tag[is_following]), xp.asarray((tag - part)[is_following])
     inside = begin + INSIDE
-    across = moves.take(closed, axis=0).take(opening, axis=1)[:, :, None]
-    from_begin, from_inside = moves[begin, following][:, None], moves[inside, following][:, None]
+    across = transitions.take(closed, axis=0).take(opening, axis=1)[:, :, None]
+    from_begin, from_inside = (
+        transitions[begin, following][:, None],
+        transitions[inside, following][:, None],
+    )
 
-    scores[0] += moves[0][:, None]
+    scores[0] += transitions[0][:, None]
     best = xp.empty_like(scores[0])
     for step in range(1, len(scores)):
         before = scores[step - 1]
@@ -30,27 +33,36 @@ def best_paths(scores: Array, moves: Array, xp: ArrayModule) -> Array:
     # Only the chosen tag's predecessor is looked for, which is a fraction of the work.
     tags = xp.zeros((len(scores), scores.shape[2]), xp.int32)
     for step in range(len(scores) - 2, -1, -1):
-        tags[step] = (scores[step] + moves.take(tags[step + 1], axis=1)).argmax(axis=0)
+        tags[step] = (scores[step] + transitions.take(tags[step + 1], axis=1)).argmax(axis=0)
     return tags
 
 
-def expectations(scores: Array, moves: Array, xp: ArrayModule) -> tuple[Array, Array, Array]:
+def forward_backward(
+    scores: Array, transitions: Array, xp: ArrayModule
+) -> tuple[Array, Array, Array]:
     """For scores `[step, line, tag]`, return the log of the sum over all paths, added up over the
     lines; each tag's probability at each place; and how often each move is expected.
     """
     peak = scores.max(axis=2, keepdims=True)
-    odds, chances = xp.exp((scores - peak).astype(xp.float64)), xp.exp(moves.astype(xp.float64))
+    odds, transition_odds = (
+        xp.exp((scores - peak).astype(xp.float64)),
+        xp.exp(transitions.astype(xp.float64)),
+    )
     steps, lines, tags = scores.shape
     forward, scale = xp.zeros((steps + 1, lines, tags)), xp.empty((steps, lines, 1))
     forward[0, :, 0] = 1
     for step in range(steps):
-        reached = (forward[step] @ chances) * odds[step]
+        reached = (forward[step] @ transition_odds) * odds[step]
         scale[step] = reached.sum(axis=1, keepdims=True)
         forward[step + 1] = reached / scale[step]
     odds /= scale
     backward = xp.ones((steps, lines, tags))
     for step in range(steps - 1, 0, -1):
-        backward[step - 1] = (odds[step] * backward[step]) @ chances.T
+        backward[step - 1] = (odds[step] * backward[step]) @ transition_odds.T
     pairs = forward[:-1].reshape(-1, tags).T @ (odds * backward).reshape(-1, tags)
     total = xp.log(scale).sum() + peak.sum(dtype=xp.float64)
-    return total, (forward[1:] * backward).astype(xp.float32), (pairs * chances).astype(xp.float32)
+    return (
+        total,
+        (forward[1:] * backward).astype(xp.float32),
+        (pairs * transition_odds).astype(xp.float32),
+    )

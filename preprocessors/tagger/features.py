@@ -9,36 +9,36 @@ from functools import cache
 import numpy as np
 
 from preprocessors.block import Integers
-from preprocessors.keys import ODD, Keys
+from preprocessors.keys import MULTIPLIER, Keys
 from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
 
-REACH = 2
+WINDOW = 2
 """How far a token's features count. So many newline tokens stand before and after each line."""
 
-_AROUND, _BESIDE, _OWN = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
+_AROUND, _BESIDE, _SELF = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
 
 WORD_FEATURES = {
-    "bias": _OWN,
-    "word": _OWN,
+    "bias": _SELF,
+    "word": _SELF,
     "lower": _AROUND,
     "shape": _AROUND,
-    "size": _OWN,
-    "prefix 2": _OWN,
-    "prefix 3": _OWN,
-    "prefix 4": _OWN,
+    "size": _SELF,
+    "prefix 2": _SELF,
+    "prefix 3": _SELF,
+    "prefix 4": _SELF,
     "prefix 5": _BESIDE,
-    "suffix 1": _OWN,
+    "suffix 1": _SELF,
     "suffix 2": _BESIDE,
     "suffix 3": _BESIDE,
-    "suffix 4": _OWN,
+    "suffix 4": _SELF,
 }
 """Each with where its word may stand, counted from the token that it is evidence for."""
 
 CONTEXT_FEATURES = {
     "pair": (-2, -1, 0, 1),
-    "shapes": _OWN,
-    "word before, shape": _OWN,
-    "shape, word after": _OWN,
+    "shapes": _SELF,
+    "word before, shape": _SELF,
+    "shape, word after": _SELF,
     "touches": (0, 1),
 }
 
@@ -56,41 +56,45 @@ class Tokens:
 
     def __init__(self, text: str) -> None:
         """`text` is whole lines."""
-        spaced = "\n" * REACH + text.replace("\n", "\n" * REACH)
+        spaced = "\n" * WINDOW + text.replace("\n", "\n" * WINDOW)
         characters = _look_up(np.frombuffer(spaced.encode("utf-32-le"), "<i4"))
-        places = None
+        indices = None
         if (is_accent := characters >> 24 == _ACCENT).any():
-            places = np.flatnonzero(np.append(~is_accent, True))
+            indices = np.flatnonzero(np.append(~is_accent, True))
             characters = characters[~is_accent]
         kinds = (characters >> 24).astype(np.uint8)
         joined = (kinds[1:] >= _UPPER) & (kinds[:-1] >= _UPPER)
         starts = np.flatnonzero((kinds != _SPACE) & np.append(True, ~joined))
         ends = np.flatnonzero((kinds != _SPACE) & np.append(~joined, True)) + 1
 
-        distinct, self.which = np.unique(_Hashes(characters).of(starts, ends), return_inverse=True)
+        distinct, self.word_index = np.unique(
+            _Hashes(characters).of(starts, ends), return_inverse=True
+        )
         """For each token, its column in `word_keys`."""
         example = np.empty(len(distinct), np.intp)
-        example[self.which] = np.arange(len(starts))
+        example[self.word_index] = np.arange(len(starts))
         words = _describe(characters, starts[example], ends[example]) | {"word": distinct}
         self.word_keys = _salted([words[name] for name in WORD_FEATURES], 0)
         """For each feature, its key for each distinct word."""
         touched = np.where(kinds[starts] >= _UPPER, characters[starts - 1], 0).astype(np.uint64)
-        context = _context(words["lower"][self.which], words["shape"][self.which], touched)
+        context = _context(
+            words["lower"][self.word_index], words["shape"][self.word_index], touched
+        )
         self.context_keys = _salted([context[n] for n in CONTEXT_FEATURES], len(WORD_FEATURES))
         """For each feature, its key for each token."""
 
         self.is_newline = characters[starts] & 0xFFFFFF == ord("\n")
-        gaps = np.flatnonzero(self.is_newline)[::REACH]
-        self.firsts, self.lengths = gaps[:-1] + REACH, np.diff(gaps) - REACH
+        gaps = np.flatnonzero(self.is_newline)[::WINDOW]
+        self.firsts, self.lengths = gaps[:-1] + WINDOW, np.diff(gaps) - WINDOW
         """Each line's first token, and how many it has."""
         self.starts, self.ends = (
-            (starts, ends) if places is None else (places[starts], places[ends])
+            (starts, ends) if indices is None else (indices[starts], indices[ends])
         )
         self.origins = self.starts[self.firsts - 1] + 1
         """Where each line begins, in the offsets of `starts` and `ends`."""
 
     def __len__(self) -> int:
-        return len(self.which)
+        return len(self.word_index)
 
 
 class _Hashes:
@@ -109,7 +113,7 @@ class _Hashes:
 def _powers(bits: int) -> tuple[Keys, Keys]:
     powers, inverses = (
         np.cumprod(np.full(1 << bits, base, np.uint64), dtype=np.uint64)
-        for base in (int(ODD), pow(int(ODD), -1, 1 << 64))
+        for base in (int(MULTIPLIER), pow(int(MULTIPLIER), -1, 1 << 64))
     )
     return powers, inverses
 
@@ -119,7 +123,7 @@ def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[st
     ends = np.cumsum(sizes)
     own = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
     starts, kinds, letters = ends - sizes, own >> 24, own & 0xFFFFFF
-    spelt = _Hashes(letters).of
+    hash_letters = _Hashes(letters).of
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
     opens = np.append(True, kinds[1:] != kinds[:-1])
     opens[starts] = True
@@ -128,14 +132,14 @@ def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[st
     size = sizes.clip(max=8).astype(np.uint64)
     keys = {
         "bias": size * 0,
-        "lower": spelt(starts, ends),
+        "lower": hash_letters(starts, ends),
         "shape": shape,
         "size": _mix(shape, size),
     }
     is_capital = (kinds[starts] == _UPPER).astype(np.uint64)
     for n in range(1, 6):
-        keys[f"prefix {n}"] = spelt(starts, np.minimum(starts + n, ends)) + is_capital
-        keys[f"suffix {n}"] = spelt(np.maximum(starts, ends - n), ends) + is_capital
+        keys[f"prefix {n}"] = hash_letters(starts, np.minimum(starts + n, ends)) + is_capital
+        keys[f"suffix {n}"] = hash_letters(np.maximum(starts, ends - n), ends) + is_capital
     return keys
 
 
@@ -151,11 +155,11 @@ def _context(lower: Keys, shape: Keys, touched: Keys) -> dict[str, Keys]:
 
 
 def _mix(first: Keys, second: Keys) -> Keys:
-    return (first ^ first >> 29) * ODD + second
+    return (first ^ first >> 29) * MULTIPLIER + second
 
 
 def _salted(features: list[Keys], first_salt: int) -> list[Keys]:
-    return [keys * ODD + np.uint64(salt) for salt, keys in enumerate(features, first_salt)]
+    return [keys * MULTIPLIER + np.uint64(salt) for salt, keys in enumerate(features, first_salt)]
 
 
 def _look_up(codes: Integers) -> Integers:

@@ -9,7 +9,7 @@ from preprocessors.block import Block, SpanColumns
 from preprocessors.contract import Span
 from preprocessors.device import ArrayModule, GpuCheck, to_host
 from preprocessors.tagger.features import Tokens
-from preprocessors.tagger.learning import Student
+from preprocessors.tagger.trainer import Trainer
 
 BATCH_SIZE = 64
 _CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
@@ -18,21 +18,21 @@ _CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
 def check_gpu(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[GpuCheck]:
     block, spans = _generate(lines)
     tokens = Tokens(block.text)
-    students, rates = [Student(tokens, spans, {}, module) for module in (np, xp)], []
-    for student in students:
+    trainers, rates = [Trainer(tokens, spans, {}, module) for module in (np, xp)], []
+    for trainer in trainers:
         rng = np.random.default_rng(0)
         for step in range(steps + 1):
             if step == 1:  # The first compiles the kernels.
                 began = time.perf_counter()
-            student.learn(rng.integers(lines, size=BATCH_SIZE), rng)
+            trainer.learn(rng.integers(lines, size=BATCH_SIZE), rng)
         rates.append(steps * BATCH_SIZE / (time.perf_counter() - began))
-    here, there = (to_host(student.arrays["weights"]) for student in students)
-    gap = float(np.abs(here - there).max())
+    on_cpu, on_gpu = (to_host(trainer.arrays["weights"]) for trainer in trainers)
+    gap = float(np.abs(on_cpu - on_gpu).max())
     detail = f"weights differ by at most {gap:.1e}"
     training = GpuCheck("tagger training", gap < 0.01, detail, "sentences/s", *rates)
 
     found, rates = [], []
-    for model in (students[0].model().on(module) for module in (np, xp)):
+    for model in (trainers[0].model().on(module) for module in (np, xp)):
         model.tag(tokens)
         began = time.perf_counter()
         found.append(model.tag(Tokens(block.text)))

@@ -9,17 +9,17 @@ import numpy as np
 from preprocessors.block import Integers, SpanColumns
 from preprocessors.device import Array, ArrayModule, to_host
 from preprocessors.keys import Keys, KeyTable
-from preprocessors.tagger.crf import best_paths
-from preprocessors.tagger.features import CONTEXT_FEATURES, REACH, WORD_FEATURES, Tokens
+from preprocessors.tagger.crf import viterbi
+from preprocessors.tagger.features import CONTEXT_FEATURES, WINDOW, WORD_FEATURES, Tokens
 from preprocessors.tagger.tags import (
     FORBIDDEN,
-    in_parts,
+    padded_indices,
     penalties,
-    side_by_side,
+    split_long_lines,
     to_spans,
 )
 
-BLANK_ROWS = 2 * REACH + 1
+BLANK_ROWS = 2 * WINDOW + 1
 """The first rows of the weights are zero, and stand for every key that training did not see."""
 
 _CELLS_AT_ONCE = {"numpy": 1 << 19, "cupy": 1 << 24}
@@ -37,14 +37,16 @@ class Model:
     """How many rows of `weights` each key has: one for each of its feature's positions."""
     weights: Array
     """`[row, tag]`"""
-    moves: Array
+    transitions: Array
     """`[tag, next tag]`"""
     about: dict[str, Any] = field(default_factory=dict)
     xp: ArrayModule = np
 
     def on(self, xp: ArrayModule) -> "Model":
-        weights, moves = (xp.asarray(to_host(each)) for each in (self.weights, self.moves))
-        return replace(self, weights=weights, moves=moves, xp=xp)
+        weights, transitions = (
+            xp.asarray(to_host(each)) for each in (self.weights, self.transitions)
+        )
+        return replace(self, weights=weights, transitions=transitions, xp=xp)
 
     @cached_property
     def table(self) -> KeyTable:
@@ -55,29 +57,32 @@ class Model:
     def tag(self, tokens: Tokens) -> SpanColumns:
         xp, scores = self.xp, self._score(tokens)
 
-        def doubt(part: slice) -> Array:
+        def entity_score(part: slice) -> Array:
             return to_host(scores[part, 1:].max(axis=1) - scores[part, 0])
 
-        firsts, lengths = in_parts(tokens, doubt)
+        firsts, lengths = split_long_lines(tokens, entity_score)
         order, tags = np.argsort(lengths), np.zeros(len(tokens), np.int32)
-        moves = self.moves + xp.asarray(penalties(len(self.labels)))
-        size = max(_LINES_AT_ONCE, _CELLS_AT_ONCE[xp.__name__] // moves.size)
+        transitions = self.transitions + xp.asarray(penalties(len(self.labels)))
+        size = max(_LINES_AT_ONCE, _CELLS_AT_ONCE[xp.__name__] // transitions.size)
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
-            places = side_by_side(firsts[chosen], lengths[chosen])
-            own = xp.ascontiguousarray(scores.take(xp.asarray(places), axis=0).transpose(0, 2, 1))
-            tags[places] = to_host(best_paths(own, moves, xp))
+            indices = padded_indices(firsts[chosen], lengths[chosen])
+            own = xp.ascontiguousarray(scores.take(xp.asarray(indices), axis=0).transpose(0, 2, 1))
+            tags[indices] = to_host(viterbi(own, transitions, xp))
         return to_spans(tokens, tags, self.labels)
 
     def _score(self, tokens: Tokens) -> Array:
         """Return `[token, tag]`. Token 0, which pads every line, can only be outside."""
         xp, terms = self.xp, self._terms(tokens)
-        scores = xp.zeros((len(tokens), len(self.moves)), xp.float32)
-        inner, size = scores[REACH:-REACH], 1 + _CELLS_AT_ONCE[xp.__name__] // 8 // len(self.moves)
+        scores = xp.zeros((len(tokens), len(self.transitions)), xp.float32)
+        inner, size = (
+            scores[WINDOW:-WINDOW],
+            1 + _CELLS_AT_ONCE[xp.__name__] // 8 // len(self.transitions),
+        )
         for start in range(0, len(inner), size):
             own = inner[start : start + size]
             for table, rows, position in terms:
-                own += table.take(rows[REACH + start + position :][: len(own)], axis=0)
+                own += table.take(rows[WINDOW + start + position :][: len(own)], axis=0)
         scores[0, 1:] = FORBIDDEN
         return scores
 
@@ -92,8 +97,8 @@ class Model:
             rows = xp.asarray(self.table.find(keys))
             for row, position in enumerate(positions):
                 by_word[position] = weights[row:].take(rows, axis=0) + by_word.get(position, 0)
-        which = xp.asarray(tokens.which)
-        terms = [(table, which, position) for position, table in by_word.items()]
+        word_index = xp.asarray(tokens.word_index)
+        terms = [(table, word_index, position) for position, table in by_word.items()]
         for keys, positions in zip(tokens.context_keys, CONTEXT_FEATURES.values(), strict=True):
             rows = xp.asarray(self.table.find(keys))
             terms += [(weights[row:], rows, position) for row, position in enumerate(positions)]

@@ -54,8 +54,10 @@ def unpack_arrays(path: str) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
 
 def dump_model(model: Model) -> bytes:
     about = {"format": FORMAT, "version": VERSION, "labels": model.labels, "training": model.about}
-    arrays = {name: to_host(getattr(model, name)).astype(dtype) for name, dtype in _DTYPES.items()}
-    return pack_arrays(about, arrays)
+    arrays = zip(_DTYPES, (model.keys, model.widths, model.weights, model.transitions), strict=True)
+    return pack_arrays(
+        about, {name: to_host(array).astype(_DTYPES[name]) for name, array in arrays}
+    )
 
 
 def read_model(path: str) -> Model:

@@ -56,10 +56,12 @@ def to_spans(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> SpanCol
     return SpanColumns(line, start, end, label[opens], labels)
 
 
-def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[Integers, Integers]:
+def split_long_lines(
+    tokens: Tokens, entity_score: Callable[[slice], NDArray[Any]]
+) -> tuple[Integers, Integers]:
     """Return the first token and the length of each line, with a long one cut into several.
 
-    It is cut before a token of the least `doubt` that it lies outside every entity.
+    It is cut before a token of the least `entity_score` that it lies outside every entity.
     """
     is_short = tokens.lengths <= MAX_TOKENS
     parts = []
@@ -67,7 +69,7 @@ def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[In
         stop = first + length
         while stop - first > MAX_TOKENS:
             least = MAX_TOKENS // 2
-            size = least + doubt(slice(first + least, first + MAX_TOKENS)).argmin()
+            size = least + entity_score(slice(first + least, first + MAX_TOKENS)).argmin()
             parts.append((first, size))
             first += size
         parts.append((first, stop - first))
@@ -76,7 +78,7 @@ def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[In
     return np.append(tokens.firsts[is_short], firsts), np.append(tokens.lengths[is_short], lengths)
 
 
-def side_by_side(firsts: Integers, lengths: Integers) -> Integers:
+def padded_indices(firsts: Integers, lengths: Integers) -> Integers:
     """Return a column of token indices for each part. Each ends in at least one 0, a newline."""
     steps = np.arange(lengths.max() + 1)[:, None]
     return np.where(steps < lengths, firsts + steps, 0)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from preprocessors.block import Integers
     from preprocessors.device import ArrayModule
     from preprocessors.marked import MarkedBlock
-    from preprocessors.vocabulary.words import WordCounts
+    from preprocessors.vocabulary.counting import WordCounts
 
 SPECIAL = ("<pad>", "<unk>", "<s>", "</s>", "<entity>")
 """The last is for a placeholder of a label that fitting never saw."""
@@ -62,11 +62,11 @@ class Vocabulary(Stateful, Encoder):
         self.add_end = add_end
 
     def count_block(self, block: MarkedBlock) -> Counts:
-        from preprocessors.vocabulary.words import WordCounts, Words
+        from preprocessors.vocabulary.counting import SplitText, WordCounts
 
         seen = Counter(block.placeholders).items()
         kinds = Counter({(*block.kinds[name], name): count for name, count in seen})
-        return Counts(WordCounts(Words(block.around(b" "))), kinds, block.template)
+        return Counts(WordCounts(SplitText(block.around(b" "))), kinds, block.template)
 
     def merge(self, counts: Counts, more: Counts) -> Counts:
         if counts.template != more.template:
@@ -92,7 +92,7 @@ class Vocabulary(Stateful, Encoder):
             advice = "Raise size, or lower per_label." if not kept else "Raise size: ids are kept."
             raise PrepError(f"size={self.size} is less than the {taken} ids that are taken", advice)
         # Kept words may be anywhere in the ranking, and count as known.
-        common = counts.words.commonest(*((None, 1) if kept else (self.size, self.min_count)))
+        common = counts.words.most_common(*((None, 1) if kept else (self.size, self.min_count)))
         new = sorted(w for w, n in common.items() if n >= self.min_count and w not in words)
         new.sort(key=common.__getitem__, reverse=True)
         words.update(zip(new[: self.size and self.size - taken], count(taken)))
@@ -109,7 +109,7 @@ class Vocabulary(Stateful, Encoder):
 
     def load(self) -> None:
         from preprocessors.marked import MARK
-        from preprocessors.vocabulary.words import WordIds
+        from preprocessors.vocabulary.counting import WordIds
 
         self._by_id = _tokens(self.fitted)
         self.id_count = len(self._by_id)
@@ -128,15 +128,15 @@ class Vocabulary(Stateful, Encoder):
 
         from preprocessors.block import Block
         from preprocessors.marked import MARK
-        from preprocessors.vocabulary.words import Words
+        from preprocessors.vocabulary.counting import SplitText
 
         spaced = Block(block.around(b" %b " % MARK))
-        words = Words(spaced.data)
+        words = SplitText(spaced.data)
         ids, bounds = self._words.look_up(words), np.searchsorted(words.starts, spaced.byte_starts)
         if placeholders := block.placeholders:
             self._check_template(self.fitted, block.template)
-            own = {name: self._id_of(name, label) for name, (label, _) in block.kinds.items()}
-            ids[ids == -1] = [own[name] for name in placeholders]
+            id_of = {name: self._id_of(name, label) for name, (label, _) in block.kinds.items()}
+            ids[ids == -1] = [id_of[name] for name in placeholders]
         if self.add_start:
             ids = np.insert(ids, bounds[:-1], self.start_id)
             bounds = bounds + np.arange(len(bounds))

@@ -16,7 +16,7 @@ LETTERS = [*string.ascii_letters, "ë"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *WORDS, *string.punctuation, *LETTERS]
 VOCABULARY += [f"##{letter}" for letter in LETTERS]
 TINY = Architecture("bert", TAGS, 32, 64, heads=4, layers=2, vocabulary=len(VOCABULARY), window=48)
-TINY_DISTILBERT = TINY._replace(kind="distilbert")
+TINY_DISTILBERT = TINY._replace(model_type="distilbert")
 
 
 def seeded_weights(architecture):
@@ -45,8 +45,8 @@ def lookup_weights(tags_by_piece):
 def save_model(folder, architecture=TINY, tensors=None, vocabulary=VOCABULARY, **config):
     sizes = architecture.width, architecture.inner_width, architecture.heads, architecture.layers
     config = {
-        "model_type": architecture.kind,
-        **dict(zip(NAMES[architecture.kind].sizes, sizes, strict=True)),
+        "model_type": architecture.model_type,
+        **dict(zip(NAMES[architecture.model_type].sizes, sizes, strict=True)),
         "vocab_size": architecture.vocabulary,
         "max_position_embeddings": architecture.window,
         "type_vocab_size": 1,

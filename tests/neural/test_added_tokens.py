@@ -6,7 +6,7 @@ import pytest
 from neural.models import VOCABULARY
 from tokenizers import AddedToken
 
-from preprocessors.bert.tokenizer import Tokenizer
+from preprocessors.bert.tokenizer import WordPieceTokenizer
 
 transformers = pytest.importorskip("transformers")
 
@@ -43,7 +43,7 @@ def save(folder, layout, lowercase):
 def test_added_tokens_have_the_ids_that_transformers_gives(tmp_path, layout, lowercase):
     save(tmp_path, layout, lowercase)
     reference = transformers.AutoTokenizer.from_pretrained(tmp_path)
-    tokenizer = Tokenizer(tmp_path, len(reference))
+    tokenizer = WordPieceTokenizer(tmp_path, len(reference))
     found = [tokenizer.split([line]).ids.tolist() for line in LINES]
     assert found == reference(LINES, add_special_tokens=False).input_ids
 
@@ -52,5 +52,5 @@ def test_an_added_special_token_is_text_and_needs_no_embedding(tmp_path):
     save(tmp_path, "tokenizer.json", lowercase=False)
     reference = transformers.AutoTokenizer.from_pretrained(tmp_path, split_special_tokens=True)
     line = "so [E1] [SEP] [LAST] Zed"
-    pieces = Tokenizer(tmp_path, len(reference) - 1).split([line])
+    pieces = WordPieceTokenizer(tmp_path, len(reference) - 1).split([line])
     assert pieces.ids.tolist() == reference(line, add_special_tokens=False).input_ids

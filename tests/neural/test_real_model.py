@@ -8,7 +8,7 @@ import pytest
 from neural.models import entities, loaded
 
 from preprocessors.bert.checkpoint import fetch_checkpoint
-from preprocessors.bert.tokenizer import Tokenizer
+from preprocessors.bert.tokenizer import WordPieceTokenizer
 
 pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -70,7 +70,7 @@ def test_pieces_are_those_of_transformers(corpus, shared_data):
     folder = fetch_checkpoint(MODEL).folder
     reference = transformers.AutoTokenizer.from_pretrained(folder)
     expected = reference(lines, add_special_tokens=False, return_offsets_mapping=True)
-    pieces = Tokenizer(folder, len(reference)).split(lines)
+    pieces = WordPieceTokenizer(folder, len(reference)).split(lines)
     assert np.diff(pieces.bounds).tolist() == list(map(len, expected.input_ids))
     assert pieces.ids.tolist() == [piece for ids in expected.input_ids for piece in ids]
     offsets = np.array([pair for pairs in expected.offset_mapping for pair in pairs])

@@ -158,7 +158,7 @@ def random_lines():
     """A function from a seed to lines of entities, near misses and noise, run together."""
     pieces = [piece.replace("~", " ") for piece in PIECES.split()]
     table = shipped_table(np)
-    moves = table.moves.reshape(-1, table.width)
+    transitions = table.transitions.reshape(-1, table.width)
 
     def mutated(rng):
         characters = list(rng.choice(pieces))
@@ -169,9 +169,9 @@ def random_lines():
 
     def wandered(rng):
         """Follow the table, to reach corners of the patterns that no example covers."""
-        state, text = table.root, ""
+        state, text = table.start_state, ""
         for _ in range(rng.randrange(40)):
-            row = moves[state // table.width].tolist()
+            row = transitions[state // table.width].tolist()
             if onward := sorted(set(row) - {0}):
                 state = rng.choice(onward)
                 text += rng.choice([s for s, to in zip(SYMBOLS, row, strict=True) if to == state])

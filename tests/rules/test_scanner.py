@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from preprocessors.block import Block
-from preprocessors.rules import Rules, gpu_check, scanner, walk
+from preprocessors.rules import Rules, gpu_check, matching, scanner
 from preprocessors.rules.gpu_check import check_gpu
 
 
@@ -52,16 +52,16 @@ def test_an_entity_of_any_length_is_whole(xp):
     assert [(s.start, s.end - s.start) for (s,) in found] == [(4, len(url)), (3, len(email))]
 
 
-class CountingMoves:
+class CountingTransitions:
     """Stands in for the table's moves, and counts the steps of all walkers."""
 
-    def __init__(self, moves):
-        self.moves, self.one_by_one, self.steps = moves, moves.data, 0
+    def __init__(self, transitions):
+        self.transitions, self.one_by_one, self.steps = transitions, transitions.data, 0
         self.data = self
 
     def take(self, indices, **options):
         self.steps += len(indices)
-        return self.moves.take(indices, **options)
+        return self.transitions.take(indices, **options)
 
     def __getitem__(self, index):
         self.steps += 1
@@ -95,17 +95,17 @@ class CountingMoves:
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):
-    table = walk.shipped_table(np)
-    moves = CountingMoves(table.moves)
-    counting = replace(table, moves=moves)
-    monkeypatch.setattr(walk, "shipped_table", lambda xp: counting)
+    table = matching.shipped_table(np)
+    transitions = CountingTransitions(table.transitions)
+    counting = replace(table, transitions=transitions)
+    monkeypatch.setattr(matching, "shipped_table", lambda xp: counting)
     monkeypatch.setattr(scanner, "shipped_table", lambda xp: counting)
     monkeypatch.setattr(scanner, "CPU_SIZES", (2048, 256))
 
     def steps(length):
-        moves.steps = 0
+        transitions.steps = 0
         Rules().extract(unit * (length // len(unit)))
-        return moves.steps
+        return transitions.steps
 
     assert 0 < steps(16_000) < 4.5 * steps(4_000)
 

@@ -8,11 +8,11 @@ from preprocessors.rules import LABELS
 from preprocessors.rules.alphabet import SYMBOLS
 from preprocessors.rules.build import build_rule_arrays, build_unicode_arrays
 from preprocessors.rules.compiler import compile_pattern
+from preprocessors.rules.matching import STATE_MASK
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.symbols import MARGIN, REACH, fold, is_anchor
 from preprocessors.rules.table import CONTEXT, TABLE_FILE, shipped_table
-from preprocessors.rules.walk import STATE_MASK
 
 REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
 
@@ -22,8 +22,8 @@ def shipped():
     with np.load(TABLE_FILE) as arrays:
         stored = dict(arrays)
     table = shipped_table(np)
-    moves = table.moves.reshape(-1, table.width) // table.width
-    return stored | {"folds": table.folds, "moves": moves}
+    transitions = table.transitions.reshape(-1, table.width) // table.width
+    return stored | {"folds": table.folds, "transitions": transitions}
 
 
 def test_the_table_is_built_from_the_current_patterns(shipped):
@@ -40,7 +40,7 @@ def test_the_table_is_built_from_the_current_alphabet(shipped):
 
 
 def test_states_fit_their_bits_and_rules_have_known_labels():
-    assert len(shipped_table(np).moves) <= STATE_MASK
+    assert len(shipped_table(np).transitions) <= STATE_MASK
     assert {rule.label for rule in RULES} == {*LABELS, None}
 
 
@@ -52,22 +52,26 @@ def test_every_code_point_is_decoded(xp):
 
 def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
     """The scanner skips text on this promise, so follow every path that has no anchor."""
-    moves, (root, _) = shipped["moves"], shipped["roots"]
+    transitions, (start_state, _) = shipped["transitions"], shipped["start_states"]
     symbols = np.arange(len(SYMBOLS), dtype=np.uint8)
     anchors = is_anchor(symbols[:, None], symbols[None, :])
     always = anchors.all(axis=1)
     # All that matters about the last symbol is which followers would make it an anchor.
     _, example, kind = np.unique(anchors, axis=0, return_index=True, return_inverse=True)
     like = example[kind.ravel()]
-    paths = {(state, 0, False) for state in np.unique(moves[moves[root]]).tolist()}
+    paths = {
+        (state, 0, False) for state in np.unique(transitions[transitions[start_state]]).tolist()
+    }
     for _ in range(REACH):
         paths = {
             (following, like[symbol], spaced or symbol <= ord(" "))
             for state, last, spaced in paths
-            for symbol in np.flatnonzero((moves[state] > 0) & ~anchors[last] & ~always).tolist()
-            for following in [int(moves[state, symbol])]
+            for symbol in np.flatnonzero(
+                (transitions[state] > 0) & ~anchors[last] & ~always
+            ).tolist()
+            for following in [int(transitions[state, symbol])]
         }
-        assert not any(shipped["verdicts"][state] for state, _, _ in paths)
+        assert not any(shipped["accepting_rule"][state] for state, _, _ in paths)
     assert not any(spaced for _, _, spaced in paths)
 
 
@@ -79,10 +83,10 @@ def test_a_compiled_pattern_ends_where_re_does(pattern):
     automaton = compile_pattern(pattern, FLAGS)
     for letters in np.random.default_rng(0).choice(list("abcd"), (500, 7)):
         text = "".join(letters)
-        (state,), end = automaton.roots, None
+        (state,), end = automaton.start_states, None
         for read, character in enumerate(text + "\n" * CONTEXT, start=1):
-            state = automaton.moves[state, SYMBOLS.index(character)]
-            end = read - CONTEXT if automaton.verdicts[state] else end
+            state = automaton.transitions[state, SYMBOLS.index(character)]
+            end = read - CONTEXT if automaton.accepting_rule[state] else end
         match = re.compile(pattern).match(text, CONTEXT)
         assert end == (match and match.end()), text
 

@@ -72,26 +72,31 @@ def test_offsets_hold_in_long_lines_and_with_decomposed_accents():
 
 def test_the_crf_equals_a_sum_over_every_path(xp):
     rng = np.random.default_rng(0)
-    scores, moves = rng.normal(size=(4, 2, 9)).astype("f"), rng.normal(size=(9, 9)).astype("f")
-    moves += penalties(2)
+    scores, transitions = (
+        rng.normal(size=(4, 2, 9)).astype("f"),
+        rng.normal(size=(9, 9)).astype("f"),
+    )
+    transitions += penalties(2)
     scores[-1, :, 1:] = -1e4
     paths = np.array(list(itertools.product(range(9), repeat=4)))
     before = np.column_stack((np.zeros(len(paths), int), paths[:, :-1]))
     totals = np.array(
         [
-            (scores[range(4), line][range(4), paths] + moves[before, paths]).sum(1)
+            (scores[range(4), line][range(4), paths] + transitions[before, paths]).sum(1)
             for line in (0, 1)
         ],
         float,
     )
     shares = np.exp(totals) / np.exp(totals).sum(axis=1, keepdims=True)
-    total, chances, moved = crf.expectations(xp.asarray(scores), xp.asarray(moves), xp)
+    total, chances, transition_counts = crf.forward_backward(
+        xp.asarray(scores), xp.asarray(transitions), xp
+    )
     assert float(total) == pytest.approx(np.log(np.exp(totals).sum(axis=1)).sum(), abs=1e-4)
     expected = np.einsum("lp,pst->slt", shares, np.eye(9)[paths])
     assert to_host(chances) == pytest.approx(expected, abs=1e-5)
     expected = np.einsum("lp,psa,psb->ab", shares, np.eye(9)[before], np.eye(9)[paths])
-    assert to_host(moved) == pytest.approx(expected, abs=1e-5)
-    best = crf.best_paths(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(moves), xp)
+    assert to_host(transition_counts) == pytest.approx(expected, abs=1e-5)
+    best = crf.viterbi(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(transitions), xp)
     assert to_host(best).T.tolist() == paths[totals.argmax(axis=1)].tolist()
 
 

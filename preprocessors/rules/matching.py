@@ -18,10 +18,10 @@ from preprocessors.rules.table import CONTEXT, Table, shipped_table
 STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1
 
-LEG = 32
+SEGMENT = 32
 """Walks that go on for long are compared at the multiples of this offset."""
 
-STRIDES = (3, 4, 6, 8, 8, 16, 16, LEG, LEG, LEG, LEG, LEG)
+STRIDES = (3, 4, 6, 8, 8, 16, 16, SEGMENT, SEGMENT, SEGMENT, SEGMENT, SEGMENT)
 """How many steps all walkers take together before the dead ones are dropped."""
 
 FEW = 24
@@ -49,59 +49,63 @@ class Matches(NamedTuple):
         return np.where(offsets < np.append(self.end, 0)[rows], rows, -1)
 
 
-def walk(symbols: Array, starts: Array, root: int, table: Table, lone: LoneWalker) -> Matches:
+def match_at(
+    symbols: Array, starts: Array, start_state: int, table: Table, scalar: ScalarMatcher
+) -> Matches:
     """Return the longest match at each start that has one, as host arrays."""
     xp = table.xp
     accepted = xp.zeros(len(starts), xp.int64)
-    walkers = alive = xp.arange(len(starts))
+    cursors = alive = xp.arange(len(starts))
     offsets = starts - CONTEXT
-    roots = xp.full(len(starts), root, xp.int32)
-    trail = _step(symbols, offsets, roots, 2 * CONTEXT, table)  # too early for any to accept
-    offsets += len(trail)
+    start_states = xp.full(len(starts), start_state, xp.int32)
+    history = _step(
+        symbols, offsets, start_states, 2 * CONTEXT, table
+    )  # too early for any to accept
+    offsets += len(history)
     for stride in STRIDES:
-        if len(walkers) <= FEW:
+        if len(cursors) <= FEW:
             break
-        trail = _step(symbols, offsets, trail[-1].take(alive), stride, table)
-        last = _last_acceptances(trail, table)
+        history = _step(symbols, offsets, history[-1].take(alive), stride, table)
+        last = _last_acceptances(history, table)
         rows = xp.flatnonzero(last != 0)
-        accepted[walkers.take(rows)] = (offsets.take(rows) << STATE_BITS) + last.take(rows)
-        alive = xp.flatnonzero(trail[-1] != 0)
-        walkers, offsets = walkers.take(alive), offsets.take(alive) + stride
+        accepted[cursors.take(rows)] = (offsets.take(rows) << STATE_BITS) + last.take(rows)
+        alive = xp.flatnonzero(history[-1] != 0)
+        cursors, offsets = cursors.take(alive), offsets.take(alive) + stride
 
-    if len(walkers):
+    if len(cursors):
         # Go back to the start of the leg, where walkers that have merged are seen to be equal.
-        back = xp.minimum(offsets % LEG, len(trail) - 1)
-        places = (offsets - back) << STATE_BITS | trail[len(trail) - 1 - back, alive]
-        later = xp.asarray(lone.finish_all(to_host(places)))
-        accepted[walkers] = xp.maximum(accepted.take(walkers), later)
+        back = xp.minimum(offsets % SEGMENT, len(history) - 1)
+        configs = (offsets - back) << STATE_BITS | history[len(history) - 1 - back, alive]
+        later = xp.asarray(scalar.finish_all(to_host(configs)))
+        accepted[cursors] = xp.maximum(accepted.take(cursors), later)
 
     rows = xp.flatnonzero(accepted != 0)
     accepted = accepted.take(rows)
     ends = (accepted >> STATE_BITS) - CONTEXT
-    rules = table.verdicts.take((accepted & STATE_MASK) // table.width)
+    rules = table.accepting_rule.take((accepted & STATE_MASK) // table.width)
     return Matches(*to_host(xp.stack((starts.take(rows), ends, rules)).astype(xp.int32)))
 
 
 def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
     """Return the trail of states: a row for each step, a column for each walker."""
-    trail = table.xp.empty((steps, len(offsets)), table.xp.int32)
+    history = table.xp.empty((steps, len(offsets)), table.xp.int32)
     # No index is out of range. Told to clip, numpy is quicker and writes straight into `out`.
     mode = {"mode": "clip"} if table.xp is np else {}  # CuPy has no modes
     for step in range(steps):
         read = symbols[step:].take(offsets, **mode)
-        states = table.moves.take(states + read, out=trail[step], **mode)
-    return trail
+        states = table.transitions.take(states + read, out=history[step], **mode)
+    return history
 
 
-def _last_acceptances(trail: Array, table: Table) -> Array:
+def _last_acceptances(history: Array, table: Table) -> Array:
     """Return each walker's last accepting place, counting offsets from the start of the trail."""
     xp = table.xp
-    places = trail + (xp.arange(1, len(trail) + 1, dtype=xp.int32)[:, None] << STATE_BITS)
-    places *= trail >= table.first_accepting
-    return places.max(axis=0)
+    configs = history + (xp.arange(1, len(history) + 1, dtype=xp.int32)[:, None] << STATE_BITS)
+    configs *= history >= table.first_accepting
+    return configs.max(axis=0)
 
 
-class LoneWalker:
+class ScalarMatcher:
     """Finishes long walks one by one, in time that is linear in the text however many there are.
 
     Two walkers at the same place have the same future. So no leg is walked twice from the same
@@ -111,34 +115,34 @@ class LoneWalker:
     def __init__(self, symbols: NDArray[np.uint8]) -> None:
         table = shipped_table(np)
         self.symbols = symbols
-        self.moves = table.moves.data
+        self.transitions = table.transitions.data
         self.first_accepting = table.first_accepting
-        self.futures: dict[int, int] = {}
+        self.memo: dict[int, int] = {}
 
-    def finish_all(self, places: Integers) -> Integers:
+    def finish_all(self, configs: Integers) -> Integers:
         """Return the last acceptance after each place."""
-        distinct, which = np.unique(places, return_inverse=True)
-        return np.array([self._finish(place) for place in distinct.tolist()], np.int64)[which]
+        distinct, which = np.unique(configs, return_inverse=True)
+        return np.array([self._finish(config) for config in distinct.tolist()], np.int64)[which]
 
-    def _finish(self, place: int) -> int:
-        passed = []
+    def _finish(self, config: int) -> int:
+        visited = []
         last = 0
-        while place & STATE_MASK and place not in self.futures:
-            passed.append(place)
-            place, accepted = self._walk_leg(place)
+        while config & STATE_MASK and config not in self.memo:
+            visited.append(config)
+            config, accepted = self._run_segment(config)
             last = accepted or last
-        last = self.futures.get(place) or last
-        for place in passed:
-            self.futures[place] = last if last >> STATE_BITS > place >> STATE_BITS else 0
+        last = self.memo.get(config) or last
+        for config in visited:
+            self.memo[config] = last if last >> STATE_BITS > config >> STATE_BITS else 0
         return last
 
-    def _walk_leg(self, place: int) -> tuple[int, int]:
+    def _run_segment(self, config: int) -> tuple[int, int]:
         """Return the place where this leg ends, and the last acceptance on the way."""
-        moves, first_accepting = self.moves, self.first_accepting
-        offset, state = place >> STATE_BITS, place & STATE_MASK
+        transitions, first_accepting = self.transitions, self.first_accepting
+        offset, state = config >> STATE_BITS, config & STATE_MASK
         accepted_offset = accepted_state = 0
-        for symbol in self.symbols.data[offset : offset + LEG - offset % LEG]:
-            state = moves[state + symbol]
+        for symbol in self.symbols.data[offset : offset + SEGMENT - offset % SEGMENT]:
+            state = transitions[state + symbol]
             offset += 1
             if state >= first_accepting:
                 accepted_offset, accepted_state = offset, state

@@ -20,7 +20,7 @@ _MASKS = np.array([256**size - 1 for size in range(9)], np.uint64)
 _PADDING = np.frombuffer(b" " * 8, "<u8")[0]
 
 
-class Words:
+class SplitText:
     """The words that `str.split` would give."""
 
     def __init__(self, data: bytes) -> None:
@@ -43,7 +43,7 @@ class Words:
 
 
 class WordCounts:
-    def __init__(self, words: Words) -> None:
+    def __init__(self, words: SplitText) -> None:
         self._short = [np.unique(words.keys[~words.is_long], return_counts=True)]
         self._long = Counter(words.long)
 
@@ -56,15 +56,15 @@ class WordCounts:
     def total(self) -> int:
         return self._long.total() + sum(int(counts.sum()) for _, counts in self._short)
 
-    def commonest(self, number: int | None, min_count: int) -> dict[str, int]:
+    def most_common(self, number: int | None, min_count: int) -> dict[str, int]:
         """Return at least so many of the commonest words, and all that tie with the last."""
         keys, counts = self._compact()
         every = np.append(counts, np.fromiter(self._long.values(), np.int64))
         if number is not None and number < len(every):
             min_count = max(min_count, int(np.sort(every)[-1 - number]))
         chosen = counts >= min_count
-        spelt = (keys[chosen] ^ _PADDING).astype("<u8").tobytes()
-        short = (spelt[at : at + 8].rstrip(b" ") for at in range(0, len(spelt), 8))
+        packed = (keys[chosen] ^ _PADDING).astype("<u8").tobytes()
+        short = (packed[at : at + 8].rstrip(b" ") for at in range(0, len(packed), 8))
         pairs = *zip(short, counts[chosen].tolist(), strict=True), *self._long.items()
         return {word.decode(): count for word, count in pairs if count >= min_count}
 
@@ -79,13 +79,13 @@ class WordCounts:
 class WordIds:
     def __init__(self, ids: Mapping[bytes, int], unknown_id: int) -> None:
         self._ids, self._unknown_id = ids, unknown_id
-        words = Words(b" ".join(ids))
+        words = SplitText(b" ".join(ids))
         if len(words.starts) != len(ids):
             raise ValueError("a word is empty, or holds a space")
         numbers = np.fromiter(ids.values(), np.int32)
         self._short = KeyTable(words.keys[~words.is_long], numbers[~words.is_long], unknown_id)
 
-    def look_up(self, words: Words) -> NDArray[np.int32]:
+    def look_up(self, words: SplitText) -> NDArray[np.int32]:
         ids = self._short.find(words.keys)
         long = map(self._ids.get, words.long, repeat(self._unknown_id))
         ids[words.is_long] = np.fromiter(long, np.int32, len(words.long))

@@ -17,7 +17,7 @@ _kinds = np.zeros(0x110000, np.uint8)
 """Filled in as characters are met."""
 
 
-class Words:
+class FoldedText:
     """`data` is the text folded, with as many code points as before."""
 
     def __init__(self, data: bytes, ignore_case: bool) -> None:
