@@ -1,7 +1,5 @@
 """The one place that chooses between numpy and CuPy, and moves arrays between them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any, TypeAlias
@@ -19,12 +17,12 @@ Array: TypeAlias = Any
 
 
 class NoGpuError(PrepError):
-    """There is no GPU that CuPy can compute on."""
+    """The error for a machine without a GPU that CuPy can compute on."""
 
 
 @dataclass(frozen=True, slots=True)
 class GpuCheck:
-    """How one GPU path compared with the CPU on the same input."""
+    """The result of comparing one GPU path with the CPU on the same input."""
 
     name: str
     agrees: bool

@@ -1,4 +1,4 @@
-"""Every GPU path of the built-ins, each checked against the CPU."""
+"""The checks of `prep doctor --gpu`: every built-in's GPU path against the CPU."""
 
 from collections.abc import Iterator
 

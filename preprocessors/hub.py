@@ -1,6 +1,4 @@
-"""Where a model's files are: in a folder, or in Hugging Face's cache after a download."""
-
-from __future__ import annotations
+"""Model lookup: in a folder, in Hugging Face's cache, or by download."""
 
 import os
 import re
@@ -19,9 +17,9 @@ class Layout(NamedTuple):
 
     extra: str
     files: tuple[str, ...]
-    """The last is always there: once it is, an interrupted download has left nothing out."""
+    """In download order. The last is required, so it marks a download as complete."""
     needed: tuple[tuple[str, ...], ...]
-    """One of each of these."""
+    """Groups of files. A model needs one file of each group."""
     check: Callable[[Path, str], object] = lambda first_file, name: None
     """Refuses a model by its first file, before the others are fetched."""
 

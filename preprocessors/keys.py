@@ -1,4 +1,4 @@
-"""Find many 64-bit keys at once in a fixed set."""
+"""A static hash table that looks up many 64-bit keys at once."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +8,11 @@ from preprocessors.block import Integers
 Keys = NDArray[np.uint64]
 
 MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-"""Multiplying by it stirs every bit into the top ones."""
+"""The multiplier of Fibonacci hashing, which mixes every bit into the top ones."""
 
 
 class KeyTable:
-    """A hash table with one key a slot. Only a slot that several keys want costs a search."""
+    """A hash table with one key per slot. Colliding keys fall back to a binary search."""
 
     def __init__(self, keys: Keys, values: Integers, missing: int) -> None:
         order = np.argsort(keys)

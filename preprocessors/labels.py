@@ -1,6 +1,4 @@
-"""Labels: what one may be, how a model's tags spell them, and which of them a run keeps."""
-
-from __future__ import annotations
+"""Validation of labels, and parsing of tags such as B-PER."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -58,7 +56,7 @@ def check_known(name: str, labels: Sequence[str], known: Collection[str]) -> Non
 
 
 def check_usable(name: str, labels: Collection[str]) -> None:
-    """Refuse a label that no placeholder can hold, which would else fail at its first entity."""
+    """Refuse a label that no placeholder can hold, before its first entity would fail."""
     usable = sorted(filter(LABEL.fullmatch, labels))
     if unusable := set(labels).difference(usable):
         leave_out = f", or leave it out with labels={','.join(usable)}" if usable else ""

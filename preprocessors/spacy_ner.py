@@ -1,4 +1,4 @@
-"""Entities by a spaCy pipeline, which is how languages other than English get names."""
+"""The `spacy` extractor, which also finds names in languages other than English."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from preprocessors.words import compose
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
-# spaCy's own factories. Rulers, rewriters and strangers may read anything.
+# spaCy's own factories. Rulers, rewriters and third-party components may read anything.
 RECOGNIZERS = {"ner", "beam_ner"}
 EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
 ANNOTATORS = {
@@ -143,7 +143,9 @@ def _not_found(model: str) -> PrepError:
     if model and os.path.isdir(folder):
         if inner := sorted(folder.glob("*/config.cfg")):
             advice = f"Did you mean model={inner[0].parent}?"
-        return PrepError(f"the folder {model} is no spaCy pipeline: it has no config.cfg", advice)
+        return PrepError(
+            f"the folder {model} is not a spaCy pipeline: it has no config.cfg", advice
+        )
     if re.fullmatch(r"[a-z]{2,3}_[a-z]+_\w+", model):
         advice = f"For one of spaCy's own, run: python -m spacy download {model}"
     return PrepError(

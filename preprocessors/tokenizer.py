@@ -25,7 +25,7 @@ LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*rules.LABELS, "PER", "ORG", "LOC", "MISC")
 
 _SENTINEL = "\n<placeholder>\n"
-"""Added to the tokenizer, which then splits at it as at any added token. No line holds it."""
+"""An added token that replaces every placeholder during encoding. No line can contain it."""
 
 
 class Tokenizer(Encoder):
@@ -79,7 +79,7 @@ class Tokenizer(Encoder):
             path = str(self._loaded.folder / FILE)
         try:
             native = self._native = tokenizers.Tokenizer.from_file(path)
-        except Exception as error:  # It raises nothing more exact.
+        except Exception as error:  # The library raises plain Exception.
             advice = "Name a tokenizer.json, as save_pretrained writes it."
             raise PrepError(f"tokenizer: cannot read {path}: {error}", advice) from None
         padding = native.padding
@@ -124,7 +124,7 @@ class Tokenizer(Encoder):
         return self._known(_SENTINEL) or 0
 
     def encode(self, text: str) -> list[int]:
-        """Here, whatever is spelt as a placeholder that has an id is taken for one."""
+        """Return a line's ids. Any text that looks like a known placeholder counts as one."""
         from preprocessors.marked import MarkedBlock
 
         kinds = product(self.labels, range(self.per_label, 0, -1))
@@ -148,7 +148,7 @@ class Tokenizer(Encoder):
         return ids, np.fromiter(map(len, by_line), np.int64, len(by_line))
 
     def decode(self, ids: Iterable[int]) -> str:
-        """Special tokens are left out, as the tokenizer does it."""
+        """Return the text of these ids, without special tokens."""
         numbers = [number for number in map(int, ids) if number != self.pad_id]
         check_ids(numbers, self.id_count or 0)
         shown = [number if number < self._first else self._sentinel_id for number in numbers]
@@ -159,7 +159,7 @@ class Tokenizer(Encoder):
         return str(text)
 
     def _without_specials(self, encoding: Any) -> list[int]:
-        """A Unigram model has its special tokens among its pieces, and finds them in any text."""
+        """Return the ids, with unknown for the special tokens that Unigram found in the text."""
         return [
             self.unknown_id
             if number in self._specials and not is_added and self.unknown_id is not None

@@ -35,7 +35,7 @@ class Truecase(Stateful, Rewriter):
         return Counter(re.sub(_FORCED, " ", text).replace(STAND_IN, " ").split())
 
     def finish(self, counts: Counter[str], kept: Any) -> dict[str, int]:
-        """The state is how often each spelling was seen."""
+        """Return the state: how often each spelling was seen."""
         spellings = Counter(kept or {})
         for token, count in counts.items():
             if found := re.match(_FIRST_WORD, token):
@@ -50,7 +50,7 @@ class Truecase(Stateful, Rewriter):
         spellings = defaultdict(list)
         for word, count in self.fitted.items():
             spellings[word.lower()].append((count, word))
-        # On a tie, small letters sort last and so win.
+        # On a tie, lower case sorts last and so wins.
         self._usual = {word: max(seen)[1] for word, seen in spellings.items()}
 
     def rewrite(self, text: str) -> str:

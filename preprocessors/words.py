@@ -1,6 +1,4 @@
-"""What a model must be told about words: which accents belong to them, and which symbols do not."""
-
-from __future__ import annotations
+"""Text preparation for NER models: composing accents, and splitting words at symbols."""
 
 import re
 from collections.abc import Iterator, Sequence

@@ -1,9 +1,8 @@
-"""Names by a BERT or DistilBERT token classifier, on numpy or CuPy, without torch.
+"""The `ner` extractor: a BERT or DistilBERT token classifier on numpy or CuPy, without torch.
 
-`extractor`, `checkpoint`, `architecture`, `labels` and `words` are all that a cache hit imports, so
-they keep to the standard library. `recognizer` joins the rest: `tokenizer` cuts lines into pieces,
-`batches` packs them, `network` scores them with `cpu_steps` or `gpu_steps`, and `tags` turns scores
-into spans.
+A cache hit imports only `extractor` and `architecture`, so they use only the standard library.
+`recognizer` runs the rest: `tokenizer` splits lines into WordPieces, `batches` packs them,
+`network` scores them with `cpu_steps` or `gpu_steps`, and `tags` turns the scores into spans.
 """
 
 from preprocessors.bert.extractor import Ner

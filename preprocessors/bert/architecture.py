@@ -1,6 +1,4 @@
-"""What a model's config.json says, and what each architecture calls its sizes and tensors."""
-
-from __future__ import annotations
+"""A model's architecture as its config.json gives it, and the names of its tensors."""
 
 import json
 from pathlib import Path
@@ -12,7 +10,7 @@ USE_ANOTHER = "Pass a BERT or DistilBERT token classifier, such as model=dslim/b
 
 
 class TensorNames(NamedTuple):
-    """One architecture's words for what both have."""
+    """The names that one architecture's checkpoints use for the sizes and tensors."""
 
     sizes: tuple[str, str, str, str]
     """The config's keys for width, inner width, heads and layers."""

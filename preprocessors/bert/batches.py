@@ -1,6 +1,4 @@
-"""Pieces to batches: long lines are cut into windows, and windows are packed by length."""
-
-from __future__ import annotations
+"""Batching: long lines are cut into windows, and windows are packed by length."""
 
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ SPECIAL_TOKENS = 2
 
 
 class PackedBatch(NamedTuple):
-    """Sequences end to end. The tokens at `rows` decide the tags of `pieces`."""
+    """Sequences concatenated without padding. The tokens at `rows` decide the tags of `pieces`."""
 
     ids: Integers
     lengths: Integers
@@ -22,10 +20,10 @@ class PackedBatch(NamedTuple):
 
 
 def cut_windows(bounds: Integers, window: int) -> Integers:
-    """Return a row per window, shortest first: its start and end, and those of its own part.
+    """Return a row per window, shortest first: its start and end, and those of its core.
 
     Windows of one line overlap by a quarter or more, and split the overlap evenly. So each piece
-    is in the own part of just one window, with context on both sides.
+    is in the core of exactly one window, with context on both sides.
     """
     size = window - SPECIAL_TOKENS
     lines = np.column_stack((bounds[:-1], bounds[1:]))

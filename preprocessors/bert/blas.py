@@ -1,6 +1,4 @@
-"""One BLAS thread per caller, since the callers already fill the cores."""
-
-from __future__ import annotations
+"""A limit of one BLAS thread per caller, since the callers already fill the cores."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,7 +20,7 @@ def _libraries() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """The limit is the whole process's, so only the last caller to leave may lift it."""
+    """Limit BLAS to one thread. The limit is process-wide, so the last caller lifts it."""
     global _callers, _first_limit
     with _lock:
         limit = _libraries().limit(limits=1)

@@ -1,6 +1,4 @@
-"""What lies between the matrix products, in numpy. Each step may overwrite its first argument."""
-
-from __future__ import annotations
+"""The forward pass's steps between the matrix products, in numpy."""
 
 from itertools import pairwise
 
@@ -26,6 +24,8 @@ GELU_ELEMENTS = 96 * 1024
 
 
 class CpuSteps:
+    """Attention, layer norm and GELU on the CPU. Each may overwrite its first argument."""
+
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
 

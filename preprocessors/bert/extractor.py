@@ -6,20 +6,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from preprocessors import hub
 from preprocessors.bert.architecture import read_architecture
-from preprocessors.bert.checkpoint import (
-    CONFIG,
-    WEIGHTS,
-    fetch_checkpoint,
-    find_checkpoint,
-)
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
-from preprocessors.hub import LocalModel
 from preprocessors.labels import refuse_no_labels
 
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+VOCABULARIES = ("vocab.txt", "tokenizer.json")
+LAYOUT = hub.Layout(
+    extra="ner",
+    files=(CONFIG, "tokenizer_config.json", "added_tokens.json", *VOCABULARIES, WEIGHTS),
+    needed=((CONFIG,), (WEIGHTS,), VOCABULARIES),
+    check=read_architecture,
+)
 
 # Half of what BERT accepts. Taggers are trained on sentences, and miss names far into an input.
 WINDOW = 256
@@ -58,14 +61,14 @@ class Ner(Extractor):
         self.window = window
         self.batch_tokens = batch_tokens
         self.dtype = dtype
-        self._loaded: LocalModel | None = None
+        self._loaded: hub.LocalModel | None = None
 
     def revision(self) -> str | None:
-        checkpoint = self._loaded or find_checkpoint(self.model)
+        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
         return checkpoint.commit if checkpoint else None
 
     def files(self) -> list[Path]:
-        checkpoint = self._loaded or find_checkpoint(self.model)
+        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
         return checkpoint.files() if checkpoint and not checkpoint.commit else []
 
     def load(self) -> None:
@@ -84,7 +87,7 @@ class Ner(Extractor):
                 "ner: dtype=float16 needs a GPU, and this run is on the CPU",
                 "Leave dtype out, or pass --device gpu.",
             )
-        self._loaded = fetch_checkpoint(self.model)
+        self._loaded = hub.fetch(self.model, LAYOUT)
         folder = self._loaded.folder
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader(architecture.tags, self.labels, self.min_score)
@@ -101,7 +104,7 @@ class Ner(Extractor):
         return self.extract_batch([text], self.xp)[0]
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
-        # No lock: a full memo is replaced, never emptied, so this one only grows under us.
+        # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
         memo = self._memo
         new = [text for text in dict.fromkeys(texts) if text not in memo]
         memo.update(zip(new, self._recognizer.find(new), strict=True))

@@ -1,6 +1,4 @@
-"""The GPU's forward pass against the CPU's, on seeded weights. Needs no download and no extra."""
-
-from __future__ import annotations
+"""A check of the GPU's forward pass against the CPU's, on seeded weights, with no download."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -62,7 +60,7 @@ def seeded_tensors() -> TensorSource:
     def tensor(name: str, shape: tuple[int, ...]) -> Floats:
         noise: Floats = random.random(tuple(map(abs, shape)), np.float32) - np.float32(0.5)
         noise *= 0.25 if len(shape) == 1 else (4 / shape[1]) ** 0.5
-        if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's gain.
+        if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's weight.
             noise += 1
         return noise
 

@@ -1,7 +1,5 @@
 """The steps of `cpu_steps`, each as one launch of a kernel in kernels.cu."""
 
-from __future__ import annotations
-
 from math import ceil, gcd
 from pathlib import Path
 from typing import Any
@@ -43,6 +41,8 @@ def _pack(architecture: Architecture, dtype: np.dtype[Any]) -> int:
 
 
 class GpuSteps:
+    """The GPU's implementation of `CpuSteps`."""
+
     def __init__(self, architecture: Architecture, dtype: np.dtype[Any], xp: ArrayModule) -> None:
         self.architecture = architecture
         self.xp = xp

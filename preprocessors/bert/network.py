@@ -1,7 +1,5 @@
 """The forward pass, for both architectures and both devices."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from preprocessors.bert.architecture import Architecture
@@ -13,7 +11,7 @@ from preprocessors.device import Array, ArrayModule
 
 
 class Network:
-    """Scores each token for each tag. Any number of threads may share one."""
+    """A BERT encoder with a token classifier. Thread-safe."""
 
     def __init__(self, architecture: Architecture, weights: Weights, xp: ArrayModule) -> None:
         self.architecture = architecture

@@ -1,6 +1,4 @@
-"""Lines to spans, in an order that keeps a GPU busy while the host tokenizes."""
-
-from __future__ import annotations
+"""The inference loop, ordered so that a GPU computes while the host tokenizes."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -30,6 +28,8 @@ class PendingLines(NamedTuple):
 
 
 class Recognizer:
+    """A tokenizer, a network and a tag reader, which together turn lines into spans."""
+
     def __init__(
         self,
         tokenizer: WordPieceTokenizer,
@@ -50,7 +50,7 @@ class Recognizer:
         ids = np.array([self.tokenizer.cls_id, self.tokenizer.sep_id])
         try:
             to_host(self.network.logits(ids, np.array([len(ids)])))
-        except Exception as error:  # NVRTC, the driver and cuBLAS each have their own.
+        except Exception as error:  # NVRTC, the driver and cuBLAS raise different types.
             reason = str(error).strip().partition("\n")[0] or type(error).__name__
             raise PrepError(
                 f"ner cannot run its kernels on this GPU ({reason})",
@@ -84,7 +84,7 @@ class Recognizer:
                 if count == 1:
                     raise PrepError(
                         f"ner ran out of memory on one line of {len(batch.ids)} tokens",
-                        "Free some, or pass --device cpu if it is the GPU's that ran out.",
+                        "Free some memory, or pass --device cpu if the GPU ran out.",
                     ) from None
                 self.batch_tokens = len(batch.ids) // 2
 
@@ -94,7 +94,7 @@ class Recognizer:
         logits = np.empty(shape, np.float32)
         for batch, result in running.results:
             logits[batch.pieces] = to_host(result)[batch.rows]
-        # NaN would read as the first tag, and so leave names unmasked without a word.
+        # NaN would read as the first tag, and so leave names unmasked silently.
         if not np.isfinite(logits).all():
             raise PrepError(
                 "ner: the model's scores are not finite numbers",

@@ -1,6 +1,4 @@
-"""The scores of pieces to spans of whole words."""
-
-from __future__ import annotations
+"""Decoding of tag scores into spans of whole words."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -15,10 +13,10 @@ from preprocessors.labels import check_known, check_usable, split_tags
 
 
 class TagReader:
-    """Reads IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has the tag of its first piece."""
+    """A decoder of IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has its first piece's tag."""
 
     def __init__(self, tags: Sequence[str], labels: Sequence[str] | None, min_score: float) -> None:
-        prefixes, self._labels = zip(*split_tags(tags), strict=True)
+        sides, self._labels = zip(*split_tags(tags), strict=True)
         known = sorted(set(self._labels) - {"O"})
         if {"B", "I"} <= set(tags):
             raise PrepError(
@@ -31,8 +29,8 @@ class TagReader:
         # What each tag means, by the tag's index.
         self._label_index = np.array([self._labels.index(label) for label in self._labels])
         self._wanted = np.isin(self._labels, labels or known)
-        self._opens = np.isin(prefixes, ("B", "S", "U"))
-        self._closes = np.isin(prefixes, ("E", "L", "S", "U"))
+        self._opens = np.isin(sides, ("B", "S", "U"))
+        self._closes = np.isin(sides, ("E", "L", "S", "U"))
 
     def spans(self, pieces: WordPieces, logits: Floats) -> list[tuple[Span, ...]]:
         """Return each line's spans, given a row of `logits` per piece."""

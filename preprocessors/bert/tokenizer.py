@@ -1,6 +1,4 @@
-"""Lines to WordPieces: their ids, and their offsets in the lines."""
-
-from __future__ import annotations
+"""The WordPiece tokenizer, which gives the ids of pieces and their offsets in the lines."""
 
 import unicodedata
 from array import array
@@ -26,7 +24,7 @@ LONGEST_MEMO_KEY = 32
 
 @dataclass(frozen=True, slots=True)
 class WordPieces:
-    """The pieces of some lines, end to end. Line `n` has those from `bounds[n]` to the next."""
+    """The concatenated pieces of some lines. Line `n` has `bounds[n]` to `bounds[n + 1]`."""
 
     bounds: Integers
     ids: Integers
@@ -38,10 +36,10 @@ class WordPieces:
 
 
 class _PieceMemo(dict[str, bytes]):
-    """Text without spaces to its pieces: an id, a start, an end and `is_symbol` each, as C ints.
+    """A memo from text without spaces to its pieces: id, start, end and `is_symbol`, as C ints.
 
-    No piece crosses a space, and most of what lies between two spaces has been seen before. That
-    matters because tokenizing a whole line takes a core longer than tagging it takes a GPU.
+    No piece crosses a space, and most words have been seen before. Without the memo, tokenizing a
+    line would take a core longer than tagging it takes a GPU.
     """
 
     def __init__(self, native: tokenizers.Tokenizer) -> None:
@@ -145,7 +143,7 @@ def _read_vocabulary(
     if (path := folder / "tokenizer.json").is_file():
         saved = read_json(path)
         if not saved.get("model", {}).get("max_input_chars_per_word"):
-            raise PrepError(f"ner cannot run {path}: it is no WordPiece tokenizer", USE_ANOTHER)
+            raise PrepError(f"ner cannot run {path}: it is not a WordPiece tokenizer", USE_ANOTHER)
         vocabulary = saved["model"]["vocab"]
         added = {token["id"]: token for token in saved.get("added_tokens", ())}
     else:

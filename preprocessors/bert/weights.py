@@ -1,7 +1,5 @@
 """A checkpoint's tensors, checked and arranged for the forward pass, on the device that runs it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +13,7 @@ from preprocessors.errors import PrepError
 
 Floats: TypeAlias = NDArray[np.floating[Any]]
 TensorSource: TypeAlias = Callable[[str, tuple[int, ...]], Floats]
-"""Returns the float32 tensor of a name and a shape. A first size of -1 stands for any."""
+"""Returns the float32 tensor of a name and a shape. A first size of -1 matches any size."""
 
 
 class Norm(NamedTuple):
@@ -40,6 +38,8 @@ class Layer(NamedTuple):
 
 
 class Weights(NamedTuple):
+    """All the tensors of a token classifier."""
+
     word_embeddings: Array
     position_embeddings: Array
     embedding_norm: Norm
@@ -52,7 +52,7 @@ def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype:
     from safetensors import SafetensorError, safe_open
 
     def tensor(name: str, shape: tuple[int, ...]) -> Floats:
-        if name not in stored:  # Checkpoints converted from TensorFlow keep its words.
+        if name not in stored:  # Checkpoints converted from TensorFlow keep its names.
             name = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
         if (stored_as := file.get_slice(name).get_dtype()) not in ("F16", "F32", "F64"):
             raise ValueError(f"{name} is stored as {stored_as}")
@@ -73,7 +73,7 @@ def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype:
     except MemoryError as error:
         raise PrepError(
             f"the weights in {path} do not fit in memory",
-            "Free some, or pass --device cpu if it is the GPU's that ran out.",
+            "Free some memory, or pass --device cpu if the GPU ran out.",
         ) from error
 
 
@@ -102,8 +102,8 @@ def arrange_weights(
         return tensor(f"{model_type}.embeddings.{name}_embeddings.weight", (rows, width))
 
     def layer(prefix: str) -> Layer:
-        # Of three biases, one is left to add. The keys' shifts all of a query's scores alike,
-        # which softmax ignores, and the values' passes through an average, so it joins the mix's.
+        # Only the query bias is added at run time. The key bias shifts all of a query's scores
+        # equally, which softmax ignores. The value bias is folded into the attention output's.
         query, query_bias = linear(prefix + names.query)
         key, _ = linear(prefix + names.key)
         value, value_bias = linear(prefix + names.value)

@@ -1,4 +1,4 @@
-"""Fold a text, and find where its words end. A sign, or a letter of an unspaced script, is one."""
+"""Folding of spaces, apostrophes and case, and the word boundaries of the result."""
 
 import unicodedata
 from collections.abc import Collection
@@ -11,14 +11,17 @@ from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_characte
 from preprocessors.rules.symbols import decode_at
 
 _WORD, _ATTACHED, _SPACE, _REPLACED, _KNOWN = 1, 2, 4, 8, 16
-"""What a character is. An accent is attached to what precedes it, as is a continuation byte."""
+"""Character flags. An accent is attached to what precedes it, as is a continuation byte."""
 
 _kinds = np.zeros(0x110000, np.uint8)
-"""Filled in as characters are met."""
+"""By code point, its flags. Filled lazily."""
 
 
 class FoldedText:
-    """`data` is the text folded, with as many code points as before."""
+    """Folded UTF-8 text with its word boundaries. It has as many code points as the original.
+
+    A sign, or a letter of a script without spaces, is a word of its own.
+    """
 
     def __init__(self, data: bytes, ignore_case: bool) -> None:
         if ignore_case:
@@ -54,7 +57,7 @@ class FoldedText:
 
 
 def _lower(text: str) -> str:
-    """İ is the one letter that grows, and Σ the one that minds its place."""
+    """Lower-case a text without changing its length (İ) or depending on position (Σ)."""
     return text.replace("İ", "i").lower().replace("ς", "σ")
 
 

@@ -1,4 +1,4 @@
-"""Find many terms at once, by walking from every word that could begin one, all in step.
+"""The gazetteer's matcher: it advances a cursor from every word that could begin a term.
 
 A step takes the rest of a word, up to eight bytes, into a running hash. A table of flags says
 whether that may be a term, and whether it may begin one. A term is known by its 64-bit hash: with
@@ -14,17 +14,20 @@ from numpy.typing import NDArray
 from preprocessors.block import Block, Integers
 from preprocessors.gazetteer.folding import FoldedText
 from preprocessors.keys import MULTIPLIER, Keys, KeyTable
+from preprocessors.rules.overlaps import leftmost
 
 _IS_TERM, _BEGINS_TERM = 1, 2
 _SLOTS_PER_HASH = 8
 
 
 class Matcher:
+    """A hashed index of terms, which finds the leftmost longest ones in a text."""
+
     def __init__(self, terms: dict[str, str], ignore_case: bool) -> None:
         self.labels = tuple(dict.fromkeys(terms.values()))
         self._ignore_case = ignore_case
         terms = dict(terms)
-        for term, label in [sign for sign in terms.items() if not sign[0].isascii()]:
+        for term, label in [item for item in terms.items() if not item[0].isascii()]:
             for spelling in self._spellings(term):
                 terms.setdefault(spelling, label)
         text = FoldedText("\n".join([*terms, ""]).encode(), ignore_case)
@@ -57,12 +60,12 @@ class Matcher:
             going = np.flatnonzero((flags >= _BEGINS_TERM) & (position < len(text.data)))
             cursors, position, hashes = cursors[going], position[going], hashes[going]
         rows = np.flatnonzero(ends > 0)
-        rows = rows[_leftmost(starts[rows], ends[rows])]
+        rows = rows[leftmost(starts[rows], ends[rows])]
         offsets = Block(text.data).offsets
         return offsets(starts[rows]), offsets(ends[rows]), labels[rows]
 
     def _spellings(self, term: str) -> Iterator[str]:
-        """Folding keeps lengths, so the forms of another length are listed as terms too."""
+        """Yield a term's forms that may differ in length, which folding does not unify."""
         for cased in (term, term.upper()) if self._ignore_case else (term,):
             yield from (unicodedata.normalize(form, cased) for form in ("NFC", "NFD"))
 
@@ -70,7 +73,7 @@ class Matcher:
 def _step(
     text: FoldedText, position: Integers, hashes: Keys
 ) -> tuple[Integers, Keys, NDArray[np.bool_]]:
-    """Take the next piece from each position. Also tell where that ends a word."""
+    """Hash up to eight bytes at each position. Return new positions, hashes and word ends."""
     last_bytes = text.eight_last_bytes[position]
     mask = last_bytes ^ (last_bytes - 1)  # Up to the first last byte, or all eight.
     sizes = np.bitwise_count(mask) >> 3
@@ -79,7 +82,7 @@ def _step(
 
 
 def _hash_terms(text: FoldedText, starts: Integers) -> tuple[Keys, Keys]:
-    """Return the hash of each line, and all those on the way there."""
+    """Return the hash of each line, and the hashes of all its prefixes."""
     line, position = np.arange(len(starts) - 1), starts[:-1]
     whole = np.zeros(len(line), np.uint64)
     prefixes = [whole[:0]]
@@ -89,14 +92,3 @@ def _hash_terms(text: FoldedText, starts: Integers) -> tuple[Keys, Keys]:
         line, position = line[going], position[going]
         prefixes.append(whole[line])
     return whole, np.concatenate(prefixes)
-
-
-def _leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
-    """Tell which to keep, so that none overlaps an earlier one that is kept."""
-    keep = starts >= np.append(0, np.maximum.accumulate(ends))[:-1]
-    sure_reach, reach = np.maximum.accumulate(ends * keep), 0
-    doubtful = np.flatnonzero(~keep & (starts >= sure_reach))
-    for row in doubtful.tolist():
-        if starts[row] >= reach:
-            keep[row], reach = True, ends[row]
-    return keep

@@ -1,4 +1,4 @@
-"""Read a list of terms: one a line, or a table as spreadsheets save it."""
+"""The reader of term lists: one term a line, or a table as spreadsheets save it."""
 
 import codecs
 import csv
@@ -26,7 +26,9 @@ def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
         for term, row_label in _table(_rows(text, path), path, label):
             terms.setdefault(term, row_label)
     if not terms:
-        raise PrepError(f"{path}: there is no term in it", "Add some, or leave the gazetteer out.")
+        raise PrepError(
+            f"{path}: there is no term in the file", "Add some, or leave the gazetteer out."
+        )
     return terms
 
 

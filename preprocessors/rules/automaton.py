@@ -1,4 +1,4 @@
-"""Deterministic automata as arrays, and how to run two as one."""
+"""Deterministic finite automata as arrays, with union and minimisation."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from preprocessors.block import Integers
 
 @dataclass(frozen=True, slots=True)
 class Automaton:
-    """State 0 is dead: it accepts nothing and leads nowhere else."""
+    """A deterministic finite automaton. State 0 is dead: it never accepts and is never left."""
 
     transitions: Integers
     """The next state, by state and symbol."""
@@ -21,7 +21,7 @@ class Automaton:
     """The states to start from."""
 
     def union(self, other: Automaton) -> Automaton:
-        """Return the automaton that runs both. Where both accept, this one's verdict stands."""
+        """Return the automaton that runs both. Where both accept, this one's rule wins."""
         width = len(other.transitions)
         start_states = self.start_states * width + other.start_states
 

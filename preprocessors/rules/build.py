@@ -21,7 +21,7 @@ def build_rule_arrays() -> dict[str, Integers]:
     automaton = reduce(Automaton.union, automata).minimised()
     if len(automaton.transitions) > 2**16:
         raise ValueError("the table has too many states: simplify the pattern that you changed")
-    rules = [Rule(None, ""), *RULES]  # verdict 0 is no match
+    rules = [Rule(None, ""), *RULES]  # rule 0 is no match
     transitions = automaton.transitions
     after_three_symbols = transitions[transitions[transitions[automaton.start_states[0]]]]
     return {
@@ -46,7 +46,7 @@ def build_unicode_arrays() -> dict[str, Integers]:
 
 
 def _compile_rule(rule: Rule, number: int) -> Automaton:
-    """Return a rule's automaton with two roots; the second is for after a failed checksum."""
+    """Return a rule's automaton. Its second start state is used after a failed checksum."""
     automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS)
     (start_state,) = automaton.start_states
     start_states = np.array([start_state, 0 if rule.checksum else start_state])
@@ -54,7 +54,7 @@ def _compile_rule(rule: Rule, number: int) -> Automaton:
 
 
 def _pack(arrays: dict[str, Integers]) -> dict[str, Integers]:
-    """Store large arrays as their distinct pieces, which are quicker to copy than to inflate."""
+    """Store large arrays as their distinct chunks, which are quicker to copy than to inflate."""
     packed = dict(arrays)
     for name in ("folds", "transitions"):
         array = packed.pop(name)

@@ -1,4 +1,4 @@
-"""Check digits, for many numbers at once. Each column is one number in ASCII, with any spacing."""
+"""Checksums of many numbers at once. Each column is one number in ASCII, with any spacing."""
 
 from collections.abc import Callable
 

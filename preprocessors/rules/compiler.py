@@ -1,4 +1,4 @@
-"""Turn a regular expression into an automaton that ends its match exactly where `re` would.
+"""The compiler from a regular expression to an automaton that matches exactly as `re` does.
 
 The automaton reads `CONTEXT` symbols before the match and as many after it, which is how far a
 pattern may look behind its start and ahead of its end.
@@ -22,7 +22,7 @@ EVERY_SYMBOL = frozenset(range(len(SYMBOLS)))
 
 @dataclass(eq=False, slots=True)
 class Node:
-    """A place in a pattern. `then` lists what may follow, the preferred choice first."""
+    """A node of a pattern's NFA. `then` lists its successors, the preferred one first."""
 
     kind: Literal["read", "choose", "not before", "after", "not after", "end"]
     then: list["Node"] = field(default_factory=list)
@@ -62,7 +62,7 @@ def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
 
 
 class Graph:
-    """A pattern as linked nodes, which many threads go through at once."""
+    """A pattern's nondeterministic automaton (NFA), as linked nodes."""
 
     def __init__(self, pattern: str, flags: re.RegexFlag) -> None:
         self.symbol_sets: set[frozenset[int]] = set()
@@ -128,7 +128,7 @@ class Graph:
 
 
 def _closure(pending: list[Thread], behind: frozenset[Node]) -> tuple[Thread, ...]:
-    """Take threads, the preferred one last, as far as they go without reading."""
+    """Return the epsilon closure of the threads. In `pending`, the preferred one is last."""
     seen: dict[Thread, None] = {}
     while pending:
         node, lookaheads = thread = pending.pop()

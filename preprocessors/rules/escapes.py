@@ -126,11 +126,11 @@ def _likely_escapes(symbols: Array) -> Array:
 
 @lru_cache(maxsize=1 << 14)
 def symbol_of(kind: str, body: bytes) -> int | None:
-    """Return the symbol for what a group of `ESCAPE` matched, or None if it is no escape."""
+    """Return the symbol for what a group of `ESCAPE` matched, or None if it is not an escape."""
     characters = _unescape(kind, body.decode())
     if len(characters) != 1:  # such as the unknown name in &foo;
         return None
-    # A line has to stay one line, so a carriage return stands in for an escaped newline.
+    # A line has to stay one line, so a carriage return replaces an escaped newline.
     return int(shipped_table(np).folds[ord(characters.replace("\n", "\r"))])
 
 

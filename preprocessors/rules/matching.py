@@ -1,7 +1,7 @@
-"""Walk the automaton from many starts at once, and note where each walker last accepted.
+"""The matcher: it runs the automaton from many starts at once, with a cursor for each.
 
-A *place* is an offset and the state there, packed as `offset << STATE_BITS | state`. So of two
-acceptances the later is the greater, and 0 means none.
+A *configuration* is an offset and the state there, packed as `offset << STATE_BITS | state`. So the
+later of two accepting configurations is the greater, and 0 means none.
 """
 
 from __future__ import annotations
@@ -19,17 +19,17 @@ STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1
 
 SEGMENT = 32
-"""Walks that go on for long are compared at the multiples of this offset."""
+"""Long matches are memoised at offsets that are multiples of this."""
 
 STRIDES = (3, 4, 6, 8, 8, 16, 16, SEGMENT, SEGMENT, SEGMENT, SEGMENT, SEGMENT)
-"""How many steps all walkers take together before the dead ones are dropped."""
+"""How many steps all cursors take together before the dead ones are dropped."""
 
-FEW = 24
-"""So few walkers are quicker one at a time than as arrays."""
+SCALAR_CURSORS = 24
+"""Up to this many cursors are faster one at a time than as arrays."""
 
 
 class Matches(NamedTuple):
-    """Offsets into the symbols, and the rule that matched there."""
+    """Matches as columns: start and end offsets into the symbols, and the rule's number."""
 
     start: Integers
     end: Integers
@@ -58,12 +58,10 @@ def match_at(
     cursors = alive = xp.arange(len(starts))
     offsets = starts - CONTEXT
     start_states = xp.full(len(starts), start_state, xp.int32)
-    history = _step(
-        symbols, offsets, start_states, 2 * CONTEXT, table
-    )  # too early for any to accept
+    history = _step(symbols, offsets, start_states, 2 * CONTEXT, table)  # none accepts yet
     offsets += len(history)
     for stride in STRIDES:
-        if len(cursors) <= FEW:
+        if len(cursors) <= SCALAR_CURSORS:
             break
         history = _step(symbols, offsets, history[-1].take(alive), stride, table)
         last = _last_acceptances(history, table)
@@ -73,7 +71,7 @@ def match_at(
         cursors, offsets = cursors.take(alive), offsets.take(alive) + stride
 
     if len(cursors):
-        # Go back to the start of the leg, where walkers that have merged are seen to be equal.
+        # Go back to the start of the segment, where cursors that have converged are equal.
         back = xp.minimum(offsets % SEGMENT, len(history) - 1)
         configs = (offsets - back) << STATE_BITS | history[len(history) - 1 - back, alive]
         later = xp.asarray(scalar.finish_all(to_host(configs)))
@@ -87,7 +85,7 @@ def match_at(
 
 
 def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
-    """Return the trail of states: a row for each step, a column for each walker."""
+    """Advance all cursors. Return their states: a row for each step, a column for each cursor."""
     history = table.xp.empty((steps, len(offsets)), table.xp.int32)
     # No index is out of range. Told to clip, numpy is quicker and writes straight into `out`.
     mode = {"mode": "clip"} if table.xp is np else {}  # CuPy has no modes
@@ -98,7 +96,7 @@ def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Tabl
 
 
 def _last_acceptances(history: Array, table: Table) -> Array:
-    """Return each walker's last accepting place, counting offsets from the start of the trail."""
+    """Return each cursor's last accepting configuration, with offsets into `history`."""
     xp = table.xp
     configs = history + (xp.arange(1, len(history) + 1, dtype=xp.int32)[:, None] << STATE_BITS)
     configs *= history >= table.first_accepting
@@ -106,10 +104,10 @@ def _last_acceptances(history: Array, table: Table) -> Array:
 
 
 class ScalarMatcher:
-    """Finishes long walks one by one, in time that is linear in the text however many there are.
+    """A matcher that finishes long matches one at a time, in plain Python.
 
-    Two walkers at the same place have the same future. So no leg is walked twice from the same
-    state, even when every word of a huge line starts a walk to its end.
+    Cursors with the same configuration have the same result, so it is memoised for each segment.
+    That keeps time linear even if every word of a huge line starts a match that runs to its end.
     """
 
     def __init__(self, symbols: NDArray[np.uint8]) -> None:
@@ -120,7 +118,7 @@ class ScalarMatcher:
         self.memo: dict[int, int] = {}
 
     def finish_all(self, configs: Integers) -> Integers:
-        """Return the last acceptance after each place."""
+        """Return the last accepting configuration that follows each of these."""
         distinct, which = np.unique(configs, return_inverse=True)
         return np.array([self._finish(config) for config in distinct.tolist()], np.int64)[which]
 
@@ -137,7 +135,7 @@ class ScalarMatcher:
         return last
 
     def _run_segment(self, config: int) -> tuple[int, int]:
-        """Return the place where this leg ends, and the last acceptance on the way."""
+        """Return the configuration at the segment's end, and the last accepting one before it."""
         transitions, first_accepting = self.transitions, self.first_accepting
         offset, state = config >> STATE_BITS, config & STATE_MASK
         accepted_offset = accepted_state = 0

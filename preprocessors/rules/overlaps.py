@@ -37,17 +37,19 @@ def shorten_numbers(matches: Matches) -> Matches:
 
 
 def without_overlaps(matches: Matches) -> Matches:
-    """Choose as a reader going left to right would, who skips what the last choice covers."""
-    start, end, _ = matches
-    chosen = np.ones(len(start), bool)
-    chosen[1:] = start[1:] >= np.maximum.accumulate(end)[:-1]
-    # That leaves in doubt the few that no certain choice covers, but some other match does.
-    doubtful = np.flatnonzero(start >= np.maximum.accumulate(end * chosen))
+    """Return the matches that a left-to-right pass keeps. They must be in order."""
+    return matches.take(leftmost(matches.start, matches.end) & (matches.start < matches.end))
+
+
+def leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
+    """Tell which sorted ranges to keep, so that none overlaps an earlier one that is kept."""
+    keep = starts >= np.append(0, np.maximum.accumulate(ends))[:-1]
+    # Only the few ranges that are overlapped by dropped ones alone need a loop.
     covered = 0
-    for row in doubtful:
-        if start[row] >= covered:
-            chosen[row], covered = True, end[row]
-    return matches.take(chosen & (start < end))
+    for row in np.flatnonzero(starts >= np.maximum.accumulate(ends * keep)).tolist():
+        if starts[row] >= covered:
+            keep[row], covered = True, ends[row]
+    return keep
 
 
 def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> Matches:

@@ -24,7 +24,7 @@ from preprocessors.rules.overlaps import (
 from preprocessors.rules.symbols import CELL, MARGIN, REACH, find_starts, fold
 from preprocessors.rules.table import Table, shipped_table
 
-# How many symbols are sifted at a time, and how many walkers step together. Both bound memory.
+# How many symbols are filtered at a time, and how many cursors step together. Both bound memory.
 # A CPU is fastest on what fits its cache, a GPU on as much as possible.
 CPU_SIZES = (3 << 19, 1 << 17)
 GPU_SIZES = (1 << 26, 1 << 22)
@@ -192,7 +192,7 @@ def _extend_urls(
     """
     table = shipped_table(np)
     rows = np.flatnonzero(labelled(matches, ["URL"]))
-    # Most URLs end at a real space, or one comes before any escape, and need no second walk.
+    # Most URLs end at a real space, or one comes before any escape, and need no second match.
     spaces = encoded.take(matches.end[rows, None] + np.arange(REACH)) <= ord(" ")
     limit = np.where(spaces.any(axis=1), matches.end[rows] + spaces.argmax(axis=1), len(encoded))
     first, last = np.searchsorted(percent_escapes, [matches.start[rows], limit])

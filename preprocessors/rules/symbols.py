@@ -1,4 +1,4 @@
-"""Fold UTF-8 to one symbol per code point, and find the places where a match might start."""
+"""Folding of UTF-8 to one symbol per code point, and the prefilter for match starts."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from preprocessors.rules.alphabet import FRACTION, SYMBOLS
 from preprocessors.rules.table import Table
 
 CELL = 8
-"""Symbols are sifted this many at a time, as one 64-bit word."""
+"""Symbols are filtered this many at a time, as one 64-bit word."""
 
 REACH = 4 * CELL
 """Within this many symbols of its start, every match has either an anchor or no space."""
 
 MARGIN = 8 * CELL
-"""The newlines on both sides of the symbols, which spare every reader a bounds check."""
+"""The newlines on both sides of the symbols, which make bounds checks unnecessary."""
 
 
 def fold(data: bytes, table: Table) -> Array:

@@ -1,7 +1,5 @@
 """The prebuilt table: all rules as one automaton, and the symbol of every code point."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -20,7 +18,7 @@ CONTEXT = 2
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """`Array` fields live on the device of `xp`, the others on the host."""
+    """The automaton and the fold, ready to run. `Array` fields are on the device of `xp`."""
 
     xp: ArrayModule
     folds: Array
@@ -38,7 +36,7 @@ class Table:
     accepting_rule: Array
     """At `state // width`, the rule that accepts there. Rules count from 1."""
     labels: list[str]
-    """By rule, as are the two below."""
+    """By rule number, as are `checksums` and `cued`."""
     checksums: NDArray[np.str_]
     cued: NDArray[np.bool_]
 

@@ -1,4 +1,4 @@
-"""A linear-chain CRF over `xp`, for many lines in step. Each starts after tag 0 and ends in it."""
+"""Linear-chain CRF algorithms, for many lines at once. A line starts and ends at tag 0."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from preprocessors.tagger.tags import END, INSIDE
 
 def viterbi(scores: Array, transitions: Array, xp: ArrayModule) -> Array:
     """Return the best tags, `[step, line]`, for scores `[step, tag, line]`, which it overwrites."""
-    # Most moves are forbidden: inside and end have two predecessors, and the others share theirs.
+    # Most transitions are forbidden: inside and end have two predecessors, the rest share theirs.
     tag = np.arange(len(transitions))
     part = (tag - 1) % 4
     is_following = (part == INSIDE) | (part == END)
@@ -40,8 +40,9 @@ def viterbi(scores: Array, transitions: Array, xp: ArrayModule) -> Array:
 def forward_backward(
     scores: Array, transitions: Array, xp: ArrayModule
 ) -> tuple[Array, Array, Array]:
-    """For scores `[step, line, tag]`, return the log of the sum over all paths, added up over the
-    lines; each tag's probability at each place; and how often each move is expected.
+    """Return the summed log partition function, the marginals and the expected transition counts.
+
+    `scores` and the marginals are `[step, line, tag]`.
     """
     peak = scores.max(axis=2, keepdims=True)
     odds, transition_odds = (

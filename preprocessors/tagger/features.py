@@ -1,4 +1,4 @@
-"""Cut lines into tokens, and describe each by 64-bit keys.
+"""The tagger's tokens, and their features as 64-bit keys.
 
 A model file holds weights for these keys: any change to them needs a new version of its format.
 """
@@ -13,7 +13,7 @@ from preprocessors.keys import MULTIPLIER, Keys
 from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
 
 WINDOW = 2
-"""How far a token's features count. So many newline tokens stand before and after each line."""
+"""How many tokens away a feature still counts. That many newline tokens pad each line."""
 
 _AROUND, _BESIDE, _SELF = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
 
@@ -32,7 +32,7 @@ WORD_FEATURES = {
     "suffix 3": _BESIDE,
     "suffix 4": _SELF,
 }
-"""Each with where its word may stand, counted from the token that it is evidence for."""
+"""Each feature's positions: the offsets of its word from the token being tagged."""
 
 CONTEXT_FEATURES = {
     "pair": (-2, -1, 0, 1),
@@ -48,14 +48,16 @@ _SPACE, _ACCENT, _SIGN, _HAN, _OTHER_UNSPACED, _UPPER, _LOWER, _DIGIT, _UNCASED 
 _QUOTES = dict.fromkeys("‘’", "'") | dict.fromkeys("“”„«»", '"')
 
 _characters = np.zeros(0x110000, np.uint32)
-"""Each one's plain small letter, and above that its kind. Filled in as they are met."""
+"""By code point, its unaccented lower-case form, with its kind in the top byte. Filled lazily."""
 
 
 class Tokens:
-    """A token is a word, a sign, or a letter of a script without spaces. Accents do not count."""
+    """The tokens of some whole lines, with their feature keys.
+
+    A token is a word, a sign, or a letter of a script without spaces. Accents are ignored.
+    """
 
     def __init__(self, text: str) -> None:
-        """`text` is whole lines."""
         spaced = "\n" * WINDOW + text.replace("\n", "\n" * WINDOW)
         characters = _look_up(np.frombuffer(spaced.encode("utf-32-le"), "<i4"))
         indices = None
@@ -98,7 +100,7 @@ class Tokens:
 
 
 class _Hashes:
-    """A polynomial hash of any stretch of an array, the same wherever that stands."""
+    """Polynomial hashes of the slices of an array. Equal slices have equal hashes."""
 
     def __init__(self, values: Integers) -> None:
         powers, self._inverses = _powers(len(values).bit_length())
@@ -121,14 +123,14 @@ def _powers(bits: int) -> tuple[Keys, Keys]:
 def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[str, Keys]:
     sizes = ends - starts
     ends = np.cumsum(sizes)
-    own = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
-    starts, kinds, letters = ends - sizes, own >> 24, own & 0xFFFFFF
+    packed = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
+    starts, kinds, letters = ends - sizes, packed >> 24, packed & 0xFFFFFF
     hash_letters = _Hashes(letters).of
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
     opens = np.append(True, kinds[1:] != kinds[:-1])
     opens[starts] = True
     runs = np.append(0, np.cumsum(opens))
-    shape = _Hashes(np.where(kinds == _SIGN, own, kinds)[opens]).of(runs[starts], runs[ends])
+    shape = _Hashes(np.where(kinds == _SIGN, packed, kinds)[opens]).of(runs[starts], runs[ends])
     size = sizes.clip(max=8).astype(np.uint64)
     keys = {
         "bias": size * 0,
@@ -167,7 +169,7 @@ def _look_up(codes: Integers) -> Integers:
     new = np.flatnonzero(characters == 0)
     for code in np.unique(codes[new]).tolist():
         kind = _kind(chr(code))
-        # Not for the unspaced scripts, in which what would come off makes another letter.
+        # Not for the unspaced scripts, where removing a mark changes the letter.
         plain = (
             chr(code) if kind == _OTHER_UNSPACED else unicodedata.normalize("NFKD", chr(code))[0]
         )

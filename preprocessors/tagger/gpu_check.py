@@ -37,8 +37,8 @@ def check_gpu(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[Gpu
         began = time.perf_counter()
         found.append(model.tag(Tokens(block.text)))
         rates.append(lines / (time.perf_counter() - began))
-    # Sums in another order can turn a near-tie.
-    differing = sum(a != b for a, b in zip(*(each.by_line(lines) for each in found), strict=True))
+    # Sums in another order can flip a near-tie.
+    differing = sum(a != b for a, b in zip(*(spans.by_line(lines) for spans in found), strict=True))
     agrees = differing <= lines / 1000 and len(found[0]) > 0
     detail = f"{len(found[0]):,} spans; {differing} of {lines:,} lines differ"
     return [training, GpuCheck("tagger", agrees, detail, "sentences/s", *rates)]

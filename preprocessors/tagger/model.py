@@ -1,4 +1,4 @@
-"""The tagger: a row of weights for each feature and position, summed, then the best path."""
+"""The tagger's model: a linear-chain CRF over hashed features."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -31,26 +31,28 @@ _LINES_AT_ONCE = 128
 
 @dataclass(frozen=True)
 class Model:
+    """A trained tagger: a row of weights for each feature key and position, and transitions."""
+
     labels: tuple[str, ...]
     keys: Keys
     widths: Integers
     """How many rows of `weights` each key has: one for each of its feature's positions."""
     weights: Array
-    """`[row, tag]`"""
+    """The emission weights, `[row, tag]`."""
     transitions: Array
-    """`[tag, next tag]`"""
+    """The transition scores, `[tag, next tag]`. Files store them as "moves"."""
     about: dict[str, Any] = field(default_factory=dict)
     xp: ArrayModule = np
 
     def on(self, xp: ArrayModule) -> "Model":
         weights, transitions = (
-            xp.asarray(to_host(each)) for each in (self.weights, self.transitions)
+            xp.asarray(to_host(array)) for array in (self.weights, self.transitions)
         )
         return replace(self, weights=weights, transitions=transitions, xp=xp)
 
     @cached_property
     def table(self) -> KeyTable:
-        """Gives a key's first row."""
+        """The table from a key to its first row of `weights`."""
         rows = BLANK_ROWS + np.cumsum(self.widths, dtype=np.int64) - self.widths
         return KeyTable(self.keys, rows, missing=0)
 
@@ -67,8 +69,10 @@ class Model:
         for start in range(0, len(order), size):
             chosen = order[start : start + size]
             indices = padded_indices(firsts[chosen], lengths[chosen])
-            own = xp.ascontiguousarray(scores.take(xp.asarray(indices), axis=0).transpose(0, 2, 1))
-            tags[indices] = to_host(viterbi(own, transitions, xp))
+            padded = xp.ascontiguousarray(
+                scores.take(xp.asarray(indices), axis=0).transpose(0, 2, 1)
+            )
+            tags[indices] = to_host(viterbi(padded, transitions, xp))
         return to_spans(tokens, tags, self.labels)
 
     def _score(self, tokens: Tokens) -> Array:
@@ -80,9 +84,9 @@ class Model:
             1 + _CELLS_AT_ONCE[xp.__name__] // 8 // len(self.transitions),
         )
         for start in range(0, len(inner), size):
-            own = inner[start : start + size]
+            chunk = inner[start : start + size]
             for table, rows, position in terms:
-                own += table.take(rows[WINDOW + start + position :][: len(own)], axis=0)
+                chunk += table.take(rows[WINDOW + start + position :][: len(chunk)], axis=0)
         scores[0, 1:] = FORBIDDEN
         return scores
 

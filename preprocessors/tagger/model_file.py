@@ -1,4 +1,4 @@
-"""A model as a `.npz` file of plain arrays. It holds no pickle, and is checked on loading."""
+"""The model file: a `.npz` of plain arrays. It holds no pickle, and is checked on loading."""
 
 import io
 import json
@@ -40,7 +40,7 @@ def pack_arrays(about: Mapping[str, Any], arrays: Mapping[str, Any]) -> bytes:
 
 
 def unpack_arrays(path: str) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """Raises ValueError if the file is not what `pack_arrays` gives."""
+    """Read a file that `pack_arrays` made. Raises ValueError for any other."""
     with open(path, "rb") as file:
         try:
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
@@ -74,7 +74,9 @@ def read_model(path: str) -> Model:
     except OSError as error:
         raise PrepError(f"tagger: {path}: cannot read: {error.strerror}", advice) from None
     except _UNREADABLE as error:
-        raise PrepError(f"{path}: this is no whole tagger model ({error})", advice) from None
+        raise PrepError(
+            f"{path}: the file is truncated or not a tagger model ({error})", advice
+        ) from None
 
 
 def _checked(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:

@@ -1,4 +1,4 @@
-"""Spans as a tag for each token: 0 outside, and begin, inside, end or single for each label."""
+"""The BIOES tags: 0 for outside, then begin, inside, end and single for each label."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +11,10 @@ from preprocessors.tagger.features import Tokens
 
 BEGIN, INSIDE, END, SINGLE = range(4)
 FORBIDDEN = -1e4
-"""The score of what cannot be. It is finite, so that sums and differences stay numbers."""
+"""The score of an impossible tag or transition. It is finite, so that no sum becomes NaN."""
 
 MAX_TOKENS = 256
-"""A longer line is done in parts."""
+"""A longer line is split into parts."""
 
 
 def tag_count(labels: int) -> int:
@@ -31,7 +31,7 @@ def penalties(labels: int) -> NDArray[np.float32]:
 
 
 def to_tags(tokens: Tokens, spans: SpanColumns) -> Integers:
-    """A span takes every token that it touches. Of two that share one, the earlier counts."""
+    """Return each token's tag. A span takes every token it touches; the earlier of two wins."""
     origin = tokens.origins[spans.line]
     firsts = np.searchsorted(tokens.ends, origin + spans.start, side="right")
     stops = np.searchsorted(tokens.starts, origin + spans.end)
@@ -61,7 +61,7 @@ def split_long_lines(
 ) -> tuple[Integers, Integers]:
     """Return the first token and the length of each line, with a long one cut into several.
 
-    It is cut before a token of the least `entity_score` that it lies outside every entity.
+    Each cut is before the token with the lowest `entity_score`, to avoid splitting an entity.
     """
     is_short = tokens.lengths <= MAX_TOKENS
     parts = []

@@ -1,4 +1,4 @@
-"""One step of training: the CRF's gradient on a batch, and Adagrad."""
+"""The tagger's trainer: the CRF's gradient on a batch, and Adagrad."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,7 +29,7 @@ WORD_DROPOUT = 0.3
 """The share of tokens whose own word is hidden, as most names will be new when the model runs."""
 
 MISS_COST, MISTAKE_COST = 8.0, 2.0
-"""Training wants the right tag to win by this much, over a miss and over any other mistake.
+"""The margins by which the right tag must beat a miss, and any other mistake.
 
 With equal costs, a model that has seen few names finds half as many entities as there are.
 """
@@ -42,7 +42,7 @@ _IDENTITIES = {
 
 
 class Trainer:
-    """A model in training, with the tokens that it learns from, in parts of known `lengths`."""
+    """A model in training, with its training tokens. Those are split into parts of `lengths`."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Trainer:
         self._penalties = xp.asarray(penalties(len(spans.labels)))
         self._costs = xp.asarray(_costs(spans.labels, label_weights))
         self.arrays: dict[str, Array] = {}
-        """All that training changes."""
+        """The parameters and their Adagrad sums, under the names that checkpoints store."""
         for name, array in ("weights", self._initial.weights), ("moves", self._initial.transitions):
             self.arrays[name] = xp.asarray(array)
             self.arrays[f"{name} squares"] = xp.zeros_like(self.arrays[name])
@@ -83,15 +83,15 @@ class Trainer:
         real, gold = np.flatnonzero(indices), self._tags[indices]
         distinct, inverse = np.unique(self._rows(indices.take(real), rng), return_inverse=True)
         real, distinct, inverse = xp.asarray(real), xp.asarray(distinct), xp.asarray(inverse)
-        # The last step is outside everywhere, and so stands in for the one before the first.
+        # The last step is outside everywhere, and so serves as the one before the first.
         pairs = np.vstack((gold[-1:], gold[:-1])) * tags + gold
         seen = xp.asarray(np.bincount(pairs.ravel(), minlength=tags * tags).astype(np.float32))
         right = xp.asarray(gold.take(np.flatnonzero(indices)))
 
-        own = weights.take(distinct, axis=0)
+        active = weights.take(distinct, axis=0)
         scores = xp.full((indices.size, tags), FORBIDDEN, xp.float32)
         scores[:, 0] = 0
-        emitted = own.take(inverse, axis=0).sum(axis=0)
+        emitted = active.take(inverse, axis=0).sum(axis=0)
         scores[real] = emitted + self._costs.take(right, axis=0)
         transitions = self.arrays["moves"]
         total, marginals, transition_counts = forward_backward(
@@ -101,7 +101,7 @@ class Trainer:
         loss = total - (emitted * is_right).sum() - (transitions.ravel() * seen).sum()
 
         errors = marginals.reshape(-1, tags).take(real, axis=0) - is_right
-        gradient = xp.zeros(own.size, xp.float32)
+        gradient = xp.zeros(active.size, xp.float32)
         cells = inverse[:, :, None] * tags + xp.arange(tags)
         xp.add.at(gradient, cells.ravel(), xp.broadcast_to(errors, cells.shape).ravel())
         self._adagrad_step("weights", distinct, gradient.reshape(-1, tags))
@@ -112,10 +112,10 @@ class Trainer:
     def _rows(self, indices: Integers, rng: np.random.Generator) -> Integers:
         """Return `[feature and position, token]`: rows of the weights, with 0 for those hidden."""
         shown, rows = rng.random(len(indices)) >= WORD_DROPOUT, []
-        for (name, positions), own in zip(_FEATURES.items(), self._first_rows, strict=True):
+        for (name, positions), first_rows in zip(_FEATURES.items(), self._first_rows, strict=True):
             for row, position in enumerate(positions):
                 at = indices + position
-                found = own[self._word_index[at] if name in WORD_FEATURES else at] + row
+                found = first_rows[self._word_index[at] if name in WORD_FEATURES else at] + row
                 rows.append(found * shown if (name, position) in _IDENTITIES else found)
         return np.array(rows)
 
@@ -134,7 +134,7 @@ def _rows_of(spans: SpanColumns) -> set[tuple[int, ...]]:
 
 
 def _initial_model(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> Model:
-    """Keep the keys that occur twice or at an entity. The others could only say "outside"."""
+    """Return a model of zeros, with the keys that occur twice or at an entity."""
     near = (tags != 0) | (np.roll(tags, -1) != 0)
     features = [keys[tokens.word_index] for keys in tokens.word_keys] + tokens.context_keys
     kept = []

@@ -23,6 +23,8 @@ _TABLES = ("special", "overflow", "placeholders", "words")
 
 
 class Counts(NamedTuple):
+    """The words and placeholders that fitting has counted."""
+
     words: WordCounts
     placeholders: Counter[tuple[str, int, str]]
     """By label, number and spelling."""
@@ -117,7 +119,7 @@ class Vocabulary(Stateful, Encoder):
         self._words = WordIds({MARK: -1} | words, self.unknown_id)
 
     def encode(self, text: str) -> list[int]:
-        """Here, whatever is spelt as a fitted placeholder is taken for one."""
+        """Return a line's ids. Any text that looks like a fitted placeholder counts as one."""
         from preprocessors.marked import MarkedBlock
 
         block = MarkedBlock.guess(text, self.fitted["placeholders"], self.fitted["template"])

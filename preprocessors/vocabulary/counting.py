@@ -1,6 +1,6 @@
-"""Split at whitespace, count and look up, without a Python object for most words.
+"""Word splitting, counting and lookup, without a Python object for most words.
 
-Five words in six fit into eight bytes, and are handled as numbers. Only the others meet a dict.
+Five words in six fit into eight bytes, and are handled as integers. Only the others use a dict.
 """
 
 from collections import Counter
@@ -21,7 +21,7 @@ _PADDING = np.frombuffer(b" " * 8, "<u8")[0]
 
 
 class SplitText:
-    """The words that `str.split` would give."""
+    """UTF-8 text split into words, as `str.split` would split it."""
 
     def __init__(self, data: bytes) -> None:
         beyond_ascii = data.translate(None, _ASCII)
@@ -43,6 +43,8 @@ class SplitText:
 
 
 class WordCounts:
+    """A mergeable count of words."""
+
     def __init__(self, words: SplitText) -> None:
         self._short = [np.unique(words.keys[~words.is_long], return_counts=True)]
         self._long = Counter(words.long)
@@ -57,7 +59,7 @@ class WordCounts:
         return self._long.total() + sum(int(counts.sum()) for _, counts in self._short)
 
     def most_common(self, number: int | None, min_count: int) -> dict[str, int]:
-        """Return at least so many of the commonest words, and all that tie with the last."""
+        """Return at least `number` of the most common words, and all that tie with the last."""
         keys, counts = self._compact()
         every = np.append(counts, np.fromiter(self._long.values(), np.int64))
         if number is not None and number < len(every):
@@ -77,6 +79,8 @@ class WordCounts:
 
 
 class WordIds:
+    """A table from words to their ids."""
+
     def __init__(self, ids: Mapping[bytes, int], unknown_id: int) -> None:
         self._ids, self._unknown_id = ids, unknown_id
         words = SplitText(b" ".join(ids))

@@ -208,7 +208,7 @@ def test_a_config_that_cannot_run_is_refused(tmp_path, config, message):
         ("config.json", "{", "cannot read"),
         ("config.json", '{"model_type": "bert"}', "lacks 'hidden_size'"),
         ("vocab.txt", "a\nb\n", r"lacks \[CLS\]"),
-        ("tokenizer.json", '{"model": {"type": "BPE"}}', "no WordPiece tokenizer"),
+        ("tokenizer.json", '{"model": {"type": "BPE"}}', "not a WordPiece tokenizer"),
         ("tokenizer_config.json", '{"tokenizer_class": "BertJapaneseTokenizer"}', "BertJapanese"),
         ("added_tokens.json", '{"New York": 200}', "added token 'New York'"),
     ],

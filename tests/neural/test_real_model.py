@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 from neural.models import entities, loaded
 
-from preprocessors.bert.checkpoint import fetch_checkpoint
+from preprocessors import hub
+from preprocessors.bert.extractor import LAYOUT
 from preprocessors.bert.tokenizer import WordPieceTokenizer
 
 pytest.importorskip("torch")
@@ -25,7 +26,7 @@ def test_words_get_the_labels_that_transformers_gives(ner, shared_data):
     rows = (shared_data / "ner" / "uner_en_pud_test.iob2").read_text("utf-8").split("\n")
     lines = [row.removeprefix("# text = ") for row in rows if row.startswith("# text = ")]
     lines = sorted(lines[:200], key=len)
-    folder = str(fetch_checkpoint(MODEL).folder)
+    folder = str(hub.fetch(MODEL, LAYOUT).folder)
     pipeline = transformers.pipeline("ner", folder, aggregation_strategy="first", device="cpu")
     expected = [
         [(entity["start"], entity["end"], entity["entity_group"]) for entity in found]
@@ -67,7 +68,7 @@ def test_pieces_are_those_of_transformers(corpus, shared_data):
     with gzip.open(shared_data / "corpora" / f"{corpus}.txt.gz") as file:
         sample = filter(is_ordinary, file.read().decode().split("\n")[::20])
     lines = ["", "  a\u00a0b\t ", "£5m, 2½ or 3×4 € at -20°C ❤️ 😀😀", *sample, ""]
-    folder = fetch_checkpoint(MODEL).folder
+    folder = hub.fetch(MODEL, LAYOUT).folder
     reference = transformers.AutoTokenizer.from_pretrained(folder)
     expected = reference(lines, add_special_tokens=False, return_offsets_mapping=True)
     pieces = WordPieceTokenizer(folder, len(reference)).split(lines)

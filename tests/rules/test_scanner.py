@@ -53,7 +53,7 @@ def test_an_entity_of_any_length_is_whole(xp):
 
 
 class CountingTransitions:
-    """Stands in for the table's moves, and counts the steps of all walkers."""
+    """A wrapper of the table's transitions that counts the steps of all cursors."""
 
     def __init__(self, transitions):
         self.transitions, self.one_by_one, self.steps = transitions, transitions.data, 0

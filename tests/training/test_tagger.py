@@ -239,7 +239,7 @@ def test_a_model_file_is_checked():
     pickled = io.BytesIO()
     np.savez(pickled, about=np.array([{}], object))
     for content, message in [
-        (data[:-40], "no whole tagger model"),
+        (data[:-40], "truncated or not a tagger model"),
         (data[:999] + bytes([data[999] ^ 1]) + data[1000:], "CRC"),
         (pickled.getvalue(), "allow_pickle"),
         (pack_arrays(about | {"version": 2}, arrays), "a newer prep"),

@@ -1,4 +1,6 @@
-"""Every rule. The match that starts first wins, then the longest, then the earliest in `RULES`.
+"""The list of all rules.
+
+The match that starts first wins, then the longest, then the earliest in `RULES`.
 The one exception: a NUMBER stops short of any other entity that it runs into.
 
 Patterns are verbose, ignore case, and see text folded to `alphabet.SYMBOLS`. They reach the scanner

@@ -1,4 +1,4 @@
-"""PHONE, CREDIT_CARD and IBAN."""
+"""Patterns for PHONE, CREDIT_CARD and IBAN."""
 
 from preprocessors.rules.patterns.common import (
     DIGITS_END,

@@ -1,4 +1,4 @@
-"""NUMBER, PERCENT and MONEY, as English, German, French, Chinese and Japanese write them."""
+"""Patterns for NUMBER, PERCENT and MONEY, in English, German, French, Chinese and Japanese."""
 
 from preprocessors.rules.alphabet import CURRENCY, FRACTION
 from preprocessors.rules.patterns.common import (

@@ -1,4 +1,4 @@
-"""What a rule is, and the pieces that all patterns share."""
+"""The `Rule` class, and the fragments that all patterns share."""
 
 import re
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 
 @dataclass(frozen=True, slots=True)
 class Rule:
-    """One way to write an entity. A rule without a label claims text that only looks like one."""
+    """A pattern for one form of an entity. Without a label, it matches a look-alike to skip."""
 
     label: str | None
     pattern: str
@@ -44,11 +44,11 @@ UNSPACED = f"{alphabet.UNSPACED}{alphabet.NAMED_UNSPACED}"
 ALNUM = f"0-9{LATIN}"
 WORD = f"{ALNUM}_"
 
-# Only Latin letters hold on to what they touch: other scripts attach particles and units freely.
+# Only Latin letters join what they touch. Other scripts attach particles and units freely.
 START = rf"(?<![{ALNUM}])"
 END = rf"(?![{ALNUM}])"
 
-# The m that ends [31m, a colour code that has lost its escape character, is no part of a word.
+# The m that ends [31m, a colour code that has lost its escape character, is not part of a word.
 # Only a digit may follow: to try every letter after an m would slow the scanner on prose.
 AFTER_COLOUR = r"(?: (?<= [\d\[]m ) (?!\D) )"
 

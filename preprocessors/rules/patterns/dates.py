@@ -1,4 +1,4 @@
-"""DATE and TIME, in English, German, French, Chinese, Japanese and Korean."""
+"""Patterns for DATE and TIME, in English, German, French, Chinese, Japanese and Korean."""
 
 from preprocessors.rules.alphabet import LATIN, MARK
 from preprocessors.rules.patterns.common import (

@@ -1,4 +1,4 @@
-"""URL, EMAIL, IP, MENTION and HASHTAG."""
+"""Patterns for URL, EMAIL, IP, MENTION and HASHTAG."""
 
 from preprocessors.rules.alphabet import JOINER, LETTER
 from preprocessors.rules.patterns.common import (
@@ -74,7 +74,7 @@ WEB_URL = rf"""
 """
 SCHEME_WORD = r"[a-z]+ (?: \d [a-z]* )?"  # more digits would cost thousands of states
 SCHEME = rf"""
-    {START} (?! [a-z0-9-]* https?: )    # a word that runs into a web address is no scheme
+    {START} (?! [a-z0-9-]* https?: )    # a word that runs into a web address is not a scheme
     {SCHEME_WORD} (?: [+-] {SCHEME_WORD} )*
 """
 # Other schemes put all sorts of things after the slashes: no host, several, or ;password=x.
@@ -117,7 +117,7 @@ MAILBOX = rf"""(?<!{MAIL_LETTER}) (?:
     (?: \+ (?: {MAIL_LETTER} | [.+=-] )* | \. | -* )    # = only in a tag: in to=ana it ends a key
   | (?<![{UNSPACED}]) [{UNSPACED}]+ (?: [._] [{UNSPACED}]+ )*
 )"""
-# None of these is a top-level domain, so logo@2x.png is no address.
+# None of these is a top-level domain, so logo@2x.png is not an address.
 FILE_EXTENSION = any_of(r"""
     png apng jpe?g gif webp avif hei[cf] svgz? bmp ico icns tiff? psd eps pdf jxl tga dds ktx
     mp\d m\d[av] webm avi mkv ogg wav woff ttf otf eot s?css m?js json html? xml txt wasm min
