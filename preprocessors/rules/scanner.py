@@ -212,12 +212,13 @@ def _extend_urls(
 def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
     """Cut each URL that markup has opened at the end of that markup."""
     urls, end = np.flatnonzero(labelled(matches, ["URL"])), matches.end.copy()
-    text = symbols.tobytes() if len(urls) else b""
     for closer, opener in URL_MARKUP.items():
-        closers = np.array([*map(re.Match.start, re.finditer(re.escape(closer), text)), len(text)])
-        cuts = closers.take(np.searchsorted(closers, matches.start[urls]))
+        found = np.flatnonzero(symbols == closer[0])
+        for index, symbol in enumerate(closer):
+            found = found[symbols.take(found + index) == symbol]
+        cuts = np.append(found, len(symbols)).take(np.searchsorted(found, matches.start[urls]))
         inside = cuts < end[urls]
         for row, cut in zip(urls[inside].tolist(), cuts[inside].tolist(), strict=True):
-            if opener.search(text, matches.start[row] - REACH, matches.start[row]):
+            if opener.search(symbols.data, matches.start[row] - REACH, matches.start[row]):
                 end[row] = cut
     return matches._replace(end=end)
