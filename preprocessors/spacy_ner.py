@@ -1,4 +1,4 @@
-"""Entities by a spaCy pipeline, which is how languages other than English get names."""
+"""The `spacy` extractor, which also finds names in languages other than English."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from preprocessors.words import compose
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
-# spaCy's own factories. Rulers, rewriters and strangers may read anything.
+# spaCy's own factories. Rulers, rewriters and third-party components may read anything.
 RECOGNIZERS = {"ner", "beam_ner"}
 EMBEDDERS = {"tok2vec", "transformer", "curated_transformer"}
 ANNOTATORS = {
@@ -145,7 +145,9 @@ def _not_found(model: str) -> PrepError:
     if model and os.path.isdir(folder):
         if inner := sorted(folder.glob("*/config.cfg")):
             advice = f"Did you mean model={inner[0].parent}?"
-        return PrepError(f"the folder {model} is no spaCy pipeline: it has no config.cfg", advice)
+        return PrepError(
+            f"the folder {model} is not a spaCy pipeline: it has no config.cfg", advice
+        )
     if re.fullmatch(r"[a-z]{2,3}_[a-z]+_\w+", model):
         advice = f"For one of spaCy's own, run: python -m spacy download {model}"
     return PrepError(
@@ -157,14 +159,14 @@ def needed_components(nlp: Any) -> list[str]:
     """Return the components that may set entities, and those whose output these may read."""
     trained_on = nlp.config["training"].get("annotating_components", ())
     needed: list[str] = []
-    stranger_follows = False
+    unknown_follows = False
     for name, component in reversed(nlp.pipeline):
         factory = nlp.get_pipe_meta(name).factory
-        stranger_follows |= factory not in RECOGNIZERS | EMBEDDERS | ANNOTATORS
-        heard = any(
+        unknown_follows |= factory not in RECOGNIZERS | EMBEDDERS | ANNOTATORS
+        has_listener = any(
             listener in needed for listener in getattr(component, "listening_components", ())
         )
-        if stranger_follows or heard or factory in RECOGNIZERS or name in trained_on:
+        if unknown_follows or has_listener or factory in RECOGNIZERS or name in trained_on:
             needed.insert(0, name)
     return needed
 

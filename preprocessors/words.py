@@ -1,6 +1,4 @@
-"""What a model must be told about words: which accents belong to them, and which symbols do not."""
-
-from __future__ import annotations
+"""Text preparation for NER models: composing accents, and splitting words at symbols."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,6 +11,7 @@ _SYMBOLS = re.compile(
     r"(?P<number>(?<![a$])\$(?=9)|(?<=9)\$(?!\$|aa))"
     r"|(?:9v?k|[s$kv])(?:9v?k|[s$kvm])*"
 )
+_LONGEST_CLUSTER = 256  # `normalize` takes quadratic time on a run of marks
 
 
 def compose(text: str) -> tuple[str, Sequence[int]]:
@@ -32,7 +31,10 @@ def compose(text: str) -> tuple[str, Sequence[int]]:
 def _clusters(text: str) -> Iterator[tuple[int, int]]:
     start = 0
     for index in range(1, len(text)):
-        if not combining(character := text[index]):
+        if index - start >= _LONGEST_CLUSTER:
+            yield start, index
+            start = index
+        elif not combining(character := text[index]):
             # Korean letters and some Indic vowel signs compose too.
             pair = normalize("NFC", text[start:index])[-1] + character
             if len(normalize("NFC", pair)) > 1:

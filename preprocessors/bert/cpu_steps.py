@@ -1,6 +1,4 @@
-"""What lies between the matrix products, in numpy. Each step may overwrite its first argument."""
-
-from __future__ import annotations
+"""The forward pass's steps between the matrix products, in numpy."""
 
 from itertools import pairwise
 
@@ -26,6 +24,8 @@ GELU_ELEMENTS = 96 * 1024
 
 
 class CpuSteps:
+    """Attention, layer norm and GELU on the CPU. Each may overwrite its first argument."""
+
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
 
@@ -51,14 +51,14 @@ class CpuSteps:
         return context
 
     def add_norm(self, x: Floats, residual: Floats, norm: Norm) -> Floats:
-        """Return the layer norm of `x + residual + norm.bias`."""
+        """Return the layer norm of `x + residual + norm.input_bias`."""
         x += residual
-        x += norm.bias
+        x += norm.input_bias
         x -= x.mean(axis=1, keepdims=True)
         variance = np.vecdot(x, x) / self.architecture.width
         x /= np.sqrt(variance + self.architecture.epsilon)[:, None]
-        x *= norm.gain
-        x += norm.shift
+        x *= norm.weight
+        x += norm.bias
         return x
 
     def add_gelu(self, x: Floats, bias: Floats) -> Floats:

@@ -1,6 +1,4 @@
-"""The GPU's forward pass against the CPU's, on seeded weights. Needs no download and no extra."""
-
-from __future__ import annotations
+"""A check of the GPU's forward pass against the CPU's, on seeded weights, with no download."""
 
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache
@@ -46,7 +44,7 @@ def check_gpu(
             gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
             logits, gpu_rate = _measure(gpu, ids, lengths)
             error = float(np.abs(logits[-len(expected) :] - expected).max())
-            name = f"ner {architecture.kind} {dtype}"
+            name = f"ner {architecture.model_type} {dtype}"
             detail = f"logits differ by at most {error:.1e} (allowed: {tolerance:.0e})"
             checks.append(
                 GpuCheck(name, error <= tolerance, detail, "sentences/s", cpu_rate, gpu_rate)
@@ -62,7 +60,7 @@ def seeded_tensors() -> TensorSource:
     def tensor(name: str, shape: tuple[int, ...]) -> Floats:
         noise: Floats = random.random(tuple(map(abs, shape)), np.float32) - np.float32(0.5)
         noise *= 0.25 if len(shape) == 1 else (4 / shape[1]) ** 0.5
-        if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's gain.
+        if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's weight.
             noise += 1
         return noise
 

@@ -1,7 +1,5 @@
 """The forward pass, for both architectures and both devices."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from preprocessors.bert.architecture import Architecture
@@ -13,14 +11,16 @@ from preprocessors.device import Array, ArrayModule
 
 
 class Network:
-    """Scores each token for each tag. Any number of threads may share one."""
+    """A BERT encoder with a token classifier. Thread-safe."""
 
     def __init__(self, architecture: Architecture, weights: Weights, xp: ArrayModule) -> None:
         self.architecture = architecture
         self.weights = weights
         self.xp = xp
         self.steps = (
-            CpuSteps(architecture) if xp is np else GpuSteps(architecture, weights.pieces.dtype, xp)
+            CpuSteps(architecture)
+            if xp is np
+            else GpuSteps(architecture, weights.word_embeddings.dtype, xp)
         )
 
     def logits(self, ids: Integers, lengths: Integers) -> Array:
@@ -35,11 +35,13 @@ class Network:
         count = len(ids)
         ids, position, bounds = uploaded[:count], uploaded[count : 2 * count], uploaded[2 * count :]
 
-        x = weights.pieces.take(ids, axis=0)
-        x = steps.add_norm(x, weights.positions.take(position, axis=0), weights.embedding_norm)
+        x = weights.word_embeddings.take(ids, axis=0)
+        x = steps.add_norm(
+            x, weights.position_embeddings.take(position, axis=0), weights.embedding_norm
+        )
         for layer in weights.layers:
             context = steps.attend(x @ layer.qkv.T, layer.query_bias, bounds)
-            x = steps.add_norm(context @ layer.mix.T, x, layer.mix_norm)
-            inner = steps.add_gelu(x @ layer.expand.T, layer.expand_bias)
-            x = steps.add_norm(inner @ layer.shrink.T, x, layer.shrink_norm)
+            x = steps.add_norm(context @ layer.attention_output.T, x, layer.attention_norm)
+            inner = steps.add_gelu(x @ layer.intermediate.T, layer.intermediate_bias)
+            x = steps.add_norm(inner @ layer.output.T, x, layer.output_norm)
         return x @ weights.classifier.T + weights.classifier_bias

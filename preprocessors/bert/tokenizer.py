@@ -1,6 +1,4 @@
-"""Lines to WordPieces: their ids, and their offsets in the lines."""
-
-from __future__ import annotations
+"""The WordPiece tokenizer, which gives the ids of pieces and their offsets in the lines."""
 
 import unicodedata
 from array import array
@@ -25,8 +23,8 @@ LONGEST_MEMO_KEY = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Pieces:
-    """The pieces of some lines, end to end. Line `n` has those from `bounds[n]` to the next."""
+class WordPieces:
+    """The concatenated pieces of some lines. Line `n` has `bounds[n]` to `bounds[n + 1]`."""
 
     bounds: Integers
     ids: Integers
@@ -38,10 +36,10 @@ class Pieces:
 
 
 class _PieceMemo(dict[str, bytes]):
-    """Text without spaces to its pieces: an id, a start, an end and `is_symbol` each, as C ints.
+    """A memo from text without spaces to its pieces: id, start, end and `is_symbol`, as C ints.
 
-    No piece crosses a space, and most of what lies between two spaces has been seen before. That
-    matters because tokenizing a whole line takes a core longer than tagging it takes a GPU.
+    No piece crosses a space, and most words have been seen before. Without the memo, tokenizing a
+    line would take a core longer than tagging it takes a GPU.
     """
 
     def __init__(self, native: tokenizers.Tokenizer) -> None:
@@ -70,7 +68,7 @@ class _PieceMemo(dict[str, bytes]):
             yield piece, start, end
 
 
-class Tokenizer:
+class WordPieceTokenizer:
     """BERT's tokenizer, except that it composes accents and splits words at symbols.
 
     BERT makes one unknown piece of a name and the emoji that it touches, which hides the name.
@@ -80,9 +78,9 @@ class Tokenizer:
     def __init__(self, folder: Path, embeddings: int) -> None:
         path = folder / "tokenizer_config.json"
         settings = read_json(path) if path.is_file() else {}
-        kind = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
-        if kind.removesuffix("Fast") not in WORDPIECE_CLASSES:
-            raise PrepError(f"ner cannot run the {kind} of {folder}", USE_ANOTHER)
+        class_name = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
+        if class_name.removesuffix("Fast") not in WORDPIECE_CLASSES:
+            raise PrepError(f"ner cannot run the {class_name} of {folder}", USE_ANOTHER)
         vocabulary, added = _read_vocabulary(folder, settings)
         if missing := {"[CLS]", "[SEP]", "[UNK]"} - vocabulary.keys():
             raise PrepError(f"the vocabulary in {folder} lacks {min(missing)}", USE_ANOTHER)
@@ -91,7 +89,7 @@ class Tokenizer:
             raise PrepError(
                 f"ner cannot run the added token {spaced[0]!r} of {folder}", USE_ANOTHER
             )
-        self.opening, self.closing = vocabulary["[CLS]"], vocabulary["[SEP]"]
+        self.cls_id, self.sep_id = vocabulary["[CLS]"], vocabulary["[SEP]"]
 
         native = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary))
         native.normalizer = tokenizers.normalizers.BertNormalizer(
@@ -113,7 +111,7 @@ class Tokenizer:
         self._starts_word = np.ones(embeddings, bool)
         self._starts_word[[n for piece, n in vocabulary.items() if piece.startswith("##")]] = False
 
-    def split(self, texts: Sequence[str]) -> Pieces:
+    def split(self, texts: Sequence[str]) -> WordPieces:
         chunks = " ".join(texts).split(" ")
         packed = list(map(self._memo.__getitem__, chunks))
         rows = np.frombuffer(b"".join(packed), np.intc).reshape(-1, 4)
@@ -124,7 +122,9 @@ class Tokenizer:
         line = np.repeat(np.arange(len(texts)), np.diff(bounds))
         shift = chunk_start - line_starts[line]
         starts_word = self._starts_word[ids]
-        return Pieces(bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0)
+        return WordPieces(
+            bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0
+        )
 
 
 def _lengths(items: Iterable[Sized]) -> Integers:
@@ -143,7 +143,7 @@ def _read_vocabulary(
     if (path := folder / "tokenizer.json").is_file():
         saved = read_json(path)
         if not saved.get("model", {}).get("max_input_chars_per_word"):
-            raise PrepError(f"ner cannot run {path}: it is no WordPiece tokenizer", USE_ANOTHER)
+            raise PrepError(f"ner cannot run {path}: it is not a WordPiece tokenizer", USE_ANOTHER)
         vocabulary = saved["model"]["vocab"]
         added = {token["id"]: token for token in saved.get("added_tokens", ())}
     else:

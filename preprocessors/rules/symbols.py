@@ -1,4 +1,4 @@
-"""Fold UTF-8 to one symbol per code point, and find the places where a match might start."""
+"""Folding of UTF-8 to one symbol per code point, and the prefilter for match starts."""
 
 import numpy as np
 
@@ -7,13 +7,13 @@ from preprocessors.rules.alphabet import FRACTION, SYMBOLS
 from preprocessors.rules.table import Table
 
 CELL = 8
-"""Symbols are sifted this many at a time, as one 64-bit word."""
+"""Symbols are filtered this many at a time, as one 64-bit word."""
 
 REACH = 4 * CELL
 """Within this many symbols of its start, every match has either an anchor or no space."""
 
 MARGIN = 8 * CELL
-"""The newlines on both sides of the symbols, which spare every reader a bounds check."""
+"""The newlines on both sides of the symbols, which make bounds checks unnecessary."""
 
 
 def fold(data: bytes, table: Table) -> Array:
@@ -58,15 +58,15 @@ def find_starts(symbols: Array, begin: int, end: int, table: Table) -> Array:
     window = symbols[begin:stop]
     anchored = is_anchor(window, symbols[begin + 1 : stop + 1]).view(xp.uint64) != 0
     unbroken = (window <= ord(" ")).view(xp.uint64) == 0
-    promising = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
+    candidate = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
     count = (end - begin) // CELL
-    near = promising[:count].copy()
+    near = candidate[:count].copy()
     for distance in range(1, REACH // CELL + 1):
-        near |= promising[distance : distance + count]
+        near |= candidate[distance : distance + count]
     cells = xp.flatnonzero(near)
 
     previous = symbols[begin - 1 : end - 1].reshape(-1, CELL).take(cells, axis=0)
     current = symbols[begin:end].reshape(-1, CELL).take(cells, axis=0)
     pairs = previous.astype(xp.uint16) * table.width + current
-    opening = xp.flatnonzero(table.opens.take(pairs))
+    opening = xp.flatnonzero(table.can_start.take(pairs))
     return begin + cells.take(opening // CELL) * CELL + (opening & (CELL - 1))

@@ -1,4 +1,4 @@
-"""Cut lines into tokens, and describe each by 64-bit keys.
+"""The tagger's tokens, and their features as 64-bit keys.
 
 A model file holds weights for these keys: any change to them needs a new version of its format.
 """
@@ -9,36 +9,36 @@ from functools import cache
 import numpy as np
 
 from preprocessors.block import Integers
-from preprocessors.keys import ODD, Keys
+from preprocessors.keys import MULTIPLIER, Keys
 from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
 
-REACH = 2
-"""How far a token's features count. So many newline tokens stand before and after each line."""
+WINDOW = 2
+"""How many tokens away a feature still counts. That many newline tokens pad each line."""
 
-_AROUND, _BESIDE, _OWN = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
+_AROUND, _BESIDE, _SELF = (-2, -1, 0, 1, 2), (-1, 0, 1), (0,)
 
 WORD_FEATURES = {
-    "bias": _OWN,
-    "word": _OWN,
+    "bias": _SELF,
+    "word": _SELF,
     "lower": _AROUND,
     "shape": _AROUND,
-    "size": _OWN,
-    "prefix 2": _OWN,
-    "prefix 3": _OWN,
-    "prefix 4": _OWN,
+    "size": _SELF,
+    "prefix 2": _SELF,
+    "prefix 3": _SELF,
+    "prefix 4": _SELF,
     "prefix 5": _BESIDE,
-    "suffix 1": _OWN,
+    "suffix 1": _SELF,
     "suffix 2": _BESIDE,
     "suffix 3": _BESIDE,
-    "suffix 4": _OWN,
+    "suffix 4": _SELF,
 }
-"""Each with where its word may stand, counted from the token that it is evidence for."""
+"""Each feature's positions: the offsets of its word from the token being tagged."""
 
 CONTEXT_FEATURES = {
     "pair": (-2, -1, 0, 1),
-    "shapes": _OWN,
-    "word before, shape": _OWN,
-    "shape, word after": _OWN,
+    "shapes": _SELF,
+    "word before, shape": _SELF,
+    "shape, word after": _SELF,
     "touches": (0, 1),
 }
 
@@ -48,53 +48,59 @@ _SPACE, _ACCENT, _SIGN, _HAN, _OTHER_UNSPACED, _UPPER, _LOWER, _DIGIT, _UNCASED 
 _QUOTES = dict.fromkeys("‘’", "'") | dict.fromkeys("“”„«»", '"')
 
 _characters = np.zeros(0x110000, np.uint32)
-"""Each one's plain small letter, and above that its kind. Filled in as they are met."""
+"""By code point, its unaccented lower-case form, with its kind in the top byte. Filled lazily."""
 
 
 class Tokens:
-    """A token is a word, a sign, or a letter of a script without spaces. Accents do not count."""
+    """The tokens of some whole lines, with their feature keys.
+
+    A token is a word, a sign, or a letter of a script without spaces. Accents are ignored.
+    """
 
     def __init__(self, text: str) -> None:
-        """`text` is whole lines."""
-        spaced = "\n" * REACH + text.replace("\n", "\n" * REACH)
+        spaced = "\n" * WINDOW + text.replace("\n", "\n" * WINDOW)
         characters = _look_up(np.frombuffer(spaced.encode("utf-32-le"), "<i4"))
-        places = None
+        indices = None
         if (is_accent := characters >> 24 == _ACCENT).any():
-            places = np.flatnonzero(np.append(~is_accent, True))
+            indices = np.flatnonzero(np.append(~is_accent, True))
             characters = characters[~is_accent]
         kinds = (characters >> 24).astype(np.uint8)
         joined = (kinds[1:] >= _UPPER) & (kinds[:-1] >= _UPPER)
         starts = np.flatnonzero((kinds != _SPACE) & np.append(True, ~joined))
         ends = np.flatnonzero((kinds != _SPACE) & np.append(~joined, True)) + 1
 
-        distinct, self.which = np.unique(_Hashes(characters).of(starts, ends), return_inverse=True)
+        distinct, self.word_index = np.unique(
+            _Hashes(characters).of(starts, ends), return_inverse=True
+        )
         """For each token, its column in `word_keys`."""
         example = np.empty(len(distinct), np.intp)
-        example[self.which] = np.arange(len(starts))
+        example[self.word_index] = np.arange(len(starts))
         words = _describe(characters, starts[example], ends[example]) | {"word": distinct}
         self.word_keys = _salted([words[name] for name in WORD_FEATURES], 0)
         """For each feature, its key for each distinct word."""
         touched = np.where(kinds[starts] >= _UPPER, characters[starts - 1], 0).astype(np.uint64)
-        context = _context(words["lower"][self.which], words["shape"][self.which], touched)
+        context = _context(
+            words["lower"][self.word_index], words["shape"][self.word_index], touched
+        )
         self.context_keys = _salted([context[n] for n in CONTEXT_FEATURES], len(WORD_FEATURES))
         """For each feature, its key for each token."""
 
         self.is_newline = characters[starts] & 0xFFFFFF == ord("\n")
-        gaps = np.flatnonzero(self.is_newline)[::REACH]
-        self.firsts, self.lengths = gaps[:-1] + REACH, np.diff(gaps) - REACH
+        gaps = np.flatnonzero(self.is_newline)[::WINDOW]
+        self.firsts, self.lengths = gaps[:-1] + WINDOW, np.diff(gaps) - WINDOW
         """Each line's first token, and how many it has."""
         self.starts, self.ends = (
-            (starts, ends) if places is None else (places[starts], places[ends])
+            (starts, ends) if indices is None else (indices[starts], indices[ends])
         )
         self.origins = self.starts[self.firsts - 1] + 1
         """Where each line begins, in the offsets of `starts` and `ends`."""
 
     def __len__(self) -> int:
-        return len(self.which)
+        return len(self.word_index)
 
 
 class _Hashes:
-    """A polynomial hash of any stretch of an array, the same wherever that stands."""
+    """Polynomial hashes of the slices of an array. Equal slices have equal hashes."""
 
     def __init__(self, values: Integers) -> None:
         powers, self._inverses = _powers(len(values).bit_length())
@@ -109,7 +115,7 @@ class _Hashes:
 def _powers(bits: int) -> tuple[Keys, Keys]:
     powers, inverses = (
         np.cumprod(np.full(1 << bits, base, np.uint64), dtype=np.uint64)
-        for base in (int(ODD), pow(int(ODD), -1, 1 << 64))
+        for base in (int(MULTIPLIER), pow(int(MULTIPLIER), -1, 1 << 64))
     )
     return powers, inverses
 
@@ -117,25 +123,25 @@ def _powers(bits: int) -> tuple[Keys, Keys]:
 def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[str, Keys]:
     sizes = ends - starts
     ends = np.cumsum(sizes)
-    own = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
-    starts, kinds, letters = ends - sizes, own >> 24, own & 0xFFFFFF
-    spelt = _Hashes(letters).of
+    packed = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
+    starts, kinds, letters = ends - sizes, packed >> 24, packed & 0xFFFFFF
+    hash_letters = _Hashes(letters).of
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
     opens = np.append(True, kinds[1:] != kinds[:-1])
     opens[starts] = True
     runs = np.append(0, np.cumsum(opens))
-    shape = _Hashes(np.where(kinds == _SIGN, own, kinds)[opens]).of(runs[starts], runs[ends])
+    shape = _Hashes(np.where(kinds == _SIGN, packed, kinds)[opens]).of(runs[starts], runs[ends])
     size = sizes.clip(max=8).astype(np.uint64)
     keys = {
         "bias": size * 0,
-        "lower": spelt(starts, ends),
+        "lower": hash_letters(starts, ends),
         "shape": shape,
         "size": _mix(shape, size),
     }
     is_capital = (kinds[starts] == _UPPER).astype(np.uint64)
     for n in range(1, 6):
-        keys[f"prefix {n}"] = spelt(starts, np.minimum(starts + n, ends)) + is_capital
-        keys[f"suffix {n}"] = spelt(np.maximum(starts, ends - n), ends) + is_capital
+        keys[f"prefix {n}"] = hash_letters(starts, np.minimum(starts + n, ends)) + is_capital
+        keys[f"suffix {n}"] = hash_letters(np.maximum(starts, ends - n), ends) + is_capital
     return keys
 
 
@@ -151,11 +157,11 @@ def _context(lower: Keys, shape: Keys, touched: Keys) -> dict[str, Keys]:
 
 
 def _mix(first: Keys, second: Keys) -> Keys:
-    return (first ^ first >> 29) * ODD + second
+    return (first ^ first >> 29) * MULTIPLIER + second
 
 
 def _salted(features: list[Keys], first_salt: int) -> list[Keys]:
-    return [keys * ODD + np.uint64(salt) for salt, keys in enumerate(features, first_salt)]
+    return [keys * MULTIPLIER + np.uint64(salt) for salt, keys in enumerate(features, first_salt)]
 
 
 def _look_up(codes: Integers) -> Integers:
@@ -163,7 +169,7 @@ def _look_up(codes: Integers) -> Integers:
     new = np.flatnonzero(characters == 0)
     for code in np.unique(codes[new]).tolist():
         kind = _kind(chr(code))
-        # Not for the unspaced scripts, in which what would come off makes another letter.
+        # Not for the unspaced scripts, where removing a mark changes the letter.
         plain = (
             chr(code) if kind == _OTHER_UNSPACED else unicodedata.normalize("NFKD", chr(code))[0]
         )

@@ -1,4 +1,4 @@
-"""Spans as a tag for each token: 0 outside, and begin, inside, end or single for each label."""
+"""The BIOES tags: 0 for outside, then begin, inside, end and single for each label."""
 
 from collections.abc import Callable
 from typing import Any
@@ -11,10 +11,10 @@ from preprocessors.tagger.features import Tokens
 
 BEGIN, INSIDE, END, SINGLE = range(4)
 FORBIDDEN = -1e4
-"""The score of what cannot be. It is finite, so that sums and differences stay numbers."""
+"""The score of an impossible tag or transition. It is finite, so that no sum becomes NaN."""
 
 MAX_TOKENS = 256
-"""A longer line is done in parts."""
+"""A longer line is split into parts."""
 
 
 def tag_count(labels: int) -> int:
@@ -31,7 +31,7 @@ def penalties(labels: int) -> NDArray[np.float32]:
 
 
 def to_tags(tokens: Tokens, spans: SpanColumns) -> Integers:
-    """A span takes every token that it touches. Of two that share one, the earlier counts."""
+    """Return each token's tag. A span takes every token it touches; the earlier of two wins."""
     origin = tokens.origins[spans.line]
     firsts = np.searchsorted(tokens.ends, origin + spans.start, side="right")
     stops = np.searchsorted(tokens.starts, origin + spans.end)
@@ -56,10 +56,12 @@ def to_spans(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> SpanCol
     return SpanColumns(line, start, end, label[opens], labels)
 
 
-def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[Integers, Integers]:
+def split_long_lines(
+    tokens: Tokens, entity_score: Callable[[slice], NDArray[Any]]
+) -> tuple[Integers, Integers]:
     """Return the first token and the length of each line, with a long one cut into several.
 
-    It is cut before a token of the least `doubt` that it lies outside every entity.
+    Each cut is before the token with the lowest `entity_score`, to avoid splitting an entity.
     """
     is_short = tokens.lengths <= MAX_TOKENS
     parts = []
@@ -67,7 +69,7 @@ def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[In
         stop = first + length
         while stop - first > MAX_TOKENS:
             least = MAX_TOKENS // 2
-            size = least + doubt(slice(first + least, first + MAX_TOKENS)).argmin()
+            size = least + entity_score(slice(first + least, first + MAX_TOKENS)).argmin()
             parts.append((first, size))
             first += size
         parts.append((first, stop - first))
@@ -76,7 +78,7 @@ def in_parts(tokens: Tokens, doubt: Callable[[slice], NDArray[Any]]) -> tuple[In
     return np.append(tokens.firsts[is_short], firsts), np.append(tokens.lengths[is_short], lengths)
 
 
-def side_by_side(firsts: Integers, lengths: Integers) -> Integers:
+def padded_indices(firsts: Integers, lengths: Integers) -> Integers:
     """Return a column of token indices for each part. Each ends in at least one 0, a newline."""
     steps = np.arange(lengths.max() + 1)[:, None]
     return np.where(steps < lengths, firsts + steps, 0)
