@@ -1,4 +1,4 @@
-"""The reference in docs/commands.md, made from `--help`. Run this file to rewrite it."""
+"""docs/command-reference.md, made from `--help`. Run this file to rewrite it."""
 
 from pathlib import Path
 
@@ -6,17 +6,21 @@ from click.testing import CliRunner
 
 from prep_cli.cli.main import cli
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "commands.md"
-MARK = "<!-- `make docs` writes the rest of this page. -->\n"
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "command-reference.md"
+HEAD = """# Command reference
+
+Every command and option, as `--help` prints them. [The guide](commands.md) explains how they work
+together.
+
+<!-- `make docs` writes this page. -->
+"""
 
 
 def current_page():
-    page = PAGE.read_text(encoding="utf-8").partition(MARK)[0] + MARK
+    page = HEAD
     for name in cli.commands:
-        text = (
-            CliRunner().invoke(cli, [name, "--help"], prog_name="prep", terminal_width=100).stdout
-        )
-        page += f"\n### `prep {name}`\n\n```text\n{text}```\n"
+        result = CliRunner().invoke(cli, [name, "--help"], prog_name="prep", terminal_width=100)
+        page += f"\n## `prep {name}`\n\n```text\n{result.stdout}```\n"
     return page
 
 
