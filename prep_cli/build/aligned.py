@@ -8,7 +8,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from prep_cli.build.cached_source import CachedSource, check_cache_options
-from prep_cli.build.errors import unequal
+from prep_cli.build.errors import line_counts_differ
 from prep_cli.build.observer import Summary
 from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
@@ -40,7 +40,7 @@ def open_side_files(
     force: bool = False,
     older_versions: bool = False,
 ) -> Iterator[list[SideFile]]:
-    """Provide a fresh side file for each. Where none may be kept, it is a temporary one."""
+    """Provide a fresh side file for each source: a temporary one, where none may be kept."""
     check_cache_options(cached=cached, cache=cache, force=force)
     with ExitStack() as stack:
         used = sources
@@ -94,7 +94,7 @@ def check_line_counts(sources: Sequence[CachedSource], names: Sequence[str] = ()
         names = names or [cached.path for cached in sources]
         counts = dict(zip(names, map(count_lines, sources), strict=True))
         if len(set(counts.values())) > 1:
-            raise unequal(counts)
+            raise line_counts_differ(counts)
 
 
 def count_lines(cached: CachedSource) -> int:

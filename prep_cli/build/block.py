@@ -29,7 +29,7 @@ from prep_cli.stages.loaded import LoadedStage
 from preprocessors.block import Block, SpanColumns
 
 MAX_LINE_ENTITIES = 500_000
-"""A line is worked on whole, and each of its entities takes up to a kilobyte of memory."""
+"""The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class BlockResult:
 
 
 class BlockProcessor:
-    """Runs one block at a time through every stage of a build. Thread-safe."""
+    """The part of a build that takes one block through every stage. Thread-safe."""
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from prep_cli.build.block import BlockProcessor, BlockResult, BuildPlan
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
-from prep_cli.build.errors import needs_ids, require_spans, unequal
+from prep_cli.build.errors import line_counts_differ, needs_ids, require_spans
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
@@ -212,4 +212,6 @@ class Build:
             stage.finish()
         reader.check_unchanged()
         if self.reference and (expected := self.reference.manifest.lines) != lines:
-            raise unequal({self.settings.reference or "": expected, self.source.name: lines})
+            raise line_counts_differ(
+                {self.settings.reference or "": expected, self.source.name: lines}
+            )

@@ -50,7 +50,7 @@ class CachedSource:
         self.reference = reference
         """In a parallel corpus, the first source, whose numbers this one's placeholders take."""
         self.scheduler = scheduler
-        """The one that it shares with other sources, if it does."""
+        """The scheduler that it shares with other sources, if any."""
         self.locations = locations(path, settings.side_file, settings.format)
         self.summary: Summary | None = None
         """Set by a run, and when a stream has regenerated its records to the end."""

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
-from prep_cli.build.errors import in_the_way
+from prep_cli.build.errors import not_replaceable
 from prep_cli.build.observer import Observer
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.locations import Location, beside, in_user_cache
@@ -96,4 +96,4 @@ def _check_replaceable(source: str, settings: Settings, location: Location, forc
             SideFile(path).close()
         except UnusableError as error:
             if not (status := CacheStatus.unusable(location, error)).is_ours:
-                raise in_the_way(source, status, settings) from None
+                raise not_replaceable(source, status, settings) from None

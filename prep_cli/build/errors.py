@@ -1,4 +1,4 @@
-"""The errors that say why a side file will not do, and which command brings one that will."""
+"""Errors about a side file that cannot be used, with the command that rebuilds it."""
 
 import os
 import shlex
@@ -32,14 +32,14 @@ def with_spans(purpose: str, first_line: int, block: MaskedBlock) -> tuple[int, 
     return first_line, block
 
 
-def unequal(counts: dict[str, int]) -> PrepError:
+def line_counts_differ(counts: dict[str, int]) -> PrepError:
     listing = ", and ".join(f"{name} has {count:,}" for name, count in counts.items())
     advice = "Line N of each must go with line N of the other: find where one was lost or split."
     return PrepError(f"the numbers of lines differ: {listing}", advice)
 
 
 def wanted_config(status: CacheStatus, settings: Settings) -> PipelineConfig:
-    """Return the recipe that a reading command stands for."""
+    """Return the pipeline that a reading command asks for: its flags over the recorded one."""
     if not (header := status.header):
         return settings.over(PipelineConfig())
     first = recorded_reference(status.location, header)
@@ -47,17 +47,19 @@ def wanted_config(status: CacheStatus, settings: Settings) -> PipelineConfig:
     return settings.over(replace(base, aligned_to=first and relative(first, settings.folder)))
 
 
-def in_the_way(
+def not_replaceable(
     source: str, status: CacheStatus, settings: Settings, kind: type[PrepError] = PrepError
 ) -> PrepError:
+    """Return the error for a file that is where the side file belongs, and is not prep's."""
     remedy = "Upgrade prep" if status.state == "newer" else "Move it away"
     advice = f"{remedy}, or replace it. {how_to_refresh(source, status, settings, force=True)}"
     return kind(f"{status.location.path}: {status.reasons[0]}", advice)
 
 
 def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError:
+    """Return the error for a reader that may not rebuild the side file."""
     if not status.is_ours:
-        return in_the_way(source, status, settings, NotCachedError)
+        return not_replaceable(source, status, settings, NotCachedError)
     advice = how_to_refresh(source, status, settings, force=status.state == "fresh")
     if status.state == "missing":
         return NotCachedError(f"{source} has no side file", advice)
@@ -72,6 +74,7 @@ def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError
 
 
 def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, force: bool) -> str:
+    """Return advice with the `prep run` command that makes the side file fresh."""
     config, default = wanted_config(status, settings), PipelineConfig()
     specs = [spec for spec in config.preprocessors if spec is not None]
     if len(specs) < len(config.preprocessors) or not specs:
@@ -85,7 +88,7 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
     has_paths = any(":" in spec or "=" in spec for spec in specs)
     if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
         prefix = f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "
-        sources = [relative(each, cwd) for each in sources]
+        sources = [relative(path, cwd) for path in sources]
         side_file = side_file and relative(side_file, cwd)
 
     words = ["prep", "run", *sources, *(["--aligned"] if first else [])]

@@ -19,8 +19,8 @@ from prep_cli.stages.settings import Settings
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import PrepError
 
-_BUILDS_HERE = 16
-"""At once. Each holds some open files, and all share this process's GIL."""
+_MAX_BUILDS = 16
+"""Concurrent builds in this process. Each holds some open files, and all share the GIL."""
 
 _SMALL_SOURCE_BYTES = 8 << 20
 """Up to this size, a source may be one task, which shows no progress until it is done."""
@@ -38,17 +38,17 @@ def run_sources(
     executor = scheduler.executor
     full = executor.cores * CALLS_IN_FLIGHT
     in_flight = WeightedSemaphore(2 * full)  # A second large source fills in as the first one ends.
-    shares_out = executor.cluster_size is None and len(sources) >= executor.cores
+    fills_cores = executor.cluster_size is None and len(sources) >= executor.cores
 
     def run(cached: CachedSource) -> None:
         size = cached.source.size or 0
-        if shares_out and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
+        if fills_cores and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
             with in_flight.taking(1):
                 if _run_as_one_task(cached, scheduler, force).rebuilt:
                     cached.observer.begin(cached.path, size)
             cached.observer.advance(size)
             return
-        blocks = max(min(full, 1 + (size >> 20)), in_flight.size // _BUILDS_HERE)
+        blocks = max(min(full, 1 + (size >> 20)), in_flight.size // _MAX_BUILDS)
         # Two that are aligned to one source would both want its lock.
         with in_flight.taking(in_flight.size if cached.reference else blocks):
             if not (scheduler.closed or cached.run(force=force)[0].rebuilt):

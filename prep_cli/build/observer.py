@@ -1,4 +1,4 @@
-"""How the library tells of its work without printing."""
+"""Progress, notes and summaries: what the library reports to its caller."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +10,7 @@ from prep_cli.cache.manifest import Manifest, Totals
 
 @dataclass(frozen=True)
 class Summary:
-    """What a run found or did."""
+    """The result of a run on one source."""
 
     source: str
     side_file: str | None
@@ -29,7 +29,7 @@ class Summary:
     unknown: int | None = None
     """How many of those are its id for the unknown, if it has one."""
     workers: int | None = None
-    """How many a cluster had, if one did the work."""
+    """The number of Dask workers, if a cluster did the work."""
 
     def with_totals(self, totals: Totals, manifest: Manifest) -> "Summary":
         """Return it with those of the totals that apply to the pipeline."""
@@ -48,10 +48,10 @@ class Observer:
     """The receiver of notes and progress. This base class ignores them."""
 
     def note(self, message: str) -> None:
-        """Something that the user should know."""
+        """Receive a message that the user should see."""
 
     def note_once(self, message: str, topic: str | None = None) -> None:
-        """A note, unless there has been the same one, or one on the same topic."""
+        """Pass on a note, unless there has been the same one, or one on the same topic."""
         if (topic := topic or message) not in self._topics:
             self._topics.add(topic)
             self.note(message)
@@ -61,24 +61,24 @@ class Observer:
         return set()
 
     def detail(self, message: str) -> None:
-        """Why something is being done."""
+        """Receive a message that only `--verbose` shows."""
 
     def prepare(self) -> None:
-        """There may be a build, for which numpy is imported."""
+        """Get ready for a build. It is called before numpy is imported."""
 
     @contextmanager
     def spanning(self, sources: int, size: int) -> Iterator[None]:
-        """Meanwhile, the builds of these sources are one piece of work, and may overlap."""
+        """Count the builds in this context as one piece of work. They may overlap."""
         yield
 
     def begin(self, name: str, size: int | None) -> None:
-        """A build of a source of this many bytes is about to start."""
+        """Start the progress of a source of this many bytes."""
 
     def advance(self, size: float) -> None:
-        """This many more bytes are done. Called from any thread."""
+        """Add this many bytes to the progress. It is called from any thread."""
 
     def summarise(self, summary: Summary) -> None:
-        """A side file has been brought up to date on the way to something else."""
+        """Receive the summary of a run that was one step of a longer job."""
 
     def end(self) -> None:
-        """The build has finished or failed."""
+        """End the progress, whether the work has finished or failed."""

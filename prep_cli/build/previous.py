@@ -64,7 +64,7 @@ class PreviousSideFile:
         self._next_at_line: dict[int, int] = {}
 
     def follow(self, block: SourceBlock) -> None:
-        """Note, for each block in turn, which old one would have come next."""
+        """Note which old block would have come next. Call it for every block, in order."""
         if block.key in self.by_key:
             self._next = self.by_key[block.key] + 1
         else:
@@ -100,18 +100,18 @@ class PreviousSideFile:
         # A lone vote may be for a line that occurs everywhere.
         sure = [index for index in voted if votes[index] > 1] or voted[:1]
         neighbours = [index + step for index in sure for step in (-1, 1)]
-        in_turn = self._next_at_line.pop(block.first_line)
+        following = self._next_at_line.pop(block.first_line)
         in_place = bisect_right(self.side_file.first_lines, block.first_line) - 1
-        for index in dict.fromkeys([*voted, *neighbours, in_turn, in_place]):
+        for index in dict.fromkeys([*voted, *neighbours, following, in_place]):
             if 0 <= index < len(self._entries):
                 yield index
 
     @cached_property
     def _samples(self) -> tuple[Integers, Integers]:
-        """Every block's samples in order, and whose each is."""
-        each = [entry.samples for entry in self._entries]
-        samples = np.frombuffer(b"".join(each), "<u4")
-        owners = np.repeat(np.arange(len(each), dtype=np.int32), [len(s) // 4 for s in each])
+        """All blocks' samples, sorted, and the index of the block that each came from."""
+        packed = [entry.samples for entry in self._entries]
+        samples = np.frombuffer(b"".join(packed), "<u4")
+        owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
         order = np.argsort(samples)
         return samples[order], owners[order]
 

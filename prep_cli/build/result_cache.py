@@ -1,4 +1,4 @@
-"""Find the results that earlier builds have already paid for."""
+"""Find the results of earlier builds that a new one can reuse."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
@@ -29,7 +29,7 @@ class ResultCache:
         self._pipeline = pipeline
         self._journal = journal
         self.fingerprints = [Fingerprint(s.name, s.key, s.revision()) for s in pipeline.stages]
-        """The new side file's: one for each stage, then the carried ones."""
+        """Those of the new side file: one for each stage, then those of `CARRIED` extractors."""
         earlier = [side_file.manifest.fingerprints for side_file in side_files]
         maps = self._map_columns([*earlier, journal.fingerprints if journal else []])
         self._journal_map = maps[-1]

@@ -64,7 +64,7 @@ class SourceSet:
 
     @contextmanager
     def sharing_scheduler(self, dask_address: str | None = None) -> Iterator[None]:
-        """Meanwhile, run all the sources on one scheduler: this machine's, or a cluster's."""
+        """Run all the sources on one scheduler in this context: a local one, or a cluster's."""
         from prep_cli.executors.executor import Executor
         from prep_cli.executors.local import LocalExecutor
         from prep_cli.executors.scheduler import Scheduler

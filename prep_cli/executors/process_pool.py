@@ -12,7 +12,7 @@ from prep_cli.executors.worker import Arguments, Result, Worker
 from preprocessors.errors import PrepError
 
 CALLS_IN_FLIGHT = 2
-"""For each core. A worker that has its next call at hand never waits for this process."""
+"""Concurrent calls for each core. With its next call at hand, a worker never waits for us."""
 
 _CALLS_PER_WORKER = 8
 """Starting a worker costs about as much as this many blocks."""

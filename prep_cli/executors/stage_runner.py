@@ -25,7 +25,7 @@ _SECONDS_BEFORE_MOVING = 0.5
 
 
 class StageRunner:
-    """Runs one stage on up to `cores` cores, for any builds, and logs the files that it uses.
+    """A stage that is ready to run on up to `cores` cores, with a log of the files that it uses.
 
     A plugin runs in workers of its own, and a thread-safe built-in in this process. An object from
     Python starts in this process, and moves to workers if it proves slow.

@@ -25,7 +25,7 @@ def serve() -> None:
     inbox: SimpleQueue[Any] = SimpleQueue()
     outbox: SimpleQueue[object] = SimpleQueue()
 
-    def listen() -> None:
+    def receive() -> None:
         try:
             with suppress(EOFError, OSError, pickle.UnpicklingError):
                 while True:
@@ -36,7 +36,7 @@ def serve() -> None:
         time.sleep(1)
         os._exit(0)
 
-    def answer() -> None:
+    def send() -> None:
         try:
             with suppress(OSError):
                 while True:
@@ -47,7 +47,7 @@ def serve() -> None:
         os._exit(1)
 
     # The pipes have threads of their own, so that the work never waits for the parent.
-    for task in listen, answer:
+    for task in receive, send:
         threading.Thread(target=task, daemon=True).start()
     while request := inbox.get():
         function, arguments = request

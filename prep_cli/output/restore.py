@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 from typing import IO
 
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.build.errors import require_spans, unequal
+from prep_cli.build.errors import line_counts_differ, require_spans
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import SideFile
 from prep_cli.masking.restore import Restored
@@ -29,7 +29,7 @@ def restore_lines(cached: CachedSource, chunks: Iterable[bytes], name: str) -> G
         side_file = cached.open_for_restoring()
         require_spans(side_file.manifest, "restore")
         if lines != side_file.manifest.lines:
-            raise unequal({cached.path: side_file.manifest.lines, name: lines})
+            raise line_counts_differ({cached.path: side_file.manifest.lines, name: lines})
         return _restore(side_file, spool, stack.pop_all())
 
 

@@ -22,7 +22,7 @@ class StageBundle:
     handle: StageHandle
     revision: str | None
     files: dict[str, str | None]
-    """By absolute path on the client, each one's digest, or None for a folder."""
+    """The digest of each file to mirror, or None for a folder, by absolute path on the client."""
     stub_files: frozenset[str]
     """Files that it has seen and not opened. The mirror has stubs with those names."""
     search_path: list[str]
@@ -46,7 +46,7 @@ class StageBundle:
         named = [*moved.values(), *search_path]
         seen = set(filter(os.path.exists, lookups.found()))
         asked_for = (path for path in seen & lookups.exists.keys() if _is_own_file(stage, path))
-        wanted = [path for path in (*read, *asked_for) if _travels(stage, path, named)]
+        wanted = [path for path in (*read, *asked_for) if _is_mirrored(stage, path, named)]
         paths = {absolute(stage, path) for path in wanted}
         if stage.plugin and not (stage.plugin.file or is_installed(stage)):
             paths.update(filter(os.path.isdir, [package_path(stage.plugin)]))
@@ -91,18 +91,18 @@ def _python_path() -> list[str]:
 
 
 def _named_by_options(stage: Stage, read: Collection[str]) -> dict[str, str]:
-    """A value may be mere text that looks like a path, so it must be one that was used."""
-    spelt_out = [os.path.normpath(path) for path in read if os.path.isabs(path)]
+    """Return the option words that name a path which was read. Others only look like paths."""
+    absolute_reads = [os.path.normpath(path) for path in read if os.path.isabs(path)]
 
     def was_used(path: str) -> bool:
         holds_plugin = stage.plugin and is_inside(stage.plugin.folder, path)
-        return not holds_plugin and any(is_inside(each, path) for each in spelt_out)
+        return not holds_plugin and any(is_inside(file, path) for file in absolute_reads)
 
     return {word: path for word, path in option_words(stage).items() if was_used(path)}
 
 
-def _travels(stage: Stage, path: str, named: Collection[str]) -> bool:
-    """Leave behind what it would not look for in a mirror: ~/.cache and /etc, say."""
+def _is_mirrored(stage: Stage, path: str, named: Collection[str]) -> bool:
+    """Tell whether a stage would look for a file in the mirror: not for ~/.cache or /etc, say."""
     if not (stage.plugin and os.path.isabs(path)) or any(is_inside(path, n) for n in named):
         return True
     if is_library(path) and (is_installed(stage) or not is_inside(path, stage.plugin.folder)):

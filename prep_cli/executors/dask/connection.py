@@ -56,7 +56,7 @@ class Connection:
             self._client.close(timeout=1)
 
     def threads(self) -> list[int]:
-        """Return how many each worker has."""
+        """Return each worker's number of threads."""
         initialised = set(self._initialised)
         with self._connected():
             threads = self._client.nthreads()
@@ -159,7 +159,7 @@ def _connect(address: str) -> Client:
         logging.getLogger(name).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")
     try:
-        # Dask would go on knocking at a closed port until its time is up.
+        # Dask would retry a closed port until its time-out.
         if parse_address(address)[0] in ("tcp", "tls"):
             socket.create_connection((host, port), _CONNECT_SECONDS).close()
         return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="prep")

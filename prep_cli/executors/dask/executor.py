@@ -25,10 +25,10 @@ from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
 _UPLOAD_BYTES = 8 << 20
-_DEATHS = 3
+_MAX_DEATHS = 3
 """A call that has killed this many processes is not tried again."""
 
-_SETBACKS = 5
+_MAX_FAILED_SETUPS = 5
 """How often one call may meet a worker that vanishes while it is being set up."""
 
 
@@ -93,23 +93,23 @@ class DaskExecutor(Executor):
     def _call(self, bundle: StageBundle | None, function: Any, *arguments: Any) -> Any:
         """Call a function on any worker, in the process that has loaded `bundle`, if given."""
         call = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
-        connection, deaths, setbacks = self._connection, 0, 0
-        while setbacks < _SETBACKS:
+        connection, deaths, failed_setups = self._connection, 0, 0
+        while failed_setups < _MAX_FAILED_SETUPS:
             lost = len(connection.lost)
             try:
                 return pickle.loads(connection.submit("run", bundle and bundle.token, call))
             except WorkerDiedError:  # It may only be that its machine is being shut down.
-                if (deaths := deaths + 1) == _DEATHS:
+                if (deaths := deaths + 1) == _MAX_DEATHS:
                     raise
             except WorkerNotReadyError as not_ready:
                 # Dask may have moved the call from a worker that it killed to that one's successor.
                 connection.threads()
-                if (deaths := deaths + (len(connection.lost) > lost)) == _DEATHS:
+                if (deaths := deaths + (len(connection.lost) > lost)) == _MAX_DEATHS:
                     raise workers_died() from None
                 try:
                     self._set_up(not_ready.args[0], bundle)
                 except WorkerNotReadyError:
-                    setbacks += 1
+                    failed_setups += 1
         advice = "See their logs. If they run out of memory, give them more."
         raise PrepError("the cluster's workers keep going away as prep starts on them", advice)
 

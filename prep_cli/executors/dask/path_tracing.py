@@ -1,4 +1,4 @@
-"""See what a plugin looks for without opening it: by `stat`, in listings, and as modules.
+"""Trace the paths that a plugin looks up without opening them: `stat`, listings and imports.
 
 A mirror has only some of the client's files. A plugin that finds no list of names there, and goes
 on without, would give other records and no error. This changes `os`: for a plugin's process only.
@@ -18,7 +18,7 @@ from prep_cli.system.paths import counts_in_folder
 
 @dataclass
 class PathLookups:
-    """By absolute path, as each was when it was first looked at."""
+    """The paths and folder listings that a plugin has looked up, with the first answers."""
 
     exists: dict[str, bool] = field(default_factory=dict)
     listings: dict[str, frozenset[str]] = field(default_factory=dict)
@@ -40,9 +40,9 @@ def install() -> None:
     for name in "stat", "lstat":  # They raise no audit event.
         function = getattr(os, name)
         setattr(os, name, watched := _watched(function))
-        for able in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
-            if function in able:
-                able.add(watched)
+        for supported in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
+            if function in supported:
+                supported.add(watched)
     sys.addaudithook(_on_event)
     sys.meta_path.append(_LastFinder())
 
@@ -94,7 +94,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 class _LastFinder:
-    """It is asked for the modules that nobody has found."""
+    """An import finder that comes last, and records where a missing module was looked for."""
 
     def find_spec(self, name: str, path: Iterable[str] | None, target: object = None) -> None:
         for folder in sys.path if path is None else path:

@@ -23,7 +23,7 @@ from preprocessors.errors import PrepError
 DECLARE = "A file that it first needs after line one reaches the workers only if files() names it."
 
 _client_folders: dict[str, str] = {}
-"""For a folder of this worker, the client's."""
+"""The client's folder for each mirrored folder of this worker."""
 
 _read: dict[tuple[str, str | None], None] = {}
 _written: set[str] = set()

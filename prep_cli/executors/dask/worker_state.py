@@ -101,7 +101,7 @@ class WorkerState:
             os.chmod(copy, 0o700)  # It may be a program that the plugin runs.
 
     def load(self, bundle: StageBundle) -> str | None:
-        """Return the name of the GPU that the preprocessor has taken, if it has."""
+        """Load a bundle in a new process. Return the name of the GPU that it uses, if any."""
         from prep_cli.executors.dask import stage_process
 
         worker = Worker(bundle.handle.stage.name)
