@@ -21,7 +21,7 @@ from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.mask import marked, mask
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.masking.placeholders import Template
-from prep_cli.sources.reader import SourceBlock
+from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.kinds import Kind

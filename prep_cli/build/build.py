@@ -20,8 +20,7 @@ from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.files import LocatedError
-from prep_cli.sources.reader import Reader, SourceBlock
-from prep_cli.sources.source import Source
+from prep_cli.sources.source import Reader, Source, SourceBlock
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.settings import Pipeline, Settings

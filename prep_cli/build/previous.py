@@ -13,7 +13,7 @@ import numpy as np
 from prep_cli.build.columns import Column
 from prep_cli.cache.journal import Journal
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.sources.reader import SourceBlock
+from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import hash_lines
 from preprocessors.block import Integers
 

@@ -9,7 +9,7 @@ from prep_cli.build.previous import ColumnMap, PreviousSideFile, fill_from_journ
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
-from prep_cli.sources.reader import SourceBlock
+from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import StageResult, dump_rows, hash_lines
 from prep_cli.stages.settings import Pipeline
 from prep_cli.stages.stage import older_keys

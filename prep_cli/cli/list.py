@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prep_cli.cli import completion
+from prep_cli.cli import options
 from prep_cli.cli.terminal import report
 from preprocessors.errors import PrepError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("list")
-@click.argument("name", required=False, shell_complete=completion.names)
+@click.argument("name", required=False, shell_complete=options.complete_name)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
 def list_preprocessors(name: str | None, as_json: bool) -> None:
     """Show the preprocessors, or the options of the one named.
@@ -32,20 +32,20 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
     names = [name] if name else [*BUILT_INS, *sorted(installed())]
     for each in names:
         try:
-            docstring, options, types = _describe(each)
+            docstring, defaults, types = _describe(each)
         except PrepError as error:
             if name:
                 raise
-            docstring, options, types = Description(f"Broken: {error.message}", {}, {})
+            docstring, defaults, types = Description(f"Broken: {error.message}", {}, {})
         if as_json:
             report(
                 json.dumps(
-                    {"name": each, "description": docstring, "options": options, "types": types}
+                    {"name": each, "description": docstring, "options": defaults, "types": types}
                 )
             )
         elif name:
-            report(f"{name}: {docstring}\n\n{'Options:' if options else 'No options.'}")
-            for option, default in options.items():
+            report(f"{name}: {docstring}\n\n{'Options:' if defaults else 'No options.'}")
+            for option, default in defaults.items():
                 shown = f"{option}={'(required)' if default is None else default}"
                 report(f"  {shown:28}  {types[option]}")
         else:

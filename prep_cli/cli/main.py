@@ -21,7 +21,7 @@ from prep_cli.cli.status import status
 from prep_cli.cli.stream import stream
 from prep_cli.cli.terminal import say, silence
 from prep_cli.cli.train import train
-from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 

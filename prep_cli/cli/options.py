@@ -1,11 +1,28 @@
 """The options that commands share. `--help` imports this, so it imports only click."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from prep_cli.cli import completion
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+
+def complete_name(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
+    from prep_cli.stages.registry import BUILT_INS, installed
+
+    return [name for name in (*BUILT_INS, *installed()) if name.startswith(typed)]
+
+
+def _complete_spec(
+    context: click.Context, parameter: click.Parameter, typed: str
+) -> "list[str] | list[CompletionItem]":
+    """What begins no name may begin a plugin's file."""
+    return complete_name(context, parameter, typed) or click.Path().shell_complete(
+        context, parameter, typed
+    )
+
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -75,7 +92,7 @@ _preprocessors = click.option(
     "preprocessors",
     multiple=True,
     metavar="SPEC",
-    shell_complete=completion.specs,
+    shell_complete=_complete_spec,
     help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
     "Default: rules.",
 )

@@ -7,7 +7,7 @@ from prep_cli.build.observer import Summary
 from prep_cli.cli.console import LISTED, Console
 from prep_cli.cli.reports import run_json
 from prep_cli.cli.terminal import counted, report
-from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 

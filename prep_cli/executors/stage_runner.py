@@ -13,10 +13,9 @@ from prep_cli.executors.executor import Executor
 from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.file_tracing import FileAccesses
-from prep_cli.stages.handle import StageHandle
+from prep_cli.stages.handle import StageHandle, pack_object
 from prep_cli.stages.loaded import StageInfo
 from prep_cli.stages.results import StageResult
-from prep_cli.stages.serialize import pack_object
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
 

@@ -11,8 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
-from prep_cli.system.exhaustion import exhaustion_behind
-from prep_cli.system.limits import keep_freed_memory
+from prep_cli.system.limits import exhaustion_behind, keep_freed_memory
 from preprocessors.errors import PrepError
 
 

@@ -11,8 +11,7 @@ from prep_cli.sources.chunker import Chunker, LineTooLongError, unify_line_ends
 from prep_cli.sources.compression import decompress
 from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
 from prep_cli.sources.files import LocatedError
-from prep_cli.sources.reader import Reader, SourceBlock
-from prep_cli.sources.source import Source
+from prep_cli.sources.source import Reader, Source, SourceBlock
 
 _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",

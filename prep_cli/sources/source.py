@@ -1,14 +1,17 @@
-"""A source: a file or a pipe of records, and the table of the formats that it can have."""
+"""A source, the table of its possible formats, and the base class of their readers."""
 
 import os
+import select
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import TYPE_CHECKING
 
-from prep_cli.sources.files import STDIN, is_stream, open_source
+import xxhash
 
-if TYPE_CHECKING:
-    from prep_cli.sources.reader import Reader
+from prep_cli.sources.files import STDIN, is_stream, open_source, unreadable
+from prep_cli.system.digests import Signature, file_digest, is_settled, signature
+from preprocessors.errors import PrepError
 
 MAX_LINE_BYTES = 16 << 20
 
@@ -55,3 +58,74 @@ class Source:
         """Return a reader for one pass over its blocks."""
         reader: Reader = resolve_name(READERS[self.format])(self)
         return reader
+
+
+@dataclass(frozen=True, slots=True)
+class SourceBlock:
+    """About a megabyte of a source, as whole lines of valid UTF-8 that each end in LF."""
+
+    data: bytes
+    key: bytes
+    """The digest of `data`."""
+    first_line: int
+    line_count: int
+    weight: float
+    """About how many of the source's own bytes it stands for."""
+
+
+class Reader(ABC):
+    """One pass over a source. A format's reader turns `_read`'s bytes into blocks."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.known: Container[bytes] = ()
+        """The keys of blocks that have been found valid before."""
+        self.size = 0
+        """How many of the source's bytes have been read."""
+        self._hash = xxhash.xxh3_128()
+        self._paused = False
+        self._settled_as: Signature | None = None
+
+    @abstractmethod
+    def __iter__(self) -> Iterator[SourceBlock]:
+        """Yield the blocks. The same bytes must always be cut into the same blocks."""
+
+    @abstractmethod
+    def warnings(self) -> dict[str, tuple[int, str]]:
+        """Return what was odd about the text so far: by topic, its first line and a message."""
+
+    @property
+    def digest(self) -> str:
+        """The digest of the bytes that have been read."""
+        return self._hash.hexdigest()
+
+    def check_unchanged(self) -> None:
+        """Raise unless the source still holds the bytes that were read."""
+        source = self.source
+        untouched = self._settled_as is not None and signature(source.path) == self._settled_as
+        if untouched or source.is_stream:
+            return
+        if file_digest(source.path, use_stat_cache=False) != self.digest:
+            advice = "Run prep again once nothing writes to it."
+            raise PrepError(f"{source.name}: changed while it was being read", advice)
+
+    def _read(self) -> Iterator[bytes]:
+        """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
+        may_pause = self.source.is_stream and os.name == "posix"
+        with open(open_source(self.source.path), "rb", buffering=0) as file:
+            if (seen := signature(file.fileno())) and is_settled(seen):
+                self._settled_as = seen
+            try:
+                while True:
+                    if may_pause and not select.select([file], [], [], 0.1)[0]:
+                        self._paused = True
+                        yield b""
+                        self._paused = False
+                        select.select([file], [], [])
+                    if not (chunk := file.read(1 << 20)):
+                        break
+                    self._hash.update(chunk)
+                    self.size += len(chunk)
+                    yield chunk
+            except OSError as error:
+                raise unreadable(self.source.name, error) from error

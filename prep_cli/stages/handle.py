@@ -3,7 +3,9 @@
 import copy
 import os
 import pickle
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Collection
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -68,6 +70,20 @@ def describe_plugin(stage: Stage) -> Description:
     with loading(stage.name):
         found = import_plugin(stage.plugin, stage.name)
         return describe(found if isinstance(found, type) else type(found))
+
+
+def pack_object(value: object, files: Collection[str]) -> bytes:
+    """Modules from `files` go by value: a worker that imported them might find them edited."""
+    import cloudpickle
+
+    with ExitStack() as stack:
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            is_own = isinstance(file, str) and os.path.abspath(file) in files
+            if is_own and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(value))
 
 
 def _instantiate(

@@ -1,7 +1,8 @@
-"""Stages, and how one is made from a spec or from an object."""
+"""Specs and stages, and how a stage is made from a spec or from an object."""
 
 import os
 import re
+import shlex
 import sys
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
@@ -12,10 +13,44 @@ from prep_cli.stages.kinds import as_preprocessor, kinds_of
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
-from prep_cli.stages.spec import Spec
 from prep_cli.system.paths import is_pipe
 from preprocessors.contract import Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A parsed spec."""
+
+    text: str
+    target: str
+    """A name, `file.py:Object` or `module:Object`."""
+    options: dict[str, str]
+
+    @classmethod
+    def parse(cls, text: str) -> "Spec":
+        """Split at spaces. Quotes group, and backslashes stay, so patterns need no doubling."""
+        lexer = shlex.shlex(text, posix=True)
+        lexer.whitespace_split, lexer.escape, lexer.commenters = True, "", ""
+        try:
+            words = list(lexer)
+        except ValueError:
+            advice = "Close it, or put a quote inside quotes of the other kind."
+            raise UsageError(f"a quote is not closed in {text!r}", advice) from None
+        if not words:
+            raise UsageError("a preprocessor's name is empty", "`prep list` shows all of them.")
+        options: dict[str, str] = {}
+        for word in words[1:]:
+            name, equals, value = word.partition("=")
+            if not (equals and name.isidentifier()):
+                raise UsageError(
+                    f"{words[0]}: {word!r} is not of the form option=value",
+                    "Quote a path or value that has spaces; give each preprocessor its own -p.",
+                )
+            if name in options:
+                raise UsageError(f"{words[0]}: {name}= is given twice", "Keep one of them.")
+            options[name] = value
+        return cls(text, words[0], options)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import xxhash
 
-from prep_cli.system.exhaustion import is_out_of_descriptors
+from prep_cli.system.limits import is_out_of_descriptors
 from prep_cli.system.paths import cache_folder, files_in, path_token
 
 STAT_CACHE_BYTES = 16 << 20

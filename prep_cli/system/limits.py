@@ -1,7 +1,13 @@
-"""Tune the process. For prep's own processes, never for a program that imports it."""
+"""The process's memory and file descriptors: tuning them, and reporting that they ran out.
 
+Tuning is for prep's own processes, never for a program that imports prep.
+"""
+
+import errno
 import sys
 from contextlib import suppress
+
+from preprocessors.errors import PrepError
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
 
@@ -25,3 +31,23 @@ def allow_open_files(count: int) -> None:
         with suppress(ValueError, OSError):
             if soft != resource.RLIM_INFINITY:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def exhaustion_behind(error: BaseException) -> PrepError | None:
+    """Return the error to report instead, if one of the two is what caused this one."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, MemoryError):
+            problem, advice = "out of memory", "Use a smaller -j or --window, or shorter lines."
+        elif is_out_of_descriptors(cause):
+            problem = "too many open files"
+            advice = "Raise the limit with `ulimit -n`, or use a smaller -j or fewer sources."
+        else:
+            cause = cause.__cause__ or cause.__context__
+            continue
+        return PrepError(problem, f"{advice} Finished work is kept.")
+    return None
+
+
+def is_out_of_descriptors(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE)

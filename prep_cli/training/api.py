@@ -6,12 +6,14 @@ from typing import Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.corpus import Corpus
+from prep_cli.system.atomic import AtomicFile
 from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling
 from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
-from prep_cli.training.output import check_output
 from prep_cli.training.scoring import Scores
+from preprocessors.errors import UsageError
+from preprocessors.tagger.model_file import FORMAT, unpack_arrays
 
 Path = str | os.PathLike[str]
 
@@ -90,3 +92,21 @@ def train_on(
         sources, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
     )
     return Training(dataset, schedule, output, sources[0].settings.device).run(hooks, force=force)
+
+
+def check_output(path: str) -> None:
+    """Refuse, before any work, a path that cannot be written or that holds something else."""
+    if path == "-" or (os.path.exists(path) and not _is_replaceable(path)):
+        raise UsageError(
+            f"{path} is not a tagger model, so it stays", "Name another file for the model."
+        )
+    AtomicFile(path).discard()
+
+
+def _is_replaceable(path: str) -> bool:
+    try:
+        return os.path.isfile(path) and (
+            not os.path.getsize(path) or unpack_arrays(path)[0].get("format") == FORMAT
+        )
+    except (OSError, ValueError):
+        return False

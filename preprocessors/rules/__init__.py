@@ -7,26 +7,11 @@ from typing import TYPE_CHECKING
 
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, suggest
+from preprocessors.rules.labels import LABELS
 
 if TYPE_CHECKING:
     from preprocessors.block import Block, SpanColumns
     from preprocessors.device import ArrayModule
-
-LABELS = (
-    "URL",
-    "EMAIL",
-    "PHONE",
-    "IP",
-    "DATE",
-    "TIME",
-    "MONEY",
-    "PERCENT",
-    "NUMBER",
-    "MENTION",
-    "HASHTAG",
-    "CREDIT_CARD",
-    "IBAN",
-)
 
 
 class Rules(Extractor):

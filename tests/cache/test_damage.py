@@ -82,7 +82,7 @@ def test_rot_behind_a_hint_is_found_by_verify_and_then_repaired(format, monkeypa
     monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
     side = build(format, 300)
     monkeypatch.setattr(digests, "signature", lambda file: (1, 2, 3, 4))
-    monkeypatch.setattr("prep_cli.sources.reader.is_settled", lambda seen: False)
+    monkeypatch.setattr("prep_cli.sources.source.is_settled", lambda seen: False)
     prep("run", "c.txt")
     flip(side, side.stat().st_size // 2)
     assert status_of()["status"] == "fresh"

@@ -18,7 +18,7 @@ from harness import (
 
 from prep_cli import UsageError
 from prep_cli.stages.options import convert_options
-from prep_cli.stages.spec import Spec
+from prep_cli.stages.stage import Spec
 
 pytestmark = pytest.mark.usefixtures("folder")
 

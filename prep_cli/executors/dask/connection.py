@@ -17,7 +17,7 @@ from distributed.comm.addressing import get_address_host_port, parse_address
 from prep_cli.executors.dask import tasks
 from prep_cli.executors.dask.worker_state import WorkerNotReadyError
 from prep_cli.executors.worker import WorkerDiedError
-from prep_cli.stages.serialize import pack_object
+from prep_cli.stages.handle import pack_object
 from preprocessors.errors import PrepError, UsageError
 
 _CONNECT_SECONDS = 5
