@@ -16,7 +16,7 @@ Integers = NDArray[np.integer[Any]]
 
 
 class Block:
-    """Whole lines of valid UTF-8, each ending in a newline."""
+    """A buffer of whole lines of valid UTF-8, each ending in a newline."""
 
     def __init__(self, data: bytes) -> None:
         self.data = data

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """Code points `start` to `end` (excluded) of a line are an entity of kind `label`."""
+    """An entity's position and label: code points `start` to `end` (excluded) of a line."""
 
     start: int
     end: int
@@ -28,11 +28,11 @@ class Span:
 DEFAULT_TEMPLATE = "<{label}_{n}>"
 
 STAND_IN = "\udcff"
-"""Provisional: a placeholder, to `rewrite_block`. It is no character, so no corpus holds it."""
+"""Provisional: a placeholder, to `rewrite_block`. It is a lone surrogate, so no corpus has it."""
 
 
 class Preprocessor:
-    """What the kinds share. A line's result must depend on that line alone.
+    """The base class of every kind of preprocessor. A result must depend on its line alone.
 
     `__init__` takes the options as typed keyword arguments and is cheap; slow set-up belongs in
     `load`.
@@ -76,7 +76,7 @@ class Preprocessor:
 
 
 class Extractor(Preprocessor):
-    """Finds spans. Overlaps, masking, caching and progress are solved outside it.
+    """A preprocessor that finds spans. prep handles overlaps, masking, caching and progress.
 
     Write `extract`, or `extract_batch` if many lines at once are cheaper.
     """
@@ -97,7 +97,7 @@ class Extractor(Preprocessor):
 
 
 class Rewriter(Preprocessor):
-    """Changes the masked text. Whatever it does, the placeholders come out as they went in.
+    """A preprocessor that changes the masked text. The placeholders come out as they went in.
 
     Write `rewrite`, or `rewrite_batch` if many lines at once are cheaper.
     """
@@ -116,7 +116,7 @@ class Rewriter(Preprocessor):
 
 
 class Encoder(Preprocessor):
-    """Turns the finished text into ids. Write `encode`, or `encode_batch`."""
+    """A preprocessor that turns the finished text into ids. Write `encode`, or `encode_batch`."""
 
     pad_id: int = 0
     """What batches are padded with. This and the next two may be set as late as `load`."""
@@ -148,7 +148,7 @@ class Encoder(Preprocessor):
 
 
 class Stateful(Preprocessor):
-    """A second base class, for a preprocessor of any kind that `prep fit` teaches.
+    """A second base class, for a preprocessor of any kind whose state `prep fit` learns.
 
     Fitting calls `count` for each block of lines, on all cores, `merge` on the counts in the order
     of the blocks, and `finish`. It does not call `load`.
@@ -168,7 +168,7 @@ class Stateful(Preprocessor):
         raise NotImplementedError(f"{type(self).__name__} defines no count(texts)")
 
     def count_block(self, block: MarkedBlock) -> Any:
-        """Provisional: the same, with the placeholders known."""
+        """Provisional: do as `count`, with the placeholders known."""
         return self.count(block.unmarked)
 
     def merge(self, counts: Any, more: Any) -> Any:

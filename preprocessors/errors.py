@@ -19,13 +19,13 @@ class PrepError(Exception):
 
 
 class UsageError(PrepError):
-    """The request itself is wrong: an unknown name, a bad option."""
+    """The error for a request that is itself wrong: an unknown name, a bad option."""
 
     exit_status = 2
 
 
 class NotCachedError(PrepError):
-    """A fresh side file was needed and there is none."""
+    """The error for a fresh side file that was needed and does not exist."""
 
     exit_status = 3
 

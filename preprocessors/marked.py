@@ -12,7 +12,7 @@ MARK = STAND_IN.encode(errors="surrogateescape")
 
 
 class MarkedBlock(Block):
-    """Each placeholder stands between two `MARK`s, a byte that UTF-8 lacks.
+    """A block in which each placeholder stands between two `MARK`s, a byte that UTF-8 lacks.
 
     That tells a placeholder from text that looks like one. In `lines`, a mark is `STAND_IN`.
     """
@@ -28,7 +28,7 @@ class MarkedBlock(Block):
     @classmethod
     def guess(cls, line: str, placeholders: Iterable[str], template: str) -> Self:
         """Return one line, in which whatever is spelt as one of these is marked."""
-        found = sorted((each for each in placeholders if each in line), key=len, reverse=True)
+        found = sorted((name for name in placeholders if name in line), key=len, reverse=True)
         if found:
             line = re.sub("|".join(map(re.escape, found)), rf"{STAND_IN}\g<0>{STAND_IN}", line)
         data = f"{line.replace(chr(10), ' ')}\n".encode(errors="surrogateescape")

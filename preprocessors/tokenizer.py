@@ -9,10 +9,11 @@ from collections.abc import Iterable, Sequence
 from itertools import chain, compress, product
 from typing import TYPE_CHECKING, Any
 
-from preprocessors import hub, rules
+from preprocessors import hub
 from preprocessors.contract import STAND_IN, Encoder
 from preprocessors.errors import PrepError, UsageError, require_extra
 from preprocessors.labels import check_label
+from preprocessors.rules.labels import LABELS as RULES_LABELS
 from preprocessors.vocabulary import check_ids
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 FILE = "tokenizer.json"
 LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
-LABELS = (*rules.LABELS, "PER", "ORG", "LOC", "MISC")
+LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
 _SENTINEL = "\n<placeholder>\n"
 """An added token that replaces every placeholder during encoding. No line can contain it."""

@@ -13,7 +13,7 @@ from prep_cli.system.digests import StatCache
 
 
 class Cleaner:
-    """It lists each folder once, however many sources are in it."""
+    """The remover of side files and working files. It lists each folder only once."""
 
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note

@@ -17,11 +17,11 @@ MAX_HEADER_BYTES = 1 << 20
 
 _SIGNED = b"\x84" + msgpack.packb("signature") + msgpack.packb(SIGNATURE)
 _PROTOCOL = b"\x80\x03"
-_LEAD = {"msgpack": 0, "pickle": 7}  # The protocol, then BINBYTES and its length.
+_HEADER_OFFSET = {"msgpack": 0, "pickle": 7}  # The protocol, then BINBYTES and its length.
 
 
 class MalformedError(Exception):
-    """Bytes are not what prep wrote."""
+    """The error for bytes that are not what prep wrote."""
 
 
 def pack(value: object) -> bytes:
@@ -58,12 +58,12 @@ def read_head(format: str, data: bytes) -> tuple[dict[str, Any], int]:
     """Return the header with which `data` begins, and where the first block starts."""
     # Skipping allocates nothing, whatever lengths a damaged header claims.
     unpacker = msgpack.Unpacker()
-    unpacker.feed(data[_LEAD[format] :])
+    unpacker.feed(data[_HEADER_OFFSET[format] :])
     try:
         unpacker.skip()
     except (ValueError, msgpack.UnpackException):
         raise MalformedError from None
-    sealed = data[_LEAD[format] :][: unpacker.tell()]
+    sealed = data[_HEADER_OFFSET[format] :][: unpacker.tell()]
     if not data.startswith(wrapped := _wrap_head(format, sealed)):
         raise MalformedError
     return unseal(sealed), len(wrapped)
@@ -97,7 +97,8 @@ TRAILER_BYTES = len(trailer("msgpack", 0))
 def read_trailer(data: bytes) -> tuple[str, int] | None:
     """Return the format and the index's size, if these last bytes of a file are a trailer."""
     index_size = int.from_bytes(data[3:11], "little")
-    return next(((name, index_size) for name in _LEAD if data == trailer(name, index_size)), None)
+    formats = (name for name in _HEADER_OFFSET if data == trailer(name, index_size))
+    return next(((name, index_size) for name in formats), None)
 
 
 def signed_format(data: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""A stamp: everything that one preprocessor's cached results depend on, beside the lines."""
+"""Fingerprints, by which prep tells whether a preprocessor's cached results still hold."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -13,6 +13,8 @@ Digester = Callable[[str], str | None]
 
 @dataclass
 class Fingerprint:
+    """Everything that one preprocessor's cached results depend on, apart from the lines."""
+
     name: str
     key: str | None
     revision: str | None
@@ -30,7 +32,7 @@ class Fingerprint:
             "name": self.name,
             "key": self.key,
             "revision": self.revision,
-            "files": [[a.base, a.path, a.primary, digest] for a, digest in self.files.items()],
+            "files": [[d.base, d.path, d.primary, digest] for d, digest in self.files.items()],
             "seconds": self.seconds,
             "kind": self.kind,
             "ids": self.ids,
@@ -42,10 +44,8 @@ class Fingerprint:
             DependencyPath(str(base), str(path), primary): digest
             for base, path, primary, digest in data["files"]
         }
-        name, seconds = str(data["name"]), float(data["seconds"])
-        return cls(
-            name, data["key"], data["revision"], files, seconds, data["kind"], dict(data["ids"])
-        )
+        name, seconds, ids = str(data["name"]), float(data["seconds"]), dict(data["ids"])
+        return cls(name, data["key"], data["revision"], files, seconds, data["kind"], ids)
 
     def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
         """Say why these results may not be what `stage` would give now."""
@@ -55,10 +55,8 @@ class Fingerprint:
             return [f"the preprocessor was {self.key} and is now {stage.key}"]
         if (revision := stage.revision()) not in (None, self.revision):
             return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
-        files = (
-            dict.fromkeys(dependency_paths(stage, path)[0] for path in stage.declared_files())
-            | self.files
-        )
+        declared = (dependency_paths(stage, path)[0] for path in stage.declared_files())
+        files = dict.fromkeys(declared) | self.files
         changes = []
         for dependency, then in files.items():
             path = dependency.locate(stage)
@@ -86,6 +84,4 @@ class Fingerprint:
 
 
 def encoder_among(fingerprints: Iterable[Fingerprint]) -> Fingerprint | None:
-    return next(
-        (fingerprint for fingerprint in fingerprints if fingerprint.kind == "encoder"), None
-    )
+    return next((found for found in fingerprints if found.kind == "encoder"), None)

@@ -23,7 +23,7 @@ _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
 
 @dataclass(frozen=True)
 class CacheStatus:
-    """What was found at one location: a `state` out of `_PREFERENCE`, and the reasons for it."""
+    """The result of checking one location: a `state` from `_PREFERENCE`, and the reasons for it."""
 
     location: Location
     state: str
@@ -102,9 +102,8 @@ class FreshnessChecker:
         for location in latest_formats(locations(self.source.path, self.settings.side_file)):
             is_sibling = location.is_fallback == ours.is_fallback and location.path != ours.path
             if is_sibling and not self.check(location).side_file:
-                return CacheStatus(
-                    ours, "stale", [f"{shortest(location.path)} was written after it"], header
-                )
+                reason = f"{shortest(location.path)} was written after it"
+                return CacheStatus(ours, "stale", [reason], header)
         # It goes by the recorded specs, which may no longer hold: a plugin has moved, say.
         same_cwd = recorded_cwd(ours, header) == self.pipeline.cwd
         if same_cwd and header.config == self.pipeline.config and not header.part_of:
@@ -168,19 +167,16 @@ class FreshnessChecker:
             pipeline = Pipeline(stages, self.settings.over(header.config, cwd), cwd)
         if self.alignment == "as asked" or pipeline.reference:
             return pipeline
-        first = recorded_reference(location, header)
-        config = replace(pipeline.config, aligned_to=first and relative(first, pipeline.cwd))
+        path = recorded_reference(location, header)
+        config = replace(pipeline.config, aligned_to=path and relative(path, pipeline.cwd))
         return replace(pipeline, config=config)
 
     def _source_changes(self, manifest: Manifest) -> Iterator[str]:
-        source = self.source
+        source, size, digest = self.source, manifest.source_size, manifest.source_digest
         if not source.exists:
             if not self.source_may_be_gone:
                 yield "the source is gone"
-        elif (
-            source.size != manifest.source_size
-            or self._digest_of(source.path) != manifest.source_digest
-        ):
+        elif source.size != size or self._digest_of(source.path) != digest:
             yield "the source has changed"
 
     def _pipeline_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
@@ -204,21 +200,20 @@ class FreshnessChecker:
             if then:
                 yield f"it was aligned to {manifest.header.config.aligned_to}, and now is not"
             return
-        first = shortest(pipeline.reference)
+        reference = shortest(pipeline.reference)
         if then is None:
-            yield f"it was not aligned to {first}"
+            yield f"it was not aligned to {reference}"
             return
         now = self._digest_of(pipeline.reference)
         if now != then.source_digest and (now or not self.source_may_be_gone):
-            yield f"{first}, to which it is aligned, {'has changed' if now else 'is gone'}"
+            yield f"{reference}, to which it is aligned, {'has changed' if now else 'is gone'}"
             return
-        theirs = (
-            [self.reference]
-            if self.reference
-            else open_existing(locations(pipeline.reference, None))
-        )
+        if self.reference:
+            theirs = [self.reference]
+        else:
+            theirs = open_existing(locations(pipeline.reference, None))
         if theirs and all(Alignment.to(side_file.manifest) != then for side_file in theirs):
-            yield f"{first}, to which it is aligned, now has other placeholders"
+            yield f"{reference}, to which it is aligned, now has other placeholders"
 
 
 def latest_formats(candidates: list[Location]) -> list[Location]:
@@ -261,8 +256,8 @@ def open_existing(candidates: list[Location]) -> list[SideFile]:
 
 
 def recorded_reference(location: Location, header: Header) -> str | None:
-    first = header.config.aligned_to
-    return first and os.path.normpath(os.path.join(recorded_cwd(location, header), first))
+    path = header.config.aligned_to
+    return path and os.path.normpath(os.path.join(recorded_cwd(location, header), path))
 
 
 def recorded_cwd(location: Location, header: Header) -> str:

@@ -34,14 +34,17 @@ class Entry(NamedTuple):
 
 
 class Journal:
-    """Belongs to the holder of the side file's lock. Safe to use from several threads."""
+    """An append-only file of a build's results, owned by the holder of the side file's lock.
+
+    It is safe to use from several threads.
+    """
 
     def __init__(self, path: str, source: str, *, resume: bool) -> None:
         self.fingerprints: list[Fingerprint] = []
         """Those of earlier, unfinished builds."""
         self._path = path
         self._opening = ["corpus-prep journal", container.VERSION]
-        self._pieces: dict[bytes, list[tuple[int, int]]] = {}
+        self._by_key: dict[bytes, list[tuple[int, int]]] = {}
         self._by_line: list[tuple[int, int, int]] = []
         self._numbers: dict[int, tuple[int, Fingerprint]] = {}
         self._seconds = 0.0
@@ -61,7 +64,7 @@ class Journal:
         low = bisect_left(self._by_line, (first_line - lines - _NEARBY_LINES,))
         high = bisect_left(self._by_line, (first_line + lines + _NEARBY_LINES,))
         nearby = [(number, offset) for _, number, offset in self._by_line[low:high]]
-        for number, offset in dict.fromkeys([*self._pieces.get(key, ()), *nearby]):
+        for number, offset in dict.fromkeys([*self._by_key.get(key, ()), *nearby]):
             with self._mutex:
                 found = None if self._file.closed else self._read(offset)
             if found:
@@ -85,11 +88,11 @@ class Journal:
                 self._synced = time.monotonic()
 
     def close(self, *, keep: bool) -> None:
-        """Stop. The file stays only if it is wanted and would save time worth the litter."""
+        """Close the file, and remove it unless it is wanted and would save a later build time."""
         with self._mutex:
             with suppress(OSError):
                 self._file.close()
-            if not (keep and (self._pieces or self._seconds > _WORTH_KEEPING_SECONDS)):
+            if not (keep and (self._by_key or self._seconds > _WORTH_KEEPING_SECONDS)):
                 with suppress(OSError):
                     os.unlink(self._path)
 
@@ -100,16 +103,12 @@ class Journal:
         while entry := self._read(offset := self._file.tell()):
             match entry:
                 case ["stamp", number, fields]:
-                    earlier = sum(
-                        fingerprint.seconds
-                        for fingerprint in self.fingerprints[number : number + 1]
-                    )
-                    self.fingerprints[number : number + 1] = [
-                        Fingerprint.load(fields | {"seconds": earlier})
-                    ]
+                    slot = slice(number, number + 1)  # Empty if the number is new.
+                    earlier = sum(fingerprint.seconds for fingerprint in self.fingerprints[slot])
+                    self.fingerprints[slot] = [Fingerprint.load(fields | {"seconds": earlier})]
                 case ["spans", number, [key, first_line, seconds, _, hashes]]:
                     self.fingerprints[number].seconds += seconds
-                    self._pieces.setdefault(key, []).append((number, offset))
+                    self._by_key.setdefault(key, []).append((number, offset))
                     if hashes:
                         self._by_line.append((first_line, number, offset))
         self._by_line.sort()

@@ -8,6 +8,8 @@ from prep_cli.system.paths import SUFFIXES, cache_folder, hidden_beside, path_to
 
 
 class Location(NamedTuple):
+    """The path and format of a side file, from which its lock's and journal's paths follow."""
+
     path: str
     format: str
     is_fallback: bool = False
@@ -25,7 +27,7 @@ class Location(NamedTuple):
         return os.path.dirname(os.path.realpath(self.path))
 
     def _working_file(self, ending: str) -> str:
-        """Both formats of a source share one, as they share the work."""
+        """Return a working file's path. Both formats of a source share it, and so the work."""
         folder, name = os.path.split(self.path)
         if source_of(name) is None:
             return hidden_beside(os.path.realpath(self.path), ending)
@@ -38,7 +40,7 @@ def beside(source: str, format: str) -> Location:
 
 
 def in_user_cache(source: str, format: str) -> Location:
-    """The place for a source in a read-only folder."""
+    """Return the location for a source in a read-only folder."""
     stem = os.path.join(cache_folder("side-files"), path_token(source))
     return Location(stem + SUFFIXES[format], format, is_fallback=True)
 
@@ -50,7 +52,7 @@ def locations(source: str, side_file: str | None, format: str | None = None) -> 
         return [Location(side_file, format or by_name)]
     formats = [format] if format else FORMATS
     # The user's own comes first: it exists only if their last run could not write the other.
-    return [where(source, each) for where in (in_user_cache, beside) for each in formats]
+    return [where(source, name) for where in (in_user_cache, beside) for name in formats]
 
 
 def discover(folder: str = "", depth: int = 2) -> list[str]:

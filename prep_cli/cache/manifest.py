@@ -14,6 +14,8 @@ Inputs = dict[str, str | None]
 
 
 class Totals(NamedTuple):
+    """The counts that a summary reports, for one block or for a whole side file."""
+
     entities: int = 0
     mismatched: int = 0
     """Lines whose placeholders are not those of the source that this one is aligned to."""
@@ -29,6 +31,8 @@ class Totals(NamedTuple):
 
 
 class BlockEntry(NamedTuple):
+    """One block's entry in the index of a side file."""
+
     size: int
     checksum: int
     lines: int
@@ -47,37 +51,32 @@ class BlockEntry(NamedTuple):
     @classmethod
     def load(cls, data: Any) -> "BlockEntry":
         match data:
-            case [
-                size,
-                checksum,
-                lines,
-                [_, _, _, _] as totals,
-                bytes(key),
-                bytes(samples),
-                int(masking),
-            ]:
-                if all(type(n) is int and n >= 0 for n in (size, checksum, lines, *totals)):
-                    return cls(size, checksum, lines, Totals(*totals), key, samples, masking)
+            case [size, checksum, lines, [_, _, _, _] as totals, bytes(key), bytes(samples), mask]:
+                counts = size, checksum, lines, *totals
+                if isinstance(mask, int) and all(type(n) is int and n >= 0 for n in counts):
+                    return cls(size, checksum, lines, Totals(*totals), key, samples, mask)
         raise ValueError("a block's entry is malformed")
 
 
 class Alignment(NamedTuple):
-    """What a later source of a parallel corpus took its numbers from."""
+    """The digests of the reference that an aligned source took its numbers from."""
 
     source_digest: str
     masking_digest: str
 
     @classmethod
-    def to(cls, first: "Manifest") -> "Alignment":
-        checksums = ascii([block.masking for block in first.blocks]).encode()
-        return cls(first.source_digest, xxhash.xxh3_128_hexdigest(checksums))
+    def to(cls, reference: "Manifest") -> "Alignment":
+        checksums = ascii([block.masking for block in reference.blocks]).encode()
+        return cls(reference.source_digest, xxhash.xxh3_128_hexdigest(checksums))
 
 
 @dataclass(frozen=True)
 class Header:
+    """The start of a side file: the pipeline that made it."""
+
     config: PipelineConfig
     cwd: str
-    """Where the specs' paths count from, relative to the side file."""
+    """The folder that the specs' paths are relative to, itself relative to the side file."""
     part_of: tuple[str | None, ...] | None = None
     """If `prep fit` wrote it, the specs of the whole pipeline, which has yet to be run."""
     generation: int = 0
@@ -98,8 +97,8 @@ class Header:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
         specs, whole = (
-            tuple(spec if spec is None else str(spec) for spec in each)
-            for each in (data["preprocessors"], data["part_of"] or ())
+            tuple(spec if spec is None else str(spec) for spec in stored)
+            for stored in (data["preprocessors"], data["part_of"] or ())
         )
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
         config = PipelineConfig(specs, placeholder, data["encoding"], errors, data["aligned_to"])
@@ -108,6 +107,8 @@ class Header:
 
 @dataclass(frozen=True)
 class Manifest:
+    """The index at the end of a side file: what it was made from, and its blocks."""
+
     header: Header
     """Repeated here, so that damage at one end does not lose the pipeline."""
     source_size: int
@@ -144,15 +145,15 @@ class Manifest:
         if pipeline.reference and self.alignment:
             inputs[pipeline.reference] = self.alignment.source_digest
         for stage, fingerprint in zip(pipeline.stages, self.active, strict=True):
-            inputs |= {
-                a.locate(stage): digest for a, digest in fingerprint.files.items() if a.primary
-            }
+            files = fingerprint.files.items()
+            inputs |= {path.locate(stage): digest for path, digest in files if path.primary}
         return inputs
 
     def dump(self) -> dict[str, Any]:
         return {
             "pipeline": self.header.dump(),
             "source": {"size": self.source_size, "digest": self.source_digest},
+            # The format's name for fingerprints, as in the journal.
             "stamps": [fingerprint.dump() for fingerprint in self.fingerprints],
             "blocks": [block.dump() for block in self.blocks],
             "alignment": self.alignment,
@@ -161,19 +162,12 @@ class Manifest:
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Manifest":
-        """Raises KeyError, TypeError or ValueError if `data` is not what `dump` gives."""
+        """Read what `dump` gave, or raise KeyError, TypeError or ValueError."""
         fingerprints = [Fingerprint.load(fingerprint) for fingerprint in data["stamps"]]
         blocks = [BlockEntry.load(block) for block in data["blocks"]]
         header = Header.load(data["pipeline"])
         if len(fingerprints) < len(header.config.preprocessors):
-            raise ValueError("a stamp is missing")
-        source, alignment = data["source"], data["alignment"] and Alignment(*data["alignment"])
-        return cls(
-            header,
-            source["size"],
-            source["digest"],
-            fingerprints,
-            blocks,
-            alignment,
-            data.get("warning"),
-        )
+            raise ValueError("a fingerprint is missing")
+        size, digest = data["source"]["size"], data["source"]["digest"]
+        alignment = data["alignment"] and Alignment(*data["alignment"])
+        return cls(header, size, digest, fingerprints, blocks, alignment, data.get("warning"))

@@ -8,7 +8,7 @@ from prep_cli.system.zstd import compress, decompress
 
 
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
-    """`outputs` says which of the dumped `columns` hold the block's own `outputs`."""
+    """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
     return pack(
         {
             "masked": compress(masked.masked),
@@ -24,12 +24,11 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
 
 
 def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list[Any]]:
-    """Return the block, with or without its entities, and a dumped `Column` for each stamp."""
+    """Return the block, with or without its entities, and each fingerprint's dumped `Column`."""
     fields = unpack(payload)
     text = decompress(fields["masked"])
-    table, values = (
-        decompress(fields[name]) if entities else b"" for name in ("entities", "values")
-    )
+    table = decompress(fields["entities"]) if entities else b""
+    values = decompress(fields["values"]) if entities else b""
     outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
     block = MaskedBlock(text, template, placeholders, table, values, mismatched, outputs)
@@ -44,6 +43,5 @@ def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[
 
 def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> LineValues:
     column = fields["columns"][fields["outputs"][kind]]
-    return LineValues(
-        b"" if sizes_only else decompress(column["data"]), decompress(column["sizes"])
-    )
+    data = b"" if sizes_only else decompress(column["data"])
+    return LineValues(data, decompress(column["sizes"]))

@@ -12,6 +12,8 @@ from preprocessors.contract import DEFAULT_TEMPLATE
 
 
 class Entity(TypedDict):
+    """An entity of a record. Its offsets count characters of the original line."""
+
     start: int
     end: int
     label: str

@@ -33,12 +33,12 @@ _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 
 def text_of(_: int, block: MaskedBlock) -> bytes:
-    """The one `Render` for which the entities are not even unpacked."""
+    """Return a block's text. For this `Render` alone, the entities are not unpacked."""
     return block.text
 
 
 class UnusableError(NotCachedError):
-    """What lies at a side file's path is "damaged", "foreign" or "newer"."""
+    """The error for a file at a side file's path that is "damaged", "foreign" or "newer"."""
 
     def __init__(self, path: str, state: str, reason: str, header: Header | None = None) -> None:
         super().__init__(f"{path}: {reason}", "`prep run` repairs it.")
@@ -53,7 +53,7 @@ class SideFile:
     def __init__(self, path: str) -> None:
         self.path = path
         if os.path.exists(path) and not os.path.isfile(path):
-            raise UnusableError(path, "foreign", "prep did not write it: it is no regular file")
+            raise UnusableError(path, "foreign", "prep did not write it: it is not a regular file")
         try:
             self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
         except OSError as error:
@@ -68,7 +68,7 @@ class SideFile:
         self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
 
     def close(self) -> None:
-        """Call it before a rebuild: Windows cannot rename over an open file."""
+        """Close the file. Do so before a rebuild: Windows cannot rename over an open file."""
         with self._seeking:
             self._descriptor = -1
             self._close()

@@ -1,4 +1,4 @@
-"""A side file in the making, with the lock and the journal that go with it."""
+"""Write a side file, under its lock and with its journal."""
 
 import os
 import threading
@@ -66,9 +66,8 @@ class SideFileWriter:
         with self._mutex:
             journal = Journal(self.location.journal, source, resume=resume)
             self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
-            self._file = self._cleanup.enter_context(
-                AtomicFile(self.location.path, as_private_as=[source], swept=True)
-            )
+            file = AtomicFile(self.location.path, as_private_as=[source], swept=True)
+            self._file = self._cleanup.enter_context(file)
             self._file.write(container.head(self.location.format, header.dump()))
             return journal
 

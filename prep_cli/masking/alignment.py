@@ -1,4 +1,4 @@
-"""Number a translation's entities as the first source of a parallel corpus numbers its own."""
+"""Number a translation's entities to match the reference: a parallel corpus's first source."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from preprocessors.block import SpanColumns
 
 
 class ReferenceEntity(NamedTuple):
-    """An entity of the first source of a parallel corpus."""
+    """An entity of the reference."""
 
     label: str
     placeholder: str | None
@@ -22,11 +22,11 @@ class ReferenceEntity(NamedTuple):
 
 
 ReferenceEntities = dict[int, list[ReferenceEntity]]
-"""The first source's entities, by the index of their line in a later source's block."""
+"""The reference's entities, by the index of their line in a later source's block."""
 
 
 ReferenceBlocks = list[tuple[int, MaskedBlock]]
-"""The first source's blocks, each with the index that its first line has in a later source's."""
+"""The reference's blocks, each with the index that its first line has in a later source's."""
 
 
 def reference_entities(blocks: ReferenceBlocks, line_count: int) -> ReferenceEntities:
@@ -50,28 +50,21 @@ def align_numbers(
     literals: dict[int, bytes],
     template: Template,
 ) -> list[int]:
-    """Return each entity's number: its counterpart's, or else one that the first source lacks."""
+    """Return each entity's number: its counterpart's, or else one that the reference lacks."""
     keys = list(zip(entities.line.tolist(), entities.label.tolist(), strict=True))
     groups: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
     for key, value in zip(keys, values, strict=True):
         groups[key][value] = 0
     for (line, label_index), numbers in groups.items():
         label = entities.labels[label_index]
-        alike = (
-            entity
-            for entity in reference.get(line, ())
-            if fold_label(entity.label) == fold_label(label)
-        )
-        theirs = {entity.value: entity.n for entity in alike}
-        taken = (
-            template.numbers_in(literals[line], label, entities.labels)
-            if line in literals
-            else set()
-        )
+        folded, candidates = fold_label(label), reference.get(line, ())
+        theirs = {e.value: e.n for e in candidates if fold_label(e.label) == folded}
+        taken = set()
+        if line in literals:
+            taken = template.numbers_in(literals[line], label, entities.labels)
         usable = [value for value, n in theirs.items() if n not in taken]
-        matched = {
-            ours: theirs[own] for ours, own in match_entities(label.upper(), list(numbers), usable)
-        }
+        pairs = match_entities(label.upper(), list(numbers), usable)
+        matched = {value: theirs[counterpart] for value, counterpart in pairs}
         taken.update(theirs.values())
         free = (n for n in count(1) if n not in taken)
         numbers.update({value: matched.get(value) or next(free) for value in numbers})
@@ -81,7 +74,7 @@ def align_numbers(
 def mismatched(
     block: MaskedBlock, blocks: ReferenceBlocks, entities: ReferenceEntities
 ) -> list[int]:
-    """Return the lines that have other placeholders than the first source's, or not as often.
+    """Return the lines that have other placeholders than the reference's, or not as often.
 
     Text that was spelt as a placeholder from the start counts too.
     """

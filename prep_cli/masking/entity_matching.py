@@ -1,4 +1,4 @@
-"""Tell which of a sentence's entities are which of its translation's."""
+"""Match the entities of a sentence with those of its translation."""
 
 import re
 from collections import defaultdict
@@ -35,14 +35,14 @@ _MONTHS = """
 
 
 def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield pairs of distinct values, by the strictest likeness first. A doubt is left unpaired."""
-    for likeness in _likenesses(label):
+    """Yield pairs of distinct values, by the strictest key first. Ambiguous ones stay unpaired."""
+    for key_of in _match_keys(label):
         if not (ours and theirs):
             return
         alike: dict[Hashable, tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
         for side, values in enumerate((ours, theirs)):
             for value in values:
-                alike[likeness(value)][side].append(value)
+                alike[key_of(value)][side].append(value)
         pairs = {
             one[0]: other[0]
             for key, (one, other) in alike.items()
@@ -53,16 +53,17 @@ def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[t
         ours, theirs = [v for v in ours if v not in pairs], [v for v in theirs if v not in used]
 
 
-def _likenesses(label: str) -> list[Callable[[str], Hashable]]:
-    own: list[Callable[[str], Hashable]] = []
+def _match_keys(label: str) -> list[Callable[[str], Hashable]]:
+    """Return the functions whose equal results make two values a match, the strictest first."""
+    by_label: list[Callable[[str], Hashable]] = []
     if label in _AMOUNTS:
-        own = [lambda value: _amounts(value) and (_amounts(value), _currency(value)), _amounts]
+        by_label = [lambda value: _amounts(value) and (_amounts(value), _currency(value)), _amounts]
     elif label in _CODES:
-        own = [_digits]
+        by_label = [_digits]
     elif label in ("DATE", "TIME"):
-        own = [_clock if label == "TIME" else _day, _parts]
+        by_label = [_clock if label == "TIME" else _day, _parts]
     # `bool` makes all alike, which pairs the last two.
-    return [str, _fold, *own, *(() if label in _VERBATIM else (bool,))]
+    return [str, _fold, *by_label, *(() if label in _VERBATIM else (bool,))]
 
 
 def _conflict(label: str, one: str, other: str) -> bool:
@@ -78,22 +79,21 @@ def _digits(value: str) -> str:
 
 
 def _parts(value: str) -> tuple[str, ...]:
-    """9.7.2031 is 07/09/2031, and 8:00 is 8 Uhr."""
+    """Return the numbers in a value, sorted: 9.7.2031 is 07/09/2031, and 8:00 is 8 Uhr."""
     parts = (_digits(part).lstrip("0") for part in re.findall(r"\d+", value))
     return tuple(sorted(filter(None, parts)))
 
 
 def _day(value: str) -> tuple[str, ...]:
-    """March 5 is 5. März and 05/03, and is not 5. Juni."""
+    """Return a date's numbers, with its month: March 5 is 5. März and 05/03, but not 5. Juni."""
     text = _fold(value).replace("mardi", "")
-    months = (
-        n for n, name in enumerate(_MONTHS.split(), 1) if re.search(f"(?<![a-z]){name}", text)
-    )
+    names = enumerate(_MONTHS.split(), 1)
+    months = (n for n, name in names if re.search(f"(?<![a-z]){name}", text))
     return tuple(sorted([*_parts(value), *map(str, months)]))
 
 
 def _clock(value: str) -> tuple[int, ...]:
-    """8:30 p.m. is 20.30 Uhr, and 12 a.m. is 0 h."""
+    """Return a time on the 24-hour clock: 8:30 p.m. is 20.30 Uhr, and 12 a.m. is 0 h."""
     parts = [int(part) for part in re.findall(r"\d\d?", value)]
     if parts and (half := re.search(r"\d ?([ap])(?:\W*m\b|$)", _fold(value))):
         parts[0] = parts[0] % 12 + (12 if half[1] == "p" else 0)
@@ -101,7 +101,7 @@ def _clock(value: str) -> tuple[int, ...]:
 
 
 def _amounts(value: str) -> tuple[Decimal, ...]:
-    """1,250.5 is 1.250,50, and 1.5 million is 150万."""
+    """Return the amounts in a value: 1,250.5 is 1.250,50, and 1.5 million is 150万."""
     text, amounts = _fold(value), []
     scales = (power for word, power in _SCALES.items() if re.search(rf"\d[ -]?(?:{word})", text))
     sign, power = "-" if text.startswith(("-", "−")) else "", next(scales, 0)
@@ -114,4 +114,4 @@ def _amounts(value: str) -> tuple[Decimal, ...]:
 
 
 def _currency(value: str) -> str | None:
-    return next((each for each in _CURRENCIES if re.search(each, _fold(value))), None)
+    return next((pattern for pattern in _CURRENCIES if re.search(pattern, _fold(value))), None)

@@ -11,6 +11,8 @@ from preprocessors.errors import UsageError
 
 
 class EntityColumns(NamedTuple):
+    """A block's entities as columns, with a row for each entity."""
+
     line: Sequence[int]
     start: Sequence[int]
     end: Sequence[int]
@@ -21,7 +23,7 @@ class EntityColumns(NamedTuple):
 
 
 class LineValues(NamedTuple):
-    """What a preprocessor that is no extractor gave for each line of a block."""
+    """The stored output of a preprocessor that is not an extractor: bytes for each line."""
 
     data: bytes
     sizes: bytes
@@ -30,7 +32,7 @@ class LineValues(NamedTuple):
 
 @dataclass(frozen=True)
 class MaskedBlock:
-    """The masked lines, what later phases made of them, and what gets the originals back."""
+    """A block after masking: its masked lines, its entities, and the output of later phases."""
 
     masked: bytes
     template: str
@@ -69,13 +71,13 @@ class MaskedBlock:
         return EntityColumns(*(table[i * count : (i + 1) * count] for i in range(5)))
 
     def count_entities(self) -> int:
-        """What a plain `preprocess` returns counts by its length, if it is a list or a dict."""
+        """Count the entities. A plain `preprocess`'s list or dict counts by its length."""
         if (plain := self.plain_entities()) is None:
             return len(self.table) // 20
         import json
 
         found = json.loads(b"[%b]" % b",".join(plain))
-        return sum(len(each) for each in found if isinstance(each, list | dict))
+        return sum(len(entities) for entities in found if isinstance(entities, list | dict))
 
     def original(self) -> bytes:
         if not self.placeholders or self.placeholders[0][1] is None:

@@ -39,9 +39,7 @@ def choose_placeholders(
     codes = n * len(labels) + entities.label
     in_use = np.bincount(codes) > 0
     pairs = (divmod(code, len(labels)) for code in np.flatnonzero(in_use).tolist())
-    placeholders = [
-        (labels[label], template.fill(labels[label], number)) for number, label in pairs
-    ]
+    placeholders = [(labels[i], template.fill(labels[i], number)) for number, i in pairs]
     return placeholders, (np.cumsum(in_use) - 1)[codes]
 
 
@@ -51,10 +49,10 @@ def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integer
     first = _first_equal(group, values, sizes)
     rows = np.flatnonzero(first == np.arange(len(first)))
     rows = rows[np.argsort(group[rows], kind="stable")]
-    places = np.arange(len(rows))
+    positions = np.arange(len(rows))
     opens = np.diff(group[rows], prepend=-1) != 0
     n = np.empty(len(first), np.int64)
-    n[rows] = 1 + places - np.maximum.accumulate(places * opens)
+    n[rows] = 1 + positions - np.maximum.accumulate(positions * opens)
     return n[first]
 
 
@@ -69,12 +67,8 @@ def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers
     rows = np.union1d(order[alike], order[alike + 1])
     text, first = values.tobytes(), np.arange(len(group))
     seen: dict[tuple[int, bytes], int] = {}
-    first[rows] = [
-        seen.setdefault((own_group, text[start:end]), row)
-        for row, own_group, start, end in np.array(
-            [rows, group[rows], starts[rows], ends[rows]]
-        ).T.tolist()
-    ]
+    candidates = np.array([rows, group[rows], starts[rows], ends[rows]]).T.tolist()
+    first[rows] = [seen.setdefault((key, text[a:b]), row) for row, key, a, b in candidates]
     return first
 
 
@@ -84,15 +78,18 @@ def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: T
         rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
         for label in set(entities.label[rows].tolist()):
             taken = template.numbers_in(text, entities.labels[label], entities.labels)
-            own = rows[entities.label[rows] == label]
-            free = islice((number for number in count(1) if number not in taken), len(own))
-            n[own] = np.array(list(free))[n[own] - 1]
+            labelled = rows[entities.label[rows] == label]
+            free = islice((number for number in count(1) if number not in taken), len(labelled))
+            n[labelled] = np.array(list(free))[n[labelled] - 1]
 
 
 def _lines_with_literals(
     block: Block, entities: SpanColumns, template: Template
 ) -> Iterator[tuple[int, bytes]]:
-    """The pattern is slow, so it is shown only the lines that could matter."""
+    """Yield the lines that have entities and also text that looks like a placeholder.
+
+    The pattern is slow, so it is tried only on lines that have one of the telltale bytes.
+    """
     lines = entities.line[np.diff(entities.line, prepend=-1) != 0]
     if template.telltale_bytes:
         data = np.frombuffer(block.data, np.uint8)

@@ -13,25 +13,27 @@ GAP = "(?: |\xa0)*+"
 
 
 class Template:
+    """A checked placeholder template, which writes placeholders and recognises them."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         try:
             parsed = list(Formatter().parse(text))
         except ValueError:
-            raise _refusal(text, "has an unmatched brace") from None
+            raise _invalid(text, "has an unmatched brace") from None
         self._pieces = [(literal, field) for literal, field, _, _ in parsed]
         fields = [field for _, field in self._pieces if field is not None]
         self.numbered, self.labelled = "n" in fields, "label" in fields
         if not text or not text.isprintable():
-            raise _refusal(text, "is empty or holds a control character")
+            raise _invalid(text, "is empty or holds a control character")
         if set(fields) - {"label", "n"} or any(form or cast for _, _, form, cast in parsed):
-            raise _refusal(text, "has a field other than {label} and {n}")
+            raise _invalid(text, "has a field other than {label} and {n}")
         if len(set(fields)) < len(fields):
-            raise _refusal(text, "repeats a field")
+            raise _invalid(text, "repeats a field")
         if self.numbered and "label" not in fields:
-            raise _refusal(text, "has {n} without {label}")
+            raise _invalid(text, "has {n} without {label}")
         if self.numbered and not re.search(r"\{n\}(\D|$)(?<!\{n\})", text):
-            raise _refusal(text, "needs something other than a digit after {n}")
+            raise _invalid(text, "needs something other than a digit after {n}")
 
     @cached_property
     def delimited(self) -> bool:
@@ -40,7 +42,7 @@ class Template:
 
     @cached_property
     def telltale_bytes(self) -> bytes:
-        """Every look-alike has one of these: its first sign, as it is, escaped or in full width."""
+        """Bytes of which every look-alike has one: the first sign, plain, escaped or full-width."""
         sign = re.search(r"[^\w\s-]", "".join(text for text, _ in self._pieces))
         return sign[0].encode()[:1] + b"&\xef" if sign else b""
 
@@ -61,7 +63,7 @@ class Template:
 
     def numbers_in(self, line: bytes, label: str, labels: Iterable[str]) -> set[int]:
         """Return the numbers that a line's own text has taken, for `label` and its like."""
-        alike = (each for each in labels if fold_label(each) == fold_label(label))
+        alike = (other for other in labels if fold_label(other) == fold_label(label))
         return {int(literal["n"]) for literal in self.look_alikes(alike).finditer(line)}
 
     def pattern(self, label: str) -> str:
@@ -72,7 +74,7 @@ class Template:
 
 
 def loosely(text: str) -> str:
-    """Allow for what tokenisers and models do to a text. It suits patterns of bytes too."""
+    """Return a pattern for a text as tokenisers and models may change it. It suits bytes too."""
     return GAP.join(map(_spellings, re.findall(r"[^\W_]+|\S", text)))
 
 
@@ -89,10 +91,10 @@ def _spellings(part: str) -> str:
         # Moses writes < as &lt;, and Chinese and Japanese write it as ＜.
         named = {"<": "lt", ">": "gt", "&": "amp", '"': "quot"}.get(part, f"#{GAP}{ord(part)}")
         return f"(?:&{GAP}{named}{GAP};|{re.escape(part)}|{chr(ord(part) + 0xFEE0)})"
-    cases = (dict.fromkeys([each, each.lower(), each.upper()]) for each in part)
+    cases = (dict.fromkeys([letter, letter.lower(), letter.upper()]) for letter in part)
     return part if part.isascii() else "".join(f"(?:{'|'.join(forms)})" for forms in cases)
 
 
-def _refusal(template: str, problem: str) -> UsageError:
+def _invalid(template: str, problem: str) -> UsageError:
     advice = "Try '<{label}_{n}>', '{label}{n}X', '<{label}>' or none."
     return UsageError(f"the placeholder {template!r} {problem}", advice)

@@ -13,7 +13,7 @@ Rewrite = Callable[[list[str]], list[str]]
 def rewrite_protected(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
     """Rewrite marked lines, each shown whole and unmarked, and return them marked.
 
-    A placeholder whose case or spacing has changed is put right. Where one is lost or doubled, the
+    A placeholder whose case or spacing has changed is repaired. Where one is lost or doubled, the
     line is done again in pieces, between its placeholders.
     """
     results = rewrite([line.replace(STAND_IN, "") for line in lines])
@@ -25,35 +25,37 @@ def rewrite_protected(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
 
 
 def _mark(text: str, placeholders: list[str]) -> str | None:
+    """Return the text with its placeholders marked, or None if any is lost or doubled."""
     exact = set(placeholders)
-    by_fold = {fold_label(each): each for each in sorted(exact)}
+    by_fold = {fold_label(placeholder): placeholder for placeholder in sorted(exact)}
     found = []
 
-    def put_right(match: re.Match[str]) -> str:
-        own = (
-            match[0]
-            if match[0] in exact
-            else by_fold.get(fold_label(re.sub("&.*?;", "", match[0])))
-        )
-        if not (own and match[0]):
+    def repair(match: re.Match[str]) -> str:
+        name: str | None = match[0]
+        if name not in exact:
+            name = by_fold.get(fold_label(re.sub("&.*?;", "", match[0])))
+        if not (name and match[0]):
             return match[0]
-        found.append(own)
-        return f"{STAND_IN}{own}{STAND_IN}"
+        found.append(name)
+        return f"{STAND_IN}{name}{STAND_IN}"
 
-    shapes = tuple(sorted({re.sub("[0-9]+", "0", each) for each in exact}))
-    text = _look_alikes(shapes).sub(put_right, text)
+    shapes = tuple(sorted({re.sub("[0-9]+", "0", placeholder) for placeholder in exact}))
+    text = _look_alikes(shapes).sub(repair, text)
     return text if sorted(found) == sorted(placeholders) else None
 
 
 @lru_cache(4096)
 def _look_alikes(shapes: tuple[str, ...]) -> re.Pattern[str]:
-    """A shape is a placeholder with 0 for any number."""
+    """Match mangled placeholders of these shapes. A shape has 0 for any number."""
     patterns = (f"{GAP}[0-9]+{GAP}".join(map(loosely, shape.split("0"))) for shape in shapes)
     return re.compile("|".join(patterns), re.IGNORECASE)
 
 
 def _in_pieces(parts: list[str], rewrite: Rewrite) -> str:
-    """The spaces at a piece's ends stay, or trimming it would glue a word to a placeholder."""
+    """Rewrite the text between a line's placeholders, piece by piece.
+
+    The spaces at a piece's ends stay, or trimming it would glue a word to a placeholder.
+    """
     worded = [index for index in range(0, len(parts), 2) if parts[index].strip()]
     cores = [parts[index].strip() for index in worded]
     for index, core, rewritten in zip(worded, cores, rewrite(cores), strict=True):

@@ -56,7 +56,7 @@ def _key_of(match: re.Match[str]) -> _Key:
 
 
 def _as_read(line: str) -> str:
-    """A line that has been through a file has lost what looked like a BOM or half a CRLF."""
+    """Return a line as a file gives it back: without what looks like a BOM or half a CRLF."""
     return line.lstrip("\ufeff").rstrip("\r")
 
 
@@ -75,13 +75,15 @@ def _gaps(entities: Sequence[_Entity], original: str) -> Iterator[tuple[str, _En
 
 
 class _Line:
+    """The placeholders of one line, and the problems found while restoring it."""
+
     def __init__(self, entities: Sequence[_Entity], original: str, template: Template) -> None:
         self._template = template
         self._keys = {
             name: (fold_label(label) if template.labelled else "", template.number_of(name, label))
-            for name, label in {(each["placeholder"], each["label"]) for each in entities}
+            for name, label in {(entity["placeholder"], entity["label"]) for entity in entities}
         }
-        labels = tuple(sorted({each["label"] for each in entities}))
+        labels = tuple(sorted({entity["label"] for entity in entities}))
         self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
         self._slots: dict[_Key, list[_Entity | None]] = defaultdict(list)
         """What each use of a placeholder stood for, in order. None is the line's own text."""
@@ -100,14 +102,12 @@ class _Line:
         self._problems: dict[str, list[str]] = defaultdict(list)
 
     def restore(self, text: str) -> Restored:
-        # One pass, so that a value which looks like a placeholder is not substituted in its turn.
+        # One pass, so that a value which looks like a placeholder is not substituted again.
         pieces = list(self._cut(text))
         if self._template.numbered and not self._template.delimited:
             # Where the placeholder itself has come through, "number 1 x" is only words.
             intact = {key for piece, key in pieces if piece in self._keys}
-            pieces = [
-                (p, key if p in self._keys or key not in intact else None) for p, key in pieces
-            ]
+            pieces = [(p, k if p in self._keys or k not in intact else None) for p, k in pieces]
         restored = Restored("".join(self._value(p, key) if key else p for p, key in pieces))
         for key, slots in self._slots.items():
             unused = slots[self._uses[key] :]
@@ -120,15 +120,18 @@ class _Line:
     def _cut(self, text: str) -> Iterator[tuple[str, _Key | None]]:
         """Yield the pieces of a text, each placeholder with its key. Exact ones are found first."""
         for index, piece in enumerate(self._split_exact(text)):
+            if index % 2:
+                yield piece, self._keys[piece]
+                continue
             position = 0
-            for match in () if index % 2 else self._mangled.finditer(piece):
+            for match in self._mangled.finditer(piece):
                 yield piece[position : match.start()], None
                 yield match[0], _key_of(match)
                 position = match.end()
-            yield piece[position:], self._keys[piece] if index % 2 else None
+            yield piece[position:], None
 
     def _split_exact(self, text: str) -> Iterator[str]:
-        """Yield in turn the text between the line's own placeholders, and one of those."""
+        """Split a text at the line's exact placeholders, which come at the odd indices."""
         done = position = 0
         while match := self._exact.search(text, position):
             position = match.start() + 1
@@ -165,7 +168,7 @@ def _exact(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
     """Match these labels' placeholders as the template spells them, with any number."""
     shapes = {template.text.format(label=label, n="\n") for label in labels}
     longest_first = sorted(shapes, key=len, reverse=True)
-    patterns = ("[0-9]{1,9}".join(map(re.escape, each.split("\n"))) for each in longest_first)
+    patterns = ("[0-9]{1,9}".join(map(re.escape, shape.split("\n"))) for shape in longest_first)
     return re.compile("|".join(patterns) or "(?!)")
 
 
@@ -175,8 +178,8 @@ def _mangled(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
     other = "(?-i:[A-Z][A-Z_]{1,63}?)"
     if template.numbered and template.delimited:
         other = r"[^\W\d_]{1,64}(?: *[_-] *[^\W\d_]{1,64}){0,4}(?=\s*[^\w\s]|\s*_)"
-    own = map(loosely, sorted(labels, key=len, reverse=True))
-    pattern = template.pattern("|".join([*own, other]))
+    known = map(loosely, sorted(labels, key=len, reverse=True))
+    pattern = template.pattern("|".join([*known, other]))
     if not template.delimited:
         pattern = rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
     if not any(map(str.isalnum, template.text)):  # Without a word, anything could be taken for it.

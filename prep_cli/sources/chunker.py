@@ -1,4 +1,4 @@
-"""Settle line ends, and cut a stream of lines into blocks where their content says."""
+"""Normalise line ends, and cut a stream of lines into blocks at content-defined points."""
 
 from collections.abc import Iterator
 from io import BytesIO
@@ -38,15 +38,17 @@ def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
 
 
 class LineTooLongError(Exception):
+    """The error for a line over the size limit. The reader adds the source's name."""
+
     def __init__(self, line: int) -> None:
         self.line = line
 
 
 class Chunker:
-    """Collects bytes and hands out blocks of whole lines.
+    """A buffer that takes bytes and yields blocks of whole lines.
 
-    A block ends at a line chosen by its hash, so that an edit moves no cut but the nearest, and
-    the other blocks keep their bytes.
+    A block ends at a line chosen by its hash, so that an edit moves no cut but the nearest, and the
+    other blocks keep their bytes.
     """
 
     def __init__(self, max_line_bytes: int) -> None:
@@ -68,7 +70,7 @@ class Chunker:
             raise LineTooLongError(self.next_line)
 
     def flush(self) -> Iterator[bytes]:
-        """Hand out every complete line."""
+        """Yield every complete line."""
         while self._whole:
             yield self._take()
 

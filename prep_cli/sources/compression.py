@@ -19,28 +19,17 @@ Expansion = Generator[bytes, None, bytes]
 """Yields what one chunk expands to, and returns its bytes that follow the end of the stream."""
 
 
-def _gzip() -> Any:
-    import zlib
-
-    return zlib.decompressobj(wbits=31)
-
-
 def _bz2() -> Any:
-    import bz2
-
-    return bz2.BZ2Decompressor()
+    return import_module("bz2").BZ2Decompressor()
 
 
 def _xz() -> Any:
-    import lzma
-
+    lzma = import_module("lzma")
     return lzma.LZMADecompressor(lzma.FORMAT_XZ)
 
 
 def _zstd() -> Any:
-    import zstandard
-
-    return zstandard.ZstdDecompressor(max_window_size=1 << 31).decompressobj()
+    return import_module("zstandard").ZstdDecompressor(max_window_size=1 << 31).decompressobj()
 
 
 def _expand_gzip(stream: Any, data: bytes) -> Expansion:
@@ -66,8 +55,9 @@ def _expand_zstd(stream: Any, data: bytes) -> Expansion:
     return b""
 
 
+# Each has its magic bytes, a decompressor's factory and its `_expand`. Libraries load on use.
 _FORMATS: dict[str, tuple[bytes, Callable[[], Any], Callable[[Any, bytes], Expansion]]] = {
-    "gzip": (rb"\x1f\x8b", _gzip, _expand_gzip),
+    "gzip": (rb"\x1f\x8b", lambda: import_module("zlib").decompressobj(wbits=31), _expand_gzip),
     "bz2": (rb"BZh[1-9](1AY&SY|\x17rE8P\x90)", _bz2, _expand_buffered),
     "xz": (rb"\xfd7zXZ\x00", _xz, _expand_buffered),
     "zstd": (rb"\x28\xb5\x2f\xfd|[P-_]\x2a\x4d\x18", _zstd, _expand_zstd),
@@ -76,15 +66,15 @@ _FORMATS: dict[str, tuple[bytes, Callable[[], Any], Callable[[Any, bytes], Expan
 
 def decompress(head: bytes, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """Return `chunks`, which begin with `head`, expanded if they are compressed."""
-    for kind, (magic, _, _) in _FORMATS.items():
+    for format, (magic, _, _) in _FORMATS.items():
         if re.match(magic, head):
-            return _expand(kind, chunks, name)
+            return _expand(format, chunks, name)
     return chunks
 
 
-def _expand(kind: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    _, start, expand = _FORMATS[kind]
-    advice = f"Fetch or compress the file again; `{kind.replace('bz2', 'bzip2')} -t` checks it."
+def _expand(format: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    _, start, expand = _FORMATS[format]
+    advice = f"Fetch or compress the file again; `{format.replace('bz2', 'bzip2')} -t` checks it."
     stream = start()
     for chunk in chunks:
         try:
@@ -92,9 +82,9 @@ def _expand(kind: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
                 stream = start() if stream.eof else stream
                 chunk = yield from expand(stream, chunk)
         except Exception as error:  # Each library has an error class of its own.
-            raise PrepError(f"{name}: the {kind} data is damaged ({error})", advice) from error
+            raise PrepError(f"{name}: the {format} data is damaged ({error})", advice) from error
     if not stream.eof:
-        raise PrepError(f"{name}: the {kind} data is truncated", advice)
+        raise PrepError(f"{name}: the {format} data is truncated", advice)
 
 
 _COMPRESSORS: dict[str, Callable[[], Any]] = {
@@ -108,7 +98,7 @@ _NOT_WRITTEN = (".7z", ".br", ".gzip", ".lz4", ".lzma", ".tar", ".tgz", ".zip", 
 
 @contextmanager
 def compressing(path: str, write: Callable[[bytes], object]) -> Iterator[Callable[[bytes], object]]:
-    """Give a function that compresses for `write` as the path's suffix says, if it does."""
+    """Provide a function that compresses for `write` as the path's suffix says, if it does."""
     suffix = os.path.splitext(path)[1].lower()
     if suffix in _NOT_WRITTEN:
         advice = f"To compress it, end it in one of {', '.join(_COMPRESSORS)}."

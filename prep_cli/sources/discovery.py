@@ -11,13 +11,13 @@ from prep_cli.system.paths import below, is_shown, source_of
 def expand(name: str, folder: str = "") -> list[str]:
     """Return the sources below a folder, or that match a pattern, in order. Else just the name.
 
-    Names count from `folder`. A folder that cannot be read is returned as if it were a source, so
-    that it fails as one and is not left out silently.
+    Names are relative to `folder`. A folder that cannot be read is returned as if it were a source,
+    so that it fails as one and is not left out silently.
     """
     path = os.path.join(folder, name)
     if not stands_for_many(name, folder):
         return [path]
-    return [each for each in _entries(name, folder) if _is_source(each)] or [path]
+    return [entry for entry in _entries(name, folder) if _is_source(entry)] or [path]
 
 
 def gone(name: str) -> list[str]:
@@ -25,7 +25,7 @@ def gone(name: str) -> list[str]:
     if not stands_for_many(name):
         return []
     patterns = [name] if os.path.isdir(name) else [name, f"{name}_preprocessed.*"]
-    sources = (source_of(path) for each in patterns for path in _entries(each, ""))
+    sources = (source_of(path) for pattern in patterns for path in _entries(pattern, ""))
     return sorted({source for source in sources if source and not os.path.lexists(source)})
 
 
@@ -37,29 +37,32 @@ def stands_for_many(name: str, folder: str = "") -> bool:
 
 
 def _entries(name: str, folder: str) -> list[str]:
-    """A file that is reached twice, as through a link to a folder beside it, counts once."""
+    """Return the paths that a folder or a pattern stands for, in order.
+
+    A file that is reached twice, as through a link to a folder beside it, counts once.
+    """
     path, real = os.path.join(folder, name), cache(os.path.realpath)
     entries: dict[tuple[str, str], str] = {}
     for match in [path] if os.path.isdir(path) else _matches(name, folder):
-        for each in below(match, is_shown) if os.path.isdir(match) else [match]:
-            parent, own = os.path.split(each.rstrip(os.sep))
-            entries.setdefault((real(parent), own), _plain(each))
+        for entry in below(match, is_shown) if os.path.isdir(match) else [match]:
+            parent, base = os.path.split(entry.rstrip(os.sep))
+            entries.setdefault((real(parent), base), _plain(entry))
     return sorted(entries.values())
 
 
 def _matches(pattern: str, folder: str) -> list[str]:
-    """Return also the folders that it would have to search and cannot, which glob passes over."""
+    """Return a pattern's matches, and the folders that it cannot search, which glob skips."""
     from glob import glob
     from pathlib import PurePath
 
     def find(pattern: str) -> list[str]:
         found = glob(pattern, root_dir=folder or None, recursive=True)
-        return [os.path.join(folder, each) for each in found]
+        return [os.path.join(folder, path) for path in found]
 
     matches, whole = find(pattern), PurePath(pattern)
     for child, parent in pairwise([whole, *whole.parents]):
         needed = os.R_OK | os.X_OK if _is_pattern(child.name) else os.X_OK
-        matches += [each for each in find(f"{parent}{os.sep}") if not os.access(each, needed)]
+        matches += [path for path in find(f"{parent}{os.sep}") if not os.access(path, needed)]
     return sorted(matches)
 
 

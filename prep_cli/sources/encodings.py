@@ -1,4 +1,4 @@
-"""Bring any encoding to UTF-8, and explain bytes that do not fit."""
+"""Convert any encoding to UTF-8, and report the bytes that do not decode."""
 
 import codecs
 import re
@@ -24,9 +24,8 @@ def choose_encoding(head: bytes, given: str | None, name: str) -> str:
     if marked := marked_encoding(head):
         return marked.removesuffix("-sig")
     if given in ("utf-16", "utf-32"):  # These name no byte order, and only one gives whitespace.
-        texts = {
-            codec: head[:4096].decode(codec, "ignore") for codec in (f"{given}-le", f"{given}-be")
-        }
+        orders = f"{given}-le", f"{given}-be"
+        texts = {codec: head[:4096].decode(codec, "ignore") for codec in orders}
         return max(texts, key=lambda codec: texts[codec].count(" ") + texts[codec].count("\n"))
     # UTF-16 is often valid UTF-8, and would pass for text that is full of NULs.
     if not given and re.match(rb"[^\n]*(?:\0[^\n]*\0|\0\n|\n\0)", head[:4096]):

@@ -19,7 +19,7 @@ class LocatedError(PrepError):
 
 
 class EncodingError(LocatedError):
-    """Bytes that are not text in the file's encoding."""
+    """The error for bytes that are not valid in the file's encoding."""
 
 
 def is_stream(source: str) -> bool:
@@ -61,7 +61,7 @@ def unreadable(path: str, error: OSError) -> PrepError:
 
 
 def pipe_error(name: str) -> UsageError:
-    """The error for a preprocessor's file that is a pipe."""
+    """Return the error for a preprocessor's file that is a pipe."""
     return UsageError(
         f"{name} can be read only once, so prep cannot tell when it changes",
         "Save it to a file, and name that.",

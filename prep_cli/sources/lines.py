@@ -27,7 +27,7 @@ class LineReader(Reader):
         super().__init__(source)
         self._lines = 0
         self._odd_lines: Counter[str] = Counter()
-        """By the topic of their warning, as is the next."""
+        """How many lines have earned each of the `_WARNINGS`."""
         self._first_odd_line: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[SourceBlock]:
@@ -93,7 +93,7 @@ class LineReader(Reader):
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Return enough of the beginning to tell a format by, and all the chunks."""
+    """Return enough leading bytes to recognise a format, and all the chunks."""
     head = b""
     for chunk in chunks:
         head += chunk

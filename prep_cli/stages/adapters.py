@@ -14,11 +14,7 @@ from prep_cli.masking.protect import rewrite_protected
 from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.results import Values
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.contract import (
-    STAND_IN,
-    Preprocessor,
-    Span,
-)
+from preprocessors.contract import STAND_IN, Preprocessor, Span
 from preprocessors.errors import PrepError
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
@@ -34,7 +30,7 @@ class LineError(PrepError):
     @staticmethod
     @contextmanager
     def among(lines: Integers) -> Iterator[None]:
-        """Where a preprocessor is given only these lines of a block, count within the block."""
+        """Convert an error's index among these lines of a block to its index in the block."""
         try:
             yield
         except LineError as error:
@@ -43,7 +39,7 @@ class LineError(PrepError):
 
 
 class Adapter:
-    """Calls one kind of preprocessor, and checks what it returns."""
+    """The caller of one kind of preprocessor, which also checks what it returns."""
 
     def __init__(self, preprocessor: Any) -> None:
         self.preprocessor = preprocessor
@@ -123,14 +119,13 @@ class EncoderAdapter(Adapter):
         return _as_ids(self.preprocessor.encode(line.replace(STAND_IN, "")))
 
     def call_batch(self, lines: list[str]) -> list[bytes]:
-        return list(
-            map(_as_ids, self._batch_results([line.replace(STAND_IN, "") for line in lines]))
-        )
+        unmarked = [line.replace(STAND_IN, "") for line in lines]
+        return list(map(_as_ids, self._batch_results(unmarked)))
 
     def call_block(self, block: Block) -> Values:
         ids, lengths = self.preprocessor.encode_block(block, self.preprocessor.xp)
         if len(lengths) != len(block) or lengths.sum() != len(ids):
-            raise PrepError("its lengths do not fit its lines and ids", "Mend the plugin.")
+            raise PrepError("its lengths do not fit its lines and ids", "Fix the plugin.")
         return Values.of(block, 4 * lengths, _as_ids(ids))
 
 
@@ -175,7 +170,7 @@ def _as_spans(result: Iterable[Span] | None) -> list[Span]:
 
 def _checked(block: Block, spans: SpanColumns) -> SpanColumns:
     if ((spans.line < 0) | (spans.line >= len(block))).any():
-        raise LineError("it gave a span outside its block", "Mend the plugin.")
+        raise LineError("it gave a span outside its block", "Fix the plugin.")
     length = np.diff(block.starts)[spans.line] - 1
     wrong = (spans.start < 0) | (spans.start >= spans.end) | (spans.end > length)
     if wrong.any():
@@ -203,16 +198,15 @@ def _as_line(text: object) -> str:
     try:
         text.encode()
     except UnicodeEncodeError as error:
-        what = f"it returned text that cannot be stored: {text[error.start]!r} is no character"
+        what = f"it returned text that cannot be stored: {text[error.start]!r} is not a character"
         raise PrepError(what, "Return valid Unicode.") from None
     return text
 
 
 def _as_ids(result: Any) -> bytes:
     ids = np.asarray(list(result) if isinstance(result, Iterator) else result)
-    if ids.ndim != 1 or (
-        len(ids) and not (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
-    ):
+    is_valid = ids.size == 0 or (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
+    if ids.ndim != 1 or not is_valid:
         advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
         raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
     return ids.astype("<i4", copy=False).tobytes()

@@ -1,4 +1,4 @@
-"""`prep.toml`: sources and settings, for all sources or for some. Its paths count from itself."""
+"""`prep.toml`: sources and their settings. Its paths are relative to its own folder."""
 
 import os
 import sys
@@ -48,6 +48,8 @@ _IN_WORDS = {
 
 @dataclass(frozen=True)
 class ConfigFile:
+    """A parsed and checked `prep.toml`, or an empty one where there is no file."""
+
     path: str = ""
     """Absolute, or empty where there is no file."""
     keys: Mapping[str, Any] = field(default_factory=dict)
@@ -131,15 +133,17 @@ class ConfigFile:
         return fnmatchcase(from_here, name)
 
     def _check_tables_apply(self, path: str) -> None:
-        """A table under a misspelt name would silently leave its source to the general settings."""
+        """Raise for a `[source]` table that matches no source.
+
+        A table under a misspelt name would silently leave its source to the general settings.
+        """
         sources = self.sources()
         for name in self.keys["source"]:
             exists = os.path.exists(self._expand(name)[0])
             is_one = name == escape(name) and not os.path.isdir(self._path(name))
             if "side_file" in self.keys["source"][name] and not is_one:
-                raise UsageError(
-                    f'{path}: source."{name}" cannot share a side_file', "Name one file."
-                )
+                message = f'{path}: source."{name}" cannot share a side_file'
+                raise UsageError(message, "Name one file.")
             if not (exists or any(self._applies(name, source) for source in sources)):
                 advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
                 raise UsageError(f'{path}: source."{name}" matches no source', advice)
@@ -158,7 +162,7 @@ def _parse(path: str) -> dict[str, Any]:
         line = data.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}:{line}: it is not UTF-8", "Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        advice = "Mend it there."
+        advice = "Fix it there."
         if "\\" in str(error) or "hex" in str(error):
             advice = "A backslash stays as it is only between 'single quotes'."
         raise UsageError(f"{path}: not valid TOML: {error}", advice) from None
@@ -167,7 +171,7 @@ def _parse(path: str) -> dict[str, Any]:
 def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, Any]:
     """Return the table with its keys spelt as in Python, if each is known and its value fits."""
     if not isinstance(table, dict):
-        raise UsageError(f"{where} is no table", 'Write [source."FILE"], and its keys below that.')
+        raise UsageError(f"{where} is not a table", 'Write [source."FILE"], and its keys below it.')
     keys: dict[str, Any] = {}
     for written, value in table.items():
         key = written.replace("-", "_")

@@ -11,11 +11,13 @@ from prep_cli.system.paths import is_inside, relative
 
 
 class DependencyPath(NamedTuple):
+    """The path of a file that a stage depends on, with the folder that it is relative to."""
+
     base: str
-    """Where `path` counts from: "plugin", "cwd" or "absolute"."""
+    """What `path` is relative to: "plugin", "cwd" or "absolute"."""
     path: str
     primary: bool = True
-    """False for another reading of a guess, which counts only if there is such a file."""
+    """False for a less likely reading of the path, which counts only if there is such a file."""
 
     def locate(self, stage: Stage) -> str:
         folder = stage.plugin.folder if self.base == "plugin" and stage.plugin else stage.cwd
@@ -27,9 +29,12 @@ def dependency_paths(stage: Stage, opened: str) -> list[DependencyPath]:
     if not os.path.isabs(opened):
         return [DependencyPath("cwd", os.path.normpath(opened))]
     path = os.path.normpath(opened)
-    for value in stage.spec.options.values() if stage.spec else ():
+    options = stage.spec.options if stage.spec else {}
+    for value in options.values():
         named = os.path.normpath(os.path.join(stage.cwd, value))
-        for spelling in (named, os.path.realpath(named)) if named != stage.cwd else ():
+        if named == stage.cwd:
+            continue
+        for spelling in (named, os.path.realpath(named)):
             if is_inside(path, spelling):
                 by_name = os.path.normpath(os.path.join(value, os.path.relpath(path, spelling)))
                 return [DependencyPath("absolute" if os.path.isabs(value) else "cwd", by_name)]
@@ -41,7 +46,7 @@ def dependency_paths(stage: Stage, opened: str) -> list[DependencyPath]:
         if path == stage.plugin.file or (path.endswith(".py") and _climb(readings[0]) == 0):
             return readings[:1]
     likeliest = min(readings, key=_climb)
-    return [likeliest, *(each._replace(primary=False) for each in readings if each != likeliest)]
+    return [likeliest, *(other._replace(primary=False) for other in readings if other != likeliest)]
 
 
 def _climb(dependency: DependencyPath) -> float:

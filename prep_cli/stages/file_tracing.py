@@ -22,18 +22,22 @@ _NOT_DATA = ("/proc/", "/sys/", "/dev/")
 
 @dataclass
 class FileAccesses:
+    """The files that a plugin has read and written."""
+
     read: list[tuple[str, str | None]] = field(default_factory=list)
     """Each path as the plugin spelled it, and its digest at that moment."""
     written: list[str] = field(default_factory=list)
 
 
 class _ThisThread(threading.local):
+    """The tracer of the current thread, and whether prep itself is reading a file for it."""
+
     tracer: "FileAccessTracer | None" = None
     busy = False
 
 
 class FileAccessTracer:
-    """Collects the file accesses of one plugin. `package` counts even if it is installed."""
+    """A recorder of one plugin's file accesses. `package` counts even if it is installed."""
 
     everywhere: "FileAccessTracer | None" = None
     """Set in a worker, where every thread is the plugin's."""
@@ -43,7 +47,7 @@ class FileAccessTracer:
         self._cwd = os.getcwd()
         self._seen: dict[str, Signature | None] = {}
         self._written: set[str] = set()
-        self._news = FileAccesses()
+        self._accesses = FileAccesses()
         _install_hook()
 
     @contextmanager
@@ -56,8 +60,8 @@ class FileAccessTracer:
 
     def take(self) -> FileAccesses:
         """Return the accesses since the last call."""
-        news, self._news = self._news, FileAccesses()
-        return news
+        accesses, self._accesses = self._accesses, FileAccesses()
+        return accesses
 
     def note_read(self, path: str) -> None:
         now = signature(path)
@@ -69,9 +73,8 @@ class FileAccessTracer:
             digest = content_digest(path)
         finally:
             _thread.busy = outer
-        self._news.read.append(
-            (path if os.getcwd() == self._cwd else os.path.abspath(path), digest)
-        )
+        spelling = path if os.getcwd() == self._cwd else os.path.abspath(path)
+        self._accesses.read.append((spelling, digest))
 
     def note_open(self, file: str | bytes | os.PathLike[Any], flags: int) -> None:
         path = os.fsdecode(file)
@@ -85,7 +88,7 @@ class FileAccessTracer:
             return
         if flags & (_CREATES | os.O_APPEND) and absolute not in self._written:
             self._written.add(absolute)
-            self._news.written.append(absolute)
+            self._accesses.written.append(absolute)
         if not flags & _CREATES:
             self.note_read(path)
 
@@ -93,15 +96,14 @@ class FileAccessTracer:
         if not is_data(path):
             return False
         package = self._package
-        own = package is not None and (is_inside(path, package) or path == f"{package}.py")
-        return own or not is_library(path) or is_package_data(path)
+        is_plugin = package is not None and (is_inside(path, package) or path == f"{package}.py")
+        return is_plugin or not is_library(path) or is_package_data(path)
 
 
 def is_data(path: str) -> bool:
     """Tell whether an absolute path is neither bytecode nor the system's view of itself."""
-    return "__pycache__" not in path and (
-        not path.startswith(_NOT_DATA) or is_inside(path, "/dev/shm")
-    )
+    is_system = path.startswith(_NOT_DATA) and not is_inside(path, "/dev/shm")
+    return "__pycache__" not in path and not is_system
 
 
 _thread = _ThisThread()
@@ -126,7 +128,8 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     tracer = _thread.tracer or FileAccessTracer.everywhere
     if tracer and not _thread.busy and not isinstance(files[0], int):
         if event == "open" and arguments[1] is None:  # It is os.open, whose dir_fd is not told.
-            files += tuple(os.path.join(each, os.fsdecode(files[0])) for each in _open_folders())
+            name = os.fsdecode(files[0])
+            files += tuple(os.path.join(folder, name) for folder in _open_folders())
         for file in dict.fromkeys(files):
             tracer.note_open(file, flags)
 
@@ -135,5 +138,5 @@ def _open_folders() -> list[str]:
     """Return the folders that this process has a descriptor of, where the system shows them."""
     with suppress(OSError):
         descriptors = [f"/proc/self/fd/{number}" for number in os.listdir("/proc/self/fd")]
-        return [os.readlink(each) for each in descriptors if os.path.isdir(each)]
+        return [os.readlink(path) for path in descriptors if os.path.isdir(path)]
     return []

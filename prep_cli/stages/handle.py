@@ -53,9 +53,8 @@ def load_stage(handle: StageHandle, pickled: bytes | None = None) -> None:
     if handle.token not in _loaded:
         with loading(handle.stage.name):
             preprocessor, tracer = _instantiate(handle.stage, pickled)
-        loaded = (Fitter if handle.fitting else LoadedStage)(
-            preprocessor, handle.stage.name, tracer
-        )
+        factory = Fitter if handle.fitting else LoadedStage
+        loaded = factory(preprocessor, handle.stage.name, tracer)
         loaded.load(handle.device)
         _loaded[handle.token] = loaded
 
@@ -73,14 +72,17 @@ def describe_plugin(stage: Stage) -> Description:
 
 
 def pack_object(value: object, files: Collection[str]) -> bytes:
-    """Modules from `files` go by value: a worker that imported them might find them edited."""
+    """Pickle an object so that a worker gets exactly the code that is in memory.
+
+    Modules from `files` go by value: a worker that imported them might find them edited.
+    """
     import cloudpickle
 
     with ExitStack() as stack:
         for module in list(sys.modules.values()):
             file = getattr(module, "__dict__", {}).get("__file__")
-            is_own = isinstance(file, str) and os.path.abspath(file) in files
-            if is_own and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            is_listed = isinstance(file, str) and os.path.abspath(file) in files
+            if is_listed and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
         return bytes(cloudpickle.dumps(value))

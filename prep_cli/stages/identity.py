@@ -28,6 +28,8 @@ _BOOKKEEPING = {
 
 
 class Identity(NamedTuple):
+    """A digest of an object's code and values, and the files that its code came from."""
+
     digest: str
     files: tuple[str, ...]
     """The user's modules that the object draws on."""
@@ -43,6 +45,8 @@ def identify(value: object) -> Identity | None:
 
 
 class _Walk:
+    """A traversal that digests an object graph, and collects the user's modules on the way."""
+
     def __init__(self) -> None:
         self.files: set[str] = set()
         self._open: list[int] = []
@@ -144,7 +148,7 @@ def _local_imports(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType
     """Import the user's modules that a function imports: only its first call would be seen to."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME" and (level.argval or _is_own(step.argval)):
+        if step.opname == "IMPORT_NAME" and (level.argval or _is_users_module(step.argval)):
             with suppress(ImportError):
                 yield __import__(step.argval, scope, None, names.argval, level.argval)
     for constant in code.co_consts:
@@ -152,7 +156,7 @@ def _local_imports(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType
             yield from _local_imports(constant, scope)
 
 
-def _is_own(module: str) -> bool:
+def _is_users_module(module: str) -> bool:
     found = find_spec(module.partition(".")[0])
     home = found and next(iter(found.submodule_search_locations or ()), found.origin)
     return bool(home and os.path.exists(home) and not is_library(os.path.abspath(home)))

@@ -45,7 +45,7 @@ def kinds_of(candidate: object) -> list[Kind]:
 
 
 def as_preprocessor(candidate: object) -> Preprocessor | None:
-    """Return an object as a preprocessor of some kind, or None if it is none."""
+    """Return an object as a preprocessor of some kind, or None if it is not one."""
     if isinstance(candidate, Preprocessor) and kinds_of(candidate):
         return candidate
     if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):

@@ -3,11 +3,10 @@
 import os
 import sys
 
-import prep_cli
 import preprocessors
 from prep_cli.system.paths import is_inside
 
-_PREP = os.path.dirname(prep_cli.__file__), os.path.dirname(preprocessors.__file__)
+_PREP = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(preprocessors.__file__)
 _PYTHON = os.path.dirname(os.__file__), os.path.realpath(os.path.dirname(os.__file__))
 _SITE_FOLDERS = {
     spelling

@@ -30,7 +30,7 @@ _BATCH_SECONDS = 1.0
 
 @dataclass(frozen=True)
 class StageInfo:
-    """What is known of a stage only once it has been loaded."""
+    """The facts about a stage that are known only once it has been loaded."""
 
     kind: str
     revision: str | None = ""

@@ -11,6 +11,7 @@ from preprocessors.errors import UsageError, suggest
 
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _COLLECTIONS = (list, tuple, set, frozenset)
+_LIST_TYPES = (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable)
 
 
 def parameters(factory: type) -> dict[str, inspect.Parameter]:
@@ -25,7 +26,8 @@ def parameters(factory: type) -> dict[str, inspect.Parameter]:
 def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str, Any]:
     known = parameters(factory)
     listing = f"It takes {', '.join(f'{option}=' for option in known) or 'no options'}."
-    for option in words.keys() - known.keys():
+    if unknown := [option for option in words if option not in known]:
+        option = unknown[0]
         raise UsageError(f"{name} has no option {option!r}", suggest(option, known) + listing)
     for option, parameter in known.items():
         if parameter.default is parameter.empty and option not in words:
@@ -43,13 +45,13 @@ def describe_type(parameter: inspect.Parameter, factory: type) -> str:
     return _in_words(_type_of(parameter, factory))
 
 
-def _in_words(kind: Any) -> str:
-    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+def _in_words(annotation: Any) -> str:
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         return " or ".join(dict.fromkeys(_in_words(a) for a in arguments if a is not type(None)))
     if origin is Literal:
         return ", ".join(map(str, arguments))
-    if origin in (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable):
+    if origin in _LIST_TYPES:
         return "a list, split at commas"
     return {bool: "true or false", int: "a whole number", float: "a number"}.get(origin, "text")
 
@@ -70,9 +72,9 @@ def _type_of(parameter: inspect.Parameter, factory: type) -> Any:
     return annotation
 
 
-def _convert(word: str, kind: Any) -> Any:
-    """Raises ValueError with a description of what would do."""
-    origin, arguments = typing.get_origin(kind) or kind, typing.get_args(kind)
+def _convert(word: str, annotation: Any) -> Any:
+    """Convert a word to a type, or raise ValueError with a description of the valid values."""
+    origin, arguments = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
     if origin in (typing.Union, types.UnionType):
         *others, last = (argument for argument in arguments if argument is not type(None))
         for other in others:
@@ -85,7 +87,7 @@ def _convert(word: str, kind: Any) -> Any:
         return _choose(word, {str(argument): argument for argument in arguments})
     if origin is bool:
         return _choose(word.lower(), _TRUTH)
-    if origin in (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable):
+    if origin in _LIST_TYPES:
         items = [item.strip() for item in word.split(",") if item.strip()]
         collect = origin if origin in _COLLECTIONS else tuple
         return collect(_convert(item, arguments[0] if arguments else str) for item in items)

@@ -9,7 +9,6 @@ from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-import prep_cli
 from prep_cli.stages.kinds import as_preprocessor
 from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options
@@ -30,7 +29,8 @@ def import_plugin(plugin: Plugin, name: str) -> Any:
         sys.path.insert(0, plugin.folder)
     module = _import_file(plugin) if plugin.file else importlib.import_module(plugin.module)
     if not hasattr(module, plugin.attribute):
-        near = suggest(plugin.attribute, vars(module).keys() - set(prep_cli.__all__))
+        names = [key for key, value in vars(module).items() if not _is_preps_class(value)]
+        near = suggest(plugin.attribute, names)
         raise UsageError(f"{name}: there is no {plugin.attribute}", f"{near}Name a class in it.")
     return getattr(module, plugin.attribute)
 
@@ -57,27 +57,26 @@ def describe_failure(error: BaseException) -> tuple[str, str]:
     what = f"{type(error).__name__}: {error}".removesuffix(": ")
     if isinstance(error, ImportError | AttributeError) and "'preprocessors" in what:
         return what, "prep has a package named preprocessors, which hides yours: rename yours."
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not is_library(frame.filename) and frame.filename[0] != "<"]
-    if not (own or frames) or isinstance(error, SyntaxError):
-        return what, "Mend the plugin and run prep again."
-    frame = (own or frames)[-1]
-    return (
-        what,
-        f"See {frame.filename}:{frame.lineno}, in {frame.name}. Mend it and run prep again.",
-    )
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [f for f in stack if not is_library(f.filename) and f.filename[0] != "<"] or stack
+    if not frames or isinstance(error, SyntaxError):
+        return what, "Fix the plugin and run prep again."
+    last = frames[-1]
+    return what, f"See {last.filename}:{last.lineno}, in {last.name}. Fix it and run prep again."
+
+
+def _is_preps_class(value: object) -> bool:
+    return isinstance(value, type) and value.__module__.startswith(("prep_cli.", "preprocessors."))
 
 
 def _import_file(plugin: Plugin) -> ModuleType:
     taken = plugin.module in sys.modules or plugin.module in sys.stdlib_module_names
     name = f"prep_plugin_{plugin.module}" if taken else plugin.module
-    spec = spec_from_file_location(
-        name, plugin.file, loader=SourceFileLoader(name, plugin.file or "")
-    )
+    loader = SourceFileLoader(name, plugin.file or "")
+    spec = spec_from_file_location(name, plugin.file, loader=loader)
     assert spec is not None
-    assert spec.loader is not None
     module = sys.modules[name] = module_from_spec(spec)
-    spec.loader.exec_module(module)
+    loader.exec_module(module)
     return module
 
 

@@ -26,6 +26,8 @@ BUILT_INS = {
 
 
 class Installed(NamedTuple):
+    """A preprocessor that an installed package offers through an entry point."""
+
     target: str
     """`module:Object`"""
     release: str
@@ -33,6 +35,8 @@ class Installed(NamedTuple):
 
 
 class Description(NamedTuple):
+    """A preprocessor's docstring and options, as `prep list` shows them."""
+
     docstring: str
     options: dict[str, str | None]
     """Each one's default as it would be typed, or None if it is required."""
@@ -46,7 +50,7 @@ def built_in(name: str) -> type[Preprocessor]:
 
 
 def installed() -> dict[str, Installed]:
-    """A built-in's name stays the built-in's, so one that is hidden goes by its target."""
+    """Return the entry points by name. One that has a built-in's name goes by its target."""
     from importlib.metadata import entry_points
 
     plugins = {}
@@ -75,7 +79,7 @@ def describe(factory: type) -> Description:
             default = ",".join(map(str, default))
         elif isinstance(default, bool):
             default = str(default).lower()
-        options[name] = (
-            None if default is parameter.empty else "" if default is None else str(default)
-        )
+        elif default is None:
+            default = ""
+        options[name] = None if default is parameter.empty else str(default)
     return Description(inspect.cleandoc(factory.__doc__ or ""), options, types)

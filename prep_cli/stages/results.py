@@ -53,7 +53,7 @@ class Values:
 
 @dataclass(frozen=True)
 class StageResult:
-    """What one call of a stage gave for the first `line_count` lines of a block."""
+    """The result of one call of a stage, for the first `line_count` lines of a block."""
 
     line_count: int
     rows: Any

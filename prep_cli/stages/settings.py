@@ -27,7 +27,7 @@ class PipelineConfig:
     encoding: str | None = None
     errors: str = "strict"
     aligned_to: str | None = None
-    """The source whose numbers the placeholders take, counted from where the specs' paths are."""
+    """The source whose numbers the placeholders take, relative to the same folder as the specs."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Pipeline:
     stages: Sequence[Stage]
     config: PipelineConfig
     cwd: str
-    """Where its paths count from."""
+    """The folder that its paths are relative to."""
 
     @property
     def stage_with_pipe(self) -> Stage | None:
@@ -58,7 +58,7 @@ class Pipeline:
 
 @dataclass(frozen=True)
 class Settings:
-    """What a caller asks for. None stands for "not given": the default, or what is recorded."""
+    """The options that a caller gave. None means "not given": the default, or what is recorded."""
 
     preprocessors: Sequence[object] | None = None
     """Specs or objects."""
@@ -71,7 +71,7 @@ class Settings:
     device: str = "auto"
     max_line_bytes: int = MAX_LINE_BYTES
     cwd: str | None = None
-    """Where the specs' paths count from, if not from the working folder."""
+    """The folder that the specs' paths are relative to, if it is not the working folder."""
     reference: str | None = None
     """The first source, for a later one of a parallel corpus."""
     part_of: tuple[str | None, ...] | None = None
@@ -108,10 +108,9 @@ class Settings:
         return self.cwd or os.getcwd()
 
     def over(self, base: PipelineConfig, cwd: str | None = None) -> PipelineConfig:
-        """Return `base`, whose paths count from `cwd`, with what was given in place of its own."""
-        given: dict[str, Any] = {
-            name: getattr(self, name) for name in ("placeholder", "encoding", "errors")
-        }
+        """Return `base`, whose paths are relative to `cwd`, overridden by what was given."""
+        names = "placeholder", "encoding", "errors"
+        given: dict[str, Any] = {name: getattr(self, name) for name in names}
         if self.preprocessors is not None:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
@@ -125,7 +124,7 @@ class Settings:
     def pipeline(self) -> Pipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
-        stages = [make_stage(each, self.folder) for each in chosen]
+        stages = [make_stage(preprocessor, self.folder) for preprocessor in chosen]
         return Pipeline(stages, self.over(PipelineConfig()), self.folder)
 
 
@@ -136,6 +135,6 @@ def check_choice(name: str, value: str | None, choices: Sequence[str | None]) ->
 
 
 def check_number(name: str, value: object, least: int = 1) -> None:
-    """None stands for "not given"."""
+    """Raise unless a value is a whole number of at least `least`, or None for "not given"."""
     if value is not None and not (isinstance(value, SupportsIndex) and value.__index__() >= least):
         raise UsageError(f"{name}={value!r} is not valid", f"Give a whole number, {least} or more.")

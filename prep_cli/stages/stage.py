@@ -20,7 +20,7 @@ from preprocessors.errors import UsageError
 
 @dataclass(frozen=True)
 class Spec:
-    """A parsed spec."""
+    """A parsed SPEC: a preprocessor's name or location, then `option=value` words."""
 
     text: str
     target: str
@@ -55,7 +55,7 @@ class Spec:
 
 @dataclass(frozen=True)
 class Plugin:
-    """Where a plugin's code is. Only workers import it."""
+    """The location of a plugin's code. Only workers import it."""
 
     module: str
     attribute: str
@@ -84,9 +84,8 @@ class Stage:
 
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
-        return (
-            self.release if self.instance is None else type(self.instance).revision(self.instance)
-        )
+        instance = self.instance
+        return self.release if instance is None else type(instance).revision(instance)
 
     @property
     def is_built_in(self) -> bool:
@@ -100,9 +99,8 @@ class Stage:
         """Tell whether any process can load it and run it on whole blocks, on the CPU."""
         if self.instance is None or not (self.is_built_in and self.is_thread_safe) or self.pipe:
             return False
-        on_cpu = self.instance.gpu == "never" or (
-            self.instance.gpu == "on request" and device != "gpu"
-        )
+        gpu = self.instance.gpu
+        on_cpu = gpu == "never" or (gpu == "on request" and device != "gpu")
         return on_cpu and kinds_of(self.instance)[0].is_implemented_by(self.instance, "_block")
 
     def declared_files(self) -> list[str]:
@@ -118,7 +116,7 @@ def declared_files(instance: Preprocessor) -> list[str]:
 
 
 def make_stage(preprocessor: object, cwd: str) -> Stage:
-    """Check a spec or an object, and import no plugin. Relative paths count from `cwd`."""
+    """Check a spec or an object, and import no plugin. Paths are relative to `cwd`."""
     if not isinstance(preprocessor, str):
         return _object_stage(preprocessor, cwd)
     return stage_of(Spec.parse(preprocessor), cwd)
@@ -142,10 +140,8 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         for option, value in arguments.items()
         if option not in factory.neutral_options and value != defaults[option].default
     }
-    paths = [
-        option for option in (*factory.path_options, *factory.model_options) if option in arguments
-    ]
-    if cwd != os.getcwd():  # Recorded or configured, with paths that count from elsewhere.
+    paths = [name for name in (*factory.path_options, *factory.model_options) if name in arguments]
+    if cwd != os.getcwd():  # Recorded or configured, with paths relative to another folder.
         for option in paths:
             path = os.path.join(cwd, spec.options[option])
             if option in factory.path_options or os.path.exists(path):
@@ -188,26 +184,27 @@ def _key(name: str, options: dict[str, str]) -> str:
 
 
 def _find_plugin(target: str, cwd: str) -> Plugin:
-    place, _, attribute = target.rpartition(":")
+    location, _, attribute = target.rpartition(":")
     if not attribute.isidentifier():
         raise UsageError(f"{target} names no class", "Write file.py:Object or module:Object.")
-    if place.endswith(".py"):
-        file = os.path.realpath(os.path.join(cwd, os.path.expanduser(place)))
+    if location.endswith(".py"):
+        file = os.path.realpath(os.path.join(cwd, os.path.expanduser(location)))
         if not os.path.isfile(file):
-            raise UsageError(f"{place}: no such file", "Give the plugin's path from this folder.")
+            advice = "Give the plugin's path from this folder."
+            raise UsageError(f"{location}: no such file", advice)
         folder, name = os.path.split(file)
         return Plugin(os.path.splitext(name)[0], attribute, folder, file)
-    top = place.partition(".")[0]
+    top = location.partition(".")[0]
     found = None
     if top.isidentifier():
-        found = PathFinder.find_spec(top, [cwd, *sys.path]) or (
-            top != "__main__" and find_spec(top)
-        )
+        found = PathFinder.find_spec(top, [cwd, *sys.path])
+        if not found and top != "__main__":
+            found = find_spec(top)
     if not found:
         advice = "Install it, run prep in its folder, or give its file as file.py:Object."
-        raise UsageError(f"{target}: no module named {place!r}", advice)
+        raise UsageError(f"{target}: no module named {location!r}", advice)
     home = next(iter(found.submodule_search_locations or ()), found.origin or cwd)
     if top == "preprocessors" and not is_library(os.path.abspath(home)):
         advice = f"Rename yours, or name it by its file, as in preprocessors.py:{attribute}."
         raise UsageError(f"{target}: prep has a package of that name, which hides yours", advice)
-    return Plugin(place, attribute, os.path.dirname(os.path.abspath(home)))
+    return Plugin(location, attribute, os.path.dirname(os.path.abspath(home)))

@@ -44,11 +44,10 @@ def read_state(instance: Stateful, name: str) -> Any:
         raise unreadable(path, error) from error
     except (ValueError, RecursionError) as error:
         advice = "Move it away, and run `prep fit`."
-        raise PrepError(f"{path}: this is no whole state file: {error}", advice) from None
+        message = f"{path}: state file is truncated or not valid JSON: {error}"
+        raise PrepError(message, advice) from None
     match fields:
-        case {"format": str(format), "version": int(version)} if (
-            format == FORMAT and version > VERSION
-        ):
+        case {"format": format, "version": int(version)} if format == FORMAT and version > VERSION:
             raise PrepError(f"{path}: a newer prep wrote it, in version {version}", "Upgrade prep.")
         case {"format": str(format), "preprocessor": owner, "state": state} if format == FORMAT:
             if owner == type(instance).__name__:

@@ -27,7 +27,7 @@ def writing(path: str) -> Iterator[None]:
 
 
 class AtomicFile:
-    """Written under a temporary name; `commit` renames it, and anything else discards it.
+    """A file that is written under a temporary name, and renamed into place by `commit`.
 
     It lists the folder to remove what killed writers have left, unless the caller has `swept`.
     """
@@ -91,6 +91,6 @@ def _remove_abandoned(path: str) -> None:
     """Remove what killed writers have left. A live one locks its file before it writes to it."""
     for temporary in temporaries(path):
         with suppress(OSError), open(temporary, "rb") as file:
-            is_begun = file.read(1) or time.time() - os.path.getmtime(temporary) > 60
-            if is_begun and try_lock(file.fileno()):
+            has_started = file.read(1) or time.time() - os.path.getmtime(temporary) > 60
+            if has_started and try_lock(file.fileno()):
                 os.unlink(temporary)

@@ -1,4 +1,4 @@
-"""Digests of files, and the stat hints that spare reading a large one again."""
+"""Digests of files, and the stat cache that avoids reading a large one again."""
 
 import os
 import time
@@ -72,19 +72,19 @@ class StatCache:
     """A fact about a large file, kept in the user's cache for as long as its signature lasts."""
 
     def __init__(self, path: str, fact: str) -> None:
-        self._about = path
+        self._file = path
         self._fact = fact
 
-    def recall(self, descriptor: int, find_out: Callable[[], str], *, trust: bool = True) -> str:
-        """Return the fact about the open file, from the hint or else from `find_out`."""
+    def recall(self, descriptor: int, compute: Callable[[], str], *, trust: bool = True) -> str:
+        """Return the fact about the open file, from the cache or else from `compute`."""
         before = signature(descriptor)
         if before is None or before[0] < STAT_CACHE_BYTES:
-            return find_out()
+            return compute()
         if trust and (value := self._read(before)):
             return value
         self.forget()
         settled = is_settled(before)
-        value = find_out()
+        value = compute()
         if settled and signature(descriptor) == before:
             with suppress(OSError):
                 os.makedirs(os.path.dirname(self._path()), mode=0o700, exist_ok=True)
@@ -105,9 +105,9 @@ class StatCache:
         return None
 
     def _path(self) -> str:
-        return os.path.join(cache_folder("hints"), f"{path_token(self._about)}.{self._fact}")
+        return os.path.join(cache_folder("hints"), f"{path_token(self._file)}.{self._fact}")
 
 
 def _line(seen: Signature, value: str) -> bytes:
-    """Tie a value to a signature, so that a torn or outdated hint matches nothing."""
+    """Tie a value to a signature, so that a torn or outdated entry matches nothing."""
     return f"{value} {xxhash.xxh3_128_hexdigest(f'{value} {seen}'.encode())}\n".encode()

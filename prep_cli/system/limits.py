@@ -22,7 +22,7 @@ def keep_freed_memory() -> None:
 
 
 def allow_open_files(count: int) -> None:
-    """Make room for this many more, as far as the system lets a process do so."""
+    """Raise the limit on open files by `count`, as far as the system allows."""
     if sys.platform != "win32":
         import resource
 
@@ -34,7 +34,7 @@ def allow_open_files(count: int) -> None:
 
 
 def exhaustion_behind(error: BaseException) -> PrepError | None:
-    """Return the error to report instead, if one of the two is what caused this one."""
+    """Return the error to report instead, if this one came from a lack of memory or descriptors."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, MemoryError):

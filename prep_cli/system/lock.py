@@ -20,7 +20,7 @@ if sys.platform == "win32":
 
     def _unlock(descriptor: int, path: str) -> None:
         os.close(descriptor)
-        with suppress(OSError):  # It fails if a waiter has it open, and is then theirs.
+        with suppress(OSError):  # It fails if a waiter has it open, and the waiter then removes it.
             os.unlink(path)
 
 else:
@@ -49,7 +49,7 @@ def try_lock(descriptor: int) -> bool:
 
 
 class Lock:
-    """Held through a file that exists only meanwhile. Raises OSError if it cannot be made."""
+    """A lock file, which exists only while it is held. Raises OSError if it cannot be made."""
 
     def __init__(self, path: str) -> None:
         self.was_abandoned = False

@@ -1,4 +1,4 @@
-"""Names of files: the user's cache folder, sameness, and how to show them."""
+"""Helpers for paths: naming prep's own files, comparing and showing paths, listing folders."""
 
 import os
 import stat
@@ -9,16 +9,16 @@ from contextlib import suppress
 import xxhash
 
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
-"""Of side files, by their format."""
+"""The suffix of a side file, by its format."""
 
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 
 
-def cache_folder(kind: str) -> str:
+def cache_folder(name: str) -> str:
     """Return a folder in the user's cache. It need not exist yet."""
     default = os.environ.get("LOCALAPPDATA") if sys.platform == "win32" else None
     home = os.environ.get("XDG_CACHE_HOME") or default or os.path.expanduser("~/.cache")
-    return os.path.join(home, "prep", kind)
+    return os.path.join(home, "prep", name)
 
 
 def path_token(path: str) -> str:
@@ -84,7 +84,7 @@ def is_shown(name: str) -> bool:
 
 
 def counts_in_folder(name: str) -> bool:
-    """Hidden files, bytecode and side files come and go, and are no part of a folder's content."""
+    """Tell whether a name is part of a folder's content, unlike hidden files and side files."""
     return is_shown(name) and source_of(name) is None
 
 

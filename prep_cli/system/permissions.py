@@ -12,7 +12,7 @@ from prep_cli.system.paths import NO_FOLLOW, is_inside
 
 
 def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:
-    """Open a file, not through a link, that at no moment is more readable than any of those."""
+    """Open a file, not through a link, that is never more readable than any of `as_private_as`."""
     flags |= os.O_RDWR | os.O_CREAT | NO_FOLLOW | getattr(os, "O_BINARY", 0)
     # Not a here-document either, which /dev/stdin leads to under a name that is gone.
     models = list(filter(os.path.isfile, map(os.path.realpath, as_private_as)))
@@ -30,10 +30,10 @@ def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:
 def restrict(path: str, as_private_as: str) -> None:
     """Take from `path` the permissions that `as_private_as` denies to others, if it is ours."""
     with suppress(OSError):
-        own = os.stat(path)
-        allowed = 0o700 | _granted(path, own.st_gid, as_private_as)
-        if stat.S_IMODE(own.st_mode) & ~allowed:
-            os.chmod(path, own.st_mode & allowed)
+        found = os.stat(path)
+        allowed = 0o700 | _granted(path, found.st_gid, as_private_as)
+        if stat.S_IMODE(found.st_mode) & ~allowed:
+            os.chmod(path, found.st_mode & allowed)
 
 
 def is_guarded(path: str) -> bool:
@@ -56,7 +56,10 @@ def _granted(path: str, group: int, model: str) -> int:
 
 
 def _bits(path: str, group: int) -> int:
-    """In another group, a reader may be either kind of outsider: count what both may do."""
+    """Return a path's mode as it applies to `group`.
+
+    If the path has another group, a reader may be a member or not: count only what both may do.
+    """
     found = os.stat(path)
     both = found.st_mode >> 3 & found.st_mode & 0o7
     return found.st_mode if found.st_gid == group else both * 0o011

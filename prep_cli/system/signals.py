@@ -10,7 +10,7 @@ _received: list[int] = []
 
 
 class Interrupted(BaseException):
-    """A signal has come. Nothing that catches a preprocessor's failures catches this."""
+    """The exception for a signal. Code that catches a preprocessor's failures lets it pass."""
 
 
 @contextmanager
@@ -64,7 +64,10 @@ def _interrupt(number: int, _: object) -> None:
 
 
 def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
-    """Python drops an exception that is raised inside a finaliser, and every import runs one."""
+    """Send the signal again if its exception was lost.
+
+    Python drops an exception that is raised inside a finaliser, and every import runs one.
+    """
     if unraisable.exc_type is Interrupted:
         from threading import Timer
 

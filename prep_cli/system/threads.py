@@ -24,7 +24,7 @@ def usable_cores() -> int:
 def ordered_map(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> Generator[Result]:
-    """Yield `function(item)` in order. An error, also from `items`, is raised in its turn.
+    """Yield `function(item)` in order. An error, also from `items`, is raised in order too.
 
     `items` is read by a thread of its own, so that results flow while it waits for a pipe.
     """

@@ -172,7 +172,7 @@ def test_a_stateful_extractor_as_an_object_sees_the_original_lines():
 
     write("c.txt", "a\npay $5\n")
     corpus = Corpus("c.txt", ["rules", Longest(state="s.json")])
-    assert [(each.state, each.lines) for each in corpus.fit()] == [("s.json", 2)]
+    assert [(fitted.state, fitted.lines) for fitted in corpus.fit()] == [("s.json", 2)]
     assert [record.text for record in corpus] == ["a", "<LONG_1>"]
 
 
@@ -204,7 +204,7 @@ def test_truecase():
         ('{"the": 0}', "prep did not write it"),
         ('{"format": "corpus-prep state", "version": 2}', "a newer prep"),
         ('{"format": "corpus-prep state", "preprocessor": "Truecase", "state": {}}', "of Truecase"),
-        ('{"format": "corpus-prep st', "no whole state file"),
+        ('{"format": "corpus-prep st', "truncated or not valid JSON"),
     ],
 )
 def test_another_file_is_neither_used_nor_replaced(content, message):
@@ -258,11 +258,11 @@ def test_a_tokenizer_keeps_placeholders_whole():
     write_tokenizer("t.json", lines)
     corpus = Corpus("c.txt", ["rules", "tokenizer model=t.json per_label=2"])
     encoder = corpus.encoder()
-    own = json.loads(Path("t.json").read_text(encoding="utf-8"))["model"]["vocab"]
-    added = [[n for n in record.ids if n >= len(own)] for record in corpus]
+    vocabulary = json.loads(Path("t.json").read_text(encoding="utf-8"))["model"]["vocab"]
+    added = [[n for n in record.ids if n >= len(vocabulary)] for record in corpus]
     first = added[0][0]
     assert added == [[first, first + 1], [], [first, first + 1, first + 2]]
-    assert own["<s>"] not in corpus[0].ids
+    assert vocabulary["<s>"] not in corpus[0].ids
     assert [encoder.decode(record.ids) for record in corpus] == [record.text for record in corpus]
     assert encoder.pad_id == encoder.id_count - 1
     with pytest.raises(PrepError, match="Add labels=T"):
