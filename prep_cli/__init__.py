@@ -36,34 +36,22 @@ if TYPE_CHECKING:
     from preprocessors.errors import UsageError as UsageError
 
 # Exports load on first use, so that `prep --help` pays for none of them.
-_HOMES = {
-    "AlignedCorpus": "prep_cli.corpus",
-    "Batch": "prep_cli.dataset.batches",
-    "Batches": "prep_cli.dataset.batches",
-    "Corpus": "prep_cli.corpus",
-    "Encoder": "preprocessors.contract",
-    "Entity": "prep_cli.cache.records",
-    "Extractor": "preprocessors.contract",
-    "Fitted": "prep_cli.dataset.fitting",
-    "Mistake": "prep_cli.training.scoring",
-    "NotCachedError": "preprocessors.errors",
-    "PrepError": "preprocessors.errors",
-    "Record": "prep_cli.cache.records",
-    "Restored": "prep_cli.masking.restore",
-    "Rewriter": "preprocessors.contract",
-    "Score": "prep_cli.training.scoring",
-    "Scores": "prep_cli.training.scoring",
-    "Span": "preprocessors.contract",
-    "Stateful": "preprocessors.contract",
-    "Step": "prep_cli.training.loop",
-    "Summary": "prep_cli.build.observer",
-    "Teacher": "prep_cli.training.dataset",
-    "Trained": "prep_cli.training.loop",
-    "UsageError": "preprocessors.errors",
-    "evaluate": "prep_cli.training.api",
-    "train": "prep_cli.training.api",
+_EXPORTS = {
+    "prep_cli.build.observer": ["Summary"],
+    "prep_cli.cache.records": ["Entity", "Record"],
+    "prep_cli.corpus": ["AlignedCorpus", "Corpus"],
+    "prep_cli.dataset.batches": ["Batch", "Batches"],
+    "prep_cli.dataset.fitting": ["Fitted"],
+    "prep_cli.masking.restore": ["Restored"],
+    "prep_cli.training.api": ["evaluate", "train"],
+    "prep_cli.training.dataset": ["Teacher"],
+    "prep_cli.training.loop": ["Step", "Trained"],
+    "prep_cli.training.scoring": ["Mistake", "Score", "Scores"],
+    "preprocessors.contract": ["Encoder", "Extractor", "Rewriter", "Span", "Stateful"],
+    "preprocessors.errors": ["NotCachedError", "PrepError", "UsageError"],
 }
-__all__ = [*_HOMES]
+_HOMES = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> object:
@@ -75,7 +63,7 @@ def __getattr__(name: str) -> object:
 
 
 def _shadowing() -> str | None:
-    """Say so if `import preprocessors` would not give prep's own package."""
+    """Return an error message if `import preprocessors` would not give prep's own package."""
     if "preprocessors.errors" in sys.modules:
         return None
     module = sys.modules.get("preprocessors")

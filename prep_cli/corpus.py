@@ -74,8 +74,9 @@ class Corpus:
         given = {name: value for name, value in given.items() if value is not None}
         cached = CachedSource.configured(path, file, given, _Logger())
         cached.settings.pipeline()  # A misspelt name is reported here, not at the first record.
-        own = cached.settings.side_file
-        self._cached = cached.changed(side_file=os.path.abspath(own)) if own else cached
+        if side_file := cached.settings.side_file:
+            cached = cached.changed(side_file=os.path.abspath(side_file))
+        self._cached = cached
         self._in_memory = in_memory
         self._record_index: RecordIndex | None = None
 
@@ -137,14 +138,13 @@ class Corpus:
     def restore(self, lines: Iterable[str], *, strict: bool = False) -> Iterator[Restored]:
         """Put the entities back into `lines`, one for each record. It never regenerates.
 
-        With `strict`, a missing or unknown placeholder raises `PrepError` in its line's turn.
+        With `strict`, a missing or unknown placeholder raises `PrepError` when its line is reached.
         """
         for stage in self._objects():
             if stage.key is None:
                 advice = "Keep the records, and call record.restore(text) for each."
-                raise UsageError(
-                    f"{stage.name} has no identity, so no side file is trusted", advice
-                )
+                message = f"{stage.name} has no identity, so no side file is trusted"
+                raise UsageError(message, advice)
         restored = restore_lines(self._cached, _encoded(lines), "the text to restore")
         return map(_complete, restored) if strict else restored
 
@@ -211,11 +211,11 @@ class Corpus:
 
     def _objects(self) -> list[Stage]:
         given = self._cached.settings.preprocessors or ()
-        return [make_stage(each, os.getcwd()) for each in given if not isinstance(each, str)]
+        return [make_stage(item, os.getcwd()) for item in given if not isinstance(item, str)]
 
 
 class AlignedCorpus:
-    """Translations, line by line, all numbered as the first. Yields tuples of records.
+    """A parallel corpus: translations, all numbered as the first. It yields tuples of records.
 
     A source is a path, which gets `preprocessors` and `Corpus`'s keywords, or a `Corpus` with
     settings of its own. `skip_mismatched` leaves out the lines whose placeholders differ.
@@ -259,12 +259,12 @@ class AlignedCorpus:
         force: bool = False,
         **reading: "Unpack[ReadingOptions]",
     ) -> Iterator[tuple[Record, ...]]:
-        """As `Corpus.stream`, but that it yields nothing until every side is up to date."""
+        """Yield tuples of records as `Corpus.stream` does, once every side is up to date."""
         how = {"cached": cached, "cache": cache, "force": force}
         return _read(self._sources, how, {**self._options, **reading})
 
     def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
-        """As `Corpus.batches`. A batch's `sides` has the `ids` and `lengths` of each source."""
+        """Return batches as `Corpus.batches` does. `sides` has each source's ids and lengths."""
         return _batches(self._sources, {**self._options, **options})
 
     def __iter__(self) -> Iterator[tuple[Record, ...]]:
@@ -303,13 +303,13 @@ def _read(
 def _batches(sides: Sequence[CachedSource], options: Mapping[str, Any]) -> "Batches":
     from prep_cli.dataset.batches import Batches
 
-    def open_sides() -> list[SideFile]:
+    def open_all() -> list[SideFile]:
         # A run that began before an upgrade of prep must resume on the same ids.
         sources = [side.changed(needs_ids=True) for side in sides]
         with open_side_files(sources, older_versions=True) as opened:
             return opened
 
-    return Batches(open_sides, sides[0].observer.note, **options)
+    return Batches(open_all, sides[0].observer.note, **options)
 
 
 def _encoded(lines: Iterable[str]) -> Iterator[bytes]:

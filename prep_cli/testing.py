@@ -79,11 +79,8 @@ def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) 
         LoadedStage(unloaded, stage.name).load("cpu")
         adapter = adapter_for(unloaded)
         # A one-line method has no way to tell a literal from a placeholder.
-        plain = {
-            line: result
-            for line, result in zip(lines, together, strict=True)
-            if "<NUMBER" not in line
-        }
+        pairs = zip(lines, together, strict=True)
+        plain = {line: result for line, result in pairs if "<NUMBER" not in line}
         rows = adapter.collect(Block.of(plain), list(map(adapter.call_line, plain)))
         single = _by_line(rows, len(plain), kind)
         _compare(list(plain), list(plain.values()), single, f"from {kind.method}() itself")
@@ -100,7 +97,7 @@ def _check_in_a_corpus(preprocessor: object, kind: Kind, lines: list[str]) -> No
         records = list(corpus)
         _require(corpus.run().processed == 0, "its own results make it stale: it is never cached")
         again = list(corpus.stream(force=True))
-        first, second = ([(*each, each.ids) for each in run[1:]] for run in (records, again))
+        first, second = ([(*r, r.ids) for r in run[1:]] for run in (records, again))
         _compare(lines, first, second, "in a second run")
         if kind.name != "plain":
             for record in records:

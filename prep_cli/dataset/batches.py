@@ -30,6 +30,8 @@ STATE_VERSION = 1
 
 
 class BatchOptions(SelectionOptions, OrderOptions, total=False):
+    """The keywords of `Corpus.batches`."""
+
     batch_size: int | None
     max_tokens: int | None
     bucket: bool
@@ -43,7 +45,7 @@ class BatchOptions(SelectionOptions, OrderOptions, total=False):
 
 
 class Batch(dict[str, Any]):
-    """`ids`, `lengths`, `lines`, `step`, `epoch` and what was asked for, by key or attribute."""
+    """One step's `ids`, `lengths`, `lines`, `step`, `epoch` and more, by key or attribute."""
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -53,6 +55,8 @@ class Batch(dict[str, Any]):
 
 @dataclass(frozen=True)
 class BatchFormat:
+    """The limit on the number of batches, and the shape and device of their arrays."""
+
     max_steps: int | None = None
     truncate: int | None = None
     ragged: bool = False
@@ -65,14 +69,14 @@ class BatchFormat:
 
 
 class Batches:
-    """The steps from the start, or from a loaded state, to the end.
+    """A resumable sequence of batches, from the start or from a loaded state to the end.
 
     It can be indexed too, which is how a DataLoader's workers share it without doubling a batch.
     """
 
     def __init__(
         self,
-        open_sides: Callable[[], list[SideFile]],
+        open_side_files: Callable[[], list[SideFile]],
         note: Callable[[str], None],
         *,
         in_memory: bool,
@@ -88,41 +92,37 @@ class Batches:
         refuse_others(options, BatchOptions)
         self._xp = open_gpu() if self._format.device == "gpu" else np
         self._in_memory = in_memory
-        self._sides = open_sides()
-        self._corpus = next(_corpus_digests(self._sides))
-        lines = self._sides[0].manifest.lines
+        self._side_files = open_side_files()
+        self._corpus = next(_corpus_digests(self._side_files))
+        lines = self._side_files[0].manifest.lines
+        given = ("targets", targets, None), ("weights", weights, np.float32)
         self._per_line = {
             name: _per_line(name, values, lines, dtype)
-            for name, values, dtype in (
-                ("targets", targets, None),
-                ("weights", weights, np.float32),
-            )
+            for name, values, dtype in given
             if values is not None
         }
         self._shared, self._next = SharedStart(), 0
         self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
-        self._note, self._passes, self._home = note, 0, os.getpid()
+        self._note, self._passes, self._process_id = note, 0, os.getpid()
         if self._selection.max_length and self.lines < lines:
             note(f"the batches have {self.lines:,} of {lines:,} lines")
         if not self._plan.steps(1):
             note(f"there is no batch: {self.lines:,} of {lines:,} lines were chosen")
-        if self._plan.longest > (budget := self._buckets.max_tokens or np.inf):
-            note(
-                f"a line of {self._plan.longest:,} ids is over max_tokens={budget}: see max_length"
-            )
+        if (longest := self._plan.longest) > (budget := self._buckets.max_tokens or np.inf):
+            note(f"a line of {longest:,} ids is over max_tokens={budget}: see max_length")
 
     def __getstate__(self) -> dict[str, Any]:
-        """A process that it is sent to opens the side files again."""
-        dropped = "_dataset", "_plan", "_read", "_sides", "_xp"
+        """Leave out the side files, which the receiving process opens again."""
+        dropped = "_dataset", "_plan", "_read", "_side_files", "_xp"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
-        return state | {"_loaded": None, "_paths": [side.path for side in self._sides]}
+        return state | {"_loaded": None, "_paths": [file.path for file in self._side_files]}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._sides = list(map(SideFile, state.pop("_paths")))
-        vars(self).update(state, _home=os.getpid())
+        self._side_files = list(map(SideFile, state.pop("_paths")))
+        vars(self).update(state, _process_id=os.getpid())
         self._xp = open_gpu() if self._format.device == "gpu" else np
-        if next(_corpus_digests(self._sides)) != self._corpus:
-            raise PrepError(f"{self._sides[0].path}: has changed", "Call batches() again.")
+        if next(_corpus_digests(self._side_files)) != self._corpus:
+            raise PrepError(f"{self._side_files[0].path}: has changed", "Call batches() again.")
 
     @property
     def lines(self) -> int:
@@ -151,8 +151,8 @@ class Batches:
     def __getitem__(self, position: int) -> Batch:
         if self._shared.is_inherited:
             self._shared.mark_handed_out()
-        place = index(position) + (len(self) if position < 0 else 0)
-        if place < 0 or (batch := self._batch(self._start + place)) is None:
+        offset = index(position) + (len(self) if position < 0 else 0)
+        if offset < 0 or (batch := self._batch(self._start + offset)) is None:
             raise IndexError(f"there is no batch {position}")
         return batch
 
@@ -180,7 +180,7 @@ class Batches:
                 pass
             case _:
                 raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
-        if corpus not in _corpus_digests(self._sides):
+        if corpus not in _corpus_digests(self._side_files):
             advice = (
                 "Use the same sources, preprocessors, state files and version of prep, "
                 "or start from step 0."
@@ -190,9 +190,8 @@ class Batches:
         for name, now in self._settings().items():
             if saved.get(name) != now and (strict or name not in harmless):
                 advice = "Use the same" + (", or pass strict=False." if name in harmless else ".")
-                raise UsageError(
-                    f"the state has {name}={saved.get(name)}, and this is {now}", advice
-                )
+                message = f"the state has {name}={saved.get(name)}, and this is {now}"
+                raise UsageError(message, advice)
         if not loader_counts_steps():
             self._shared.restart(step)
         elif (start := state.get("loader_start", 0)) == self._start:
@@ -234,7 +233,7 @@ class Batches:
         return {name: np.asarray(value).item() for name, value in settings.items()}
 
     def _batch(self, step: int) -> Batch | None:
-        if self._format.device == "gpu" and os.getpid() != self._home:
+        if self._format.device == "gpu" and os.getpid() != self._process_id:
             raise UsageError(
                 'batches(device="gpu") cannot use CUDA in a forked process, such as a worker',
                 "Give the DataLoader num_workers=0, or leave device out and move each batch to "
@@ -243,20 +242,20 @@ class Batches:
         is_over = self._format.max_steps is not None and step >= self._format.max_steps
         if is_over or (found := self._plan.locate(step)) is None:
             return None
-        window, place = found
+        window, position = found
         if self._loaded is None or self._loaded[0][:2] != window[:2]:
             self._loaded = None  # Or two windows would be in memory at once.
             parts = [self._read(block).take(slice(*rows)) for block, *rows in window.ranges]
             lines = Encoded.join(parts)
             self._loaded = window, lines, self._plan.cut(window, lines)
-        chosen = self._loaded[1].take(self._loaded[2][place])
+        chosen = self._loaded[1].take(self._loaded[2][position])
         sides = list(map(self._side, chosen.sides, self._pad_ids))
         batch = Batch(sides[0], lines=self._xp.asarray(chosen.lines), step=step, epoch=window.epoch)
         for name, values in self._per_line.items():
             batch[name] = self._xp.asarray(values[chosen.lines - 1])
         if len(sides) > 1:
             batch["sides"] = sides
-        self._next += step == self._next  # A look ahead or back is no progress.
+        self._next += step == self._next  # A look ahead or back is not progress.
         return batch
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
@@ -270,11 +269,11 @@ class Batches:
 
     @cached_property
     def _pad_ids(self) -> list[int]:
-        return [side.manifest.pad_id for side in self._sides]
+        return [side_file.manifest.pad_id for side_file in self._side_files]
 
     @cached_property
     def _dataset(self) -> Dataset:
-        return Dataset([self._sides], self._selection)
+        return Dataset([self._side_files], self._selection)
 
     @cached_property
     def _plan(self) -> Plan:
@@ -285,13 +284,13 @@ class Batches:
         return cache(self._dataset.encoded) if self._in_memory else self._dataset.encoded
 
 
-def _corpus_digests(sides: Sequence[SideFile]) -> Iterator[str]:
-    """Tell corpora and pipelines apart, but not a side file from its copy or its other format.
+def _corpus_digests(side_files: Sequence[SideFile]) -> Iterator[str]:
+    """Yield digests of the corpus and its pipeline. A copy or another format has the same ones.
 
-    The first is the present one. The others are what older versions of the built-ins gave, if
-    they found as many entities and ids in each block: so a state outlives such an upgrade.
+    The first is the present one. The others are what older versions of the built-ins gave, if they
+    found as many entities and ids in each block: so a state outlives such an upgrade.
     """
-    manifests = [side.manifest for side in sides]
+    manifests = [side_file.manifest for side_file in side_files]
     keys = list({fingerprint.key for manifest in manifests for fingerprint in manifest.active})
     for versions in product(*([key, *older_keys(key)] for key in keys)):
         then = dict(zip(keys, versions, strict=True))
@@ -300,10 +299,7 @@ def _corpus_digests(sides: Sequence[SideFile]) -> Iterator[str]:
                 manifest.source_digest,
                 manifest.header.config.placeholder,
                 manifest.header.config.encoding,
-                [
-                    (then[fingerprint.key], *fingerprint.identity[1:])
-                    for fingerprint in manifest.active
-                ],
+                [(then[stage.key], *stage.identity[1:]) for stage in manifest.active],
                 [(block.lines, block.totals.dump(), block.key) for block in manifest.blocks],
             )
             for manifest in manifests
@@ -315,14 +311,12 @@ def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:
     try:
         array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
     except (TypeError, ValueError) as error:
-        raise UsageError(
-            f"{name} is no array: {error}", "Give a row of one size for each line."
-        ) from None
+        advice = "Give a row of one size for each line."
+        raise UsageError(f"{name} is not an array: {error}", advice) from None
     if array.ndim == 0 or len(array) != lines:
         advice = "Give one for every line, also for those that are left out."
-        raise UsageError(
-            f"there are {len(np.atleast_1d(array)):,} {name} for {lines:,} lines", advice
-        )
+        rows = len(np.atleast_1d(array))
+        raise UsageError(f"there are {rows:,} {name} for {lines:,} lines", advice)
     if dtype and not np.isfinite(array).all():
-        raise UsageError(f"one of the {name} is no number", "Give a finite number for each line.")
+        raise UsageError(f"one of the {name} is not finite", "Give a finite number for each line.")
     return array

@@ -16,6 +16,8 @@ _TIES, _JITTER, _FIRST_BATCH, _BATCHES = range(4)
 
 @dataclass(frozen=True)
 class Buckets:
+    """The limit on a batch's size, and the way to cut lines into such batches."""
+
     batch_size: int | None = None
     max_tokens: int | None = None
     """The most ids in a batch, padding included. A longer line is a batch by itself."""
@@ -42,12 +44,10 @@ class Buckets:
                 jitter = order.noise(len(rows), *window, _JITTER) / 2**64
                 key = (4 * (key + jitter * (1.5 + key / 20))).astype(np.int64)
             # A stable sort of 16 bits is a radix sort.
-            rows = rows[
-                np.argsort(key.astype(np.min_scalar_type(key.max(initial=0))), kind="stable")
-            ]
-            rows = rows[::-1]
+            key = key.astype(np.min_scalar_type(key.max(initial=0)))
+            rows = rows[np.argsort(key, kind="stable")][::-1]
         batches = np.split(rows, np.cumsum(sizes[:-1]))
-        return [batches[each] for each in order.permutation(len(sizes), *window, _BATCHES)]
+        return [batches[index] for index in order.permutation(len(sizes), *window, _BATCHES)]
 
     def sizes(self, lengths: Integers, order: Order, *window: int) -> list[int]:
         """Return the sizes, the longest lines' batch first. `lengths` may be in any order."""

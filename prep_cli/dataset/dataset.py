@@ -1,4 +1,4 @@
-"""Side files as one list of stretches of lines, any of which can be read at any time."""
+"""Side files as one list of blocks of lines, any of which can be read at any time."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeVar
@@ -52,9 +52,7 @@ class SelectedRows(NamedTuple):
         mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
         for parts in sides:
             empty |= np.concatenate([selection.empty(part.block)[part.rows] for part in parts])
-            too_long |= np.concatenate(
-                [selection.too_long(part.block)[part.rows] for part in parts]
-            )
+            too_long |= np.concatenate([selection.too_long(p.block)[p.rows] for p in parts])
             for part in parts:
                 _flag(mismatched, part.block.mismatched, part.first_line - first_line)
         left_out.add(group, first_line, empty[keep], too_long[keep])
@@ -71,7 +69,7 @@ class SelectedRows(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """Chosen lines as arrays."""
+    """The numbers of some lines, and their ids on each side of a parallel corpus."""
 
     lines: Integers
     sides: list[Ragged]
@@ -92,7 +90,10 @@ class Encoded(NamedTuple):
 
 
 class Dataset:
-    """`groups` has the side files of each source: one, or one a side of a parallel corpus."""
+    """Random access to the selected lines of some side files, a block at a time.
+
+    `groups` has the side files of each source: one, or one for each side of a parallel corpus.
+    """
 
     def __init__(self, groups: Sequence[Sequence[SideFile]], selection: Selection) -> None:
         self.groups = groups
@@ -100,33 +101,30 @@ class Dataset:
         self.left_out = LeftOut()
         self.blocks = [
             (group, index)
-            for group, sides in enumerate(groups)
-            for index in range(len(sides[0].manifest.blocks))
+            for group, side_files in enumerate(groups)
+            for index in range(len(side_files[0].manifest.blocks))
         ]
 
     def selected(self, number: int) -> SelectedRows:
-        group, total = (
-            self.blocks[number][0],
-            self.groups[self.blocks[number][0]][0].first_lines[-1] - 1,
-        )
+        group, total = self.blocks[number][0], self._first(number)[0].first_lines[-1] - 1
         sides = [
-            [BlockSlice(side.first_lines[index], side.block(index)[0], rows) for index, rows in own]
-            for side, own in self._places(number)
+            [BlockSlice(file.first_lines[i], file.block(i)[0], rows) for i, rows in slices]
+            for file, slices in self._slices(number)
         ]
         return SelectedRows.choose(group, sides, total, self.selection, self.left_out)
 
     def encoded(self, number: int, lengths_only: bool = False) -> Encoded:
-        """Return the ids of a unit's chosen lines, and read no text if the choice needs none."""
+        """Return the ids of a block's chosen lines, and read no text if the choice needs none."""
         (first, index), selection = self._first(number), self.selection
         lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
         sides, mismatched = [], np.zeros(len(lines), bool)
-        for side, own in self._places(number):
+        for side_file, slices in self._slices(number):
             parts = []
-            for index, rows in own:
-                output, differing = side.ids(index, lengths_only)
+            for index, rows in slices:
+                output, differing = side_file.ids(index, lengths_only)
                 parts.append(Ragged.of(output).take(rows))
-                _flag(mismatched, differing, side.first_lines[index] - lines[0])
-            sides.append(Ragged.join(parts) if parts[1:] else parts[0])
+                _flag(mismatched, differing, side_file.first_lines[index] - lines[0])
+            sides.append(Ragged.join(parts) if len(parts) > 1 else parts[0])
         whole = Encoded(lines, sides)
         if selection.needs_text:
             return whole.take(self.selected(number).rows)
@@ -136,11 +134,12 @@ class Dataset:
 
     def whole_blocks(self) -> float:
         """Return how many full blocks it amounts to. A small shard's few are far from full."""
-        by_lines = sum(sides[0].manifest.lines for sides in self.groups) / _MOST_BLOCK_LINES
+        manifests = [side_files[0].manifest for side_files in self.groups]
+        by_lines = sum(manifest.lines for manifest in manifests) / _MOST_BLOCK_LINES
         if len(self.groups) == 1:
             return max(len(self.blocks), by_lines)
         total = 0.0
-        for manifest in (sides[0].manifest for sides in self.groups):
+        for manifest in manifests:
             count = len(manifest.blocks)
             full = max(0, count - len(chunker.FIRST_BLOCK_BYTES) - 1)
             # Its size may be that of compressed bytes, and its lines may be long.
@@ -156,17 +155,17 @@ class Dataset:
         group, index = self.blocks[number]
         return self.groups[group][0], index
 
-    def _places(self, number: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
-        """Return, for each side, the blocks that hold a unit's lines, and which rows those are."""
+    def _slices(self, number: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
+        """Return, for each side, its blocks and rows that hold the lines of block `number`."""
         first, index = self._first(number)
         start, stop = first.first_lines[index : index + 2]
 
-        def rows(side: SideFile, block: int) -> slice:
-            return slice(max(0, start - side.first_lines[block]), stop - side.first_lines[block])
+        def rows(file: SideFile, block: int) -> slice:
+            return slice(max(0, start - file.first_lines[block]), stop - file.first_lines[block])
 
         return [
-            (side, [(block, rows(side, block)) for block in side.covering(start, stop - start)])
-            for side in self.groups[self.blocks[number][0]]
+            (file, [(block, rows(file, block)) for block in file.covering(start, stop - start)])
+            for file in self.groups[self.blocks[number][0]]
         ]
 
 

@@ -35,7 +35,7 @@ _Lines = tuple[str, Sequence[int], MarkedBlock]
 
 @dataclass(frozen=True)
 class Fitted:
-    """What fitting did for one state file."""
+    """The summary of fitting one state file."""
 
     preprocessor: str
     state: str
@@ -81,7 +81,7 @@ def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> I
 
 
 class _Planner:
-    """Finds what there is to fit. It asks a plugin once, however many sources it is for."""
+    """The finder of the stages to fit. It asks a plugin once, however many sources use it."""
 
     def __init__(self) -> None:
         self._known: dict[object, tuple[Kind, str | None]] = {}
@@ -94,9 +94,8 @@ class _Planner:
         for position, number in enumerate(order):
             kind, state = found[number]
             if state in states:
-                raise UsageError(
-                    f"two stages have the state {shortest(state)}", "Give each its own."
-                )
+                message = f"two stages have the state {shortest(state)}"
+                raise UsageError(message, "Give each its own.")
             if state:
                 before = self._cut(cached, [] if kind.sees_original else sorted(order[:position]))
                 yield FitTask(stages[number], state, len(states), before)
@@ -113,16 +112,12 @@ class _Planner:
         """Return the source with only these stages, and its reference with only its extractors."""
         given = cached.settings.preprocessors or ("rules",)
         whole = cached.settings.over(PipelineConfig()).preprocessors
-        settings = replace(
-            cached.settings, preprocessors=[given[n] for n in numbers], part_of=whole
-        )
+        chosen = [given[n] for n in numbers]
+        settings = replace(cached.settings, preprocessors=chosen, part_of=whole)
         if reference := cached.reference:
-            kinds = [
-                self._kind_and_state(stage)[0] for stage in reference.settings.pipeline().stages
-            ]
-            reference = self._cut(
-                reference, [n for n, kind in enumerate(kinds) if kind.gives_spans]
-            )
+            stages = enumerate(reference.settings.pipeline().stages)
+            extractors = [n for n, stage in stages if self._kind_and_state(stage)[0].gives_spans]
+            reference = self._cut(reference, extractors)
         return CachedSource(cached.path, settings, cached.observer, reference, cached.scheduler)
 
 
@@ -152,9 +147,8 @@ def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
                 else:
                     ((_, result),) = runner.run(block, np.arange(len(block)))
             except LineError as error:
-                raise LocatedError(
-                    name, numbers[error.index], error.message, error.advice
-                ) from error
+                line = numbers[error.index]
+                raise LocatedError(name, line, error.message, error.advice) from error
             return len(numbers), result.rows
 
         inputs = (item for cached in sources for item in _read_inputs(cached, split))
@@ -163,9 +157,8 @@ def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
             lines += line_count
             call(Fitter.merge, counts)
         if not lines:
-            raise PrepError(
-                f"there is no line to fit {stage.name} on", "Check the source and split."
-            )
+            advice = "Check the source and split."
+            raise PrepError(f"there is no line to fit {stage.name} on", advice)
         content, description = call(Fitter.finish, keep)
         file.write(content)
         file.commit()

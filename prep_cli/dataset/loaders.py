@@ -14,10 +14,10 @@ _LAYOUT = Struct("q?")
 
 
 class SharedStart:
-    """Where some batches start, in memory that the process shares with its children.
+    """The first step of some batches, in memory that the process shares with its children.
 
-    A DataLoader's persistent workers keep the copy of the batches that they began with, so this
-    is how they learn of a state that was loaded since. Other children keep their own start.
+    A DataLoader's persistent workers keep the copy of the batches that they began with, so this is
+    how they learn of a state that was loaded since. Other children keep their own start.
     """
 
     def __init__(self, start: int = 0) -> None:

@@ -1,4 +1,4 @@
-"""The order of an epoch. Blocks are dealt into windows, and each window is shuffled in memory."""
+"""The order of an epoch. Blocks are assigned to windows, and each window is shuffled in memory."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ WINDOW = 32
 
 
 class OrderOptions(TypedDict, total=False):
+    """The keywords that make an `Order`."""
+
     shuffle: bool
     seed: int
     epochs: int | None
@@ -26,6 +28,8 @@ class OrderOptions(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Order:
+    """The order in which lines are read: shuffling, epochs and this reader's shard."""
+
     shuffle: bool = False
     seed: int = 0
     epochs: int | None = 1
@@ -41,7 +45,7 @@ class Order:
             value = getattr(self, name)
             check_number(name, "None" if value is None else value, least)
         match self.shard:
-            case (SupportsIndex() as own, SupportsIndex() as shards) if own in range(shards):
+            case (SupportsIndex() as shard, SupportsIndex() as shards) if shard in range(shards):
                 pass
             case _:
                 advice = "Give I and N, where I counts from 0 to N - 1."
@@ -70,6 +74,6 @@ class Order:
         if not self.shuffle:
             return np.array_split(np.arange(blocks), windows)
         runs = -(-blocks // windows)
-        turns = np.argsort(self.noise(runs * windows, epoch).reshape(runs, windows), axis=1)
-        dealt = (turns + windows * np.arange(runs)[:, None]).T
-        return [own[own < blocks] for own in dealt]
+        offsets = np.argsort(self.noise(runs * windows, epoch).reshape(runs, windows), axis=1)
+        assigned = (offsets + windows * np.arange(runs)[:, None]).T
+        return [window[window < blocks] for window in assigned]

@@ -15,34 +15,36 @@ from preprocessors.errors import UsageError
 
 
 class Window(NamedTuple):
+    """The lines of an epoch that are in memory together, and the sizes of their batches."""
+
     epoch: int
     number: int
     ranges: tuple[tuple[int, int, int], ...]
-    """Units, each with the first and the end of its chosen lines that are in this window."""
+    """Blocks, each with the start and stop of its chosen lines that are in this window."""
     sizes: list[int]
     """Of its batches, which the shards take in turn."""
 
 
 class Plan:
-    """It keeps a histogram of each block's lengths, and so nothing for each line."""
+    """The map from a step to its window and batch.
+
+    It keeps a histogram of each block's lengths, and nothing for each line.
+    """
 
     def __init__(self, dataset: Dataset, order: Order, buckets: Buckets, cap: int | None) -> None:
-        """Lines count as no longer than `cap`."""
+        """Read the lengths, counting no line as longer than `cap`."""
         self._order = order
         self._buckets = buckets
         self._cap = cap
+        blocks = range(len(dataset.blocks))
         self._histograms = [
             np.unique(self._lengths(dataset.encoded(block, lengths_only=True)), return_counts=True)
-            for block in range(len(dataset.blocks))
+            for block in blocks
         ]
         self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)
-        self._weights = self._counts / [
-            dataset.line_count(block) for block in range(len(dataset.blocks))
-        ]
+        self._weights = self._counts / [dataset.line_count(block) for block in blocks]
         self.lines = int(self._counts.sum())
-        self.longest = max(
-            (int(values.max(initial=0)) for values, _ in self._histograms), default=0
-        )
+        self.longest = max((int(v.max(initial=0)) for v, _ in self._histograms), default=0)
         self._epoch_starts = [0]
         self._epoch = lru_cache(2)(self._lay_out)
 
@@ -51,10 +53,8 @@ class Plan:
         epochs = self._order.epochs
         if not self.lines or (epochs is None and at_most is None):
             return None if self.lines else 0
-        starts = self._epoch_starts
-        while (epochs is None or len(starts) <= epochs) and (
-            at_most is None or starts[-1] < at_most
-        ):
+        starts, limit = self._epoch_starts, np.inf if at_most is None else at_most
+        while (epochs is None or len(starts) <= epochs) and starts[-1] < limit:
             steps = self._epoch(len(starts) - 1)[1][-1] // self._order.shard[1]
             if not steps and epochs is None:
                 advice = "Use smaller batches or fewer shards, or leave drop_last out."
@@ -63,13 +63,13 @@ class Plan:
         return starts[-1] if at_most is None else min(starts[-1], at_most)
 
     def locate(self, step: int) -> tuple[Window, int] | None:
-        """Return a step's window and the place of this shard's batch there."""
+        """Return a step's window and the index of this shard's batch in it."""
         if self.steps(step + 1) != step + 1:
             return None
         epoch = bisect_right(self._epoch_starts, step) - 1
         windows, starts = self._epoch(epoch)
-        own, shards = self._order.shard
-        batch = (step - self._epoch_starts[epoch]) * shards + own
+        shard, shards = self._order.shard
+        batch = (step - self._epoch_starts[epoch]) * shards + shard
         number = bisect_right(starts, batch) - 1
         return windows[number], batch - starts[number]
 
@@ -94,15 +94,15 @@ class Plan:
             cuts = cuts.clip(max=max(0, self.lines - step)) // step * step
         windows: list[Window] = []
         for number, (low, high) in enumerate(pairwise(np.unique([*cuts, self.lines]).tolist())):
-            places = range(bisect_right(starts, low) - 1, int(np.searchsorted(starts, high)))
+            positions = range(bisect_right(starts, low) - 1, int(np.searchsorted(starts, high)))
             ranges = tuple(
                 (int(blocks[p]), int(max(0, low - starts[p])), int(high - starts[p]))
-                for p in places
+                for p in positions
             )
             # Without a token budget, only the number of lines matters.
             lengths = np.broadcast_to(0, high - low)
             if buckets.max_tokens:
-                lengths = np.concatenate([np.repeat(*self._histograms[u]) for u, _, _ in ranges])
+                lengths = np.concatenate([np.repeat(*self._histograms[b]) for b, _, _ in ranges])
             sizes = buckets.sizes(lengths, order, epoch, number)
             if high == self.lines and not buckets.drop_last:
                 count = len(sizes) + sum(len(window.sizes) for window in windows)

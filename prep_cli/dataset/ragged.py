@@ -10,7 +10,7 @@ from preprocessors.block import Integers
 
 
 class Ragged(NamedTuple):
-    """Rows of `values`, which need not touch or be in order."""
+    """An array of rows of different lengths. The rows need not be adjacent or in order."""
 
     values: NDArray[np.int32]
     starts: Integers
@@ -29,9 +29,8 @@ class Ragged(NamedTuple):
     def join(cls, parts: list["Ragged"]) -> "Ragged":
         """Copy the rows of all parts, and nothing between them."""
         values = np.concatenate([np.zeros(0, np.int32), *(part.flat() for part in parts)])
-        return cls.packed(
-            values, np.concatenate([np.zeros(0, np.int32), *(p.lengths for p in parts)])
-        )
+        lengths = np.concatenate([np.zeros(0, np.int32), *(part.lengths for part in parts)])
+        return cls.packed(values, lengths)
 
     def take(self, rows: Integers | slice) -> "Ragged":
         return Ragged(self.values, self.starts[rows], self.lengths[rows])
@@ -47,17 +46,16 @@ class Ragged(NamedTuple):
             return self.values[:0]
         if (shifts == shifts[0]).all():
             return self.values[shifts[0] : shifts[0] + ends[-1]]
-        places: Integers = np.repeat(shifts, self.lengths) + np.arange(self.lengths.sum())
-        return self.values[places]
+        indices: Integers = np.repeat(shifts, self.lengths) + np.arange(self.lengths.sum())
+        return self.values[indices]
 
     def padded(self, pad_id: int, width: int | None = None) -> NDArray[np.int32]:
         width = int(self.lengths.max(initial=0)) if width is None else width
         values, starts = self.values, self.starts
         if starts.max(initial=0) + width > len(values):  # A row's padding would reach past the end.
-            values, starts, _ = Ragged.packed(
-                np.append(self.flat(), np.zeros(width, np.int32)), self.lengths
-            )
-        # Each stretch of that width is a row of this view, and rows are copied whole.
+            extended = np.append(self.flat(), np.zeros(width, np.int32))
+            values, starts, _ = Ragged.packed(extended, self.lengths)
+        # Each range of that width is a row of this view, and rows are copied whole.
         ranges = np.ndarray((len(values) - width + 1, width), values.dtype, values, 0, (4, 4))
         ids: NDArray[np.int32] = ranges[starts]
         shortest = self.lengths.min(initial=width)

@@ -1,4 +1,4 @@
-"""Chosen lines in their order, as whatever a caller makes of them."""
+"""Read the selected lines in the order that was asked for."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
@@ -21,11 +21,15 @@ _CHUNK = 4096
 
 
 class ReadingOptions(SelectionOptions, OrderOptions, total=False):
+    """The keywords of `Corpus.stream` that select and order the records."""
+
     limit: int | None
 
 
 @dataclass(frozen=True)
 class Reading:
+    """A request for records: which lines, in what order, and how many."""
+
     selection: Selection
     order: Order
     limit: int | None = None
@@ -56,16 +60,16 @@ def read_records(
         epochs: Iterable[Iterable[list[Item]]]
         if reading.is_one_pass and all(len(group) == 1 for group in groups):
             left_out = LeftOut()
-            selections = _as_built(
-                [source for (source,) in groups], reading.selection, left_out, how
-            )
+            sources = [source for (source,) in groups]
+            selections = _as_built(sources, reading.selection, left_out, how)
             epochs = [map(render, stack.enter_context(closing(selections)))]
         else:
             dataset = Dataset(stack.enter_context(open_groups(groups, **how)), reading.selection)
             epochs, left_out = _epochs(dataset, reading, render), dataset.left_out
         stack.callback(left_out.report, groups[0][0].observer.note)
-        left = reading.limit
-        for chunk in _shard(epochs, reading.order) if left != 0 else ():
+        if (left := reading.limit) == 0:
+            return
+        for chunk in _shard(epochs, reading.order):
             yield chunk[:left]
             if left is not None and (left := left - len(chunk)) <= 0:
                 return
@@ -75,9 +79,8 @@ def _as_built(
     sources: Sequence[CachedSource], selection: Selection, left_out: LeftOut, how: dict[str, Any]
 ) -> Generator[SelectedRows]:
     def choose(group: int, first_line: int, block: MaskedBlock) -> SelectedRows:
-        return SelectedRows.choose(
-            group, [[BlockSlice(first_line, block, slice(None))]], 0, selection, left_out
-        )
+        whole = BlockSlice(first_line, block, slice(None))
+        return SelectedRows.choose(group, [[whole]], 0, selection, left_out)
 
     for group, source in enumerate(sources):
         yield from source.stream(partial(choose, group), **how)
@@ -95,11 +98,11 @@ def _epochs(
     items_of = cache(read) if reading.in_memory else read
 
     def shuffled(epoch: int) -> Iterator[list[Item]]:
-        for window, own in enumerate(order.assign_windows(blocks, windows, epoch)):
-            items = list(chain.from_iterable(map(items_of, own.tolist())))
-            places = order.permutation(len(items), epoch, window)
+        for window, numbers in enumerate(order.assign_windows(blocks, windows, epoch)):
+            items = list(chain.from_iterable(map(items_of, numbers.tolist())))
+            positions = order.permutation(len(items), epoch, window)
             for start in range(0, len(items), _CHUNK):
-                yield [items[place] for place in places[start : start + _CHUNK].tolist()]
+                yield [items[position] for position in positions[start : start + _CHUNK].tolist()]
             del items  # Or two windows would be in memory at once.
 
     for epoch in order.each_epoch():
@@ -107,13 +110,13 @@ def _epochs(
 
 
 def _shard(epochs: Iterable[Iterable[list[Item]]], order: Order) -> Iterator[list[Item]]:
-    """Take every n-th line of each epoch. If an epoch has none, so have all."""
-    own, shards = order.shard
+    """Take every n-th line of each epoch. Stop at an epoch that has none: all are alike."""
+    shard, shards = order.shard
     for epoch in epochs:
         seen = 0
         for items in epoch:
-            if chunk := items[(own - seen) % shards :: shards]:
+            if chunk := items[(shard - seen) % shards :: shards]:
                 yield chunk
             seen += len(items)
-        if seen <= own:
+        if seen <= shard:
             return

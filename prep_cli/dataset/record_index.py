@@ -16,13 +16,15 @@ _DECODED_BLOCKS = 8
 
 
 class RecordIndex:
+    """Random access to records, from a side file or from blocks in memory."""
+
     def __init__(
         self, blocks: SideFile | list[RecordBlock], inputs: Inputs, identity: object
     ) -> None:
         self.memory = blocks if isinstance(blocks, list) else None
         self._inputs = inputs
         self._identity = identity
-        self._vouched: dict[str, Signature] = {}
+        self._verified: dict[str, Signature] = {}
         if isinstance(blocks, list):
             self._first_lines = list(accumulate(map(len, blocks), initial=1))
         else:
@@ -37,10 +39,10 @@ class RecordIndex:
         self._block = block
 
     def holds(self, source: str, identity: object) -> bool:
-        """Tell whether no input has changed. A source that can no longer be read has not."""
+        """Tell whether no input has changed. A pipe or a deleted source counts as unchanged."""
         for path, digest in self._inputs.items():
             now = signature(path)
-            if now and self._vouched.get(path) == now:
+            if now and self._verified.get(path) == now:
                 continue
             if path == source and (is_stream(source) or not os.path.exists(source)):
                 continue
@@ -48,7 +50,7 @@ class RecordIndex:
             if content_digest(path) != digest:
                 return False
             if now and settled and os.path.isfile(path):
-                self._vouched[path] = now
+                self._verified[path] = now
         return identity == self._identity
 
     def __len__(self) -> int:
@@ -56,7 +58,7 @@ class RecordIndex:
 
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if isinstance(index, slice):
-            return [self._record(each) for each in range(len(self))[index]]
+            return [self._record(position) for position in range(len(self))[index]]
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"index {index} is outside a corpus of {len(self)} lines")
         return self._record(operator.index(index) % len(self))

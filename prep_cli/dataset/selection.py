@@ -21,18 +21,24 @@ VALID_FRACTION = 0.01
 
 
 class SplitOptions(TypedDict, total=False):
+    """The keywords that make a `Split`."""
+
     split: Literal["train", "valid"] | None
     valid_fraction: float | None
     split_by: Literal["hash", "position"] | None
 
 
 class SelectionOptions(SplitOptions, total=False):
+    """The keywords that make a `Selection`."""
+
     skip_empty: bool
     max_length: int | None
 
 
 @dataclass(frozen=True)
 class Split:
+    """A division of the lines into training and validation, and the part that is wanted."""
+
     split: str | None = None
     valid_fraction: float | None = None
     split_by: str | None = None
@@ -62,7 +68,7 @@ class Split:
         return hash_lines(lines) >> 11 < int(self.fraction * 2**53)
 
     def keeps(self, first_line: int, block: MaskedBlock, total: int) -> Mask:
-        """`total` is the source's number of lines, which only a split by position needs."""
+        """Tell which lines are in the split. `total`, the line count, is for splits by position."""
         if self.split is None:
             return np.ones(block.line_count, bool)
         if self.by_position:
@@ -75,6 +81,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Selection:
+    """The lines that are wanted: a split, less the blank, long or mismatched ones if so asked."""
+
     split: Split = field(default_factory=Split)
     skip_empty: bool = False
     max_length: int | None = None
@@ -85,7 +93,7 @@ class Selection:
 
     @classmethod
     def take_from(cls, options: dict[str, Any]) -> Self:
-        """Make one of those options that are its own, and remove them."""
+        """Make a selection from the options that belong to it, and remove them."""
         split = Split(**take_options(Split, options))
         return cls(split, **take_options(cls, options))
 
@@ -118,22 +126,21 @@ class LeftOut:
 
     def report(self, note: Callable[[str], None]) -> None:
         lines, *counts = map(sum, zip((0, 0, 0), *list(self._blocks.values()), strict=True))
-        reasons = [
-            f"{n:,} {why}" for n, why in zip(counts, ("empty", "too long"), strict=True) if n
-        ]
-        if reasons:
+        by_reason = zip(counts, ("empty", "too long"), strict=True)
+        if reasons := [f"{n:,} {why}" for n, why in by_reason if n]:
             note(f"left out {sum(counts):,} of {lines:,} lines: {', '.join(reasons)}")
 
 
-def take_options(kind: Any, options: dict[str, Any]) -> dict[str, Any]:
+def take_options(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
     """Remove and return the options that are fields of a dataclass."""
-    return {each.name: options.pop(each.name) for each in fields(kind) if each.name in options}
+    return {f.name: options.pop(f.name) for f in fields(cls) if f.name in options}
 
 
-def refuse_others(options: Collection[str], kind: type) -> None:
+def refuse_others(options: Collection[str], keywords: type) -> None:
     """Raise for a keyword that is not among a TypedDict's."""
-    known = kind.__annotations__
-    for name in set(options) - known.keys():
+    known = keywords.__annotations__
+    if unknown := set(options) - known.keys():
+        name = min(unknown)
         raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
 
 
@@ -142,7 +149,7 @@ def _lines(block: MaskedBlock) -> Sequence[str]:
 
 
 def _lengths(block: MaskedBlock) -> Integers:
-    """In ids, or in words where there is no encoder."""
+    """Return each line's length in ids, or in words where there is no encoder."""
     if encoded := block.outputs.get("encoder"):
         return Ragged.of(encoded).lengths
     return np.array([len(line.split()) for line in _lines(block)], np.int64)

@@ -12,37 +12,39 @@ _END = 1 << 62
 
 
 class AnnotatedLine(NamedTuple):
+    """A record, with its original line cut into plain text and entities."""
+
     record: Record
     pieces: list[tuple[str, str | None]]
     """The original line: each piece with its label, or with None between entities."""
 
 
 class LineSelector:
-    """`lines` is as in 5,20-30,900-. With `labels`, only lines that have one of them are shown."""
+    """A filter for the lines that `prep show` shows.
+
+    `lines` is as in 5,20-30,900-. With `labels`, only lines that have one of them are shown.
+    """
 
     def __init__(self, lines: str | None, labels: Collection[str]) -> None:
         self._ranges = [range(1, _END)] if lines is None else list(map(_range, lines.split(",")))
         self._labels = set(labels)
-        self.last_line = max(each.stop for each in self._ranges) - 1
+        self.last_line = max(wanted.stop for wanted in self._ranges) - 1
         self.seen_labels: set[str] = set()
 
     def of(self, first_line: int, masked: MaskedBlock) -> Iterator[AnnotatedLine]:
         self.seen_labels.update(label for label, _ in masked.placeholders)
-        own = range(first_line, first_line + masked.line_count)
+        numbers = range(first_line, first_line + masked.line_count)
         chosen = {
             line
-            for each in self._ranges
-            for line in range(max(each.start, own.start), min(each.stop, own.stop))
+            for wanted in self._ranges
+            for line in range(max(wanted.start, numbers.start), min(wanted.stop, numbers.stop))
         }
         if self._labels:
             rows = zip(masked.entities.line, masked.entities.placeholder_id, strict=True)
-            chosen &= {
-                own[line]
-                for line, placeholder_id in rows
-                if masked.placeholders[placeholder_id][0] in self._labels
-            }
+            labels = [label for label, _ in masked.placeholders]
+            chosen &= {numbers[line] for line, index in rows if labels[index] in self._labels}
         if chosen:
-            for record in RecordBlock(first_line, masked).records(0, len(own)):
+            for record in RecordBlock(first_line, masked).records(0, len(numbers)):
                 if record.line in chosen:
                     yield AnnotatedLine(record, self._cut(record))
 

@@ -16,14 +16,14 @@ _CELLS = 1 << 20
 
 
 class Arrays:
-    """It takes one pass to learn the shapes, and another for each array."""
+    """A writer of a dataset's ids as arrays. It makes a pass for the shapes, and one per array."""
 
     def __init__(self, dataset: Dataset, *, ragged: bool, truncate: int | None) -> None:
         self._dataset = dataset
         self._ragged = ragged
         self._truncate = truncate
-        self._pad_ids = [side.manifest.pad_id for side in dataset.groups[0]]
-        encoders = {s.identity for group in dataset.groups if (s := group[0].manifest.encoder)}
+        self._pad_ids = [side_file.manifest.pad_id for side_file in dataset.groups[0]]
+        encoders = {e.identity for group in dataset.groups if (e := group[0].manifest.encoder)}
         if len(encoders) > 1:
             raise UsageError("the sources have different encoders", "Export each on its own.")
         self.lines = 0
@@ -45,9 +45,7 @@ class Arrays:
             ending = f"_{side + 1}" if side else ""
             writers[f"ids{ending}"] = partial(self._write_ids, side)
             writers[f"lengths{ending}"] = partial(self._write_lengths, side)
-        writers["lines"] = lambda to: _write(
-            to, (self.lines,), "<i8", (p.lines for p in self._parts())
-        )
+        writers["lines"] = self._write_lines
         if len(self._dataset.groups) > 1:
             writers["sources"] = self._write_sources
         with zipfile.ZipFile(file, "w") as archive:
@@ -57,21 +55,24 @@ class Arrays:
                     write(member)
 
     def _write_ids(self, side: int, file: IO[bytes]) -> None:
-        rows = (part.sides[side] for part in self._parts())
+        blocks = (part.sides[side] for part in self._parts())
         if self._ragged:
-            _write(file, (self._tokens[side],), "<i4", (each.flat() for each in rows))
+            _write(file, (self._tokens[side],), "<i4", (ids.flat() for ids in blocks))
             return
         width = self._widths[side]
         step = 1 + _CELLS // max(1, width)
         padded = (
-            each.take(slice(start, start + step)).padded(self._pad_ids[side], width)
-            for each in rows
-            for start in range(0, len(each.lengths), step)
+            ids.take(slice(start, start + step)).padded(self._pad_ids[side], width)
+            for ids in blocks
+            for start in range(0, len(ids.lengths), step)
         )
         _write(file, (self.lines, width), "<i4", padded)
 
     def _write_lengths(self, side: int, file: IO[bytes]) -> None:
         _write(file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts()))
+
+    def _write_lines(self, file: IO[bytes]) -> None:
+        _write(file, (self.lines,), "<i8", (part.lines for part in self._parts()))
 
     def _write_sources(self, file: IO[bytes]) -> None:
         parts = zip(self._dataset.blocks, self._parts(), strict=True)

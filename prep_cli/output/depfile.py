@@ -8,14 +8,13 @@ from prep_cli.system.paths import files_in, shortest
 
 
 def depfile_text(outputs: list[str], runs: dict[str, Inputs]) -> bytes:
-    """`runs` has each side file's inputs. The outputs depend on all of them."""
+    """Return the rules. `runs` has each side file's inputs, and the outputs depend on them all."""
     rules: list[str] = []
     helpers: dict[str, None] = {}
     for side_file, inputs in runs.items():
         # An absent file cannot be listed: Make would then remake the target every time.
-        paths = [
-            each for path in filter(os.path.exists, inputs) for each in (path, *files_in(path))
-        ]
+        existing = filter(os.path.exists, inputs)
+        paths = [file for path in existing for file in (path, *files_in(path))]
         source, *others = (_escape(shortest(path)) for path in paths)
         targets = " ".join(map(_escape, [*outputs, side_file]))
         rules.append(f"{targets}: {' '.join([source, *others])}\n")

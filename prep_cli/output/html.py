@@ -32,16 +32,16 @@ figcaption { display: flex; justify-content: space-between }
 
 def render_page(
     title: str,
-    tally: CorpusStats,
+    stats: CorpusStats,
     lines: Sequence[AnnotatedLine],
     escape_controls: Callable[[str], str],
 ) -> str:
-    """`escape_controls` makes a corpus's control characters visible."""
+    """Return the page. `escape_controls` makes a corpus's control characters visible."""
 
     def text(raw: str) -> str:
         return escape(escape_controls(raw))
 
-    summary = tally.summary(top=3)
+    summary = stats.summary(top=3)
     # Steps of the golden angle keep neighbours apart, however many labels there are.
     hues = {label: round(210 + rank * 137.5) % 360 for rank, label in enumerate(summary["labels"])}
 
@@ -59,10 +59,10 @@ def render_page(
         for label, fields in summary["labels"].items()
     )
     rows = "\n".join(
-        f'<tr><td class="n">{shown.record.line}<td>{"".join(piece(*p) for p in shown.pieces)}</tr>'
-        for shown in lines
+        f'<tr><td class="n">{line.record.line}<td>{"".join(piece(*p) for p in line.pieces)}</tr>'
+        for line in lines
     )
-    first = f"The first {len(lines):,} lines" if len(lines) < tally.lines else "Lines"
+    first = f"The first {len(lines):,} lines" if len(lines) < stats.lines else "Lines"
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -71,12 +71,12 @@ def render_page(
 <title>{text(title)}</title>
 <style>{_STYLE}</style>
 <h1>{text(title)}</h1>
-<p>Lines: {tally.lines:,}. With entities: {tally.lines_with_entities:,}.
+<p>Lines: {stats.lines:,}. With entities: {stats.lines_with_entities:,}.
 Entities: {summary["entities"]:,}. This page holds unmasked text.
 <h2>Entities</h2>
 <table><tr><th style="width:1%">Label<th class="n">Count<th>Commonest{counts}</table>
 <h2>Lengths, in characters</h2>
-{_histogram(tally.characters)}
+{_histogram(stats.characters)}
 <h2>{first}</h2>
 <table class="lines">
 {rows}
@@ -86,21 +86,19 @@ Entities: {summary["entities"]:,}. This page holds unmasked text.
 
 
 def _histogram(lengths: Counter[int]) -> str:
-    """The last bar takes the long tail, which would else squeeze all the others into one."""
+    """Draw lengths as bars. The last takes the long tail, or it would squeeze all the others."""
     figures = spread(lengths)
     width = max(1, -(-int(min(figures["max"] + 1, 1.5 * figures["p95"])) // _BARS))
     bars: Counter[int] = Counter()
     for length, count in lengths.items():
         bars[min(_BARS - 1, length // width)] += count
     tallest, tail = max(bars.values(), default=1), (_BARS - 1) * width
-    names = [
-        *(f"{start} to {start + width - 1}" for start in range(0, tail, width)),
-        f"{tail} or more",
-    ]
+    names = [f"{start} to {start + width - 1}" for start in range(0, tail, width)]
+    names.append(f"{tail} or more")
     drawn = "".join(
         f'<div style="height:{100 * bars[bar] / tallest:.1f}%" title="{name}: {bars[bar]:,}"></div>'
         for bar, name in enumerate(names)
     )
     middle = f"median {figures['median']:,}, longest {figures['max']:,}"
-    caption = "".join(f"<span>{each}</span>" for each in (0, middle, names[-1]))
+    caption = "".join(f"<span>{text}</span>" for text in (0, middle, names[-1]))
     return f'<figure><div class="bars">{drawn}</div><figcaption>{caption}</figcaption></figure>'

@@ -30,14 +30,14 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
     for line, entities in _entities_by_line(masked, values):
         middles[line] = entities
     if plain := masked.plain_entities():
-        middles = [b'","entities":%b,"original":"' % _one_line(each) for each in plain]
+        middles = [b'","entities":%b,"original":"' % _one_line(entities) for entities in plain]
     if encoded := masked.outputs.get("encoder"):
         from prep_cli.output.ids import spell_ids
 
         ids = spell_ids(encoded, b",").split(b"\n")[:-1]
         middles = [
-            b'%b"ids":[%b],%b' % (middle[: -len(_ORIGINAL)], own, _ORIGINAL)
-            for middle, own in zip(middles, ids, strict=True)
+            b'%b"ids":[%b],%b' % (middle[: -len(_ORIGINAL)], line_ids, _ORIGINAL)
+            for middle, line_ids in zip(middles, ids, strict=True)
         ]
 
     opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
@@ -52,20 +52,16 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
 
 def _unmask(masked: MaskedBlock, texts: list[bytes], values: list[bytes]) -> list[bytes] | None:
     """Return the originals if there is a quick way, which touches only the lines with entities."""
-    if (
-        masked.template != DEFAULT_TEMPLATE
-        or not masked.placeholders
-        or masked.text is not masked.masked
-    ):
+    is_rewritten = masked.text is not masked.masked
+    if masked.template != DEFAULT_TEMPLATE or not masked.placeholders or is_rewritten:
         return None
     lines = dict.fromkeys(masked.entities.line)
     gaps = _PLACEHOLDER.split(b"\n".join(map(texts.__getitem__, lines)))
-    if len(gaps) != len(values) + 1:  # A line has one of its own.
+    if len(gaps) != len(values) + 1:  # A line has text that looks like a placeholder.
         return None
     originals = texts.copy()
-    for line, original in zip(
-        lines, b"".join(_interleave(gaps, [*values, b""])).split(b"\n"), strict=True
-    ):
+    unmasked = b"".join(_interleave(gaps, [*values, b""])).split(b"\n")
+    for line, original in zip(lines, unmasked, strict=True):
         originals[line] = original
     return originals
 
@@ -88,9 +84,7 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
     if not line:
         return ()
     labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.placeholders]
-    closings = [
-        b'","placeholder":%b}' % _json(placeholder) for _, placeholder in masked.placeholders
-    ]
+    closings = [b'","placeholder":%b}' % _json(name) for _, name in masked.placeholders]
     starts = {offset: b'%d,"end":' % offset for offset in set(start)}
     ends = {offset: b"%d" % offset for offset in set(end)}
     first, last = b'","entities":[{"start":', b'],"original":"'
@@ -109,14 +103,15 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
 def _interleave(first: Sequence[bytes], *others: Iterable[bytes]) -> list[bytes]:
     width = 1 + len(others)
     pieces = [b""] * (width * len(first))
-    for place, column in enumerate((first, *others)):
-        pieces[place::width] = column
+    for offset, column in enumerate((first, *others)):
+        pieces[offset::width] = column
     return pieces
 
 
 def _one_line(data: bytes) -> bytes:
-    for special in () if data.isascii() else map(str.encode, _BREAKS):
-        data = data.replace(special, _ESCAPES[special])
+    if not data.isascii():
+        for special in map(str.encode, _BREAKS):
+            data = data.replace(special, _ESCAPES[special])
     return data
 
 

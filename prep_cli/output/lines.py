@@ -1,4 +1,4 @@
-"""What is made of a slab's lines: lines of output, or records."""
+"""Turn selected rows into lines of output, or into records."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -15,14 +15,12 @@ Pointer = tuple[RecordBlock, int]
 
 
 def to_lines(names: Sequence[Sequence[str]], to: str, selected: SelectedRows) -> list[bytes]:
-    """`names` has the sources of each group. The lines have no ending."""
-    own = names[selected.group]
-    if len(own) == 1:
-        return selected.items(0, partial(_split, to, own[0] if len(names) > 1 else None))
-    rows = zip(
-        *(selected.items(side, partial(_split, to, name)) for side, name in enumerate(own)),
-        strict=True,
-    )
+    """Return the rows as lines without endings. `names` has the sources of each group."""
+    sources = names[selected.group]
+    if len(sources) == 1:
+        return selected.items(0, partial(_split, to, sources[0] if len(names) > 1 else None))
+    sides = (selected.items(side, partial(_split, to, name)) for side, name in enumerate(sources))
+    rows = zip(*sides, strict=True)
     if to != "jsonl":
         return [b"\t".join(part.replace(b"\t", b" ") for part in parts) for parts in rows]
     lines, flags = (selected.rows + selected.first_line).tolist(), selected.mismatched.tolist()
@@ -34,9 +32,8 @@ def to_lines(names: Sequence[Sequence[str]], to: str, selected: SelectedRows) ->
 
 
 def to_pointers(selected: SelectedRows) -> list[tuple[Pointer, ...]]:
-    return list(
-        zip(*(selected.items(side, _pointers) for side in range(len(selected.sides))), strict=True)
-    )
+    sides = (selected.items(side, _pointers) for side in range(len(selected.sides)))
+    return list(zip(*sides, strict=True))
 
 
 def to_records(rows: list[tuple[Pointer, ...]]) -> Iterator[tuple[Record, ...]]:

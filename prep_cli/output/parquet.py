@@ -21,9 +21,9 @@ _GROUP_BYTES = 16 << 20
 def write_parquet(
     dataset: Dataset, names: Sequence[Sequence[str]], file: IO[bytes], *, masked_only: bool
 ) -> int:
-    """`names` has the sources of each group. Returns the number of rows."""
+    """Write the records, and return how many rows. `names` has the sources of each group."""
     schemas = {
-        _schema([side.manifest for side in group], len(names) > 1, masked_only)
+        _schema([side_file.manifest for side_file in group], len(names) > 1, masked_only)
         for group in dataset.groups
     }
     if len(schemas) > 1:
@@ -44,23 +44,23 @@ def write_parquet(
 
 def _schema(sides: list[Manifest], named: bool, masked_only: bool) -> Any:
     fields = {"source": pa.string()} if named else {}
-    fields |= {"line": pa.int64()} | ({"mismatched": pa.bool_()} if sides[1:] else {})
+    fields |= {"line": pa.int64()} | ({"mismatched": pa.bool_()} if len(sides) > 1 else {})
     entity = {"start": pa.int32(), "end": pa.int32(), "label": pa.string(), "text": pa.string()}
     entity = ({"label": pa.string()} if masked_only else entity) | {"placeholder": pa.string()}
     for side, manifest in enumerate(sides):
-        placeholders = {fingerprint.kind for fingerprint in manifest.active}
-        masks = "extractor" in placeholders and manifest.header.config.placeholder != NONE
-        if masked_only and not (masks or "plain" in placeholders):
+        kinds = {fingerprint.kind for fingerprint in manifest.active}
+        masks = "extractor" in kinds and manifest.header.config.placeholder != NONE
+        if masked_only and not (masks or "plain" in kinds):
             advice = "Give it an extractor, as in -p rules, and a placeholder."
             raise UsageError("--masked-only: this pipeline masks nothing", advice)
-        own = {"text": pa.string()}
-        if "plain" not in placeholders:
-            own["entities"] = pa.list_(pa.struct(entity))
+        columns = {"text": pa.string()}
+        if "plain" not in kinds:
+            columns["entities"] = pa.list_(pa.struct(entity))
         elif not masked_only:
-            own["entities"] = pa.string()
-        own |= {} if masked_only else {"original": pa.string()}
-        own |= {"ids": pa.list_(pa.int32())} if manifest.encoder else {}
-        fields |= {_name(field, side): kind for field, kind in own.items()}
+            columns["entities"] = pa.string()
+        columns |= {} if masked_only else {"original": pa.string()}
+        columns |= {"ids": pa.list_(pa.int32())} if manifest.encoder else {}
+        fields |= {_name(field, side): type_ for field, type_ in columns.items()}
     return pa.schema(fields)
 
 
@@ -78,22 +78,22 @@ def _table(selected: SelectedRows, source: str, schema: Any) -> Any:
     for side, parts in enumerate(selected.sides):
         for field, make in _MAKERS.items():
             if (key := _name(field, side)) in schema.names:
-                own = map(partial(_column, make, schema.field(key).type), parts)
-                columns[key] = pa.concat_arrays(list(own)).take(selected.rows)
+                arrays = map(partial(_column, make, schema.field(key).type), parts)
+                columns[key] = pa.concat_arrays(list(arrays)).take(selected.rows)
     return pa.table([columns[key] for key in schema.names], schema=schema)
 
 
-def _column(make: Any, kind: Any, part: BlockSlice) -> Any:
-    return make(part.block, kind)[part.rows]
+def _column(make: Any, type_: Any, part: BlockSlice) -> Any:
+    return make(part.block, type_)[part.rows]
 
 
-def _strings(data: bytes, kind: Any) -> Any:
-    return pa.array(data.split(b"\n")[:-1], kind)
+def _strings(data: bytes, type_: Any) -> Any:
+    return pa.array(data.split(b"\n")[:-1], type_)
 
 
-def _entities(block: MaskedBlock, kind: Any) -> Any:
+def _entities(block: MaskedBlock, type_: Any) -> Any:
     if (plain := block.plain_entities()) is not None:
-        return pa.array(plain, kind)
+        return pa.array(plain, type_)
     line, start, end, index, _ = map(np.asarray, block.entities)
     fields = {
         "start": pa.array(start, pa.int32()),
@@ -102,7 +102,7 @@ def _entities(block: MaskedBlock, kind: Any) -> Any:
         "text": pa.array(block.values.split(b"\n")[: len(line)], pa.string()),
         "placeholder": pa.array([name for _, name in block.placeholders], pa.string()).take(index),
     }
-    wanted = list(kind.value_type)
+    wanted = list(type_.value_type)
     rows = pa.StructArray.from_arrays([fields[field.name] for field in wanted], fields=wanted)
     offsets = np.searchsorted(line, np.arange(block.line_count + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, rows)
@@ -110,14 +110,13 @@ def _entities(block: MaskedBlock, kind: Any) -> Any:
 
 def _ids(block: MaskedBlock, _: Any) -> Any:
     ids = Ragged.of(block.outputs["encoder"])
-    return pa.ListArray.from_arrays(
-        np.append(ids.starts, len(ids.values)).astype(np.int32), ids.values
-    )
+    offsets = np.append(ids.starts, len(ids.values)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, ids.values)
 
 
 _MAKERS = {
-    "text": lambda block, kind: _strings(block.text, kind),
+    "text": lambda block, type_: _strings(block.text, type_),
     "entities": _entities,
-    "original": lambda block, kind: _strings(block.original(), kind),
+    "original": lambda block, type_: _strings(block.original(), type_),
     "ids": _ids,
 }

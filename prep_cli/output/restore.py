@@ -14,9 +14,10 @@ from prep_cli.system.atomic import writing
 
 
 def restore_lines(cached: CachedSource, chunks: Iterable[bytes], name: str) -> Generator[Restored]:
-    """`chunks` hold whole lines. They are read to the end, and counted, before this returns.
+    """Return the restored lines of a text that comes in `chunks` of whole lines.
 
-    Whoever writes them may still be building the side file, and would wait for ever on a full pipe.
+    The chunks are read to the end, and counted, before this returns: whoever writes them may still
+    be building the side file, and would wait for ever on a full pipe.
     """
     with ExitStack() as stack:
         lines = 0

@@ -14,6 +14,8 @@ MAX_VALUES = 500_000
 
 
 class CorpusStats:
+    """Running counts of a corpus's entities, their values, and its line lengths."""
+
     def __init__(self) -> None:
         self.labels: Counter[str] = Counter()
         self.lines_with_entities = 0
@@ -29,18 +31,14 @@ class CorpusStats:
         return self.characters.total()
 
     def add_block(self, block: MaskedBlock) -> None:
-        labels = [
-            block.placeholders[placeholder_id][0]
-            for placeholder_id in block.entities.placeholder_id
-        ]
+        labels = [block.placeholders[index][0] for index in block.entities.placeholder_id]
         self._add_entities(zip(labels, block.values.decode().split("\n"), strict=False))
         self.lines_with_entities += len(set(block.entities.line))
-        self._add_lengths(
-            *(data.decode().split("\n")[:-1] for data in (block.text, block.original()))
-        )
+        texts = block.text.decode().split("\n")[:-1]
+        self._add_lengths(texts, block.original().decode().split("\n")[:-1])
 
     def add_line(self, text: str, entities: list[tuple[str, str]], original: str) -> None:
-        """`entities` are pairs of label and value."""
+        """Count one line. `entities` are pairs of label and value."""
         self._add_entities(entities)
         self.lines_with_entities += bool(entities)
         self._add_lengths([text], [original])
@@ -67,9 +65,8 @@ class CorpusStats:
             self.labels[label] += count
             self._values[label][value] += count
             if len(self._values[label]) > MAX_VALUES:
-                self._values[label] = Counter(
-                    dict(self._values[label].most_common(MAX_VALUES // 2))
-                )
+                commonest = self._values[label].most_common(MAX_VALUES // 2)
+                self._values[label] = Counter(dict(commonest))
                 self._pruned.add(label)
 
     def _add_lengths(self, texts: list[str], originals: list[str]) -> None:

@@ -22,9 +22,8 @@ def render_source(source: CachedSource, to: str, *, named: bool, **how: bool) ->
             is_read = any(os.path.exists(location.path) for location in source.locations)
             executor = stack.enter_context(source.use_scheduler()).executor
             executor.expect((source.source.size or 0) if is_read else 0, to_jsonl.__module__)
-            render = partial(
-                executor.call, partial(to_jsonl, source=source.path if named else None)
-            )
+            name = source.path if named else None
+            render = partial(executor.call, partial(to_jsonl, source=name))
         yield from source.stream(render, **how)
 
 

@@ -86,27 +86,26 @@ def train_on(
     valid_fraction: float | None,
     force: bool,
 ) -> Trained:
-    """What `train` and `prep train` do once their arguments are read."""
-    check_output(output)
+    """Load the data and train: the part that `train` and `prep train` share."""
+    _check_output(output)
     dataset = load_training_data(
         sources, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
     )
     return Training(dataset, schedule, output, sources[0].settings.device).run(hooks, force=force)
 
 
-def check_output(path: str) -> None:
+def _check_output(path: str) -> None:
     """Refuse, before any work, a path that cannot be written or that holds something else."""
     if path == "-" or (os.path.exists(path) and not _is_replaceable(path)):
-        raise UsageError(
-            f"{path} is not a tagger model, so it stays", "Name another file for the model."
-        )
+        message = f"{path} exists and is not a tagger model; refusing to overwrite"
+        raise UsageError(message, "Name another file for the model.")
     AtomicFile(path).discard()
 
 
 def _is_replaceable(path: str) -> bool:
+    if not os.path.isfile(path):
+        return False
     try:
-        return os.path.isfile(path) and (
-            not os.path.getsize(path) or unpack_arrays(path)[0].get("format") == FORMAT
-        )
+        return not os.path.getsize(path) or unpack_arrays(path)[0].get("format") == FORMAT
     except (OSError, ValueError):
         return False

@@ -15,6 +15,8 @@ from preprocessors.tagger.model_file import pack_arrays, unpack_arrays
 
 @dataclass
 class Progress:
+    """The counts of a training run so far, and its best model."""
+
     step: int = 0
     sentences: int = 0
     last_loss: float = 0.0
@@ -27,7 +29,10 @@ class Progress:
 
 
 class Checkpoint:
-    """`identity` stands for the data and every setting that the steps depend on, by name."""
+    """The file that holds an unfinished training run.
+
+    `identity` stands for the data and every setting that the steps depend on, by name.
+    """
 
     def __init__(self, output: str, identity: dict[str, Any]) -> None:
         self.path = hidden_beside(output, "checkpoint")
@@ -44,19 +49,18 @@ class Checkpoint:
             file.commit()
 
     def load(self) -> tuple[Progress, dict[str, Array]] | None:
-        """Return the progress and the current arrays. Another run's are not thrown away unasked."""
+        """Return the progress and the current arrays, or raise if they are another run's."""
         if not os.path.exists(self.path):
             return None
         advice = "Give what it was started with to resume it, or --force to start afresh."
         try:
             about, arrays = unpack_arrays(self.path)
         except (OSError, ValueError) as error:
-            raise PrepError(
-                f"{self.path}: cannot be read: {error}", "--force starts afresh."
-            ) from None
+            message = f"{self.path}: cannot be read: {error}"
+            raise PrepError(message, "--force starts afresh.") from None
         saved = about.pop("identity", {})
-        for name in (name for name, value in self._identity.items() if saved.get(name) != value):
-            raise PrepError(f"{self.path}: an unfinished run differs in its {name}", advice)
+        if changed := [name for name, value in self._identity.items() if saved.get(name) != value]:
+            raise PrepError(f"{self.path}: an unfinished run differs in its {changed[0]}", advice)
         best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
         return Progress(**about, arrays=best), arrays
 

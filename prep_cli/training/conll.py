@@ -13,7 +13,7 @@ from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import NOTATIONS, split_tags
 
 Tag = tuple[str, str | None]
-"""A side, such as B, and a label. O has no label."""
+"""A prefix, such as B, and a label. O has no label."""
 
 _CELL = re.compile(r"(?:(?:.*\|)?(?i:ner?|name)=)?([^|=]+)(?:\|\w+=.*)?")
 """A tag alone in its column, or as NER=B-PER among CoNLL-U's miscellany."""
@@ -21,12 +21,15 @@ _CELL = re.compile(r"(?:(?:.*\|)?(?i:ner?|name)=)?([^|=]+)(?:\|\w+=.*)?")
 _USUAL_TAG = re.compile(r"(?:^|=)[BIMESLU][-_][^\W\d_]")
 
 _BARE_LABEL = re.compile(r"(?![BIMESLU]$|.-)[^\W\d_].*")
-"""A tag without a side, such as PER. Not a side alone, nor a mistyped tag such as X-PER."""
+"""A tag without a prefix, such as PER. Not a prefix alone, nor a mistyped tag such as X-PER."""
 
 _HEADING = re.compile(r"(?:ner?[-_ ]?)?(?:tags?|labels?|entity)?", re.IGNORECASE)
 
 _NO_TAG = re.compile(r"_|(?:(?!(?i:ner?|name)=)\w+=[^|]*\|?)+")
 """Miscellany without a tag, which is O."""
+
+_NOT_A_WORD = re.compile(r"\d+[-.]\d+")
+"""The id of CoNLL-U's row for a range of words, or for an empty one."""
 
 _PHRASES = {"NP", "VP", "PP", "NC", "VC", "PC"}
 _SAMPLE = 20_000
@@ -34,10 +37,12 @@ UNSPACED = re.compile(r"[\u0e00-\u0eff\u3000-\u30ff\u3400-\u9fff\uff00-\uff65]")
 
 
 class NotGoldError(PrepError):
-    """A file has no column of tags."""
+    """The error for a file that has no column of tags."""
 
 
 class _Columns(NamedTuple):
+    """The layout of a CoNLL file: which columns hold the tokens and the tags, out of how many."""
+
     token: int
     tag: int
     width: int
@@ -48,7 +53,7 @@ class _Columns(NamedTuple):
 def read_conll(
     lines: list[str], name: str, tag_column: int | None, note: Callable[[str], None]
 ) -> Iterator[Example]:
-    """`tag_column` counts from 1."""
+    """Yield the sentences of a CoNLL file. `tag_column` counts from 1."""
     sample = [_cells(line) for line in lines[:_SAMPLE] if line.strip() and line[:2] != "# "]
     columns = _detect(sample, name, tag_column, note)
     tags = _read_tags(_tag_cells(lines, columns))
@@ -89,12 +94,12 @@ def _read_tags(cells: Iterable[str]) -> dict[str, Tag]:
         if _BARE_LABEL.fullmatch(tag) or any(notation.fullmatch(tag) for notation in NOTATIONS)
     }
     split = dict(zip(spelt, split_tags(list(spelt.values())), strict=True))
-    has_sides = any(side for side, _ in split.values())
-    # Among tags with sides, one without is a mistake. Bare labels are read as IO tags.
+    has_prefixes = any(prefix for prefix, _ in split.values())
+    # Among tags with prefixes, one without is a mistake. Bare labels are read as IO tags.
     return {
-        cell: ("O", None) if spelt[cell] == "O" else (side or "I", label)
-        for cell, (side, label) in split.items()
-        if side or label == "O" or (not has_sides and _BARE_LABEL.fullmatch(label))
+        cell: ("O", None) if spelt[cell] == "O" else (prefix or "I", label)
+        for cell, (prefix, label) in split.items()
+        if prefix or label == "O" or (not has_prefixes and _BARE_LABEL.fullmatch(label))
     }
 
 
@@ -106,7 +111,11 @@ def _restarts(before: str, line: str) -> bool:
 def _detect(
     rows: list[list[str]], name: str, tag_column: int | None, note: Callable[[str], None]
 ) -> _Columns:
-    """Tokens are the first column that is no id. Tags are the next that has tags, but no chunks."""
+    """Find the columns of tokens and of tags.
+
+    Tokens are in the first column that is not an id. Tags are in the next that has tags other than
+    chunk tags.
+    """
     width = Counter(map(len, rows)).most_common(1)[0][0] if rows else 0
     table = list(zip(*(row for row in rows if len(row) == width), strict=True))
     token = next((n for n in range(width - 2) if not _holds_ids(table[n])), max(0, width - 2))
@@ -117,15 +126,15 @@ def _detect(
         tags = [known[cell] for cell in cells if cell in known]
         if any("=" in cell for cell in known):
             sparse.add(column)
-        own = Counter(label for _, label in tags if label)
-        is_chunks = 2 * sum(own[phrase] for phrase in _PHRASES) > own.total()
+        counts = Counter(label for _, label in tags if label)
+        is_chunks = 2 * sum(counts[phrase] for phrase in _PHRASES) > counts.total()
         # Any word could be a bare label, so only the share of O tells such a column.
         is_bare = any(label in re.split("[|=]", cell) for cell, (_, label) in known.items())
-        outside = (len(cells) if column in sparse else len(tags)) - own.total()
+        outside = (len(cells) if column in sparse else len(tags)) - counts.total()
         if is_chunks or (is_bare and 4 * outside < len(cells)):
             continue
         if column in sparse or 2 * len(tags) > len(cells):
-            labels[column] = own
+            labels[column] = counts
     if tag_column:
         if not token + 1 < tag_column <= width:
             advice = f"Give {token + 2} to {width}: the tokens are in column {token + 1}."
@@ -146,7 +155,7 @@ def _detect(
 
 
 def _holds_ids(cells: Sequence[str]) -> bool:
-    """Numbers and ranges, or a name that stays the same from row to row."""
+    """Tell whether a column has ids: numbers and ranges, or a name that repeats from row to row."""
     numbers = sum(bool(re.fullmatch(r"\d+(?:[-.]\d+)?", cell)) for cell in cells)
     repeats = sum(cell == before for before, cell in pairwise(cells))
     return numbers > 0.8 * len(cells) or repeats >= len(cells) / 2
@@ -163,10 +172,8 @@ def _sentence(
         if tag is None and not tokens and re.match(r"#(?!\S*\s+[BIMESLU]-)", line):
             if comment := re.match(r"#\s*text\s*[=:] ?(.*)", line, re.IGNORECASE):
                 text = comment[1]
-        elif cells[0] == "-DOCSTART-" or (
-            columns.token == 1 and re.fullmatch(r"\d+[-.]\d+", cells[0])
-        ):
-            continue  # Nor is CoNLL-U's row for a range of words, or for an empty one, a token.
+        elif cells[0] == "-DOCSTART-" or (columns.token == 1 and _NOT_A_WORD.fullmatch(cells[0])):
+            continue
         elif tag and (cells[columns.token].strip() or (cells[columns.token] and not tag[1])):
             tokens.append(cells[columns.token])
             tags.append(tag)
@@ -179,9 +186,10 @@ def _sentence(
     if not tokens:
         return None
     text = _join(tokens) if text is None else text
-    places, spans = _locate(tokens, text), []
+    offsets, spans = _locate(tokens, text), []
     for first, last, label in _entities(tags):
-        (start, _), (_, end), what = places[first], places[last], " ".join(tokens[first : last + 1])
+        start, end = offsets[first][0], offsets[last][1]
+        what = " ".join(tokens[first : last + 1])
         if start is None or end is None or not _resembles(what, text[start:end]):
             advice = "Make the comment agree with the tokens, or remove it."
             raise PrepError(f"{name}:{lines[0][0]}: {what!r} is not in the `# text`", advice)
@@ -190,26 +198,29 @@ def _sentence(
 
 
 def _join(tokens: list[str]) -> str:
-    """Chinese, Japanese and Thai get no spaces, as their text has none."""
+    """Join tokens with spaces, but for Chinese, Japanese and Thai, whose text has none."""
     gaps = ("" if UNSPACED.search(a[-1] + b[0]) else " " for a, b in pairwise(tokens))
     return "".join(token + gap for token, gap in zip(tokens, [*gaps, ""], strict=True))
 
 
 def _resembles(tokens: str, text: str) -> bool:
-    """They may differ by a contraction, or by the style of a quotation mark."""
+    """Tell whether tokens spell a text, but for a contraction or a style of quotation mark."""
     ours, theirs = "".join(tokens.split()), "".join(text.split())
     return ours == theirs or SequenceMatcher(None, ours, theirs).ratio() > 0.75
 
 
 def _entities(tags: Sequence[Tag]) -> list[tuple[int, int, str]]:
-    """One reading serves every scheme, from IO to BILOU: an I after anything else opens one."""
+    """Return each entity's first token, last token and label.
+
+    One reading serves every scheme, from IO to BILOU: an I after anything else opens an entity.
+    """
     entities: list[tuple[int, int, str]] = []
     open_label = None
-    for index, (side, label) in enumerate(tags):
+    for index, (prefix, label) in enumerate(tags):
         if label:
-            goes_on = label == open_label and side in "IMEL"
+            goes_on = label == open_label and prefix in "IMEL"
             entities.append((entities.pop()[0] if goes_on else index, index, label))
-        open_label = label if side in "BIM" else None
+        open_label = label if prefix in "BIM" else None
     return entities
 
 
@@ -221,12 +232,12 @@ def _locate(tokens: list[str], text: str) -> list[tuple[int | None, int | None]]
     solid = [offset for offset, character in enumerate(text) if not character.isspace()]
     squeezed = ["".join(token.split()) for token in tokens]
     ours, theirs = "".join(squeezed), "".join(text.split())
-    places = dict(enumerate(solid))
+    offsets = dict(enumerate(solid))
     if ours != theirs:
         runs = SequenceMatcher(None, ours, theirs, autojunk=False).get_matching_blocks()
-        places = {a + step: solid[b + step] for a, b, size in runs for step in range(size)}
+        offsets = {a + step: solid[b + step] for a, b, size in runs for step in range(size)}
     ends = list(accumulate(map(len, squeezed)))
     return [
-        (places.get(end - len(token)), places[end - 1] + 1 if end - 1 in places else None)
+        (offsets.get(end - len(token)), offsets[end - 1] + 1 if end - 1 in offsets else None)
         for token, end in zip(squeezed, ends, strict=True)
     ]

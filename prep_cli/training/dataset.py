@@ -20,6 +20,8 @@ HELD_OUT = 0.05
 
 @dataclass(frozen=True)
 class Teacher:
+    """The pipeline whose labels a tagger learns from, and its speed."""
+
     name: str
     lines_per_second: float
     """For each core, or for a GPU, while it was labelling."""
@@ -27,6 +29,8 @@ class Teacher:
 
 @dataclass(frozen=True)
 class TrainingData:
+    """The sentences to train and to validate on, and where their labels came from."""
+
     train: Sequence[Example]
     valid: Sequence[Example]
     teacher: Teacher | None
@@ -54,16 +58,16 @@ def load_training_data(
         valid = labelling.read(CachedSource(evaluate_on, settings, first.observer))
     fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
     split = Split("valid", fraction)
-    examples, teacher = (
-        _ask_teacher(sources, labelling) if distil else (_read(sources, labelling), None)
-    )
+    if distil:
+        examples, teacher = _ask_teacher(sources, labelling)
+    else:
+        examples, teacher = _read(sources, labelling), None
     held = split.by_their_hashes(Block.of(example.text for example in examples).data).tolist()
     train = [example for example, is_held in zip(examples, held, strict=True) if not is_held]
     valid += [example for example, is_held in zip(examples, held, strict=True) if is_held]
     labelling.check(note := first.observer.note)
-    learnt, asked = (
-        {span.label for each in part for span in each.spans} for part in (train, valid)
-    )
+    learnt = {span.label for example in train for span in example.spans}
+    asked = {span.label for example in valid for span in example.spans}
     if not learnt:
         advice = "Check the labels, the pipeline and the share that is held out."
         raise PrepError(f"{first.path}: there is no entity to learn from", advice)
@@ -77,7 +81,7 @@ def load_training_data(
 
 def _read(sources: Sequence[CachedSource], labelling: Labelling) -> list[Example]:
     try:
-        return [each for gold in sources for each in labelling.read(gold)]
+        return [example for gold in sources for example in labelling.read(gold)]
     except NotGoldError as error:
         advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
         raise PrepError(error.message, advice) from None
@@ -95,20 +99,15 @@ def _ask_teacher(
         with open_side_files([source]) as (side_file,):
             require_spans(side_file.manifest, "train")
             for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
-                rows = zip(
-                    block.original().decode().split("\n"), spans_by_line(block), strict=False
-                )
+                texts = block.original().decode().split("\n")
+                rows = zip(texts, spans_by_line(block), strict=False)
                 examples += (
                     Example(text, labelling.apply(spans), line)
                     for line, (text, spans) in enumerate(rows, first_line)
                 )
         if source.summary:
             source.observer.summarise(source.summary)
-        extractors = [
-            fingerprint
-            for fingerprint in side_file.manifest.active
-            if fingerprint.kind == "extractor"
-        ]
+        extractors = [stage for stage in side_file.manifest.active if stage.kind == "extractor"]
         seconds += sum(fingerprint.seconds for fingerprint in extractors)
         names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)
     return examples, Teacher(", ".join(names), len(examples) / max(seconds, 1e-9))

@@ -18,7 +18,7 @@ from preprocessors.contract import Span
 
 
 def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
-    """The time includes loading the preprocessors. Nothing is cached."""
+    """Score a pipeline on gold data, without caching. The time includes loading the stages."""
     examples = labelling.read(gold)
     began = time.perf_counter()
     found = _run(examples, gold)

@@ -1,4 +1,4 @@
-"""A labelled sentence."""
+"""The unit of training and scoring, which the readers of all gold formats yield."""
 
 from typing import NamedTuple
 
@@ -6,6 +6,8 @@ from preprocessors.contract import Span
 
 
 class Example(NamedTuple):
+    """A sentence with its labelled spans."""
+
     text: str
     spans: tuple[Span, ...]
     line: int

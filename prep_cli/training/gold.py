@@ -18,7 +18,7 @@ from preprocessors.labels import LABEL, LABEL_RULE, check_label
 
 @dataclass(frozen=True)
 class Labelling:
-    """Which labels count, and by what names. It applies to gold and to what is found alike."""
+    """The choice and renaming of labels, applied alike to gold data and to what is found."""
 
     labels: Collection[str] | None = None
     label_map: Mapping[str, str] = field(default_factory=dict)
@@ -34,11 +34,11 @@ class Labelling:
 
     def read(self, gold: CachedSource) -> list[Example]:
         examples = [
-            each._replace(
-                spans=self.apply(each.spans),
-                exhaustive=each.exhaustive and frozenset(map(self._rename, each.exhaustive)),
+            example._replace(
+                spans=self.apply(example.spans),
+                exhaustive=example.exhaustive and frozenset(map(self._rename, example.exhaustive)),
             )
-            for each in _parse(gold, self.tag_column, gold.observer.note, whole=True)
+            for example in _parse(gold, self.tag_column, gold.observer.note, whole=True)
         ]
         _check_labels(examples, gold.path)
         return examples
@@ -47,18 +47,16 @@ class Labelling:
         """Rename, then leave out those that became O or are not among `labels`."""
         self._seen.update(span.label for span in spans)
         renamed = (Span(span.start, span.end, self._rename(span.label)) for span in spans)
-        kept = (
-            s for s in renamed if s.label != "O" and (not self.labels or s.label in self.labels)
-        )
+        wanted = self.labels
+        kept = (s for s in renamed if s.label != "O" and (not wanted or s.label in wanted))
         return tuple(dict.fromkeys(kept))
 
     def check(self, note: Callable[[str], None]) -> None:
         """Once all has been read, point out the names that were given and never met."""
         renamed = set(map(self._rename, self._seen))
+        known = ", ".join(sorted(self._seen | renamed)) or "no label"
         for label in sorted({*self.label_map} - self._seen | {*(self.labels or ())} - renamed):
-            note(
-                f"there is no {label}, only {', '.join(sorted(self._seen | renamed)) or 'no label'}"
-            )
+            note(f"there is no {label}, only {known}")
 
     def _rename(self, label: str) -> str:
         return self.label_map.get(label, label)
@@ -67,9 +65,9 @@ class Labelling:
 def _check_labels(examples: list[Example], name: str) -> None:
     """Refuse the labels that no placeholder can hold and that were not renamed or left out."""
     unusable = [
-        (each.line, span.label)
-        for each in examples
-        for span in each.spans
+        (example.line, span.label)
+        for example in examples
+        for span in example.spans
         if not LABEL.fullmatch(span.label)
     ]
     if unusable:
@@ -84,10 +82,10 @@ def _check_labels(examples: list[Example], name: str) -> None:
 
 
 def looks_like_gold(source: CachedSource) -> bool:
+    if source.source.is_stream:
+        return False
     try:
-        return not source.source.is_stream and any(
-            _parse(source, None, lambda _: None, whole=False)
-        )
+        return any(_parse(source, None, lambda _: None, whole=False))
     except PrepError:
         return False
 
@@ -95,14 +93,12 @@ def looks_like_gold(source: CachedSource) -> bool:
 def _parse(
     gold: CachedSource, tag_column: int | None, note: Callable[[str], None], whole: bool
 ) -> Iterator[Example]:
-    reader = gold.source.reader()
+    reader, name = gold.source.reader(), gold.source.name
     blocks = islice(reader, None if whole else 1)
     lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
     first = next((line for line in lines if line.strip()), None)
     if first is None:
-        raise PrepError(
-            f"{gold.source.name}: there is no sentence in it", "Name a file of gold data."
-        )
+        raise PrepError(f"{name}: there is no sentence in it", "Name a file of gold data.")
     if re.match(r'\s*\{\s*".*":', first):
-        return read_jsonl(lines, gold.source.name, note)
-    return read_conll(lines, gold.source.name, tag_column, note)
+        return read_jsonl(lines, name, note)
+    return read_conll(lines, name, tag_column, note)

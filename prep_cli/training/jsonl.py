@@ -27,6 +27,8 @@ class _Entity(NamedTuple):
 
 
 class _Row(NamedTuple):
+    """One line of the file, before its offsets are interpreted."""
+
     line: int
     text: str
     entities: list[_Entity]
@@ -64,20 +66,23 @@ def read_jsonl(lines: list[str], name: str, note: Callable[[str], None]) -> Iter
 
 
 def _is_rejected(item: Any) -> bool:
-    """Prodigy gives its answer for a whole line, or for a span."""
+    """Tell whether Prodigy's answer for a line or a span is to reject or ignore it."""
     return isinstance(item, dict) and item.get("answer") in ("reject", "ignore")
 
 
 def _row(fields: Any, line: int) -> _Row:
-    """In prep's own records, the offsets count in `original`. An older doccano has `data`."""
+    """Parse one line.
+
+    In prep's own records, the offsets count in `original`. An older doccano has `data`.
+    """
     match fields:
         case {"original": str(text)} | {"text": str(text)} | {"data": str(text)}:
-            lists = {key: own for key in _LISTS if isinstance(own := fields.get(key), list)}
+            lists = {key: items for key in _LISTS if isinstance(items := fields.get(key), list)}
         case _:
             raise PrepError("it has no text", _SHAPE)
     if not lists and "answer" not in fields:  # Prodigy leaves an empty list out.
         raise PrepError("it has no list of entities", _SHAPE)
-    key, listed = next(((key, own) for key, own in lists.items() if own), ("", []))
+    key, listed = next(((key, items) for key, items in lists.items() if items), ("", []))
     entities = [_entity(item) for item in listed if not _is_rejected(item)]
     exhaustive = fields.get("exhaustive")
     complete = frozenset(map(str, exhaustive)) if isinstance(exhaustive, list) else None
@@ -97,7 +102,7 @@ def _entity(item: Any) -> _Entity:
             | [start, end, str(label)]
         ) if type(start) is type(end) is int:
             return _Entity(start, end, label, item.get("text") if isinstance(item, dict) else None)
-    raise PrepError(f"{item!r:.80} is no entity", _SHAPE)
+    raise PrepError(f"{item!r:.80} is not an entity", _SHAPE)
 
 
 def _counts_utf16(rows: list[_Row], name: str, note: Callable[[str], None]) -> bool:
@@ -119,8 +124,8 @@ def _counts_utf16(rows: list[_Row], name: str, note: Callable[[str], None]) -> b
         if fits[True] != fits[False]:
             fitting[fits[True] > fits[False]].append(row.line)
     is_doccano = any(row.is_doccano for row, _ in affected)
-    lead = len(fitting[True]) - len(fitting[False])
-    in_utf16 = lead > 0 if lead else is_doccano
+    margin = len(fitting[True]) - len(fitting[False])
+    in_utf16 = margin > 0 if margin else is_doccano
     units = {False: "code points", True: "UTF-16 units"}
     if against := fitting[not in_utf16]:
         note(
@@ -129,7 +134,8 @@ def _counts_utf16(rows: list[_Row], name: str, note: Callable[[str], None]) -> b
             f"{units[not in_utf16]} better"
         )
     elif in_utf16 or is_doccano:
-        why = "which fit the words" if lead else 'as doccano does; a span\'s "text" would settle it'
+        guess = 'as doccano does; a span\'s "text" would settle it'
+        why = "which fit the words" if margin else guess
         note(f"{name}:{affected[0][0].line}: reading the offsets as {units[in_utf16]}, {why}")
     return in_utf16
 

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import isfinite
 
 import numpy as np
 import xxhash
@@ -36,6 +35,8 @@ _SAVING_SHARE = 0.05
 
 @dataclass(frozen=True)
 class Schedule:
+    """The settings of a training run: its length, batch size, label weights and seed."""
+
     epochs: int | None = None
     max_steps: int | None = None
     batch_size: int = 32
@@ -49,9 +50,7 @@ class Schedule:
             check_number(name, getattr(self, name))
         check_number("seed", self.seed, 0)
         for label, weight in self.label_weights.items():
-            if not (
-                isinstance(weight, int | float) and isfinite(weight) and 0.001 <= weight <= 1000
-            ):
+            if not (isinstance(weight, int | float) and 0.001 <= weight <= 1000):
                 raise UsageError(f"the weight {label}={weight} is not valid", "Give 0.001 to 1000.")
 
     def steps(self, per_epoch: int) -> int:
@@ -72,6 +71,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Trained:
+    """The summary of a finished training run."""
+
     model: str
     labels: tuple[str, ...]
     steps: int
@@ -91,43 +92,45 @@ class Trained:
 
 @dataclass(frozen=True)
 class Hooks:
+    """The callbacks through which a training run reports."""
+
     on_step: Callable[[Step], object] | None = None
     on_eval: Callable[[Step, Scores], object] | None = None
     note: Callable[[str], object] = lambda _: None
 
 
 class Training:
+    """One training run, from the start or a checkpoint to the model file."""
+
     def __init__(self, data: TrainingData, schedule: Schedule, output: str, device: str) -> None:
         self._began = time.perf_counter()
         self._data, self._schedule, self._output = data, schedule, output
         self._xp = open_gpu() if device == "gpu" else np
         spans = SpanColumns.of(example.spans for example in data.train)
         check_known("--label-weight", list(schedule.label_weights), spans.labels)
-        self._student = Trainer(_tokens(data.train), spans, schedule.label_weights, self._xp)
+        self._trainer = Trainer(_tokens(data.train), spans, schedule.label_weights, self._xp)
         self._order = Order(shuffle=True, seed=schedule.seed, epochs=None)
         self._buckets = Buckets(batch_size=schedule.batch_size)
-        self._sizes = self._buckets.sizes(self._student.lengths, self._order)
+        self._sizes = self._buckets.sizes(self._trainer.lengths, self._order)
         self._per_epoch = len(self._sizes)
-        sentences = [[each[:2] for each in part] for part in (data.train, data.valid)]
-        identity = {
+        sentences = [[example[:2] for example in part] for part in (data.train, data.valid)]
+        identity: dict[str, object] = {
             "data": xxhash.xxh3_128_hexdigest(ascii(sentences).encode()),
             "model format": VERSION,
             "label weights": dict(schedule.label_weights),
-            **{
-                name: int(getattr(schedule, name) or 0)
-                for name in ("batch_size", "eval_every", "seed")
-            },
         }
+        for name in "batch_size", "eval_every", "seed":
+            identity[name] = int(getattr(schedule, name) or 0)
         self._checkpoint = Checkpoint(output, identity)
 
     def run(self, hooks: Hooks, *, force: bool) -> Trained:
         with AtomicFile(self._output, as_private_as=[self._output]) as file:
             progress = Progress() if force else self._resume(hooks.note)
             self._began -= progress.seconds
-            if unfit := self._student.unfit_spans:
+            if unfit := self._trainer.unfit_spans:
                 hooks.note(f"entities that overlap or end inside a word are changed: {unfit:,}")
             self._learn(progress, hooks)
-            model = self._student.model()
+            model = self._trainer.model()
             if progress.arrays:
                 weights, transitions = progress.arrays["weights"], progress.arrays["moves"]
                 model = replace(model, weights=weights, transitions=transitions).on(self._xp)
@@ -164,48 +167,45 @@ class Training:
         if progress.step > self._schedule.steps(self._per_epoch):
             advice = "Give more steps or epochs, or --force to start afresh."
             raise UsageError(f"an unfinished run is at step {progress.step:,} already", advice)
-        self._student.arrays = {name: self._xp.asarray(array) for name, array in arrays.items()}
+        self._trainer.arrays = {name: self._xp.asarray(array) for name, array in arrays.items()}
         note(f"resuming after step {progress.step:,}")
         return progress
 
     def _learn(self, progress: Progress, hooks: Hooks) -> None:
-        steps, every = self._schedule.steps(self._per_epoch), self._schedule.eval_every
+        steps = self._schedule.steps(self._per_epoch)
+        every = self._schedule.eval_every or self._per_epoch
         due = time.perf_counter() + CHECKPOINT_SECONDS
         for epoch, batch in islice(self._batches(progress.step), steps - progress.step):
             rng = np.random.default_rng([self._schedule.seed, progress.step])
-            progress.last_loss = self._student.learn(batch, rng)
+            progress.last_loss = self._trainer.learn(batch, rng)
             progress.total_loss += progress.last_loss
             progress.sentences += len(batch)
             progress.step += 1
             step = Step(progress.step, steps, epoch, progress.last_loss)
             if hooks.on_step:
                 hooks.on_step(step)
-            if self._data.valid and (
-                step.step % (every or self._per_epoch) == 0 or step.step == steps
-            ):
+            if self._data.valid and (step.step % every == 0 or step.step == steps):
                 scores = self._keep_if_best(progress)
                 if hooks.on_eval:
                     hooks.on_eval(step, scores)
             if (now := time.perf_counter()) >= due:
                 progress.seconds = now - self._began
-                self._checkpoint.save(progress, self._student.arrays)
+                self._checkpoint.save(progress, self._trainer.arrays)
                 due = now + max(CHECKPOINT_SECONDS, (time.perf_counter() - now) / _SAVING_SHARE)
 
     def _batches(self, start: int) -> Iterator[tuple[int, Integers]]:
         first, skipped = divmod(start, self._per_epoch)
         for epoch in islice(self._order.each_epoch(), first, None):
-            batches = self._buckets.cut(self._student.lengths, self._sizes, self._order, epoch)
+            batches = self._buckets.cut(self._trainer.lengths, self._sizes, self._order, epoch)
             yield from ((epoch, batch) for batch in batches[skipped if epoch == first else 0 :])
 
     def _keep_if_best(self, progress: Progress) -> Scores:
-        model = self._student.model()
+        model = self._trainer.model()
         scores = self._validate(model)
         if scores.f1 >= progress.best_f1:
             progress.best_f1, progress.best_step = scores.f1, progress.step
-            progress.arrays = {
-                "weights": to_host(model.weights),
-                "moves": to_host(model.transitions),
-            }
+            weights, transitions = to_host(model.weights), to_host(model.transitions)
+            progress.arrays = {"weights": weights, "moves": transitions}  # As checkpoints store it.
         return scores
 
     def _validate(self, model: Model) -> Scores:

@@ -3,15 +3,18 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 from prep_cli.training.example import Example
 from preprocessors.contract import Span
 
+_ORDER = attrgetter("start", "end", "label")
+
 
 @dataclass(frozen=True)
 class Score:
-    """Precision, recall and F1 are in percent. The others count entities."""
+    """Precision, recall and F1 in percent, with the counts of entities behind them."""
 
     precision: float
     recall: float
@@ -38,7 +41,7 @@ class Mistake(NamedTuple):
 
 @dataclass(frozen=True)
 class Scores(Score):
-    """Over all entities together, and for each of the `labels`."""
+    """The score over all entities together, and a score for each of the `labels`."""
 
     labels: Mapping[str, Score]
     lines: int
@@ -50,24 +53,19 @@ class Scores(Score):
 
 
 def score(examples: Sequence[Example], found: Iterable[Collection[Span]], seconds: float) -> Scores:
-    gold, said, correct = Counter[str](), Counter[str](), Counter[str]()
+    gold, predicted, correct = Counter[str](), Counter[str](), Counter[str]()
     mistakes = []
     for example, spans in zip(examples, found, strict=True):
         complete, right = example.exhaustive, set(example.spans)
-        own = {
-            span for span in spans if complete is None or span.label in complete or span in right
-        }
-        for counts, each in (gold, right), (said, own), (correct, right & own):
-            counts.update(span.label for span in each)
-        if own != right:
-            missed, wrong = (
-                sorted(each, key=lambda s: (s.start, s.end, s.label))
-                for each in (right - own, own - right)
-            )
+        ours = {s for s in spans if complete is None or s.label in complete or s in right}
+        for counts, counted in (gold, right), (predicted, ours), (correct, right & ours):
+            counts.update(span.label for span in counted)
+        if ours != right:
+            missed, wrong = sorted(right - ours, key=_ORDER), sorted(ours - right, key=_ORDER)
             mistakes.append(Mistake(example.line, example.text, missed, wrong))
     labels = {
-        label: Score(*Score.figures(gold[label], said[label], correct[label]))
-        for label in sorted(gold | said)
+        label: Score(*Score.figures(gold[label], predicted[label], correct[label]))
+        for label in sorted(gold | predicted)
     }
-    overall = Score.figures(gold.total(), said.total(), correct.total())
+    overall = Score.figures(gold.total(), predicted.total(), correct.total())
     return Scores(*overall, labels, len(examples), len(examples) / seconds, mistakes)

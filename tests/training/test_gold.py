@@ -64,7 +64,7 @@ def test_preps_own_records_are_gold():
         ("a O\nb O\n\n#London B-\n", "gold:4:"),
         ("a O\nb O\nc I-ORG|B-LOC\n", "gold:3:"),
         ("# text = a Peter and his\na O\nParis B-LOC\n", "'Paris' is not in"),
-        ('{"text": "a", "entities": [[false, true, "A"]]}', "is no entity"),
+        ('{"text": "a", "entities": [[false, true, "A"]]}', "is not an entity"),
         ("# text = a\na O\nzz B-PER\n", "gold:1: 'zz' is not in the `# text`"),
         ('{"text": "a", "entities": []}\n{"text"\n', "gold:2: not valid JSON"),
         ('{"text": "a", "entities": [[0, 2, "A"]]}', "gold:1: the span 0 to 2"),
@@ -110,8 +110,8 @@ def test_the_figures_equal_seqevals():
     ours = evaluate("gold", [Saying()], jobs=1)
     theirs = metrics.classification_report(gold, said, output_dict=True, zero_division=0)
     assert list(ours.labels) == ["A", "B", "C"]
-    for label, own in [*ours.labels.items(), ("micro avg", ours)]:
-        figures = [own.precision / 100, own.recall / 100, own.f1 / 100, own.gold]
+    for label, score in [*ours.labels.items(), ("micro avg", ours)]:
+        figures = [score.precision / 100, score.recall / 100, score.f1 / 100, score.gold]
         assert figures == pytest.approx(list(theirs[label].values()))
 
 
@@ -231,7 +231,7 @@ def test_where_both_units_fit_the_other_spans_decide_or_else_the_keys(caplog):
     assert read("gold") == [expected]
     assert "gold:1: reading the offsets as UTF-16 units, as doccano does" in caplog.text
     rows = [(text, ["北京"]), ("😀 Ann went", ["Ann"])]
-    write_lines("gold", [row("doccano", *each, in_utf16=False) for each in rows])
+    write_lines("gold", [row("doccano", *case, in_utf16=False) for case in rows])
     assert read("gold")[0] == expected
     span = {"start": 4, "end": 6, "label": "PER", "text": "北京"}
     write("gold", json.dumps({"text": text, "spans": [span]}))
@@ -240,17 +240,17 @@ def test_where_both_units_fit_the_other_spans_decide_or_else_the_keys(caplog):
 
 def test_a_file_that_mixes_the_units_is_pointed_out(caplog):
     units = True, True, False
-    write_lines("gold", [row("doccano", "😀 Ann went", ["Ann"], each) for each in units])
+    write_lines("gold", [row("doccano", "😀 Ann went", ["Ann"], in_utf16) for in_utf16 in units])
     read("gold")
     assert "gold:3: reading the offsets as UTF-16 units, though 1 of 3 spans" in caplog.text
-    write_lines("gold", [row("doccano", "😀Ann went", ["Ann"], each) for each in units])
+    write_lines("gold", [row("doccano", "😀Ann went", ["Ann"], in_utf16) for in_utf16 in units])
     with pytest.raises(PrepError, match=r"(?s)gold:3: the span 1 to 4 cuts a character.*same unit"):
         read("gold")
 
 
 @pytest.mark.parametrize("notation", ["{0}-{1}", "{0}_{1}", "{1}-{0}", "{1}_{0}", "NER={1}-{0}"])
 @pytest.mark.parametrize(
-    ("sides", "person"),
+    ("prefixes", "person"),
     [
         ("BIBB", "PER"),
         ("bibb", "PER.NAM"),
@@ -260,8 +260,8 @@ def test_a_file_that_mixes_the_units_is_pointed_out(caplog):
         ("bmss", "PER"),
     ],
 )
-def test_tags_are_spelt_as_for_ner_and_any_label_can_be_renamed(notation, sides, person):
-    first, second, third, fourth = map(notation.format, sides, [person] * 3 + ["LOC"])
+def test_tags_are_spelt_as_for_ner_and_any_label_can_be_renamed(notation, prefixes, person):
+    first, second, third, fourth = map(notation.format, prefixes, [person] * 3 + ["LOC"])
     rows = zip(["Ann", "Lee", "Bo", "#", "Oslo"], [first, second, third, "O", fourth], strict=True)
     write_lines("gold", ["# note", *map("\t".join, rows)])
     assert read("gold", label_map={person: "PER"}) == [("Ann Lee Bo # Oslo", NAMES)]
