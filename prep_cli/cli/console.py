@@ -20,7 +20,7 @@ LISTED = 10
 
 
 class Console(Observer):
-    """`streaming` says that the point of the work is the records on stdout."""
+    """The observer that reports on stderr. `streaming` says that records are going to stdout."""
 
     def __init__(self, *, quiet: bool, verbose: bool, streaming: bool) -> None:
         self._quiet = quiet

@@ -1,14 +1,17 @@
 """`prep doctor`."""
 
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli import __version__
 from prep_cli.cli.reports import gpu_check_json
-from prep_cli.cli.terminal import report
+from prep_cli.cli.terminal import report, report_json
 from preprocessors.errors import PrepError
+
+if TYPE_CHECKING:
+    from preprocessors.device import GpuCheck
 
 _REQUIRED = ("click", "cloudpickle", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
 _EXTRAS = {
@@ -33,26 +36,29 @@ def doctor(gpu: bool, as_json: bool) -> None:
       prep doctor
       prep doctor --gpu
     """
-    import json
-
-    from prep_cli.system.limits import keep_freed_memory
-    from preprocessors.gpu_checks import check_every_path
-
     facts = _gather()
     if not as_json:
         _print_facts(facts)
-    checks = []
-    keep_freed_memory()
-    for check in check_every_path() if gpu else ():
-        checks.append(check)
-        if not as_json:
-            rates = f"CPU {check.cpu_rate:,.0f}, GPU {check.gpu_rate:,.0f} {check.unit}"
-            report(f"{'ok' if check.agrees else 'FAILED':9}{check.name}: {rates}; {check.detail}")
+    checks = _check_gpu(show=not as_json) if gpu else []
     if as_json:
-        report(json.dumps(facts | {"gpu_checks": list(map(gpu_check_json, checks))}))
+        report_json(facts | {"gpu_checks": list(map(gpu_check_json, checks))})
     if failed := [check.name for check in checks if not check.agrees]:
         advice = "Use --device cpu, and report this with the output of `prep doctor`."
         raise PrepError(f"the GPU's results differ from the CPU's: {', '.join(failed)}", advice)
+
+
+def _check_gpu(*, show: bool) -> "list[GpuCheck]":
+    from prep_cli.system.limits import keep_freed_memory
+    from preprocessors.gpu_checks import check_every_path
+
+    keep_freed_memory()
+    checks = []
+    for check in check_every_path():
+        checks.append(check)
+        if show:
+            rates = f"CPU {check.cpu_rate:,.0f}, GPU {check.gpu_rate:,.0f} {check.unit}"
+            report(f"{'ok' if check.agrees else 'FAILED':9}{check.name}: {rates}; {check.detail}")
+    return checks
 
 
 def _gather() -> dict[str, Any]:

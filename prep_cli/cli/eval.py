@@ -6,7 +6,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.reports import eval_json, mistake_json
-from prep_cli.cli.terminal import counted, report
+from prep_cli.cli.terminal import counted, report, report_json
 
 if TYPE_CHECKING:
     from prep_cli.training.scoring import Scores
@@ -39,30 +39,25 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
 
     out.refuse_overwriting(mistakes, [gold])
     with ExitStack() as stack:
-        write = (
-            stack.enter_context(out.opened(mistakes, request.sources, originals=True))
-            if mistakes
-            else None
-        )
+        file = out.opened(mistakes, request.sources, originals=True)
+        write = stack.enter_context(file) if mistakes else None
         scores = evaluate_pipeline(request.sources[0], Labelling(**labelling))
         if write:
-            write(
-                "".join(f"{json.dumps(mistake_json(each))}\n" for each in scores.mistakes).encode()
-            )
+            lines = (f"{json.dumps(mistake_json(mistake))}\n" for mistake in scores.mistakes)
+            write("".join(lines).encode())
     if as_json:
-        report(json.dumps(eval_json(scores)))
+        report_json(eval_json(scores))
     else:
         _print(scores)
-    if extra := [label for label, own in scores.labels.items() if not own.gold]:
+    if extra := [label for label, score in scores.labels.items() if not score.gold]:
         request.console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
 
 
 def _print(scores: "Scores") -> None:
     width = max(map(len, ["overall", *scores.labels]))
     report(f"{'label':{width}} precision  recall      F1     gold    found")
-    for label, own in [*scores.labels.items(), ("overall", scores)]:
-        shares = f"{own.precision:9.1f} {own.recall:7.1f} {own.f1:7.1f}"
-        report(f"{label:{width}} {shares} {own.gold:8,} {own.found:8,}")
-    report(
-        f"{counted(scores.lines, 'line')}, at {scores.lines_per_second:,.0f} a second with loading"
-    )
+    for label, score in [*scores.labels.items(), ("overall", scores)]:
+        shares = f"{score.precision:9.1f} {score.recall:7.1f} {score.f1:7.1f}"
+        report(f"{label:{width}} {shares} {score.gold:8,} {score.found:8,}")
+    lines = counted(scores.lines, "line")
+    report(f"{lines}, at {scores.lines_per_second:,.0f} a second with loading")

@@ -6,7 +6,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.reports import fit_json
-from prep_cli.cli.terminal import counted, report
+from prep_cli.cli.terminal import counted, report_json
 
 
 @click.command()
@@ -24,8 +24,6 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
     Example:
       prep fit corpus.txt -p rules -p 'vocab state=vocab.json size=30000'
     """
-    import json
-
     from prep_cli.cli.request import open_sources
 
     split = options.take(shared, *options.SPLIT)
@@ -36,8 +34,7 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
 
     for done in fit(request.sources, Split(**split), keep_state=keep_state):
         work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
-        request.console.note(
-            f"{done.preprocessor}: {'; '.join(filter(None, [done.description, work]))}"
-        )
+        details = "; ".join(filter(None, [done.description, work]))
+        request.console.note(f"{done.preprocessor}: {details}")
         if as_json:
-            report(json.dumps(fit_json(done)))
+            report_json(fit_json(done))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import report
+from prep_cli.cli.terminal import report, report_json
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
@@ -25,24 +25,19 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
     Example:
       prep list rules
     """
-    import json
-
     from prep_cli.stages.registry import BUILT_INS, Description, installed
 
     names = [name] if name else [*BUILT_INS, *sorted(installed())]
-    for each in names:
+    for listed in names:
         try:
-            docstring, defaults, types = _describe(each)
+            docstring, defaults, types = _describe(listed)
         except PrepError as error:
             if name:
                 raise
             docstring, defaults, types = Description(f"Broken: {error.message}", {}, {})
         if as_json:
-            report(
-                json.dumps(
-                    {"name": each, "description": docstring, "options": defaults, "types": types}
-                )
-            )
+            fields = {"description": docstring, "options": defaults, "types": types}
+            report_json({"name": listed} | fields)
         elif name:
             report(f"{name}: {docstring}\n\n{'Options:' if defaults else 'No options.'}")
             for option, default in defaults.items():
@@ -50,7 +45,7 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
                 report(f"  {shown:28}  {types[option]}")
         else:
             summary = docstring.partition("\n")[0]
-            report(f"{each:{max(map(len, names))}}  {summary}")
+            report(f"{listed:{max(map(len, names))}}  {summary}")
 
 
 def _describe(name: str) -> "Description":
@@ -63,6 +58,5 @@ def _describe(name: str) -> "Description":
     from prep_cli.stages.handle import describe_plugin
 
     with closing(ProcessPool(1)) as pool:  # Only a worker imports a plugin.
-        return pool.call_in(
-            WorkerGroup(name, name), partial(describe_plugin, make_stage(name, os.getcwd()))
-        )
+        stage = make_stage(name, os.getcwd())
+        return pool.call_in(WorkerGroup(name, name), partial(describe_plugin, stage))

@@ -27,10 +27,12 @@ from preprocessors.errors import PrepError
 
 
 class _Commands(click.Group):
+    """The group of commands, which turns their failures into messages and exit statuses."""
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # The reader has seen enough, which is no failure.
+        except BrokenPipeError:  # The reader has seen enough, which is not a failure.
             silence(sys.stdout)
             ctx.exit(0)
         except KeyboardInterrupt:

@@ -18,16 +18,17 @@ def complete_name(_: click.Context, __: click.Parameter, typed: str) -> list[str
 def _complete_spec(
     context: click.Context, parameter: click.Parameter, typed: str
 ) -> "list[str] | list[CompletionItem]":
-    """What begins no name may begin a plugin's file."""
-    return complete_name(context, parameter, typed) or click.Path().shell_complete(
-        context, parameter, typed
-    )
+    """Complete a preprocessor's name, or else the path of a plugin's file."""
+    names = complete_name(context, parameter, typed)
+    return names or click.Path().shell_complete(context, parameter, typed)
 
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _File(click.Path):
+    """A path parameter that may be anything but empty."""
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if value == "":  # As from a variable that is not set.
             self.fail("the name is empty", param, ctx)
@@ -38,7 +39,7 @@ FILE = _File()
 
 
 def written_file(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
-    """An option for a file to write. Given twice, it is refused, and the first is not ignored."""
+    """Return an option for a file to write, which refuses to be given twice."""
 
     def only(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
         if len(set(paths)) > 1:
@@ -54,6 +55,10 @@ def written_file(*names: str, help: str, required: bool = False) -> Callable[[Co
         help=help,
         required=required,
     )
+
+
+def number(name: str, help: str, least: int = 1) -> Callable[[Command], Command]:
+    return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
 
 
 def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -104,12 +109,7 @@ _running_options = _together(
         type=click.Choice(["strict", "replace"]),
         help="Stop at a byte that does not decode (the default), or put U+FFFD.",
     ),
-    click.option(
-        "--max-line-bytes",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="Refuse longer lines. Default: 16 MiB.",
-    ),
+    number("--max-line-bytes", "Refuse longer lines. Default: 16 MiB."),
     click.option(
         "-j",
         "--jobs",
@@ -172,20 +172,13 @@ output_options = _together(
 )
 
 
-def number(name: str, help: str, least: int = 1) -> Callable[[Command], Command]:
-    return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
+def valid_fraction(help: str) -> Callable[[Command], Command]:
+    return click.option("--valid-fraction", type=click.FloatRange(0, 1), metavar="F", help=help)
 
-
-valid_fraction = click.option(
-    "--valid-fraction",
-    type=click.FloatRange(0, 1),
-    metavar="F",
-    help="The share of lines for validation. Default: 0.01.",
-)
 
 split_options = _together(
     click.option("--split", type=click.Choice(["train", "valid"]), help="Take only this part."),
-    valid_fraction,
+    valid_fraction("The share of lines for validation. Default: 0.01."),
     click.option(
         "--split-by",
         type=click.Choice(["hash", "position"]),
@@ -201,17 +194,17 @@ selection_options = _together(
 
 
 class Pairs(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
-    """NAME=VALUE, or several with commas between them."""
+    """A parameter of the form NAME=VALUE, or several such with commas between them."""
 
     name = "pairs"
 
-    def __init__(self, kind: Callable[[str], Any]) -> None:
-        self._kind = kind
+    def __init__(self, convert: Callable[[str], Any]) -> None:
+        self._convert_value = convert
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             pairs = [pair.split("=") for pair in value.split(",")]
-            return {name.strip(): self._kind(word.strip()) for name, word in pairs}
+            return {name.strip(): self._convert_value(word.strip()) for name, word in pairs}
         except ValueError:
             self.fail(f"{value!r} is not of the form {param and param.metavar}", param, ctx)
 

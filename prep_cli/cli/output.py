@@ -99,7 +99,7 @@ def _write_stdout(data: bytes) -> None:
 
 
 def _refuse_redirection_into(sources: Sequence[CachedSource]) -> None:
-    """`prep stream x >> x` would feed on its own output."""
+    """Refuse `prep stream x >> x`, which would read its own output."""
     try:
         stdout = os.fstat(sys.stdout.fileno())
     except OSError:

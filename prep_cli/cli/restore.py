@@ -54,7 +54,7 @@ def restore(
 
     with out.opened(output, [cached], originals=True) as write:
         with ExitStack() as stack:
-            tell = stack.enter_context(out.opened(report, [cached])) if report else None
+            write_report = stack.enter_context(out.opened(report, [cached])) if report else None
             lines = restore_lines(cached, _chunks(text), text.name)
             stack.enter_context(closing(lines))
             while chunk := list(islice(lines, 4096)):
@@ -65,15 +65,15 @@ def restore(
                     if not first_bad and (bad := [*line.missing, *line.unknown]):
                         what = "missing" if line.missing else "unknown"
                         first_bad = f"{text.name}:{line.line}: {bad[0]} is {what}"
-                    if tell:
-                        tell(f"{json.dumps({'line': line.line} | problems)}\n".encode())
-        tally = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
+                    if write_report:
+                        write_report(f"{json.dumps({'line': line.line} | problems)}\n".encode())
+        totals = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
         if strict and first_bad:
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
-            raise PrepError(f"{first_bad}; in all, {tally}", advice)
+            raise PrepError(f"{first_bad}; in all, {totals}", advice)
         if counts:
             summary = f"{first_bad}; in all," if first_bad else f"{text.name}: placeholders:"
-            request.console.note(f"{summary} {tally}")
+            request.console.note(f"{summary} {totals}")
 
 
 def _chunks(text: "Source") -> Iterator[bytes]:

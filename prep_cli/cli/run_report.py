@@ -1,25 +1,26 @@
-"""What `prep run` says of its sources: each one's summary or failure, and the sum of them."""
+"""What `prep run` prints about its sources."""
 
-import json
 import time
 
 from prep_cli.build.observer import Summary
 from prep_cli.cli.console import LISTED, Console
 from prep_cli.cli.reports import run_json
-from prep_cli.cli.terminal import counted, report
+from prep_cli.cli.terminal import counted, report_json
 from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
 
 class RunReport:
+    """The report of `prep run`: each source's summary or failure, and the totals."""
+
     def __init__(self, console: Console, count: int, *, as_json: bool) -> None:
         self.failures: dict[str, PrepError] = {}
         self._console = console
         self._count = count
         self._as_json = as_json
         self._summaries: list[Summary] = []
-        self._said: set[str] = set()
+        self._reported: set[str] = set()
         self._began = time.perf_counter()
 
     def add(self, summary: Summary) -> None:
@@ -31,18 +32,18 @@ class RunReport:
     def add_failure(self, source: str, error: PrepError) -> None:
         raise_if_interrupted()
         self.failures[source] = error = exhaustion_behind(error) or error
-        if error.message not in self._said:  # A plugin that does not load fails for them all.
-            self._said.add(error.message)
+        if error.message not in self._reported:  # A plugin that does not load fails for them all.
+            self._reported.add(error.message)
             self._console.complain(error)
         self._print(run_json(source, None, error.message))
 
     def finish(self) -> None:
         """Sum up, and raise if any source has failed."""
         if self._count > LISTED and (done := self._summaries):
-            lines = counted(sum(each.lines for each in done), "line")
-            entities = counted(sum(each.entities for each in done), "entity", "entities")
-            fresh = sum(not each.rebuilt for each in done)
-            processed = sum(each.processed for each in done)
+            lines = counted(sum(summary.lines for summary in done), "line")
+            entities = counted(sum(summary.entities for summary in done), "entity", "entities")
+            fresh = sum(not summary.rebuilt for summary in done)
+            processed = sum(summary.processed for summary in done)
             seconds = time.perf_counter() - self._began
             self._console.note(
                 f"{counted(len(done), 'source')}: {lines}, {entities}; {fresh:,} were fresh; "
@@ -52,12 +53,12 @@ class RunReport:
             names = [*self.failures][:3] + ["..."] * (len(self.failures) > 3)
             error = PrepError(
                 f"{len(self.failures):,} of {self._count:,} sources failed: {', '.join(names)}",
-                "Mend what is said above, and run prep again. Finished work is kept.",
+                "Fix the errors above, and run prep again. Finished work is kept.",
             )
-            error.exit_status = min(each.exit_status for each in self.failures.values())
+            error.exit_status = min(failure.exit_status for failure in self.failures.values())
             raise error
 
     def _print(self, summary: dict[str, object]) -> None:
         if self._as_json:
             with self._console.above_bar():
-                report(json.dumps(summary))
+                report_json(summary)

@@ -32,11 +32,8 @@ _PAGE_LINES = 2000
     help="Only these entities, and the lines that have one. Repeatable, or joined by commas.",
 )
 @click.option("--lines", metavar="RANGES", help="Only these lines, as in 5,20-30,900-")
-@click.option(
-    "--limit",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help=f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.",
+@options.number(
+    "--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0
 )
 @options.written_file("--html", help="Write a page, with counts and lengths too.")
 @options.shared_options
@@ -58,7 +55,7 @@ def show(
     from prep_cli.cli.request import open_sources
     from prep_cli.output.annotated import LineSelector
 
-    wanted = [label.strip() for each in labels for label in each.split(",")]
+    wanted = [label.strip() for joined in labels for label in joined.split(",")]
     selector = LineSelector(lines, wanted)
     request = open_sources(sources, shared, streaming=html is None, outputs=[html])
     if html and len(request.sources) > 1:
@@ -71,9 +68,11 @@ def show(
                     write(_page(cached.path, chosen, _PAGE_LINES if limit is None else limit))
                     continue
                 name = f"{printable(cached.path)}:" if len(request.sources) > 1 else ""
-                for shown in islice(chosen, limit):
-                    _echo(name, shown)
-    for label in () if lines or limit else sorted(set(wanted) - selector.seen_labels):
+                for line in islice(chosen, limit):
+                    _echo(name, line)
+    if lines or limit:  # A label may be in the lines that were not read.
+        return
+    for label in sorted(set(wanted) - selector.seen_labels):
         request.console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
 
 
@@ -87,16 +86,13 @@ def _chosen(cached: "CachedSource", selector: "LineSelector") -> "Generator[Anno
             yield from selector.of(first_line, block)
 
 
-def _echo(name: str, shown: "AnnotatedLine") -> None:
+def _echo(name: str, line: "AnnotatedLine") -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = click.style(f"{name}{shown.record.line}", dim=True) + "  "
-    for piece, label in shown.pieces:
+    text = click.style(f"{name}{line.record.line}", dim=True) + "  "
+    for piece, label in line.pieces:
         colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
-        text += (
-            click.style(f"[{escape_controls(piece)} {label}]", fg=colour)
-            if label
-            else escape_controls(piece)
-        )
+        escaped = escape_controls(piece)
+        text += click.style(f"[{escaped} {label}]", fg=colour) if label else escaped
     with writing_stdout():
         click.echo(encodable(text), color=coloured)
 
@@ -105,10 +101,10 @@ def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
     from prep_cli.output.html import render_page
     from prep_cli.output.statistics import CorpusStats
 
-    tally, kept = CorpusStats(), list["AnnotatedLine"]()
-    for shown in chosen:
-        entities = [(label, piece) for piece, label in shown.pieces if label]
-        tally.add_line(shown.record.text, entities, shown.record.original)
+    stats, kept = CorpusStats(), list["AnnotatedLine"]()
+    for line in chosen:
+        entities = [(label, piece) for piece, label in line.pieces if label]
+        stats.add_line(line.record.text, entities, line.record.original)
         if len(kept) < limit:
-            kept.append(shown)
-    return render_page(title, tally, kept, escape_controls).encode(errors="backslashreplace")
+            kept.append(line)
+    return render_page(title, stats, kept, escape_controls).encode(errors="backslashreplace")

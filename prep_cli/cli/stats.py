@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import counted, escape_controls, report
+from prep_cli.cli.terminal import counted, escape_controls, report, report_json
 
 
 @click.command()
@@ -33,27 +33,26 @@ def stats(
     Example:
       prep stats corpus.txt --top 10
     """
-    import json
-
     from prep_cli.build.errors import with_spans
     from prep_cli.cli.request import open_sources
     from prep_cli.output.statistics import CorpusStats, in_natural_order
 
     in_any: set[str] = set()
     for cached in open_sources(sources, shared).sources:
-        tally, in_use = CorpusStats(), set[str]()
+        counts, in_use = CorpusStats(), set[str]()
         for _, block in cached.stream(partial(with_spans, "stats"), older_versions=True):
             in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
-                tally.add_block(block)
+                counts.add_block(block)
         in_any |= in_use
         if as_json:
-            fields = tally.summary(top) | {"placeholders": in_natural_order(in_use)}
-            report(json.dumps({"source": cached.path} | fields))
+            fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
+            report_json({"source": cached.path} | fields)
         elif not placeholders:
-            _print(cached.path, tally.summary(top))
-    for placeholder in in_natural_order(in_any) if placeholders and not as_json else ():
-        report(placeholder)
+            _print(cached.path, counts.summary(top))
+    if placeholders and not as_json:
+        for placeholder in in_natural_order(in_any):
+            report(placeholder)
 
 
 def _print(source: str, summary: dict[str, Any]) -> None:

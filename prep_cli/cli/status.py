@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import counted, report
+from prep_cli.cli.terminal import counted, report, report_json
 from preprocessors.errors import NotCachedError
 
 
@@ -25,8 +25,6 @@ def status(
     Example:
       prep status corpus.txt --verify
     """
-    import json
-
     from prep_cli.build.errors import not_fresh
     from prep_cli.cli.request import open_sources
 
@@ -45,14 +43,13 @@ def status(
                 "lines": manifest and manifest.lines,
                 "entities": manifest and manifest.totals.entities,
             }
-            report(json.dumps(fields))
+            report_json(fields)
         elif manifest:
             lines = counted(manifest.lines, "line")
             entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(fingerprint.name for fingerprint in manifest.active)
-            report(
-                f"{cached.path}: fresh\n  {found.location.path}: {lines}, {entities}, by {names}"
-            )
+            contents = f"{lines}, {entities}, by {names}"
+            report(f"{cached.path}: fresh\n  {found.location.path}: {contents}")
         else:
             report(f"{cached.path}: {found.state}")
             for reason in found.reasons:

@@ -1,4 +1,4 @@
-"""Text for people. Whatever came from a corpus or a file name cannot steer their terminal."""
+"""Text for people, escaped so that nothing from a corpus or a file name controls the terminal."""
 
 import errno
 import os
@@ -52,9 +52,16 @@ def report(text: str) -> None:
         silence(sys.stdout)
 
 
+def report_json(fields: object) -> None:
+    """Write one JSON object to stdout, on a line of its own."""
+    import json
+
+    report(json.dumps(fields))
+
+
 @contextmanager
 def writing_stdout() -> Iterator[None]:
-    """Raises BrokenPipeError if the reader has left, and else a clear error."""
+    """Turn a failure to write into BrokenPipeError if the reader has left, else a clear error."""
     try:
         yield
     except OSError as error:

@@ -6,7 +6,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.reports import train_json
-from prep_cli.cli.terminal import counted, device_name, report
+from prep_cli.cli.terminal import counted, device_name, report_json
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -15,18 +15,15 @@ if TYPE_CHECKING:
 
 _SCHEDULE = "epochs", "max_steps", "batch_size", "eval_every", "label_weights", "seed"
 _VALIDATION = "eval", "valid_fraction"
-_OWN = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
+_TRAIN_KEYS = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
 
 
 @click.command()
 @click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=options.FILE)
 @options.written_file("-o", "--output", help="The model, as model.npz.")
 @click.option("--eval", type=options.FILE, metavar="GOLD", help="Keep the model that is best here.")
-@click.option(
-    "--valid-fraction",
-    type=click.FloatRange(0, 1),
-    metavar="F",
-    help="Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines.",
+@options.valid_fraction(
+    "Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines."
 )
 @options.number("--epochs", "Default: 10, or enough for 300 steps.")
 @options.number("--max-steps", "Stop after this many batches.")
@@ -56,46 +53,45 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
-    import json
-
     from prep_cli.cli.request import open_sources
     from prep_cli.stages.config_file import ConfigFile
 
-    own, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_OWN)
+    keys, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_TRAIN_KEYS)
     for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
-        own = {name: own[name] for name in own if not (name in pair and given.keys() & pair)}
-    own |= given
-    if not (names := sources or own.get("sources")) or "output" not in own:
+        keys = {name: keys[name] for name in keys if not (name in pair and given.keys() & pair)}
+    keys |= given
+    if not (names := sources or keys.get("sources")) or "output" not in keys:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
         raise UsageError("train needs its data, and a name for the model", advice)
-    request = open_sources(names, shared, outputs=[own["output"]])
+    request = open_sources(names, shared, outputs=[keys["output"]])
     request.console.prepare()
     from prep_cli.training.api import train_on
     from prep_cli.training.gold import Labelling
     from prep_cli.training.loop import Schedule
 
-    data, distil = request.sources, bool(shared["preprocessors"] or "preprocessors" in own)
+    data, distil = request.sources, bool(shared["preprocessors"] or "preprocessors" in keys)
     if distil and not shared["preprocessors"]:
-        data = [each.changed(preprocessors=own["preprocessors"], cwd=own["cwd"]) for each in data]
-    schedule = Schedule(**{name: own[name] for name in _SCHEDULE if name in own})
-    labelling = Labelling(**{name: own[name] for name in options.LABELLING if name in own})
+        teacher = {"preprocessors": keys["preprocessors"], "cwd": keys["cwd"]}
+        data = [cached.changed(**teacher) for cached in data]
+    schedule = Schedule(**{name: keys[name] for name in _SCHEDULE if name in keys})
+    labelling = Labelling(**{name: keys[name] for name in options.LABELLING if name in keys})
     try:
         trained = train_on(
             data,
-            own["output"],
+            keys["output"],
             schedule,
             labelling,
             _hooks(request.console),
             distil=distil,
-            evaluate_on=own.get("eval"),
-            valid_fraction=own.get("valid_fraction"),
+            evaluate_on=keys.get("eval"),
+            valid_fraction=keys.get("valid_fraction"),
             force=force,
         )
     finally:
         request.console.end()
     _summarise(trained, request.console)
     if as_json:
-        report(json.dumps(train_json(trained)))
+        report_json(train_json(trained))
 
 
 def _hooks(console: "Console") -> "Hooks":
@@ -120,9 +116,8 @@ def _summarise(trained: "Trained", console: "Console") -> None:
     loss = f"last loss {trained.last_loss:.4f}, average {trained.average_loss:.4f}"
     console.note(f"{work} in {time}; {loss} -> {trained.model}")
     if scores := trained.scores:
-        figures = (
-            f"F1 {scores.f1:.1f} (precision {scores.precision:.1f}, recall {scores.recall:.1f})"
-        )
+        parts = f"precision {scores.precision:.1f}, recall {scores.recall:.1f}"
+        figures = f"F1 {scores.f1:.1f} ({parts})"
         lines = counted(scores.lines, "gold line")
         if not trained.scored_on_gold:
             figures = f"agreement with the teacher: {figures}"
@@ -130,6 +125,5 @@ def _summarise(trained: "Trained", console: "Console") -> None:
         console.note(f"kept step {trained.best_step:,}; {figures} on {lines}")
         if teacher := trained.teacher:
             theirs = f"{teacher.name} {teacher.lines_per_second:,.0f}"
-            console.note(
-                f"lines a second for each worker: {theirs}, tagger {scores.lines_per_second:,.0f}"
-            )
+            ours = f"tagger {scores.lines_per_second:,.0f}"
+            console.note(f"lines a second for each worker: {theirs}, {ours}")
