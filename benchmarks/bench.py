@@ -83,10 +83,10 @@ def timed(tool: Tool, command: list[str], runs: int = 1) -> Cost:
 def cold_runs() -> dict[str, Cost]:
     """The slow peers run once. prep and polars run between them, as the machine's speed drifts."""
     costs, (*slow, polars) = defaultdict(list), PEERS
-    for tool in [OURS, polars, *(each for other in slow for each in (other, OURS, polars))]:
+    for tool in [OURS, polars, *(t for other in slow for t in (other, OURS, polars))]:
         start_afresh(tool, "text")
         costs[tool.name].append(timed(tool, tool.run))
-    return {name: typical(own) for name, own in costs.items()}
+    return {name: typical(runs) for name, runs in costs.items()}
 
 
 def cache_share(tool: Tool) -> float:
@@ -113,17 +113,17 @@ def beside_the_peers() -> None:
         "| | Cold | Against the recipe | Unchanged | One line inserted | Stream | Memory | Cache |"
     )
     for tool, streams in zip(tools, zip(*rounds, strict=True), strict=True):
-        own, hit, edit = cold[tool.name], "as cold", "as cold"
+        run, hit, edit = cold[tool.name], "as cold", "as cold"
         if tool.caches:
             hit, edit = f"{timed(tool, tool.run, 3).seconds:.2f} s", after_an_edit(tool)
         cells = [
             tool.name,
-            f"{own.seconds:.1f} s",
-            f"{cold['recipe'].seconds / own.seconds:.1f}",
+            f"{run.seconds:.1f} s",
+            f"{cold['recipe'].seconds / run.seconds:.1f}",
             hit,
             edit,
             f"{typical(streams).seconds:.2f} s",
-            f"{own.peak_mb:,.0f} MB",
+            f"{run.peak_mb:,.0f} MB",
             f"{shares[tool.name]:.2f}",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
@@ -137,12 +137,12 @@ def at_scale(copies: int) -> None:
     os.replace("text", "small")
     os.replace("large", "text")
     start_afresh(OURS, "text")
-    own, share = timed(OURS, OURS.run), cache_share(OURS)
-    time.sleep(2)  # Until the files are old enough for their stat hints.
+    run, share = timed(OURS, OURS.run), cache_share(OURS)
+    time.sleep(2)  # Until the files are old enough for the stat cache.
     hit, stream = (timed(OURS, command, 3).seconds for command in (OURS.run, OURS.stream))
     print(
-        f"| prep, {os.path.getsize('text') / MB:,.0f} MB | {own.seconds:.1f} s | | {hit:.2f} s "
-        f"| {after_an_edit(OURS)} | {stream:.2f} s | {own.peak_mb:,.0f} MB | {share:.2f} |\n"
+        f"| prep, {os.path.getsize('text') / MB:,.0f} MB | {run.seconds:.1f} s | | {hit:.2f} s "
+        f"| {after_an_edit(OURS)} | {stream:.2f} s | {run.peak_mb:,.0f} MB | {share:.2f} |\n"
     )
     shutil.rmtree(OURS.name)
     os.replace("small", "text")
@@ -163,7 +163,7 @@ def start_up() -> None:
         [PREP, "--help"],
         [PREP, "run", "-q", "part"],
     ]
-    # A touch spoils the stat hint, so that the source is read each time.
+    # A touch spoils the stat cache's entry, so that the source is read each time.
     click, *costs = (cost.seconds for cost in in_turns(commands, 21, Path("part").touch))
     show("python -c 'import click'", f"{click * 1000:.0f} ms")
     hit = f"prep run, {os.path.getsize('part') / MB:.0f} MB already cached"
@@ -194,8 +194,8 @@ def in_shards(count: int) -> None:
     with open("text", "rb") as text:
         lines = text.readlines()
     for number in range(count):
-        own = lines[number * len(lines) // count : (number + 1) * len(lines) // count]
-        Path(f"shards/{number:04}").write_bytes(b"".join(own))
+        shard = lines[number * len(lines) // count : (number + 1) * len(lines) // count]
+        Path(f"shards/{number:04}").write_bytes(b"".join(shard))
     cost, hit = cold("shards", runs=1), measure([PREP, "run", "-q", "shards"], 3)
     show(
         f"prep run, cold, in {count:,} shards",

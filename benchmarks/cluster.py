@@ -37,9 +37,9 @@ def start(stack: ExitStack, *arguments: str) -> psutil.Process:
 
 def cost(source: str, address: str, parts: dict[str, list[psutil.Process]]) -> dict[str, float]:
     def seconds() -> dict[str, float]:
-        own = {name: sum(sum(p.cpu_times()[:4]) for p in each) for name, each in parts.items()}
+        used = {name: sum(sum(p.cpu_times()[:4]) for p in group) for name, group in parts.items()}
         client = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-        return own | {"client": client, "wall time": time.perf_counter()}
+        return used | {"client": client, "wall time": time.perf_counter()}
 
     before = seconds()
     subprocess.run([PREP, "run", "-q", "--force", source, "--scheduler", address], check=True)
@@ -68,14 +68,14 @@ def reader_and_writer(size: float) -> None:
         began = time.process_time()
         blocks = sum(1 for _ in Source(source).reader())
         show(f"reader, {source}", f"{size / (time.process_time() - began):.0f} MB/s")
-    side = SideFile("text_preprocessed.msgpack")
-    frames, began = [side.frame(index) for index in range(blocks)], time.perf_counter()
+    side_file = SideFile("text_preprocessed.msgpack")
+    frames, began = [side_file.frame(index) for index in range(blocks)], time.perf_counter()
     with AtomicFile("copy") as file:
         for frame in frames:
             file.write(frame)
         file.commit()
     show("writer, wall time with fsync", f"{size / (time.perf_counter() - began):.0f} MB/s")
-    index = os.path.getsize(side.path) - sum(map(len, frames))
+    index = os.path.getsize(side_file.path) - sum(map(len, frames))
     show("index", f"{index / size:.0f} bytes for each MB")
 
 

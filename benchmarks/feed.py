@@ -40,8 +40,8 @@ import datasets, numpy as np
 rows = datasets.load_from_disk("arrow").shuffle(seed=0, keep_in_memory=True)
 for batch in rows.iter({BATCH_SIZE}):
     ids = np.zeros((len(batch["ids"]), max(map(len, batch["ids"]))), np.int32)
-    for row, own in zip(ids, batch["ids"]):
-        row[: len(own)] = own
+    for row, line in zip(ids, batch["ids"]):
+        row[: len(line)] = line
 """
 
 
@@ -112,7 +112,7 @@ def at_scale(scale: int) -> None:
         ("a perfect shuffle", np.random.default_rng(0).permutation(order)),
     ):
         classes = (10 * lines // len(lines))[: len(lines) // 1000 * 1000].reshape(-1, 1000)
-        shares = np.array([(classes == own).mean(axis=1) for own in range(10)])
+        shares = np.array([(classes == label).mean(axis=1) for label in range(10)])
         apart = np.abs(shares - 0.1).sum(axis=0) / 2
         drift = np.corrcoef(np.arange(len(lines)), lines)[0, 1]
         show(

@@ -22,7 +22,7 @@ def record(line: str) -> dict:
 
 def mask_batch(batch: dict) -> dict:
     records = list(map(record, batch["text"]))
-    return {key: [each[key] for each in records] for key in records[0]}
+    return {key: [record[key] for record in records] for key in records[0]}
 
 
 def with_datasets(stream: bool) -> None:
@@ -35,8 +35,9 @@ def with_datasets(stream: bool) -> None:
     features = Features({"text": string, "entities": [entity], "original": string})
     lines = datasets.Dataset.from_text("text", cache_dir="cache")
     masked = lines.map(mask_batch, batched=True, num_proc=2, features=features)
-    for batch in masked.select_columns("text").iter(10_000) if stream else ():
-        print("\n".join(batch["text"]))
+    if stream:
+        for batch in masked.select_columns("text").iter(10_000):
+            print("\n".join(batch["text"]))
 
 
 def mask_share(_: object, rank: int, world_size: int):
@@ -76,9 +77,9 @@ def with_polars(stream: bool) -> None:
         texts.sink_csv(sys.stdout.buffer, include_header=False, quote_style="never")
         return
     pattern = "|".join(PATTERNS.values())
-    for own in r"\b", r"\B", r"\d", r"\w":  # As re.ASCII. Unicode's \b would stop its DFA.
-        in_ascii = {r"\d": "[0-9]", r"\w": "[[:word:]]"}.get(own, f"(?-u:{own})")
-        pattern = pattern.replace(own, in_ascii)
+    for escape in r"\b", r"\B", r"\d", r"\w":  # As re.ASCII. Unicode's \b would stop its DFA.
+        in_ascii = {r"\d": "[0-9]", r"\w": "[[:word:]]"}.get(escape, f"(?-u:{escape})")
+        pattern = pattern.replace(escape, in_ascii)
     masked = polars.col("line").str.replace_all(pattern, "<ENTITY>")
     polars.scan_lines("text").select(masked).sink_parquet("masked.parquet")
 

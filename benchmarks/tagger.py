@@ -65,7 +65,8 @@ def speed(text: Path) -> None:
             Path("sample").write_bytes(b"".join(islice(lines, 0, None, every)))
         cost = measure(command, runs=1)
         rates.append(len(Path("sample").read_bytes().split()) / cost.seconds)
-        ratio = f"tagger is {rates[0] / rates[-1]:,.0f}x" if rates[1:] else f"{cost.peak_mb:.0f} MB"
+        speedup = f"tagger is {rates[0] / rates[-1]:,.0f}x"
+        ratio = speedup if len(rates) > 1 else f"{cost.peak_mb:.0f} MB"
         show(name, f"{rates[-1]:,.0f} words/s", ratio)
 
 

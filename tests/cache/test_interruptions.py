@@ -50,8 +50,8 @@ def test_a_stopped_run_leaves_the_old_side_file_and_no_worker_and_resumes(format
     write("t.py", GATED)
     write("shut", "")
     write_lines("c.txt", [*sentences(50), "gate"])
-    side = Path(run("c.txt", "--format", format)["side_file"])
-    before, options = side.read_bytes(), ["c.txt", "-p", "t.py:Tickets pause=0.05", "-j", "1"]
+    side_file = Path(run("c.txt", "--format", format)["side_file"])
+    before, options = side_file.read_bytes(), ["c.txt", "-p", "t.py:Tickets pause=0.05", "-j", "1"]
 
     process = spawn("run", *options)
     wait_until(at_the_gate)
@@ -59,13 +59,13 @@ def test_a_stopped_run_leaves_the_old_side_file_and_no_worker_and_resumes(format
     assert "Traceback" not in process.communicate()[1]
     assert process.returncode == status
     wait_until(lambda: not any(map(is_running, worker_ids())))
-    assert side.read_bytes() == before
+    assert side_file.read_bytes() == before
 
     take_calls()
     os.unlink("shut")
     prep("run", *options)
-    assert len(take_calls()) <= 12  # One turn's worth.
-    assert sorted(os.listdir()) == ["c.txt", side.name, "t.py"]
+    assert len(take_calls()) <= 12  # One time slice's worth.
+    assert sorted(os.listdir()) == ["c.txt", side_file.name, "t.py"]
     assert records("--cached") == records("c.txt", "-p", "t.py:Tickets", "--no-cache")
 
 
@@ -92,8 +92,8 @@ def test_resuming_uses_only_what_still_holds(meanwhile):
 @pytest.mark.parametrize("call", ["fsync", "replace"])
 def test_a_failing_system_call_leaves_the_old_side_file(format, call, monkeypatch):
     write("c.txt", "1\n")
-    side = Path(run("c.txt", "--format", format)["side_file"])
-    before = side.read_bytes()
+    side_file = Path(run("c.txt", "--format", format)["side_file"])
+    before = side_file.read_bytes()
     write("c.txt", "2\n")
 
     def fail(*_):
@@ -101,16 +101,16 @@ def test_a_failing_system_call_leaves_the_old_side_file(format, call, monkeypatc
 
     monkeypatch.setattr(os, call, fail)
     assert "cannot write: Input/output error" in prep("run", "c.txt", status=1).stderr
-    assert side.read_bytes() == before
-    assert sorted(os.listdir()) == ["c.txt", side.name]
+    assert side_file.read_bytes() == before
+    assert sorted(os.listdir()) == ["c.txt", side_file.name]
 
 
 @pytest.mark.parametrize("room", [0, 100, 20_000, -100])
 def test_a_failing_write_leaves_the_old_side_file(format, room):
     resource = pytest.importorskip("resource")
     write_lines("c.txt", sentences(3000))
-    side = Path(run("c.txt", "--format", format)["side_file"])
-    before = side.read_bytes()
+    side_file = Path(run("c.txt", "--format", format)["side_file"])
+    before = side_file.read_bytes()
     limit = (room % len(before),) * 2
     process = spawn(
         "run",
@@ -122,7 +122,7 @@ def test_a_failing_write_leaves_the_old_side_file(format, room):
     assert process.returncode == 1
     assert "cannot write: File too large" in message
     assert "Traceback" not in message
-    assert side.read_bytes() == before
+    assert side_file.read_bytes() == before
     assert not [name for name in os.listdir() if name.endswith((".tmp", ".lock"))]
 
 
@@ -206,19 +206,19 @@ def test_a_read_only_folder(format, read_only, tmp_path):
 def test_a_side_file_is_never_more_readable_than_its_source(format):
     write("c.txt", "1\n")
     os.chmod("c.txt", 0o640)
-    side = run("c.txt", "--format", format)["side_file"]
-    assert stat.S_IMODE(os.stat(side).st_mode) & ~0o640 == 0
+    side_file = run("c.txt", "--format", format)["side_file"]
+    assert stat.S_IMODE(os.stat(side_file).st_mode) & ~0o640 == 0
     os.chmod("c.txt", 0o600)
     prep("run", "c.txt")
-    assert stat.S_IMODE(os.stat(side).st_mode) == 0o600
+    assert stat.S_IMODE(os.stat(side_file).st_mode) == 0o600
 
 
-def test_mending_the_line_that_a_plugin_choked_on_loses_little():
+def test_fixing_the_line_that_a_plugin_choked_on_loses_little():
     write("t.py", TICKETS.replace("time.sleep(", "assert text != 'bad'\n        time.sleep("))
     options = ["c.txt", "-p", "t.py:Tickets pause=0.05", "-j", "1"]
     write_lines("c.txt", [*sentences(50), "bad"])
     prep("run", *options, status=1)
-    write_lines("c.txt", ["new", *sentences(50), "mended"])
+    write_lines("c.txt", ["new", *sentences(50), "fixed"])
     assert run(*options)["processed"] <= 13
     assert records("--cached") == records("c.txt", "-p", "t.py:Tickets", "--no-cache")
 

@@ -61,20 +61,20 @@ def test_an_edited_source(format, after):
     assert records("c.txt") == records("--cached") == records("c.txt", "--no-cache")
 
 
-@pytest.mark.parametrize("hinted", [False, True])
-def test_a_source_replaced_at_the_same_size_and_time(format, hinted, monkeypatch, tmp_path):
-    if hinted:
+@pytest.mark.parametrize("stat_cached", [False, True])
+def test_a_source_replaced_at_the_same_size_and_time(format, stat_cached, monkeypatch, tmp_path):
+    if stat_cached:
         monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
         monkeypatch.setattr(digests, "SETTLED_NS", 0)
     write("c.txt", "a 1\n")
     prep("run", "c.txt", "--format", format)
     prep("run", "c.txt")
-    assert (tmp_path / "cache/prep/hints").exists() == hinted
+    assert (tmp_path / "cache/prep/hints").exists() == stat_cached
     rewrite_in_disguise("c.txt", "b 1\n")
     assert_stale("the source has changed")
 
 
-def test_a_file_that_has_only_just_changed_gets_no_hint(monkeypatch, tmp_path):
+def test_a_file_that_has_only_just_changed_stays_out_of_the_stat_cache(monkeypatch, tmp_path):
     monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
     monkeypatch.setattr(digests, "SETTLED_NS", 3600 * 10**9)
     write("c.txt", "a 1\n")
@@ -357,7 +357,7 @@ def test_an_earlier_run_is_not_served_because_the_latest_is_stale():
 
 def test_both_formats_of_one_pipeline_stay_fresh():
     write("c.txt", "1\n")
-    rebuilt = [run("c.txt", "--format", each)["rebuilt"] for each in ["msgpack", "pickle"] * 2]
+    rebuilt = [run("c.txt", "--format", name)["rebuilt"] for name in ["msgpack", "pickle"] * 2]
     assert rebuilt == [True, True, False, False]
 
 

@@ -123,11 +123,11 @@ def test_any_history_gives_the_records_of_a_cold_run(lines, seed):
 
 
 def test_twenty_edits_leave_one_side_file_of_the_same_size(lines, format):
-    side = run("c.txt", "--format", format)["side_file"]
-    size = os.path.getsize(side)
+    side_file = run("c.txt", "--format", format)["side_file"]
+    size = os.path.getsize(side_file)
     for number in range(20):
         lines[number * 29] = NEW[number]
         write_lines("c.txt", lines)
         assert run("c.txt")["processed"] == 1
-    assert os.path.getsize(side) == pytest.approx(size, rel=0.1)
-    assert sorted(os.listdir()) == ["c.txt", side, "t.py"]
+    assert os.path.getsize(side_file) == pytest.approx(size, rel=0.1)
+    assert sorted(os.listdir()) == ["c.txt", side_file, "t.py"]

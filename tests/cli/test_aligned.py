@@ -62,7 +62,7 @@ def test_a_later_source_takes_the_firsts_numbers(first, second, expected):
 def test_mismatches_are_counted_and_can_be_left_out():
     pair(["a\t1", "two", "3", "4 4", ""], ["b 1", "2", "drei", "4", ""])
     summaries = list(map(json.loads, prep("run", *BOTH, "--json").stdout.splitlines()))
-    assert [each["mismatched"] for each in summaries] == [None, 3]
+    assert [summary["mismatched"] for summary in summaries] == [None, 3]
     assert "3 mismatched lines" in prep("run", *BOTH).stderr
     kept = prep("stream", *BOTH, "--skip-mismatched", "--cached")
     assert kept.stdout == "a <NUMBER_1>\tb <NUMBER_1>\n\t\n"
@@ -131,7 +131,9 @@ def test_blocks_that_end_at_different_lines_and_a_third_side(small_blocks, folde
         ("<NUMBER_2> und <NUMBER_1>", "<NUMBER_2>")
     }
     assert len(uncached) == len(corpus.sides[2]) == 400
-    assert [(each.rebuilt, each.mismatched) for each in corpus.run()][1:] == [(False, 0)] * 2
+    assert [(summary.rebuilt, summary.mismatched) for summary in corpus.run()][1:] == [
+        (False, 0)
+    ] * 2
 
 
 def test_wrong_uses():

@@ -99,7 +99,7 @@ def test_a_folder_that_cannot_be_read_fails_alone(name, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("arguments", "stray"),
+    ("arguments", "output"),
     [
         (["fit", "d", "-p", "vocab state=d/v.json"], "d/v.json"),
         (["run", "d", "-o", "d/sub/out"], "d/sub/out"),
@@ -110,11 +110,11 @@ def test_a_folder_that_cannot_be_read_fails_alone(name, monkeypatch):
         (["run", "d", "-p", "p.py:Plugin words=d/terms"], "d/terms"),
     ],
 )
-def test_a_commands_own_files_are_not_taken_for_sources(arguments, stray):
+def test_a_commands_own_files_are_not_taken_for_sources(arguments, output):
     write("d/a.txt", "1\n")
     write("d/terms", "Oslo\n")
     write_extractor("p.py", "return []")
-    assert f"{stray} is inside a source folder" in prep(*arguments, status=2).stderr
+    assert f"{output} is inside a source folder" in prep(*arguments, status=2).stderr
     assert sorted(os.listdir("d")) == ["a.txt", "terms"]
 
 

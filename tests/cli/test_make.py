@@ -44,16 +44,19 @@ def test_the_example_pipeline(folder):
 
 def test_the_side_file_is_touched_only_if_it_is_older_than_an_input(format):
     write("c.txt", "1\n")
-    side = f"c.txt_preprocessed.{format}"
+    side_file = f"c.txt_preprocessed.{format}"
     prep("run", "c.txt", "--format", format)
-    before = os.stat(side)
+    before = os.stat(side_file)
     time.sleep(0.02)
     prep("run", "c.txt")
-    assert (modified(side), os.stat(side).st_ctime_ns) == (before.st_mtime_ns, before.st_ctime_ns)
+    assert (modified(side_file), os.stat(side_file).st_ctime_ns) == (
+        before.st_mtime_ns,
+        before.st_ctime_ns,
+    )
     for ahead in 0, 3600:
         os.utime("c.txt", (time.time() + ahead,) * 2)
         prep("run", "c.txt")
-        assert modified(side) >= modified("c.txt")
+        assert modified(side_file) >= modified("c.txt")
 
 
 def test_the_output_is_written_even_on_a_cache_hit():

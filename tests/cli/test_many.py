@@ -64,7 +64,7 @@ def test_shards_share_their_workers_and_give_the_records_of_one_source(small_blo
     assert Path("out").read_bytes() == prep("stream", "-", *pipeline, stdin=whole).stdout_bytes
 
     write("shards/007", "a new line\n")
-    assert [each["processed"] for each in summaries("shards", *pipeline)] == [
+    assert [item["processed"] for item in summaries("shards", *pipeline)] == [
         number == 7 for number in range(30)
     ]
 
@@ -122,9 +122,9 @@ def test_bad_shards_do_not_stop_the_rest():
         assert what in result.stderr
     assert "4 of 13 sources failed: shards/001, shards/002, shards/003, ..." in result.stderr
     lines = [json.loads(line) for line in result.stdout.splitlines()]
-    assert [each["lines"] for each in lines] == [5, None, None, None, *[5] * 8, None]
-    assert [bool(each["error"]) for each in lines] == [each["lines"] is None for each in lines]
-    assert len({tuple(each) for each in lines}) == 1
+    assert [item["lines"] for item in lines] == [5, None, None, None, *[5] * 8, None]
+    assert [bool(item["error"]) for item in lines] == [item["lines"] is None for item in lines]
+    assert len({tuple(item) for item in lines}) == 1
     assert states("shards") == ["fresh", *["missing"] * 3, *["fresh"] * 8]
     assert (Path("out").read_text(), os.path.exists("deps")) == ("old\n", False)
 
@@ -194,5 +194,5 @@ def test_ctrl_c_leaves_no_lock_or_worker_and_the_next_run_goes_on():
         assert (process.wait(), process.stderr.read()) == (130, "prep: interrupted\n")
     assert not [name for name in os.listdir("shards") if name.endswith((".lock", ".tmp"))]
     assert not any(map(is_running, worker_ids()))
-    assert sum(each["processed"] for each in summaries(*arguments)) < 360
+    assert sum(item["processed"] for item in summaries(*arguments)) < 360
     assert len(records("shards", "--cached")) == 360

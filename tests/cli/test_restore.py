@@ -68,7 +68,7 @@ def test_other_templates(placeholder, translation, expected, problems):
     assert restored("from 3 to 7", translation, placeholder) == (expected, problems)
 
 
-def test_an_unnumbered_literal_keeps_its_turn():
+def test_an_unnumbered_literal_keeps_its_position():
     assert restored("<NUMBER> is 5", "<NUMBER> ist <NUMBER>", "<{label}>") == ("<NUMBER> ist 5", {})
 
 
@@ -100,7 +100,9 @@ class Lower(Rewriter):
 class Anywhere(Extractor):
     def extract(self, text):
         rng = random.Random(text)
-        for start in rng.choices(range(len(text)), k=rng.randrange(4)) if text else ():
+        if not text:
+            return
+        for start in rng.choices(range(len(text)), k=rng.randrange(4)):
             end = min(len(text), start + rng.randint(1, 6))
             yield Span(start, end, rng.choice(["A", "a", "AA", "A_1", "Ö", "B-2"]))
 
@@ -125,8 +127,10 @@ def test_restoring_preps_own_text_gives_the_original(placeholder):
     result = prep("restore", "c.txt", "--strict", stdin=masked)
     assert result.stdout_bytes.decode().split("\n")[:-1] == [r.original for r in corpus]
     assert result.stderr == ""
+    if placeholder == "{label}{n}X":
+        return
     # With something added, it is not just recognised as prep's own.
-    for record in corpus if placeholder != "{label}{n}X" else ():
+    for record in corpus:
         line = record.restore(f"{record.text} !")
         assert (line, line.has_problems) == (f"{record.original} !", False)
 

@@ -31,10 +31,10 @@ def test_run_reports_its_work_and_then_has_none(format):
         run("c.txt"),
         run("c.txt", "--force"),
     )
-    assert [each["processed"] for each in (first, second, forced)] == [3, 0, 3]
-    for each in first, second, forced:
-        assert (each["source"], each["lines"], each["entities"]) == ("c.txt", 3, 2)
-        assert each["side_file"] == f"c.txt_preprocessed.{format}"
+    assert [result["processed"] for result in (first, second, forced)] == [3, 0, 3]
+    for result in first, second, forced:
+        assert (result["source"], result["lines"], result["entities"]) == ("c.txt", 3, 2)
+        assert result["side_file"] == f"c.txt_preprocessed.{format}"
 
 
 def test_the_summary_is_one_line_and_verbose_says_why():

@@ -143,7 +143,7 @@ def test_what_is_no_address(address):
     assert "tcp://host:8786" in prep("run", "c.txt", "--scheduler", address, status=2).stderr
 
 
-def test_an_outpost_that_is_left_alone_clears_itself_away(monkeypatch):
+def test_an_idle_workers_state_is_removed(monkeypatch):
     monkeypatch.setattr(worker_state, "_IDLE_SECONDS", 0.5)
     home = {}
     worker_state.WorkerState("session", home, ".")

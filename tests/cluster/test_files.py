@@ -134,7 +134,11 @@ def test_a_plugin_and_its_files_reach_the_workers_and_it_loads_once_on_each(
     assert not any(is_running(process) for process, _ in loaded)
     assert not list(cluster.folder.rglob("listed.py"))
     found = records("?.txt", "--cached")
-    assert {e["text"] for each in found for e in each["entities"]} == {"closed", "mail", "plain"}
+    assert {e["text"] for record in found for e in record["entities"]} == {
+        "closed",
+        "mail",
+        "plain",
+    }
     assert found == records("?.txt", "--no-cache", *pipeline)
 
     for path in "code/helper.py", "code/beside.txt", "../words.txt", "late/words.txt":

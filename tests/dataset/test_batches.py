@@ -69,10 +69,10 @@ def test_an_epoch_has_every_line_once_with_its_own_ids(corpus, limit, window):
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_shards_are_disjoint_and_take_equal_steps(corpus, limit, shards, drop_last):
     options = limit | {"window": 4, "drop_last": drop_last}
-    each = [corpus.batches(**options, shard=(own, shards)) for own in range(shards)]
-    assert len({*map(len, each), *(len(list(own)) for own in each)}) == 1
-    lines = sorted(line for own in each for line in flat(own))
-    assert all(len(batch.lines) for own in each for batch in own)
+    by_shard = [corpus.batches(**options, shard=(n, shards)) for n in range(shards)]
+    assert len({*map(len, by_shard), *(len(list(shard)) for shard in by_shard)}) == 1
+    lines = sorted(line for shard in by_shard for line in flat(shard))
+    assert all(len(batch.lines) for shard in by_shard for batch in shard)
     if drop_last:
         assert len(set(lines)) == len(lines) > 400
         assert "max_tokens" in limit or len(lines) == 500 // (7 * shards) * 7 * shards
@@ -133,7 +133,7 @@ def test_forms_filters_targets_and_weights(corpus):
     batches = list(
         corpus.batches(**options, skip_empty=True, ragged=True, targets=targets, weights=range(500))
     )
-    assert sum(members(batches), []) == [n for n, own in enumerate(ids, 1) if 0 < len(own) <= 20]  # noqa: RUF017
+    assert sum(members(batches), []) == [n for n, row in enumerate(ids, 1) if 0 < len(row) <= 20]  # noqa: RUF017
     for batch in batches:
         rows = [row.tolist() for row in np.split(batch.ids, batch.offsets[1:-1])]
         assert rows == [ids[line - 1][:5] for line in batch.lines]
@@ -226,9 +226,9 @@ def test_a_look_ahead_is_no_progress_and_a_second_pass_is_pointed_out(corpus, ca
     assert "give epochs=" in caplog.text
 
 
-def test_batches_of_one_line_are_dealt_across_windows(corpus):
+def test_batches_of_one_line_are_spread_across_windows(corpus):
     write_lines("c.txt", ["a b c d e f g h"] * 500)
-    each = [corpus.batches(max_tokens=9, shard=(n, 2), window=2, epochs=3) for n in (0, 1)]
-    assert sorted(flat(each[0]) + flat(each[1])) == sorted([*range(1, 501)] * 3)
+    by_shard = [corpus.batches(max_tokens=9, shard=(n, 2), window=2, epochs=3) for n in (0, 1)]
+    assert sorted(flat(by_shard[0]) + flat(by_shard[1])) == sorted([*range(1, 501)] * 3)
     with pytest.raises(UsageError, match="do not fill one step"):
         corpus.batches(batch_size=501, drop_last=True, epochs=None)

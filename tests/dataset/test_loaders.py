@@ -103,9 +103,9 @@ def test_a_stateful_loader_refuses_other_batches_and_a_second_resume(new_batches
     batches = new_batches()
     loader = stateful(batches, workers)
     *_, last = islice(loader, 4)
-    state, own = loader.state_dict(), batches.state_dict(after=last)
+    state, batches_state = loader.state_dict(), batches.state_dict(after=last)
     resumed = new_batches()
-    resumed.load_state_dict(own)
+    resumed.load_state_dict(batches_state)
     for other, message in [
         (new_batches(seed=1), "seed=0, and this is 1"),
         (resumed, r"(?s)counts from step 0, and the batches start at 4.*only the loader's"),
@@ -116,11 +116,11 @@ def test_a_stateful_loader_refuses_other_batches_and_a_second_resume(new_batches
 
 
 def test_a_stateful_loader_over_batches_that_were_resumed(new_batches):
-    own = new_batches().state_dict(after={"step": 2})
+    batches_state = new_batches().state_dict(after={"step": 2})
     seen, state = [], {}
     for count in 4, None:
         batches = new_batches()
-        batches.load_state_dict(own)
+        batches.load_state_dict(batches_state)
         loader = stateful(batches, 2)
         loader.load_state_dict(state)
         seen += islice(loader, count)

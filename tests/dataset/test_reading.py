@@ -33,7 +33,7 @@ def test_a_sorted_corpus_is_mixed_although_only_a_window_is_in_memory():
 @pytest.mark.parametrize("order", [(), ("--shuffle", "--epochs", 2)])
 def test_shards_are_disjoint_and_even(order):
     write_lines("c.txt", sentences(101))
-    shards = [numbers(*order, "--shard", f"{own}/3") for own in range(3)]
+    shards = [numbers(*order, "--shard", f"{shard}/3") for shard in range(3)]
     assert sorted(sum(shards, [])) == sorted(numbers(*order))  # noqa: RUF017
     assert sorted(shards[0][:34] + shards[1][:34] + shards[2][:33]) == list(range(1, 102))
 

@@ -64,8 +64,8 @@ def test_placeholders_come_after_ids_that_only_the_template_or_the_padding_has(s
     add_ids_outside_the_vocabulary(start, pad)
     write_lines("c.txt", ["a 7"])
     corpus = Corpus("c.txt", PIPELINE)
-    *own, number = corpus[0].ids
-    assert (own, corpus.encoder().pad_id) == ([start, 1], pad)
+    *before, number = corpus[0].ids
+    assert (before, corpus.encoder().pad_id) == ([start, 1], pad)
     assert max(start, pad) < number < corpus.encoder().id_count
 
 

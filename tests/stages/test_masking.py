@@ -130,9 +130,9 @@ def test_a_block_equals_its_lines_done_plainly(seed):
         return [Span(s, min(len(line), s + rng.randint(1, 3)), rng.choice("AÖ")) for s in starts]
 
     found = [[spans(line) for line in lines] for _ in range(rng.randint(1, 3))]
-    block = mask(Block.of(lines), [SpanColumns.of(each) for each in found], Template(template))
+    block = mask(Block.of(lines), [SpanColumns.of(spans) for spans in found], Template(template))
     expected = [
-        plain_record(line, each, template) for line, *each in zip(lines, *found, strict=True)
+        plain_record(line, spans, template) for line, *spans in zip(lines, *found, strict=True)
     ]
 
     first = rng.choice([1, 980, 1000, 99_990])
