@@ -1,4 +1,4 @@
-"""Validation of labels, and parsing of tags such as B-PER."""
+"""The labels of `rules`, validation of labels, and parsing of tags such as B-PER."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -12,6 +12,23 @@ NOTATIONS = (
     re.compile("(?P<side>[BIMESLU])[-_](?P<label>.+)", re.IGNORECASE),
     re.compile("(?P<label>.+)[-_](?P<side>[BIMESLU])", re.IGNORECASE),
 )
+
+RULES_LABELS = (
+    "URL",
+    "EMAIL",
+    "PHONE",
+    "IP",
+    "DATE",
+    "TIME",
+    "MONEY",
+    "PERCENT",
+    "NUMBER",
+    "MENTION",
+    "HASHTAG",
+    "CREDIT_CARD",
+    "IBAN",
+)
+"""The labels that `rules` gives. Its scanner reports each as its index here."""
 
 
 def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:

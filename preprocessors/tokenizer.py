@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from preprocessors import hub
 from preprocessors.contract import STAND_IN, Encoder
 from preprocessors.errors import PrepError, UsageError, require_extra
-from preprocessors.labels import check_label
-from preprocessors.rules.labels import LABELS as RULES_LABELS
+from preprocessors.labels import RULES_LABELS, check_label
 from preprocessors.vocabulary import check_ids
 
 if TYPE_CHECKING:

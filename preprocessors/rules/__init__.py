@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, suggest
-from preprocessors.rules.labels import LABELS
+from preprocessors.labels import RULES_LABELS as LABELS
 
 if TYPE_CHECKING:
     from preprocessors.block import Block, SpanColumns

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
+from preprocessors.labels import RULES_LABELS as LABELS
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.escapes import DecodedText, decode_escapes
-from preprocessors.rules.labels import LABELS
 from preprocessors.rules.matching import Matches, ScalarMatcher, match_at
 from preprocessors.rules.overlaps import (
     add_joined,
