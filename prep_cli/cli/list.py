@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from prep_cli.cli import completion
-from prep_cli.cli.terminal import report
+from prep_cli.cli import options
+from prep_cli.cli.terminal import report, report_json
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command("list")
-@click.argument("name", required=False, shell_complete=completion.names)
+@click.argument("name", required=False, shell_complete=options.complete_name)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
 def list_preprocessors(name: str | None, as_json: bool) -> None:
     """Show the preprocessors, or the options of the one named.
@@ -25,32 +25,27 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
     Example:
       prep list rules
     """
-    import json
-
     from prep_cli.stages.registry import BUILT_INS, Description, installed
 
     names = [name] if name else [*BUILT_INS, *sorted(installed())]
-    for each in names:
+    for listed in names:
         try:
-            docstring, options, types = _describe(each)
+            docstring, defaults, types = _describe(listed)
         except PrepError as error:
             if name:
                 raise
-            docstring, options, types = Description(f"Broken: {error.message}", {}, {})
+            docstring, defaults, types = Description(f"Broken: {error.message}", {}, {})
         if as_json:
-            report(
-                json.dumps(
-                    {"name": each, "description": docstring, "options": options, "types": types}
-                )
-            )
+            fields = {"description": docstring, "options": defaults, "types": types}
+            report_json({"name": listed} | fields)
         elif name:
-            report(f"{name}: {docstring}\n\n{'Options:' if options else 'No options.'}")
-            for option, default in options.items():
+            report(f"{name}: {docstring}\n\n{'Options:' if defaults else 'No options.'}")
+            for option, default in defaults.items():
                 shown = f"{option}={'(required)' if default is None else default}"
                 report(f"  {shown:28}  {types[option]}")
         else:
             summary = docstring.partition("\n")[0]
-            report(f"{each:{max(map(len, names))}}  {summary}")
+            report(f"{listed:{max(map(len, names))}}  {summary}")
 
 
 def _describe(name: str) -> "Description":
@@ -63,6 +58,5 @@ def _describe(name: str) -> "Description":
     from prep_cli.stages.handle import describe_plugin
 
     with closing(ProcessPool(1)) as pool:  # Only a worker imports a plugin.
-        return pool.call_in(
-            WorkerGroup(name, name), partial(describe_plugin, make_stage(name, os.getcwd()))
-        )
+        stage = make_stage(name, os.getcwd())
+        return pool.call_in(WorkerGroup(name, name), partial(describe_plugin, stage))

@@ -21,16 +21,18 @@ from prep_cli.cli.status import status
 from prep_cli.cli.stream import stream
 from prep_cli.cli.terminal import say, silence
 from prep_cli.cli.train import train
-from prep_cli.system.exhaustion import exhaustion_behind
+from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
 
 class _Commands(click.Group):
+    """The group of commands, which turns their failures into messages and exit statuses."""
+
     def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
-        except BrokenPipeError:  # The reader has seen enough, which is no failure.
+        except BrokenPipeError:  # The reader has seen enough, which is not a failure.
             silence(sys.stdout)
             ctx.exit(0)
         except KeyboardInterrupt:

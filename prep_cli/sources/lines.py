@@ -11,8 +11,7 @@ from prep_cli.sources.chunker import Chunker, LineTooLongError, unify_line_ends
 from prep_cli.sources.compression import decompress
 from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
 from prep_cli.sources.files import LocatedError
-from prep_cli.sources.reader import Reader, SourceBlock
-from prep_cli.sources.source import Source
+from prep_cli.sources.source import Reader, Source, SourceBlock
 
 _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
@@ -28,7 +27,7 @@ class LineReader(Reader):
         super().__init__(source)
         self._lines = 0
         self._odd_lines: Counter[str] = Counter()
-        """By the topic of their warning, as is the next."""
+        """How many lines have earned each of the `_WARNINGS`."""
         self._first_odd_line: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[SourceBlock]:
@@ -94,7 +93,7 @@ class LineReader(Reader):
 
 
 def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Return enough of the beginning to tell a format by, and all the chunks."""
+    """Return enough leading bytes to recognise a format, and all the chunks."""
     head = b""
     for chunk in chunks:
         head += chunk

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
-from preprocessors.rules import LABELS
+from preprocessors.labels import RULES_LABELS as LABELS
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.escapes import DecodedText, decode_escapes
