@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.contract import Span
+from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
 

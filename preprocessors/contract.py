@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from preprocessors.errors import PrepError
+from preprocessors.span import STAND_IN as STAND_IN
+from preprocessors.span import Span as Span
 
 if TYPE_CHECKING:
     from preprocessors.block import Block, Integers, SpanColumns
@@ -16,19 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.marked import MarkedBlock
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
-    """An entity's position and label: code points `start` to `end` (excluded) of a line."""
-
-    start: int
-    end: int
-    label: str
-
-
 DEFAULT_TEMPLATE = "<{label}_{n}>"
-
-STAND_IN = "\udcff"
-"""Provisional: a placeholder, to `rewrite_block`. It is a lone surrogate, so no corpus has it."""
 
 
 class Preprocessor:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from preprocessors.block import Block
-from preprocessors.contract import STAND_IN
+from preprocessors.span import STAND_IN
 
 MARK = STAND_IN.encode(errors="surrogateescape")
 

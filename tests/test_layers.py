@@ -7,7 +7,8 @@ from graphlib import TopologicalSorter
 from harness import ROOT
 
 PAGE = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
-LAYERS = [re.findall(r"`(\w+)", row) for row in re.findall(r"^\| (`.*?) \|", PAGE, re.M)]
+FOLDERS = PAGE.partition("## Folders")[2]
+LAYERS = [re.findall(r"`(\w+)", row) for row in re.findall(r"^\| (`.*?) \|", FOLDERS, re.M)]
 DEPTHS = {name: depth for depth, names in enumerate(LAYERS) for name in names}
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_bytes())
@@ -49,8 +50,6 @@ def test_the_library_has_no_terminal():
 
 def test_there_is_no_import_circle():
     graph = {name.removesuffix(".__init__"): set(imported_by(name)) for name in MODULES}
-    # The contract's provisional methods take blocks, and blocks hold the contract's spans.
-    graph["preprocessors.contract"] -= {"preprocessors.block", "preprocessors.marked"}
     TopologicalSorter(graph).prepare()  # Raises CycleError, which names the modules.
 
 
