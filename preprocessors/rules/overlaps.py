@@ -59,10 +59,6 @@ def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> M
     """
     if not len(joined.rule):
         return plain
-    edges = np.zeros(len(symbols), np.int8)
-    edges[plain.start] = 1
-    edges[plain.end] -= 1
-    readable = np.flatnonzero(_is_visible(symbols) & (edges.cumsum(dtype=np.int8) == 0))
     splits_entity = plain.covering(joined.end) == plain.covering(joined.end - 1)
     splits_entity &= plain.covering(joined.end) >= 0
     is_number = labelled(joined, ["NUMBER"])
@@ -71,6 +67,8 @@ def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> M
     is_worse = splits_entity | np.where(
         has_separator, is_number | swallows_entity, is_number & swallows_entity
     )
+    doubtful = _offsets_in(joined.take(is_worse))
+    readable = doubtful[_is_visible(symbols[doubtful]) & (plain.covering(doubtful) < 0)]
     return _union(joined.take(_contains(joined, readable) | ~is_worse), plain, symbols)
 
 
@@ -101,6 +99,12 @@ def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> M
 def _contains(matches: Matches, offsets: Integers) -> NDArray[np.bool_]:
     """Tell which matches contain one of these sorted offsets."""
     return np.less(np.searchsorted(offsets, matches.start), np.searchsorted(offsets, matches.end))
+
+
+def _offsets_in(matches: Matches) -> Integers:
+    """Return every offset of these matches, one match after the other."""
+    lengths = matches.end - matches.start
+    return np.repeat(matches.end - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
 
 def _is_visible(symbols: NDArray[np.uint8]) -> NDArray[np.bool_]:
