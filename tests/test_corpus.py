@@ -207,3 +207,15 @@ def test_the_types_that_the_api_returns_can_be_imported():
     for value in *returned, *scores.mistakes, corpus[0], corpus[0].restore(""):
         assert getattr(prep_cli, type(value).__name__) is type(value)
     assert all(getattr(prep_cli, name).__name__ == name for name in prep_cli.__all__)
+
+
+def test_python_exits_silently_with_an_unfinished_iterator():
+    write_lines("c.txt", ["Pay 5", "Pay 6"])
+    script = (
+        "from prep_cli import Corpus\n"
+        "def holds_the_globals(): pass\n"
+        "records = iter(Corpus('c.txt', ['rules']))\n"
+        "print(next(records)[0])"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("Pay <NUMBER_1>\n", "")

@@ -123,7 +123,7 @@ class BlockProcessor:
         share = source.weight / max(1, len(extractors + later) - len(inline))
         weight_left = source.weight
 
-        def run_stage(task: BlockTask, number: int, block: Block) -> None:
+        def complete_column(task: BlockTask, number: int, block: Block) -> None:
             nonlocal weight_left
             if number in inline:
                 run_inline(task, number, block)
@@ -134,14 +134,14 @@ class BlockProcessor:
         # 3. The extractors that cannot run inline do so through the scheduler.
         for number in extractors:
             if number not in inline:
-                run_stage(task, number, Block(source.data))
+                complete_column(task, number, Block(source.data))
 
         # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
         # the block stays here, and only that stage's lines are sent to it.
         if all(number in inline for number in later):
             result = self._scheduler.executor.call(finish_block, task, plan, run_inline)
         else:
-            result = finish_block(task, plan, run_stage)
+            result = finish_block(task, plan, complete_column)
 
         for number, (seconds, dumped) in result.inline_results.items():
             self._stages[number].update(seconds)
@@ -189,14 +189,14 @@ class BlockProcessor:
 
 
 def finish_block(
-    task: BlockTask, plan: BuildPlan, run_stage: Callable[[BlockTask, int, Block], None]
+    task: BlockTask, plan: BuildPlan, complete_column: Callable[[BlockTask, int, Block], None]
 ) -> BlockResult:
-    """Find, mask, rewrite, encode and pack a block. `run_stage` completes a column."""
+    """Find, mask, rewrite, encode and pack a block. `complete_column` runs a stage."""
     original = Block(task.source.data)
 
     def results(number: int, block: Block) -> Any:
         if not task.columns[number].is_complete():
-            run_stage(task, number, block)
+            complete_column(task, number, block)
         return task.columns[number].rows()
 
     spans = [results(number, original) for number in plan.extractors]

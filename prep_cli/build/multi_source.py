@@ -36,19 +36,20 @@ def run_sources(
     A pipe has no side file, and is left to the caller.
     """
     executor = scheduler.executor
-    full = executor.cores * CALLS_IN_FLIGHT
-    in_flight = WeightedSemaphore(2 * full)  # A second large source fills in as the first one ends.
-    fills_cores = executor.cluster_size is None and len(sources) >= executor.cores
+    blocks_to_fill_cores = executor.cores * CALLS_IN_FLIGHT
+    # With room for twice that, a second large source fills in as the first one ends.
+    in_flight = WeightedSemaphore(2 * blocks_to_fill_cores)
+    has_source_per_core = executor.cluster_size is None and len(sources) >= executor.cores
 
     def run(cached: CachedSource) -> None:
         size = cached.source.size or 0
-        if fills_cores and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
+        if has_source_per_core and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
             with in_flight.taking(1):
                 if _run_as_one_task(cached, scheduler, force).rebuilt:
                     cached.observer.begin(cached.path, size)
             cached.observer.advance(size)
             return
-        blocks = max(min(full, 1 + (size >> 20)), in_flight.size // _MAX_BUILDS)
+        blocks = max(min(blocks_to_fill_cores, 1 + (size >> 20)), in_flight.size // _MAX_BUILDS)
         # Two that are aligned to one source would both want its lock.
         with in_flight.taking(in_flight.size if cached.reference else blocks):
             if not (scheduler.closed or cached.run(force=force)[0].rebuilt):

@@ -1,4 +1,4 @@
-"""Spans saved as they are found, so that a killed build loses almost nothing."""
+"""Results saved as they are found, so that a killed build loses almost nothing."""
 
 import os
 import struct
@@ -24,7 +24,7 @@ _NEARBY_LINES = 20_000
 
 
 class Entry(NamedTuple):
-    """One extractor's spans for a whole block, or for the lines of it that have these hashes."""
+    """One stage's results for a whole block, or for the lines of it that have these hashes."""
 
     key: bytes
     first_line: int

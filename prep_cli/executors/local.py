@@ -57,9 +57,7 @@ class LocalExecutor(Executor):
         return self.pool.call_in(group, partial(call_stage, handle, method, *arguments))
 
     def unload_stage(self, handle: StageHandle) -> None:
-        from prep_cli.stages.handle import unload_stage
-
-        unload_stage(handle)
+        handle.unload()  # No import here: Python may be shutting down.
         self.pool.close_group(handle.token)
 
     def expect(self, size: int, module: str) -> None:

@@ -1,5 +1,6 @@
 """One stage on an executor: where it runs, and how its lines are shared out in time slices."""
 
+import math
 import os
 import threading
 from collections import deque
@@ -102,7 +103,8 @@ class StageRunner:
                     share, result = future.result()
                     # What a slice leaves over is split, so that one block can keep all cores busy.
                     rest = share[result.line_count :]
-                    if count := min(-(-len(rest) // result.line_count), self._width - len(running)):
+                    slices_needed = math.ceil(len(rest) / result.line_count)
+                    if count := min(slices_needed, self._width - len(running)):
                         shares = np.array_split(rest, count)
                         running |= {self._threads.submit(run_slice, part) for part in shares}
                     yield share[: result.line_count], result

@@ -41,6 +41,10 @@ class StageHandle:
         stage = replace(self.stage, instance=None)
         return StageHandle, (stage, self.device, self.fitting, self.in_workers, None, self.token)
 
+    def unload(self) -> None:
+        """Forget the loaded stage in this process."""
+        _loaded.pop(self.token, None)
+
 
 def call_stage(handle: StageHandle, method: Callable[..., Result], *arguments: Any) -> Result:
     """Call a method of `LoadedStage` on the stage in this process, loading it if need be."""
@@ -57,10 +61,6 @@ def load_stage(handle: StageHandle, pickled: bytes | None = None) -> None:
         loaded = factory(preprocessor, handle.stage.name, tracer)
         loaded.load(handle.device)
         _loaded[handle.token] = loaded
-
-
-def unload_stage(handle: StageHandle) -> None:
-    _loaded.pop(handle.token, None)
 
 
 def describe_plugin(stage: Stage) -> Description:

@@ -43,6 +43,9 @@ def ordered_map(
             pending.put(None)
         except BaseException as error:
             pending.put(error)
+        finally:
+            if isinstance(items, Generator):  # It may hold a lock. Only this thread can close it.
+                items.close()
 
     threading.Thread(target=feed, daemon=True).start()
     try:
