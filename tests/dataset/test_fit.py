@@ -314,7 +314,7 @@ def test_a_lines_own_special_token_is_not_one_to_a_unigram_model():
 def test_a_failed_fit_releases_the_lock():
     write("common.py", COMMON)
     write_lines("c.txt", ["bad", *(f"line {number} of many" for number in range(600_000))])
-    with pytest.raises(PrepError, match="c.txt:1") as _kept_as_a_notebook_would:
+    with pytest.raises(PrepError, match=r"c\.txt:1") as _kept_as_a_notebook_would:
         Corpus("c.txt", ["rules", "common.py:Common state=s.json"], jobs=1).fit()
     subprocess.run([sys.executable, "-m", "prep_cli", "run", "c.txt"], check=True, timeout=60)
     assert Corpus("c.txt").run().processed == 0
