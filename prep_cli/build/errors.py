@@ -7,7 +7,7 @@ from dataclasses import replace
 from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
 from prep_cli.cache.manifest import Manifest
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
-from prep_cli.stages.settings import PipelineConfig, Settings
+from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
 from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
@@ -94,7 +94,7 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
     words = ["prep", "run", *sources, *(["--aligned"] if first else [])]
     if config.preprocessors != default.preprocessors:
         words += [word for spec in specs for word in ("-p", spec)]
-    for setting in ("placeholder", "encoding", "errors"):
+    for setting in OUTPUT_SETTINGS:
         if getattr(config, setting) != getattr(default, setting):
             words += [f"--{setting}", getattr(config, setting)]
     if side_file:

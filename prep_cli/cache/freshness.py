@@ -12,7 +12,7 @@ from prep_cli.cache.locations import Location, locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.sources.source import Source
-from prep_cli.stages.settings import Pipeline, Settings
+from prep_cli.stages.settings import OUTPUT_SETTINGS, Pipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import relative, shortest
@@ -180,7 +180,7 @@ class FreshnessChecker:
             yield "the source has changed"
 
     def _pipeline_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
-        for setting in ("placeholder", "encoding", "errors"):
+        for setting in OUTPUT_SETTINGS:
             then, now = getattr(manifest.header.config, setting), getattr(pipeline.config, setting)
             if then != now:
                 yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"

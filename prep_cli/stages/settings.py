@@ -16,6 +16,9 @@ from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
 
+OUTPUT_SETTINGS = ("placeholder", "encoding", "errors")
+"""The fields of `PipelineConfig` that change the records, besides the stages and alignment."""
+
 
 @dataclass(frozen=True)
 class PipelineConfig:
@@ -109,8 +112,7 @@ class Settings:
 
     def over(self, base: PipelineConfig, cwd: str | None = None) -> PipelineConfig:
         """Return `base`, whose paths are relative to `cwd`, overridden by what was given."""
-        names = "placeholder", "encoding", "errors"
-        given: dict[str, Any] = {name: getattr(self, name) for name in names}
+        given: dict[str, Any] = {name: getattr(self, name) for name in OUTPUT_SETTINGS}
         if self.preprocessors is not None:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
