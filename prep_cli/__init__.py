@@ -9,11 +9,12 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
+    from prep_cli.api.aligned import AlignedCorpus as AlignedCorpus
+    from prep_cli.api.corpus import Corpus as Corpus
+    from prep_cli.api.pipeline import Pipeline as Pipeline
     from prep_cli.build.observer import Summary as Summary
     from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
-    from prep_cli.corpus import AlignedCorpus as AlignedCorpus
-    from prep_cli.corpus import Corpus as Corpus
     from prep_cli.dataset.batches import Batch as Batch
     from prep_cli.dataset.batches import Batches as Batches
     from prep_cli.dataset.fitting import Fitted as Fitted
@@ -37,9 +38,11 @@ if TYPE_CHECKING:
 
 # Exports load on first use, so that `prep --help` pays for none of them.
 _EXPORTS = {
+    "prep_cli.api.aligned": ["AlignedCorpus"],
+    "prep_cli.api.corpus": ["Corpus"],
+    "prep_cli.api.pipeline": ["Pipeline"],
     "prep_cli.build.observer": ["Summary"],
     "prep_cli.cache.records": ["Entity", "Record"],
-    "prep_cli.corpus": ["AlignedCorpus", "Corpus"],
     "prep_cli.dataset.batches": ["Batch", "Batches"],
     "prep_cli.dataset.fitting": ["Fitted"],
     "prep_cli.masking.restore": ["Restored"],

@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from preprocessors.breaks import decode_lines
 from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
@@ -42,8 +43,7 @@ class Block:
 
     @cached_property
     def lines(self) -> list[str]:
-        # Not str.splitlines(): it also breaks at U+2028, which would misalign parallel corpora.
-        return self.text.split("\n")[:-1]
+        return decode_lines(self.data, "surrogateescape")
 
     @cached_property
     def byte_starts(self) -> Integers:
@@ -103,6 +103,15 @@ def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:
     gaps = np.flatnonzero(np.diff(rows) != 1)
     firsts, ends = starts[rows[np.append(0, gaps + 1)]], starts[rows[np.append(gaps, -1)] + 1]
     return b"".join(data[a:b] for a, b in zip(firsts.tolist(), ends.tolist(), strict=True))
+
+
+def enclosing(data: bytes, finer: bytes, coarser: bytes) -> Integers:
+    """Cut rows at two sets of `breaks`, and return which coarser part each finer one lies in."""
+    array = np.frombuffer(data, np.uint8)
+    ends = array[np.isin(array, list(b"\n" + finer))]
+    is_coarse = np.isin(ends, list(b"\n" + coarser))
+    indices: Integers = np.cumsum(is_coarse) - is_coarse
+    return indices
 
 
 def _chain(offsets: list[Integers]) -> Integers:

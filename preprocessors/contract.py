@@ -108,10 +108,13 @@ class Encoder(Preprocessor):
     """A preprocessor that turns the finished text into ids. Write `encode`, or `encode_batch`."""
 
     pad_id: int = 0
-    """What batches are padded with. This and the next two may be set as late as `load`."""
+    """What batches are padded with. This and the next three may be set as late as `load`."""
 
     unknown_id: int | None = None
     """If there is one, prep reports how often it occurs."""
+
+    end_id: int | None = None
+    """What follows each record when ids are packed."""
 
     id_count: int | None = None
     """How many rows a model's embedding needs."""
@@ -120,7 +123,7 @@ class Encoder(Preprocessor):
     """Provisional: how `decode` is to spell placeholders. `Corpus.encoder` sets it."""
 
     def encode(self, text: str) -> Sequence[int]:
-        """Return one line's ids, each from 0 to 2**31 - 1."""
+        """Return the ids of a line, or of a table's whole row: each from 0 to 2**31 - 1."""
         raise NotImplementedError(f"{type(self).__name__} defines no encode(text)")
 
     def encode_batch(self, texts: Sequence[str], xp: ArrayModule) -> Iterable[Sequence[int]]:
@@ -134,6 +137,10 @@ class Encoder(Preprocessor):
     def decode(self, ids: Iterable[int]) -> str:
         """Return the text that ids stand for, as far as they tell. It is optional."""
         raise NotImplementedError(f"{type(self).__name__} defines no decode(ids)")
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a tokenizer with these ids, for transformers to load. It is optional."""
+        raise NotImplementedError(f"{type(self).__name__} defines no save(folder)")
 
 
 class Stateful(Preprocessor):

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from preprocessors.block import Block
+from preprocessors.breaks import cut, decode_lines, encode_line
 from preprocessors.span import STAND_IN
 
 MARK = STAND_IN.encode(errors="surrogateescape")
@@ -14,7 +15,8 @@ MARK = STAND_IN.encode(errors="surrogateescape")
 class MarkedBlock(Block):
     """A block in which each placeholder stands between two `MARK`s, a byte that UTF-8 lacks.
 
-    That tells a placeholder from text that looks like one. In `lines`, a mark is `STAND_IN`.
+    That tells a placeholder from text that looks like one. In `lines`, a mark is `STAND_IN`. For an
+    encoder, a line is a whole row of a table: `data` then has `breaks`, and `lines` has newlines.
     """
 
     def __init__(
@@ -31,7 +33,7 @@ class MarkedBlock(Block):
         found = sorted((name for name in placeholders if name in line), key=len, reverse=True)
         if found:
             line = re.sub("|".join(map(re.escape, found)), rf"{STAND_IN}\g<0>{STAND_IN}", line)
-        data = f"{line.replace(chr(10), ' ')}\n".encode(errors="surrogateescape")
+        data = encode_line(line, "surrogateescape") + b"\n"
         return cls(data, dict.fromkeys(found, ("", 0)), template)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -44,11 +46,15 @@ class MarkedBlock(Block):
     @property
     def unmarked(self) -> list[str]:
         """The lines as records have them."""
-        return self.data.replace(MARK, b"").decode().split("\n")[:-1]
+        return decode_lines(self.data.replace(MARK, b""))
 
     @property
     def placeholders(self) -> list[str]:
         return list(map(bytes.decode, self._parts[1::2]))
+
+    def cut(self, breaks: bytes) -> Self:
+        """Return a table's rows as lines that also end at these breaks."""
+        return type(self)(cut(self.data, breaks), self.kinds, self.template)
 
     def around(self, filler: bytes = MARK) -> bytes:
         """Return the lines with `filler` in place of each placeholder."""
@@ -57,7 +63,7 @@ class MarkedBlock(Block):
     @property
     def lines_around(self) -> list[str]:
         """The lines with `STAND_IN` in place of each placeholder."""
-        return self.around().decode(errors="surrogateescape").split("\n")[:-1]
+        return decode_lines(self.around(), "surrogateescape")
 
     def refill(self, lines: Iterable[str]) -> bytes:
         """Return lines such as `lines_around` with the marked placeholders put back."""

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, product
+from itertools import chain, compress, count, product
 from typing import TYPE_CHECKING, Any
 
 from preprocessors import hub
@@ -24,8 +24,25 @@ FILE = "tokenizer.json"
 LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
-_SENTINEL = "\n<placeholder>\n"
-"""An added token that replaces every placeholder during encoding. No line can contain it."""
+_SENTINEL = "\n\ufdd0placeholder\ufdd0\n"
+"""An added token that replaces every placeholder during encoding. U+FDD0 is for no text."""
+
+_NAMES = {
+    "pad_token": ("[PAD]", "<pad>", "<|pad|>"),
+    "eos_token": (
+        "<|endoftext|>",
+        "<|end_of_text|>",
+        "<｜end▁of▁sentence｜>",
+        "<eos>",
+        "</s>",
+        "[SEP]",
+    ),
+    "bos_token": ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<bos>", "<s>"),
+    "cls_token": ("[CLS]",),
+    "sep_token": ("[SEP]",),
+    "mask_token": ("[MASK]", "<mask>"),
+}
+"""What special tokens are usually called. A tokenizer.json does not say which is which."""
 
 
 class Tokenizer(Encoder):
@@ -33,7 +50,8 @@ class Tokenizer(Encoder):
 
     A placeholder is one id: the tokenizer's own if it has that token, or else one after its last.
     Those are for the labels of `rules` and `ner`, and for any more in `labels`: `per_label` each,
-    and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS].
+    and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS]. With
+    `placeholders=text`, they are encoded as any other text is, and no id is new.
     """
 
     version = 2
@@ -47,13 +65,18 @@ class Tokenizer(Encoder):
         labels: Sequence[str] = (),
         per_label: int = 20,
         special_tokens: bool = True,
+        placeholders: str = "tokens",
     ) -> None:
         for label in labels:
             check_label("tokenizer", label)
         if per_label < 1:
             raise UsageError(f"tokenizer: per_label={per_label} is not valid", "Give 1 or more.")
+        if placeholders not in ("tokens", "text"):
+            message = f"tokenizer: placeholders={placeholders} is not valid"
+            raise UsageError(message, "Give tokens or text.")
         self.model = model
-        self.labels = tuple(dict.fromkeys([*LABELS, *labels]))
+        self.placeholders = placeholders
+        self.labels = tuple(dict.fromkeys([*LABELS, *labels] if placeholders == "tokens" else ()))
         self.per_label = per_label
         self.special_tokens = special_tokens
         self._loaded: hub.LocalModel | None = None
@@ -78,6 +101,7 @@ class Tokenizer(Encoder):
         if not self._is_file():
             self._loaded = hub.fetch(self.model, LAYOUT)
             path = str(self._loaded.folder / FILE)
+        self._path = path
         try:
             native = self._native = tokenizers.Tokenizer.from_file(path)
         except Exception as error:  # The library raises plain Exception.
@@ -96,10 +120,14 @@ class Tokenizer(Encoder):
         self._first = max(*taken, padding["pad_id"] if padding else 0) + 1
         self.id_count = self._first + len(self.labels) * (self.per_label + 1)
         self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
-        pad_id = padding["pad_id"] if padding else self._known("[PAD]", "<pad>", "<|pad|>")
+        self.end_id = self._known(self._special("eos_token"))
+        pad_id = padding["pad_id"] if padding else self._known(*_NAMES["pad_token"])
+        if pad_id is None and self.placeholders == "text":
+            pad_id = self.end_id or 0
         self.pad_id = self.id_count if pad_id is None else pad_id
         self.id_count += pad_id is None
-        self._sentinel_id = self._add_sentinel(path)
+        self._has_holes = len(set(native.get_vocab().values())) < self._first
+        self._sentinel_id = self._add_sentinel()
         if self._sentinel_id in taken:
             raise PrepError(
                 f"tokenizer: {path} gives the id {self._sentinel_id} to no token, but uses it",
@@ -108,19 +136,13 @@ class Tokenizer(Encoder):
         if isinstance(native.model, tokenizers.models.BPE):
             native.model.dropout = None  # It splits words at random, for training.
 
-    def _add_sentinel(self, path: str) -> int:
+    def _add_sentinel(self) -> int:
         """Add the token that stands for every placeholder, and return its id."""
         import tokenizers
 
         native = self._native
-        # The library numbers a new token by how many there are, which is a taken id if the ids
-        # have a hole. A token that the model already has keeps the model's id.
-        if len(set(native.get_vocab().values())) < self._first:
-            with open(path, "rb") as file:
-                saved = json.load(file)
-            if isinstance(vocabulary := saved["model"]["vocab"], dict):  # Unigram's is a list.
-                vocabulary[_SENTINEL] = self._first
-                native.model = tokenizers.Tokenizer.from_str(json.dumps(saved)).model
+        if self._has_holes:
+            native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
         native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=False)])
         return self._known(_SENTINEL) or 0
 
@@ -137,13 +159,16 @@ class Tokenizer(Encoder):
     def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
         import numpy as np
 
-        lines = [line.replace(STAND_IN, _SENTINEL) for line in block.lines_around]
+        if self.placeholders == "text":
+            lines, placeholders = block.unmarked, []
+        else:
+            lines = [line.replace(STAND_IN, _SENTINEL) for line in block.lines_around]
+            placeholders = block.placeholders
         encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
         by_line = [encoding.ids for encoding in encoded]
         for row in compress(range(len(lines)), map(self._has_special, lines)):
             by_line[row] = self._without_specials(encoded[row])
         ids = np.fromiter(chain.from_iterable(by_line), np.int32)
-        placeholders = block.placeholders
         id_of = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
         ids[ids == self._sentinel_id] = [id_of[name] for name in placeholders]
         return ids, np.fromiter(map(len, by_line), np.int64, len(by_line))
@@ -158,6 +183,49 @@ class Tokenizer(Encoder):
         for (label, n), piece in zip(added, pieces, strict=True):
             text += self._format(self.labels[label], n + 1) + piece
         return str(text)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the tokenizer with a token for each new id, for `AutoTokenizer` to load."""
+        import tokenizers
+
+        added = self._added_tokens()
+        saved = tokenizers.Tokenizer.from_str(self._with_vocabulary(added))
+        saved.no_padding()
+        saved.no_truncation()
+        saved.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in added])
+        config = {role: self._special(role) for role in _NAMES} | {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "pad_token": saved.id_to_token(self.pad_id),
+            "unk_token": None if self.unknown_id is None else saved.id_to_token(self.unknown_id),
+        }
+        os.makedirs(folder, exist_ok=True)
+        saved.save(os.path.join(folder, FILE))
+        with open(os.path.join(folder, "tokenizer_config.json"), "w") as file:
+            json.dump({key: value for key, value in config.items() if value}, file, indent=2)
+
+    def _added_tokens(self) -> list[str]:
+        """Return a token for each new id. A spelling that has an id already gets a filler."""
+        tokens: dict[str, None] = {}
+        for label, n in product(self.labels, range(1, self.per_label + 2)):
+            token = self._format(label, n)
+            is_taken = token in tokens or self._known(token) is not None
+            tokens[f"<|unused_{label}_{n}|>" if is_taken else token] = None
+        return [*tokens, "<|pad|>"] if self.pad_id >= self._first else [*tokens]
+
+    def _with_vocabulary(self, tokens: list[str]) -> str:
+        """Return the tokenizer.json, changed if need be so that these tokens get the next ids.
+
+        The library numbers a new token by how many there are, which is a taken id if the ids have
+        a hole. A token that the model already has keeps the model's id.
+        """
+        with open(self._path, "rb") as file:
+            saved = json.load(file)
+        if self._has_holes and isinstance(vocabulary := saved["model"]["vocab"], dict):
+            vocabulary.update(zip(tokens, count(self._first)))  # Unigram's is a list.
+        return json.dumps(saved)
+
+    def _special(self, role: str) -> str | None:
+        return next((name for name in _NAMES[role] if name in self._specials.values()), None)
 
     def _without_specials(self, encoding: Any) -> list[int]:
         """Return the ids, with unknown for the special tokens that Unigram found in the text."""

@@ -51,7 +51,7 @@ def open_side_files(
         how = {"cached": cached, "force": force, "older_versions": older_versions}
         side_files = [source.open(check_blocks=not cached, **how) for source in used]
         for given, source in zip(sources, used, strict=True):
-            given.inputs = source.inputs
+            given.inputs, given.manifest = source.inputs, source.manifest
             if source is not given and source.summary:
                 given.summary = replace(source.summary, source=given.path, side_file=None)
         first, *later = (side_file.manifest for side_file in side_files)

@@ -1,7 +1,7 @@
 """A block's path through a build: reuse, find, mask, rewrite and encode, pack."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from prep_cli.build.columns import Column
 from prep_cli.build.dependencies import DependencyTracker
 from prep_cli.build.observer import Observer
+from prep_cli.build.plan import BuildPlan
 from prep_cli.build.previous import sample_lines
 from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache import container
@@ -18,33 +19,18 @@ from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.executors.scheduler import Scheduler
-from prep_cli.masking.mask import marked, mask
-from prep_cli.masking.masked_block import LineValues, MaskedBlock
+from prep_cli.masking.mask import marked, mask, moved
+from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.handle import StageHandle, call_stage
-from prep_cli.stages.kinds import Kind
 from prep_cli.stages.loaded import LoadedStage
-from preprocessors.block import Block, SpanColumns
+from preprocessors.block import Block, SpanColumns, enclosing
+from preprocessors.breaks import BREAKS, cut, has_breaks, with_newlines
 
 MAX_LINE_ENTITIES = 500_000
 """The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
-
-
-@dataclass(frozen=True)
-class BuildPlan:
-    """What a build does to every block. Stages are numbered as their columns are."""
-
-    extractors: list[int]
-    later_stages: list[tuple[int, Kind]]
-    """The stages that run after masking, in order."""
-    placeholder: str
-    format: str | None
-    """The side file's, or None if nothing is saved."""
-    streaming: bool
-    """Whether the caller wants the masked blocks."""
-    unknown_id: int | None
 
 
 @dataclass
@@ -57,8 +43,6 @@ class BlockTask:
     """In an aligned source, the first source's blocks that have the same lines."""
     inline: dict[int, StageHandle]
     """The stages that the task runs by itself."""
-    processed: Any
-    """Whether each line has been given to any stage."""
     seconds: dict[int, float] = field(default_factory=dict)
     """What each inline stage has taken, if it has run."""
 
@@ -118,8 +102,7 @@ class BlockProcessor:
         inline = {
             n: self._handle(n) for n in extractors + later if self._stages[n].runner.is_inline
         }
-        processed = np.zeros(source.line_count, bool)
-        task = BlockTask(source, columns, self._reference_blocks(source), inline, processed)
+        task = BlockTask(source, columns, self._reference_blocks(source), inline)
         share = source.weight / max(1, len(extractors + later) - len(inline))
         weight_left = source.weight
 
@@ -134,7 +117,8 @@ class BlockProcessor:
         # 3. The extractors that cannot run inline do so through the scheduler.
         for number in extractors:
             if number not in inline:
-                complete_column(task, number, Block(source.data))
+                with _locating_errors(task, number):
+                    complete_column(task, number, Block(cut(source.data)))
 
         # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
         # the block stays here, and only that stage's lines are sent to it.
@@ -177,8 +161,8 @@ class BlockProcessor:
     def _run_scheduled(self, task: BlockTask, number: int, block: Block, weight: float) -> None:
         """Complete a column through the stage's runner, saving and showing each finished part."""
         stage, column = self._stages[number], task.columns[number]
-        lines, original = column.missing(), Block(task.source.data)
-        task.processed[lines] = True
+        lines, original = column.missing(), Block(cut(task.source.data, column.breaks))
+        column.processed[lines] = True
         stage.start()
         for part, result in stage.runner.run(block, lines):
             self._check_running()
@@ -193,25 +177,34 @@ def finish_block(
 ) -> BlockResult:
     """Find, mask, rewrite, encode and pack a block. `complete_column` runs a stage."""
     original = Block(task.source.data)
+    lines = Block(cut(original.data)) if has_breaks(original.data) else original
 
     def results(number: int, block: Block) -> Any:
         if not task.columns[number].is_complete():
-            complete_column(task, number, block)
+            with _locating_errors(task, number):
+                complete_column(task, number, block)
         return task.columns[number].rows()
 
-    spans = [results(number, original) for number in plan.extractors]
+    spans = [results(number, lines) for number in plan.extractors]
+    if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.
+        uncut = Block(with_newlines(original.data)) if b"\r" in original.data else lines
+        spans = [moved(found, uncut, original) for found in spans]
     _check_entity_limit(spans)
     reference = task.reference and [
         (line - task.source.first_line, b) for line, b in task.reference
     ]
     masked = mask(original, spans, Template(plan.placeholder), reference)
+    masked = replace(masked, rest=task.source.table)
 
     for number, kind in plan.later_stages:
-        block = original if kind.sees_original else marked(masked)
+        if kind.name == "plain" and lines is not original:
+            raise needs_spans("a row of several lines or fields")
+        block = original if kind.sees_original else marked(masked).cut(kind.breaks)
         task.columns[number].forget_changed(block)
         values = results(number, block)
-        output = LineValues(values.data, values.sizes.astype("<u4").tobytes())
-        masked = replace(masked, outputs={**masked.outputs, kind.name: output})
+        masked = masked.with_output(
+            kind.name, LineValues(values.data, values.sizes.astype("<u4").tobytes())
+        )
 
     return _pack(task, plan, masked)
 
@@ -222,8 +215,32 @@ def run_inline(task: BlockTask, number: int, block: Block) -> None:
     with LineError.among(lines):
         result = call_stage(task.inline[number], LoadedStage.process, block.take(lines))
     task.columns[number].add(lines, result.rows)
-    task.processed[lines] = True
+    task.columns[number].processed[lines] = True
     task.seconds[number] = result.seconds
+
+
+@contextmanager
+def _locating_errors(task: BlockTask, number: int) -> Iterator[None]:
+    """Convert an error's index among a stage's lines to that of its row."""
+    try:
+        yield
+    except LineError as error:
+        error.index = int(
+            enclosing(task.source.data, task.columns[number].breaks, b"")[error.index]
+        )
+        raise
+
+
+def _count_processed(task: BlockTask) -> int:
+    """Count the lines that any stage was given, alone or as part of their row."""
+    data = task.source.data
+    processed = [
+        column.processed[enclosing(data, BREAKS, column.breaks)]
+        if column.breaks != BREAKS and has_breaks(data)
+        else column.processed
+        for column in task.columns
+    ]
+    return int(np.any(processed, axis=0).sum())
 
 
 def _check_entity_limit(found: list[SpanColumns]) -> None:
@@ -238,7 +255,7 @@ def _check_entity_limit(found: list[SpanColumns]) -> None:
 
 
 def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
-    source, processed = task.source, int(task.processed.sum())
+    source, processed = task.source, _count_processed(task)
     ids = np.frombuffer(masked.outputs.get("encoder", LineValues(b"", b"")).data, "<i4")
     unknown = 0 if plan.unknown_id is None else int(np.count_nonzero(ids == plan.unknown_id))
     totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown)
@@ -259,7 +276,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
         lines=source.line_count,
         totals=totals,
         key=source.key,
-        samples=sample_lines(source.data),
+        samples=sample_lines(cut(source.data)),
         masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
     )
     results = {number: (seconds, dumped[number]) for number, seconds in task.seconds.items()}

@@ -5,25 +5,24 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from prep_cli.build.block import BlockProcessor, BlockResult, BuildPlan
+from prep_cli.build.block import BlockProcessor, BlockResult
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import line_counts_differ, needs_ids, require_spans
 from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
 from prep_cli.cache.freshness import next_generation
 from prep_cli.cache.locations import locations
-from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest, Totals
+from prep_cli.cache.manifest import Alignment, Header, Manifest, Totals
 from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import needs_spans
-from prep_cli.sources.files import LocatedError
 from prep_cli.sources.source import Reader, Source, SourceBlock
 from prep_cli.stages.adapters import LineError
-from prep_cli.stages.kinds import KINDS
-from prep_cli.stages.settings import Pipeline, Settings
+from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import UsageError
@@ -37,7 +36,7 @@ class Build:
     """One pass from a source to its records, and to its side file if there is a `writer`."""
 
     source: Source
-    pipeline: Pipeline
+    pipeline: ResolvedPipeline
     settings: Settings
     observer: Observer
     scheduler: Scheduler
@@ -47,8 +46,8 @@ class Build:
     previous: Sequence[SideFile] | None
     """The side files to reuse. If it is None, the journal is not reused either."""
 
-    def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Inputs]]:
-        """Yield the blocks if `streaming`. Return what was done, and what it depended on."""
+    def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
+        """Yield the blocks if `streaming`. Return what was done, and what came of it."""
         began, writer, reader = time.perf_counter(), self.writer, self.source.reader()
         previous, header = self.previous or (), self._header()
         resume = self.previous is not None
@@ -78,9 +77,16 @@ class Build:
                 self.observer.note_once(f"{self.source.name}:{line}: {warning}")
 
         alignment = Alignment.to(self.reference.manifest) if self.reference else None
-        nuls = reader.warnings().get("nul")
+        lasting = reader.warnings().get("nul") or reader.warnings().get("uneven")
         manifest = Manifest(
-            header, reader.size, reader.digest, cache.fingerprints, entries, alignment, nuls
+            header,
+            reader.size,
+            reader.digest,
+            cache.fingerprints,
+            entries,
+            alignment,
+            lasting,
+            reader.missing,
         )
         for side_file in previous:
             side_file.close()
@@ -98,9 +104,7 @@ class Build:
             device,
             workers=self.scheduler.executor.cluster_size,
         )
-        return summary.with_totals(totals, manifest), manifest.inputs(
-            self.source.path, self.pipeline
-        )
+        return summary.with_totals(totals, manifest), manifest
 
     @property
     def _cores(self) -> int:
@@ -110,7 +114,7 @@ class Build:
         folder, generation = ".", 0
         if self.writer:
             folder = self.writer.location.folder
-            generation = next_generation(locations(self.source.path, self.settings.side_file))
+            generation = next_generation(locations(self.source.path, self.settings))
         cwd = relative(self.pipeline.cwd, folder)
         return Header(self.pipeline.config, cwd, self.settings.part_of, generation)
 
@@ -134,37 +138,15 @@ class Build:
         return next(gpus, self.scheduler.executor.gpu)
 
     def _plan(self, stages: list[Fingerprint], streaming: bool) -> BuildPlan:
-        """Put the stages in the order of their kinds, now that those are known."""
-        self._check_combination(stages)
-        ordered = [
-            (number, kind)
-            for kind in KINDS.values()
-            for number, stage in enumerate(stages)
-            if stage.kind == kind.name
-        ]
-        encoder = encoder_among(stages)
-        return BuildPlan(
-            extractors=[number for number, kind in ordered if kind.gives_spans],
-            later_stages=[(number, kind) for number, kind in ordered if not kind.gives_spans],
-            placeholder=self.pipeline.config.placeholder,
-            format=self.writer.location.format if self.writer else None,
-            streaming=streaming,
-            unknown_id=encoder.ids["unknown_id"] if encoder else None,
-        )
+        format = self.writer.location.format if self.writer else None
+        plan = BuildPlan.of(stages, self.pipeline.config.placeholder, format, streaming)
+        self._check_request(stages)
+        return plan
 
-    def _check_combination(self, stages: list[Fingerprint]) -> None:
-        """Raise if the stages cannot run together, or do not give what is asked for."""
-        names = {kind: [stage.name for stage in stages if stage.kind == kind] for kind in KINDS}
-        plain, encoders = names["plain"], names["encoder"]
-        if plain and (others := [*plain[1:], *names["extractor"], *names["rewriter"]]):
-            raise UsageError(
-                f"{plain[0]} does its own finding, masking and rewriting, "
-                f"so it cannot run with {others[0]}",
-                "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
-            )
-        if len(encoders) > 1:
-            raise UsageError(f"{encoders[0]} and {encoders[1]} both give ids", "Keep one of them.")
-        if self.settings.needs_ids and not encoders:
+    def _check_request(self, stages: list[Fingerprint]) -> None:
+        """Raise if the stages do not give what is asked for."""
+        plain = [stage.name for stage in stages if stage.kind == "plain"]
+        if self.settings.needs_ids and not encoder_among(stages):
             raise needs_ids(self.source.path)
         if self.reference:
             require_spans(self.reference.manifest, "--aligned")
@@ -196,9 +178,7 @@ class Build:
                 return block, processor.process(block)
             except LineError as error:
                 line = block.first_line + error.index
-                raise LocatedError(
-                    self.source.name, line, error.message, error.advice
-                ) from error.__cause__
+                raise self.source.error_at(line, error.message, error.advice) from error.__cause__
 
         # A block's thread mostly waits for the process that does the work, so there are more
         # threads than cores.

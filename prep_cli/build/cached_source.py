@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Generator, Mapping
-from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -17,12 +17,14 @@ from prep_cli.cache.freshness import (
     read_header,
 )
 from prep_cli.cache.locations import locations
-from prep_cli.cache.manifest import Inputs
+from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.files import STDIN, is_stream, pipe_error
+from prep_cli.sources.table import table_format
 from prep_cli.stages.config_file import ConfigFile
-from prep_cli.stages.settings import Pipeline, PipelineConfig, Settings
+from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline, Settings
+from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import same_file
 from prep_cli.system.permissions import restrict
 from preprocessors.errors import PrepError, UsageError
@@ -44,6 +46,7 @@ class CachedSource:
         scheduler: "Scheduler | None" = None,
     ) -> None:
         self.path = path
+        settings = settings.for_source(path)
         self.source = settings.source(path)
         self.settings = replace(settings, reference=reference.path if reference else None)
         self.observer = observer
@@ -51,13 +54,13 @@ class CachedSource:
         """In a parallel corpus, the first source, whose numbers this one's placeholders take."""
         self.scheduler = scheduler
         """The scheduler that it shares with other sources, if any."""
-        self.locations = locations(path, settings.side_file, settings.format)
+        self.locations = locations(path, settings, settings.format)
         self.summary: Summary | None = None
         """Set by a run, and when a stream has regenerated its records to the end."""
         self.inputs: Inputs = {}
         """What the last run, or stream that reached its end, depended on."""
-        self.mismatched = 0
-        """How many lines were not like the reference's, in the side file that was last served."""
+        self.manifest: Manifest | None = None
+        """Of the records that were last served, or built to their end."""
         self.is_outdated = False
         """Whether a built-in's older version made the records that were last served."""
         if any(same_file(path, location.path) for location in self.locations):
@@ -75,13 +78,13 @@ class CachedSource:
         first: str | None = None,
     ) -> "CachedSource":
         """Return a source with its settings, aligned to `first` or as the configuration says."""
-        reference = None
-        if first := first or config_file.reference_of(path):
+        reference, settings = None, config_file.settings_for(path, given)
+        if not settings.aligned_fields and (first := first or config_file.reference_of(path)):
             shared = {name: value for name, value in given.items() if name != "side_file"}
             if os.path.isabs(path) and not is_stream(first):
                 first = os.path.abspath(first)
             reference = cls(first, config_file.settings_for(first, shared), observer)
-        return cls(path, config_file.settings_for(path, given), observer, reference)
+        return cls(path, settings, observer, reference)
 
     def changed(self, **changes: Any) -> "CachedSource":
         """Return the same source with other settings."""
@@ -223,14 +226,18 @@ class CachedSource:
             return ["/dev/stdin"]
         return [self.path] if self.source.exists else [found.path for found in self.locations]
 
+    def config(self, *, cache: bool = True) -> PipelineConfig:
+        """Return the settings of the records that a reader gets: as given, or else as recorded."""
+        recorded = []
+        if cache and not self.settings.names_pipeline:
+            recorded = list(filter(None, map(read_header, latest_formats(self.locations))))
+        return self.settings.over(recorded[0].config if recorded else PipelineConfig())
+
     def is_unmasked(self) -> bool:
         """Tell whether its records' text is known to have no placeholders."""
         if self.settings.names_pipeline:
             return not self.settings.pipeline().may_mask
-        if self.settings.placeholder:
-            return self.settings.placeholder == NONE
-        headers = filter(None, map(read_header, latest_formats(self.locations)))
-        return any(header.config.placeholder == NONE for header in headers)
+        return self.config().placeholder == NONE
 
     def _check_for_reading(
         self,
@@ -274,7 +281,9 @@ class CachedSource:
             self.observer.note_once("{}:{}: {}".format(self.path, *manifest.warning))
         if self.settings.needs_ids and not manifest.encoder:
             raise needs_ids(self.path)
-        self.mismatched = manifest.totals.mismatched if self.reference else 0
+        if warn and not manifest.header.config.table:
+            self._warn_if_table()
+        self.manifest = manifest
         self.inputs, self.is_outdated = status.inputs, bool(status.upgraded)
         return status.side_file
 
@@ -347,15 +356,17 @@ class CachedSource:
 
     def _build(
         self,
-        pipeline: Pipeline,
+        pipeline: ResolvedPipeline,
         writer: "SideFileWriter | None",
         reference: SideFile | None,
         *,
         reuse: bool,
         streaming: bool,
     ) -> Generator[NumberedBlock]:
+        if not self.source.table:
+            self._warn_if_table()
         self.observer.prepare()
-        previous = open_existing(locations(self.path, self.settings.side_file)) if reuse else None
+        previous = open_existing(locations(self.path, self.settings)) if reuse else None
         with self.use_scheduler() as scheduler:
             scheduler.executor.expect(
                 0 if previous else self.source.size or 0, f"{__package__}.block"
@@ -372,8 +383,16 @@ class CachedSource:
                 reference,
                 previous,
             )
-            self.summary, self.inputs = yield from build.run(streaming=streaming)
-        self.is_outdated = False
+            self.summary, self.manifest = yield from build.run(streaming=streaming)
+        self.inputs, self.is_outdated = self.manifest.inputs(self.path, pipeline), False
+
+    def _warn_if_table(self) -> None:
+        advice = "Name the field with the text, as in --field text."
+        if (format := table_format(self.path)) == "parquet":
+            raise UsageError(f"{self.path}: Parquet cannot be read as lines", advice)
+        if format:
+            message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
+            self.observer.note_once(f"{self.path}: {message}", "no field")
 
     def _explain_rebuild(self, status: CacheStatus, force: bool) -> None:
         observer, path, header = self.observer, status.location.path, status.header
@@ -400,13 +419,7 @@ class CachedSource:
         if os.path.islink(path) and not self.settings.side_file:
             return
         restrict(path, self.path)
-        inputs = filter(os.path.exists, status.inputs)
-        with suppress(OSError):
-            newest = max((os.stat(file).st_mtime_ns for file in inputs), default=0)
-            if os.stat(path).st_mtime_ns < newest:
-                os.utime(path)
-            if os.stat(path).st_mtime_ns < newest:  # An input is dated in the future.
-                os.utime(path, ns=(newest, newest))
+        touch_after(path, status.inputs)
 
 
 def check_cache_options(*, cached: bool, cache: bool, force: bool) -> None:

@@ -4,19 +4,31 @@ from typing import Any
 
 import numpy as np
 
+from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.results import Values, dump_rows, hash_lines, in_line_order, load_rows
 from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.breaks import BREAKS, count_breaks
 
 
 class Column:
-    """One stage's results for the lines of one block: spans, or a value for each line."""
+    """One stage's results for the lines of one block: spans, or a value for each line.
 
-    def __init__(self, kind: str | None, line_count: int) -> None:
+    Its lines are those that the stage gets. In a table, they are the rows cut at `breaks`.
+    """
+
+    def __init__(self, kind: str | None, source: SourceBlock) -> None:
+        self.breaks = KINDS[kind].breaks if kind else BREAKS
+        line_count = source.line_count + count_breaks(source.data, self.breaks)
+        self.processed = np.zeros(line_count, bool)
+        """Whether each line has been given to the stage in this build."""
         self._type: Any = SpanColumns if kind and KINDS[kind].gives_spans else Values
         self._known = np.zeros(line_count, bool)
         self._parts: list[Any] = []
+
+    def __len__(self) -> int:
+        return len(self._known)
 
     def missing(self) -> Integers:
         """Return the lines that the stage has yet to see."""

@@ -37,10 +37,9 @@ def open_writer(
     format = status.location.format
     if status.state == "foreign":  # An older script's pickle does not choose the format.
         format = settings.format or "msgpack"
+    is_named = settings.side_file or settings.cache_dir
     choices = (
-        [status.location]
-        if settings.side_file
-        else [beside(source, format), in_user_cache(source, format)]
+        [status.location] if is_named else [beside(source, format), in_user_cache(source, format)]
     )
     waiting = f"{source}: waiting for another prep that is writing its side file"
     with ExitStack() as stack:
@@ -56,12 +55,12 @@ def open_writer(
                     )
                     break
                 except OSError as error:
-                    if settings.side_file or error.errno not in _NOT_WRITABLE:
+                    if is_named or error.errno not in _NOT_WRITABLE:
                         raise
         else:
             raise NoDestinationError(
                 f"{choices[0].path} cannot be written, nor can {choices[-1].folder}",
-                "Name a --side-file, or set XDG_CACHE_HOME to a folder of your own.",
+                "Name a --cache-dir or --side-file, or set XDG_CACHE_HOME to a folder of your own.",
             )
         if location.is_fallback:
             observer.note(f"{choices[0].path} cannot be written; using {location.path}")
@@ -78,6 +77,8 @@ def _check_replaceable(source: str, settings: Settings, location: Location, forc
     path = location.path
     if location.is_fallback:
         os.makedirs(location.folder, mode=0o700, exist_ok=True)
+    elif settings.cache_dir:
+        os.makedirs(settings.cache_dir, exist_ok=True)
     if os.path.islink(path) and not settings.side_file:
         advice = "Remove it, or name its target with --side-file."
         raise NoDestinationError(

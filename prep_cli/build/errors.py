@@ -96,9 +96,11 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
         words += [word for spec in specs for word in ("-p", spec)]
     for setting in OUTPUT_SETTINGS:
         if getattr(config, setting) != getattr(default, setting):
-            words += [f"--{setting}", getattr(config, setting)]
+            words += config.flags(setting)
     if side_file:
         words += ["--side-file", side_file]
+    elif cache_dir := settings.cache_dir:
+        words += ["--cache-dir", os.path.abspath(cache_dir) if prefix else cache_dir]
     if status.location.format != "msgpack":
         words += ["--format", status.location.format]
     if force:

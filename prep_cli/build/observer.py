@@ -1,9 +1,10 @@
 """Progress, notes and summaries: what the library reports to its caller."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 from prep_cli.cache.manifest import Manifest, Totals
 
@@ -15,6 +16,7 @@ class Summary:
     source: str
     side_file: str | None
     lines: int
+    """Its records, which for a table are rows."""
     processed: int
     """Lines handed to any preprocessor."""
     seconds: float
@@ -30,6 +32,26 @@ class Summary:
     """How many of those are its id for the unknown, if it has one."""
     workers: int | None = None
     """The number of Dask workers, if a cluster did the work."""
+    missing: int | None = None
+    """For a table, how many fields were null or absent, and passed through."""
+
+    @classmethod
+    def sum(cls, parts: Sequence["Summary"], source: str, seconds: float) -> "Summary":
+        """Return the summary of several sources as one."""
+
+        def total(name: str) -> Any:
+            counts = [count for part in parts if (count := getattr(part, name)) is not None]
+            return sum(counts) if counts else None
+
+        counts = "lines", "processed", "entities", "mismatched", "tokens", "unknown", "missing"
+        return cls(
+            source=source,
+            side_file=None,
+            seconds=seconds,
+            rebuilt=any(part.rebuilt for part in parts),
+            device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
+            **{name: total(name) for name in counts},
+        )
 
     def with_totals(self, totals: Totals, manifest: Manifest) -> "Summary":
         """Return it with those of the totals that apply to the pipeline."""
@@ -38,7 +60,8 @@ class Summary:
         return replace(
             self,
             entities=totals.entities,
-            mismatched=totals.mismatched if manifest.alignment else None,
+            mismatched=totals.mismatched if manifest.alignment or manifest.side_count > 1 else None,
+            missing=manifest.missing if manifest.header.config.table else None,
             tokens=totals.tokens if encoder else None,
             unknown=totals.unknown if has_unknown else None,
         )

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count, repeat
 from typing import Any
 
@@ -16,6 +16,7 @@ from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import hash_lines
 from preprocessors.block import Integers
+from preprocessors.breaks import cut
 
 ColumnMap = list[tuple[int, int]]
 """Pairs of an old column's number and the new column that it may fill."""
@@ -38,16 +39,15 @@ def sample_lines(data: bytes) -> bytes:
 def fill_from_journal(
     journal: Journal, column_map: ColumnMap, block: SourceBlock, columns: list[Column]
 ) -> None:
-    hashes = None
+    hashes = cache(lambda breaks: hash_lines(cut(block.data, breaks)).tolist())
     for number, entry in journal.entries(block.key, block.first_line, block.line_count):
         targets = [columns[new] for old, new in column_map if old == number]
         if all(column.is_complete() for column in targets):
             continue
-        old_line, size = None, block.line_count
+        old_line, size = None, len(targets[0])
         if entry.hashes:
-            hashes = hash_lines(block.data).tolist() if hashes is None else hashes
             done = np.frombuffer(entry.hashes, "<u8").tolist()
-            old_line, size = _match(hashes, done), len(done)
+            old_line, size = _match(hashes(targets[0].breaks), done), len(done)
         for column in targets:
             column.copy_from(entry.column, size, old_line)
 
@@ -73,27 +73,29 @@ class PreviousSideFile:
     def fill(self, block: SourceBlock, columns: list[Column]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
             with suppress(UnusableError):
-                self._copy_results(same, self.side_file.block(same)[1], None, columns)
+                dumped = self.side_file.block(same)[1]
+                for old, new in self.column_map:
+                    columns[new].copy_from(dumped[old], len(columns[new]), None)
             return
-        lines = block.data.split(b"\n")[:-1]
         for index in self._candidates(block):
             if all(columns[new].is_complete() for _, new in self.column_map):
                 return
             with suppress(UnusableError):
-                masked, dumped = self.side_file.block(index)
-                old_line = _match(lines, masked.original().split(b"\n")[:-1])
-                self._copy_results(index, dumped, old_line, columns)
+                self._copy_matching(index, block, columns)
 
-    def _copy_results(
-        self, index: int, dumped: list[Any], old_line: Integers | None, columns: list[Column]
-    ) -> None:
+    def _copy_matching(self, index: int, block: SourceBlock, columns: list[Column]) -> None:
+        """Copy the results of the lines that an old block has too."""
+        masked, dumped = self.side_file.block(index)
+        original, match = masked.original(), cache(_match_lines)
         for old, new in self.column_map:
-            columns[new].copy_from(dumped[old], self._entries[index].lines, old_line)
+            breaks = columns[new].breaks
+            size, old_line = match(cut(block.data, breaks), cut(original, breaks))
+            columns[new].copy_from(dumped[old], size, old_line)
 
     def _candidates(self, block: SourceBlock) -> Iterator[int]:
         """Yield the few old blocks that an edited block's lines most likely came from."""
         samples, owners = self._samples
-        hashes = np.unique(hash_lines(block.data).astype("<u4"))
+        hashes = np.unique(hash_lines(cut(block.data)).astype("<u4"))
         places = np.searchsorted(samples, hashes).clip(max=len(samples) - 1)
         votes = Counter(owners[places[samples[places] == hashes]].tolist())
         voted = [index for index, _ in votes.most_common(_CANDIDATES)]
@@ -114,6 +116,12 @@ class PreviousSideFile:
         owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
         order = np.argsort(samples)
         return samples[order], owners[order]
+
+
+def _match_lines(new: bytes, old: bytes) -> tuple[int, Integers]:
+    """Return how many lines `old` has, and where among them each of `new` is."""
+    lines = old.split(b"\n")[:-1]
+    return len(lines), _match(new.split(b"\n")[:-1], lines)
 
 
 def _match(new: list[Any], old: list[Any]) -> Integers:

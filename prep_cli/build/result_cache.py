@@ -11,7 +11,7 @@ from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import StageResult, dump_rows, hash_lines
-from prep_cli.stages.settings import Pipeline
+from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import older_keys
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
@@ -24,7 +24,7 @@ class ResultCache:
     """The results of earlier builds, matched to a new build's stages and lines."""
 
     def __init__(
-        self, pipeline: Pipeline, side_files: Sequence[SideFile], journal: Journal | None
+        self, pipeline: ResolvedPipeline, side_files: Sequence[SideFile], journal: Journal | None
     ) -> None:
         self._pipeline = pipeline
         self._journal = journal
@@ -67,7 +67,7 @@ class ResultCache:
 
     def columns(self, block: SourceBlock) -> list[Column]:
         """Return a column for each fingerprint, filled as far as old results reach."""
-        columns = [Column(stage.kind, block.line_count) for stage in self.fingerprints]
+        columns = [Column(stage.kind, block) for stage in self.fingerprints]
         if self._journal and self._journal_map:
             fill_from_journal(self._journal, self._journal_map, block, columns)
         for previous in self._previous_files:

@@ -10,6 +10,7 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer
 from prep_cli.sources.discovery import expand, gone, stands_for_many
 from prep_cli.sources.files import STDIN, is_stream
+from prep_cli.sources.table import table_format
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.system.limits import allow_open_files
 from prep_cli.system.paths import (
@@ -25,7 +26,10 @@ from preprocessors.errors import PrepError, UsageError, require_extra
 
 @dataclass(frozen=True)
 class SourceSet:
-    """Sources that are worked on together: shards that follow each other, or `aligned` sides."""
+    """Sources that are worked on together: shards that follow each other, or `aligned` sides.
+
+    A table whose fields are aligned is one source, and so may be a shard.
+    """
 
     sources: list[CachedSource]
     aligned: bool
@@ -44,8 +48,11 @@ class SourceSet:
         paths = _without_side_files(paths, given.get("side_file"), observer)
         if "side_file" in given and len(paths) > 1:
             raise UsageError("--side-file takes one source", "Call prep once for each.")
+        if aligned and len(config_file.settings_for(paths[0], given).fields or ()) > 1:
+            given, aligned = {**given, "aligned_fields": True}, False
         if aligned and len(paths) < 2:
-            raise UsageError("--aligned needs two sources or more", "Name the translations too.")
+            advice = "Name the translations too, or a --field for each side of a table."
+            raise UsageError("--aligned needs two sources or more", advice)
         references = [None, *[paths[0] if aligned else None] * (len(paths) - 1)]
         sources = [
             CachedSource.configured(path, config_file, given, observer, reference)
@@ -61,6 +68,13 @@ class SourceSet:
     @property
     def names(self) -> list[list[str]]:
         return [[cached.path for cached in group] for group in self.groups]
+
+    def check_skipping(self, selection: Mapping[str, Any]) -> None:
+        if selection.get("skip_mismatched") and not self.aligned:
+            table = self.sources[0].config().table
+            if not (table and table.aligned):
+                advice = "Name the translations, and add it."
+                raise UsageError("--skip-mismatched needs --aligned", advice)
 
     @contextmanager
     def sharing_scheduler(self, dask_address: str | None = None) -> Iterator[None]:
@@ -139,7 +153,9 @@ class SourceSet:
                             yield path
 
 
-def find_sources(names: Sequence[str], config_file: ConfigFile, observer: Observer) -> list[str]:
+def find_sources(
+    names: Sequence[str], config_file: ConfigFile, given: Mapping[str, Any], observer: Observer
+) -> list[str]:
     """Return the files that these names, folders and patterns stand for, or the configured ones."""
     # A source that has left its folder still has its unmasked text in its side file.
     if lost := [path for name in names or config_file.names() for path in gone(name)]:
@@ -151,7 +167,21 @@ def find_sources(names: Sequence[str], config_file: ConfigFile, observer: Observ
     for path in paths:
         if path != STDIN and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
             raise PrepError(f"{path}: the folder holds no source", "Check its name.")
-    return paths
+
+    def is_other_file(path: str) -> bool:
+        if path in names or os.path.isdir(path) or table_format(path):
+            return False
+        settings = config_file.settings_for(path, given)
+        return bool(settings.fields and not settings.source_format)
+
+    others = dict.fromkeys(
+        filter(is_other_file, paths) if given.get("fields") or config_file.path else ()
+    )
+    if not others or len(others) == len(paths):
+        return paths
+    more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+    observer.note_once(f"{next(iter(others))}{more}: skipped, as not a table by name; see --from")
+    return [path for path in paths if path not in others]
 
 
 def _without_side_files(

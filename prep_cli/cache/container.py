@@ -12,7 +12,7 @@ import msgpack
 import xxhash
 
 SIGNATURE = "corpus-prep side file"
-VERSION = 1
+VERSION = 2
 MAX_HEADER_BYTES = 1 << 20
 
 _SIGNED = b"\x84" + msgpack.packb("signature") + msgpack.packb(SIGNATURE)
@@ -50,7 +50,9 @@ def unseal(data: bytes) -> Any:
 
 
 def head(format: str, pipeline: dict[str, Any]) -> bytes:
-    sealed = seal({"signature": SIGNATURE, "version": VERSION, "pipeline": pipeline})
+    # Plain text needs nothing that version 1 lacks, so an older prep can go on reading it.
+    version = VERSION if pipeline["table"] else 1
+    sealed = seal({"signature": SIGNATURE, "version": version, "pipeline": pipeline})
     return _wrap_head(format, sealed)
 
 

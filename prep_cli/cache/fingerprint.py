@@ -25,7 +25,7 @@ class Fingerprint:
     kind: str | None = None
     """Known once it has been loaded, in this build or an earlier one."""
     ids: dict[str, int | None] = field(default_factory=dict)
-    """An encoder's `pad_id`, `unknown_id` and `id_count`."""
+    """An encoder's `pad_id`, `unknown_id`, `id_count` and, since format 2, `end_id`."""
 
     def dump(self) -> dict[str, Any]:
         return {

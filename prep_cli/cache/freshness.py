@@ -1,6 +1,7 @@
 """Decide whether a side file holds what a clean build would give, and if not, why."""
 
 import os
+import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -12,7 +13,7 @@ from prep_cli.cache.locations import Location, locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.sources.source import Source
-from prep_cli.stages.settings import OUTPUT_SETTINGS, Pipeline, Settings
+from prep_cli.stages.settings import OUTPUT_SETTINGS, ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import relative, shortest
@@ -38,7 +39,7 @@ class CacheStatus:
 
     @classmethod
     def fresh(
-        cls, location: Location, side_file: SideFile, source: str, pipeline: Pipeline
+        cls, location: Location, side_file: SideFile, source: str, pipeline: ResolvedPipeline
     ) -> "CacheStatus":
         inputs = side_file.manifest.inputs(source, pipeline)
         return cls(location, "fresh", [], side_file.manifest.header, side_file, inputs)
@@ -59,7 +60,7 @@ class FreshnessChecker:
 
     source: Source
     settings: Settings
-    pipeline: Pipeline | None
+    pipeline: ResolvedPipeline | None
     """If None, each side file is judged by the one that it records, which is never run."""
     reference: SideFile | None
     """The fresh side file of the source that this one is to be aligned to."""
@@ -99,7 +100,7 @@ class FreshnessChecker:
             if location.is_fallback and not ours.is_fallback and reader.check(location).side_file:
                 return self.check(location)
         # Of two formats, it takes the one that was written last.
-        for location in latest_formats(locations(self.source.path, self.settings.side_file)):
+        for location in latest_formats(locations(self.source.path, self.settings)):
             is_sibling = location.is_fallback == ours.is_fallback and location.path != ours.path
             if is_sibling and not self.check(location).side_file:
                 reason = f"{shortest(location.path)} was written after it"
@@ -153,7 +154,7 @@ class FreshnessChecker:
         status = CacheStatus.fresh(location, side_file, self.source.path, pipeline)
         return replace(status, upgraded=upgraded)
 
-    def _expected_pipeline(self, location: Location, manifest: Manifest) -> Pipeline:
+    def _expected_pipeline(self, location: Location, manifest: Manifest) -> ResolvedPipeline:
         """Return the pipeline to compare with: as it was given, and otherwise as it is recorded."""
         header, pipeline = manifest.header, self.pipeline
         if pipeline is None:
@@ -164,7 +165,14 @@ class FreshnessChecker:
                 else make_stage(spec, cwd)
                 for spec, then in zip(header.config.preprocessors, manifest.active, strict=True)
             ]
-            pipeline = Pipeline(stages, self.settings.over(header.config, cwd), cwd)
+            pipeline = ResolvedPipeline(stages, self.settings.over(header.config, cwd), cwd)
+        table = pipeline.config.table
+        if (
+            self.alignment == "any"
+            and table
+            and header.config.table == table._replace(aligned=True)
+        ):
+            pipeline = replace(pipeline, config=replace(pipeline.config, table=header.config.table))
         if self.alignment == "as asked" or pipeline.reference:
             return pipeline
         path = recorded_reference(location, header)
@@ -179,10 +187,13 @@ class FreshnessChecker:
         elif source.size != size or self._digest_of(source.path) != digest:
             yield "the source has changed"
 
-    def _pipeline_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
+    def _pipeline_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         for setting in OUTPUT_SETTINGS:
             then, now = getattr(manifest.header.config, setting), getattr(pipeline.config, setting)
-            if then != now:
+            if then != now and setting == "table":
+                then, now = (shlex.join(t.flags()) if t else "no --field" for t in (then, now))
+                yield f"it was read with {then}, and is now read with {now}"
+            elif then != now:
                 yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"
         if len(manifest.active) != len(pipeline.stages):
             then = ", ".join(fingerprint.name for fingerprint in manifest.active)
@@ -194,7 +205,7 @@ class FreshnessChecker:
                 fingerprint = replace(fingerprint, key=stage.key)
             yield from fingerprint.differences(stage, self._digest_of)
 
-    def _alignment_changes(self, manifest: Manifest, pipeline: Pipeline) -> Iterator[str]:
+    def _alignment_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         then = manifest.alignment
         if pipeline.reference is None:
             if then:
@@ -211,7 +222,9 @@ class FreshnessChecker:
         if self.reference:
             theirs = [self.reference]
         else:
-            theirs = open_existing(locations(pipeline.reference, None))
+            theirs = open_existing(
+                locations(pipeline.reference, replace(self.settings, side_file=None))
+            )
         if theirs and all(Alignment.to(side_file.manifest) != then for side_file in theirs):
             yield f"{reference}, to which it is aligned, now has other placeholders"
 

@@ -10,13 +10,13 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import remove_link
 from prep_cli.system.permissions import create
 
+_VERSION = 1
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
 _SYNC_SECONDS = 10
 _WORTH_KEEPING_SECONDS = 1
@@ -43,7 +43,7 @@ class Journal:
         self.fingerprints: list[Fingerprint] = []
         """Those of earlier, unfinished builds."""
         self._path = path
-        self._opening = ["corpus-prep journal", container.VERSION]
+        self._opening = ["corpus-prep journal", _VERSION]
         self._by_key: dict[bytes, list[tuple[int, int]]] = {}
         self._by_line: list[tuple[int, int, int]] = []
         self._numbers: dict[int, tuple[int, Fingerprint]] = {}

@@ -3,8 +3,17 @@
 import os
 from typing import NamedTuple
 
-from prep_cli.stages.settings import FORMATS
-from prep_cli.system.paths import SUFFIXES, cache_folder, hidden_beside, path_token, source_of
+from xxhash import xxh3_64_hexdigest
+
+from prep_cli.stages.settings import FORMATS, Settings
+from prep_cli.system.paths import (
+    SUFFIXES,
+    cache_folder,
+    hidden_beside,
+    path_token,
+    relative,
+    source_of,
+)
 
 
 class Location(NamedTuple):
@@ -45,12 +54,21 @@ def in_user_cache(source: str, format: str) -> Location:
     return Location(stem + SUFFIXES[format], format, is_fallback=True)
 
 
-def locations(source: str, side_file: str | None, format: str | None = None) -> list[Location]:
+def in_folder(source: str, folder: str, format: str) -> Location:
+    """Return the location under `--cache-dir`. It holds if source and folder move together."""
+    path = relative(os.path.realpath(source), os.path.realpath(folder))
+    name = f"{os.path.basename(source)[:48]}.{xxh3_64_hexdigest(os.fsencode(path))}"
+    return Location(os.path.join(folder, name + SUFFIXES[format]), format)
+
+
+def locations(source: str, settings: Settings, format: str | None = None) -> list[Location]:
     """Return where to look, in order."""
-    if side_file:
+    if side_file := settings.side_file:
         by_name = "pickle" if side_file.endswith((".pickle", ".pkl")) else "msgpack"
         return [Location(side_file, format or by_name)]
     formats = [format] if format else FORMATS
+    if settings.cache_dir:
+        return [in_folder(source, settings.cache_dir, name) for name in formats]
     # The user's own comes first: it exists only if their last run could not write the other.
     return [where(source, name) for where in (in_user_cache, beside) for name in formats]
 

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
-from prep_cli.stages.settings import Pipeline, PipelineConfig
+from prep_cli.sources.table import Table
+from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline
 
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""
@@ -89,6 +90,7 @@ class Header:
             "encoding": self.config.encoding,
             "errors": self.config.errors,
             "aligned_to": self.config.aligned_to,
+            "table": self.config.table and _dump_table(self.config.table),
             "cwd": self.cwd,
             "part_of": self.part_of,
             "generation": self.generation,
@@ -101,7 +103,10 @@ class Header:
             for stored in (data["preprocessors"], data["part_of"] or ())
         )
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
-        config = PipelineConfig(specs, placeholder, data["encoding"], errors, data["aligned_to"])
+        table = _load_table(data["table"]) if data.get("table") else None
+        config = PipelineConfig(
+            specs, placeholder, data["encoding"], errors, data["aligned_to"], table
+        )
         return cls(config, str(data["cwd"]), whole or None, int(data.get("generation", 0)))
 
 
@@ -119,6 +124,8 @@ class Manifest:
     alignment: Alignment | None = None
     warning: tuple[int, str] | None = None
     """A line and a message about the source, which every reader is to see."""
+    missing: int = 0
+    """How many of a table's fields are null or absent."""
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -133,6 +140,12 @@ class Manifest:
         return Totals.sum(block.totals for block in self.blocks)
 
     @property
+    def side_count(self) -> int:
+        """How many aligned fields each record has, or 1."""
+        table = self.header.config.table
+        return len(table.fields) if table and table.aligned else 1
+
+    @property
     def encoder(self) -> Fingerprint | None:
         return encoder_among(self.active)
 
@@ -140,7 +153,7 @@ class Manifest:
     def pad_id(self) -> int:
         return (self.encoder.ids["pad_id"] if self.encoder else None) or 0
 
-    def inputs(self, source: str, pipeline: Pipeline) -> Inputs:
+    def inputs(self, source: str, pipeline: ResolvedPipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
         if pipeline.reference and self.alignment:
             inputs[pipeline.reference] = self.alignment.source_digest
@@ -158,6 +171,7 @@ class Manifest:
             "blocks": [block.dump() for block in self.blocks],
             "alignment": self.alignment,
             "warning": self.warning,
+            "missing": self.missing,
         }
 
     @classmethod
@@ -170,4 +184,19 @@ class Manifest:
             raise ValueError("a fingerprint is missing")
         size, digest = data["source"]["size"], data["source"]["digest"]
         alignment = data["alignment"] and Alignment(*data["alignment"])
-        return cls(header, size, digest, fingerprints, blocks, alignment, data.get("warning"))
+        warning, missing = data.get("warning"), int(data.get("missing", 0))
+        return cls(header, size, digest, fingerprints, blocks, alignment, warning, missing)
+
+
+def _dump_table(table: Table) -> dict[str, Any]:
+    return {
+        "fields": table.fields,
+        "format": table.format,
+        "delimiter": table.delimiter,
+        "aligned": table.aligned,
+    }
+
+
+def _load_table(data: dict[str, Any]) -> Table:
+    fields = tuple(map(str, data["fields"]))
+    return Table(fields, str(data["format"]), data["delimiter"], bool(data["aligned"]))

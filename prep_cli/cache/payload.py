@@ -4,6 +4,7 @@ from typing import Any
 
 from prep_cli.cache.container import pack, unpack
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
+from prep_cli.sources.table import Layout, TableData
 from prep_cli.system.zstd import compress, decompress
 
 
@@ -19,19 +20,22 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
             "mismatched": masked.mismatched,
             "columns": columns,
             "outputs": outputs,
+            "table": masked.rest and _dump_table(masked.rest),
         }
     )
 
 
 def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list[Any]]:
-    """Return the block, with or without its entities, and each fingerprint's dumped `Column`."""
+    """Return the block, whole or only its text, and each fingerprint's dumped `Column`."""
     fields = unpack(payload)
     text = decompress(fields["masked"])
     table = decompress(fields["entities"]) if entities else b""
     values = decompress(fields["values"]) if entities else b""
-    outputs = {kind: _output(fields, kind) for kind in fields["outputs"]}
+    rest = _load_table(fields["table"]) if entities and fields.get("table") else None
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    block = MaskedBlock(text, template, placeholders, table, values, mismatched, outputs)
+    block = MaskedBlock(text, template, placeholders, table, values, mismatched, rest=rest)
+    for kind in fields["outputs"]:
+        block = block.with_output(kind, _output(fields, kind))
     return block, fields["columns"]
 
 
@@ -45,3 +49,31 @@ def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> Line
     column = fields["columns"][fields["outputs"][kind]]
     data = b"" if sizes_only else decompress(column["data"])
     return LineValues(data, decompress(column["sizes"]))
+
+
+def _dump_table(table: TableData) -> dict[str, Any]:
+    layout = table.layout
+    return {
+        "format": layout.format,
+        "fields": layout.fields,
+        "head": layout.head,
+        "columns": layout.columns,
+        "delimiter": layout.delimiter,
+        "types": layout.types,
+        "compression": layout.compression,
+        "rest": compress(table.rest),
+        "holes": compress(table.holes),
+    }
+
+
+def _load_table(data: dict[str, Any]) -> TableData:
+    layout = Layout(
+        data["format"],
+        tuple(data["fields"]),
+        data["head"],
+        tuple(data["columns"]),
+        data["delimiter"],
+        data["types"],
+        data["compression"],
+    )
+    return TableData(layout, decompress(data["rest"]), decompress(data["holes"]))

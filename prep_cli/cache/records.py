@@ -2,12 +2,13 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypedDict
 
 from prep_cli.masking.masked_block import MaskedBlock, integers, needs_spans
 from prep_cli.masking.restore import Restored, restore
+from preprocessors.breaks import FIELD_BREAK, SIDE_BREAK, cut, decode_lines
 from preprocessors.contract import DEFAULT_TEMPLATE
 
 
@@ -22,10 +23,19 @@ class Entity(TypedDict):
 
 
 class Record(tuple[str, list[Entity], str]):
-    """One line of a corpus. It unpacks to `text, entities, original`."""
+    """One line of a corpus. It unpacks to `text, entities, original`.
+
+    For a row of a table, the text and the original are its chosen fields, joined by newlines.
+    """
 
     line: int
     """The line's number in its source, from 1."""
+
+    source: str | None = None
+    """Its source, if the corpus has several."""
+
+    fields: dict[str, str] | None = None
+    """For a row of a table, the masked text of each chosen field."""
 
     ids: Sequence[int] | None = None
     """The text's token ids, or None if the pipeline has no encoder."""
@@ -50,26 +60,37 @@ class Record(tuple[str, list[Entity], str]):
         if self._template is None:
             raise needs_spans("restore")
         restored = restore(text, self.entities, self.original, self._template)
-        restored.line = self.line
+        restored.line, restored.source = self.line, self.source
         return restored
 
 
 class RecordBlock:
     """A decoded block. Its records are made anew each time, so a caller may change them."""
 
-    def __init__(self, first_line: int, masked: MaskedBlock) -> None:
+    def __init__(
+        self,
+        first_line: int,
+        masked: MaskedBlock,
+        source: str | None = None,
+        decode: Callable[[bytes], list[str]] = decode_lines,
+    ) -> None:
         self.first_line = first_line
+        self._source = source
         self._plain = masked.plain_entities()
         self._template = masked.template if self._plain is None else None
         self._ids = self._id_starts = None
-        if encoded := masked.outputs.get("encoder"):
+        if encoded := masked.ids:
             self._ids = integers(encoded.data)
             self._id_starts = list(accumulate((n // 4 for n in integers(encoded.sizes)), initial=0))
         self._placeholders = masked.placeholders
         self._entities = masked.entities
         self._values = masked.values.decode().split("\n")
-        self._texts = masked.text.decode().split("\n")[:-1]
-        self._originals = masked.original().decode().split("\n")[:-1]
+        self._texts = decode(masked.text)
+        self._originals = decode(masked.original())
+        self._names = masked.rest.layout.fields if masked.rest else ()
+        self._cells = self._texts
+        if len(self._names) > 1:
+            self._cells = decode(cut(masked.text, FIELD_BREAK + SIDE_BREAK))
 
     def __len__(self) -> int:
         return len(self._texts)
@@ -102,7 +123,13 @@ class RecordBlock:
             record.line = line
             if self._template != DEFAULT_TEMPLATE:
                 record._template = self._template
+            if self._source:
+                record.source = self._source
+            row = line - self.first_line
+            if count := len(self._names):
+                record.fields = dict(
+                    zip(self._names, self._cells[row * count : (row + 1) * count], strict=True)
+                )
             if self._ids is not None and self._id_starts:
-                row = line - self.first_line
                 record.ids = list(self._ids[self._id_starts[row] : self._id_starts[row + 1]])
             yield record

@@ -17,6 +17,7 @@ from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.files import unreadable
 from prep_cli.system.digests import StatCache
 from prep_cli.system.threads import ordered_map
+from preprocessors.breaks import with_newlines
 from preprocessors.errors import NotCachedError
 
 NumberedBlock = tuple[int, MaskedBlock]
@@ -34,7 +35,7 @@ _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 def text_of(_: int, block: MaskedBlock) -> bytes:
     """Return a block's text. For this `Render` alone, the entities are not unpacked."""
-    return block.text
+    return with_newlines(block.text)
 
 
 class UnusableError(NotCachedError):

@@ -110,9 +110,13 @@ class Console(Observer):
         return sources <= LISTED or self.verbose
 
     def summarise(self, summary: Summary) -> None:
-        counts = [counted(summary.lines, "line"), counted(summary.entities, "entity", "entities")]
+        is_table = summary.missing is not None
+        unit = "row" if is_table else "line"
+        counts = [counted(summary.lines, unit), counted(summary.entities, "entity", "entities")]
+        if summary.missing:
+            counts.append(counted(summary.missing, "null or missing field"))
         if summary.mismatched is not None:
-            counts.append(counted(summary.mismatched, "mismatched line"))
+            counts.append(counted(summary.mismatched, f"mismatched {unit}"))
         if summary.tokens is not None:
             counts.append(counted(summary.tokens, "token"))
         if summary.tokens and summary.unknown is not None:
@@ -122,7 +126,8 @@ class Console(Observer):
             if summary.workers:
                 device = f"{device} of {counted(summary.workers, 'worker')}"
             saved = f" -> {summary.side_file}" if summary.side_file else ""
-            work = f"{summary.processed:,} processed on {device} in {summary.seconds:.2f} s{saved}"
+            done = counted(summary.processed, "line") if is_table else f"{summary.processed:,}"
+            work = f"{done} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:
             work = f"{summary.side_file} is fresh"
         self.note(f"{summary.source}: {', '.join(counts)}; {work}")

@@ -30,6 +30,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
 
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
+    from prep_cli.output.files import refuse_overwriting
 
     labelling = options.take(shared, *options.LABELLING)
     request = open_sources([gold], shared, several=False, outputs=[mistakes])
@@ -37,7 +38,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     from prep_cli.training.evaluation import evaluate_pipeline
     from prep_cli.training.gold import Labelling
 
-    out.refuse_overwriting(mistakes, [gold])
+    refuse_overwriting(mistakes, [gold])
     with ExitStack() as stack:
         file = out.opened(mistakes, request.sources, originals=True)
         write = stack.enter_context(file) if mistakes else None

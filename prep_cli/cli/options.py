@@ -1,9 +1,12 @@
 """The options that commands share. `--help` imports this, so it imports only click."""
 
+import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
+
+from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -82,6 +85,12 @@ side_file_options = _together(
         type=click.Choice(["msgpack", "pickle"]),
         help="The side file's format. Default: the existing one's, else msgpack.",
     ),
+    click.option(
+        "--cache-dir",
+        type=FILE,
+        metavar="DIR",
+        help="Keep side files here, not beside the sources.",
+    ),
     written_file("--side-file", help="Use this side file, not the one beside the source."),
     _config,
 )
@@ -128,8 +137,27 @@ _running_options = _together(
 pipeline_options = _together(_preprocessors, _config, _running_options)
 """For a command that uses no side file."""
 
+_table_options = _together(
+    click.option(
+        "--field",
+        "fields",
+        multiple=True,
+        metavar="NAME",
+        help="Read a table, and process this column or JSON key: meta.title for a nested one, or "
+        "a number from 1 if there is no header. Repeatable.",
+    ),
+    click.option(
+        "--from",
+        "source_format",
+        type=click.Choice(["jsonl", "csv", "tsv", "parquet"]),
+        help="The table's format. Default: by the suffix. Use csv for TSV with quotes.",
+    ),
+    click.option("--delimiter", metavar="CHAR", help="Of CSV. Default: detected among , ; tab |"),
+)
+
 shared_options = _together(
     _preprocessors,
+    _table_options,
     click.option(
         "--placeholder",
         metavar="TEMPLATE",
@@ -146,7 +174,7 @@ output = written_file(
 aligned = click.option(
     "--aligned",
     is_flag=True,
-    help="The sources are translations, line by line: number them all as the first.",
+    help="The sources, or several fields, are translations: number them all as the first.",
 )
 
 scheduler = click.option(
@@ -162,10 +190,16 @@ skip_mismatched = click.option(
 output_options = _together(
     output,
     click.option(
+        "--output-dir",
+        type=FILE,
+        metavar="DIR",
+        help="Write a file here for each source, with its name and compression.",
+    ),
+    click.option(
         "--to",
-        type=click.Choice(["text", "jsonl", "ids"]),
-        default="text",
-        help="Masked lines (the default), whole records, or an encoder's ids.",
+        type=click.Choice(["text", "rows", "jsonl", "ids"]),
+        help="Masked lines (the default), a table's rows (the default with --field; -o converts "
+        "by its suffix), whole records, or an encoder's ids.",
     ),
     aligned,
     skip_mismatched,
@@ -177,12 +211,20 @@ def valid_fraction(help: str) -> Callable[[Command], Command]:
 
 
 split_options = _together(
-    click.option("--split", type=click.Choice(["train", "valid"]), help="Take only this part."),
+    click.option(
+        "--split", type=click.Choice(["train", "valid", "test"]), help="Take only this part."
+    ),
     valid_fraction("The share of lines for validation. Default: 0.01."),
+    click.option(
+        "--test-fraction",
+        type=click.FloatRange(0, 1),
+        metavar="F",
+        help="The share for testing, taken from train. Give it with both. Default: none.",
+    ),
     click.option(
         "--split-by",
         type=click.Choice(["hash", "position"]),
-        help="Validate on lines chosen by their text (the default), or on the last ones.",
+        help="Hold out lines chosen by their text (the default), or the last ones.",
     ),
 )
 
@@ -190,6 +232,17 @@ selection_options = _together(
     click.option("--skip-empty", is_flag=True, help="Leave out blank lines."),
     number("--max-length", "Leave out lines of more ids, or without an encoder, of more words."),
     split_options,
+)
+
+order_options = _together(
+    click.option("--shuffle", is_flag=True, help="Give the lines in a new order each epoch."),
+    number("--seed", "The same seed gives the same order. Default: 0.", least=0),
+    number("--window", "Shuffle about this many MB of text at a time. Default: 32."),
+    click.option("--epochs", metavar="N", help="Go through the lines N times; inf never ends."),
+    number("--limit", "Stop after this many records.", least=0),
+    click.option(
+        "--shard", metavar="I/N", help="Take every N-th record, from number I (0 to N-1)."
+    ),
 )
 
 
@@ -235,6 +288,23 @@ def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
     }
 
 
-SPLIT = "split", "valid_fraction", "split_by"
+SPLIT = "split", "valid_fraction", "test_fraction", "split_by"
 SELECTION = *SPLIT, "skip_empty", "max_length", "skip_mismatched"
 LABELLING = "labels", "label_map", "tag_column"
+_ORDER = "shuffle", "seed", "epochs", "limit", "shard", "window"
+
+
+def take_reading(options: dict[str, Any], endless: bool) -> dict[str, Any]:
+    """Remove the options that select and order records, and return them as a `Reading`'s."""
+    reading = take(options, *SELECTION, *_ORDER)
+    if (epochs := reading.get("epochs")) is not None:
+        if not re.fullmatch("[0-9]*[1-9][0-9]*|inf", epochs):
+            raise UsageError(f"--epochs {epochs} is not valid", "Give 1 or more, or inf.")
+        reading["epochs"] = None if epochs == "inf" else int(epochs)
+        if epochs == "inf" and "limit" not in reading and not endless:
+            raise UsageError("endless epochs would never finish the output", "Add --limit.")
+    if (shard := reading.get("shard")) is not None:
+        if not re.fullmatch("[0-9]+/[0-9]+", shard):
+            raise UsageError(f"--shard {shard} is not valid", "Write it as in 0/4.")
+        reading["shard"] = tuple(map(int, shard.split("/")))
+    return reading

@@ -1,95 +1,60 @@
-"""Where records go: to stdout, or to a file that appears only when it is whole."""
+"""Where a command's output goes: to stdout, to a file, or to a folder."""
 
 import os
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.cache.locations import locations
 from prep_cli.cli.request import Request
 from prep_cli.cli.terminal import counted, printable, writing_stdout
-from prep_cli.output.text import render_selection, render_source
-from prep_cli.sources.compression import compressing
-from prep_cli.sources.files import is_stream
-from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.output.files import Write, open_file
+from prep_cli.output.folder import OutputFolder
+from prep_cli.output.records import RecordOutput
 from prep_cli.system.limits import keep_freed_memory
-from prep_cli.system.paths import same_file
 from preprocessors.errors import UsageError
-
-Write = Callable[[bytes], object]
-
-
-def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
-    if output is None or is_stream(output):
-        return
-    for path in inputs:
-        if same_file(output, path):
-            raise UsageError(f"{output}: writing it would destroy {path}", "Name another file.")
-
-
-def own_files(sources: Sequence[CachedSource]) -> list[str]:
-    """Return the sources, and every path at which one of them may have a side file."""
-    paths = [source.path for source in sources]
-    for source in sources:
-        paths += [location.path for location in (*source.locations, *locations(source.path, None))]
-    return paths
 
 
 @contextmanager
 def opened(
     output: str | None, sources: Sequence[CachedSource], *, originals: bool = False
 ) -> Iterator[Write]:
-    """Open an output, which is compressed if its suffix says so.
-
-    A file is no more readable than the one that it replaces. If it holds `originals`, as any does
-    under `--placeholder none`, it is also no more readable than any of the sources.
-    """
+    """Do as `open_file`, with stdout for None or `-`."""
     if output is None or output == "-":
         _refuse_redirection_into(sources)
         yield _write_stdout
-    elif is_stream(output):  # A device or a pipe must not be renamed over.
-        with (
-            writing(output),
-            open(output, "ab") as device,
-            compressing(output, device.write) as write,
-        ):
-            yield write
     else:
-        private = [source for source in sources if originals or source.is_unmasked()]
-        models = [output, *(path for source in private for path in source.originals())]
-        with AtomicFile(output, as_private_as=models) as file:
-            with compressing(output, file.write) as write:
-                yield write
-            refuse_overwriting(output, (path for source in sources for path in source.inputs))
-            file.commit()
+        with open_file(output, sources, originals=originals) as write:
+            yield write
 
 
-def _write_all(chunks: Generator[bytes], write: Write) -> None:
+def write_records(output: RecordOutput, request: Request, *, force: bool) -> None:
+    """Write the records of a command that has one output."""
     keep_freed_memory()
-    with closing(chunks):
-        for data in chunks:
-            write(data)
-
-
-def write_source(source: CachedSource, to: str, write: Write, *, named: bool, **how: bool) -> None:
-    if to == "jsonl":  # While this process renders, a worker must not wait long to hand in a block.
+    if output.to == "jsonl":  # While this process renders, a worker must not wait long for it.
         sys.setswitchinterval(0.0003)
-    _write_all(render_source(source, to, named=named, **how), write)
+    if output.path is None or output.path == "-":
+        with opened(None, request.sources) as write:
+            output.write(write)
+    elif not output.save(force=force):
+        request.console.detail(f"{output.path} is up to date")
+        if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites that prep does not know.
+            with suppress(OSError):
+                os.utime(output.path)
 
 
-def write_selection(
-    request: Request, to: str, write: Write, options: dict[str, Any], **how: bool
-) -> None:
-    _write_all(render_selection(request, to, options, **how), write)
-    for source in request.sources:
-        if request.aligned and source.mismatched and not source.summary:
-            request.console.note(f"{source.path}: {counted(source.mismatched, 'mismatched line')}")
+def report_folder(folder: OutputFolder, written: Sequence[bool], request: Request) -> None:
+    unchanged = f", {written.count(False):,} up to date" if False in written else ""
+    request.console.note(f"{folder.folder}: {counted(sum(written), 'file')} written{unchanged}")
+    if strays := folder.strays():
+        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        request.console.note(f"{strays[0]}{more}: not from these sources, and left as it is")
 
 
 def _write_stdout(data: bytes) -> None:
     if sys.stdout.isatty():
+        if data == b"PAR1":  # It is written by itself.
+            raise UsageError("Parquet is not for a terminal", "Use -o, or --to text.")
         data = printable(data.decode()).encode()
     view = memoryview(data)
     with writing_stdout():

@@ -30,6 +30,7 @@ def run_json(source: str, summary: Summary | None, error: str | None = None) -> 
         "tokens": summary and summary.tokens,
         "unknown": summary and summary.unknown,
         "workers": summary and summary.workers,
+        "missing": summary and summary.missing,
         "error": error,
     }
 

@@ -23,10 +23,9 @@ class Request(SourceSet):
     config_files: list[str]
     """The `prep.toml` in use, if there is one."""
 
-    def check_skipping(self, selection: dict[str, Any]) -> None:
-        if selection.get("skip_mismatched") and not self.aligned:
-            advice = "Name the translations, and add it."
-            raise UsageError("--skip-mismatched needs --aligned", advice)
+    given_names: Sequence[str]
+    """The files, folders and patterns that stand for the sources."""
+    output_dir: str | None
 
 
 def open_sources(
@@ -58,31 +57,39 @@ def open_sources(
             raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
     aligned = given.pop("aligned", False) or (config_file.aligned and not names)
     dask_address = given.pop("scheduler", None)
+    output_dir = given.pop("output_dir", None)
+    if output_dir and outputs[0]:
+        raise UsageError("-o excludes --output-dir", "Keep one of them.")
+    if "output_dir" in options and not (output_dir or outputs[0] or streaming):
+        output_dir = config_file.output_dir
 
     typed, paths = names or config_file.names(), names
     if cleaning:
         paths = [path for name in typed for path in _with_lost_sources(name)]
     elif several:
-        paths = find_sources(names, config_file, console)
-    paths = paths or _nearby_source(given.get("side_file"), find, needed)
+        paths = find_sources(names, config_file, given, console)
+    paths = paths or _nearby_source(given, find, needed)
     found = SourceSet.of(paths, config_file, given, console, aligned=aligned)
     if several and not cleaning:
-        found.check_outside_folders(typed, outputs)
+        found.check_outside_folders(
+            typed, [*outputs, output_dir, found.sources[0].settings.cache_dir]
+        )
     if dask_address is not None or len(found.sources) > 1:
         click.get_current_context().with_resource(found.sharing_scheduler(dask_address))
-    return Request(found.sources, aligned, console, [config_file.path] if config_file.path else [])
+    config_files = [config_file.path] if config_file.path else []
+    return Request(found.sources, found.aligned, console, config_files, typed or paths, output_dir)
 
 
 def _with_lost_sources(name: str) -> list[str]:
     return [*(path for path in expand(name) if path != name), *gone(name)] or [name]
 
 
-def _nearby_source(side_file: str | None, find: bool, needed: bool) -> Sequence[str]:
+def _nearby_source(given: dict[str, Any], find: bool, needed: bool) -> Sequence[str]:
     if not find:
         advice = "Run: prep run corpus.txt, or list sources in prep.toml."
         raise UsageError("no source is named", advice)
-    if side_file:
-        raise UsageError("--side-file needs its source", "Name the source too.")
+    for option in given.keys() & {"side_file", "cache_dir"}:
+        raise UsageError(f"--{option.replace('_', '-')} needs its source", "Name the source too.")
     found = discover()
     if not found:
         error: type[PrepError] = NotCachedError if needed else UsageError

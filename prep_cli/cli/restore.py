@@ -1,18 +1,18 @@
 """`prep restore`."""
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
-from itertools import islice
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.cli import options
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.sources.source import Source
+    from prep_cli.build.cached_source import CachedSource
+    from prep_cli.sources.source import Reader, Source, SourceBlock
 
 _GROWTH = 16
 """Placeholders can make a line this much longer than the longest that a source may have."""
@@ -24,62 +24,108 @@ _GROWTH = 16
 @click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")
 @options.written_file("--report", help="List the problems, as JSON, by line.")
 @options.output
+@click.option(
+    "--to",
+    type=click.Choice(["text", "rows"]),
+    help="For a table: what MASKED is, and so the output. Default: by its suffix; a pipe is rows.",
+)
+@click.option(
+    "--aligned-with",
+    type=options.FILE,
+    multiple=True,
+    metavar="FILE",
+    help="A translation that was streamed beside SOURCE, if it took part in the selection.",
+)
+@options.skip_mismatched
+@options.selection_options
+@options.order_options
 @options.shared_options
 def restore(
-    source: str, masked: str, strict: bool, report: str | None, output: str | None, **shared: Any
+    source: str,
+    masked: str,
+    strict: bool,
+    report: str | None,
+    output: str | None,
+    to: str | None,
+    aligned_with: tuple[str, ...],
+    **shared: Any,
 ) -> None:
     """Put SOURCE's entities back into MASKED (default: stdin), which has a line for each of its.
+
+    Repeat the options with which `prep stream` chose and ordered the lines.
 
     \b
     Example:
       prep stream test.en | my-model | prep restore test.en
+      prep stream tickets.csv --field body | my-model | prep restore tickets.csv --field body
     """
-    import json
-
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
-    from prep_cli.masking.restore import PROBLEMS
-    from prep_cli.output.restore import restore_lines
-    from prep_cli.sources.source import Source
+    from prep_cli.cli.restore_report import RestoreReport
+    from prep_cli.dataset.reading import Reading
+    from prep_cli.output.files import own_files, refuse_overwriting
+    from prep_cli.output.restore import Restorer
+    from prep_cli.output.tables import write_table
+    from prep_cli.sources.table import table_format
 
-    request = open_sources([source], shared, several=False, outputs=[output, report])
-    (cached,) = request.sources
-    inputs = [*out.own_files([cached]), masked]
-    out.refuse_overwriting(output, inputs)
-    out.refuse_overwriting(report, [*inputs, *filter(None, [output])])
-    limit, errors = cached.settings.max_line_bytes * _GROWTH, cached.settings.errors or "strict"
-    text = Source(masked, "utf-8", errors, limit)
-    counts: Counter[str] = Counter()
-    first_bad = None
+    reading = options.take_reading(shared, endless=False)
+    shared["aligned"] = bool(aligned_with)
+    request = open_sources([source, *aligned_with], shared, outputs=[output, report])
+    request.check_skipping(reading)
+    inputs = [*own_files(request.sources), masked]
+    refuse_overwriting(output, inputs)
+    refuse_overwriting(report, [*inputs, *filter(None, [output])])
+    given = _masked_source(masked, request.sources[0], to)
+    reader = given.reader()
 
-    with out.opened(output, [cached], originals=True) as write:
+    with out.opened(output, request.sources, originals=True) as write:
         with ExitStack() as stack:
-            write_report = stack.enter_context(out.opened(report, [cached])) if report else None
-            lines = restore_lines(cached, _chunks(text), text.name)
-            stack.enter_context(closing(lines))
-            while chunk := list(islice(lines, 4096)):
-                write("\n".join([*chunk, ""]).encode())
-                for line in (line for line in chunk if line.has_problems):
-                    problems = {name: getattr(line, name) for name in PROBLEMS}
-                    counts.update({name: len(found) for name, found in problems.items()})
-                    if not first_bad and (bad := [*line.missing, *line.unknown]):
-                        what = "missing" if line.missing else "unknown"
-                        first_bad = f"{text.name}:{line.line}: {bad[0]} is {what}"
-                    if write_report:
-                        write_report(f"{json.dumps({'line': line.line} | problems)}\n".encode())
-        totals = ", ".join(f"{counts[name]:,} {name}" for name in PROBLEMS)
-        if strict and first_bad:
-            advice = f"{report} lists them." if report else "--report FILE lists them by line."
-            raise PrepError(f"{first_bad}; in all, {totals}", advice)
-        if counts:
-            summary = f"{first_bad}; in all," if first_bad else f"{text.name}: placeholders:"
-            request.console.note(f"{summary} {totals}")
+            write_report = (
+                stack.enter_context(out.opened(report, request.sources)) if report else None
+            )
+            blocks = _blocks(reader)
+            restorer = Restorer(request.groups, Reading.of(**reading), blocks, given.name, stack)
+            # Only then does a line have the same number in both.
+            is_same = (
+                not (reading or request.sources[0].config().table) and len(request.groups) == 1
+            )
+            problems = RestoreReport(given.name if is_same else source, write_report)
+            if given.table:
+                rows = restorer.rows(problems.add)
+                if reader.layout:
+                    write_table(reader.layout, rows, table_format(output or ""), write)
+            else:
+                for text in restorer.lines(problems.add):
+                    write(text)
+        problems.finish(request.console.note, strict=strict, report=report)
 
 
-def _chunks(text: "Source") -> Iterator[bytes]:
+def _masked_source(path: str, cached: "CachedSource", to: str | None) -> "Source":
+    """Return how to read MASKED: as lines, or as a table with the source's fields."""
+    from prep_cli.sources.files import is_stream
+    from prep_cli.sources.source import Source
+    from prep_cli.sources.table import table_format
+
+    settings, table = cached.settings, cached.config().table
+    lines = Source(path, "utf-8", settings.errors or "strict", settings.max_line_bytes * _GROWTH)
+    if to == "rows" and not table:
+        raise UsageError("--to rows is for tables", "Name the --field with the text.")
+    format = table_format(path)
+    if not table or to == "text" or not (to or format or is_stream(path)):
+        return lines
+    if format not in (None, table_format(cached.path)):
+        table = table._replace(format=format or "", delimiter=None)
+    return replace(lines, table=table._replace(aligned=False))
+
+
+def _blocks(reader: "Reader") -> "Iterator[SourceBlock]":
     from prep_cli.sources.files import EncodingError
 
     try:
-        yield from (block.data for block in text.reader())
+        yield from reader
     except EncodingError as error:  # Its advice names --encoding, which here is about the source.
         raise PrepError(error.message, "Convert it to UTF-8, or pass --errors replace.") from None
+    except PrepError as error:
+        if reader.source.table:
+            error.advice += " If it is the text of the fields, and no table, pass --to text."
+        raise

@@ -21,8 +21,7 @@ def run(
     sources: tuple[str, ...],
     force: bool,
     output: str | None,
-    to: str,
-    skip_mismatched: bool,
+    to: str | None,
     depfile: str | None,
     as_json: bool,
     **shared: Any,
@@ -35,47 +34,59 @@ def run(
     Example:
       prep run corpus.txt -p 'rules labels=URL,EMAIL' -o masked.txt
       prep run 'shards/*.txt' --json
+      prep run docs/ --field text --output-dir masked/
     """
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
     from prep_cli.cli.run_report import RunReport
     from prep_cli.output.depfile import depfile_text
+    from prep_cli.output.files import own_files, refuse_overwriting
+    from prep_cli.output.folder import OutputFolder, run_and_save
+    from prep_cli.output.records import RecordOutput
     from prep_cli.sources.files import is_stream
 
     if as_json and "-" in (output, depfile):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
     shared |= {"needs_ids": to == "ids", "use_defaults": True}
+    selection = options.take(shared, "skip_mismatched")
     request = open_sources(sources, shared, find=False, outputs=[output, depfile])
-    count, inputs = len(request.sources), out.own_files(request.sources)
+    count, inputs = len(request.sources), own_files(request.sources)
     outputs = [output] if output and not is_stream(output) else []
-    selection = {"skip_mismatched": skip_mismatched}
     request.check_skipping(selection)
-    out.refuse_overwriting(output, inputs)
-    out.refuse_overwriting(depfile, [*inputs, *outputs])
+    refuse_overwriting(output, inputs)
+    refuse_overwriting(depfile, [*inputs, *outputs])
     for cached in request.sources:
         if request.aligned or count == 1:  # Of many shards, each fails on its own.
             cached.source.check_readable()
-        if not output:
+        if not (output or request.output_dir):
             cached.require_file()
-    runs, report = {}, RunReport(request.console, count, as_json=as_json)
+    records = folder = None
+    if output:
+        records = RecordOutput(request, output, to, selection)
+        records.check_writable()
+    elif request.output_dir:
+        folder = OutputFolder(request.output_dir, request, request.given_names, to, selection, {})
+    runs, written, report = {}, list[bool](), RunReport(request.console, count, as_json=as_json)
 
     with ExitStack() as stack:
-        records = out.opened(output, request.sources, originals=to == "jsonl")
-        write = stack.enter_context(records) if output else None
         write_rules = stack.enter_context(out.opened(depfile, request.sources)) if depfile else None
-        for cached, failure in stack.enter_context(closing(request.run(force=force))):
+        for cached, failure, saved in stack.enter_context(
+            closing(run_and_save(request, folder, force))
+        ):
+            written += saved
             if failure:
                 report.add_failure(cached.path, failure)
-                continue
-            if cached.summary and (side_file := cached.summary.side_file):
-                runs[side_file] = cached.inputs | dict.fromkeys(request.config_files)
-            if write and not (request.aligned or report.failures):
-                # This regenerates if another prep has replaced the side file since.
-                out.write_source(cached, to, write, named=count > 1)
-            if cached.summary:
+            elif cached.summary and (side_file := cached.summary.side_file):
+                targets = folder.paths(cached.path) if folder else outputs
+                runs[*targets, side_file] = cached.inputs | dict.fromkeys(request.config_files)
                 report.add(cached.summary)
+        if folder:
+            out.report_folder(folder, written, request)
         report.finish()
-        if write and request.aligned:
-            out.write_selection(request, to, write, selection)
+        if records:  # This regenerates if another prep has replaced a side file since.
+            out.write_records(records, request, force=force)
+        for cached in request.sources:
+            if cached.source.is_stream and cached.summary:
+                report.add(cached.summary)
         if write_rules:
-            write_rules(depfile_text(outputs, runs))
+            write_rules(depfile_text(runs))

@@ -40,8 +40,11 @@ class RunReport:
     def finish(self) -> None:
         """Sum up, and raise if any source has failed."""
         if self._count > LISTED and (done := self._summaries):
-            lines = counted(sum(summary.lines for summary in done), "line")
+            unit = "line" if done[0].missing is None else "row"
+            lines = counted(sum(summary.lines for summary in done), unit)
             entities = counted(sum(summary.entities for summary in done), "entity", "entities")
+            if missing := sum(summary.missing or 0 for summary in done):
+                entities += f", {counted(missing, 'null or missing field')}"
             fresh = sum(not summary.rebuilt for summary in done)
             processed = sum(summary.processed for summary in done)
             seconds = time.perf_counter() - self._began

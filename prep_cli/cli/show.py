@@ -1,6 +1,7 @@
 """`prep show`."""
 
 import os
+import re
 import sys
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -54,13 +55,14 @@ def show(
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
     from prep_cli.output.annotated import LineSelector
+    from prep_cli.output.files import own_files, refuse_overwriting
 
     wanted = [label.strip() for joined in labels for label in joined.split(",")]
     selector = LineSelector(lines, wanted)
     request = open_sources(sources, shared, streaming=html is None, outputs=[html])
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
-    out.refuse_overwriting(html, out.own_files(request.sources))
+    refuse_overwriting(html, own_files(request.sources))
     with out.opened(html, request.sources, originals=True) as write:
         for cached in request.sources:
             with closing(_chosen(cached, selector)) as chosen:
@@ -89,9 +91,10 @@ def _chosen(cached: "CachedSource", selector: "LineSelector") -> "Generator[Anno
 def _echo(name: str, line: "AnnotatedLine") -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = click.style(f"{name}{line.record.line}", dim=True) + "  "
+    indent = " " * len(f"{name}{line.record.line}  ")  # For the later lines of a table's row.
     for piece, label in line.pieces:
         colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
-        escaped = escape_controls(piece)
+        escaped = f"\n{indent}".join(map(escape_controls, re.split("\r?\n", piece)))
         text += click.style(f"[{escaped} {label}]", fg=colour) if label else escaped
     with writing_stdout():
         click.echo(encodable(text), color=coloured)

@@ -21,13 +21,19 @@ from prep_cli.cli.terminal import counted, escape_controls, report, report_json
     metavar="N",
     help="How many of each label's commonest values to give. Default: 3.",
 )
+@click.option("--total", is_flag=True, help="Give only the sum over all the sources.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
 @options.aligned
 @options.shared_options
 def stats(
-    sources: tuple[str, ...], placeholders: bool, top: int, as_json: bool, **shared: Any
+    sources: tuple[str, ...],
+    placeholders: bool,
+    top: int,
+    total: bool,
+    as_json: bool,
+    **shared: Any,
 ) -> None:
-    """Count lines, entities by label, their commonest values, and lengths.
+    """Count lines, entities by label, their commonest values, and lengths: by source, and in all.
 
     \b
     Example:
@@ -37,19 +43,30 @@ def stats(
     from prep_cli.cli.request import open_sources
     from prep_cli.output.statistics import CorpusStats, in_natural_order
 
-    in_any: set[str] = set()
-    for cached in open_sources(sources, shared).sources:
+    members = open_sources(sources, shared).sources
+    in_all, in_any = CorpusStats(), set[str]()
+
+    def show(name: str | None, counts: CorpusStats, in_use: set[str]) -> None:
+        if as_json:
+            fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
+            report_json({"source": name} | fields)
+        elif not placeholders:
+            _print(name or f"All {counted(len(members), 'source')}", counts.summary(top))
+
+    sums_up = total or (len(members) > 1 and not as_json)
+    for cached in members:
         counts, in_use = CorpusStats(), set[str]()
         for _, block in cached.stream(partial(with_spans, "stats"), older_versions=True):
             in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 counts.add_block(block)
         in_any |= in_use
-        if as_json:
-            fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
-            report_json({"source": cached.path} | fields)
-        elif not placeholders:
-            _print(cached.path, counts.summary(top))
+        if sums_up:
+            in_all.update(counts)
+        if not total:
+            show(cached.path, counts, in_use)
+    if sums_up:
+        show(None, in_all, in_any)
     if placeholders and not as_json:
         for placeholder in in_natural_order(in_any):
             report(placeholder)

@@ -40,12 +40,13 @@ def status(
                 "status": found.state,
                 "reasons": found.reasons,
                 "preprocessors": found.header and found.header.config.preprocessors,
+                "fields": (table := found.header and found.header.config.table) and table.fields,
                 "lines": manifest and manifest.lines,
                 "entities": manifest and manifest.totals.entities,
             }
             report_json(fields)
         elif manifest:
-            lines = counted(manifest.lines, "line")
+            lines = counted(manifest.lines, "row" if manifest.header.config.table else "line")
             entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(fingerprint.name for fingerprint in manifest.active)
             contents = f"{lines}, {entities}, by {names}"

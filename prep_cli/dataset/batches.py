@@ -1,27 +1,26 @@
 """Batches for a training loop, which resume exactly."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
-from itertools import count, product
+from itertools import count
 from operator import index
 from typing import Any, Literal
 
 import numpy as np
-import xxhash
 
-from prep_cli.cache.container import pack
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.buckets import Buckets
 from prep_cli.dataset.dataset import Dataset, Encoded
+from prep_cli.dataset.digests import corpus_digests
 from prep_cli.dataset.loaders import SharedStart, loader_counts_steps
 from prep_cli.dataset.order import Order, OrderOptions
+from prep_cli.dataset.packing import EndedIds, PackedPlan
 from prep_cli.dataset.plan import Plan, Window
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.dataset.selection import Selection, SelectionOptions, refuse_others, take_options
 from prep_cli.stages.settings import check_choice, check_number
-from prep_cli.stages.stage import older_keys
 from preprocessors.block import Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError, UsageError
@@ -39,6 +38,8 @@ class BatchOptions(SelectionOptions, OrderOptions, total=False):
     max_steps: int | None
     truncate: int | None
     ragged: bool
+    pack: int | None
+    end_id: int | None
     device: Literal["cpu", "gpu"]
     targets: Any
     weights: Any
@@ -60,11 +61,19 @@ class BatchFormat:
     max_steps: int | None = None
     truncate: int | None = None
     ragged: bool = False
+    pack: int | None = None
+    """The length of a row, if the ids are packed end to end."""
+    end_id: int | None = None
     device: str = "cpu"
 
     def __post_init__(self) -> None:
         check_number("max_steps", self.max_steps, 0)
         check_number("truncate", self.truncate)
+        check_number("pack", self.pack)
+        if self.pack and self.ragged:
+            raise UsageError("pack excludes ragged", "Keep one of them.")
+        if self.end_id is not None and not self.pack:
+            raise UsageError("end_id is for packing", "Give pack too.")
         check_choice("device", self.device, ("cpu", "gpu"))
 
 
@@ -76,7 +85,7 @@ class Batches:
 
     def __init__(
         self,
-        open_side_files: Callable[[], list[SideFile]],
+        open_side_files: Callable[[], list[list[SideFile]]],
         note: Callable[[str], None],
         *,
         in_memory: bool,
@@ -92,9 +101,14 @@ class Batches:
         refuse_others(options, BatchOptions)
         self._xp = open_gpu() if self._format.device == "gpu" else np
         self._in_memory = in_memory
-        self._side_files = open_side_files()
-        self._corpus = next(_corpus_digests(self._side_files))
-        lines = self._side_files[0].manifest.lines
+        if self._format.pack and not (targets is None and weights is None):
+            raise UsageError("a packed row has no one target or weight", "Leave them or pack out.")
+        self._groups = open_side_files()
+        """The side files of each source: one, or one for each side."""
+        self._dataset.encoded_sides()
+        self._corpus = next(corpus_digests(self._groups))
+        self._lines_before = np.cumsum([0, *(group[0].manifest.lines for group in self._groups)])
+        lines = int(self._lines_before[-1])
         given = ("targets", targets, None), ("weights", weights, np.float32)
         self._per_line = {
             name: _per_line(name, values, lines, dtype)
@@ -108,21 +122,24 @@ class Batches:
             note(f"the batches have {self.lines:,} of {lines:,} lines")
         if not self._plan.steps(1):
             note(f"there is no batch: {self.lines:,} of {lines:,} lines were chosen")
-        if (longest := self._plan.longest) > (budget := self._buckets.max_tokens or np.inf):
+        longest = self._plan.longest if isinstance(self._plan, Plan) else 0
+        if longest > (budget := self._buckets.max_tokens or np.inf):
             note(f"a line of {longest:,} ids is over max_tokens={budget}: see max_length")
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the side files, which the receiving process opens again."""
-        dropped = "_dataset", "_plan", "_read", "_side_files", "_xp"
+        dropped = "_dataset", "_plan", "_read", "_groups", "_xp"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
-        return state | {"_loaded": None, "_paths": [file.path for file in self._side_files]}
+        paths = [[file.path for file in group] for group in self._groups]
+        return state | {"_loaded": None, "_paths": paths}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._side_files = list(map(SideFile, state.pop("_paths")))
+        self._groups = [list(map(SideFile, group)) for group in state.pop("_paths")]
         vars(self).update(state, _process_id=os.getpid())
         self._xp = open_gpu() if self._format.device == "gpu" else np
-        if next(_corpus_digests(self._side_files)) != self._corpus:
-            raise PrepError(f"{self._side_files[0].path}: has changed", "Call batches() again.")
+        if next(corpus_digests(self._groups)) != self._corpus:
+            what = self._groups[0][0].path if len(self._groups) == 1 else "a side file"
+            raise PrepError(f"{what}: has changed", "Call batches() again.")
 
     @property
     def lines(self) -> int:
@@ -180,7 +197,7 @@ class Batches:
                 pass
             case _:
                 raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
-        if corpus not in _corpus_digests(self._side_files):
+        if corpus not in corpus_digests(self._groups):
             advice = (
                 "Use the same sources, preprocessors, state files and version of prep, "
                 "or start from step 0."
@@ -216,6 +233,7 @@ class Batches:
             "max_length": selection.max_length,
             "skip_mismatched": selection.skip_mismatched,
             "valid_fraction": selection.split.valid_fraction,
+            "test_fraction": selection.split.test_fraction,
             "split_by": selection.split.split_by,
             "shuffle": order.shuffle,
             "seed": order.seed,
@@ -229,6 +247,8 @@ class Batches:
             "shards": order.shard[1],
             "max_steps": self._format.max_steps,
             "truncate": self._format.truncate,
+            "pack": self._format.pack,
+            "end_id": self._format.end_id,
         }
         return {name: np.asarray(value).item() for name, value in settings.items()}
 
@@ -239,24 +259,47 @@ class Batches:
                 "Give the DataLoader num_workers=0, or leave device out and move each batch to "
                 "the GPU in the training loop.",
             )
-        is_over = self._format.max_steps is not None and step >= self._format.max_steps
-        if is_over or (found := self._plan.locate(step)) is None:
+        if self._format.max_steps is not None and step >= self._format.max_steps:
+            return None
+        plan = self._plan
+        batch = self._padded(plan, step) if isinstance(plan, Plan) else self._packed(plan, step)
+        # A look ahead or back is not progress.
+        self._next += batch is not None and step == self._next
+        return batch
+
+    def _padded(self, plan: Plan, step: int) -> Batch | None:
+        if (found := plan.locate(step)) is None:
             return None
         window, position = found
         if self._loaded is None or self._loaded[0][:2] != window[:2]:
             self._loaded = None  # Or two windows would be in memory at once.
             parts = [self._read(block).take(slice(*rows)) for block, *rows in window.ranges]
             lines = Encoded.join(parts)
-            self._loaded = window, lines, self._plan.cut(window, lines)
+            self._loaded = window, lines, plan.cut(window, lines)
         chosen = self._loaded[1].take(self._loaded[2][position])
         sides = list(map(self._side, chosen.sides, self._pad_ids))
-        batch = Batch(sides[0], lines=self._xp.asarray(chosen.lines), step=step, epoch=window.epoch)
+        batch = Batch(sides[0], **self._origins(chosen), step=step, epoch=window.epoch)
         for name, values in self._per_line.items():
-            batch[name] = self._xp.asarray(values[chosen.lines - 1])
+            batch[name] = self._xp.asarray(
+                values[self._lines_before[chosen.groups] + chosen.lines - 1]
+            )
         if len(sides) > 1:
             batch["sides"] = sides
-        self._next += step == self._next  # A look ahead or back is not progress.
         return batch
+
+    def _packed(self, plan: PackedPlan, step: int) -> Batch | None:
+        if (rows := plan.rows(step)) is None:
+            return None
+        arrays = {"ids": rows.ids, "lengths": rows.lengths, "positions": rows.positions}
+        batch = Batch({name: self._xp.asarray(array) for name, array in arrays.items()})
+        return Batch(batch, **self._origins(rows.records), step=step, epoch=rows.epoch)
+
+    def _origins(self, records: Encoded) -> dict[str, Any]:
+        """Return the records' `lines`, and if there are several sources, their `sources`."""
+        arrays = {"lines": records.lines} | (
+            {"sources": records.groups} if len(self._groups) > 1 else {}
+        )
+        return {name: self._xp.asarray(array) for name, array in arrays.items()}
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
         rows = rows.truncated(self._format.truncate)
@@ -269,42 +312,26 @@ class Batches:
 
     @cached_property
     def _pad_ids(self) -> list[int]:
-        return [side_file.manifest.pad_id for side_file in self._side_files]
+        return [manifest.pad_id for manifest in self._dataset.encoded_sides()]
 
     @cached_property
     def _dataset(self) -> Dataset:
-        return Dataset([self._side_files], self._selection)
+        return Dataset(self._groups, self._selection)
 
     @cached_property
-    def _plan(self) -> Plan:
-        return Plan(self._dataset, self._order, self._buckets, self._format.truncate)
+    def _plan(self) -> Plan | PackedPlan:
+        dataset, buckets, format = self._dataset, self._buckets, self._format
+        if not format.pack:
+            return Plan(dataset, self._order, buckets, format.truncate)
+        if not (rows := buckets.batch_size or (buckets.max_tokens or 0) // format.pack):
+            raise UsageError("max_tokens is less than one packed row", "Raise it, or lower pack.")
+        read = EndedIds.of(dataset, format.end_id, format.truncate, self._read)
+        shape = rows, format.pack
+        return PackedPlan(dataset, read, self._order, shape, buckets.drop_last, self.pad_id)
 
     @cached_property
     def _read(self) -> Callable[[int], Encoded]:
         return cache(self._dataset.encoded) if self._in_memory else self._dataset.encoded
-
-
-def _corpus_digests(side_files: Sequence[SideFile]) -> Iterator[str]:
-    """Yield digests of the corpus and its pipeline. A copy or another format has the same ones.
-
-    The first is the present one. The others are what older versions of the built-ins gave, if they
-    found as many entities and ids in each block: so a state outlives such an upgrade.
-    """
-    manifests = [side_file.manifest for side_file in side_files]
-    keys = list({fingerprint.key for manifest in manifests for fingerprint in manifest.active})
-    for versions in product(*([key, *older_keys(key)] for key in keys)):
-        then = dict(zip(keys, versions, strict=True))
-        facts = [
-            (
-                manifest.source_digest,
-                manifest.header.config.placeholder,
-                manifest.header.config.encoding,
-                [(then[stage.key], *stage.identity[1:]) for stage in manifest.active],
-                [(block.lines, block.totals.dump(), block.key) for block in manifest.blocks],
-            )
-            for manifest in manifests
-        ]
-        yield xxhash.xxh3_128_hexdigest(pack(facts))
 
 
 def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:

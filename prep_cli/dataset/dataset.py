@@ -1,16 +1,21 @@
 """Side files as one list of blocks of lines, any of which can be read at any time."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.dataset.selection import LeftOut, Mask, Selection
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.sides import split_sides
 from prep_cli.sources import chunker
 from preprocessors.block import Integers
+from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
 
@@ -27,13 +32,15 @@ class BlockSlice(NamedTuple):
     rows: slice
 
 
-class SelectedRows(NamedTuple):
+@dataclass(frozen=True)
+class SelectedRows:
     """The chosen lines of one of a source's blocks, on each side of a parallel corpus."""
 
     group: int
     """Which source it is from, where several follow each other."""
     first_line: int
-    sides: list[list[BlockSlice]]
+    sources: list[list[BlockSlice]]
+    """The block, and the same lines of each source that is aligned to it."""
     rows: Integers
     """The chosen lines, counted from `first_line`."""
     mismatched: Mask
@@ -42,15 +49,15 @@ class SelectedRows(NamedTuple):
     def choose(
         cls,
         group: int,
-        sides: list[list[BlockSlice]],
+        sources: list[list[BlockSlice]],
         total: int,
         selection: Selection,
         left_out: LeftOut,
     ) -> "SelectedRows":
-        ((first_line, block, _),) = sides[0]
+        ((first_line, block, _),) = sources[0]
         keep = selection.split.keeps(first_line, block, total)
         mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
-        for parts in sides:
+        for parts in _sides(sources) if selection.skip_empty or selection.max_length else sources:
             empty |= np.concatenate([selection.empty(part.block)[part.rows] for part in parts])
             too_long |= np.concatenate([selection.too_long(p.block)[p.rows] for p in parts])
             for part in parts:
@@ -58,12 +65,19 @@ class SelectedRows(NamedTuple):
         left_out.add(group, first_line, empty[keep], too_long[keep])
         keep &= ~(empty | too_long)
         rows = np.flatnonzero(keep & ~mismatched if selection.skip_mismatched else keep)
-        return cls(group, first_line, sides, rows, mismatched[rows])
+        return cls(group, first_line, sources, rows, mismatched[rows])
 
-    def items(self, side: int, split: Callable[[int, MaskedBlock], Sequence[Item]]) -> list[Item]:
+    @cached_property
+    def sides(self) -> list[list[BlockSlice]]:
+        """The `sources`, or a table's aligned fields."""
+        return _sides(self.sources)
+
+    def items(
+        self, side: list[BlockSlice], split: Callable[[int, MaskedBlock], Sequence[Item]]
+    ) -> list[Item]:
         """Return something for each chosen line of a side, given a way to split a whole block."""
         items: list[Item] = []
-        for first_line, block, rows in self.sides[side]:
+        for first_line, block, rows in side:
             items += split(first_line, block)[rows]
         return items if len(items) == len(self.rows) else [items[row] for row in self.rows.tolist()]
 
@@ -71,16 +85,21 @@ class SelectedRows(NamedTuple):
 class Encoded(NamedTuple):
     """The numbers of some lines, and their ids on each side of a parallel corpus."""
 
+    groups: Integers
+    """Which source each line is from."""
     lines: Integers
     sides: list[Ragged]
 
     @classmethod
     def join(cls, parts: Sequence["Encoded"]) -> "Encoded":
         sides = zip(*(part.sides for part in parts), strict=True)
-        return cls(np.concatenate([p.lines for p in parts]), [Ragged.join([*s]) for s in sides])
+        groups, lines = (np.concatenate([part[n] for part in parts]) for n in (0, 1))
+        return cls(groups, lines, [Ragged.join([*side]) for side in sides])
 
     def take(self, rows: Integers | slice) -> "Encoded":
-        return Encoded(self.lines[rows], [side.take(rows) for side in self.sides])
+        return Encoded(
+            self.groups[rows], self.lines[rows], [side.take(rows) for side in self.sides]
+        )
 
     @property
     def lengths(self) -> Integers:
@@ -119,18 +138,26 @@ class Dataset:
         lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
         sides, mismatched = [], np.zeros(len(lines), bool)
         for side_file, slices in self._slices(number):
-            parts = []
+            parts, count = [], side_file.manifest.side_count
             for index, rows in slices:
                 output, differing = side_file.ids(index, lengths_only)
-                parts.append(Ragged.of(output).take(rows))
+                parts.append(Ragged.of(output).take(rows if count == 1 else slice(None)))
                 _flag(mismatched, differing, side_file.first_lines[index] - lines[0])
-            sides.append(Ragged.join(parts) if len(parts) > 1 else parts[0])
-        whole = Encoded(lines, sides)
+            ids = Ragged.join(parts) if len(parts) > 1 else parts[0]
+            sides += [ids.take(slice(side, None, count)) for side in range(count)]
+        whole = Encoded(np.full(len(lines), self.blocks[number][0], np.int32), lines, sides)
         if selection.needs_text:
             return whole.take(self.selected(number).rows)
         fits = whole.lengths <= (selection.max_length or np.inf)
         self.left_out.add(self.blocks[number][0], int(lines[0]), np.zeros_like(fits), ~fits)
         return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
+
+    def encoded_sides(self) -> list[Manifest]:
+        """Return a manifest for each side's encoder. Raise unless all sources have the same."""
+        by_group = list(map(side_manifests, self.groups))
+        if len({tuple(m.encoder and m.encoder.identity for m in sides) for sides in by_group}) > 1:
+            raise UsageError("the sources have different encoders", "Give them all the same.")
+        return by_group[0]
 
     def whole_blocks(self) -> float:
         """Return how many full blocks it amounts to. A small shard's few are far from full."""
@@ -167,6 +194,18 @@ class Dataset:
             (file, [(block, rows(file, block)) for block in file.covering(start, stop - start)])
             for file in self.groups[self.blocks[number][0]]
         ]
+
+
+def side_manifests(group: Sequence[SideFile]) -> list[Manifest]:
+    """Return the manifest of each side: an aligned source's, or its table's."""
+    return [file.manifest for file in group for _ in range(file.manifest.side_count)]
+
+
+def _sides(sources: list[list[BlockSlice]]) -> list[list[BlockSlice]]:
+    if len(sources) > 1:
+        return sources
+    (((first_line, block, rows),),) = sources
+    return [[BlockSlice(first_line, side, rows)] for side in split_sides(block)]
 
 
 def _flag(flags: Mask, rows: Sequence[int], shift: int) -> None:

@@ -16,7 +16,7 @@ from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources.files import LocatedError
+from prep_cli.sources.source import Source
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.fitter import Fitter
 from prep_cli.stages.handle import StageHandle, call_stage
@@ -26,11 +26,12 @@ from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
 from prep_cli.system.threads import ordered_map
+from preprocessors.block import enclosing
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.marked import MarkedBlock
 
-_Lines = tuple[str, Sequence[int], MarkedBlock]
-"""A source's name, the numbers of some of its lines, and those lines as a stage gets them."""
+_Lines = tuple[Source, Sequence[int], MarkedBlock]
+"""A source, the numbers of some of its records, and those records before they are cut."""
 
 
 @dataclass(frozen=True)
@@ -136,19 +137,20 @@ def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
         runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
         if runner.is_inline:
             executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
-        runner.start()
+        breaks = KINDS[runner.start().kind].breaks
         stack.enter_context(spanning(sources))
 
         def count(item: _Lines) -> tuple[int, bytes]:
-            name, numbers, block = item
+            source, numbers, records = item
+            block = records.cut(breaks)
             try:
                 if runner.is_inline:
                     result = executor.call(call_stage, runner.handle, Fitter.process, block)
                 else:
                     ((_, result),) = runner.run(block, np.arange(len(block)))
             except LineError as error:
-                line = numbers[error.index]
-                raise LocatedError(name, line, error.message, error.advice) from error
+                line = numbers[enclosing(records.data, breaks, b"")[error.index]]
+                raise source.error_at(line, error.message, error.advice) from error
             return len(numbers), result.rows
 
         inputs = (item for cached in sources for item in _read_inputs(cached, split))
@@ -176,7 +178,7 @@ def _read_inputs(cached: CachedSource, split: Split) -> Generator[_Lines]:
         block = marked(masked)
         keeps = split.keeps(first_line, masked, total) if kept is None else kept[first_line - 1 :]
         rows = np.flatnonzero(keeps[: len(block)])
-        return cached.path, (rows + first_line).tolist(), block.take(rows)
+        return cached.source, (rows + first_line).tolist(), block.take(rows)
 
     cache = bool(cached.settings.preprocessors)
     with closing(cached.stream(prepare, cache=cache, show_progress=True)) as blocks:

@@ -43,6 +43,9 @@ class Plan:
         ]
         self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)
         self._weights = self._counts / [dataset.line_count(block) for block in blocks]
+        self._weights *= (
+            dataset.whole_blocks() / max(1, len(blocks)) if len(dataset.groups) > 1 else 1
+        )
         self.lines = int(self._counts.sum())
         self.longest = max((int(v.max(initial=0)) for v, _ in self._histograms), default=0)
         self._epoch_starts = [0]

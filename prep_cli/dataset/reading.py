@@ -57,22 +57,32 @@ def read_records(
 ) -> Generator[list[Item]]:
     """Yield lists of what `render` makes of each line. `how` is `cached`, `cache` and `force`."""
     with ExitStack() as stack:
-        epochs: Iterable[Iterable[list[Item]]]
         if reading.is_one_pass and all(len(group) == 1 for group in groups):
             left_out = LeftOut()
             sources = [source for (source,) in groups]
             selections = _as_built(sources, reading.selection, left_out, how)
-            epochs = [map(render, stack.enter_context(closing(selections)))]
+            chunks = _limited([map(render, stack.enter_context(closing(selections)))], reading)
         else:
             dataset = Dataset(stack.enter_context(open_groups(groups, **how)), reading.selection)
-            epochs, left_out = _epochs(dataset, reading, render), dataset.left_out
+            chunks, left_out = read_dataset(dataset, reading, render), dataset.left_out
         stack.callback(left_out.report, groups[0][0].observer.note)
-        if (left := reading.limit) == 0:
+        yield from chunks
+
+
+def read_dataset(
+    dataset: Dataset, reading: Reading, render: Callable[[SelectedRows], list[Item]]
+) -> Iterator[list[Item]]:
+    """Do as `read_records`, with side files that are open."""
+    return _limited(_epochs(dataset, reading, render), reading)
+
+
+def _limited(epochs: Iterable[Iterable[list[Item]]], reading: Reading) -> Iterator[list[Item]]:
+    if (left := reading.limit) == 0:
+        return
+    for chunk in _shard(epochs, reading.order):
+        yield chunk[:left]
+        if left is not None and (left := left - len(chunk)) <= 0:
             return
-        for chunk in _shard(epochs, reading.order):
-            yield chunk[:left]
-            if left is not None and (left := left - len(chunk)) <= 0:
-                return
 
 
 def _as_built(

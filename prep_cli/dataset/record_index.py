@@ -19,7 +19,11 @@ class RecordIndex:
     """Random access to records, from a side file or from blocks in memory."""
 
     def __init__(
-        self, blocks: SideFile | list[RecordBlock], inputs: Inputs, identity: object
+        self,
+        blocks: SideFile | list[RecordBlock],
+        inputs: Inputs,
+        identity: object,
+        name: str | None = None,
     ) -> None:
         self.memory = blocks if isinstance(blocks, list) else None
         self._inputs = inputs
@@ -34,7 +38,7 @@ class RecordIndex:
         def block(index: int) -> RecordBlock:
             if isinstance(blocks, list):
                 return blocks[index]
-            return RecordBlock(blocks.first_lines[index], blocks.block(index)[0])
+            return RecordBlock(blocks.first_lines[index], blocks.block(index)[0], name)
 
         self._block = block
 

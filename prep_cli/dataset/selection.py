@@ -1,6 +1,6 @@
 """Which lines are read. No line leaves a side file: choosing happens when reading."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Literal, Self, TypedDict
@@ -13,6 +13,7 @@ from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.results import hash_lines
 from prep_cli.stages.settings import check_choice, check_number
 from preprocessors.block import Integers
+from preprocessors.breaks import SIDE_BREAK, cut, decode_lines
 from preprocessors.errors import UsageError, suggest
 
 Mask = NDArray[np.bool_]
@@ -23,8 +24,9 @@ VALID_FRACTION = 0.01
 class SplitOptions(TypedDict, total=False):
     """The keywords that make a `Split`."""
 
-    split: Literal["train", "valid"] | None
+    split: Literal["train", "valid", "test"] | None
     valid_fraction: float | None
+    test_fraction: float | None
     split_by: Literal["hash", "position"] | None
 
 
@@ -37,19 +39,28 @@ class SelectionOptions(SplitOptions, total=False):
 
 @dataclass(frozen=True)
 class Split:
-    """A division of the lines into training and validation, and the part that is wanted."""
+    """A division of the lines into training, validation and test, and the part that is wanted."""
 
     split: str | None = None
     valid_fraction: float | None = None
     split_by: str | None = None
+    test_fraction: float | None = None
+    """The test lines are taken from those for training, so the others stay as they are."""
 
     def __post_init__(self) -> None:
-        check_choice("split", self.split, (None, "train", "valid"))
+        check_choice("split", self.split, (None, "train", "valid", "test"))
         check_choice("split_by", self.split_by, (None, "hash", "position"))
-        if self.split is None and (self.valid_fraction is not None or self.split_by):
-            raise UsageError("no split is chosen", "Add --split train or --split valid.")
-        if not (isinstance(self.fraction, Real) and 0 <= self.fraction <= 1):
-            raise UsageError(f"valid_fraction={self.fraction!r} is not valid", "Give 0 to 1.")
+        fractions = {"valid_fraction": self.valid_fraction, "test_fraction": self.test_fraction}
+        if self.split is None and (self.split_by or any(f is not None for f in fractions.values())):
+            raise UsageError("no split is chosen", "Add --split train, valid or test.")
+        for name, fraction in fractions.items():
+            if fraction is not None and not (isinstance(fraction, Real) and 0 <= fraction <= 1):
+                raise UsageError(f"{name}={fraction!r} is not valid", "Give 0 to 1.")
+        if self.split == "test" and self.test_fraction is None:
+            advice = "Give the same one with --split train, which otherwise has the test lines too."
+            raise UsageError("--split test needs --test-fraction", advice)
+        if self.fraction + (self.test_fraction or 0) > 1:
+            raise UsageError("the two fractions add up to more than 1", "Give smaller ones.")
 
     @property
     def fraction(self) -> float:
@@ -65,18 +76,24 @@ class Split:
 
     def by_their_hashes(self, lines: bytes) -> Mask:
         """Tell which lines are for validation."""
-        return hash_lines(lines) >> 11 < int(self.fraction * 2**53)
+        return _draws(lines) < int(self.fraction * 2**53)
 
     def keeps(self, first_line: int, block: MaskedBlock, total: int) -> Mask:
         """Tell which lines are in the split. `total`, the line count, is for splits by position."""
         if self.split is None:
             return np.ones(block.line_count, bool)
+        test_fraction = self.test_fraction or 0
         if self.by_position:
-            last_for_training = total - round(self.fraction * total)
-            is_valid = first_line + np.arange(block.line_count) > last_for_training
+            lines_after = total - first_line - np.arange(block.line_count)
+            is_valid = lines_after < round(self.fraction * total)
+            is_test = lines_after < round(self.fraction * total) + round(test_fraction * total)
         else:
-            is_valid = self.by_their_hashes(block.original())
-        return is_valid if self.split == "valid" else ~is_valid
+            # As with aligned sources, the first of a table's aligned fields decides.
+            draws = _draws(cut(block.original(), SIDE_BREAK))[:: block.side_count]
+            is_valid = draws < int(self.fraction * 2**53)
+            is_test = draws >= 2**53 - int(test_fraction * 2**53)
+        parts = {"valid": is_valid, "test": is_test & ~is_valid, "train": ~(is_valid | is_test)}
+        return parts[self.split]
 
 
 @dataclass(frozen=True)
@@ -105,7 +122,7 @@ class Selection:
         """Tell which lines of one side are left out for being blank."""
         if not self.skip_empty:
             return np.zeros(block.line_count, bool)
-        return np.array([not line.strip() for line in _lines(block)], bool)
+        return np.array([not line.strip() for line in decode_lines(block.text)], bool)
 
     def too_long(self, block: MaskedBlock) -> Mask:
         """Tell which lines of one side are left out for their length."""
@@ -144,12 +161,13 @@ def refuse_others(options: Collection[str], keywords: type) -> None:
         raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
 
 
-def _lines(block: MaskedBlock) -> Sequence[str]:
-    return block.text.decode().split("\n")[:-1]
+def _draws(lines: bytes) -> Integers:
+    """Return a number below 2**53 for each line, which only its text decides."""
+    return hash_lines(lines) >> 11
 
 
 def _lengths(block: MaskedBlock) -> Integers:
     """Return each line's length in ids, or in words where there is no encoder."""
     if encoded := block.outputs.get("encoder"):
         return Ragged.of(encoded).lengths
-    return np.array([len(line.split()) for line in _lines(block)], np.int64)
+    return np.array([len(line.split()) for line in decode_lines(block.text)], np.int64)

@@ -92,7 +92,9 @@ def _literals(blocks: ReferenceBlocks) -> dict[int, object]:
     return {
         line + shift: found
         for shift, block in blocks
-        for line, found in literals_by_line(block.original().decode(), block.template).items()
+        for line, found in literals_by_line(
+            block.original().decode(errors="surrogateescape"), block.template
+        ).items()
     }
 
 

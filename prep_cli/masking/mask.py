@@ -14,7 +14,9 @@ from prep_cli.masking.alignment import (
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.numbering import choose_placeholders
 from prep_cli.masking.placeholders import NONE, Template
+from prep_cli.masking.sides import split_sides
 from preprocessors.block import Block, SpanColumns
+from preprocessors.breaks import SIDE_BREAK, cut, rejoin
 from preprocessors.marked import MARK, MarkedBlock
 
 
@@ -29,11 +31,39 @@ def mask(
     `reference` has the same lines of the source that this one is aligned to, if it is.
     """
     entities = merge_overlaps(block, found)
+    if SIDE_BREAK in block.data:
+        return _mask_sides(block, entities, template)
     if reference is None:
         return _replace(block, entities, template, None)
     theirs = reference_entities(reference, len(block))
     masked = _replace(block, entities, template, theirs)
     return replace(masked, mismatched=mismatched(masked, reference, theirs))
+
+
+def _mask_sides(rows: Block, entities: SpanColumns, template: Template) -> MaskedBlock:
+    """Mask rows whose fields are translations, and number each field as the first."""
+    sides = Block(cut(rows.data, SIDE_BREAK))
+    count, entities = len(sides) // len(rows), moved(entities, rows, sides)
+    firsts = _replace(sides, entities[entities.line % count == 0], template, None)
+    reference = {
+        line + side: found
+        for line, found in reference_entities([(0, firsts)], len(sides)).items()
+        for side in range(1, count)
+    }
+    by_side, in_rows = _replace(sides, entities, template, reference), moved(entities, sides, rows)
+    table = np.array([in_rows.line, in_rows.start, in_rows.end, *by_side.entities[3:]], "<u4")
+    text = rejoin(cut(by_side.masked), like=rows.data)
+    masked = replace(by_side, masked=text, table=table.tobytes())
+    first, *later = split_sides(masked)
+    theirs = reference_entities([(0, first)], len(rows))
+    differing = {row for side in later for row in mismatched(side, [(0, first)], theirs)}
+    return replace(masked, mismatched=sorted(differing))
+
+
+def moved(spans: SpanColumns, old: Block, new: Block) -> SpanColumns:
+    """Return spans in a block that has the same characters, but for where its lines end."""
+    base = old.starts[spans.line]
+    return new.spans_at(base + spans.start, base + spans.end, spans.label, spans.labels)
 
 
 def _replace(
@@ -56,7 +86,7 @@ def _replace(
     text = block.data
     if template.text != NONE:
         spelled = np.array([(name or "").encode() for _, name in placeholders], object)
-        # Bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
+        # Two bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
         data = data.copy()
         data[inside], data[byte_start] = 0xFF, 0xFE
         cut = data.tobytes().translate(None, b"\xff")

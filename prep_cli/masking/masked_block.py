@@ -1,12 +1,15 @@
 """A block after masking. Readers of a side file need only this, and it needs no numpy."""
 
+import struct
 import sys
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from prep_cli.sources.table import TableData
+from preprocessors.breaks import SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError
 
 
@@ -27,7 +30,7 @@ class LineValues(NamedTuple):
 
     data: bytes
     sizes: bytes
-    """Each line's share of `data`, as little-endian 32-bit integers."""
+    """Each line's or side's share of `data`, as little-endian 32-bit integers."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,9 @@ class MaskedBlock:
     mismatched: Sequence[int] = ()
     """In an aligned source, the lines whose placeholders are not those of the first source."""
     outputs: Mapping[str, LineValues] = field(default_factory=dict)
-    """By kind, from the last preprocessor of that kind."""
+    """By kind, from the last preprocessor of that kind. Aligned fields each have their own ids."""
+    rest: TableData | None = None
+    """For a table, all of its rows but the fields' text."""
 
     @cached_property
     def text(self) -> bytes:
@@ -58,6 +63,27 @@ class MaskedBlock:
     @cached_property
     def line_count(self) -> int:
         return self.masked.count(b"\n")
+
+    @cached_property
+    def side_count(self) -> int:
+        """How many aligned fields each line has, or 1."""
+        return 1 + self.masked.count(SIDE_BREAK, 0, self.masked.find(b"\n"))
+
+    @property
+    def ids(self) -> LineValues | None:
+        """The encoder's output for each line. Those of aligned fields follow each other."""
+        encoded, count = self.outputs.get("encoder"), self.side_count
+        if not encoded or count == 1:
+            return encoded
+        sizes = integers(encoded.sizes)
+        sums = [sum(sizes[start : start + count]) for start in range(0, len(sizes), count)]
+        return LineValues(encoded.data, struct.pack(f"<{len(sums)}I", *sums))
+
+    def with_output(self, kind: str, output: LineValues) -> "MaskedBlock":
+        """Return it with a later stage's results. Rewritten lines are joined into their rows."""
+        if kind == "rewriter":
+            output = LineValues(rejoin(output.data, like=self.masked), b"")
+        return replace(self, outputs={**self.outputs, kind: output})
 
     def plain_entities(self) -> list[bytes] | None:
         """Return each line's entities as JSON, if they come from a plain `preprocess`."""

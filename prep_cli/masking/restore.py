@@ -19,6 +19,7 @@ class Restored(str):
     """A line with its entities put back, which also tells what was wrong with its placeholders."""
 
     line: int
+    source: str | None = None
     repaired: Sequence[str] = ()
     """Mangled placeholders that were recognised, as they were written."""
     missing: Sequence[str] = ()

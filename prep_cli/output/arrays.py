@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import IO, Any
 
-import numpy as np
 from numpy.lib import format as npy
 
 from prep_cli.dataset.dataset import Dataset, Encoded
@@ -22,10 +21,7 @@ class Arrays:
         self._dataset = dataset
         self._ragged = ragged
         self._truncate = truncate
-        self._pad_ids = [side_file.manifest.pad_id for side_file in dataset.groups[0]]
-        encoders = {e.identity for group in dataset.groups if (e := group[0].manifest.encoder)}
-        if len(encoders) > 1:
-            raise UsageError("the sources have different encoders", "Export each on its own.")
+        self._pad_ids = [manifest.pad_id for manifest in dataset.encoded_sides()]
         self.lines = 0
         self._tokens, self._widths = [0] * len(self._pad_ids), [0] * len(self._pad_ids)
         for part in self._parts():
@@ -33,6 +29,16 @@ class Arrays:
             for number, side in enumerate(part.sides):
                 self._tokens[number] += int(side.lengths.sum())
                 self._widths[number] = int(side.lengths.max(initial=self._widths[number]))
+
+    def padding_warning(self) -> str | None:
+        """Return a warning if padding makes the ids over ten times their size."""
+        cells, tokens = self.lines * sum(self._widths), sum(self._tokens)
+        if self._ragged or cells <= 10 * tokens:
+            return None
+        return (
+            f"padding to {max(self._widths):,} ids makes the array {cells // tokens:,} times its "
+            f"{tokens:,} ids, at {4 * cells / 1e6:,.1f} MB; see --pack, --ragged and --truncate"
+        )
 
     def write_npy(self, file: IO[bytes]) -> None:
         if len(self._pad_ids) > 1:
@@ -57,7 +63,7 @@ class Arrays:
     def _write_ids(self, side: int, file: IO[bytes]) -> None:
         blocks = (part.sides[side] for part in self._parts())
         if self._ragged:
-            _write(file, (self._tokens[side],), "<i4", (ids.flat() for ids in blocks))
+            write_array(file, (self._tokens[side],), "<i4", (ids.flat() for ids in blocks))
             return
         width = self._widths[side]
         step = 1 + _CELLS // max(1, width)
@@ -66,25 +72,26 @@ class Arrays:
             for ids in blocks
             for start in range(0, len(ids.lengths), step)
         )
-        _write(file, (self.lines, width), "<i4", padded)
+        write_array(file, (self.lines, width), "<i4", padded)
 
     def _write_lengths(self, side: int, file: IO[bytes]) -> None:
-        _write(file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts()))
+        write_array(
+            file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts())
+        )
 
     def _write_lines(self, file: IO[bytes]) -> None:
-        _write(file, (self.lines,), "<i8", (part.lines for part in self._parts()))
+        write_array(file, (self.lines,), "<i8", (part.lines for part in self._parts()))
 
     def _write_sources(self, file: IO[bytes]) -> None:
-        parts = zip(self._dataset.blocks, self._parts(), strict=True)
-        _write(file, (self.lines,), "<i4", (np.full(len(p.lines), block[0]) for block, p in parts))
+        write_array(file, (self.lines,), "<i4", (part.groups for part in self._parts()))
 
     def _parts(self) -> Iterator[Encoded]:
         for block in range(len(self._dataset.blocks)):
-            lines, sides = self._dataset.encoded(block)
-            yield Encoded(lines, [side.truncated(self._truncate) for side in sides])
+            groups, lines, sides = self._dataset.encoded(block)
+            yield Encoded(groups, lines, [side.truncated(self._truncate) for side in sides])
 
 
-def _write(file: IO[bytes], shape: tuple[int, ...], dtype: str, chunks: Iterable[Any]) -> None:
+def write_array(file: IO[bytes], shape: tuple[int, ...], dtype: str, chunks: Iterable[Any]) -> None:
     npy.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
     for chunk in chunks:
         file.write(chunk.astype(dtype, copy=False).tobytes())

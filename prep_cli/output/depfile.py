@@ -7,16 +7,16 @@ from prep_cli.cache.manifest import Inputs
 from prep_cli.system.paths import files_in, shortest
 
 
-def depfile_text(outputs: list[str], runs: dict[str, Inputs]) -> bytes:
-    """Return the rules. `runs` has each side file's inputs, and the outputs depend on them all."""
+def depfile_text(runs: dict[tuple[str, ...], Inputs]) -> bytes:
+    """Return the rules. `runs` has the inputs of each side file and the outputs made from it."""
     rules: list[str] = []
     helpers: dict[str, None] = {}
-    for side_file, inputs in runs.items():
+    for made, inputs in runs.items():
         # An absent file cannot be listed: Make would then remake the target every time.
         existing = filter(os.path.exists, inputs)
         paths = [file for path in existing for file in (path, *files_in(path))]
         source, *others = (_escape(shortest(path)) for path in paths)
-        targets = " ".join(map(_escape, [*outputs, side_file]))
+        targets = " ".join(map(_escape, made))
         rules.append(f"{targets}: {' '.join([source, *others])}\n")
         helpers |= dict.fromkeys(others)
     # With an empty rule, a file that is deleted makes Make run prep instead of stopping.

@@ -5,8 +5,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from operator import eq
+from typing import Any
 
 from prep_cli.masking.masked_block import MaskedBlock
+from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut
 from preprocessors.contract import DEFAULT_TEMPLATE
 
 # These are valid in JSON as they are, but many readers would break the line there.
@@ -22,7 +24,7 @@ _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
 
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
-    escape = _escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
+    escape = escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
     texts = escape(masked.text).split(b"\n")[:-1]
     values = escape(masked.values).split(b"\n")
     originals = _unmask(masked, texts, values) or escape(masked.original()).split(b"\n")[:-1]
@@ -31,14 +33,16 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
         middles[line] = entities
     if plain := masked.plain_entities():
         middles = [b'","entities":%b,"original":"' % _one_line(entities) for entities in plain]
-    if encoded := masked.outputs.get("encoder"):
+    if encoded := masked.ids:
         from prep_cli.output.ids import spell_ids
 
         ids = spell_ids(encoded, b",").split(b"\n")[:-1]
-        middles = [
-            b'%b"ids":[%b],%b' % (middle[: -len(_ORIGINAL)], line_ids, _ORIGINAL)
-            for middle, line_ids in zip(middles, ids, strict=True)
-        ]
+        middles = _with_member(middles, b'"ids":[%b]', ids)
+    if masked.rest and len(names := masked.rest.layout.fields) > 1:
+        cells = escape(cut(masked.text, FIELD_BREAK + SIDE_BREAK)).split(b"\n")[:-1]
+        members = b",".join(_json(name).replace(b"%", b"%%") + b':"%b"' for name in names)
+        by_row = zip(*(cells[number :: len(names)] for number in range(len(names))), strict=True)
+        middles = _with_member(middles, b'"fields":{%b}' % members, by_row)
 
     opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
     chunks = []
@@ -48,6 +52,14 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
         pieces = _interleave(joints, numbers, texts[rows], middles[rows], originals[rows])
         chunks += [b"".join(pieces), b'"}\n']
     return b"".join(chunks)
+
+
+def _with_member(middles: list[bytes], template: bytes, values: Iterable[Any]) -> list[bytes]:
+    """Put one more member before each line's original."""
+    return [
+        b"%b%b,%b" % (middle[: -len(_ORIGINAL)], template % value, _ORIGINAL)
+        for middle, value in zip(middles, values, strict=True)
+    ]
 
 
 def _unmask(masked: MaskedBlock, texts: list[bytes], values: list[bytes]) -> list[bytes] | None:
@@ -120,10 +132,14 @@ def _json(text: str | None) -> bytes:
     return json.dumps(text, ensure_ascii=False).encode(errors="backslashreplace")
 
 
-def _escaper(*samples: bytes) -> Callable[[bytes], bytes]:
-    """Return a function that escapes, between line ends, the special characters in `samples`."""
+def escaper(*samples: bytes, breaks: bytes = BREAKS) -> Callable[[bytes], bytes]:
+    """Return a function that escapes, between line ends, the special characters in `samples`.
+
+    It spells `breaks` as newlines.
+    """
     unusual = b"".join(sample.translate(None, _ORDINARY) for sample in samples)
     needed = [(special, escaped) for special, escaped in _ESCAPES.items() if special in unusual]
+    needed += [(bytes([byte]), b"\\n") for byte in breaks if byte in unusual]
 
     def escape(data: bytes) -> bytes:
         for special, escaped in needed:

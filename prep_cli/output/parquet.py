@@ -1,21 +1,20 @@
 """Export records as Parquet."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from prep_cli.cache.manifest import Manifest
-from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
+from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows, side_manifests
 from prep_cli.dataset.ragged import Ragged
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import NONE
+from prep_cli.output.parquet_rows import write_tables
+from preprocessors.breaks import decode_lines
 from preprocessors.errors import UsageError
-
-_GROUP_BYTES = 16 << 20
 
 
 def write_parquet(
@@ -23,22 +22,19 @@ def write_parquet(
 ) -> int:
     """Write the records, and return how many rows. `names` has the sources of each group."""
     schemas = {
-        _schema([side_file.manifest for side_file in group], len(names) > 1, masked_only)
-        for group in dataset.groups
+        _schema(side_manifests(group), len(names) > 1, masked_only) for group in dataset.groups
     }
     if len(schemas) > 1:
         raise UsageError("the sources' records have different fields", "Export each on its own.")
     (schema,), rows = schemas, 0
-    waiting: list[Any] = []
-    with pq.ParquetWriter(file, schema, compression="zstd") as writer:
-        for block in range(len(dataset.blocks)):
-            selected = dataset.selected(block)
+
+    def tables() -> Iterator[Any]:
+        nonlocal rows
+        for selected in map(dataset.selected, range(len(dataset.blocks))):
             rows += len(selected.rows)
-            waiting.append(_table(selected, names[selected.group][0], schema))
-            is_last = block + 1 == len(dataset.blocks)
-            if is_last or sum(table.nbytes for table in waiting) > _GROUP_BYTES:
-                writer.write_table(pa.concat_tables(waiting))
-                waiting = []
+            yield _table(selected, names[selected.group][0], schema)
+
+    write_tables(tables(), schema, file)
     return rows
 
 
@@ -88,7 +84,7 @@ def _column(make: Any, type_: Any, part: BlockSlice) -> Any:
 
 
 def _strings(data: bytes, type_: Any) -> Any:
-    return pa.array(data.split(b"\n")[:-1], type_)
+    return pa.array(decode_lines(data), type_)
 
 
 def _entities(block: MaskedBlock, type_: Any) -> Any:

@@ -8,6 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from prep_cli.masking.masked_block import MaskedBlock
+from preprocessors.breaks import decode_lines
 
 MAX_VALUES = 500_000
 """Beyond this many distinct values of a label, the rarest are forgotten, so memory stays flat."""
@@ -34,14 +35,24 @@ class CorpusStats:
         labels = [block.placeholders[index][0] for index in block.entities.placeholder_id]
         self._add_entities(zip(labels, block.values.decode().split("\n"), strict=False))
         self.lines_with_entities += len(set(block.entities.line))
-        texts = block.text.decode().split("\n")[:-1]
-        self._add_lengths(texts, block.original().decode().split("\n")[:-1])
+        self._add_lengths(decode_lines(block.text), decode_lines(block.original()))
 
     def add_line(self, text: str, entities: list[tuple[str, str]], original: str) -> None:
         """Count one line. `entities` are pairs of label and value."""
         self._add_entities(entities)
         self.lines_with_entities += bool(entities)
         self._add_lengths([text], [original])
+
+    def update(self, other: "CorpusStats") -> None:
+        """Add the counts of another source."""
+        self.lines_with_entities += other.lines_with_entities
+        self.characters.update(other.characters)
+        self.words.update(other.words)
+        self.labels.update(other.labels)
+        self._pruned |= other._pruned
+        for label, values in other._values.items():
+            self._values[label].update(values)
+            self._prune(label)
 
     def summary(self, top: int) -> dict[str, Any]:
         labels = {
@@ -64,10 +75,12 @@ class CorpusStats:
         for (label, value), count in Counter(entities).items():
             self.labels[label] += count
             self._values[label][value] += count
-            if len(self._values[label]) > MAX_VALUES:
-                commonest = self._values[label].most_common(MAX_VALUES // 2)
-                self._values[label] = Counter(dict(commonest))
-                self._pruned.add(label)
+            self._prune(label)
+
+    def _prune(self, label: str) -> None:
+        if len(self._values[label]) > MAX_VALUES:
+            self._values[label] = Counter(dict(self._values[label].most_common(MAX_VALUES // 2)))
+            self._pruned.add(label)
 
     def _add_lengths(self, texts: list[str], originals: list[str]) -> None:
         self.characters.update(map(len, originals))

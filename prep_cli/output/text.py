@@ -1,7 +1,7 @@
 """Records as lines of text, JSON or ids. It imports numpy only for ids and for selections."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.source_set import SourceSet
 from prep_cli.cache.side_file import Render, text_of
 from prep_cli.masking.masked_block import MaskedBlock
+from preprocessors.breaks import with_newlines
 
 
 def render_source(source: CachedSource, to: str, *, named: bool, **how: bool) -> Generator[bytes]:
@@ -28,19 +29,19 @@ def render_source(source: CachedSource, to: str, *, named: bool, **how: bool) ->
 
 
 def render_selection(
-    sources: SourceSet, to: str, options: dict[str, Any], **how: bool
+    sources: SourceSet, to: str, side: int | None, options: Mapping[str, Any], **how: bool
 ) -> Generator[bytes]:
     """Yield aligned sources side by side, or some of the records, or all in another order."""
     from prep_cli.dataset.reading import Reading, read_records
     from prep_cli.output.lines import to_lines
 
-    render = partial(to_lines, sources.names, to)
+    render = partial(to_lines, sources.names, to, side)
     with closing(read_records(sources.groups, Reading.of(**options), render, **how)) as chunks:
         for lines in chunks:
-            yield b"\n".join([*lines, b""])
+            yield with_newlines(b"\n".join([*lines, b""]))
 
 
 def _to_ids(_: int, masked: MaskedBlock) -> bytes:
     from prep_cli.output.ids import spell_ids
 
-    return spell_ids(masked.outputs["encoder"], b" ")
+    return spell_ids(masked.ids or masked.outputs["encoder"], b" ")

@@ -12,13 +12,16 @@ FIRST_BLOCK_BYTES = (1 << 14, 1 << 16, 1 << 18)
 """The first blocks are small, so that the first records come soon even from a slow model."""
 
 
-def unify_line_ends(chunks: Iterator[bytes], max_line_bytes: int) -> Iterator[bytes]:
+def unify_line_ends(
+    chunks: Iterator[bytes], max_line_bytes: int, keep_crlf: bool = False
+) -> Iterator[bytes]:
     """Make every line end a LF: CRLF is one, and so is CR in a source with no LF at all."""
     held = bytearray()
     for chunk in chunks:
         held += chunk
         if b"\n" in chunk:
-            yield from _without_crlf(chain([bytes(held)], chunks))
+            chunks = chain([bytes(held)], chunks)
+            yield from chunks if keep_crlf else _without_crlf(chunks)
             return
         if len(held) > max_line_bytes + 1:
             break

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from preprocessors.errors import PrepError, UsageError
@@ -64,6 +65,16 @@ _FORMATS: dict[str, tuple[bytes, Callable[[], Any], Callable[[Any, bytes], Expan
 }
 
 
+def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Return enough leading bytes to recognise a format, and all the chunks."""
+    head = b""
+    for chunk in chunks:
+        head += chunk
+        if len(head) >= 64 or b"\n" in head:
+            break
+    return head, chain([head], chunks)
+
+
 def decompress(head: bytes, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     """Return `chunks`, which begin with `head`, expanded if they are compressed."""
     for format, (magic, _, _) in _FORMATS.items():
@@ -93,7 +104,14 @@ _COMPRESSORS: dict[str, Callable[[], Any]] = {
     ".xz": lambda: import_module("lzma").LZMACompressor(),
     ".zst": lambda: import_module("zstandard").ZstdCompressor(write_checksum=True).compressobj(),
 }
-_NOT_WRITTEN = (".7z", ".br", ".gzip", ".lz4", ".lzma", ".tar", ".tgz", ".zip", ".zstd")
+_COMPRESSORS |= {".gzip": _COMPRESSORS[".gz"], ".zstd": _COMPRESSORS[".zst"]}
+_NOT_WRITTEN = (".7z", ".br", ".lz4", ".lzma", ".tar", ".tgz", ".zip")
+
+
+def split_compression(path: str) -> tuple[str, str]:
+    """Split a path before the suffix that names its compression, if it has one."""
+    stem, suffix = os.path.splitext(path)
+    return (stem, suffix) if suffix.lower() in _COMPRESSORS else (path, "")
 
 
 @contextmanager

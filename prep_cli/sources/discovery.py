@@ -1,11 +1,18 @@
 """The sources that a folder or a pattern stands for."""
 
 import os
+import re
 from functools import cache
 from itertools import pairwise
 
 from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.system.paths import below, is_shown, source_of
+
+_METADATA = re.compile(
+    r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_(infos?|dict)|state)\.json"
+    r"|_SUCCESS|_(common_)?metadata"
+)
+"""The files that people, Hugging Face's `datasets` and Spark put beside shards."""
 
 
 def expand(name: str, folder: str = "") -> list[str]:
@@ -17,7 +24,17 @@ def expand(name: str, folder: str = "") -> list[str]:
     path = os.path.join(folder, name)
     if not stands_for_many(name, folder):
         return [path]
-    return [entry for entry in _entries(name, folder) if _is_source(entry)] or [path]
+    found = list(filter(_is_source, _entries(name, folder)))
+    if os.path.isdir(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
+        found = [entry for entry in found if not _METADATA.fullmatch(os.path.basename(entry))]
+    return found or [path]
+
+
+def root_of(name: str) -> str:
+    """Return the folder that a pattern searches, or a folder itself."""
+    while _is_pattern(name) and not os.path.isdir(name):
+        name = os.path.dirname(name)
+    return name
 
 
 def gone(name: str) -> list[str]:

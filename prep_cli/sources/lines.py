@@ -1,14 +1,15 @@
 """The reader of plain text, with one record on each line."""
 
+import codecs
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress, count
+from itertools import compress, count
 from operator import ne
 
 import xxhash
 
 from prep_cli.sources.chunker import Chunker, LineTooLongError, unify_line_ends
-from prep_cli.sources.compression import decompress
+from prep_cli.sources.compression import decompress, peek
 from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
 from prep_cli.sources.files import LocatedError
 from prep_cli.sources.source import Reader, Source, SourceBlock
@@ -17,14 +18,20 @@ _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
     "nul": "NUL characters, in {:,} of {:,} lines. If that is UTF-16, as PowerShell's >> appends "
     "it, nothing in it is masked: convert it to UTF-8",
+    "uneven": "more or fewer cells than the first row, in {:,} of {:,} lines. Text that a stray "
+    "delimiter or line break has moved into another column is not masked",
 }
 
 
 class LineReader(Reader):
     """A reader that decompresses and decodes text, and cuts it into blocks of lines."""
 
+    keeps_crlf = False
+
     def __init__(self, source: Source) -> None:
         super().__init__(source)
+        self.is_marked = False
+        """Whether the source has a BOM, or another encoding than UTF-8."""
         self._lines = 0
         self._odd_lines: Counter[str] = Counter()
         """How many lines have earned each of the `_WARNINGS`."""
@@ -36,6 +43,8 @@ class LineReader(Reader):
         except LineTooLongError as error:
             problem = f"the line is over {self.source.max_line_bytes:,} bytes long"
             advice = "Put one sentence on each line, or raise --max-line-bytes."
+            if self.source.table:
+                advice = "Raise --max-line-bytes."
             raise LocatedError(self.source.name, error.line, problem, advice) from None
 
     def warnings(self) -> dict[str, tuple[int, str]]:
@@ -46,15 +55,19 @@ class LineReader(Reader):
 
     def _blocks(self) -> Iterator[SourceBlock]:
         source = self.source
-        head, chunks = _peek(self._read())
-        head, chunks = _peek(decompress(head, chunks, source.name))
+        head, chunks = peek(self._read())
+        head, chunks = peek(decompress(head, chunks, source.name))
         encoding = choose_encoding(head, source.encoding, source.name)
+        self.is_marked = encoding != "utf-8" or head.startswith(codecs.BOM_UTF8)
+        chunks = unify_line_ends(
+            transcode(chunks, encoding), source.max_line_bytes, self.keeps_crlf
+        )
         chunker = Chunker(source.max_line_bytes)
         fed, cut, weighed = 0, 0, 0.0
 
         def pieces() -> Iterator[bytes]:
             nonlocal fed
-            for chunk in unify_line_ends(transcode(chunks, encoding), source.max_line_bytes):
+            for chunk in chunks:
                 fed += len(chunk)
                 yield from chunker.feed(chunk)
                 if self._paused:
@@ -90,13 +103,3 @@ class LineReader(Reader):
         lines = list(compress(count(first_line), is_odd))
         self._odd_lines[topic] += len(lines)
         self._first_odd_line.setdefault(topic, lines[0])
-
-
-def _peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
-    """Return enough leading bytes to recognise a format, and all the chunks."""
-    head = b""
-    for chunk in chunks:
-        head += chunk
-        if len(head) >= 64 or b"\n" in head:
-            break
-    return head, chain([head], chunks)

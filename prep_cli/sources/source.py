@@ -9,13 +9,20 @@ from pkgutil import resolve_name
 
 import xxhash
 
-from prep_cli.sources.files import STDIN, is_stream, open_source, unreadable
+from prep_cli.sources.files import STDIN, LocatedError, is_stream, open_source, unreadable
+from prep_cli.sources.table import Layout, Table, TableData
 from prep_cli.system.digests import Signature, file_digest, is_settled, signature
 from preprocessors.errors import PrepError
 
 MAX_LINE_BYTES = 16 << 20
 
-READERS = {"lines": "prep_cli.sources.lines:LineReader"}
+READERS = {
+    "lines": "prep_cli.sources.lines:LineReader",
+    "jsonl": "prep_cli.sources.jsonl:JsonlReader",
+    "csv": "prep_cli.sources.delimited:DelimitedReader",
+    "tsv": "prep_cli.sources.delimited:DelimitedReader",
+    "parquet": "prep_cli.sources.parquet:ParquetReader",
+}
 """The `Reader` of each format. It is imported on use, as a cache hit needs none."""
 
 
@@ -27,7 +34,8 @@ class Source:
     encoding: str | None = None
     errors: str = "strict"
     max_line_bytes: int = MAX_LINE_BYTES
-    format: str = "lines"
+    table: Table | None = None
+    """If it is None, the source is read as lines."""
 
     @property
     def name(self) -> str:
@@ -56,21 +64,31 @@ class Source:
 
     def reader(self) -> "Reader":
         """Return a reader for one pass over its blocks."""
-        reader: Reader = resolve_name(READERS[self.format])(self)
+        reader: Reader = resolve_name(READERS[self.table.format if self.table else "lines"])(self)
         return reader
+
+    def error_at(self, record: int, problem: str, advice: str) -> PrepError:
+        """Return the error for a record, which in a table need not be on the line of its number."""
+        if self.table:
+            return PrepError(f"{self.name}: row {record}: {problem}", advice)
+        return LocatedError(self.name, record, problem, advice)
 
 
 @dataclass(frozen=True, slots=True)
 class SourceBlock:
-    """About a megabyte of a source, as whole lines of valid UTF-8 that each end in LF."""
+    """About a megabyte of a source, as whole lines of valid UTF-8 that each end in LF.
+
+    For a table, a line is the chosen fields of one row, with the `breaks` between their lines.
+    """
 
     data: bytes
     key: bytes
-    """The digest of `data`."""
+    """The digest of `data` and `table`."""
     first_line: int
     line_count: int
     weight: float
     """About how many of the source's own bytes it stands for."""
+    table: TableData | None = None
 
 
 class Reader(ABC):
@@ -82,6 +100,10 @@ class Reader(ABC):
         """The keys of blocks that have been found valid before."""
         self.size = 0
         """How many of the source's bytes have been read."""
+        self.layout: Layout | None = None
+        """A table's, once reading has begun."""
+        self.missing = 0
+        """How many of a table's fields were null or absent, once reading has ended."""
         self._hash = xxhash.xxh3_128()
         self._paused = False
         self._settled_as: Signature | None = None

@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from glob import escape
 from typing import Any
@@ -26,8 +26,19 @@ _SETTINGS = {
     "max_line_bytes": int,
     "jobs": int,
     "device": str,
+    "fields": list,
+    "from": str,
+    "delimiter": str,
+    "cache_dir": str,
 }
-_TOP_LEVEL = {"sources": list, "aligned": bool, "source": dict, "train": dict, **_SETTINGS}
+_TOP_LEVEL = {
+    "sources": list,
+    "aligned": bool,
+    "output_dir": str,
+    "source": dict,
+    "train": dict,
+    **_SETTINGS,
+}
 _PER_SOURCE = {"side_file": str, **_SETTINGS}
 _TRAINING = {
     **dict.fromkeys(("sources", "preprocessors", "labels"), list),
@@ -78,6 +89,10 @@ class ConfigFile:
     def aligned(self) -> bool:
         return bool(self.keys.get("aligned"))
 
+    @property
+    def output_dir(self) -> str | None:
+        return self._path(self.keys["output_dir"]) if "output_dir" in self.keys else None
+
     def warn_if_foreign(self, note: Callable[[str], None]) -> None:
         """Warn if another user owns the file, and so chooses the code that runs as this one."""
         if self.path and sys.platform != "win32" and os.stat(self.path).st_uid != os.geteuid():
@@ -111,11 +126,13 @@ class ConfigFile:
         for name, table in self.keys.get("source", {}).items():
             if self._applies(name, source):
                 chosen |= table
-        if "side_file" in chosen:
-            chosen["side_file"] = self._path(chosen["side_file"])
+        for name in chosen.keys() & {"side_file", "cache_dir"}:
+            chosen[name] = self._path(chosen[name])
         if "preprocessors" in chosen and "preprocessors" not in given:
             chosen["cwd"] = self.folder
-        return Settings(**chosen | dict(given))
+        settings = _settings(chosen | dict(given))
+        is_aligned = self.aligned and len(settings.fields or ()) > 1
+        return replace(settings, aligned_fields=True) if is_aligned else settings
 
     def _listed(self) -> list[str]:
         return list(self.keys.get("sources", self.keys.get("source", ())))
@@ -149,6 +166,11 @@ class ConfigFile:
                 raise UsageError(f'{path}: source."{name}" matches no source', advice)
 
 
+def _settings(keys: Mapping[str, Any]) -> Settings:
+    """Return the settings of these keys, of which `from` cannot be a name in Python."""
+    return Settings(**{"source_format" if key == "from" else key: keys[key] for key in keys})
+
+
 def _parse(path: str) -> dict[str, Any]:
     import tomllib
 
@@ -177,6 +199,8 @@ def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, 
         key = written.replace("-", "_")
         if key not in types:
             raise UsageError(f"{where}: there is no key {written!r}", _choices(key, value, types))
+        if key == "fields" and isinstance(value, list):  # A column's number needs no quotes.
+            value = [str(item) if type(item) is int else item for item in value]
         items = value if isinstance(value, list) else []
         if type(value) is not types[key] or not all(isinstance(item, str) for item in items):
             near = "Did you mean 'sources'? " if key == "source" else ""
@@ -184,7 +208,7 @@ def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, 
             raise UsageError(f"{where}: {written} = {value!r} is not valid", advice)
         keys[key] = value
     try:
-        Settings(**{key: value for key, value in keys.items() if key in _SETTINGS})
+        _settings({key: value for key, value in keys.items() if key in _SETTINGS})
     except PrepError as error:
         raise UsageError(f"{where}: {error.message}", error.advice) from None
     return keys

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from preprocessors.breaks import BREAKS, SIDE_BREAK
 from preprocessors.contract import Encoder, Extractor, Plain, Preprocessor, Rewriter
 
 
@@ -19,6 +20,8 @@ class Kind(NamedTuple):
     """Whether it gets the original lines. If not, it gets the masked and rewritten ones."""
     gives_spans: bool = False
     """Whether its results are spans to mask. If not, they are a string of bytes for each line."""
+    breaks: bytes = BREAKS
+    """Where a table's row is cut into the texts that it gets. Its results are cached by those."""
 
     def is_implemented_by(self, preprocessor: Preprocessor, suffix: str = "") -> bool:
         """Tell whether a preprocessor has its own `method`, or the one with this suffix."""
@@ -33,7 +36,9 @@ KINDS = {
         Kind("extractor", Extractor, "extract", "ExtractorAdapter", True, gives_spans=True),
         Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True),
         Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", sees_original=False),
-        Kind("encoder", Encoder, "encode", "EncoderAdapter", sees_original=False),
+        Kind(
+            "encoder", Encoder, "encode", "EncoderAdapter", sees_original=False, breaks=SIDE_BREAK
+        ),
     )
 }
 """By name, in the order in which the kinds get a line."""

@@ -41,7 +41,7 @@ class StageInfo:
     joins_blocks: bool = False
     """Whether it is best given several blocks at once, as a GPU is."""
     ids: dict[str, int | None] = field(default_factory=dict)
-    """An encoder's `pad_id`, `unknown_id` and `id_count`."""
+    """An encoder's `pad_id`, `unknown_id`, `end_id` and `id_count`."""
 
 
 class LoadedStage:
@@ -171,7 +171,7 @@ def _load_with_state(instance: Preprocessor, name: str) -> None:
 
 
 def _special_ids(encoder: Encoder) -> dict[str, int | None]:
-    ids = {"pad_id": encoder.pad_id, "unknown_id": encoder.unknown_id, "id_count": encoder.id_count}
+    ids = {name: getattr(encoder, name) for name in ("pad_id", "unknown_id", "end_id", "id_count")}
     return {name: None if number is None else index(number) for name, number in ids.items()}
 
 

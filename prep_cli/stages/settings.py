@@ -1,12 +1,19 @@
 """What a caller asked for, and the pipeline that follows from it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex
 
 from prep_cli.masking.placeholders import NONE, Template
 from prep_cli.sources.source import MAX_LINE_BYTES, Source
+from prep_cli.sources.table import (
+    TABLE_FORMATS,
+    Table,
+    checked_delimiter,
+    checked_fields,
+    require_table_format,
+)
 from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system.paths import SUFFIXES, relative
@@ -16,7 +23,7 @@ from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
 
-OUTPUT_SETTINGS = ("placeholder", "encoding", "errors")
+OUTPUT_SETTINGS = ("placeholder", "encoding", "errors", "table")
 """The fields of `PipelineConfig` that change the records, besides the stages and alignment."""
 
 
@@ -31,10 +38,18 @@ class PipelineConfig:
     errors: str = "strict"
     aligned_to: str | None = None
     """The source whose numbers the placeholders take, relative to the same folder as the specs."""
+    table: Table | None = None
+
+    def flags(self, setting: str) -> list[str]:
+        """Return the words of a command that give one of the `OUTPUT_SETTINGS` its value."""
+        value = getattr(self, setting)
+        return (
+            value.flags() if isinstance(value, Table) else [f"--{setting}", value] if value else []
+        )
 
 
 @dataclass(frozen=True)
-class Pipeline:
+class ResolvedPipeline:
     """The stages that a source goes through, and the settings that decide its records."""
 
     stages: Sequence[Stage]
@@ -70,6 +85,12 @@ class Settings:
     errors: str | None = None
     format: str | None = None
     side_file: str | None = None
+    cache_dir: str | None = None
+    fields: Sequence[str] | None = None
+    source_format: str | None = None
+    """A table's. `for_source` takes it from the suffix."""
+    delimiter: str | None = None
+    aligned_fields: bool = False
     jobs: int | None = None
     device: str = "auto"
     max_line_bytes: int = MAX_LINE_BYTES
@@ -90,6 +111,11 @@ class Settings:
         check_choice("device", self.device, ("auto", "cpu", "gpu"))
         check_number("jobs", self.jobs)
         check_number("max_line_bytes", self.max_line_bytes)
+        check_choice("from", self.source_format, (None, *TABLE_FORMATS))
+        if self.fields is not None:
+            object.__setattr__(self, "fields", checked_fields(self.fields))
+        if self.delimiter is not None:
+            object.__setattr__(self, "delimiter", checked_delimiter(self.delimiter))
         if self.placeholder is not None:
             Template(self.placeholder)
         if self.encoding is not None:
@@ -110,6 +136,24 @@ class Settings:
     def folder(self) -> str:
         return self.cwd or os.getcwd()
 
+    @property
+    def table(self) -> Table | None:
+        if not (self.fields and self.source_format):
+            return None
+        return Table(tuple(self.fields), self.source_format, self.delimiter, self.aligned_fields)
+
+    def for_source(self, path: str) -> "Settings":
+        """Return the settings with the format of this source, if it is to be read as a table."""
+        if self.fields:
+            return replace(self, source_format=self.source_format or require_table_format(path))
+        if self.source_format or self.delimiter:
+            raise UsageError("--from and --delimiter need --field", "Name the field with the text.")
+        return self
+
+    def for_lines(self) -> "Settings":
+        """Return the settings for a file that is no table, whatever the others are."""
+        return replace(self, fields=None, source_format=None, delimiter=None)
+
     def over(self, base: PipelineConfig, cwd: str | None = None) -> PipelineConfig:
         """Return `base`, whose paths are relative to `cwd`, overridden by what was given."""
         given: dict[str, Any] = {name: getattr(self, name) for name in OUTPUT_SETTINGS}
@@ -121,13 +165,20 @@ class Settings:
         return replace(base, **{name: value for name, value in given.items() if value is not None})
 
     def source(self, path: str) -> Source:
-        return Source(path, self.encoding, self.errors or "strict", self.max_line_bytes)
+        return Source(path, self.encoding, self.errors or "strict", self.max_line_bytes, self.table)
 
-    def pipeline(self) -> Pipeline:
+    def pipeline(self) -> ResolvedPipeline:
         """Return the pipeline to run, with defaults for whatever was not given."""
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
         stages = [make_stage(preprocessor, self.folder) for preprocessor in chosen]
-        return Pipeline(stages, self.over(PipelineConfig()), self.folder)
+        return ResolvedPipeline(stages, self.over(PipelineConfig()), self.folder)
+
+
+def as_preprocessors(given: Iterable[object] | object | None) -> tuple[object, ...] | None:
+    """Return what the Python API takes, one spec or object or several, as a tuple."""
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return tuple(given)
+    return None if given is None else (given,)
 
 
 def check_choice(name: str, value: str | None, choices: Sequence[str | None]) -> None:

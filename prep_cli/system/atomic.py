@@ -72,6 +72,16 @@ class AtomicFile:
             os.unlink(self._temporary)
 
 
+def touch_after(path: str, inputs: Iterable[str]) -> None:
+    """Date a file that is up to date no earlier than its inputs, so that Make agrees."""
+    with suppress(OSError):
+        newest = max((os.stat(p).st_mtime_ns for p in inputs if os.path.exists(p)), default=0)
+        if os.stat(path).st_mtime_ns < newest:
+            os.utime(path)
+        if os.stat(path).st_mtime_ns < newest:  # An input is dated in the future.
+            os.utime(path, ns=(newest, newest))
+
+
 def temporaries_in(folder: str) -> list[str]:
     try:
         return [name for name in os.listdir(folder) if name.endswith(".tmp")]

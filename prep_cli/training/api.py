@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+from prep_cli.api.corpus import Corpus
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.corpus import Corpus
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
@@ -59,8 +59,7 @@ def train(
     `Corpus`'s keywords.
     """
     schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
-    paths = [data] if isinstance(data, str | os.PathLike) else data
-    sources = [Corpus(path, preprocessors, **options)._cached for path in paths]
+    sources = Corpus(data, preprocessors, **options)._shards
     return train_on(
         sources,
         os.fspath(output),

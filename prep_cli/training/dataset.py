@@ -1,6 +1,7 @@
 """What the tagger learns from: gold data, or what a slower pipeline says about a corpus."""
 
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from prep_cli.build.aligned import open_side_files
@@ -12,6 +13,7 @@ from prep_cli.training.evaluation import spans_by_line
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling, looks_like_gold
 from preprocessors.block import Block
+from preprocessors.breaks import decode_lines
 from preprocessors.errors import PrepError, UsageError
 
 HELD_OUT = 0.05
@@ -54,7 +56,7 @@ def load_training_data(
     # Before the teacher's hours, so that a mistake here does not come after them.
     valid: list[Example] = []
     if evaluate_on:
-        settings = replace(first.settings, side_file=None)
+        settings = replace(first.settings.for_lines(), side_file=None)
         valid = labelling.read(CachedSource(evaluate_on, settings, first.observer))
     fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
     split = Split("valid", fraction)
@@ -99,15 +101,28 @@ def _ask_teacher(
         with open_side_files([source]) as (side_file,):
             require_spans(side_file.manifest, "train")
             for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
-                texts = block.original().decode().split("\n")
-                rows = zip(texts, spans_by_line(block), strict=False)
-                examples += (
-                    Example(text, labelling.apply(spans), line)
-                    for line, (text, spans) in enumerate(rows, first_line)
-                )
+                rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
+                for line, (text, spans) in enumerate(rows, first_line):
+                    examples += _each_line(Example(text, labelling.apply(spans), line))
         if source.summary:
             source.observer.summarise(source.summary)
         extractors = [stage for stage in side_file.manifest.active if stage.kind == "extractor"]
         seconds += sum(fingerprint.seconds for fingerprint in extractors)
         names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)
     return examples, Teacher(", ".join(names), len(examples) / max(seconds, 1e-9))
+
+
+def _each_line(record: Example) -> Iterator[Example]:
+    """Yield a record's lines, of which a table's row may have many. The teacher saw each alone."""
+    if "\n" not in record.text:
+        yield record
+        return
+    start, spans = 0, deque(record.spans)
+    for text in record.text.split("\n"):
+        inside = []
+        while spans and spans[0].start < start + len(text):
+            span = spans.popleft()
+            inside.append(replace(span, start=span.start - start, end=span.end - start))
+        if text.strip():
+            yield Example(text.removesuffix("\r"), tuple(inside), record.line)
+        start += len(text) + 1

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from tempfile import TemporaryDirectory
 
@@ -41,7 +42,7 @@ def _run(examples: Sequence[Example], gold: CachedSource) -> list[list[Span]]:
         # With a BOM and CRLF of its own, the file loses neither from a sentence that has one.
         with writing(path), open(path, "w", encoding="utf-8-sig", newline="") as file:
             file.writelines(f"{example.text}\r\n" for example in examples)
-        settings = gold.changed(encoding=None, side_file=None).settings
+        settings = replace(gold.settings.for_lines(), encoding=None, side_file=None)
         sentences = CachedSource(path, settings, gold.observer)
         try:
             blocks = sentences.stream(partial(with_spans, "eval"), cache=False)

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 
 from prep_cli.build.cached_source import CachedSource
@@ -82,7 +82,7 @@ def _check_labels(examples: list[Example], name: str) -> None:
 
 
 def looks_like_gold(source: CachedSource) -> bool:
-    if source.source.is_stream:
+    if source.source.is_stream or source.source.table:
         return False
     try:
         return any(_parse(source, None, lambda _: None, whole=False))
@@ -93,7 +93,7 @@ def looks_like_gold(source: CachedSource) -> bool:
 def _parse(
     gold: CachedSource, tag_column: int | None, note: Callable[[str], None], whole: bool
 ) -> Iterator[Example]:
-    reader, name = gold.source.reader(), gold.source.name
+    reader, name = replace(gold.source, table=None).reader(), gold.source.name
     blocks = islice(reader, None if whole else 1)
     lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
     first = next((line for line in lines if line.strip()), None)

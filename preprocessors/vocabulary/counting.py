@@ -11,10 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers, eights
+from preprocessors.breaks import BREAKS
 from preprocessors.keys import Keys, KeyTable
 
 _SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
-_TO_SPACE = bytes(32 if bytes([byte]) in _SPACES else byte for byte in range(256))
+_TO_SPACE = bytes(32 if bytes([byte]) in _SPACES or byte in BREAKS else byte for byte in range(256))
 _ASCII = bytes(range(128))
 _MASKS = np.array([256**size - 1 for size in range(9)], np.uint64)
 _PADDING = np.frombuffer(b" " * 8, "<u8")[0]

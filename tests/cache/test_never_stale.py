@@ -378,8 +378,7 @@ def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, ali
 
         return call
 
-    for name in "write_source", "write_selection":
-        monkeypatch.setattr(output, name, after_another_run(getattr(output, name)))
+    monkeypatch.setattr(output, "write_records", after_another_run(output.write_records))
     prep("run", "a.txt", "b.txt", "-o", "masked.txt", *aligned)
     assert Path("masked.txt").read_text().split() == ["<NUMBER_1>", "<NUMBER_2>"] * 2
 

@@ -43,7 +43,6 @@ def test_a_folder_that_will_not_do():
     os.mkdir("empty")
     assert "empty: the folder holds no source" in prep("run", "empty", status=1).stderr
     write("shards/a", "1\n")
-    assert "shards: is a folder" in prep("restore", "shards", status=1).stderr
     assert "shards: is a folder" in prep("eval", "shards", status=1).stderr
 
 

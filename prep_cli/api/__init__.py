@@ -1,0 +1,1 @@
+"""The Python API. `prep_cli` exports its classes."""

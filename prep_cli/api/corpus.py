@@ -1,0 +1,215 @@
+"""`Corpus`: one source or many, as a sequence of records."""
+
+import copy
+import os
+import time
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import TYPE_CHECKING, Literal, Unpack, overload
+
+from prep_cli.api.base import BaseCorpus, Form, Logger, Path
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.observer import Summary
+from prep_cli.build.source_set import SourceSet, find_sources
+from prep_cli.cache.records import Record
+from prep_cli.dataset.record_cache import RecordCache, object_stages
+from prep_cli.masking.restore import Restored
+from prep_cli.sources.discovery import stands_for_many
+from prep_cli.sources.files import STDIN
+from prep_cli.stages.config_file import ConfigFile
+from prep_cli.stages.settings import as_preprocessors
+from preprocessors.contract import Encoder
+from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.dataset.reading import ReadingOptions
+
+
+class Corpus(BaseCorpus):
+    """Sources and a pipeline: a sequence of records, one for each line or row, that is never stale.
+
+    `source` is a file, or a folder, a pattern or a list, which are read as one corpus.
+    `preprocessors` are specs or objects. Without them, reading serves the pipeline
+    that the side file records, and `run` uses `rules`. The keywords are the command line's
+    options; no `prep.toml` is read unless `config` names it. With `in_memory`, every pass after
+    the first is served from memory.
+    """
+
+    def __init__(
+        self,
+        source: Path | Sequence[Path],
+        preprocessors: Sequence[object] | object | None = None,
+        *,
+        fields: Sequence[str | int] | str | None = None,
+        from_: Literal["jsonl", "csv", "tsv", "parquet"] | None = None,
+        delimiter: str | None = None,
+        placeholder: str | None = None,
+        format: Literal["msgpack", "pickle"] | None = None,
+        side_file: Path | None = None,
+        cache_dir: Path | None = None,
+        encoding: str | None = None,
+        errors: Literal["strict", "replace"] | None = None,
+        max_line_bytes: int | None = None,
+        jobs: int | None = None,
+        device: Literal["auto", "cpu", "gpu"] | None = None,
+        config: Path | None = None,
+        in_memory: bool = False,
+    ) -> None:
+        given = {
+            "preprocessors": as_preprocessors(preprocessors),
+            "fields": fields,
+            "source_format": from_,
+            "delimiter": delimiter,
+            "placeholder": placeholder,
+            "encoding": encoding,
+            "errors": errors,
+            "format": format,
+            "side_file": side_file and os.path.abspath(side_file),
+            "cache_dir": cache_dir and os.path.abspath(cache_dir),
+            "jobs": jobs,
+            "device": device,
+            "max_line_bytes": max_line_bytes,
+        }
+        names = [source] if isinstance(source, str | os.PathLike) else list(source)
+        if not names:
+            raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
+        self._names = [STDIN if name == STDIN else os.path.abspath(name) for name in names]
+        self._given = {name: value for name, value in given.items() if value is not None}
+        self._config = ConfigFile() if config is None else ConfigFile.load(os.fspath(config))
+        self._logger = Logger()
+        self._config.warn_if_foreign(self._logger.note)
+        self._options = {"in_memory": in_memory}
+        self._is_many = len(names) > 1 or stands_for_many(self._names[0])
+        self._records = RecordCache(in_memory=in_memory, named=self._is_many)
+        self._shards = self._find()
+        """As they were last listed."""
+        self._starts: list[int] = []
+        """How many records `len` last found before each shard, and in all."""
+        self._cached.settings.pipeline()  # A misspelt name is reported here, not at line one.
+
+    def __repr__(self) -> str:
+        source = self._names if len(self._names) > 1 else self._names[0]
+        return f"Corpus({source!r}, {self._cached.settings.preprocessors!r})"
+
+    def run(
+        self,
+        force: bool = False,
+        *,
+        output: Path | None = None,
+        output_dir: Path | None = None,
+        to: Form | None = None,
+    ) -> Summary:
+        """Bring the side files and any outputs up to date. `force` starts from nothing.
+
+        For several sources, it returns the sum of their summaries.
+        """
+        self._records.close_side_files()
+        began, summaries = time.perf_counter(), self._run(force, output, output_dir, to)
+        for summary in summaries:
+            if summary.rebuilt:
+                self._records.forget(summary.source)
+        if not self._is_many:
+            return summaries[0]
+        return Summary.sum(summaries, ", ".join(self._names), time.perf_counter() - began)
+
+    def stream(
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: "Unpack[ReadingOptions]",
+    ) -> Iterator[Record]:
+        """Yield the records from fresh side files, or else while regenerating and saving them.
+
+        `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
+        file, and `force` always regenerates. The other keywords are `prep stream`'s.
+        """
+        how = {"cached": cached, "cache": cache, "force": force}
+        if reading:
+            return (record for (record,) in self._read(how, reading, split_fields=False))
+        return self._stream_all(how)
+
+    def encoder(self) -> Encoder:
+        """Return the pipeline's encoder, loaded, for its `decode`, `save` and special ids."""
+        from prep_cli.stages.loaded import LoadedStage
+
+        pipeline = self._cached.settings.pipeline()
+        for stage in pipeline.stages:
+            if isinstance(stage.instance, Encoder):
+                encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
+                object.__setattr__(encoder, "template", pipeline.config.placeholder)
+                LoadedStage(encoder, stage.name).load("cpu")
+                return encoder
+        advice = "Give this Corpus its preprocessors: a built-in encoder, or a plugin as an object."
+        raise UsageError("there is no encoder to load", advice)
+
+    def restore(
+        self, lines: Iterable[str], *, strict: bool = False, **reading: "Unpack[ReadingOptions]"
+    ) -> Iterator[Restored]:
+        """Put the entities back into `lines`, one for each record of `stream(**reading)`.
+
+        It never regenerates. With `strict`, a missing or unknown placeholder raises `PrepError`
+        when its line is reached.
+        """
+        from prep_cli.output.restore import restore_texts
+
+        sources = self._sources()
+        for stage in object_stages(sources.sources[0]):
+            if stage.key is None:
+                advice = "Keep the records, and call record.restore(text) for each."
+                message = f"{stage.name} has no identity, so no side file is trusted"
+                raise UsageError(message, advice)
+        return restore_texts(sources.groups, lines, reading, strict=strict)
+
+    def __iter__(self) -> Iterator[Record]:
+        return self.stream()
+
+    def __len__(self) -> int:
+        if not self._is_many:
+            return self._records.count(self._cached)
+        with self._opened() as sources:
+            starts = list(accumulate(map(self._records.count, sources.sources), initial=0))
+        self._shards, self._starts = sources.sources, starts
+        return starts[-1]
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | list[Record]:
+        if not self._is_many:
+            return self._records.get(self._cached, index)
+        if isinstance(index, slice):
+            return [self[position] for position in range(len(self))[index]]
+        if not (self._starts and 0 <= index < self._starts[-1]):
+            if not -(total := len(self)) <= index < total:
+                raise IndexError(f"index {index} is outside a corpus of {total} lines")
+            index %= total
+        number = bisect_right(self._starts, index) - 1
+        shard, (start, stop) = self._shards[number], self._starts[number : number + 2]
+        if not shard.source.exists or self._records.count(shard) != stop - start:
+            self._starts = []
+            return self[index]
+        return self._records.get(shard, index - start)
+
+    @property
+    def _cached(self) -> CachedSource:
+        """The only source, or the first."""
+        return self._shards[0]
+
+    def _find(self) -> list[CachedSource]:
+        config, given, logger = self._config, self._given, self._logger
+        if not self._is_many:
+            return [CachedSource.configured(self._names[0], config, given, logger)]
+        paths = find_sources(self._names, config, given, logger)
+        return SourceSet.of(paths, config, given, logger, aligned=False).sources
+
+    def _sources(self) -> SourceSet:
+        return SourceSet(self._find() if self._is_many else [copy.copy(self._cached)], False)
+
+    def _stream_all(self, how: dict[str, bool]) -> Iterator[Record]:
+        with self._opened() as sources:
+            for source in sources.sources:
+                yield from self._records.stream(source, **how)

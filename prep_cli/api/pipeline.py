@@ -1,0 +1,131 @@
+"""`Pipeline`: preprocessors for texts that are in no file."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal
+
+from prep_cli.build.block import BlockTask, finish_block
+from prep_cli.build.columns import Column
+from prep_cli.build.plan import BuildPlan
+from prep_cli.cache.fingerprint import Fingerprint
+from prep_cli.cache.records import Record, RecordBlock
+from prep_cli.executors.local import LocalExecutor
+from prep_cli.sources import chunker
+from prep_cli.sources.source import SourceBlock
+from prep_cli.stages.adapters import LineError
+from prep_cli.stages.handle import StageHandle
+from prep_cli.stages.settings import Settings, as_preprocessors
+from prep_cli.stages.stage import Stage
+from prep_cli.system.digests import content_digest
+from preprocessors.block import Block
+from preprocessors.breaks import encode_line
+from preprocessors.errors import PrepError
+
+
+class Pipeline:
+    """Preprocessors that turn strings into records, with no file and no cache.
+
+    A text may have many lines, as a table's field may. The stages are loaded on first use, and
+    again in each process that gets a pickled copy.
+    """
+
+    def __init__(
+        self,
+        preprocessors: Sequence[object] | object | None = None,
+        *,
+        placeholder: str | None = None,
+        device: Literal["auto", "cpu", "gpu"] = "auto",
+    ) -> None:
+        chosen = as_preprocessors(preprocessors)
+        self._settings = Settings(chosen, placeholder, device=device, cwd=os.getcwd())
+        self._identity = list(map(_identity, self._settings.pipeline().stages))
+        """`datasets` knows a function by its pickle, which so changes with any code or data."""
+        self._loaded: _LoadedPipeline | None = None
+
+    def __repr__(self) -> str:
+        return f"Pipeline({self._settings.preprocessors!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_loaded": None}
+
+    def mask(self, text: str) -> Record:
+        """Return one text's record. For many, `mask_many` is far quicker."""
+        return self.mask_many([text])[0]
+
+    def mask_many(self, texts: Iterable[str]) -> list[Record]:
+        """Return a record for each text, in order."""
+        if isinstance(texts, str):
+            raise TypeError("mask_many takes many texts, not one string: use mask")
+        loaded = self._loaded
+        if loaded is None or loaded.process_id != os.getpid():
+            loaded = self._loaded = _LoadedPipeline(self._settings)
+        return [record for block in _blocks(texts) for record in loaded.process(block)]
+
+
+class _LoadedPipeline:
+    """The stages, loaded for one process. A plugin that a spec names runs in a worker."""
+
+    def __init__(self, settings: Settings) -> None:
+        pipeline = settings.pipeline()
+        self.process_id = os.getpid()
+        self._mutex = threading.Lock()
+        self._executor = LocalExecutor(1)
+        self._handles = [
+            StageHandle(stage, settings.device, in_workers=stage.plugin is not None)
+            for stage in pipeline.stages
+        ]
+        weakref.finalize(self, _unload, self._executor, self._handles, self.process_id)
+        self._stages = []
+        for handle in self._handles:
+            info = self._executor.load_stage(handle)[0]
+            stage = Fingerprint(handle.stage.name, None, None, kind=info.kind, ids=info.ids)
+            self._stages.append(stage)
+        self._plan = BuildPlan.of(self._stages, pipeline.config.placeholder, None, streaming=True)
+
+    def process(self, source: SourceBlock) -> Iterator[Record]:
+        task = BlockTask(source, [Column(stage.kind, source) for stage in self._stages], None, {})
+        try:
+            with self._mutex:
+                masked = finish_block(task, self._plan, self._complete_column).masked
+        except LineError as error:
+            message = f"text {source.first_line + error.index}: {error.message}"
+            raise PrepError(message, error.advice) from error.__cause__
+        assert masked
+        return RecordBlock(source.first_line, masked).records(0, source.line_count)
+
+    def _complete_column(self, task: BlockTask, number: int, block: Block) -> None:
+        column = task.columns[number]
+        while len(lines := column.missing()):
+            with LineError.among(lines):
+                result = self._executor.run_stage(self._handles[number], block.take(lines))
+            column.add(lines[: result.line_count], result.rows)
+
+
+def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:
+    lines: list[bytes] = []
+    first, size = 1, 0
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise TypeError(f"text {number} is {text!r:.40}, not a string")
+        lines.append(encode_line(text) + b"\n")
+        if (size := size + len(lines[-1])) > chunker.BLOCK_BYTES:
+            yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
+            lines, first, size = [], number + 1, 0
+    if lines:
+        yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
+
+
+def _identity(stage: Stage) -> tuple[str | None, ...]:
+    files = stage.declared_files()
+    if stage.plugin and stage.plugin.file:
+        files.append(stage.plugin.file)
+    return stage.key, stage.revision(), *map(content_digest, files)
+
+
+def _unload(executor: LocalExecutor, handles: list[StageHandle], process_id: int) -> None:
+    if os.getpid() == process_id:  # A forked child must leave its parent's workers alone.
+        for handle in handles:
+            executor.unload_stage(handle)
+        executor.close()

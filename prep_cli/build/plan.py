@@ -1,0 +1,58 @@
+"""What a build does to every block, and which stages can run together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from prep_cli.cache.fingerprint import Fingerprint, encoder_among
+from prep_cli.stages.kinds import KINDS, Kind
+from preprocessors.errors import UsageError
+
+
+@dataclass(frozen=True)
+class BuildPlan:
+    """What a build does to every block. Stages are numbered as their columns are."""
+
+    extractors: list[int]
+    later_stages: list[tuple[int, Kind]]
+    """The stages that run after masking, in order."""
+    placeholder: str
+    format: str | None
+    """The side file's, or None if nothing is saved."""
+    streaming: bool
+    """Whether the caller wants the masked blocks."""
+    unknown_id: int | None
+
+    @classmethod
+    def of(
+        cls, stages: Sequence[Fingerprint], placeholder: str, format: str | None, streaming: bool
+    ) -> "BuildPlan":
+        """Put the stages in the order of their kinds, which must be known by now."""
+        _check_combination(stages)
+        ordered = [
+            (number, kind)
+            for kind in KINDS.values()
+            for number, stage in enumerate(stages)
+            if stage.kind == kind.name
+        ]
+        encoder = encoder_among(stages)
+        return cls(
+            extractors=[number for number, kind in ordered if kind.gives_spans],
+            later_stages=[(number, kind) for number, kind in ordered if not kind.gives_spans],
+            placeholder=placeholder,
+            format=format,
+            streaming=streaming,
+            unknown_id=encoder.ids["unknown_id"] if encoder else None,
+        )
+
+
+def _check_combination(stages: Sequence[Fingerprint]) -> None:
+    names = {kind: [stage.name for stage in stages if stage.kind == kind] for kind in KINDS}
+    plain, encoders = names["plain"], names["encoder"]
+    if plain and (others := [*plain[1:], *names["extractor"], *names["rewriter"]]):
+        raise UsageError(
+            f"{plain[0]} does its own finding, masking and rewriting, "
+            f"so it cannot run with {others[0]}",
+            "Run it alone, or make it a prep_cli.Extractor or Rewriter.",
+        )
+    if len(encoders) > 1:
+        raise UsageError(f"{encoders[0]} and {encoders[1]} both give ids", "Keep one of them.")
