@@ -43,6 +43,10 @@ def manual(folder, monkeypatch):
     Path("shards").mkdir()
     for name in "corpus.txt", "sample.txt", "test.en", "shards/1.txt", "shards/2.txt":
         write_lines(name, [*few, "Maria Varga flew to Berlin."])
+    Path("docs").mkdir()
+    shutil.copy(samples / "documents.jsonl", "docs")
+    shutil.copy(samples / "tickets.csv", ".")
+    write_lines("crawl.tsv", (f"{line}\t{line}" for line in few))
     for name in "train", "dev", "test":
         shutil.copy(samples / "gold.conll", f"{name}.conll")
     for name, command in ("prep", shlex.join(PREP)), ("my-model", "cat"):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import reduce
-from itertools import count, islice
+from itertools import compress, count, islice
 from operator import or_
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from prep_cli.masking.alignment import ReferenceEntities, align_numbers
 from prep_cli.masking.placeholders import Template, fold_label
 from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.breaks import has_breaks, with_newlines
 
 
 def choose_placeholders(
@@ -90,15 +91,20 @@ def _lines_with_literals(
 
     The pattern is slow, so it is tried only on lines that have one of the telltale bytes.
     """
-    lines = entities.line[np.diff(entities.line, prepend=-1) != 0]
+    has_entity = np.bincount(entities.line, minlength=len(block)) > 0
+    # A table's row may be a long document, so it is tried line by line.
+    parts = Block(with_newlines(block.data)) if has_breaks(block.data) else block
+    starts = parts.byte_starts[:-1]
     if template.telltale_bytes:
         data = np.frombuffer(block.data, np.uint8)
         signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
-        has_sign = np.zeros(len(block), bool)
-        has_sign[np.searchsorted(block.byte_starts, signs, side="right") - 1] = True
-        lines = lines[has_sign[lines]]
+        suspects = np.unique(np.searchsorted(starts, signs, side="right") - 1)
+    else:
+        suspects = np.arange(len(parts))
+    lines = np.searchsorted(block.byte_starts, starts[suspects], side="right") - 1
+    suspects, lines = suspects[has_entity[lines]], lines[has_entity[lines]]
     if len(lines):
         has_literal = template.look_alikes(entities.labels).search
-        for line, text in zip(lines.tolist(), block.take(lines).data.split(b"\n"), strict=False):
-            if has_literal(text):
-                yield line, text
+        texts = parts.take(suspects).data.split(b"\n")
+        for line in dict.fromkeys(compress(lines.tolist(), map(has_literal, texts))):
+            yield line, block.data[block.byte_starts[line] : block.byte_starts[line + 1] - 1]

@@ -49,8 +49,12 @@ def _expand_buffered(stream: Any, data: bytes) -> Expansion:
 
 def _expand_zstd(stream: Any, data: bytes) -> Expansion:
     # This decompressor's output has no limit, so limit its input: 512 bytes make at most 16 MB.
+    output = bytearray()
     for start in range(0, len(data), 512):
-        yield stream.decompress(data[start : start + 512])
+        output += stream.decompress(data[start : start + 512])
+        if stream.eof or len(output) >= _PIECE or start + 512 >= len(data):
+            yield bytes(output)
+            output.clear()
         if stream.eof:
             return bytes(stream.unused_data) + data[start + 512 :]
     return b""
@@ -102,7 +106,8 @@ _COMPRESSORS: dict[str, Callable[[], Any]] = {
     ".gz": lambda: import_module("zlib").compressobj(wbits=31),
     ".bz2": lambda: import_module("bz2").BZ2Compressor(),
     ".xz": lambda: import_module("lzma").LZMACompressor(),
-    ".zst": lambda: import_module("zstandard").ZstdCompressor(write_checksum=True).compressobj(),
+    # On text, zstd's level 2 is 1.6 times as fast as its usual 3, and 5% larger.
+    ".zst": lambda: import_module("zstandard").ZstdCompressor(2, write_checksum=True).compressobj(),
 }
 _COMPRESSORS |= {".gzip": _COMPRESSORS[".gz"], ".zstd": _COMPRESSORS[".zst"]}
 _NOT_WRITTEN = (".7z", ".br", ".lz4", ".lzma", ".tar", ".tgz", ".zip")

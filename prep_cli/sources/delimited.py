@@ -32,6 +32,8 @@ class DelimitedReader(LineReader):
         self._weights: list[float] = []
         """Of the blocks of lines that have ended since a block of rows last did."""
         self._widest = 0
+        # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
+        self._newline = "" if source.table.format == "csv" else "\n"
         csv.field_size_limit(max(csv.field_size_limit(), min(source.max_line_bytes, 2**31 - 1)))
 
     def __iter__(self) -> Iterator[SourceBlock]:
@@ -42,7 +44,7 @@ class DelimitedReader(LineReader):
         blocks = super().__iter__()
         if not (first := next(blocks, None)):
             return
-        top = list(StringIO(first.data.decode(), newline="\n"))
+        top = list(StringIO(first.data.decode(), newline=self._newline))
         header = find_header(self.source, top)
         head = "".join(top[: header.lines]).encode()
         if self.is_marked:  # Without a BOM, Excel would not read the output as UTF-8.
@@ -63,7 +65,7 @@ class DelimitedReader(LineReader):
 
     def _each_line(self, blocks: Iterator[SourceBlock]) -> Iterator[str]:
         for block in blocks:
-            *lines, last = StringIO(block.data.decode("latin-1"), newline="\n")
+            *lines, last = StringIO(block.data.decode("latin-1"), newline=self._newline)
             yield from lines
             self._weights.append(block.weight)
             yield last

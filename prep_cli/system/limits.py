@@ -7,9 +7,10 @@ import errno
 import sys
 from contextlib import suppress
 
+from prep_cli.system.threads import usable_cores
 from preprocessors.errors import PrepError
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8
 
 
 def keep_freed_memory() -> None:
@@ -19,6 +20,8 @@ def keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_TRIM_THRESHOLD, 128 << 20)
         mallopt(_MMAP_THRESHOLD, 32 << 20)
+        # Each arena keeps its own, and most of prep's many threads only wait.
+        mallopt(_ARENA_MAX, max(1, usable_cores() // 2))
 
 
 def allow_open_files(count: int) -> None:

@@ -1,6 +1,6 @@
 """What prep has written stays readable. The folder `1` holds version 1 of every format.
 
-Its files are never written again. For a new version, add a folder that is made in the same way,
+Its files are never written again. They were made as follows,
 with `FIRST_BLOCK_BYTES` at 96, so that these few lines fill two blocks:
 
     prep fit
@@ -27,13 +27,12 @@ from preprocessors.gazetteer import Gazetteer
 from preprocessors.truecase import Truecase
 from preprocessors.vocabulary import Vocabulary
 
-VERSIONS = sorted(path for path in Path(__file__).parent.iterdir() if path.name.isdecimal())
 both_sides = pytest.mark.parametrize("side", ["en", "de"])
 
 
-@pytest.fixture(autouse=True, params=VERSIONS, ids=lambda path: path.name)
-def stored(request, folder):
-    shutil.copytree(request.param, folder, dirs_exist_ok=True)
+@pytest.fixture(autouse=True)
+def stored(folder):
+    shutil.copytree(Path(__file__).with_name("1"), folder, dirs_exist_ok=True)
 
 
 def parsed(jsonl):
@@ -107,3 +106,11 @@ def test_a_side_file_of_older_built_ins_is_served_until_it_is_rebuilt(side, form
 
     assert "7 processed" in prep("stream", f"corpus.{side}", "--format", format).stderr
     assert prep("stream", f"corpus.{side}", "--cached", "--format", format).stderr == ""
+
+
+def test_packing_needs_an_end_id_that_version_1_did_not_record():
+    error = prep("export", "corpus.en", "-o", "ids.bin", status=2).stderr
+    assert "--end-id" in error
+    assert "prep run --force" in error
+    prep("run", "--force")
+    assert "with the end id 3" in prep("export", "corpus.en", "-o", "ids.bin").stderr

@@ -28,6 +28,7 @@ def masked(text, *options, name="t.csv", encoding="utf-8"):
         "id|body\n1|a, b; %s\n",
         "body\n%s\n\nlast\n",
         "id,body\n1,%s,,\n",
+        'id,body\r1,"a\nb"\r2,%s\r\n',
     ],
 )
 def test_all_else_keeps_its_bytes(table):

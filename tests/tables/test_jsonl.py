@@ -62,6 +62,11 @@ def test_placeholders_are_numbered_across_a_row():
     assert [record["original"][e["start"] : e["end"]] for e in record["entities"]] == [*"89787"]
 
 
+def test_a_number_that_any_line_of_the_row_has_taken_is_skipped():
+    rows = masked(r'{"text": "5\n<b>\n< email_1 >\na@example.org"}', '{"text": "a@example.org"}')
+    assert [row.count("<EMAIL_2>") for row in rows] == [1, 0]
+
+
 def test_a_key_with_a_dot_comes_before_a_nested_one():
     assert masked('{"a": {"b": "1"}, "a.b": "2"}', fields=["a.b"]) == [
         '{"a": {"b": "1"}, "a.b": "<NUMBER_1>"}'

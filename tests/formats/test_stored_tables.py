@@ -1,0 +1,60 @@
+"""The folder `2` holds version 2 of the side file, which is for tables, and of packed batches.
+
+Its files are never written again. They were made as follows, with `FIRST_BLOCK_BYTES` at 96:
+
+    prep fit && prep run && prep run --format pickle
+    prep run pairs.tsv --aligned                             # and with --format pickle
+    prep stream SOURCE --cached --to jsonl -o records/SOURCE.jsonl
+    prep stream SOURCE --cached -o rows/SOURCE
+
+`batches.json` has the state after one of `batches(pack=8, batch_size=1)` of `documents.jsonl`, and
+the ids of the others.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from harness import prep, records
+
+from prep_cli import Corpus
+
+every_source = pytest.mark.parametrize(
+    "source", ["documents.jsonl", "tickets.csv", "pairs.tsv", "notes.parquet"]
+)
+
+
+@pytest.fixture(autouse=True)
+def stored(folder):
+    shutil.copytree(Path(__file__).with_name("2"), folder, dirs_exist_ok=True)
+
+
+def content(path):
+    return pq.read_table(path) if path.endswith(".parquet") else Path(path).read_bytes()
+
+
+@every_source
+def test_a_side_file_gives_its_records_and_rows_and_restores(source, format):
+    options = ["--format", format, *["--aligned"] * (source == "pairs.tsv")]
+    expected = list(map(json.loads, Path(f"records/{source}.jsonl").read_bytes().splitlines()))
+    assert records(source, "--cached", *options) == expected
+    prep("stream", source, "--cached", *options, "-o", f"masked.{source}")
+    assert content(f"masked.{source}") == content(f"rows/{source}")
+    prep("restore", source, f"rows/{source}", *options[:2], "--strict", "-o", f"back.{source}")
+    assert content(f"back.{source}") == content(source)
+
+
+def test_a_side_files_results_are_reused(format):
+    with open("documents.jsonl", "a") as file:
+        file.write('{"text": "One more line."}\n')
+    summary = prep("run", "documents.jsonl", "--json", "--format", format).stdout
+    assert json.loads(summary)["processed"] == 1
+
+
+def test_packed_batches_resume():
+    saved = json.loads(Path("batches.json").read_bytes())
+    batches = Corpus("documents.jsonl").batches(pack=8, batch_size=1)
+    batches.load_state_dict(saved["state"])
+    assert [batch.ids.tolist() for batch in batches] == saved["ids"]
