@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from preprocessors.errors import PrepError
 from preprocessors.span import STAND_IN as STAND_IN
 from preprocessors.span import Span as Span
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from preprocessors.block import Block, Integers, SpanColumns
     from preprocessors.device import ArrayModule
     from preprocessors.marked import MarkedBlock
@@ -141,6 +143,53 @@ class Encoder(Preprocessor):
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write a tokenizer with these ids, for transformers to load. It is optional."""
         raise NotImplementedError(f"{type(self).__name__} defines no save(folder)")
+
+
+class Check(NamedTuple):
+    """Provisional: one measure of each record of a block, and whether it lets that record pass."""
+
+    values: NDArray[Any]
+    passes: NDArray[Any]
+
+
+class Filter(Preprocessor):
+    """A preprocessor that decides which records are read. It gets each one whole and unmasked.
+
+    Write `keep`, or `score` and `accept`: scores are cached, so a new threshold costs nothing.
+    """
+
+    thresholds: ClassVar[tuple[str, ...] | None] = None
+    """The options that `score` does not depend on. By default, those that only `accept` reads."""
+
+    score_type: ClassVar[str] = "<f8"
+    """Provisional: the numpy type in which what `score_block` gives is cached."""
+
+    sees: Literal["original", "masked", "pair"] = "original"
+    """Provisional: what a built-in gets. A pair is a line with `SIDE_BREAK` between two sides."""
+
+    def keep(self, text: str) -> bool:
+        """Tell whether a record stays. A table's row may have newlines."""
+        raise NotImplementedError(f"{type(self).__name__} defines no keep(text) or score(text)")
+
+    def score(self, text: str) -> float:
+        """Return a number for one record."""
+        return self.keep(text)
+
+    def score_batch(self, texts: Sequence[str], xp: ArrayModule) -> Iterable[float]:
+        """Return the score of each record, in order. `xp` is numpy or CuPy."""
+        return map(self.score, texts)
+
+    def accept(self, score: float) -> bool:
+        """Tell whether a record with this score stays."""
+        return bool(score)
+
+    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+        """Provisional: return a row of numbers for each of megabytes of records."""
+        raise NotImplementedError
+
+    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+        """Provisional: judge those rows by the thresholds. A record must pass every check."""
+        raise NotImplementedError
 
 
 class Stateful(Preprocessor):
