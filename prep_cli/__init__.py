@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from prep_cli.training.scoring import Scores as Scores
     from preprocessors.contract import Encoder as Encoder
     from preprocessors.contract import Extractor as Extractor
+    from preprocessors.contract import Filter as Filter
     from preprocessors.contract import Rewriter as Rewriter
     from preprocessors.contract import Span as Span
     from preprocessors.contract import Stateful as Stateful
@@ -50,7 +51,7 @@ _EXPORTS = {
     "prep_cli.training.dataset": ["Teacher"],
     "prep_cli.training.loop": ["Step", "Trained"],
     "prep_cli.training.scoring": ["Mistake", "Score", "Scores"],
-    "preprocessors.contract": ["Encoder", "Extractor", "Rewriter", "Span", "Stateful"],
+    "preprocessors.contract": ["Encoder", "Extractor", "Filter", "Rewriter", "Span", "Stateful"],
     "preprocessors.errors": ["NotCachedError", "PrepError", "UsageError"],
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names}

@@ -72,7 +72,8 @@ def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) 
         together = _results(runner, kind, lines)
         backwards = _results(runner, kind, lines[::-1])[::-1]
         alone = [_results(runner, kind, [line])[0] for line in lines]
-    _require(not examples or any(together[:examples]), "it finds nothing in the examples")
+    if examples and kind.name != "filter":
+        _require(any(together[:examples]), "it finds nothing in the examples")
     _compare(lines, together, backwards, "when the lines come in another order")
     _compare(lines, together, alone, "when it comes alone")
     if unloaded is not None and kind.is_implemented_by(unloaded):
@@ -97,7 +98,10 @@ def _check_in_a_corpus(preprocessor: object, kind: Kind, lines: list[str]) -> No
         records = list(corpus)
         _require(corpus.run().processed == 0, "its own results make it stale: it is never cached")
         again = list(corpus.stream(force=True))
-        first, second = ([(*r, r.ids) for r in run[1:]] for run in (records, again))
+        by_line = ({r.line: (*r, r.ids) for r in run} for run in (records, again))
+        first, second = (
+            [kept.get(n, "no record") for n in range(2, len(lines) + 2)] for kept in by_line
+        )
         _compare(lines, first, second, "in a second run")
         if kind.name != "plain":
             for record in records:
@@ -119,6 +123,8 @@ def _by_line(rows: Any, count: int, kind: Kind) -> list[Any]:
     values = [rows[np.array([row])].data for row in range(count)]
     if kind.name == "encoder":
         return [np.frombuffer(value, "<i4").tolist() for value in values]
+    if kind.name == "filter":  # A plugin's score is one number, and a built-in's any bytes.
+        return [np.frombuffer(v, "<f8").item() if len(v) == 8 else v for v in values]
     return [value.decode() for value in values]
 
 

@@ -167,6 +167,9 @@ class Filter(Preprocessor):
     sees: Literal["original", "masked", "pair"] = "original"
     """Provisional: what a built-in gets. A pair is a line with `SIDE_BREAK` between two sides."""
 
+    similarity: float | None = None
+    """Provisional: for `dedup`, whose scores are hashes, the share in which copies agree."""
+
     def keep(self, text: str) -> bool:
         """Tell whether a record stays. A table's row may have newlines."""
         raise NotImplementedError(f"{type(self).__name__} defines no keep(text) or score(text)")

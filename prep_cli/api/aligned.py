@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Unpack
 
 from prep_cli.api.base import BaseCorpus, Form, Path
@@ -27,7 +28,7 @@ class AlignedCorpus(BaseCorpus):
     """
 
     sides: tuple[Corpus, ...]
-    """Each source as a `Corpus`, with every line and the shared numbers. Fields share one."""
+    """Each source as a `Corpus`, with the shared numbers and mismatched lines. Fields share one."""
 
     def __init__(
         self,
@@ -89,11 +90,13 @@ class AlignedCorpus(BaseCorpus):
 
 def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
     """Return the corpora, changed so that each takes its numbers from the first."""
-    first, *later = sides = tuple(corpora)
+    sides = tuple(corpora)
     if any(side._is_many for side in sides):
         raise UsageError("each side must be one file", "Join a side's shards, or use a table.")
-    for side in later:
+    for side in sides:
         (alone,) = side._shards
-        side._shards = [CachedSource(alone.path, alone.settings, alone.observer, first._cached)]
+        settings = replace(alone.settings, sides=tuple(side._cached.path for side in sides))
+        reference = None if side is sides[0] else sides[0]._cached
+        side._shards = [CachedSource(alone.path, settings, alone.observer, reference)]
         side._records = copy.copy(side._records)
     return sides

@@ -45,7 +45,7 @@ class BaseCorpus:
 
         refuse_others(split, SplitOptions)
         with self._opened() as sources:
-            return list(fit(sources.sources, Split(**split), keep_state=keep_state))
+            return list(fit(sources, Split(**split), keep_state=keep_state))
 
     def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
         """Return batches of ids for a training loop: shuffled, and of similar length or packed."""
@@ -110,6 +110,7 @@ class BaseCorpus:
 
         def rows() -> Iterator[tuple[Record, ...]]:
             with self._opened() as sources:
+                sources.apply_filters(**how)
                 render = partial(
                     to_pointers, self._record_names(sources), split_fields=split_fields
                 )

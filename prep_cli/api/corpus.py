@@ -13,7 +13,7 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Summary
 from prep_cli.build.source_set import SourceSet, find_sources
 from prep_cli.cache.records import Record
-from prep_cli.dataset.record_cache import RecordCache, object_stages
+from prep_cli.dataset.record_cache import Part, RecordCache, object_stages
 from prep_cli.masking.restore import Restored
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.files import STDIN
@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 class Corpus(BaseCorpus):
     """Sources and a pipeline: a sequence of records, one for each line or row, that is never stale.
+
+    It has only the records that the filters keep, each with its own `line`.
 
     `source` is a file, or a folder, a pattern or a list, which are read as one corpus.
     `preprocessors` are specs or objects. Without them, reading serves the pipeline
@@ -84,8 +86,9 @@ class Corpus(BaseCorpus):
         self._records = RecordCache(in_memory=in_memory, named=self._is_many)
         self._shards = self._find()
         """As they were last listed."""
+        self._parts: list[Part] = []
         self._starts: list[int] = []
-        """How many records `len` last found before each shard, and in all."""
+        """How many records `len` last found before each of the `_parts`, and in all."""
         self._cached.settings.pipeline()  # A misspelt name is reported here, not at line one.
 
     def __repr__(self) -> str:
@@ -168,10 +171,11 @@ class Corpus(BaseCorpus):
 
     def __len__(self) -> int:
         if not self._is_many:
-            return self._records.count(self._cached)
+            return self._records.count(self._shards)
         with self._opened() as sources:
-            starts = list(accumulate(map(self._records.count, sources.sources), initial=0))
-        self._shards, self._starts = sources.sources, starts
+            parts = [sources.sources] if sources.is_filtered_together() else sources.groups
+            starts = list(accumulate(map(self._records.count, parts), initial=0))
+        self._shards, self._parts, self._starts = sources.sources, list(parts), starts
         return starts[-1]
 
     @overload
@@ -180,7 +184,7 @@ class Corpus(BaseCorpus):
     def __getitem__(self, index: slice) -> list[Record]: ...
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if not self._is_many:
-            return self._records.get(self._cached, index)
+            return self._records.get(self._shards, index)
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         if not (self._starts and 0 <= index < self._starts[-1]):
@@ -188,11 +192,12 @@ class Corpus(BaseCorpus):
                 raise IndexError(f"index {index} is outside a corpus of {total} lines")
             index %= total
         number = bisect_right(self._starts, index) - 1
-        shard, (start, stop) = self._shards[number], self._starts[number : number + 2]
-        if not shard.source.exists or self._records.count(shard) != stop - start:
+        part, (start, stop) = self._parts[number], self._starts[number : number + 2]
+        is_there = all(shard.source.exists for shard in part)
+        if not is_there or self._records.count(part) != stop - start:
             self._starts = []
             return self[index]
-        return self._records.get(shard, index - start)
+        return self._records.get(part, index - start)
 
     @property
     def _cached(self) -> CachedSource:
@@ -211,5 +216,6 @@ class Corpus(BaseCorpus):
 
     def _stream_all(self, how: dict[str, bool]) -> Iterator[Record]:
         with self._opened() as sources:
+            sources.apply_filters(**how)
             for source in sources.sources:
                 yield from self._records.stream(source, **how)

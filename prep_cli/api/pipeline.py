@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from prep_cli.build.block import BlockTask, finish_block
+from prep_cli.build.block import BlockTask, check_inline, finish_block
 from prep_cli.build.columns import Column
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.fingerprint import Fingerprint
@@ -21,7 +21,7 @@ from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block
 from preprocessors.breaks import encode_line
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError
 
 
 class Pipeline:
@@ -80,15 +80,18 @@ class _LoadedPipeline:
         self._stages = []
         for handle in self._handles:
             info = self._executor.load_stage(handle)[0]
+            if info.filter:
+                message = f"{handle.stage.name} is a filter, and a Pipeline drops no text"
+                raise UsageError(message, "Leave it out, or use a Corpus.")
             stage = Fingerprint(handle.stage.name, None, None, kind=info.kind, ids=info.ids)
             self._stages.append(stage)
         self._plan = BuildPlan.of(self._stages, pipeline.config.placeholder, None, streaming=True)
 
     def process(self, source: SourceBlock) -> Iterator[Record]:
-        task = BlockTask(source, [Column(stage.kind, source) for stage in self._stages], None, {})
+        task = BlockTask(source, [Column(stage, source) for stage in self._stages], None, {})
         try:
             with self._mutex:
-                masked = finish_block(task, self._plan, self._complete_column).masked
+                masked = finish_block(task, self._plan, self._complete_column, check_inline).masked
         except LineError as error:
             message = f"text {source.first_line + error.index}: {error.message}"
             raise PrepError(message, error.advice) from error.__cause__

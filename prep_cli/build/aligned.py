@@ -1,6 +1,7 @@
 """One source, or the aligned sources of a parallel corpus, opened as whole side files."""
 
 import os
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,11 +11,14 @@ from tempfile import TemporaryDirectory
 from prep_cli.build.cached_source import CachedSource, check_cache_options
 from prep_cli.build.errors import line_counts_differ
 from prep_cli.build.observer import Summary
+from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.manifest import Alignment
 from prep_cli.cache.side_file import SideFile
 from prep_cli.sources.files import open_source
+from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import writing
-from preprocessors.errors import PrepError
+from prep_cli.system.paths import same_file
+from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 
 def run_aligned(sources: Sequence[CachedSource], *, force: bool) -> list[Summary]:
@@ -64,9 +68,57 @@ def open_side_files(
 def open_groups(
     groups: Sequence[Sequence[CachedSource]], **how: bool
 ) -> Iterator[list[list[SideFile]]]:
-    """Do as `open_side_files` for each of several sources or parallel corpora."""
+    """Do as `open_side_files` for each of several sources or parallel corpora, and filter them."""
     with ExitStack() as stack:
-        yield [stack.enter_context(open_side_files(group, **how)) for group in groups]
+        if groups[0][0].filtered:
+            yield [[cached.filtered for cached in group if cached.filtered] for group in groups]
+        else:
+            opened = [stack.enter_context(open_side_files(group, **how)) for group in groups]
+            filter_together(groups, opened)
+            yield opened
+
+
+def filter_together(
+    groups: Sequence[Sequence[CachedSource]], opened: Sequence[Sequence[SideFile]]
+) -> list[list[tuple[str, SideFile]]]:
+    """Mark the dropped records in the sources' side files. Return all the sides that took part."""
+    named = [
+        [(cached.path, side_file) for cached, side_file in zip(*pair, strict=True)]
+        for pair in zip(groups, opened, strict=True)
+    ]
+    if any(side_file.manifest.filters for side_files in opened for side_file in side_files):
+        from prep_cli.filtering.drops import mark_drops
+
+        if len(groups[0]) == 1:
+            named = _with_other_sides(groups, named)
+        mark_drops([[side_file for _, side_file in sides] for sides in named])
+    return named
+
+
+def _with_other_sides(
+    groups: Sequence[Sequence[CachedSource]], named: list[list[tuple[str, SideFile]]]
+) -> list[list[tuple[str, SideFile]]]:
+    """Add the other sides of a source that was filtered as a side, so that their lines match."""
+    for (cached,), ((_, ours),) in zip(groups, named, strict=True):
+        if not (paths := recorded_sides(ours.path, ours.manifest.header)):
+            continue
+        if len(groups) > 1:
+            message = f"{cached.path} was filtered as a side of a parallel corpus"
+            raise UsageError(message, "Add --aligned, or read each side on its own.")
+        settings = Settings(cache_dir=cached.settings.cache_dir)
+        sides = [
+            (cached.path, ours)
+            if same_file(path, cached.path)
+            else (path, CachedSource(path, settings, cached.observer).open(cached=True))
+            for path in paths
+        ]
+        first, *later = (side_file.manifest for _, side_file in sides)
+        is_among = any(side_file is ours for _, side_file in sides)
+        if not is_among or any(manifest.alignment != Alignment.to(first) for manifest in later):
+            advice = f"Run them together again: prep run {shlex.join(paths)} --aligned -p ..."
+            raise NotCachedError(f"{cached.path}: its other sides have been run without it", advice)
+        return [sides]
+    return named
 
 
 def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSource]:

@@ -1,4 +1,4 @@
-"""A block's path through a build: reuse, find, mask, rewrite and encode, pack."""
+"""A block's path through a build: reuse, find, mask, rewrite and encode, filter, pack."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -19,6 +19,7 @@ from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.executors.scheduler import Scheduler
+from prep_cli.filtering.block import filter_input, first_failures
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
@@ -26,6 +27,7 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.loaded import LoadedStage
+from prep_cli.stages.results import Scores
 from preprocessors.block import Block, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, cut, has_breaks, with_newlines
 
@@ -98,7 +100,7 @@ class BlockProcessor:
         # reach the stages after masking is not known yet, so each of them may have work to do.
         columns = self._cache.columns(source)
         extractors = [number for number in plan.extractors if not columns[number].is_complete()]
-        later = [number for number, _ in plan.later_stages]
+        later = [number for number, _ in (*plan.later_stages, *plan.filters.values())]
         inline = {
             n: self._handle(n) for n in extractors + later if self._stages[n].runner.is_inline
         }
@@ -114,6 +116,13 @@ class BlockProcessor:
                 self._run_scheduled(task, number, block, share)
                 weight_left -= share
 
+        def check(task: BlockTask, number: int, scores: Scores) -> bytes:
+            if number in inline:
+                return check_inline(task, number, scores)
+            ((_, result),) = self._stages[number].runner.run(scores, np.arange(len(scores)))
+            self._stages[number].update(0.0)
+            return bytes(result.rows)
+
         # 3. The extractors that cannot run inline do so through the scheduler.
         for number in extractors:
             if number not in inline:
@@ -123,9 +132,11 @@ class BlockProcessor:
         # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
         # the block stays here, and only that stage's lines are sent to it.
         if all(number in inline for number in later):
-            result = self._scheduler.executor.call(finish_block, task, plan, run_inline)
+            result = self._scheduler.executor.call(
+                finish_block, task, plan, run_inline, check_inline
+            )
         else:
-            result = finish_block(task, plan, complete_column)
+            result = finish_block(task, plan, complete_column, check)
 
         for number, (seconds, dumped) in result.inline_results.items():
             self._stages[number].update(seconds)
@@ -173,9 +184,15 @@ class BlockProcessor:
 
 
 def finish_block(
-    task: BlockTask, plan: BuildPlan, complete_column: Callable[[BlockTask, int, Block], None]
+    task: BlockTask,
+    plan: BuildPlan,
+    complete_column: Callable[[BlockTask, int, Block], None],
+    check: Callable[[BlockTask, int, Scores], bytes],
 ) -> BlockResult:
-    """Find, mask, rewrite, encode and pack a block. `complete_column` runs a stage."""
+    """Find, mask, rewrite, encode, filter and pack a block.
+
+    `complete_column` runs a stage, and `check` has a filter apply its thresholds.
+    """
     original = Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
 
@@ -206,6 +223,19 @@ def finish_block(
             kind.name, LineValues(values.data, values.sizes.astype("<u4").tobytes())
         )
 
+    checks = dict.fromkeys(plan.filters, b"")
+    for name, (number, info) in plan.filters.items():
+        if (texts := filter_input(info.sees, original.data, masked, reference)) is not None:
+            task.columns[number].forget_changed(texts)
+            scores = results(number, texts).data
+            if not info.similarity:  # Duplicates are found when the sources are read.
+                with _locating_errors(task, number):
+                    checks[name] = check(task, number, Scores(scores, len(scores) // len(texts)))
+    if checks:
+        masked = replace(
+            masked, checks=checks, dropped=first_failures(checks.values(), len(original))
+        )
+
     return _pack(task, plan, masked)
 
 
@@ -217,6 +247,11 @@ def run_inline(task: BlockTask, number: int, block: Block) -> None:
     task.columns[number].add(lines, result.rows)
     task.columns[number].processed[lines] = True
     task.seconds[number] = result.seconds
+
+
+def check_inline(task: BlockTask, number: int, scores: Scores) -> bytes:
+    """Return a filter's packed `Checks` of these scores, made in this process."""
+    return bytes(call_stage(task.inline[number], LoadedStage.process, scores).rows)
 
 
 @contextmanager
@@ -258,7 +293,8 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     source, processed = task.source, _count_processed(task)
     ids = np.frombuffer(masked.outputs.get("encoder", LineValues(b"", b"")).data, "<i4")
     unknown = 0 if plan.unknown_id is None else int(np.count_nonzero(ids == plan.unknown_id))
-    totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown)
+    dropped = tuple(map(masked.dropped.count, range(1, len(plan.filters) + 1)))
+    totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown, dropped)
     streamed = masked if plan.streaming else None
     if plan.format is None:
         inline_results = {number: (seconds, None) for number, seconds in task.seconds.items()}

@@ -1,5 +1,6 @@
 """One build of a source: reuse what is cached, compute the rest, and write the side file."""
 
+import os
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
@@ -49,9 +50,8 @@ class Build:
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
         began, writer, reader = time.perf_counter(), self.writer, self.source.reader()
-        previous, header = self.previous or (), self._header()
-        resume = self.previous is not None
-        journal = writer.begin(self.source.path, header, resume=resume) if writer else None
+        previous, resume = self.previous or (), self.previous is not None
+        journal = writer.begin(self.source.path, resume=resume) if writer else None
         reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
@@ -59,6 +59,9 @@ class Build:
             with ExitStack() as stack:
                 stages = self._load_stages(cache, stack)
                 plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                header = self._header(plan)
+                if writer:
+                    writer.add_header(header, bool(plan.filters))
                 for block, result in self._process(reader, plan, stages, cache, stack):
                     lines, processed = lines + block.line_count, processed + result.processed
                     totals = Totals.sum([totals, result.totals])
@@ -110,13 +113,15 @@ class Build:
     def _cores(self) -> int:
         return self.settings.jobs or self.scheduler.executor.cores
 
-    def _header(self) -> Header:
+    def _header(self, plan: BuildPlan) -> Header:
         folder, generation = ".", 0
         if self.writer:
             folder = self.writer.location.folder
             generation = next_generation(locations(self.source.path, self.settings))
         cwd = relative(self.pipeline.cwd, folder)
-        return Header(self.pipeline.config, cwd, self.settings.part_of, generation)
+        sides = map(os.path.abspath, self.settings.sides if plan.filters else ())
+        recorded = tuple(relative(path, self.pipeline.cwd) for path in sides)
+        return Header(self.pipeline.config, cwd, self.settings.part_of, generation, recorded)
 
     def _load_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
         stages = []
@@ -126,8 +131,8 @@ class Build:
             )
             stages.append(DependencyTracker(runner, cache.fingerprints[number]))
             # A stage that has run before is loaded only if a line needs it. Any other must show
-            # what is wrong with it before line one.
-            if number not in cache.inherited:
+            # what is wrong with it before line one, and a filter has its thresholds to apply.
+            if number not in cache.inherited or cache.fingerprints[number].kind == "filter":
                 stages[-1].start()
         if self.settings.device == "gpu" and not self._gpu(stages):
             self.scheduler.executor.require_gpu()
@@ -148,6 +153,12 @@ class Build:
         plain = [stage.name for stage in stages if stage.kind == "plain"]
         if self.settings.needs_ids and not encoder_among(stages):
             raise needs_ids(self.source.path)
+        table = self.source.table
+        sides = table.fields if table and table.aligned else self.settings.sides
+        for stage in stages:
+            if stage.filter and stage.filter.sees == "pair" and len(sides) != 2:
+                advice = "Name two sources, or two fields of a table, and --aligned."
+                raise UsageError(f"{stage.name} needs a parallel corpus of two sides", advice)
         if self.reference:
             require_spans(self.reference.manifest, "--aligned")
             theirs = self.reference.manifest.header.config.placeholder

@@ -15,8 +15,9 @@ from prep_cli.cache.freshness import (
     latest_formats,
     open_existing,
     read_header,
+    read_manifest,
 )
-from prep_cli.cache.locations import locations
+from prep_cli.cache.locations import locations, trials
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.masking.placeholders import NONE
@@ -55,6 +56,8 @@ class CachedSource:
         self.scheduler = scheduler
         """The scheduler that it shares with other sources, if any."""
         self.locations = locations(path, settings, settings.format)
+        self.reusable = locations(path, settings)
+        """Where a build looks for earlier results, in any format."""
         self.summary: Summary | None = None
         """Set by a run, and when a stream has regenerated its records to the end."""
         self.inputs: Inputs = {}
@@ -63,6 +66,10 @@ class CachedSource:
         """Of the records that were last served, or built to their end."""
         self.is_outdated = False
         """Whether a built-in's older version made the records that were last served."""
+        self.filtered: SideFile | None = None
+        """After `SourceSet.apply_filters`, the side file to serve, with its `drops`."""
+        self.filtered_sides: list[tuple[str, SideFile]] = []
+        """Then also the path and side file of each side that took part, or else its own."""
         if any(same_file(path, location.path) for location in self.locations):
             raise UsageError(f"{path}: the side file is the source itself", "Name another one.")
         if reference and same_file(path, reference.path):
@@ -78,6 +85,7 @@ class CachedSource:
         first: str | None = None,
     ) -> "CachedSource":
         """Return a source with its settings, aligned to `first` or as the configuration says."""
+        given = {"sides": config_file.sides_of(path), **given}
         reference, settings = None, config_file.settings_for(path, given)
         if not settings.aligned_fields and (first := first or config_file.reference_of(path)):
             shared = {name: value for name, value in given.items() if name != "side_file"}
@@ -181,6 +189,9 @@ class CachedSource:
         Regenerating always shows its progress, and reading does so with `show_progress`.
         """
         check_cache_options(cached=cached, cache=cache, force=force)
+        if self.filtered:
+            yield from self._read(self.filtered, render, show_progress)
+            return
         if cached:
             self.require_file()
         else:
@@ -232,6 +243,30 @@ class CachedSource:
         if cache and not self.settings.names_pipeline:
             recorded = list(filter(None, map(read_header, latest_formats(self.locations))))
         return self.settings.over(recorded[0].config if recorded else PipelineConfig())
+
+    def is_filtered_with_others(self, *, cache: bool = True) -> bool:
+        """Tell whether other records may decide which of its own are kept: copies, or sides."""
+        locations = self.locations if cache else []
+        recorded = filter(None, map(read_manifest, latest_formats(locations)))
+        if not self.settings.names_pipeline:
+            has_sides = bool(self.settings.sides)
+            return any(
+                found.similarities or found.header.sides or (has_sides and found.filters)
+                for found in recorded
+            )
+        stages = self.settings.pipeline().stages
+        return any(stage.is_dedup for stage in stages) or (
+            any(stage.may_filter for stage in stages)
+            and bool(self.settings.sides or any(found.header.sides for found in recorded))
+        )
+
+    def dropped(self) -> Mapping[str, int] | None:
+        """Return how many records each filter has dropped, once they have all been read."""
+        if self.filtered and self.filtered.drops:
+            return self.filtered.drops.counts
+        if self.summary:
+            return self.summary.dropped
+        return self.manifest.count_dropped(self.manifest.totals) if self.manifest else None
 
     def is_unmasked(self) -> bool:
         """Tell whether its records' text is known to have no placeholders."""
@@ -366,7 +401,7 @@ class CachedSource:
         if not self.source.table:
             self._warn_if_table()
         self.observer.prepare()
-        previous = open_existing(locations(self.path, self.settings)) if reuse else None
+        previous = open_existing([*self.reusable, *trials(self.reusable)]) if reuse else None
         with self.use_scheduler() as scheduler:
             scheduler.executor.expect(
                 0 if previous else self.source.size or 0, f"{__package__}.block"

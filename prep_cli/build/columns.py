@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.results import Values, dump_rows, hash_lines, in_line_order, load_rows
 from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.breaks import BREAKS, count_breaks
+from preprocessors.breaks import count_breaks
 
 
 class Column:
@@ -18,12 +19,12 @@ class Column:
     Its lines are those that the stage gets. In a table, they are the rows cut at `breaks`.
     """
 
-    def __init__(self, kind: str | None, source: SourceBlock) -> None:
-        self.breaks = KINDS[kind].breaks if kind else BREAKS
+    def __init__(self, stage: Fingerprint, source: SourceBlock) -> None:
+        self.breaks = stage.breaks
         line_count = source.line_count + count_breaks(source.data, self.breaks)
         self.processed = np.zeros(line_count, bool)
         """Whether each line has been given to the stage in this build."""
-        self._type: Any = SpanColumns if kind and KINDS[kind].gives_spans else Values
+        self._type: Any = SpanColumns if stage.kind and KINDS[stage.kind].gives_spans else Values
         self._known = np.zeros(line_count, bool)
         self._parts: list[Any] = []
 

@@ -35,6 +35,9 @@ class DependencyTracker:
         if self.info is None:
             info = self.runner.start()
             self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
+            if info.filter:
+                self.fingerprint.filter = info.filter
+                self.fingerprint.score_key = self.stage.key_without(info.filter.thresholds)
             self.update(0.0)
             self._note_revision(info.revision)
             self.info = info

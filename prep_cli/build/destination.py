@@ -67,6 +67,9 @@ def open_writer(
         if not is_locked:
             observer.detail(f"{source}: not saving, as another prep is doing so")
         yield writer if is_locked else None
+        if writer.is_committed and not settings.part_of:
+            with suppress(OSError):
+                os.unlink(location.trial)
         if writer.is_committed and location != choices[-1]:
             with suppress(OSError):  # Readers would come to this older one first.
                 os.unlink(choices[-1].path)

@@ -100,7 +100,8 @@ class WeightedSemaphore:
 
 def _can_be_one_task(cached: CachedSource) -> bool:
     settings = cached.settings
-    return not cached.reference and all(
+    is_usual = not (cached.reference or settings.side_file)  # A trial has more to reuse.
+    return is_usual and all(
         stage.can_inline(settings.device) for stage in settings.pipeline().stages
     )
 

@@ -1,8 +1,9 @@
 """Progress, notes and summaries: what the library reports to its caller."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,6 +35,13 @@ class Summary:
     """The number of Dask workers, if a cluster did the work."""
     missing: int | None = None
     """For a table, how many fields were null or absent, and passed through."""
+    dropped: Mapping[str, int] | None = field(default_factory=dict, hash=False)
+    """How many records each filter drops. None if that depends on a source that has failed."""
+
+    @property
+    def kept(self) -> int | None:
+        """How many records no filter drops."""
+        return None if self.dropped is None else self.lines - sum(self.dropped.values())
 
     @classmethod
     def sum(cls, parts: Sequence["Summary"], source: str, seconds: float) -> "Summary":
@@ -50,6 +58,7 @@ class Summary:
             seconds=seconds,
             rebuilt=any(part.rebuilt for part in parts),
             device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
+            dropped=sum_dropped(part.dropped for part in parts),
             **{name: total(name) for name in counts},
         )
 
@@ -64,7 +73,15 @@ class Summary:
             missing=manifest.missing if manifest.header.config.table else None,
             tokens=totals.tokens if encoder else None,
             unknown=totals.unknown if has_unknown else None,
+            dropped=manifest.count_dropped(totals),
         )
+
+
+def sum_dropped(parts: Iterable[Mapping[str, int] | None]) -> dict[str, int]:
+    total = Counter[str]()
+    for part in parts:
+        total.update(part)
+    return dict(total)
 
 
 class Observer:

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from prep_cli.cache.fingerprint import Fingerprint, encoder_among
-from prep_cli.stages.kinds import KINDS, Kind
+from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
+from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from preprocessors.errors import UsageError
 
 
@@ -14,7 +14,8 @@ class BuildPlan:
 
     extractors: list[int]
     later_stages: list[tuple[int, Kind]]
-    """The stages that run after masking, in order."""
+    """The stages that work on the masked text, in order."""
+    filters: dict[str, tuple[int, FilterInfo]]
     placeholder: str
     format: str | None
     """The side file's, or None if nothing is saved."""
@@ -37,7 +38,14 @@ class BuildPlan:
         encoder = encoder_among(stages)
         return cls(
             extractors=[number for number, kind in ordered if kind.gives_spans],
-            later_stages=[(number, kind) for number, kind in ordered if not kind.gives_spans],
+            later_stages=[
+                (n, kind) for n, kind in ordered if not (kind.gives_spans or stages[n].filter)
+            ],
+            filters={
+                name: (n, info)
+                for name, n in filters_among(stages).items()
+                if (info := stages[n].filter)
+            },
             placeholder=placeholder,
             format=format,
             streaming=streaming,

@@ -51,6 +51,7 @@ class ResultCache:
     def stored(self, key: bytes, format: str) -> tuple[SideFile, int] | None:
         """Find an old block that is, byte for byte, the one that would be written."""
         unchanged = [(number, number) for number in range(len(self.fingerprints))]
+        keys = [fingerprint.key for fingerprint in self.fingerprints]
         for previous in self._previous_files:
             manifest = previous.side_file.manifest
             if (
@@ -58,7 +59,7 @@ class ResultCache:
                 and previous.side_file.format == format
                 and manifest.alignment is None
                 and previous.column_map == unchanged
-                and len(manifest.fingerprints) == len(self.fingerprints)
+                and [old.key for old in manifest.fingerprints] == keys
                 and len(manifest.active) == len(self._pipeline.stages)
                 and manifest.header.config.placeholder == self._pipeline.config.placeholder
             ):
@@ -67,7 +68,7 @@ class ResultCache:
 
     def columns(self, block: SourceBlock) -> list[Column]:
         """Return a column for each fingerprint, filled as far as old results reach."""
-        columns = [Column(stage.kind, block) for stage in self.fingerprints]
+        columns = [Column(stage, block) for stage in self.fingerprints]
         if self._journal and self._journal_map:
             fill_from_journal(self._journal, self._journal_map, block, columns)
         for previous in self._previous_files:
@@ -106,8 +107,7 @@ class ResultCache:
                 targets = [
                     new
                     for stage, new in zip(stages, self.fingerprints, strict=True)
-                    if not old.differences(stage, digest_of)
-                    and new.revision in (None, old.revision)
+                    if old.is_reusable_by(stage, digest_of) and new.revision in (None, old.revision)
                 ]
                 targets = targets or [new for new in departed if new.agrees_with(old)][:1]
                 if not targets and old.key not in obsolete and old.kind == "extractor":

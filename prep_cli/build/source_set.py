@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer
@@ -22,6 +22,9 @@ from prep_cli.system.paths import (
     source_of,
 )
 from preprocessors.errors import PrepError, UsageError, require_extra
+
+if TYPE_CHECKING:
+    from prep_cli.filtering.reasons import Explainer
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class SourceSet:
         if aligned and len(paths) < 2:
             advice = "Name the translations too, or a --field for each side of a table."
             raise UsageError("--aligned needs two sources or more", advice)
+        if aligned:
+            given = {**given, "sides": tuple(paths)}
         references = [None, *[paths[0] if aligned else None] * (len(paths) - 1)]
         sources = [
             CachedSource.configured(path, config_file, given, observer, reference)
@@ -121,6 +126,36 @@ class SourceSet:
                 if not cached.source.is_stream:
                     cached.run(force=force)
                 yield cached, None
+
+    def is_filtered_together(self, *, cache: bool = True) -> bool:
+        """Tell whether no record can be read until all the sources have been built."""
+        return any(cached.is_filtered_with_others(cache=cache) for cached in self.sources)
+
+    def apply_filters(self, *, always: bool = False, **how: bool) -> None:
+        """Open all the side files and mark their drops, if `is_filtered_together` or `always`.
+
+        From then on, the sources serve those files. `how` is as for `open_side_files`.
+        """
+        if self.sources[0].filtered or not (
+            always or self.is_filtered_together(cache=how.get("cache", True))
+        ):
+            return
+        from prep_cli.build.aligned import filter_together, open_side_files
+
+        with ExitStack() as stack:  # A temporary side file stays readable while it is open.
+            opened = [stack.enter_context(open_side_files(group, **how)) for group in self.groups]
+            named = filter_together(self.groups, opened)
+        for group, side_files, sides in zip(self.groups, opened, named, strict=True):
+            for cached, side_file in zip(group, side_files, strict=True):
+                cached.filtered, cached.filtered_sides = side_file, sides
+                if cached.summary:
+                    cached.summary = replace(cached.summary, dropped=cached.dropped())
+
+    def explainer(self) -> "Explainer":
+        """Return the reasons for the drops, after `apply_filters`."""
+        from prep_cli.filtering.reasons import Explainer
+
+        return Explainer([group[0].filtered_sides for group in self.groups])
 
     def check_outside_folders(self, names: Sequence[str], outputs: Sequence[str | None]) -> None:
         """Raise if an output or a pipeline's file lies in a folder or pattern among `names`."""

@@ -23,9 +23,10 @@ class Cleaner:
         """Yield each path as it is removed."""
         StatCache(source, "digest").forget()
         for location in locations:
-            files = [location.path, location.journal, *temporaries(location.path, self._listing)]
-            if any(map(os.path.exists, [*files, location.lock])):
-                yield from self._remove(location, files)
+            for own in location, Location(location.trial, "msgpack"):
+                files = [own.path, own.journal, *temporaries(own.path, self._listing)]
+                if any(map(os.path.exists, [*files, own.lock])):
+                    yield from self._remove(own, files)
 
     def _remove(self, location: Location, files: list[str]) -> Iterator[str]:
         with writing(location.path), SideFileWriter(location) as writer:

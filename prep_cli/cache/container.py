@@ -49,9 +49,9 @@ def unseal(data: bytes) -> Any:
     return unpack(data)
 
 
-def head(format: str, pipeline: dict[str, Any]) -> bytes:
-    # Plain text needs nothing that version 1 lacks, so an older prep can go on reading it.
-    version = VERSION if pipeline["table"] else 1
+def head(format: str, pipeline: dict[str, Any], has_filters: bool = False) -> bytes:
+    # Unfiltered text needs nothing that version 1 lacks, so an older prep can go on reading it.
+    version = VERSION if pipeline["table"] or has_filters else 1
     sealed = seal({"signature": SIGNATURE, "version": version, "pipeline": pipeline})
     return _wrap_head(format, sealed)
 

@@ -1,12 +1,15 @@
 """Fingerprints, by which prep tells whether a preprocessor's cached results still hold."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
+from prep_cli.stages.kinds import KINDS, FilterInfo
 from prep_cli.stages.stage import Stage
 from prep_cli.system.paths import shortest
+from preprocessors.breaks import BREAKS
 
 Digester = Callable[[str], str | None]
 
@@ -26,9 +29,12 @@ class Fingerprint:
     """Known once it has been loaded, in this build or an earlier one."""
     ids: dict[str, int | None] = field(default_factory=dict)
     """An encoder's `pad_id`, `unknown_id`, `id_count` and, since format 2, `end_id`."""
+    filter: FilterInfo | None = None
+    score_key: str | None = None
+    """A filter's key without its thresholds."""
 
     def dump(self) -> dict[str, Any]:
-        return {
+        fields: dict[str, Any] = {
             "name": self.name,
             "key": self.key,
             "revision": self.revision,
@@ -37,6 +43,14 @@ class Fingerprint:
             "kind": self.kind,
             "ids": self.ids,
         }
+        if self.filter:
+            fields["filter"] = {
+                "thresholds": self.filter.thresholds,
+                "sees": self.filter.sees,
+                "similarity": self.filter.similarity,
+                "score_key": self.score_key,
+            }
+        return fields
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Fingerprint":
@@ -45,7 +59,24 @@ class Fingerprint:
             for base, path, primary, digest in data["files"]
         }
         name, seconds, ids = str(data["name"]), float(data["seconds"]), dict(data["ids"])
-        return cls(name, data["key"], data["revision"], files, seconds, data["kind"], ids)
+        loaded = cls(name, data["key"], data["revision"], files, seconds, data["kind"], ids)
+        if info := data.get("filter"):
+            loaded.filter = FilterInfo(tuple(info["thresholds"]), info["sees"], info["similarity"])
+            loaded.score_key = info["score_key"]
+        return loaded
+
+    @property
+    def breaks(self) -> bytes:
+        """Where a table's rows are cut into the texts by which its results are cached."""
+        if self.filter and self.filter.sees == "pair":
+            return b""
+        return KINDS[self.kind].breaks if self.kind else BREAKS
+
+    def is_reusable_by(self, stage: Stage, digest_of: Digester) -> bool:
+        """Tell whether these results are what `stage` would give. Scores outlast a threshold."""
+        if self.filter and stage.key_without(self.filter.thresholds) == self.score_key:
+            return not replace(self, key=stage.key).differences(stage, digest_of)
+        return not self.differences(stage, digest_of)
 
     def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
         """Say why these results may not be what `stage` would give now."""
@@ -85,3 +116,13 @@ class Fingerprint:
 
 def encoder_among(fingerprints: Iterable[Fingerprint]) -> Fingerprint | None:
     return next((found for found in fingerprints if found.kind == "encoder"), None)
+
+
+def filters_among(fingerprints: Iterable[Fingerprint]) -> dict[str, int]:
+    """Return the filters' stage numbers by name. A name's second use is as in `dedup#2`."""
+    filters, uses = {}, Counter[str]()
+    for number, stage in enumerate(fingerprints):
+        if stage.filter:
+            uses[stage.name] += 1
+            filters[f"{stage.name}#{uses[stage.name]}".removesuffix("#1")] = number
+    return filters

@@ -141,6 +141,7 @@ class FreshnessChecker:
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if self.alignment != "any":
                 reasons += self._alignment_changes(manifest, pipeline)
+                reasons += self._side_changes(location, manifest)
         except PrepError as error:
             if self.pipeline:
                 raise
@@ -228,6 +229,14 @@ class FreshnessChecker:
         if theirs and all(Alignment.to(side_file.manifest) != then for side_file in theirs):
             yield f"{reference}, to which it is aligned, now has other placeholders"
 
+    def _side_changes(self, location: Location, manifest: Manifest) -> Iterator[str]:
+        """Yield a reason if a reader of this source alone would be told of the wrong sides."""
+        settings = self.settings
+        if manifest.filters and self.pipeline and (settings.sides or settings.use_defaults):
+            then = recorded_sides(location.path, manifest.header)
+            if list(map(os.path.realpath, then)) != list(map(os.path.realpath, settings.sides)):
+                yield "it was filtered beside other sources"
+
 
 def latest_formats(candidates: list[Location]) -> list[Location]:
     """Return the locations without the format that was written first, wherever both exist."""
@@ -243,6 +252,12 @@ def next_generation(candidates: list[Location]) -> int:
     """Return the number by which a new side file comes after all those that exist."""
     headers = filter(None, map(read_header, candidates))
     return 1 + max((header.generation for header in headers), default=0)
+
+
+def read_manifest(location: Location) -> Manifest | None:
+    with suppress(PrepError), closing(SideFile(location.path)) as side_file:
+        return side_file.manifest
+    return None
 
 
 def read_header(location: Location) -> Header | None:
@@ -271,6 +286,11 @@ def open_existing(candidates: list[Location]) -> list[SideFile]:
 def recorded_reference(location: Location, header: Header) -> str | None:
     path = header.config.aligned_to
     return path and os.path.normpath(os.path.join(recorded_cwd(location, header), path))
+
+
+def recorded_sides(side_file: str, header: Header) -> list[str]:
+    cwd = recorded_cwd(Location(side_file, ""), header)
+    return [shortest(os.path.normpath(os.path.join(cwd, path))) for path in header.sides]
 
 
 def recorded_cwd(location: Location, header: Header) -> str:

@@ -32,6 +32,11 @@ class Location(NamedTuple):
         return self._working_file("journal")
 
     @property
+    def trial(self) -> str:
+        """The side file of the pipeline that `prep diff` has last tried."""
+        return self._working_file("trial")
+
+    @property
     def folder(self) -> str:
         return os.path.dirname(os.path.realpath(self.path))
 
@@ -71,6 +76,12 @@ def locations(source: str, settings: Settings, format: str | None = None) -> lis
         return [in_folder(source, settings.cache_dir, name) for name in formats]
     # The user's own comes first: it exists only if their last run could not write the other.
     return [where(source, name) for where in (in_user_cache, beside) for name in formats]
+
+
+def trials(candidates: list[Location]) -> list[Location]:
+    """Return the `trial` side files that exist beside these."""
+    paths = dict.fromkeys(location.trial for location in candidates)
+    return [Location(path, "msgpack") for path in paths if os.path.exists(path)]
 
 
 def discover(folder: str = "", depth: int = 2) -> list[str]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import xxhash
 
-from prep_cli.cache.fingerprint import Fingerprint, encoder_among
+from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
 from prep_cli.sources.table import Table
 from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline
 
@@ -22,13 +23,21 @@ class Totals(NamedTuple):
     """Lines whose placeholders are not those of the source that this one is aligned to."""
     tokens: int = 0
     unknown: int = 0
+    dropped: tuple[int, ...] = ()
+    """For each filter, the records that it is the first to drop, by their own scores alone."""
 
     @classmethod
     def sum(cls, parts: Iterable["Totals"]) -> "Totals":
-        return cls(*map(sum, zip(*parts, strict=True)))
+        columns = zip_longest(*(part.dump() for part in (cls(), *parts)), fillvalue=0)
+        return cls.load(list(map(sum, columns)))
+
+    @classmethod
+    def load(cls, counts: list[int]) -> "Totals":
+        entities, mismatched, tokens, unknown, *dropped = counts
+        return cls(entities, mismatched, tokens, unknown, tuple(dropped))
 
     def dump(self) -> list[int]:
-        return [self.entities, self.mismatched, self.tokens, self.unknown]
+        return [self.entities, self.mismatched, self.tokens, self.unknown, *self.dropped]
 
 
 class BlockEntry(NamedTuple):
@@ -52,10 +61,10 @@ class BlockEntry(NamedTuple):
     @classmethod
     def load(cls, data: Any) -> "BlockEntry":
         match data:
-            case [size, checksum, lines, [_, _, _, _] as totals, bytes(key), bytes(samples), mask]:
+            case [size, checksum, lines, list(totals), bytes(key), bytes(samples), mask]:
                 counts = size, checksum, lines, *totals
                 if isinstance(mask, int) and all(type(n) is int and n >= 0 for n in counts):
-                    return cls(size, checksum, lines, Totals(*totals), key, samples, mask)
+                    return cls(size, checksum, lines, Totals.load(totals), key, samples, mask)
         raise ValueError("a block's entry is malformed")
 
 
@@ -82,6 +91,8 @@ class Header:
     """If `prep fit` wrote it, the specs of the whole pipeline, which has yet to be run."""
     generation: int = 0
     """Counts a source's side files as they are written, in any format. 0 if it is not stored."""
+    sides: tuple[str, ...] = ()
+    """If it has filters, all the sources of its parallel corpus, relative to `cwd`."""
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -94,6 +105,7 @@ class Header:
             "cwd": self.cwd,
             "part_of": self.part_of,
             "generation": self.generation,
+            "sides": self.sides,
         }
 
     @classmethod
@@ -107,7 +119,8 @@ class Header:
         config = PipelineConfig(
             specs, placeholder, data["encoding"], errors, data["aligned_to"], table
         )
-        return cls(config, str(data["cwd"]), whole or None, int(data.get("generation", 0)))
+        generation, sides = int(data.get("generation", 0)), tuple(map(str, data.get("sides", ())))
+        return cls(config, str(data["cwd"]), whole or None, generation, sides)
 
 
 @dataclass(frozen=True)
@@ -150,8 +163,22 @@ class Manifest:
         return encoder_among(self.active)
 
     @property
+    def filters(self) -> dict[str, int]:
+        return filters_among(self.active)
+
+    @property
+    def similarities(self) -> dict[str, float]:
+        """The filters that drop duplicates, each with the similarity that it asks for."""
+        infos = ((name, self.active[number].filter) for name, number in self.filters.items())
+        return {name: info.similarity for name, info in infos if info and info.similarity}
+
+    @property
     def pad_id(self) -> int:
         return (self.encoder.ids["pad_id"] if self.encoder else None) or 0
+
+    def count_dropped(self, totals: Totals) -> dict[str, int]:
+        """Return `totals.dropped` by the filters' names."""
+        return dict(zip_longest(self.filters, totals.dropped, fillvalue=0))  # type: ignore[arg-type]
 
     def inputs(self, source: str, pipeline: ResolvedPipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}

@@ -10,8 +10,10 @@ from prep_cli.system.zstd import compress, decompress
 
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
     """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
+    checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
     return pack(
-        {
+        ({"dropped": compress(masked.dropped), "checks": checks} if checks else {})
+        | {
             "masked": compress(masked.masked),
             "template": masked.template,
             "kinds": masked.placeholders,
@@ -33,7 +35,11 @@ def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list
     values = decompress(fields["values"]) if entities else b""
     rest = _load_table(fields["table"]) if entities and fields.get("table") else None
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    block = MaskedBlock(text, template, placeholders, table, values, mismatched, rest=rest)
+    dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
+    checks = _checks(fields) if entities else {}
+    block = MaskedBlock(
+        text, template, placeholders, table, values, mismatched, {}, rest, dropped, checks
+    )
     for kind in fields["outputs"]:
         block = block.with_output(kind, _output(fields, kind))
     return block, fields["columns"]
@@ -43,6 +49,25 @@ def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[
     """Return only a block's ids and its mismatched lines, which is several times quicker."""
     fields = unpack(payload)
     return _output(fields, "encoder", sizes_only), fields["mismatched"]
+
+
+def unpack_dropped(payload: memoryview) -> bytes:
+    """Return only a block's `dropped`."""
+    return decompress(unpack(payload)["dropped"])
+
+
+def unpack_checks(payload: memoryview) -> dict[str, bytes]:
+    """Return only a block's `checks`."""
+    return _checks(unpack(payload))
+
+
+def unpack_values(number: int, payload: memoryview) -> bytes:
+    """Return only the values of one stage's column, end to end."""
+    return decompress(unpack(payload)["columns"][number]["data"])
+
+
+def _checks(fields: dict[str, Any]) -> dict[str, bytes]:
+    return {name: decompress(packed) for name, packed in fields.get("checks", ())}
 
 
 def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> LineValues:

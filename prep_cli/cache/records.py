@@ -76,6 +76,8 @@ class RecordBlock:
     ) -> None:
         self.first_line = first_line
         self._source = source
+        self.kept = list(masked.kept(range(masked.line_count))) if masked.dropped else None
+        """If there are filters, the rows that none drops."""
         self._plain = masked.plain_entities()
         self._template = masked.template if self._plain is None else None
         self._ids = self._id_starts = None
@@ -116,6 +118,10 @@ class RecordBlock:
 
     def __getitem__(self, row: int) -> Record:
         return next(self.records(row, row + 1))
+
+    def kept_records(self) -> Iterator[Record]:
+        records = self.records(0, len(self))
+        return records if self.kept is None else map(self.__getitem__, self.kept)
 
     def records(self, start: int, stop: int) -> Iterator[Record]:
         triples = self.triples(start, stop)

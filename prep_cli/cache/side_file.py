@@ -7,8 +7,10 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
@@ -34,8 +36,26 @@ _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 
 def text_of(_: int, block: MaskedBlock) -> bytes:
-    """Return a block's text. For this `Render` alone, the entities are not unpacked."""
-    return with_newlines(block.text)
+    """Return a block's kept text. For this `Render` alone, the entities are not unpacked."""
+    return with_newlines(block.kept_lines(block.text))
+
+
+class Drops(NamedTuple):
+    """The records that are dropped from a source, given all the sources that it is read with."""
+
+    counts: dict[str, int]
+    """By filter, in the order in which `reasons` numbers them."""
+    reasons: Any
+    """An array with a byte for each record: 0, or the number from 1 of the filter that drops it."""
+    first: int
+    """The position of its first record among those of all the sources."""
+    copies: Any = None
+    """If `dedup` has run, its `Copies`, by position."""
+
+    @property
+    def digest(self) -> int:
+        """A hash of which records are kept."""
+        return container.checksum(self.reasons.astype(bool).tobytes())
 
 
 class UnusableError(NotCachedError):
@@ -53,6 +73,8 @@ class SideFile:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        self.drops: Drops | None = None
+        """Set by `mark_drops`, and then every block's `dropped`."""
         if os.path.exists(path) and not os.path.isfile(path):
             raise UnusableError(path, "foreign", "prep did not write it: it is not a regular file")
         try:
@@ -95,14 +117,23 @@ class SideFile:
     def block(self, index: int, entities: bool = True) -> tuple[MaskedBlock, list[Any]]:
         from prep_cli.cache.payload import unpack_block
 
-        with self._reading_block(index):
-            return unpack_block(container.payload_of(self.format, self.frame(index)), entities)
+        block, columns = self.unpack(index, partial(unpack_block, entities=entities))
+        return replace(block, dropped=self.dropped(index)) if self.drops else block, columns
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
         from prep_cli.cache.payload import unpack_ids
 
+        return self.unpack(index, partial(unpack_ids, sizes_only=sizes_only))
+
+    def dropped(self, index: int) -> bytes:
+        """Return a block's part of the `drops`, or nothing if there are none."""
+        start, stop = self.first_lines[index : index + 2]
+        return bytes(self.drops.reasons[start - 1 : stop - 1]) if self.drops else b""
+
+    def unpack(self, index: int, unpack: Callable[[memoryview], Rendered]) -> Rendered:
+        """Return what one of the functions in `payload` reads from a block."""
         with self._reading_block(index):
-            return unpack_ids(container.payload_of(self.format, self.frame(index)), sizes_only)
+            return unpack(container.payload_of(self.format, self.frame(index)))
 
     def covering(self, first_line: int, line_count: int) -> range:
         """Return the indices of the blocks that hold any of these lines."""

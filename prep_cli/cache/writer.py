@@ -17,7 +17,8 @@ from prep_cli.system.lock import Lock
 class SideFileWriter:
     """The writer of one side file, with its lock and journal.
 
-    Call `acquire`, `begin`, `add` for each block, and `commit`. Once closed, it ignores them.
+    Call `acquire`, `begin`, `add_header`, `add` for each block, and `commit`. Once closed, it
+    ignores them.
     """
 
     _suspendable: ClassVar[dict[tuple[int, str], "SideFileWriter"]] = {}
@@ -62,14 +63,16 @@ class SideFileWriter:
         self._cleanup.callback(self._suspendable.pop, key, None)
         return True
 
-    def begin(self, source: str, header: Header, *, resume: bool) -> Journal:
+    def begin(self, source: str, *, resume: bool) -> Journal:
         with self._mutex:
             journal = Journal(self.location.journal, source, resume=resume)
             self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
             file = AtomicFile(self.location.path, as_private_as=[source], swept=True)
             self._file = self._cleanup.enter_context(file)
-            self._file.write(container.head(self.location.format, header.dump()))
             return journal
+
+    def add_header(self, header: Header, has_filters: bool) -> None:
+        self.add(container.head(self.location.format, header.dump(), has_filters))
 
     def add(self, frame: bytes) -> None:
         with self._mutex:

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.observer import Observer, Summary
-from prep_cli.cli.terminal import counted, device_name, printable, say
+from prep_cli.cli.terminal import counted, describe_drops, device_name, printable, say
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
@@ -130,6 +130,8 @@ class Console(Observer):
             work = f"{done} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:
             work = f"{summary.side_file} is fresh"
+        if summary.dropped:
+            work = f"{describe_drops(summary.dropped, summary.lines)}; {work}"
         self.note(f"{summary.source}: {', '.join(counts)}; {work}")
 
 

@@ -48,6 +48,7 @@ def export(
       prep export corpus.txt -o corpus.parquet --masked-only
     """
     from prep_cli.build.aligned import open_groups
+    from prep_cli.cli.output import report_dropped
     from prep_cli.cli.request import open_sources
     from prep_cli.dataset.dataset import Dataset
     from prep_cli.dataset.selection import Selection
@@ -72,6 +73,7 @@ def export(
             stack.enter_context(open_file(path, request.sources, originals=originals))
             for path in paths
         )
+        request.apply_filters()
         dataset = Dataset(stack.enter_context(open_groups(request.groups)), selection)
         if ending == ".parquet":
             from prep_cli.output.parquet import write_parquet
@@ -93,6 +95,7 @@ def export(
                 note(f"{output}: {warning}")
             (arrays.write_npy if ending == ".npy" else arrays.write_npz)(as_file(write))
             lines = arrays.lines
+    report_dropped(request)
     dataset.left_out.report(note)
     note(f"{counted(lines, 'line')}{details} -> {', '.join(paths)}")
 

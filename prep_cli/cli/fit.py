@@ -32,7 +32,7 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
     from prep_cli.dataset.fitting import fit
     from prep_cli.dataset.selection import Split
 
-    for done in fit(request.sources, Split(**split), keep_state=keep_state):
+    for done in fit(request, Split(**split), keep_state=keep_state):
         work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
         details = "; ".join(filter(None, [done.description, work]))
         request.console.note(f"{done.preprocessor}: {details}")

@@ -8,6 +8,7 @@ import click
 
 from prep_cli import __version__
 from prep_cli.cli.clean import clean
+from prep_cli.cli.diff import diff
 from prep_cli.cli.doctor import doctor
 from prep_cli.cli.eval import evaluate
 from prep_cli.cli.export import export
@@ -55,6 +56,7 @@ class _Commands(click.Group):
         restore,
         show,
         stats,
+        diff,
         fit,
         export,
         train,

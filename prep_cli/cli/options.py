@@ -201,6 +201,7 @@ output_options = _together(
         help="Masked lines (the default), a table's rows (the default with --field; -o converts "
         "by its suffix), whole records, or an encoder's ids.",
     ),
+    written_file("--dropped", help="List the records that filters drop, and why, as JSON Lines."),
     aligned,
     skip_mismatched,
 )

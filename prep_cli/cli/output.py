@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.observer import sum_dropped
 from prep_cli.cli.request import Request
-from prep_cli.cli.terminal import counted, printable, writing_stdout
+from prep_cli.cli.terminal import counted, describe_drops, printable, writing_stdout
 from prep_cli.output.files import Write, open_file
 from prep_cli.output.folder import OutputFolder
 from prep_cli.output.records import RecordOutput
@@ -41,6 +42,25 @@ def write_records(output: RecordOutput, request: Request, *, force: bool) -> Non
         if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites that prep does not know.
             with suppress(OSError):
                 os.utime(output.path)
+
+
+def write_dropped(path: str, request: Request, **how: bool) -> None:
+    """Write `--dropped`."""
+    from prep_cli.output.dropped import write_reasons
+
+    with opened(path, request.sources) as write:
+        request.apply_filters(always=True, **how)
+        write_reasons(request.explainer(), write)
+
+
+def report_dropped(request: Request) -> None:
+    """Say what the filters have dropped from the sources, if they have all been read."""
+    firsts = [group[0] for group in request.groups]
+    dropped = sum_dropped(cached.dropped() for cached in firsts)
+    if dropped and all(cached.manifest or cached.summary for cached in firsts):
+        counted_by = (cached.summary or cached.manifest for cached in firsts)
+        total = sum(source.lines for source in counted_by if source)
+        request.console.note(f"{counted(total, 'record')}: {describe_drops(dropped, total)}")
 
 
 def report_folder(folder: OutputFolder, written: Sequence[bool], request: Request) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from prep_cli.build.observer import Summary
     from prep_cli.dataset.fitting import Fitted
+    from prep_cli.output.differences import Differences
     from prep_cli.training.loop import Trained
     from prep_cli.training.scoring import Mistake, Score, Scores
     from preprocessors.contract import Span
@@ -31,7 +32,19 @@ def run_json(source: str, summary: Summary | None, error: str | None = None) -> 
         "unknown": summary and summary.unknown,
         "workers": summary and summary.workers,
         "missing": summary and summary.missing,
+        "kept": summary and summary.kept,
+        "dropped": summary and summary.dropped,
         "error": error,
+    }
+
+
+def diff_json(source: str, differences: Differences) -> Json:
+    return {
+        "source": source,
+        "lines": differences.lines,
+        "changed": differences.changed,
+        "labels": differences.labels.summary(),
+        "filters": differences.filters.summary(),
     }
 
 

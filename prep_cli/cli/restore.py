@@ -86,9 +86,8 @@ def restore(
             blocks = _blocks(reader)
             restorer = Restorer(request.groups, Reading.of(**reading), blocks, given.name, stack)
             # Only then does a line have the same number in both.
-            is_same = (
-                not (reading or request.sources[0].config().table) and len(request.groups) == 1
-            )
+            is_table = request.sources[0].config().table
+            is_same = restorer.is_whole and not is_table and len(request.groups) == 1
             problems = RestoreReport(given.name if is_same else source, write_report)
             if given.table:
                 rows = restorer.rows(problems.add)

@@ -22,6 +22,7 @@ def run(
     force: bool,
     output: str | None,
     to: str | None,
+    dropped: str | None,
     depfile: str | None,
     as_json: bool,
     **shared: Any,
@@ -45,16 +46,17 @@ def run(
     from prep_cli.output.records import RecordOutput
     from prep_cli.sources.files import is_stream
 
-    if as_json and "-" in (output, depfile):
+    if as_json and "-" in (output, depfile, dropped):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
     shared |= {"needs_ids": to == "ids", "use_defaults": True}
     selection = options.take(shared, "skip_mismatched")
-    request = open_sources(sources, shared, find=False, outputs=[output, depfile])
+    request = open_sources(sources, shared, find=False, outputs=[output, depfile, dropped])
     count, inputs = len(request.sources), own_files(request.sources)
     outputs = [output] if output and not is_stream(output) else []
     request.check_skipping(selection)
     refuse_overwriting(output, inputs)
     refuse_overwriting(depfile, [*inputs, *outputs])
+    refuse_overwriting(dropped, [*inputs, *outputs, *filter(None, [depfile])])
     for cached in request.sources:
         if request.aligned or count == 1:  # Of many shards, each fails on its own.
             cached.source.check_readable()
@@ -83,6 +85,8 @@ def run(
         if folder:
             out.report_folder(folder, written, request)
         report.finish()
+        if dropped:
+            out.write_dropped(dropped, request)
         if records:  # This regenerates if another prep has replaced a side file since.
             out.write_records(records, request, force=force)
         for cached in request.sources:

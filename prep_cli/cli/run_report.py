@@ -2,10 +2,10 @@
 
 import time
 
-from prep_cli.build.observer import Summary
+from prep_cli.build.observer import Summary, sum_dropped
 from prep_cli.cli.console import LISTED, Console
 from prep_cli.cli.reports import run_json
-from prep_cli.cli.terminal import counted, report_json
+from prep_cli.cli.terminal import counted, describe_drops, report_json
 from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
@@ -45,6 +45,8 @@ class RunReport:
             entities = counted(sum(summary.entities for summary in done), "entity", "entities")
             if missing := sum(summary.missing or 0 for summary in done):
                 entities += f", {counted(missing, 'null or missing field')}"
+            if dropped := sum_dropped(summary.dropped for summary in done):
+                entities += f"; {describe_drops(dropped, sum(summary.lines for summary in done))}"
             fresh = sum(not summary.rebuilt for summary in done)
             processed = sum(summary.processed for summary in done)
             seconds = time.perf_counter() - self._began

@@ -17,6 +17,7 @@ from preprocessors.errors import UsageError, suggest
 
 if TYPE_CHECKING:
     from prep_cli.build.cached_source import CachedSource
+    from prep_cli.filtering.reasons import Reason
     from prep_cli.output.annotated import AnnotatedLine, LineSelector
 
 _COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
@@ -33,15 +34,18 @@ _PAGE_LINES = 2000
     help="Only these entities, and the lines that have one. Repeatable, or joined by commas.",
 )
 @click.option("--lines", metavar="RANGES", help="Only these lines, as in 5,20-30,900-")
+@click.option("--dropped", is_flag=True, help="Only the lines that filters drop, and why.")
 @options.number(
     "--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0
 )
 @options.written_file("--html", help="Write a page, with counts and lengths too.")
+@options.aligned
 @options.shared_options
 def show(
     sources: tuple[str, ...],
     labels: tuple[str, ...],
     lines: str | None,
+    dropped: bool,
     limit: int | None,
     html: str | None,
     **shared: Any,
@@ -62,10 +66,15 @@ def show(
     request = open_sources(sources, shared, streaming=html is None, outputs=[html])
     if html and len(request.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
+    if html and dropped:
+        raise UsageError("--html excludes --dropped", "Keep one of them.")
     refuse_overwriting(html, own_files(request.sources))
     with out.opened(html, request.sources, originals=True) as write:
-        for cached in request.sources:
-            with closing(_chosen(cached, selector)) as chosen:
+        request.apply_filters(always=dropped, older_versions=True)
+        explainer = request.explainer() if dropped else None
+        for number, cached in enumerate(request.sources):
+            reasons = explainer.of_group(0 if request.aligned else number) if explainer else None
+            with closing(_chosen(cached, selector, reasons)) as chosen:
                 if html:
                     write(_page(cached.path, chosen, _PAGE_LINES if limit is None else limit))
                     continue
@@ -78,20 +87,24 @@ def show(
         request.console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
 
 
-def _chosen(cached: "CachedSource", selector: "LineSelector") -> "Generator[AnnotatedLine]":
+def _chosen(
+    cached: "CachedSource", selector: "LineSelector", reasons: "Iterator[Reason] | None"
+) -> "Generator[AnnotatedLine]":
     from prep_cli.build.errors import with_spans
 
     with closing(cached.stream(partial(with_spans, "show"), older_versions=True)) as blocks:
         for first_line, block in blocks:
             if first_line > selector.last_line:
                 return
-            yield from selector.of(first_line, block)
+            yield from selector.of(first_line, block, reasons)
 
 
 def _echo(name: str, line: "AnnotatedLine") -> None:
     coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
     text = click.style(f"{name}{line.record.line}", dim=True) + "  "
     indent = " " * len(f"{name}{line.record.line}  ")  # For the later lines of a table's row.
+    if line.reason:
+        text += click.style(f"({printable(str(line.reason))})", bold=True) + "  "
     for piece, label in line.pieces:
         colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
         escaped = f"\n{indent}".join(map(escape_controls, re.split("\r?\n", piece)))

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.terminal import counted, escape_controls, report, report_json
+from prep_cli.cli.terminal import counted, describe_drops, escape_controls, report, report_json
 
 
 @click.command()
@@ -33,7 +33,7 @@ def stats(
     as_json: bool,
     **shared: Any,
 ) -> None:
-    """Count lines, entities by label, their commonest values, and lengths: by source, and in all.
+    """Count lines, entities by label, their commonest values, lengths and filters' scores.
 
     \b
     Example:
@@ -43,7 +43,9 @@ def stats(
     from prep_cli.cli.request import open_sources
     from prep_cli.output.statistics import CorpusStats, in_natural_order
 
-    members = open_sources(sources, shared).sources
+    request = open_sources(sources, shared)
+    request.apply_filters(older_versions=True)
+    members = request.sources
     in_all, in_any = CorpusStats(), set[str]()
 
     def show(name: str | None, counts: CorpusStats, in_use: set[str]) -> None:
@@ -60,6 +62,7 @@ def stats(
             in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 counts.add_block(block)
+        counts.dropped.update(cached.dropped())
         in_any |= in_use
         if sums_up:
             in_all.update(counts)
@@ -76,6 +79,8 @@ def _print(source: str, summary: dict[str, Any]) -> None:
     entities = counted(summary["entities"], "entity", "entities")
     lines = f"{counted(summary['lines'], 'line')}, {entities}"
     report(f"{source}: {lines} in {summary['lines_with_entities']:,} of them")
+    if summary["dropped"]:
+        report(f"{describe_drops(summary['dropped'], summary['lines'])}")
     width = max(map(len, ["characters", *summary["labels"]]))
     if summary["labels"]:
         report(f"\n{'label':{width}} {'count':>11} {'distinct':>9}  commonest")
@@ -87,6 +92,16 @@ def _print(source: str, summary: dict[str, Any]) -> None:
     report(f"\n{'length':{width}}" + "".join(f" {name:>8}" for name in names))
     for unit, figures in summary["lengths"].items():
         report(f"{unit:{width}}" + "".join(f" {round(n, 1):8,}" for n in figures.values()))
+    rows = {
+        f"{name} {check}": figures
+        for name, checks in summary["scores"].items()
+        for check, figures in checks.items()
+    }
+    if rows:
+        width, names = max(map(len, rows)), next(iter(rows.values()))
+        report(f"\n{'score':{width}}" + "".join(f" {name:>8}" for name in names))
+        for title, figures in rows.items():
+            report(f"{title:{width}}" + "".join(f" {n:8,.6g}" for n in figures.values()))
 
 
 def _short(value: str) -> str:

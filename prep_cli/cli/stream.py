@@ -25,6 +25,7 @@ def stream(
     force: bool,
     output: str | None,
     to: str | None,
+    dropped: str | None,
     **shared: Any,
 ) -> None:
     """Print the records, from a fresh side file or while regenerating it.
@@ -45,22 +46,32 @@ def stream(
     streaming = output in (None, "-") and not shared["output_dir"]
     reading = options.take_reading(shared, streaming) | options.take(shared, "in_memory")
     shared["needs_ids"] = to == "ids"
-    request = open_sources(sources, shared, needed=cached, streaming=streaming, outputs=[output])
+    request = open_sources(
+        sources, shared, needed=cached, streaming=streaming, outputs=[output, dropped]
+    )
     how, console = {"cached": cached, "cache": not no_cache, "force": force}, request.console
     request.check_skipping(reading)
     if "seed" in reading and "shuffle" not in reading:
         console.note("--seed does nothing without --shuffle")
     refuse_overwriting(output, own_files(request.sources))
+    refuse_overwriting(dropped, [*own_files(request.sources), *filter(None, [output])])
     if not cached:
         for member in request.sources:
             member.source.check_readable()
 
+    records = folder = None
     if request.output_dir:
         folder = OutputFolder(request.output_dir, request, request.given_names, to, reading, how)
+    else:
+        records = RecordOutput(request, output, to, reading, how)
+    if dropped:
+        out.write_dropped(dropped, request, **how)
+    request.apply_filters(**how)
+    if folder:
         written = [done for name in folder.outputs for done in folder.save(name, force=force)]
         out.report_folder(folder, written, request)
-    else:
-        out.write_records(RecordOutput(request, output, to, reading, how), request, force=force)
+    elif records:
+        out.write_records(records, request, force=force)
     for member in request.sources:
         if member.summary and (request.aligned or console.lists(len(request.sources))):
             console.summarise(member.summary)
@@ -68,3 +79,5 @@ def stream(
             count = member.manifest.totals.mismatched
             if count:
                 console.note(f"{member.path}: {counted(count, 'mismatched line')}")
+    if len(request.groups) > 1 or not request.sources[0].summary:
+        out.report_dropped(request)

@@ -4,7 +4,7 @@ import errno
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TextIO
 
@@ -78,6 +78,12 @@ def silence(output: TextIO) -> None:
 
 def counted(number: int, singular: str, plural: str = "") -> str:
     return f"{number:,} {singular if number == 1 else plural or f'{singular}s'}"
+
+
+def describe_drops(dropped: Mapping[str, int], total: int) -> str:
+    """Say how many of `total` records are kept, and how many each filter drops."""
+    by_filter = ", ".join(f"{count:,} by {name}" for name, count in dropped.items())
+    return f"{total - sum(dropped.values()):,} kept, dropped {by_filter}"
 
 
 def device_name(device: str) -> str:

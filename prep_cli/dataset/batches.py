@@ -131,10 +131,13 @@ class Batches:
         dropped = "_dataset", "_plan", "_read", "_groups", "_xp"
         state = {name: value for name, value in vars(self).items() if name not in dropped}
         paths = [[file.path for file in group] for group in self._groups]
-        return state | {"_loaded": None, "_paths": paths}
+        drops = [(d := group[0].drops) and d._replace(copies=None) for group in self._groups]
+        return state | {"_loaded": None, "_paths": paths, "_drops": drops}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._groups = [list(map(SideFile, group)) for group in state.pop("_paths")]
+        for group, drops in zip(self._groups, state.pop("_drops", ()), strict=False):
+            group[0].drops = drops
         vars(self).update(state, _process_id=os.getpid())
         self._xp = open_gpu() if self._format.device == "gpu" else np
         if next(corpus_digests(self._groups)) != self._corpus:

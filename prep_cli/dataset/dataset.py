@@ -56,6 +56,8 @@ class SelectedRows:
     ) -> "SelectedRows":
         ((first_line, block, _),) = sources[0]
         keep = selection.split.keeps(first_line, block, total)
+        if block.dropped:
+            keep &= np.frombuffer(block.dropped, np.uint8) == 0
         mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
         for parts in _sides(sources) if selection.skip_empty or selection.max_length else sources:
             empty |= np.concatenate([selection.empty(part.block)[part.rows] for part in parts])
@@ -112,9 +114,11 @@ class Dataset:
     """Random access to the selected lines of some side files, a block at a time.
 
     `groups` has the side files of each source: one, or one for each side of a parallel corpus.
+    If they have filters, their `drops` must have been marked.
     """
 
     def __init__(self, groups: Sequence[Sequence[SideFile]], selection: Selection) -> None:
+        assert all(file.drops or not file.manifest.filters for file, *_ in groups)
         self.groups = groups
         self.selection = selection
         self.left_out = LeftOut()
@@ -136,7 +140,7 @@ class Dataset:
         """Return the ids of a block's chosen lines, and read no text if the choice needs none."""
         (first, index), selection = self._first(number), self.selection
         lines = np.arange(first.first_lines[index], first.first_lines[index + 1])
-        sides, mismatched = [], np.zeros(len(lines), bool)
+        sides, mismatched, dropped = [], np.zeros(len(lines), bool), first.dropped(index)
         for side_file, slices in self._slices(number):
             parts, count = [], side_file.manifest.side_count
             for index, rows in slices:
@@ -149,8 +153,10 @@ class Dataset:
         if selection.needs_text:
             return whole.take(self.selected(number).rows)
         fits = whole.lengths <= (selection.max_length or np.inf)
-        self.left_out.add(self.blocks[number][0], int(lines[0]), np.zeros_like(fits), ~fits)
-        return whole.take(np.flatnonzero(fits & ~mismatched if selection.skip_mismatched else fits))
+        keep = np.frombuffer(dropped or bytes(len(lines)), np.uint8) == 0
+        self.left_out.add(self.blocks[number][0], int(lines[0]), ~keep[keep], ~fits[keep])
+        keep &= fits
+        return whole.take(np.flatnonzero(keep & ~mismatched if selection.skip_mismatched else keep))
 
     def encoded_sides(self) -> list[Manifest]:
         """Return a manifest for each side's encoder. Raise unless all sources have the same."""

@@ -17,6 +17,7 @@ def corpus_digests(groups: Sequence[Sequence[SideFile]]) -> Iterator[str]:
     found as many entities and ids in each block: so a state outlives such an upgrade.
     """
     manifests = [side_file.manifest for group in groups for side_file in group]
+    drops = [first.drops.digest for first, *_ in groups if first.drops]
     keys = list({fingerprint.key for manifest in manifests for fingerprint in manifest.active})
     for versions in product(*([key, *older_keys(key)] for key in keys)):
         then = dict(zip(keys, versions, strict=True))
@@ -30,4 +31,4 @@ def corpus_digests(groups: Sequence[Sequence[SideFile]]) -> Iterator[str]:
             )
             for manifest in manifests
         ]
-        yield xxhash.xxh3_128_hexdigest(pack(facts))
+        yield xxhash.xxh3_128_hexdigest(pack([*facts, *drops]))

@@ -5,13 +5,15 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep_cli.build.aligned import check_line_counts, count_lines, spanning
+from prep_cli.build.aligned import check_line_counts, count_lines, open_groups, spanning
 from prep_cli.build.cached_source import CachedSource
-from prep_cli.dataset.selection import Split
+from prep_cli.build.source_set import SourceSet
+from prep_cli.dataset.selection import Mask, Split
 from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.masking.mask import marked
@@ -56,14 +58,25 @@ class FitTask(NamedTuple):
     """With the stages before it as its pipeline."""
 
 
-def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> Iterator[Fitted]:
+class _Step(NamedTuple):
+    """A stage, with its place among the specs and its state file if it has one."""
+
+    number: int
+    stage: Stage
+    kind: Kind
+    state: str | None
+
+
+def fit(sources: SourceSet, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
     """Write each state file, after those of the stages that come before its own."""
     by_state: dict[str, list[FitTask]] = {}
     planner = _Planner()
-    for cached in sources:
+    has_filters = any(map(planner.filters, sources.sources))
+    for cached in sources.sources:
         cached.source.check_readable()
         tasks = list(planner.tasks(cached))
-        if cached.source.is_stream and (len(tasks) > 1 or split.by_position or cached.reference):
+        needs_passes = len(tasks) > 1 or split.by_position or cached.reference or has_filters
+        if cached.source.is_stream and needs_passes:
             what = "several stateful stages need" if len(tasks) > 1 else "these options need"
             message = f"{cached.path} can be read only once, and {what} several passes"
             raise UsageError(message, "Save it to a file first.")
@@ -77,8 +90,11 @@ def fit(sources: Sequence[CachedSource], split: Split, *, keep_state: bool) -> I
     for tasks in by_state.values():
         with _open_fitter(tasks[0].stage) as call:
             call(Fitter.check_state, keep_state)
+    unfitted = set(by_state)
     for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
-        yield _fit_stage(tasks, split, keep_state)
+        kept = _kept_by_filters(planner.ready(sources, unfitted)) if has_filters else {}
+        yield _fit_stage(tasks, split, kept, keep_state)
+        unfitted.remove(tasks[0].state)
 
 
 class _Planner:
@@ -88,19 +104,35 @@ class _Planner:
         self._known: dict[object, tuple[Kind, str | None]] = {}
 
     def tasks(self, cached: CachedSource) -> Iterator[FitTask]:
-        stages = cached.settings.pipeline().stages
-        found = list(map(self._kind_and_state, stages))
-        order = sorted(range(len(stages)), key=lambda n: list(KINDS.values()).index(found[n][0]))
+        steps = self._steps(cached)
         states: list[str] = []
-        for position, number in enumerate(order):
-            kind, state = found[number]
+        for position, (_, stage, kind, state) in enumerate(steps):
             if state in states:
                 message = f"two stages have the state {shortest(state)}"
                 raise UsageError(message, "Give each its own.")
             if state:
-                before = self._cut(cached, [] if kind.sees_original else sorted(order[:position]))
-                yield FitTask(stages[number], state, len(states), before)
+                before = self._cut(cached, [] if kind.sees_original else steps[:position])
+                yield FitTask(stage, state, len(states), before)
                 states.append(state)
+
+    def filters(self, cached: CachedSource) -> bool:
+        return any(step.kind.name == "filter" for step in self._steps(cached))
+
+    def ready(self, sources: SourceSet, unfitted: set[str]) -> SourceSet:
+        """Return the sources with the stages before the first that has yet to be fitted."""
+        cut: list[CachedSource] = []
+        for cached in sources.sources:
+            steps = takewhile(lambda step: step.state not in unfitted, self._steps(cached))
+            cut.append(self._cut(cached, list(steps)))
+            if sources.aligned and len(cut) > 1:
+                cut[-1].reference = cut[0]
+        return SourceSet(cut, sources.aligned)
+
+    def _steps(self, cached: CachedSource) -> list[_Step]:
+        """Return the stages in the order of their kinds."""
+        stages = enumerate(cached.settings.pipeline().stages)
+        steps = (_Step(number, stage, *self._kind_and_state(stage)) for number, stage in stages)
+        return sorted(steps, key=lambda step: list(KINDS).index(step.kind.name))
 
     def _kind_and_state(self, stage: Stage) -> tuple[Kind, str | None]:
         key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
@@ -109,20 +141,31 @@ class _Planner:
                 self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
         return self._known[key]
 
-    def _cut(self, cached: CachedSource, numbers: Sequence[int]) -> CachedSource:
-        """Return the source with only these stages, and its reference with only its extractors."""
+    def _cut(self, cached: CachedSource, steps: Sequence[_Step]) -> CachedSource:
+        """Return the source with only these stages, and its reference with none after masking."""
         given = cached.settings.preprocessors or ("rules",)
         whole = cached.settings.over(PipelineConfig()).preprocessors
-        chosen = [given[n] for n in numbers]
+        chosen = [given[number] for number in sorted(step.number for step in steps)]
         settings = replace(cached.settings, preprocessors=chosen, part_of=whole)
         if reference := cached.reference:
-            stages = enumerate(reference.settings.pipeline().stages)
-            extractors = [n for n, stage in stages if self._kind_and_state(stage)[0].gives_spans]
-            reference = self._cut(reference, extractors)
+            early = [step for step in self._steps(reference) if step.kind.sees_original]
+            reference = self._cut(reference, early)
         return CachedSource(cached.path, settings, cached.observer, reference, cached.scheduler)
 
 
-def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
+def _kept_by_filters(sources: SourceSet) -> dict[str, Mask]:
+    """Tell, by source, which of its records the filters keep."""
+    with open_groups(sources.groups) as groups:
+        return {
+            cached.path: side_file.drops.reasons == 0
+            for cached, side_file in zip(sources.sources, chain(*groups), strict=True)
+            if side_file.drops
+        }
+
+
+def _fit_stage(
+    tasks: list[FitTask], split: Split, kept: dict[str, Mask], keep_state: bool
+) -> Fitted:
     """Count the blocks on all cores, merge the counts in one process, and write the state."""
     began, (stage, state, _, first), lines = time.perf_counter(), tasks[0], 0
     sources = [task.source for task in tasks]
@@ -153,7 +196,7 @@ def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
                 raise source.error_at(line, error.message, error.advice) from error
             return len(numbers), result.rows
 
-        inputs = (item for cached in sources for item in _read_inputs(cached, split))
+        inputs = chain.from_iterable(_read_inputs(c, split, kept.get(c.path)) for c in sources)
         counted = ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
         for line_count, counts in stack.enter_context(closing(counted)):
             lines += line_count
@@ -161,23 +204,24 @@ def _fit_stage(tasks: list[FitTask], split: Split, keep: bool) -> Fitted:
         if not lines:
             advice = "Check the source and split."
             raise PrepError(f"there is no line to fit {stage.name} on", advice)
-        content, description = call(Fitter.finish, keep)
+        content, description = call(Fitter.finish, keep_state)
         file.write(content)
         file.commit()
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-def _read_inputs(cached: CachedSource, split: Split) -> Generator[_Lines]:
+def _read_inputs(cached: CachedSource, split: Split, kept: Mask | None) -> Generator[_Lines]:
     total = count_lines(cached) if split.by_position else 0
-    kept = None  # In a parallel corpus, the first source decides the split.
+    in_split = None  # In a parallel corpus, the first source decides the split.
     if cached.reference and split.by_hash:
         parts = cached.reference.stream(lambda line, block: split.keeps(line, block, total))
-        kept = np.concatenate([np.zeros(0, bool), *parts])
+        in_split = np.concatenate([np.zeros(0, bool), *parts])
 
     def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
         block = marked(masked)
-        keeps = split.keeps(first_line, masked, total) if kept is None else kept[first_line - 1 :]
-        rows = np.flatnonzero(keeps[: len(block)])
+        lines = slice(first_line - 1, first_line - 1 + len(block))
+        wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
+        rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
         return cached.source, (rows + first_line).tolist(), block.take(rows)
 
     cache = bool(cached.settings.preprocessors)

@@ -1,28 +1,32 @@
 """What a `Corpus` keeps between calls, so that indexing and later passes are quick."""
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
+from prep_cli.build.aligned import filter_together
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
 from prep_cli.dataset.record_index import RecordIndex
 from prep_cli.stages.stage import Stage, make_stage
 
-_OPEN_SIDE_FILES = 4
+Part = Sequence[CachedSource]
+"""The sources of one index: a single one, or all of them if they are filtered together."""
+
+_OPEN_INDEXES = 4
 """Each keeps some decoded blocks."""
 
 
 class RecordCache:
-    """The `RecordIndex` of each source that was read last, or with `in_memory`, of them all."""
+    """The `RecordIndex` of each part that was read last, or with `in_memory`, of them all."""
 
     def __init__(self, *, in_memory: bool, named: bool) -> None:
         self.in_memory = in_memory
         self._named = named
         """Whether records say their source."""
-        self._indexes: dict[str, RecordIndex] = {}
+        self._indexes: dict[tuple[str, ...], RecordIndex] = {}
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_indexes": {}}  # They hold open files.
@@ -31,26 +35,27 @@ class RecordCache:
         """Yield a source's records. `how` is `cached`, `cache` and `force`."""
         with closing(self._blocks(source, how)) as blocks:
             for block in blocks:
-                yield from block.records(0, len(block))
+                yield from block.kept_records()
 
-    def count(self, source: CachedSource) -> int:
-        return len(self._current(source))
+    def count(self, part: Part) -> int:
+        return len(self._current(part))
 
-    def get(self, source: CachedSource, position: int | slice) -> Record | list[Record]:
+    def get(self, part: Part, position: int | slice) -> Record | list[Record]:
         with suppress(UnusableError):
-            return self._current(source)[position]
+            return self._current(part)[position]
         self.close_side_files()
-        return self._current(source, check_blocks=True)[position]
+        return self._current(part, check_blocks=True)[position]
 
     def close_side_files(self) -> None:
         """Let go of the open files: Windows cannot rename over one."""
         self._indexes = {p: index for p, index in self._indexes.items() if index.memory is not None}
 
     def forget(self, path: str) -> None:
-        self._indexes.pop(path, None)
+        self._indexes.pop((path,), None)
 
     def _blocks(self, source: CachedSource, how: dict[str, bool]) -> Generator[RecordBlock]:
-        index = self._valid_index(source) if self.in_memory and not how["force"] else None
+        in_memory = self.in_memory and not source.filtered  # Then other sources matter too.
+        index = self._valid_index([source]) if in_memory and not how["force"] else None
         if index is not None and index.memory is not None:
             yield from index.memory
             return
@@ -59,30 +64,41 @@ class RecordCache:
         render = partial(RecordBlock, source=self._name(source))
         with closing(source.stream(render, **how)) as blocks:
             for block in blocks:
-                if self.in_memory:
+                if in_memory:
                     memory.append(block)
                 yield block
-        if self.in_memory and not source.is_outdated:
-            self._indexes[source.path] = RecordIndex(memory, source.inputs, identity)
+        if in_memory and not source.is_outdated:
+            self._indexes[source.path,] = RecordIndex.in_memory(memory, source.inputs, identity)
 
-    def _current(self, source: CachedSource, check_blocks: bool = False) -> RecordIndex:
-        if (index := self._valid_index(source)) is None:
-            if source.source.is_stream:
-                raise TypeError(f"{source.path} can only be iterated over, once")
-            self.forget(source.path)
-            if sum(index.memory is None for index in self._indexes.values()) >= _OPEN_SIDE_FILES:
+    def _current(self, part: Part, check_blocks: bool = False) -> RecordIndex:
+        if (index := self._valid_index(part)) is None:
+            if part[0].source.is_stream:
+                raise TypeError(f"{part[0].path} can only be iterated over, once")
+            self._indexes.pop(_paths(part), None)
+            if sum(index.memory is None for index in self._indexes.values()) >= _OPEN_INDEXES:
                 self.close_side_files()
-            identity, side_file = _identity(source), source.open(check_blocks=check_blocks)
-            index = RecordIndex(side_file, source.inputs, identity, self._name(source))
-            self._indexes[source.path] = index
+            index = self._indexes[_paths(part)] = self._open(part, check_blocks)
         return index
 
-    def _valid_index(self, source: CachedSource) -> RecordIndex | None:
-        index = self._indexes.get(source.path)
-        return index if index is not None and index.holds(source.path, _identity(source)) else None
+    def _open(self, part: Part, check_blocks: bool) -> RecordIndex:
+        identity = _identity(part[0])
+        side_files = [source.open(check_blocks=check_blocks) for source in part]
+        groups = filter_together([[source] for source in part], [[file] for file in side_files])
+        inputs = {path: digest for source in part for path, digest in source.inputs.items()}
+        inputs |= {path: file.manifest.source_digest for sides in groups for path, file in sides}
+        named = zip(map(self._name, part), side_files, strict=True)
+        return RecordIndex.of(list(named), inputs, identity)
+
+    def _valid_index(self, part: Part) -> RecordIndex | None:
+        index, only = self._indexes.get(_paths(part)), part[0].path if len(part) == 1 else None
+        return index if index is not None and index.holds(only, _identity(part[0])) else None
 
     def _name(self, source: CachedSource) -> str | None:
         return source.path if self._named else None
+
+
+def _paths(part: Part) -> tuple[str, ...]:
+    return tuple(source.path for source in part)
 
 
 def object_stages(source: CachedSource) -> list[Stage]:

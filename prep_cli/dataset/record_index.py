@@ -3,8 +3,10 @@
 import operator
 import os
 from bisect import bisect_right
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from itertools import accumulate
+from typing import Self
 
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
@@ -16,39 +18,55 @@ _DECODED_BLOCKS = 8
 
 
 class RecordIndex:
-    """Random access to records, from a side file or from blocks in memory."""
+    """Random access to the kept records of some sources, from side files or blocks in memory."""
 
     def __init__(
         self,
-        blocks: SideFile | list[RecordBlock],
+        blocks: list[tuple[int, Callable[[], RecordBlock]]],
         inputs: Inputs,
         identity: object,
-        name: str | None = None,
+        memory: list[RecordBlock] | None = None,
     ) -> None:
-        self.memory = blocks if isinstance(blocks, list) else None
+        """`blocks` has each one's number of kept records, and a function that decodes it."""
+        self.memory = memory
         self._inputs = inputs
         self._identity = identity
         self._verified: dict[str, Signature] = {}
-        if isinstance(blocks, list):
-            self._first_lines = list(accumulate(map(len, blocks), initial=1))
-        else:
-            self._first_lines = blocks.first_lines
+        self._starts = list(accumulate((count for count, _ in blocks), initial=0))
+        self._block = lru_cache(_DECODED_BLOCKS)(lambda index: blocks[index][1]())
 
-        @lru_cache(_DECODED_BLOCKS)
-        def block(index: int) -> RecordBlock:
-            if isinstance(blocks, list):
-                return blocks[index]
-            return RecordBlock(blocks.first_lines[index], blocks.block(index)[0], name)
+    @classmethod
+    def in_memory(cls, blocks: list[RecordBlock], inputs: Inputs, identity: object) -> Self:
+        counts = (len(block if block.kept is None else block.kept) for block in blocks)
+        getters = (partial(blocks.__getitem__, index) for index in range(len(blocks)))
+        return cls(list(zip(counts, getters, strict=True)), inputs, identity, blocks)
 
-        self._block = block
+    @classmethod
+    def of(
+        cls, side_files: list[tuple[str | None, SideFile]], inputs: Inputs, identity: object
+    ) -> Self:
+        """Take each source's `Record.source` and its side file, whose `drops` are marked."""
 
-    def holds(self, source: str, identity: object) -> bool:
-        """Tell whether no input has changed. A pipe or a deleted source counts as unchanged."""
+        def decode(name: str | None, side_file: SideFile, index: int) -> RecordBlock:
+            return RecordBlock(side_file.first_lines[index], side_file.block(index)[0], name)
+
+        blocks: list[tuple[int, Callable[[], RecordBlock]]] = [
+            (
+                file.dropped(index).count(0) if file.drops else entry.lines,
+                partial(decode, name, file, index),
+            )
+            for name, file in side_files
+            for index, entry in enumerate(file.manifest.blocks)
+        ]
+        return cls(blocks, inputs, identity)
+
+    def holds(self, source: str | None, identity: object) -> bool:
+        """Tell whether no input has changed. A `source` that is a pipe, or gone, has not."""
         for path, digest in self._inputs.items():
             now = signature(path)
             if now and self._verified.get(path) == now:
                 continue
-            if path == source and (is_stream(source) or not os.path.exists(source)):
+            if path == source and (is_stream(path) or not os.path.exists(path)):
                 continue
             settled = now is not None and is_settled(now)
             if content_digest(path) != digest:
@@ -58,7 +76,7 @@ class RecordIndex:
         return identity == self._identity
 
     def __len__(self) -> int:
-        return self._first_lines[-1] - 1
+        return self._starts[-1]
 
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if isinstance(index, slice):
@@ -68,5 +86,6 @@ class RecordIndex:
         return self._record(operator.index(index) % len(self))
 
     def _record(self, index: int) -> Record:
-        block = self._block(bisect_right(self._first_lines, index + 1) - 1)
-        return block[index + 1 - block.first_line]
+        number = bisect_right(self._starts, index) - 1
+        block, row = self._block(number), index - self._starts[number]
+        return block[row if block.kept is None else block.kept[row]]

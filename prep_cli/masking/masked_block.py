@@ -3,14 +3,19 @@
 import struct
 import sys
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from itertools import compress
+from typing import NamedTuple, TypeVar
 
 from prep_cli.sources.table import TableData
 from preprocessors.breaks import SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError
+
+Item = TypeVar("Item")
+
+_IS_ZERO = b"\1" + bytes(255)
 
 
 class EntityColumns(NamedTuple):
@@ -51,6 +56,10 @@ class MaskedBlock:
     """By kind, from the last preprocessor of that kind. Aligned fields each have their own ids."""
     rest: TableData | None = None
     """For a table, all of its rows but the fields' text."""
+    dropped: bytes = b""
+    """If there are filters, a byte for each line: 0, or the number from 1 of one that drops it."""
+    checks: Mapping[str, bytes] = field(default_factory=dict)
+    """By filter, its packed `Checks`, or nothing if it cannot decide within this source."""
 
     @cached_property
     def text(self) -> bytes:
@@ -84,6 +93,16 @@ class MaskedBlock:
         if kind == "rewriter":
             output = LineValues(rejoin(output.data, like=self.masked), b"")
         return replace(self, outputs={**self.outputs, kind: output})
+
+    def kept(self, items: Iterable[Item]) -> Iterable[Item]:
+        """Given something for each line, return it for the lines that no filter drops."""
+        return compress(items, self.dropped.translate(_IS_ZERO)) if self.dropped else items
+
+    def kept_lines(self, data: bytes) -> bytes:
+        """Do as `kept`, for the lines of a rendering of this block."""
+        if self.dropped.count(0) == len(self.dropped):
+            return data
+        return b"\n".join([*self.kept(data.split(b"\n")), b""])
 
     def plain_entities(self) -> list[bytes] | None:
         """Return each line's entities as JSON, if they come from a plain `preprocess`."""

@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
+from itertools import islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.masking.masked_block import MaskedBlock
 from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.filtering.reasons import Reason
 
 _END = 1 << 62
 
@@ -17,6 +21,8 @@ class AnnotatedLine(NamedTuple):
     record: Record
     pieces: list[tuple[str, str | None]]
     """The original line: each piece with its label, or with None between entities."""
+    reason: "Reason | None" = None
+    """Why it is dropped, if it is."""
 
 
 class LineSelector:
@@ -31,7 +37,10 @@ class LineSelector:
         self.last_line = max(wanted.stop for wanted in self._ranges) - 1
         self.seen_labels: set[str] = set()
 
-    def of(self, first_line: int, masked: MaskedBlock) -> Iterator[AnnotatedLine]:
+    def of(
+        self, first_line: int, masked: MaskedBlock, reasons: "Iterator[Reason] | None" = None
+    ) -> Iterator[AnnotatedLine]:
+        """Yield a block's kept lines, or given the source's remaining `reasons`, its others."""
         self.seen_labels.update(label for label, _ in masked.placeholders)
         numbers = range(first_line, first_line + masked.line_count)
         chosen = {
@@ -39,6 +48,9 @@ class LineSelector:
             for wanted in self._ranges
             for line in range(max(wanted.start, numbers.start), min(wanted.stop, numbers.stop))
         }
+        dropped = len(masked.dropped) - masked.dropped.count(0)
+        why = {reason.line: reason for reason in islice(reasons or (), dropped)}
+        chosen.intersection_update(why if reasons else masked.kept(numbers))
         if self._labels:
             rows = zip(masked.entities.line, masked.entities.placeholder_id, strict=True)
             labels = [label for label, _ in masked.placeholders]
@@ -46,7 +58,7 @@ class LineSelector:
         if chosen:
             for record in RecordBlock(first_line, masked).records(0, len(numbers)):
                 if record.line in chosen:
-                    yield AnnotatedLine(record, self._cut(record))
+                    yield AnnotatedLine(record, self._cut(record), why.get(record.line))
 
     def _cut(self, record: Record) -> list[tuple[str, str | None]]:
         pieces: list[tuple[str, str | None]] = []

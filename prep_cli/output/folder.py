@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
@@ -123,7 +123,16 @@ def run_and_save(
             return cached, error, []
 
     writers = min(sources.sources[0].settings.cores, len(sources.groups), _MAX_WRITERS)
-    with closing(sources.run(force=force)) as runs:
+    with closing(sources.run(force=force)) as running:
+        runs: Iterable[tuple[CachedSource, PrepError | None]] = running
+        if sources.is_filtered_together():
+            runs = list(running)
+            if any(failure for _, failure in runs):  # What the others keep depends on that one.
+                folder = None
+                for cached in sources.sources:
+                    cached.summary = cached.summary and replace(cached.summary, dropped=None)
+            else:
+                sources.apply_filters()
         if not folder or writers == 1:
             yield from map(save, runs)
             return

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from html import escape
 
 from prep_cli.output.annotated import AnnotatedLine
-from prep_cli.output.statistics import CorpusStats, spread
+from prep_cli.output.spread import spread
+from prep_cli.output.statistics import CorpusStats
 
 _BARS = 30
 

@@ -23,6 +23,11 @@ _ORIGINAL = b'"original":"'
 _LAST_DIGITS = [b'%03d,"text":"' % number for number in range(1000)]
 
 
+def kept_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
+    """Return the records that no filter drops."""
+    return masked.kept_lines(to_jsonl(first_line, masked, source))
+
+
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
     escape = escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
     texts = escape(masked.text).split(b"\n")[:-1]

@@ -133,4 +133,6 @@ class RecordOutput:
             m and (m.source_digest, [block.checksum for block in m.blocks]) for m in manifests
         ]
         names = [self.path, *self.sources.names]
-        return _VERSION, names, self.to, self.side, sorted(self.reading.items()), blocks
+        first = self.sources.sources[0].filtered
+        drops = first and first.drops and first.drops.digest
+        return _VERSION, names, self.to, self.side, sorted(self.reading.items()), blocks, drops

@@ -7,6 +7,7 @@ from io import BytesIO
 from itertools import chain, islice, starmap
 from typing import Any
 
+from prep_cli.build.aligned import filter_together
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import line_counts_differ, require_spans
 from prep_cli.cache.records import Record
@@ -56,7 +57,10 @@ class Restorer:
         side_files = [[cached.open_for_restoring() for cached in group] for group in groups]
         for side_file, *_ in side_files:
             require_spans(side_file.manifest, "restore")
+        filter_together(groups, side_files)
         self._dataset = Dataset(side_files, reading.selection)
+        self.is_whole = reading == Reading.of() and not side_files[0][0].drops
+        """Whether every record was handed out, once and in order."""
         self._reading = reading
         self._sources = [group[0].path for group in groups]
         self._name = name
@@ -98,14 +102,14 @@ class Restorer:
         return block
 
     def _record_count(self) -> int:
-        if self._reading == Reading.of():
+        if self.is_whole:
             return sum(side_file.manifest.lines for side_file, *_ in self._dataset.groups)
         return sum(map(len, self._read(lambda selected: selected.rows.tolist())))
 
     def _check_count(self, expected: int) -> None:
         if self._given != expected:
             ours = self._sources[0] if len(self._sources) == 1 else "the sources"
-            if self._reading != Reading.of():
+            if not self.is_whole:
                 ours = f"the selection from {ours}"
             raise line_counts_differ({ours: expected, self._name: self._given})
 

@@ -1,13 +1,14 @@
 """The counts behind `prep stats` and the page of `prep show`."""
 
 import re
-from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from itertools import accumulate
+from itertools import compress
 from typing import Any
 
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.output.score_statistics import ScoreStats
+from prep_cli.output.spread import spread
 from preprocessors.breaks import decode_lines
 
 MAX_VALUES = 500_000
@@ -24,6 +25,9 @@ class CorpusStats:
         """How many original lines have each length."""
         self.words: Counter[int] = Counter()
         """The same for the text, split at whitespace."""
+        self.dropped: Counter[str] = Counter()
+        """By filter. Only these and the `scores` count the records that are dropped."""
+        self.scores = ScoreStats()
         self._values: dict[str, Counter[str]] = defaultdict(Counter)
         self._pruned: set[str] = set()
 
@@ -32,10 +36,19 @@ class CorpusStats:
         return self.characters.total()
 
     def add_block(self, block: MaskedBlock) -> None:
+        """Count the lines that no filter drops."""
         labels = [block.placeholders[index][0] for index in block.entities.placeholder_id]
-        self._add_entities(zip(labels, block.values.decode().split("\n"), strict=False))
-        self.lines_with_entities += len(set(block.entities.line))
-        self._add_lengths(decode_lines(block.text), decode_lines(block.original()))
+        entities: Iterable[tuple[str, str]]
+        entities = zip(labels, block.values.decode().split("\n"), strict=False)
+        lines = set(block.entities.line)
+        if block.dropped:
+            self.scores.add_block(block.checks)
+            entities = compress(entities, (not block.dropped[n] for n in block.entities.line))
+            lines = {line for line in lines if not block.dropped[line]}
+        self._add_entities(entities)
+        self.lines_with_entities += len(lines)
+        texts, originals = decode_lines(block.text), decode_lines(block.original())
+        self._add_lengths(block.kept(texts), block.kept(originals))
 
     def add_line(self, text: str, entities: list[tuple[str, str]], original: str) -> None:
         """Count one line. `entities` are pairs of label and value."""
@@ -49,6 +62,8 @@ class CorpusStats:
         self.characters.update(other.characters)
         self.words.update(other.words)
         self.labels.update(other.labels)
+        self.dropped.update(other.dropped)
+        self.scores.update(other.scores)
         self._pruned |= other._pruned
         for label, values in other._values.items():
             self._values[label].update(values)
@@ -64,7 +79,10 @@ class CorpusStats:
             for label, count in self.labels.most_common()
         }
         return {
-            "lines": self.lines,
+            "lines": self.lines + self.dropped.total(),
+            "kept": self.lines,
+            "dropped": dict(self.dropped),
+            "scores": self.scores.summary(),
             "lines_with_entities": self.lines_with_entities,
             "entities": self.labels.total(),
             "labels": labels,
@@ -82,27 +100,9 @@ class CorpusStats:
             self._values[label] = Counter(dict(self._values[label].most_common(MAX_VALUES // 2)))
             self._pruned.add(label)
 
-    def _add_lengths(self, texts: list[str], originals: list[str]) -> None:
+    def _add_lengths(self, texts: Iterable[str], originals: Iterable[str]) -> None:
         self.characters.update(map(len, originals))
         self.words.update(map(len, map(str.split, texts)))
-
-
-def spread(lengths: Counter[int]) -> dict[str, float]:
-    """Describe lengths, given how often each occurs. A quantile is the nearest rank's."""
-    ordered = sorted(lengths) or [0]
-    ranks = list(accumulate(lengths[length] for length in ordered))
-
-    def quantile(percent: int) -> int:
-        return ordered[bisect_left(ranks, -(-ranks[-1] * percent // 100))]
-
-    mean = sum(length * count for length, count in lengths.items()) / max(1, ranks[-1])
-    return {
-        "min": ordered[0],
-        "median": quantile(50),
-        "mean": round(mean, 2),
-        "p95": quantile(95),
-        "max": ordered[-1],
-    }
 
 
 def in_natural_order(placeholders: Iterable[str]) -> list[str]:

@@ -18,13 +18,13 @@ def render_source(source: CachedSource, to: str, *, named: bool, **how: bool) ->
     with ExitStack() as stack:
         render: Render[bytes] = _to_ids if to == "ids" else text_of
         if to == "jsonl":
-            from prep_cli.output.jsonl import to_jsonl
+            from prep_cli.output.jsonl import kept_jsonl
 
             is_read = any(os.path.exists(location.path) for location in source.locations)
             executor = stack.enter_context(source.use_scheduler()).executor
-            executor.expect((source.source.size or 0) if is_read else 0, to_jsonl.__module__)
+            executor.expect((source.source.size or 0) if is_read else 0, kept_jsonl.__module__)
             name = source.path if named else None
-            render = partial(executor.call, partial(to_jsonl, source=name))
+            render = partial(executor.call, partial(kept_jsonl, source=name))
         yield from source.stream(render, **how)
 
 
@@ -44,4 +44,4 @@ def render_selection(
 def _to_ids(_: int, masked: MaskedBlock) -> bytes:
     from prep_cli.output.ids import spell_ids
 
-    return spell_ids(masked.ids or masked.outputs["encoder"], b" ")
+    return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))

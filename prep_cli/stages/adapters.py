@@ -1,21 +1,25 @@
 """How each kind of preprocessor is called, and what it may return."""
 
 import json
+import math
 import pickle
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from numbers import Real
 from operator import index
 from typing import Any
 
 import numpy as np
 
 from prep_cli.masking.protect import rewrite_protected
+from prep_cli.stages.checks import Checks
 from prep_cli.stages.kinds import kinds_of
-from prep_cli.stages.results import Values
+from prep_cli.stages.results import Scores, Values
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.contract import STAND_IN, Preprocessor, Span
-from preprocessors.errors import PrepError
+from preprocessors.contract import STAND_IN, Check, Filter, Preprocessor, Span
+from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
 
@@ -47,6 +51,15 @@ class Adapter:
         self.takes_batches = self.kind.is_implemented_by(preprocessor, "_batch")
         self.takes_blocks = self.kind.is_implemented_by(preprocessor, "_block")
 
+    def check_methods(self, name: str) -> None:
+        """Raise unless the preprocessor has the methods that its kind needs."""
+        kind = self.kind
+        if not (
+            self.takes_blocks or self.takes_batches or kind.is_implemented_by(self.preprocessor)
+        ):
+            advice = f"Write {kind.method}(self, text), which is called for each line."
+            raise UsageError(f"{name} has no {kind.method} method", advice)
+
     def call_line(self, line: str) -> Any:
         """Return a line's result, checked as far as it can be on its own."""
         raise NotImplementedError
@@ -58,7 +71,7 @@ class Adapter:
         """Return the results of a block's first lines as rows."""
         return Values.of(block, list(map(len, results)), b"".join(results))
 
-    def call_block(self, block: Block) -> SpanColumns | Values:
+    def call_block(self, block: Block) -> SpanColumns | Values | bytes:
         return self.collect(block, self.call_batch(block.lines))
 
     def _batch_results(self, lines: list[str]) -> list[Any]:
@@ -127,6 +140,38 @@ class EncoderAdapter(Adapter):
         if len(lengths) != len(block) or lengths.sum() != len(ids):
             raise PrepError("its lengths do not fit its lines and ids", "Fix the plugin.")
         return Values.of(block, 4 * lengths, _as_ids(ids))
+
+
+class FilterAdapter(Adapter):
+    """The adapter of filters. A value is a record's scores, which a second call checks."""
+
+    def check_methods(self, name: str) -> None:
+        cls = type(self.preprocessor)
+        has_score = self.takes_batches or self.kind.is_implemented_by(self.preprocessor)
+        is_complete = cls.accept is not Filter.accept if has_score else cls.keep is not Filter.keep
+        if not (self.takes_blocks or is_complete):
+            advice = "Write keep(self, text), or else score(self, text) and accept(self, score)."
+            raise UsageError(f"{name} has no {'accept' if has_score else 'keep'} method", advice)
+
+    def call_line(self, line: str) -> bytes:
+        return _as_score(self.preprocessor.score(line))
+
+    def call_batch(self, lines: list[str]) -> list[bytes]:
+        return list(map(_as_score, self._batch_results(lines)))
+
+    def call_block(self, block: Block) -> Values | bytes:
+        if isinstance(block, Scores):
+            return Checks.of(self.check(block)).pack()
+        scores = self.preprocessor.score_block(block, self.preprocessor.xp)
+        data = np.asarray(scores, self.preprocessor.score_type).tobytes()
+        return Values.of(block, np.full(len(block), len(data) // len(block)), data)
+
+    def check(self, block: Scores) -> dict[str, Check]:
+        scores = np.frombuffer(block.data, self.preprocessor.score_type)
+        if self.takes_blocks:
+            return dict(self.preprocessor.check_block(scores.reshape(len(block), -1)))
+        passes = [_as_verdict(self.preprocessor.accept(score)) for score in scores.tolist()]
+        return {"score": Check(scores, np.array(passes))}
 
 
 class PlainAdapter(Adapter):
@@ -210,6 +255,19 @@ def _as_ids(result: Any) -> bytes:
         advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
         raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
     return ids.astype("<i4", copy=False).tobytes()
+
+
+def _as_score(result: object) -> bytes:
+    if not isinstance(result, Real | np.bool_) or not math.isfinite(result):
+        advice = "Return True or False from keep, or a finite number from score."
+        raise PrepError(f"it returned {result!r:.80}", advice)
+    return struct.pack("<d", result)
+
+
+def _as_verdict(result: object) -> bool:
+    if result is None:
+        raise PrepError("its accept returned None", "Return True or False.")
+    return bool(result)
 
 
 def _as_record(result: object) -> bytes:

@@ -120,6 +120,11 @@ class ConfigFile:
         sources = self.sources() if self.aligned else []
         return sources[0] if any(same_file(source, later) for later in sources[1:]) else None
 
+    def sides_of(self, source: str) -> tuple[str, ...]:
+        """Return the sources, if they are the sides of one corpus and this is among them."""
+        sources = self.sources() if self.aligned and len(self.keys.get("fields", ())) < 2 else []
+        return tuple(sources) if any(same_file(source, side) for side in sources) else ()
+
     def settings_for(self, source: str, given: Mapping[str, Any]) -> Settings:
         """Resolve each setting: as given, else the source's own, else the general one."""
         chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS}

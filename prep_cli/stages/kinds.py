@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from preprocessors.breaks import BREAKS, SIDE_BREAK
-from preprocessors.contract import Encoder, Extractor, Plain, Preprocessor, Rewriter
+from preprocessors.contract import Encoder, Extractor, Filter, Plain, Preprocessor, Rewriter
 
 
 class Kind(NamedTuple):
@@ -30,9 +30,18 @@ class Kind(NamedTuple):
         return getattr(type(preprocessor), name, None) is not inherited
 
 
+class FilterInfo(NamedTuple):
+    """What a build and its readers need to know of a filter, as `Filter` defines it."""
+
+    thresholds: tuple[str, ...]
+    sees: str = "original"
+    similarity: float | None = None
+
+
 KINDS = {
     kind.name: kind
     for kind in (
+        Kind("filter", Filter, "score", "FilterAdapter", sees_original=True, breaks=SIDE_BREAK),
         Kind("extractor", Extractor, "extract", "ExtractorAdapter", True, gives_spans=True),
         Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True),
         Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", sees_original=False),
@@ -41,7 +50,7 @@ KINDS = {
         ),
     )
 }
-"""By name, in the order in which the kinds get a line."""
+"""By name, in an order in which no kind depends on a later one, but for `dedup on=masked`."""
 
 
 def kinds_of(candidate: object) -> list[Kind]:

@@ -12,13 +12,14 @@ import numpy as np
 
 from prep_cli.stages.adapters import Adapter, LineError, adapter_for
 from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
-from prep_cli.stages.kinds import kinds_of
+from prep_cli.stages.kinds import FilterInfo, kinds_of
 from prep_cli.stages.plugins import describe_failure
-from prep_cli.stages.results import StageResult
+from prep_cli.stages.results import Scores, StageResult
 from prep_cli.stages.stage import declared_files
 from prep_cli.stages.state_file import read_state
+from prep_cli.stages.thresholds import thresholds_of
 from preprocessors.block import Block
-from preprocessors.contract import Encoder, Preprocessor, Stateful
+from preprocessors.contract import Encoder, Filter, Preprocessor, Stateful
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
 
@@ -42,6 +43,7 @@ class StageInfo:
     """Whether it is best given several blocks at once, as a GPU is."""
     ids: dict[str, int | None] = field(default_factory=dict)
     """An encoder's `pad_id`, `unknown_id`, `end_id` and `id_count`."""
+    filter: FilterInfo | None = None
 
 
 class LoadedStage:
@@ -65,9 +67,7 @@ class LoadedStage:
         kind, *other_kinds = kinds_of(instance)
         if other_kinds:
             raise UsageError(f"{self._name} is of two kinds at once", "Make a class for each.")
-        if not (adapter.takes_blocks or adapter.takes_batches or kind.is_implemented_by(instance)):
-            advice = f"Write {kind.method}(self, text), which is called for each line."
-            raise UsageError(f"{self._name} has no {kind.method} method", advice)
+        adapter.check_methods(self._name)
         xp, no_gpu = _choose_device(device, type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
         self._trace_declared_files()
@@ -78,7 +78,9 @@ class LoadedStage:
         with loading(self._name):
             ids = _special_ids(instance) if isinstance(instance, Encoder) else {}
         revision = type(instance).revision(instance)
-        self.info = StageInfo(kind.name, revision, gpu, no_gpu, joins_blocks, ids)
+        self.info = StageInfo(
+            kind.name, revision, gpu, no_gpu, joins_blocks, ids, _filter_info(instance)
+        )
 
     def describe(self) -> tuple[StageInfo, FileAccesses]:
         """Return what loading has shown, and the files that it used."""
@@ -90,7 +92,7 @@ class LoadedStage:
         results: list[Any] = []
         try:
             with self._tracing():
-                if self._adapter.takes_blocks:
+                if self._adapter.takes_blocks or isinstance(block, Scores):
                     line_count, rows = len(block), self._call_block(block)
                 else:
                     self._call_until(block.lines, results, began + _SLICE_SECONDS)
@@ -173,6 +175,14 @@ def _load_with_state(instance: Preprocessor, name: str) -> None:
 def _special_ids(encoder: Encoder) -> dict[str, int | None]:
     ids = {name: getattr(encoder, name) for name in ("pad_id", "unknown_id", "end_id", "id_count")}
     return {name: None if number is None else index(number) for name, number in ids.items()}
+
+
+def _filter_info(instance: Preprocessor) -> FilterInfo | None:
+    if not isinstance(instance, Filter):
+        return None
+    if not type(instance).__module__.startswith("preprocessors."):
+        return FilterInfo(thresholds_of(instance))  # Its options may have any names.
+    return FilterInfo(thresholds_of(instance), instance.sees, instance.similarity)
 
 
 def _choose_device(device: str, preference: str) -> tuple[ArrayModule, str | None]:

@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from collections import abc
+from keyword import iskeyword
 from typing import Any, Literal
 
 from preprocessors.errors import UsageError, suggest
@@ -15,16 +16,19 @@ _LIST_TYPES = (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable)
 
 
 def parameters(factory: type) -> dict[str, inspect.Parameter]:
-    """Return the options that a preprocessor's class takes."""
+    """Return the options that a preprocessor's class takes. The parameter `is_` is `is=`."""
     return {
-        name: parameter
+        name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name: parameter
         for name, parameter in inspect.signature(factory).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 
 
 def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str, Any]:
+    """Return the constructor's arguments, in the order of the words."""
     known = parameters(factory)
+    spellings = {parameter.name: option for option, parameter in known.items()}
+    words = {spellings.get(option, option): word for option, word in words.items()}
     listing = f"It takes {', '.join(f'{option}=' for option in known) or 'no options'}."
     if unknown := [option for option in words if option not in known]:
         option = unknown[0]
@@ -35,7 +39,7 @@ def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str
     arguments = {}
     for option, word in words.items():
         try:
-            arguments[option] = _convert(word, _type_of(known[option], factory))
+            arguments[known[option].name] = _convert(word, _type_of(known[option], factory))
         except ValueError as error:
             raise UsageError(f"{name}: {option}={word} is not valid", f"Give {error}.") from None
     return arguments

@@ -20,6 +20,8 @@ BUILT_INS = {
     "tagger": "preprocessors.tagger:Tagger",
     "normalize": "preprocessors.normalize:Normalize",
     "truecase": "preprocessors.truecase:Truecase",
+    "length": "preprocessors.filters.length:Length",
+    "dedup": "preprocessors.filters.dedup:Dedup",
     "vocab": "preprocessors.vocabulary:Vocabulary",
     "tokenizer": "preprocessors.tokenizer:Tokenizer",
 }

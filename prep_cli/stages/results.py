@@ -51,13 +51,25 @@ class Values:
         return replace(self, line=line)
 
 
+class Scores(Block):
+    """A filter's scores in place of lines, `width` bytes each. Given these, it checks them."""
+
+    def __init__(self, data: bytes, width: int) -> None:
+        super().__init__(data)
+        self.width = width
+        self.byte_starts = np.arange(0, len(data) + 1, width)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.data, self.width)
+
+
 @dataclass(frozen=True)
 class StageResult:
     """The result of one call of a stage, for the first `line_count` lines of a block."""
 
     line_count: int
     rows: Any
-    """`SpanColumns` or `Values`, or pickled counts when fitting."""
+    """`SpanColumns` or `Values`, a filter's packed `Checks`, or pickled counts when fitting."""
     seconds: float
     accesses: FileAccesses = field(default_factory=FileAccesses)
     dumped: dict[str, Any] | None = None

@@ -14,11 +14,10 @@ from prep_cli.sources.table import (
     checked_fields,
     require_table_format,
 )
-from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system.paths import SUFFIXES, relative
 from prep_cli.system.threads import usable_cores
-from preprocessors.contract import DEFAULT_TEMPLATE
+from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, Plain
 from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
@@ -65,7 +64,7 @@ class ResolvedPipeline:
     def may_mask(self) -> bool:
         """Whether it has a placeholder, and a stage that is not known to get only masked text."""
         stages = (stage.instance for stage in self.stages)
-        finds = any(found is None or kinds_of(found)[0].sees_original for found in stages)
+        finds = any(found is None or isinstance(found, Extractor | Plain) for found in stages)
         return finds and self.config.placeholder != NONE
 
     @property
@@ -98,6 +97,8 @@ class Settings:
     """The folder that the specs' paths are relative to, if it is not the working folder."""
     reference: str | None = None
     """The first source, for a later one of a parallel corpus."""
+    sides: tuple[str, ...] = ()
+    """All the sources of the parallel corpus that it belongs to. Filters drop from them all."""
     part_of: tuple[str | None, ...] | None = None
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
     needs_ids: bool = False

@@ -1,9 +1,11 @@
 """Specs and stages, and how a stage is made from a spec or from an object."""
 
+import copy
 import os
 import re
 import shlex
 import sys
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
@@ -14,8 +16,12 @@ from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.system.paths import is_pipe
-from preprocessors.contract import Plain, Preprocessor, Stateful
+from preprocessors.contract import Filter, Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
+from preprocessors.filters.dedup import Dedup
+
+_OPTION = re.compile(r""" (\w+)=(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
+"""One option in a key, as `_key` spells it."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +88,15 @@ class Stage:
     pipe: str | None = None
     """A built-in's file that only this process can read, and only once. It then has no key."""
 
+    def key_without(self, thresholds: Collection[str]) -> str | None:
+        """Return the key that it would have without these options, which its scores ignore."""
+        if self.spec or not self.key:
+            return self.key and _OPTION.sub(lambda m: "" if m[1] in thresholds else m[0], self.key)
+        bare = copy.copy(self.instance)
+        for name in thresholds:
+            vars(bare).pop(name, None)
+        return _object_stage(bare, self.cwd).key
+
     def revision(self) -> str | None:
         """Return what decides the results beside key and files, or None if only loading tells."""
         instance = self.instance
@@ -94,6 +109,15 @@ class Stage:
     @property
     def is_thread_safe(self) -> bool:
         return self.instance is not None and self.instance.thread_safe
+
+    @property
+    def may_filter(self) -> bool:
+        """Whether it is a filter, or a plugin, whose kind only loading tells."""
+        return self.plugin is not None or isinstance(self.instance, Filter)
+
+    @property
+    def is_dedup(self) -> bool:
+        return isinstance(self.instance, Dedup) and self.instance.similarity is not None
 
     def can_inline(self, device: str) -> bool:
         """Tell whether any process can load it and run it on whole blocks, on the CPU."""
@@ -134,11 +158,11 @@ def stage_of(spec: Spec, cwd: str) -> Stage:
 def _built_in_stage(spec: Spec, cwd: str) -> Stage:
     factory = built_in(spec.target)
     arguments = convert_options(factory, spec.target, spec.options)
-    defaults = parameters(factory)
+    defaults = {parameter.name: parameter.default for parameter in parameters(factory).values()}
     decisive = {
-        option: spec.options[option]
-        for option, value in arguments.items()
-        if option not in factory.neutral_options and value != defaults[option].default
+        option: word
+        for (option, value), word in zip(arguments.items(), spec.options.values(), strict=False)
+        if option not in factory.neutral_options and value != defaults[option]
     }
     paths = [name for name in (*factory.path_options, *factory.model_options) if name in arguments]
     if cwd != os.getcwd():  # Recorded or configured, with paths relative to another folder.
@@ -159,7 +183,9 @@ def older_keys(key: str | None) -> list[str]:
 
 
 def not_a_preprocessor(name: str) -> UsageError:
-    advice = "Subclass prep_cli.Extractor, Rewriter or Encoder, or write preprocess(sentence)."
+    advice = (
+        "Subclass prep_cli.Extractor, Rewriter, Filter or Encoder, or write preprocess(sentence)."
+    )
     return UsageError(f"{name} is not a preprocessor", advice)
 
 

@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from prep_cli.build.aligned import open_side_files
+from prep_cli.build.aligned import open_groups
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import require_spans
 from prep_cli.dataset.selection import Split
@@ -98,11 +98,11 @@ def _ask_teacher(
         if looks_like_gold(source):
             advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
             raise UsageError(f"{source.path} is gold data, not a corpus", advice)
-        with open_side_files([source]) as (side_file,):
+        with open_groups([[source]]) as ((side_file,),):
             require_spans(side_file.manifest, "train")
             for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
                 rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
-                for line, (text, spans) in enumerate(rows, first_line):
+                for line, (text, spans) in block.kept(enumerate(rows, first_line)):
                     examples += _each_line(Example(text, labelling.apply(spans), line))
         if source.summary:
             source.observer.summarise(source.summary)

@@ -38,6 +38,7 @@ def spec_of(name):
         "regex": r"label=T pattern=[A-Z]\w+",
         "gazetteer": "file=terms.txt label=T ignore_case=true",
         "spacy": "model=pipeline",
+        "dedup": "near=0.8",
         "normalize": "lower=true form=NFKC",
     }
     return f"{name} {options.get(name, '')}"

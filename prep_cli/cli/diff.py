@@ -1,0 +1,103 @@
+"""`prep diff`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.terminal import (
+    counted,
+    encodable,
+    escape_controls,
+    printable,
+    report,
+    report_json,
+    writing_stdout,
+)
+
+if TYPE_CHECKING:
+    from prep_cli.output.differences import Change, Differences
+
+_SHOWN = 50
+
+
+@click.command()
+@options.sources
+@options.number("--limit", f"Show this many changed records. Default: {_SHOWN}.", least=0)
+@click.option("--json", "as_json", is_flag=True, help="Print only each source's counts, as JSON.")
+@options.aligned
+@options.shared_options
+def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: Any) -> None:
+    """Show what a pipeline would change against the recorded one, which stays in place.
+
+    The work is kept for the next `prep run`.
+
+    \b
+    Example:
+      prep diff corpus.txt -p 'rules labels=URL,EMAIL' -p 'length min=5'
+    """
+    from prep_cli.build.aligned import filter_together
+    from prep_cli.build.trial import open_recorded, run_trial
+    from prep_cli.cli.reports import diff_json
+    from prep_cli.cli.request import open_sources
+    from prep_cli.output.differences import Differences, changes
+
+    request = open_sources(sources, shared)
+    groups = [list(map(open_recorded, group)) for group in request.groups]
+    filter_together(request.groups, groups)
+    recorded = [side_file for group in groups for side_file in group]
+    total, shown = Differences(), 0 if as_json else _SHOWN if limit is None else limit
+    for old, trial in zip(recorded, run_trial(request, recorded).sources, strict=True):
+        assert trial.filtered
+        own, name = Differences(), f"{printable(trial.path)}:" if len(recorded) > 1 else ""
+        for change in changes(old, trial.filtered):
+            if total.changed < shown:
+                _show(f"{name}{change.line}", change)
+            own.add(change)
+            total.add(change)
+        own.lines = old.manifest.lines
+        total.lines += own.lines
+        if as_json:
+            report_json(diff_json(trial.path, own))
+    if not as_json:
+        _sum_up(total, shown)
+
+
+def _show(place: str, change: "Change") -> None:
+    """Print a change: in two columns on a terminal, and otherwise with tabs between them."""
+    from prep_cli.cli.side_by_side import side_by_side
+
+    is_terminal = sys.stdout.isatty()
+    width = max(20, (shutil.get_terminal_size().columns - 3) // 2)
+    rows = [click.style(place, dim=True)] if is_terminal else []
+    for texts in _differing_lines(change):
+        old, new = map(escape_controls, texts)
+        rows += side_by_side(old, new, width) if is_terminal else [f"{place}\t{old}\t{new}"]
+    with writing_stdout():
+        click.echo(encodable("\n".join(rows)), color=is_terminal and not os.environ.get("NO_COLOR"))
+
+
+def _differing_lines(change: "Change") -> Iterator[tuple[str, str]]:
+    """Yield what stands side by side: of a record with many lines, those that differ."""
+    old, new = (
+        [f"(dropped by {version.dropped_by})"] if version.dropped_by else version.text.split("\n")
+        for version in (change.old, change.new)
+    )
+    pairs = list(zip(old, new, strict=False))
+    yield from [(before, after) for before, after in pairs if before != after] or pairs[:1]
+
+
+def _sum_up(total: "Differences", shown: int) -> None:
+    more = f"; see --limit for more than {shown:,}" if total.changed > shown > 0 else ""
+    gap = "\n" if total.changed and shown else ""
+    report(f"{gap}{total.changed:,} of {counted(total.lines, 'record')} would change{more}")
+    for title, tally in ("entities", total.labels), ("records", total.filters):
+        if rows := tally.summary():
+            width = max(map(len, [title, *rows]))
+            report(f"\n{title:{width}} {'gained':>11} {'lost':>11}")
+            for name, counts in rows.items():
+                report(f"{name:{width}} {counts['gained']:11,} {counts['lost']:11,}")

@@ -1,0 +1,91 @@
+"""Decide which records are dropped from sources that are read together.
+
+A side file knows only which of its own records fail a check. Whether another side fails one, and
+whether a record is a duplicate, depends on the other sources, and is found here.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep_cli.cache.payload import unpack_dropped, unpack_values
+from prep_cli.cache.side_file import Drops, SideFile
+from prep_cli.filtering.duplicates import Copies, Signatures, combine, find_duplicates
+from preprocessors.errors import UsageError
+
+Groups = Sequence[Sequence[SideFile]]
+"""The side files of each source: one, or one for each side of a parallel corpus."""
+
+
+def mark_drops(groups: Groups) -> None:
+    """Set the `drops` of the side files. Duplicates are sought among records that pass the rest."""
+    manifests = [side_file.manifest for group in groups for side_file in group]
+    names = list(dict.fromkeys(name for manifest in manifests for name in manifest.filters))
+    starts = list(accumulate((group[0].manifest.lines for group in groups), initial=0))
+    reasons = np.zeros(starts[-1], np.uint8)
+    parts = [reasons[start:stop] for start, stop in pairwise(starts)]
+    for group, part in zip(groups, parts, strict=True):
+        for side_file in group:
+            _mark_failures(side_file, names, part)
+
+    copies = None
+    for name, similarity in _similarities(groups).items():
+        copies = copies or Copies.empty(len(reasons))
+        signatures = _signatures(groups, name, starts)
+        for positions in find_duplicates(signatures, reasons == 0, similarity, copies):
+            reasons[positions] = names.index(name) + 1
+        del signatures  # Or a second filter's would be in memory beside them.
+
+    for group, part, start in zip(groups, parts, starts, strict=False):
+        counts = {name: int(np.count_nonzero(part == n)) for n, name in enumerate(names, 1)}
+        for side_file in group:
+            side_file.drops = Drops(counts, part, start, copies)
+
+
+def _mark_failures(side_file: SideFile, names: list[str], reasons: NDArray[np.uint8]) -> None:
+    """Mark the records that fail this side's checks, unless they fail an earlier filter's."""
+    manifest = side_file.manifest
+    numbers = np.array([0, *(names.index(name) + 1 for name in manifest.filters)], np.uint8)
+    for index, entry in enumerate(manifest.blocks):
+        if any(entry.totals.dropped):
+            ours = numbers[np.frombuffer(side_file.unpack(index, unpack_dropped), np.uint8)]
+            known = reasons[side_file.first_lines[index] - 1 :][: entry.lines]
+            np.copyto(known, ours, where=(ours != 0) & ((known == 0) | (ours < known)))
+
+
+def _similarities(groups: Groups) -> dict[str, float]:
+    """Return the filters that drop duplicates. Raise unless every source has the same ones."""
+
+    def settings(side_file: SideFile) -> object:
+        manifest = side_file.manifest
+        stages = (manifest.active[manifest.filters[name]] for name in manifest.similarities)
+        return [stage.identity for stage in stages], manifest.similarities and manifest.side_count
+
+    for group in groups[1:]:
+        if settings(group[0]) != settings(groups[0][0]):
+            raise UsageError(
+                f"{groups[0][0].path} and {group[0].path} were not made with the same dedup",
+                "Run them together, with one pipeline.",
+            )
+    return {name: s for file in groups[0] for name, s in file.manifest.similarities.items()}
+
+
+def _signatures(groups: Groups, name: str, starts: Sequence[int]) -> Signatures:
+    """Return each record's signature. That of aligned sides stands for them all."""
+    signatures = np.zeros((0, 16), np.uint8)
+    for group, start in zip(groups, starts, strict=False):
+        files = [file for file in group if name in file.manifest.similarities]
+        for number, file in enumerate(files):
+            manifest, fields = file.manifest, file.manifest.side_count
+            for index, entry in enumerate(manifest.blocks):
+                data = file.unpack(index, partial(unpack_values, manifest.filters[name]))
+                hashes = np.frombuffer(data, np.uint8).reshape(entry.lines, fields, -1)
+                if not len(signatures):
+                    signatures = np.zeros((starts[-1], hashes.shape[-1]), np.uint8)
+                rows = signatures[start + file.first_lines[index] - 1 :][: entry.lines]
+                for field in range(fields):
+                    combine(rows, hashes[:, field], number + field, len(files) * fields)
+    return signatures

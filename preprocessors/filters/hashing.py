@@ -1,0 +1,60 @@
+"""The hashes by which `dedup` knows a record: of its text, of its n-grams, and of a test set's."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from preprocessors.block import Block, Integers
+from preprocessors.errors import PrepError
+from preprocessors.filters.words import Hashes, ngrams
+
+MINHASHES = 128
+
+_MULTIPLIERS = [xxh3_64_intdigest(b"%d" % seed) >> 32 | 1 for seed in range(MINHASHES)]
+_MIX = np.uint32(0x9E3779B1)
+
+
+def text_hashes(block: Block) -> NDArray[np.uint8]:
+    """Return a 128-bit hash of each record."""
+    return np.frombuffer(b"".join(map(xxh3_128_digest, block.data.split(b"\n")[:-1])), np.uint8)
+
+
+def minhashes(block: Block, n: int) -> NDArray[np.uint8]:
+    """Return a byte of each MinHash of each record's n-grams.
+
+    Two records agree in a share of these that estimates their Jaccard similarity.
+    """
+    hashes, starts = ngrams(block, n)
+    low, high = hashes.astype(np.uint32), (hashes >> 32).astype(np.uint32)
+    least, permuted = np.empty((MINHASHES, len(block)), np.uint8), np.empty_like(low)
+    for row, multiplier in zip(least, _MULTIPLIERS, strict=True):
+        np.multiply(low, multiplier, out=permuted)
+        permuted += high
+        row[:] = np.minimum.reduceat(permuted, starts) * _MIX >> 24
+    return least.T
+
+
+def read_test_set(path: str, n: int) -> Hashes:
+    """Return the sorted hashes of the n-grams of a file's lines."""
+    try:
+        text = Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise PrepError(
+            f"dedup: {path}: cannot read: {error.strerror}", "Check its path."
+        ) from None
+    except UnicodeDecodeError as error:
+        advice = "Write its text with: prep stream FILE --placeholder none -o test.txt"
+        raise PrepError(f"dedup: {path}: byte {error.start} is not valid UTF-8", advice) from None
+    if not (lines := list(filter(str.strip, text.split("\n")))):
+        raise PrepError(f"dedup: {path}: the file has no text", "Name the test set.")
+    return np.unique(ngrams(Block.of(lines), n).hashes)
+
+
+def count_shared(block: Block, test_set: Hashes, n: int) -> Integers:
+    """Count each record's n-grams that the test set has."""
+    hashes, starts = ngrams(block, n)
+    is_shared = test_set.take(np.searchsorted(test_set, hashes), mode="clip") == hashes
+    counts: Integers = np.add.reduceat(is_shared, starts, dtype=np.uint32)
+    return counts
