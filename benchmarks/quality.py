@@ -102,7 +102,7 @@ def compare(title: str, filters: list, documents: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="UTF-8 English, one sentence a line, not shuffled")
-    parser.add_argument("--documents", type=int, default=4000, help="how many to compare")
+    parser.add_argument("--documents", type=int, default=2000, help="how many to compare")
     arguments = parser.parse_args()
     keep_freed_memory()
     lines = arguments.text.read_bytes().decode().split("\n")[:-1]
