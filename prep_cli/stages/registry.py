@@ -21,6 +21,7 @@ BUILT_INS = {
     "normalize": "preprocessors.normalize:Normalize",
     "truecase": "preprocessors.truecase:Truecase",
     "length": "preprocessors.filters.length:Length",
+    "quality": "preprocessors.filters.quality:Quality",
     "dedup": "preprocessors.filters.dedup:Dedup",
     "vocab": "preprocessors.vocabulary:Vocabulary",
     "tokenizer": "preprocessors.tokenizer:Tokenizer",
