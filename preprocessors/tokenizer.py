@@ -25,7 +25,7 @@ LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
 _SENTINEL = "\n\ufdd0placeholder\ufdd0\n"
-"""An added token that replaces every placeholder during encoding. U+FDD0 is for no text."""
+"""An added token that replaces every placeholder while encoding. No text should have U+FDD0."""
 
 _NAMES = {
     "pad_token": ("[PAD]", "<pad>", "<|pad|>"),

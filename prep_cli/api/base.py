@@ -66,13 +66,14 @@ class BaseCorpus:
     def _opened(self) -> Iterator[SourceSet]:
         """Provide the sources. Shards share a scheduler, which keeps their stages loaded."""
         sources = self._sources()
+        sources.check_read_alike()
         with sources.sharing_scheduler() if len(sources.groups) > 1 else nullcontext():
             yield sources
 
     def _run(
         self, force: bool, output: Path | None, output_dir: Path | None, to: Form | None
     ) -> list[Summary]:
-        from prep_cli.output.files import own_files, refuse_overwriting
+        from prep_cli.output.files import check_writable, own_files, refuse_overwriting
         from prep_cli.output.folder import OutputFolder, run_and_save
         from prep_cli.output.records import RecordOutput
 
@@ -87,7 +88,7 @@ class BaseCorpus:
             refuse_overwriting(path, own_files(sources.sources))
             sources.check_outside_folders(self._names, [path, folder_path])
             records, folder = RecordOutput(sources, path, to, selection), None
-            records.check_writable()
+            check_writable(path)
             if folder_path:
                 folder = OutputFolder(folder_path, sources, self._names, to, selection, {})
             for failure in [failure for _, failure, _ in run_and_save(sources, folder, force)]:

@@ -112,7 +112,11 @@ def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:
     for number, text in enumerate(texts, 1):
         if not isinstance(text, str):
             raise TypeError(f"text {number} is {text!r:.40}, not a string")
-        lines.append(encode_line(text) + b"\n")
+        try:
+            lines.append(encode_line(text) + b"\n")
+        except UnicodeEncodeError as error:
+            message = f"text {number}: {text[error.start]!a} is half a character"
+            raise PrepError(message, "Repair or remove it.") from None
         if (size := size + len(lines[-1])) > chunker.BLOCK_BYTES:
             yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
             lines, first, size = [], number + 1, 0

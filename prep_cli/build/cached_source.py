@@ -1,6 +1,7 @@
 """A source with its side files. The choice between reading and building is made here."""
 
 import os
+import shlex
 import time
 from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
@@ -239,10 +240,13 @@ class CachedSource:
 
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
-        recorded = []
-        if cache and not self.settings.names_pipeline:
-            recorded = list(filter(None, map(read_header, latest_formats(self.locations))))
-        return self.settings.over(recorded[0].config if recorded else PipelineConfig())
+        is_recorded = cache and not self.settings.names_pipeline
+        return self.settings.over(self.recorded_config() if is_recorded else PipelineConfig())
+
+    def recorded_config(self) -> PipelineConfig:
+        """Return the settings of its latest side file, or if there is none, the defaults."""
+        header = next(filter(None, map(read_header, latest_formats(self.locations))), None)
+        return header.config if header else PipelineConfig()
 
     def is_filtered_with_others(self, *, cache: bool = True) -> bool:
         """Tell whether other records may decide which of its own are kept: copies, or sides."""
@@ -440,6 +444,9 @@ class CachedSource:
             observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
         elif header and header.config.aligned_to and not self.reference:
             observer.note(f"{self.path}: is no longer aligned to {header.config.aligned_to}")
+        elif header and (table := header.config.table) and not self.source.table:
+            flags = shlex.join(table.flags())
+            observer.note_once(f"{self.path}: is no longer read with {flags}", "fields lost")
         else:
             for reason in ["--force was given"] if force else status.reasons:
                 observer.detail(f"{self.path}: {reason}")

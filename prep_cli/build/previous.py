@@ -1,7 +1,7 @@
 """Old results for a block: from an earlier side file, or from an unfinished build's journal."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, cached_property
@@ -127,4 +127,12 @@ def _match_lines(new: bytes, old: bytes) -> tuple[int, Integers]:
 def _match(new: list[Any], old: list[Any]) -> Integers:
     """Return where each of `new` is in `old`, or -1."""
     there = dict(zip(old, count()))
-    return np.fromiter(map(there.get, new, repeat(-1)), np.int64, len(new))
+    places = np.fromiter(map(there.get, new, repeat(-1)), np.int64, len(new))
+    if len(there) < len(old):  # Equal lines may have other placeholders, so they pair off in order.
+        earlier = defaultdict(list)
+        for place in reversed(range(len(old))):
+            earlier[old[place]].append(place)
+        for index, line in enumerate(new):
+            if earlier.get(line):
+                places[index] = earlier[line].pop()
+    return places

@@ -1,6 +1,7 @@
 """The sources of one command or call: from names, folders and patterns to one shared scheduler."""
 
 import os
+import shlex
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -73,6 +74,18 @@ class SourceSet:
     @property
     def names(self) -> list[list[str]]:
         return [[cached.path for cached in group] for group in self.groups]
+
+    def check_read_alike(self) -> None:
+        """Raise if only some tables have their fields recorded, as after a shard was added."""
+        if self.aligned or len(self.sources) == 1 or any(c.settings.fields for c in self.sources):
+            return
+        tables = {c.path: c.config().table for c in self.sources if table_format(c.path)}
+        table = next(filter(None, tables.values()), None)
+        if table and (lacking := [path for path in tables if not tables[path]]):
+            raise UsageError(
+                f"{lacking[0]} has not been run as a table, as the other sources have",
+                f"Run them all with {shlex.join(table.flags())}, and their pipeline.",
+            )
 
     def check_skipping(self, selection: Mapping[str, Any]) -> None:
         if selection.get("skip_mismatched") and not self.aligned:

@@ -22,7 +22,7 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     from prep_cli.cache.clean import Cleaner
     from prep_cli.cli.request import open_sources
 
-    request = open_sources(sources, shared, cleaning=True)
+    request = open_sources(sources, shared, cleaning=True, reading=False)
     console, cleaner = request.console, Cleaner(request.console.note)
     listed, total = console.lists(len(request.sources)), 0
     for cached in request.sources:

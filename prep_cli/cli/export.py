@@ -48,12 +48,19 @@ def export(
       prep export corpus.txt -o corpus.parquet --masked-only
     """
     from prep_cli.build.aligned import open_groups
-    from prep_cli.cli.output import report_dropped
+    from prep_cli.cli.output import report_dropped, touch_for_make
     from prep_cli.cli.request import open_sources
     from prep_cli.dataset.dataset import Dataset
     from prep_cli.dataset.selection import Selection
     from prep_cli.output.arrays import Arrays
-    from prep_cli.output.files import as_file, open_file, own_files, refuse_overwriting
+    from prep_cli.output.files import (
+        as_file,
+        check_writable,
+        open_file,
+        own_files,
+        refuse_overwriting,
+    )
+    from prep_cli.output.stamps import Stamp
     from prep_cli.output.tokens import TokenStream
 
     stem, ending = os.path.splitext(output)[0], os.path.splitext(output)[1].lower()
@@ -65,15 +72,26 @@ def export(
     request.check_skipping(chosen)
     for path in paths:
         refuse_overwriting(path, own_files(request.sources))
+    given = sorted(chosen.items()), pack, end_id, ragged, truncate, masked_only
     selection, note = Selection.take_from(chosen), request.console.note
     originals, details = ending == ".parquet" and not masked_only, ""
+
+    for path in paths:
+        check_writable(path)
+    request.apply_filters()
+    stamps = [Stamp(path, request, given) for path in paths]
+    if all(stamp.is_current() for stamp in stamps):
+        for path, stamp in zip(paths, stamps, strict=True):
+            stamp.refresh(originals)
+            touch_for_make(path)
+        note(f"{output} is up to date")
+        return
 
     with ExitStack() as stack:
         write, *write_index = (
             stack.enter_context(open_file(path, request.sources, originals=originals))
             for path in paths
         )
-        request.apply_filters()
         dataset = Dataset(stack.enter_context(open_groups(request.groups)), selection)
         if ending == ".parquet":
             from prep_cli.output.parquet import write_parquet
@@ -95,6 +113,8 @@ def export(
                 note(f"{output}: {warning}")
             (arrays.write_npy if ending == ".npy" else arrays.write_npz)(as_file(write))
             lines = arrays.lines
+    for stamp in stamps:
+        stamp.save()
     report_dropped(request)
     dataset.left_out.report(note)
     note(f"{counted(lines, 'line')}{details} -> {', '.join(paths)}")

@@ -39,9 +39,14 @@ def write_records(output: RecordOutput, request: Request, *, force: bool) -> Non
             output.write(write)
     elif not output.save(force=force):
         request.console.detail(f"{output.path} is up to date")
-        if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites that prep does not know.
-            with suppress(OSError):
-                os.utime(output.path)
+        touch_for_make(output.path)
+
+
+def touch_for_make(path: str) -> None:
+    """Under Make, date an output now. Its rule may have prerequisites that prep does not know."""
+    if "MAKELEVEL" in os.environ:
+        with suppress(OSError):
+            os.utime(path)
 
 
 def write_dropped(path: str, request: Request, **how: bool) -> None:

@@ -37,6 +37,7 @@ def open_sources(
     streaming: bool = False,
     several: bool = True,
     cleaning: bool = False,
+    reading: bool = True,
     outputs: Sequence[str | None] = (),
 ) -> Request:
     """Return a command's request, given its shared options as click has parsed them.
@@ -44,7 +45,7 @@ def open_sources(
     With no source named or configured, `find` takes the one nearby that has a side file, and
     `needed` makes it a `NotCachedError` if there is none. Folders and patterns are for commands
     that take `several`, and must not hold its `outputs`. For `cleaning`, they also stand for
-    sources that are gone.
+    sources that are gone. `reading` is false for a command that only looks at side files.
     """
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
@@ -74,6 +75,8 @@ def open_sources(
         found.check_outside_folders(
             typed, [*outputs, output_dir, found.sources[0].settings.cache_dir]
         )
+    if reading:
+        found.check_read_alike()
     if dask_address is not None or len(found.sources) > 1:
         click.get_current_context().with_resource(found.sharing_scheduler(dask_address))
     config_files = [config_file.path] if config_file.path else []

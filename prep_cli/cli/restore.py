@@ -30,6 +30,12 @@ _GROWTH = 16
     help="For a table: what MASKED is, and so the output. Default: by its suffix; a pipe is rows.",
 )
 @click.option(
+    "--into",
+    multiple=True,
+    metavar="NAME",
+    help="Restore this other field of MASKED, such as a model's answer to each row. Repeatable.",
+)
+@click.option(
     "--aligned-with",
     type=options.FILE,
     multiple=True,
@@ -47,10 +53,11 @@ def restore(
     report: str | None,
     output: str | None,
     to: str | None,
+    into: tuple[str, ...],
     aligned_with: tuple[str, ...],
     **shared: Any,
 ) -> None:
-    """Put SOURCE's entities back into MASKED (default: stdin), which has a line for each of its.
+    """Put SOURCE's entities back into MASKED (default: stdin), with one line for each record.
 
     Repeat the options with which `prep stream` chose and ordered the lines.
 
@@ -75,7 +82,8 @@ def restore(
     inputs = [*own_files(request.sources), masked]
     refuse_overwriting(output, inputs)
     refuse_overwriting(report, [*inputs, *filter(None, [output])])
-    given = _masked_source(masked, request.sources[0], to)
+    given = _masked_source(masked, request.sources[0], to, into)
+    side = _choose_side(request.sources)
     reader = given.reader()
 
     with out.opened(output, request.sources, originals=True) as write:
@@ -84,22 +92,38 @@ def restore(
                 stack.enter_context(out.opened(report, request.sources)) if report else None
             )
             blocks = _blocks(reader)
-            restorer = Restorer(request.groups, Reading.of(**reading), blocks, given.name, stack)
+            restorer = Restorer(
+                request.groups, Reading.of(**reading), blocks, given.name, stack, side
+            )
             # Only then does a line have the same number in both.
             is_table = request.sources[0].config().table
             is_same = restorer.is_whole and not is_table and len(request.groups) == 1
-            problems = RestoreReport(given.name if is_same else source, write_report)
+            problems = RestoreReport(
+                given.name if is_same else source, write_report, all_due=not into
+            )
             if given.table:
-                rows = restorer.rows(problems.add)
+                format = table_format(output or "")
+                to_cells = (format or given.table.format) in ("csv", "tsv")
+                rows = restorer.rows(problems.add, to_cells=to_cells, other=bool(into))
                 if reader.layout:
-                    write_table(reader.layout, rows, table_format(output or ""), write)
+                    write_table(reader.layout, rows, format, write)
             else:
                 for text in restorer.lines(problems.add):
                     write(text)
+        if restorer.moved_row:
+            message = (
+                f"{given.name}: row {restorer.moved_row:,} has the other fields of another row"
+            )
+            advice = "If the rows were sorted, they get the wrong values: put them back in order."
+            if strict:
+                raise PrepError(message, advice)
+            request.console.complain(PrepError(message, advice))
         problems.finish(request.console.note, strict=strict, report=report)
 
 
-def _masked_source(path: str, cached: "CachedSource", to: str | None) -> "Source":
+def _masked_source(
+    path: str, cached: "CachedSource", to: str | None, into: tuple[str, ...]
+) -> "Source":
     """Return how to read MASKED: as lines, or as a table with the source's fields."""
     from prep_cli.sources.files import is_stream
     from prep_cli.sources.source import Source
@@ -107,14 +131,36 @@ def _masked_source(path: str, cached: "CachedSource", to: str | None) -> "Source
 
     settings, table = cached.settings, cached.config().table
     lines = Source(path, "utf-8", settings.errors or "strict", settings.max_line_bytes * _GROWTH)
-    if to == "rows" and not table:
-        raise UsageError("--to rows is for tables", "Name the --field with the text.")
+    if (to == "rows" or into) and not table:
+        raise UsageError("--to rows and --into are for tables", "Name the --field with the text.")
     format = table_format(path)
-    if not table or to == "text" or not (to or format or is_stream(path)):
+    if not table or to == "text" or not (to or into or format or is_stream(path)):
         return lines
     if format not in (None, table_format(cached.path)):
-        table = table._replace(format=format or "", delimiter=None)
-    return replace(lines, table=table._replace(aligned=False))
+        table = table._replace(fields=_as_in_header(cached), format=format or "", delimiter=None)
+    return replace(lines, table=table._replace(fields=into or table.fields, aligned=False))
+
+
+def _as_in_header(cached: "CachedSource") -> tuple[str, ...]:
+    """Return the fields as the source's header spells them, and so a converted table does."""
+    from prep_cli.sources.header import columns_named
+
+    table = cached.config().table
+    assert table
+    layout = replace(cached.source, table=table).layout() if cached.source.exists else None
+    names = layout.columns if layout and table.format != "parquet" else ()
+    return tuple(next((names[n] for n in columns_named(f, names)), f) for f in table.fields)
+
+
+def _choose_side(sources: "list[CachedSource]") -> int | None:
+    """If `--field` names one of the aligned fields, return which, and have them all read."""
+    given, recorded = sources[0].settings.table, sources[0].recorded_config().table
+    if not (given and recorded and recorded.aligned):
+        return None
+    if len(given.fields) > 1 or given.fields[0] not in recorded.fields:
+        return None
+    sources[:] = (cached.changed(fields=recorded.fields, aligned_fields=True) for cached in sources)
+    return recorded.fields.index(given.fields[0])
 
 
 def _blocks(reader: "Reader") -> "Iterator[SourceBlock]":

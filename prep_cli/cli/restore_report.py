@@ -12,7 +12,9 @@ from preprocessors.errors import PrepError
 class RestoreReport:
     """The counts of each problem, and the writer of `--report`."""
 
-    def __init__(self, name: str, write: Write | None) -> None:
+    def __init__(self, name: str, write: Write | None, *, all_due: bool) -> None:
+        """Unless `all_due`, a text need not use its placeholders, or use them only once."""
+        self._problems = PROBLEMS if all_due else ("unknown",)
         self._name = name
         self._write = write
         self._counts: Counter[str] = Counter()
@@ -20,10 +22,12 @@ class RestoreReport:
 
     def add(self, lines: list[Restored]) -> None:
         for line in (line for line in lines if line.has_problems):
-            problems = {name: getattr(line, name) for name in PROBLEMS}
+            problems = {name: getattr(line, name) for name in self._problems}
+            if not any(problems.values()):
+                continue
             self._counts.update({name: len(found) for name, found in problems.items()})
-            if not self._first_bad and (bad := [*line.missing, *line.unknown]):
-                what = "missing" if line.missing else "unknown"
+            if not self._first_bad and (bad := [*problems.get("missing", ()), *line.unknown]):
+                what = "missing" if problems.get("missing") else "unknown"
                 self._first_bad = f"{line.source or self._name}:{line.line}: {bad[0]} is {what}"
             if self._write:
                 place = ({"source": line.source} if line.source else {}) | {"line": line.line}
@@ -32,7 +36,7 @@ class RestoreReport:
     def finish(self, note: Callable[[str], None], *, strict: bool, report: str | None) -> None:
         """Sum up, or if `strict`, raise for a placeholder that is missing or unknown."""
         first_bad = self._first_bad
-        totals = ", ".join(f"{self._counts[name]:,} {name}" for name in PROBLEMS)
+        totals = ", ".join(f"{self._counts[name]:,} {name}" for name in self._problems)
         if strict and first_bad:
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
             raise PrepError(f"{first_bad}; in all, {totals}", advice)

@@ -41,7 +41,7 @@ def run(
     from prep_cli.cli.request import open_sources
     from prep_cli.cli.run_report import RunReport
     from prep_cli.output.depfile import depfile_text
-    from prep_cli.output.files import own_files, refuse_overwriting
+    from prep_cli.output.files import check_writable, own_files, refuse_overwriting
     from prep_cli.output.folder import OutputFolder, run_and_save
     from prep_cli.output.records import RecordOutput
     from prep_cli.sources.files import is_stream
@@ -65,9 +65,10 @@ def run(
     records = folder = None
     if output:
         records = RecordOutput(request, output, to, selection)
-        records.check_writable()
+        check_writable(output)
     elif request.output_dir:
         folder = OutputFolder(request.output_dir, request, request.given_names, to, selection, {})
+    check_writable(dropped)
     runs, written, report = {}, list[bool](), RunReport(request.console, count, as_json=as_json)
 
     with ExitStack() as stack:

@@ -29,7 +29,7 @@ def status(
     from prep_cli.cli.request import open_sources
 
     all_fresh = True
-    for cached in open_sources(sources, shared).sources:
+    for cached in open_sources(sources, shared, reading=False).sources:
         found = cached.status(verify=verify)
         manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None

@@ -39,7 +39,7 @@ def stream(
     """
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
-    from prep_cli.output.files import own_files, refuse_overwriting
+    from prep_cli.output.files import check_writable, own_files, refuse_overwriting
     from prep_cli.output.folder import OutputFolder
     from prep_cli.output.records import RecordOutput
 
@@ -64,6 +64,7 @@ def stream(
         folder = OutputFolder(request.output_dir, request, request.given_names, to, reading, how)
     else:
         records = RecordOutput(request, output, to, reading, how)
+    check_writable(output)
     if dropped:
         out.write_dropped(dropped, request, **how)
     request.apply_filters(**how)

@@ -1,5 +1,6 @@
 """Packing: the records' ids end to end, each followed by an end id, in rows of one length."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -93,7 +94,7 @@ class PackedPlan:
         total, step_rows = int(self._tokens.sum()), self._batch_size * order.shard[1]
         self._rows = total // self._width if drop_last else -(-total // self._width)
         self._epoch_steps = self._rows // step_rows if drop_last else -(-self._rows // step_rows)
-        self._layout = lru_cache(1)(self._lay_out)
+        self._windows_of = lru_cache(1)(self._assign_windows)
         self._window = lru_cache(1)(self._load)
 
     def steps(self, at_most: int | None) -> int | None:
@@ -111,7 +112,7 @@ class PackedPlan:
         epoch, position = divmod(step, self._epoch_steps)
         first = position * self._batch_size * shards
         count = min(self._batch_size * shards, self._rows - first)
-        low, high = (first - (-count * number // shards) for number in (shard, shard + 1))
+        low, high = (first + math.ceil(count * number / shards) for number in (shard, shard + 1))
         records = self._between(epoch, low * width, high * width)
         (pieces,) = records.sides
         size, cells = len(pieces.values), max(1, high - low) * width
@@ -129,7 +130,7 @@ class PackedPlan:
 
     def _between(self, epoch: int, low: int, high: int) -> Encoded:
         """Return the records that have an epoch's ids from `low` to `high`, cut to those."""
-        starts, parts = self._layout(epoch)[1], []
+        starts, parts = self._windows_of(epoch)[1], []
         first = min(int(np.searchsorted(starts, low, side="right")), len(starts) - 1) - 1
         for window in range(first, max(first + 1, int(np.searchsorted(starts[:-1], high)))):
             records, ends = self._window(epoch, window)
@@ -143,7 +144,7 @@ class PackedPlan:
             parts.append(part.take(np.flatnonzero(lengths > 0)))
         return Encoded.join(parts)
 
-    def _lay_out(self, epoch: int) -> tuple[list[Integers], Integers]:
+    def _assign_windows(self, epoch: int) -> tuple[list[Integers], Integers]:
         """Return each window's blocks, and how many ids come before each window and in all."""
         windows = self._order.assign_windows(len(self._tokens), self._windows, epoch)
         windows = [blocks for blocks in windows if len(blocks)]
@@ -151,6 +152,6 @@ class PackedPlan:
 
     def _load(self, epoch: int, window: int) -> tuple[Encoded, Integers]:
         """Return a window's records in their order, and where each ends."""
-        records = Encoded.join(list(map(self._read, self._layout(epoch)[0][window].tolist())))
+        records = Encoded.join(list(map(self._read, self._windows_of(epoch)[0][window].tolist())))
         records = records.take(self._order.permutation(len(records.lines), epoch, window))
         return records, np.cumsum(records.lengths, dtype=np.int64)

@@ -25,6 +25,13 @@ def refuse_overwriting(output: str | None, inputs: Iterable[str]) -> None:
             raise UsageError(f"{output}: writing it would destroy {path}", "Name another file.")
 
 
+def check_writable(path: str | None) -> None:
+    """Raise now what would otherwise be raised after all the work."""
+    if path and not is_stream(path):
+        with AtomicFile(path), compressing(path, len):
+            pass
+
+
 def own_files(sources: Sequence[CachedSource]) -> list[str]:
     """Return the sources, and every path at which one of them may have a side file."""
     paths, usual = [source.path for source in sources], Settings()

@@ -7,22 +7,15 @@ from itertools import chain
 from typing import Any
 
 from prep_cli.build.source_set import SourceSet
-from prep_cli.cache.manifest import Manifest
-from prep_cli.output.files import Write, open_file, private_files
+from prep_cli.output.files import Write, open_file
 from prep_cli.output.stamps import Stamp
 from prep_cli.output.text import render_selection, render_source
-from prep_cli.sources.compression import compressing, split_compression
-from prep_cli.sources.files import is_stream
+from prep_cli.sources.compression import split_compression
 from prep_cli.sources.table import Layout, Table, table_format
 from prep_cli.stages.settings import check_choice
-from prep_cli.system.atomic import AtomicFile, touch_after
-from prep_cli.system.permissions import restrict
 from preprocessors.errors import UsageError, require_extra
 
 FORMS = ("text", "rows", "jsonl", "ids")
-
-_VERSION = 1
-"""Raised whenever the same records come to be written as other bytes, so that no stamp matches."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +44,13 @@ class RecordOutput:
             raise UsageError("--to rows is for tables", "Name the --field with the text.")
         elif self.to == "rows" and not is_one_table:
             raise UsageError("one table cannot hold aligned sources", "Use --output-dir.")
-        if self.to == "rows" and table_format(self.path or "") == "parquet":
+        if table_format(self.path or "") == "parquet":
+            if self.to != "rows":
+                advice = "Name the --field of a table, or use `prep export`."
+                raise UsageError(f"{self.path}: only rows can be written as Parquet", advice)
             require_extra("arrow", "pyarrow")
+        if (self.path or "").lower().endswith((".xlsx", ".xls", ".ods")):
+            raise UsageError(f"{self.path}: prep writes no workbooks", "End the name in .csv.")
 
     @property
     def table(self) -> Table | None:
@@ -63,27 +61,18 @@ class RecordOutput:
         """Whether it holds text that is not masked, as the other fields of a row are not."""
         return self.to in ("jsonl", "rows")
 
-    def check_writable(self) -> None:
-        """Raise now what would otherwise be raised after all the work."""
-        if self.path and not is_stream(self.path):
-            with AtomicFile(self.path), compressing(self.path, len):
-                pass
-
     def save(self, *, force: bool = False) -> bool:
         """Write the file, unless it has these very records already. Tell whether it was written."""
         assert self.path
-        stamp, members = Stamp(self.path), self.sources.sources
-        is_cached = self.how.get("cache", True) and not any(c.source.is_stream for c in members)
-        is_cached = is_cached and not is_stream(self.path)
-        if is_cached and not force and stamp.exists and stamp.matches(self._inputs()):
-            for original in private_files(members, self.has_originals):
-                restrict(self.path, original)
-            touch_after(self.path, (p for cached in members for p in (cached.path, *cached.inputs)))
+        stamp, members = Stamp(self.path, self.sources, self._options()), self.sources.sources
+        is_cached = self.how.get("cache", True)
+        if is_cached and not force and stamp.is_current():
+            stamp.refresh(self.has_originals)
             return False
         with open_file(self.path, members, originals=self.has_originals) as write:
             self.write(write)
         if is_cached and "limit" not in self.reading:  # Or some sources may not have been read.
-            stamp.save(self._inputs())
+            stamp.save()
         return True
 
     def write(self, write: Write) -> None:
@@ -117,22 +106,10 @@ class RecordOutput:
     def _layout_without_rows(self) -> Layout | None:
         """Return the layout of a table of which no row was read, and that still has its header."""
         cached = self.sources.sources[self.side or 0]
-        if cached.source.is_stream:
-            return None
-        reader = replace(cached.source, table=self.table).reader()
-        next(iter(reader), None)
-        return reader.layout
+        return (
+            None if cached.source.is_stream else replace(cached.source, table=self.table).layout()
+        )
 
-    def _inputs(self) -> object:
-        """Return all that the output's bytes depend on."""
-        manifests: list[Manifest | None] = []
-        for cached in self.sources.sources:
-            side_file = None if cached.manifest else cached.status(verify=False).side_file
-            manifests.append(side_file.manifest if side_file else cached.manifest)
-        blocks = [
-            m and (m.source_digest, [block.checksum for block in m.blocks]) for m in manifests
-        ]
-        names = [self.path, *self.sources.names]
-        first = self.sources.sources[0].filtered
-        drops = first and first.drops and first.drops.digest
-        return _VERSION, names, self.to, self.side, sorted(self.reading.items()), blocks, drops
+    def _options(self) -> object:
+        """Return what the output's bytes depend on, besides the records."""
+        return self.to, self.side, sorted(self.reading.items())

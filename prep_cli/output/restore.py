@@ -16,13 +16,20 @@ from prep_cli.dataset.reading import Item, Reading, ReadingOptions, read_dataset
 from prep_cli.dataset.selection import refuse_others
 from prep_cli.masking.restore import Restored
 from prep_cli.output.lines import to_pointers, to_records
-from prep_cli.output.rows import Row, fill_rows, is_formula, split_cells
+from prep_cli.output.restore_rows import (
+    Report,
+    decode_keeping_breaks,
+    encode_lines,
+    first_moved,
+    other_fields,
+    restore_fields,
+    restore_other_fields,
+)
+from prep_cli.output.rows import Row
 from prep_cli.sources.source import SourceBlock
 from prep_cli.system.spool import spooled
 from preprocessors.breaks import (
-    FIELD_BREAK,
     count_breaks,
-    cut,
     decode_lines,
     encode_line,
     rejoin,
@@ -31,10 +38,6 @@ from preprocessors.breaks import (
 from preprocessors.errors import PrepError
 
 _CHUNK = 1024
-
-
-Report = Callable[[list[Restored]], None]
-"""Receives the restored records, for their problems."""
 
 
 class Restorer:
@@ -51,7 +54,12 @@ class Restorer:
         blocks: Iterable[SourceBlock],
         name: str,
         stack: ExitStack,
+        side: int | None = None,
     ) -> None:
+        """`side` is the only one of a table's aligned fields that the blocks stand for."""
+        self.moved_row: int | None = None
+        """The first given row that seems to have changed places with another."""
+        self._side = side
         self._given = 0
         self._blocks = stack.enter_context(spooled(map(self._counted, blocks)))
         side_files = [[cached.open_for_restoring() for cached in group] for group in groups]
@@ -75,27 +83,37 @@ class Restorer:
     def lines(self, report: Report) -> Iterator[bytes]:
         """Restore `--to text`, in which a row has as many lines as its fields have."""
         if any(side_file.manifest.header.config.table for side_file, *_ in self._dataset.groups):
-            self._check_count(sum(map(sum, self._read(_line_counts))))
+            self._check_count(sum(map(sum, self._read(partial(_line_counts, self._side or 0)))))
         else:
             self._check_count(self._record_count())
         lines = chain.from_iterable(BytesIO(block.data) for block in self._blocks)
-        records = (record for record, *_ in self._records(_with_breaks))
+        records = (sides[self._side or 0] for sides in self._records(decode_keeping_breaks))
         while chunk := list(islice(records, _CHUNK)):
-            like = _encoded(record.original for record in chunk)
-            texts = _with_breaks(
-                rejoin(b"".join(islice(lines, len(chunk) + count_breaks(like))), like)
-            )
+            originals = encode_lines(record.original for record in chunk)
+            given = b"".join(islice(lines, len(chunk) + count_breaks(originals)))
+            texts = decode_keeping_breaks(rejoin(given, like=originals))
             report(restored := list(map(Record.restore, chunk, texts)))
-            yield with_newlines(_encoded(restored))
+            yield with_newlines(encode_lines(restored))
 
-    def rows(self, report: Report) -> Iterator[list[Row]]:
-        """Restore the fields of a table. Its other fields stay as they are given."""
+    def rows(self, report: Report, *, to_cells: bool, other: bool) -> Iterator[list[Row]]:
+        """Restore a table's masked fields, or `other` ones. The rest stays as it is given."""
         self._check_count(self._record_count())
-        records, sides = self._records(_with_breaks), self._dataset.groups[0][0].manifest.side_count
-        return (
-            _restore_rows(block, [row[:sides] for row in islice(records, block.line_count)], report)
-            for block in self._blocks
-        )
+        records = self._records(decode_keeping_breaks)
+        expected = chain.from_iterable(self._read(_other_fields))
+        side, fields = self._side or 0, self._dataset.groups[0][0].manifest.side_count
+        wanted = slice(fields) if self._side is None else slice(side, side + 1)
+
+        def restore(block: SourceBlock) -> list[Row]:
+            given = other_fields(block.table, block.line_count)
+            moved = first_moved(given, list(islice(expected, block.line_count)))
+            if moved is not None and self.moved_row is None:
+                self.moved_row = block.first_line + moved
+            rows = list(islice(records, block.line_count))
+            if other:
+                return restore_other_fields(block, [row[side] for row in rows], report)
+            return restore_fields(block, [row[wanted] for row in rows], report, to_cells=to_cells)
+
+        return map(restore, self._blocks)
 
     def _counted(self, block: SourceBlock) -> SourceBlock:
         self._given += block.line_count
@@ -163,36 +181,10 @@ def _complete(line: Restored) -> Restored:
     return line
 
 
-def _restore_rows(block: SourceBlock, rows: list[tuple[Record, ...]], report: Report) -> list[Row]:
-    """Restore a block of a table, given a record for each row, or for each aligned field."""
-    assert block.table
-    records = list(chain.from_iterable(rows))
-    texts = _with_breaks(cut(block.data, FIELD_BREAK) if len(rows[0]) > 1 else block.data)
-    report(restored := list(map(Record.restore, records, texts)))
-    original, text = _encoded(record.original for record in records), _encoded(restored)
-    if block.table.layout.format in ("csv", "tsv"):
-        text = _without_apostrophes(text, _encoded(record.text for record in records), original)
-    return fill_rows(block.table, text, lambda: original)
-
-
-def _encoded(texts: Iterable[str]) -> bytes:
-    return "\n".join([*texts, ""]).encode(errors="surrogateescape")
-
-
-def _with_breaks(data: bytes) -> list[str]:
-    """Decode a block's lines so that each break stays a character of its own."""
-    return data.decode(errors="surrogateescape").split("\n")[:-1]
-
-
-def _line_counts(selected: SelectedRows) -> list[int]:
-    rows = selected.items(selected.sides[0], lambda _, block: block.masked.split(b"\n")[:-1])
+def _line_counts(side: int, selected: SelectedRows) -> list[int]:
+    rows = selected.items(selected.sides[side], lambda _, block: block.masked.split(b"\n")[:-1])
     return [1 + count_breaks(row) for row in rows]
 
 
-def _without_apostrophes(restored: bytes, masked: bytes, original: bytes) -> bytes:
-    """Return the cells as lines, less the apostrophes that kept placeholders from being run."""
-    cells = zip(split_cells(restored), split_cells(masked), split_cells(original), strict=True)
-    return b"".join(
-        (cell.removeprefix(b"'") if is_formula(new) and not is_formula(old) else cell) + b"\n"
-        for cell, new, old in cells
-    )
+def _other_fields(selected: SelectedRows) -> list[bytes | None]:
+    return selected.items(selected.sources[0], lambda _, b: other_fields(b.rest, b.line_count))

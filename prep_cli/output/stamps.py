@@ -9,32 +9,55 @@ from contextlib import suppress
 
 import xxhash
 
+from prep_cli.build.source_set import SourceSet
+from prep_cli.output.files import private_files
+from prep_cli.sources.files import is_stream
+from prep_cli.system.atomic import touch_after
 from prep_cli.system.digests import file_digest
 from prep_cli.system.paths import cache_folder, path_token
+from prep_cli.system.permissions import restrict
+
+_VERSION = 1
+"""Raised whenever the same records come to be written as other bytes, so that no stamp matches."""
 
 
 class Stamp:
     """The record of what one output was made from, and of the bytes that it then had."""
 
-    def __init__(self, output: str) -> None:
+    def __init__(self, output: str, sources: SourceSet, options: object) -> None:
         self._output = output
+        self._sources = sources
+        self._options = options
         self._path = os.path.join(cache_folder("hints"), f"{path_token(output)}.output")
+        self._has_pipe = any(map(is_stream, (output, *(c.path for c in sources.sources))))
 
-    @property
-    def exists(self) -> bool:
-        return os.path.isfile(self._path) and os.path.isfile(self._output)
-
-    def matches(self, inputs: object) -> bool:
-        with suppress(OSError), open(self._path, "rb") as file:
-            return file.read() == self._content(inputs)
+    def is_current(self) -> bool:
+        """Tell whether the output has what the sources and options would give now."""
+        if not self._has_pipe and os.path.isfile(self._output):
+            with suppress(OSError), open(self._path, "rb") as file:
+                return file.read() == self._content()
         return False
 
-    def save(self, inputs: object) -> None:
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-            with open(self._path, "wb") as file:
-                file.write(self._content(inputs))
+    def refresh(self, has_originals: bool) -> None:
+        """Leave a current output as private as a new one, and no older than its inputs."""
+        members = self._sources.sources
+        for original in private_files(members, has_originals):
+            restrict(self._output, original)
+        touch_after(self._output, (p for cached in members for p in (cached.path, *cached.inputs)))
 
-    def _content(self, inputs: object) -> bytes:
-        facts = ascii((inputs, file_digest(self._output)))
-        return xxhash.xxh3_128_hexdigest(facts.encode()).encode()
+    def save(self) -> None:
+        if not self._has_pipe:
+            with suppress(OSError):
+                os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+                with open(self._path, "wb") as file:
+                    file.write(self._content())
+
+    def _content(self) -> bytes:
+        facts = [_VERSION, self._output, file_digest(self._output), self._options]
+        for cached in self._sources.sources:
+            side_file = None if cached.manifest else cached.status(verify=False).side_file
+            if manifest := side_file.manifest if side_file else cached.manifest:
+                facts += manifest.source_digest, [block.checksum for block in manifest.blocks]
+            drops = cached.filtered and cached.filtered.drops
+            facts += cached.path, drops and drops.digest
+        return xxhash.xxh3_128_hexdigest(ascii(facts).encode()).encode()

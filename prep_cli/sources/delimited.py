@@ -30,7 +30,8 @@ class DelimitedReader(LineReader):
         self._table = source.table
         self._rows = RowBlocks(source)
         self._weights: list[float] = []
-        """Of the blocks of lines that have ended since a block of rows last did."""
+        """The weights of the blocks of lines that have been read whole. A block of rows ends at
+        the first row after one, and takes them over."""
         self._widest = 0
         # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
         self._newline = "" if source.table.format == "csv" else "\n"
@@ -57,6 +58,7 @@ class DelimitedReader(LineReader):
             next(lines)
         for line, row, cells in self._parse(lines, header):
             if row.strip() or header.width == 1:
+                self._note_columns(len(cells) or 1, header)
                 self._check_width(line, cells or [""], header)
                 self._rows.add(row.encode("latin-1"), self._cells(row, cells or [""], header))
             if self._rows and self._weights:
@@ -93,13 +95,16 @@ class DelimitedReader(LineReader):
             problem = f"the row is not valid CSV: {str(error).partition(' - ')[0]}"
             raise LocatedError(self.source.name, number, problem, _QUOTING_ADVICE) from None
 
+    def _note_columns(self, width: int, header: Header) -> None:
+        """Count the fields as seen whose columns a row of this width has."""
+        if width > self._widest:
+            self._widest = width
+            self._rows.names = dict.fromkeys(map(str, range(1, width + 1)))
+            columns = zip(self._table.fields, header.columns, strict=True)
+            self._rows.unseen = {f for f, c in columns if c >= max(width, len(header.names))}
+
     def _check_width(self, line: int, cells: list[str], header: Header) -> None:
         """Notice a row that a stray delimiter or line break has moved out of its columns."""
-        if len(cells) > self._widest:
-            self._widest = len(cells)
-            self._rows.names = dict.fromkeys(map(str, range(1, len(cells) + 1)))
-            columns = zip(self._table.fields, header.columns, strict=True)
-            self._rows.unseen = {f for f, c in columns if c >= max(len(cells), len(header.names))}
         if header.names and any(cells[header.width :]):
             problem = f"the row has {len(cells)} cells, and the header has {header.width}"
             advice = f"{_QUOTING_ADVICE} The delimiter is {header.delimiter!r}: see --delimiter."

@@ -47,7 +47,9 @@ def open_source(source: str) -> int:
             raise PrepError(f"{source}: broken symbolic link", "Fix it or remove it.") from None
         folder, name = os.path.split(source)
         neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
-        advice = f"{suggest(name, neighbours)}Name a text file with one sentence a line."
+        advice = (
+            f"{suggest(name, neighbours)}Name a text file with one sentence a line, or a table."
+        )
         raise PrepError(f"{source}: no such file", advice) from None
     except OSError as error:
         raise unreadable(source, error) from error

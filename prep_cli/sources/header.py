@@ -52,14 +52,14 @@ def find_header(source: Source, lines: Sequence[str]) -> Header:
     tops = [(d, row) for d, rows in readings.items() for row in _possible_headers(rows)]
     tops.sort(key=lambda top: -top[1].filled)
     for delimiter, (line, names) in tops:
-        matches = [_columns_named(field, names) for field in fields]
+        matches = [columns_named(field, names) for field in fields]
         if all(matches):
             if len({column for match in matches for column in match}) != len(fields):
                 message = f"{source.name}:{line}: each field must name one column of its own"
                 raise UsageError(message, f"Rename a column. They are: {', '.join(names)}.")
             return Header(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
     names = tops[0][1].cells if tops else []
-    absent = next(field for field in fields if not _columns_named(field, names))
+    absent = next(field for field in fields if not columns_named(field, names))
     hint = "If the file has no header, give a column's number, from 1."
     if format == "tsv":
         hint += " If it has quoted cells or another delimiter, pass --from csv."
@@ -84,7 +84,7 @@ def _possible_headers(rows: list[_Row]) -> Iterator[_Row]:
             yield row
 
 
-def _columns_named(field: str, names: list[str]) -> list[int]:
+def columns_named(field: str, names: Sequence[str]) -> list[int]:
     """Return the columns with exactly this name, or else with it in any case and spacing."""
     folded = field.strip().casefold()
     exact = [index for index, name in enumerate(names) if name == field]

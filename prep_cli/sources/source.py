@@ -67,6 +67,12 @@ class Source:
         reader: Reader = resolve_name(READERS[self.table.format if self.table else "lines"])(self)
         return reader
 
+    def layout(self) -> Layout | None:
+        """Read the top of a table, and return what its rows share."""
+        reader = self.reader()
+        next(iter(reader), None)
+        return reader.layout
+
     def error_at(self, record: int, problem: str, advice: str) -> PrepError:
         """Return the error for a record, which in a table need not be on the line of its number."""
         if self.table:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from harness import prep, records, run, sentences, texts, write, write_lines
 
-from prep_cli import AlignedCorpus, Corpus
+from prep_cli import AlignedCorpus, Corpus, UsageError
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -175,3 +175,50 @@ def test_tables_in_one_output_must_be_alike():
     assert texts("a.csv", "b.csv", "--field", "body") == ["body,n", "<NUMBER_1>,x", "<NUMBER_1>,y"]
     error = prep("stream", "a.csv", "c.csv", "--field", "body", "-o", "o.csv", status=2).stderr
     assert "c.csv differs from the other sources in its columns" in error
+
+
+def test_a_new_shard_is_not_read_as_lines_among_tables():
+    write("d/b.jsonl", '{"id":1,"text":"x 2"}\n')
+    prep("run", "d", "--field", "text")
+    write("d/a.jsonl", '{"id":3,"text":"y 4"}\n')
+    error = prep("stream", "d", "-o", "all.jsonl", status=2).stderr
+    assert "d/a.jsonl has not been run as a table" in error
+    assert "--field text" in error
+    with pytest.raises(UsageError, match="has not been run as a table"):
+        list(Corpus("d"))
+    assert "d/a.jsonl: missing" in prep("status", "d").stdout
+
+
+def test_forgetting_the_fields_is_pointed_out():
+    write("t.csv", TICKETS)
+    prep("run", *BOTH)
+    assert "no longer read with --field subject --field body" in prep("run", "t.csv").stderr
+
+
+def test_equal_lines_with_other_placeholders_are_not_rewritten_again():
+    rows = '{"id":"%s","text":"pay 3\\nPage 1"}\n{"id":"b","text":"hi\\nPage 1"}\n'
+    for name, processed in ("a", 4), ("z", 0):
+        write("d.jsonl", rows % name)
+        summary = run("d.jsonl", "--field", "text", "-p", "rules", "-p", "normalize")
+        assert summary["processed"] == processed
+
+
+@pytest.mark.parametrize(("name", "cause"), [("o.xlsx", "workbooks"), ("o.parquet", "only rows")])
+def test_an_output_s_name_does_not_lie(name, cause):
+    write("c.txt", "x\n")
+    assert cause in prep("stream", "c.txt", "-o", name, status=2).stderr
+
+
+def test_an_export_is_written_again_only_if_it_would_differ():
+    write("t.csv", TICKETS)
+    prep("fit", *BOTH, *VOCAB)
+    export = "export", *BOTH, *VOCAB, "-o", "t.bin"
+    assert "2 lines" in prep(*export).stderr
+    assert "t.bin is up to date" in prep(*export).stderr
+    for change in (
+        lambda: Path("t.idx").unlink(),
+        lambda: write("t.csv", TICKETS.replace("about", "on")),
+    ):
+        change()
+        assert "2 lines" in prep(*export).stderr
+    assert "2 lines" in prep(*export, "--truncate", "2").stderr
