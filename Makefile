@@ -20,7 +20,7 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
 
-bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|gazetteer|shards|tagger]
+bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|filters|gazetteer|quality|shards|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
 	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
 
