@@ -1,0 +1,97 @@
+"""Language codes, and the identifier that `language` and `pairs` share. It imports late."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import Counter
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from preprocessors.errors import UsageError, require_extra, suggest
+
+CODES = """
+    ace af am an ar ary arz as az ba bcl be bg bn br bs ca crh cs cy da de dz el en eo es et eu ext
+    fa fi fo fr fuv fy ga gcf gcr gd gl gom grc gu gug guw ha hbo he hi hr ht hu hy id ig is it ja
+    jv ka kab kik kk km kn ko ku ky la lb lg lij ln lo lt ltg lv mg mk ml mn mr ms mt my ne nl nn no
+    nso oc om or pa pcm pl ps pt qu ro ru rw sa sdh se si sk sl sn so sq sr st sv sw ta te tg th tk
+    tl tr tt ug uk ur uz uzs vec vi vo wa wuu xh yo yue zh zu zxx
+""".split()  # noqa: SIM905
+"""The model's languages, listed so that options are checked without loading it. zxx is none."""
+
+_VARIETIES = {"ar": ("ary", "arz"), "he": ("hbo",), "zh": ("wuu", "yue")}
+"""What else a code stands for. The model often takes the standard language for one of these."""
+
+_SYNONYMS = {"nb": "no", "iw": "he", "fil": "tl", "arb": "ar", "cmn": "zh"}
+_MISTAKES = {
+    "cn": "zh", "cz": "cs", "dk": "da", "gr": "el", "jp": "ja", "kr": "ko", "ua": "uk", "vn": "vi",
+    "ara": "ar", "chi": "zh", "dut": "nl", "eng": "en", "fre": "fr", "ger": "de", "ita": "it",
+    "jap": "ja", "jpn": "ja", "pol": "pl", "por": "pt", "rus": "ru", "spa": "es", "swe": "sv",
+}  # fmt: skip
+"""Country codes, and the first three letters of names, with the code that is probably meant."""
+
+PIECE_LENGTH = 400
+MAX_PIECES = 16
+
+
+def parse_language(word: str, option: str) -> tuple[str, ...]:
+    """Return the model's codes for a tag such as `de` or `zh-CN`. An error starts with `option`."""
+    code = re.split("[-_]", word.lower())[0]
+    code = _SYNONYMS.get(code, code)
+    if code not in CODES:
+        hint = suggest(_MISTAKES.get(code[:3], code), CODES)
+        message = f"{option} has an unknown language code, {word!r}"
+        raise UsageError(message, f"{hint}The codes are {', '.join(CODES)}.")
+    return (code, *_VARIETIES.get(code, ()))
+
+
+def check_min_score(name: str, min_score: float) -> None:
+    if not 0 <= min_score <= 1:
+        raise UsageError(
+            f"{name}: min_score={min_score} is not valid", "Give a number from 0 to 1."
+        )
+
+
+def model_revision() -> str | None:
+    """Return the identifier's name and version, or None if it is not installed."""
+    spec = find_spec("py3langid")
+    if spec is None or spec.origin is None:
+        return None
+    # Not importlib.metadata: importing it would slow every cache hit down.
+    source = Path(spec.origin).read_text("utf-8")
+    version = re.search(r"__version__ = ['\"](.+)['\"]", source)
+    return f"py3langid {version[1]}" if version else None
+
+
+@cache
+def load_model() -> Any:
+    require_extra("language", "py3langid")
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def identify(text: str) -> dict[str, float]:
+    """Return each language's probability, the highest first.
+
+    A long text gets the mean over pieces of it, which is about the share of it in each language.
+    """
+    pieces = _sample_pieces(" ".join(text.split()))
+    rankings = [load_model().rank(piece.lower()) for piece in pieces]
+    if len(rankings) == 1:
+        return dict(rankings[0])
+    totals: Counter[str] = Counter()
+    for ranking in rankings:
+        totals.update(dict(ranking))
+    return {code: total / len(pieces) for code, total in totals.most_common()}
+
+
+def _sample_pieces(text: str) -> list[str]:
+    """Cut a text into equal parts, and return the middle of each, or all of it if it is short."""
+    count = min(math.ceil(len(text) / PIECE_LENGTH), MAX_PIECES) or 1
+    length = min(math.ceil(len(text) / count), PIECE_LENGTH)
+    middles = ((2 * part + 1) * len(text) // (2 * count) for part in range(count))
+    starts = (max(middle - length // 2, 0) for middle in middles)
+    return [text[start : start + length] for start in starts]
