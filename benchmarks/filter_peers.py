@@ -14,7 +14,9 @@ from datatrove.pipeline.writers import JsonlWriter
 
 
 def run(name: str, steps: list, tasks: int) -> None:
-    LocalPipelineExecutor(steps, tasks=tasks, workers=min(2, tasks), logging_dir=f"cache/{name}").run()
+    LocalPipelineExecutor(
+        steps, tasks=tasks, workers=min(2, tasks), logging_dir=f"cache/{name}"
+    ).run()
 
 
 def main() -> None:

@@ -22,6 +22,8 @@ BUILT_INS = {
     "truecase": "preprocessors.truecase:Truecase",
     "length": "preprocessors.filters.length:Length",
     "quality": "preprocessors.filters.quality:Quality",
+    "language": "preprocessors.filters.language:Language",
+    "pairs": "preprocessors.filters.pairs:Pairs",
     "dedup": "preprocessors.filters.dedup:Dedup",
     "vocab": "preprocessors.vocabulary:Vocabulary",
     "tokenizer": "preprocessors.tokenizer:Tokenizer",

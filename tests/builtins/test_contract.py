@@ -39,12 +39,13 @@ def spec_of(name):
         "gazetteer": "file=terms.txt label=T ignore_case=true",
         "spacy": "model=pipeline",
         "dedup": "near=0.8",
+        "language": "is=en",
         "normalize": "lower=true form=NFKC",
     }
     return f"{name} {options.get(name, '')}"
 
 
-@pytest.mark.parametrize("name", BUILT_INS)
+@pytest.mark.parametrize("name", [name for name in BUILT_INS if name != "pairs"])  # It needs two.
 def test_built_ins(name, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")  # The model stays where other tests find it.
     check_contract(spec_of(name), EXAMPLES)
