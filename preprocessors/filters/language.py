@@ -49,7 +49,7 @@ class Language(Filter):
         identifier.load_model()
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
-        """Return each record's likeliest languages: an index into `CODES`, a probability, and on."""
+        """Return each record's likeliest languages: indices into `CODES`, with probabilities."""
         import numpy as np
 
         rows = [

@@ -52,7 +52,7 @@ _LETTERS_PER_CHARACTER = {
 
 _LATIN = "a-z\xdf-\xf6\xf8-\u024f\u1e00-\u1eff"
 _NOT_LETTERS = "\\d\x00-\u024f\u2000-\u2bff\u3000-\u3004\u3008-\u3020\U0001f000-\U0001faff"
-# Not \w+: that would split Hindi at each vowel sign, and join a Latin name to the Chinese around it.
+# Not \w+, which splits Hindi at each vowel sign, and joins a Latin name to the Chinese around it.
 _WORD = re.compile(f"[{_LATIN}]+|[^{_LATIN}{_NOT_LETTERS}]+")
 _DIGIT = re.compile(r"\d")
 _SMALL_CJK_NUMBER = re.compile(rf"(?<!\d)\d\d?(?= ?[{_HAN}{_KANA_AND_HANGUL}])")

@@ -1,4 +1,4 @@
-"""The folder `2` holds version 2 of the side file, which is for tables, and of packed batches.
+"""The folder `2` holds version 2 of the side file, which is for tables and filters, and of packed batches.
 
 Its files are never written again. They were made as follows, with `FIRST_BLOCK_BYTES` at 96:
 
@@ -6,6 +6,7 @@ Its files are never written again. They were made as follows, with `FIRST_BLOCK_
     prep run pairs.tsv --aligned                             # and with --format pickle
     prep stream SOURCE --cached --to jsonl -o records/SOURCE.jsonl
     prep stream SOURCE --cached -o rows/SOURCE
+    cd filters && prep run --dropped dropped.jsonl && prep run --format pickle
 
 `batches.json` has the state after one of `batches(pack=8, batch_size=1)` of `documents.jsonl`, and
 the ids of the others.
@@ -51,6 +52,15 @@ def test_a_side_files_results_are_reused(format):
         file.write('{"text": "One more line."}\n')
     summary = prep("run", "documents.jsonl", "--json", "--format", format).stdout
     assert json.loads(summary)["processed"] == 1
+
+
+def test_filters_drop_the_same_records_and_their_hashes_are_reused(format, monkeypatch):
+    monkeypatch.chdir("filters")
+    prep("stream", "--cached", "--format", format, "--dropped", "now.jsonl")
+    assert content("now.jsonl") == content("dropped.jsonl")
+    Path("c.txt").write_text(Path("a.txt").read_text().upper())
+    kept = records("a.txt", "c.txt", "--format", format)
+    assert {record["source"] for record in kept} == {"a.txt"}
 
 
 def test_packed_batches_resume():
