@@ -21,6 +21,12 @@ PEERS = [sys.executable, str(Path(__file__).resolve().with_name("filter_peers.py
 SHARDS = [PREP, "run", "-q", "in", "--field", "text", "--output-dir", "out", "--cache-dir", "cache"]
 STREAM = [PREP, "stream", "-q", "--cached", "lines.txt"]
 AWK = ["awk", "!seen[$0]++", "lines.txt"]
+PEAK = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+"""A small parent for the command to measure, as a child's peak starts at its parent's size."""
 
 
 def write_lines(lines: list[str], copies: int) -> int:
@@ -64,8 +70,8 @@ def memory(lines: list[str], spec: str, scale: int) -> None:
     for copies in 1, scale:
         count = write_lines(lines, copies)
         subprocess.run([PREP, "run", "-q", "--force", "lines.txt", "-p", spec], check=True)
-        process = subprocess.Popen([PREP, "run", "-q", "lines.txt", "-p", spec])
-        peaks[count] = os.wait4(process.pid, 0)[2].ru_maxrss * 1024
+        command = [sys.executable, "-c", PEAK, PREP, "run", "-q", "lines.txt", "-p", spec]
+        peaks[count] = int(subprocess.check_output(command)) * 1024
         show(f"{spec}, {count:,} lines", f"{peaks[count] / MB:,.0f} MB")
     (few, least), (many, most) = peaks.items()
     show("", f"{(most - least) / (many - few):.1f} bytes a record")
@@ -85,7 +91,9 @@ def main() -> None:
         if arguments.only in (None, "exact"):
             exact(lines)
         if arguments.only in (None, "datatrove"):
-            size = write_shards(lines[: len(lines) // arguments.share], 1)
+            # C4 drops a line with no final stop, so each is made to end in one.
+            sentences = [f"{line}." for line in lines[: len(lines) // arguments.share]]
+            size = write_shards(sentences, 1)
             shutil.copy("in/00.jsonl.zst", "in/15.jsonl.zst")
             show("Documents, one shard a copy", f"{size / MB:.0f} MB")
             beside_datatrove("dedup near=0.8", "minhash")

@@ -1,4 +1,4 @@
-"""The folder `2` holds version 2 of the side file, which is for tables and filters, and of packed batches.
+"""The folder `2` holds version 2 of the side file, and of packed batches.
 
 Its files are never written again. They were made as follows, with `FIRST_BLOCK_BYTES` at 96:
 
