@@ -87,6 +87,17 @@ class Extractor(Preprocessor):
         return SpanColumns.of(self.extract_batch(block.lines, xp))
 
 
+class Allowlist(Preprocessor):
+    """Provisional: a built-in that says which of the extractors' spans stay unmasked.
+
+    It is asked before overlaps are merged, and its answers are not cached.
+    """
+
+    def allows_block(self, values: Block) -> Iterable[bool]:
+        """Tell whether each span stays, given a line with the text of each."""
+        raise NotImplementedError
+
+
 class Rewriter(Preprocessor):
     """A preprocessor that changes the masked text. The placeholders come out as they went in.
 

@@ -16,13 +16,7 @@ class Regex(Extractor):
 
     def __init__(self, *, label: str, pattern: str, ignore_case: bool = False) -> None:
         check_label("regex", label)
-        try:
-            self.pattern = re.compile(pattern, re.IGNORECASE if ignore_case else 0)
-        except (re.error, OverflowError) as error:
-            advice = r"""Quote it inside the spec, as in -p 'regex label=ID pattern="ID \d+"'."""
-            raise UsageError(
-                f"regex: the pattern {pattern} is not valid: {error}", advice
-            ) from None
+        self.pattern = compile_pattern("regex", pattern, re.IGNORECASE if ignore_case else 0)
         self.label = label
         self.group = self.pattern.groupindex.get("entity", 0)
 
@@ -31,3 +25,12 @@ class Regex(Extractor):
             start, end = match.span(self.group)
             if start < end:
                 yield Span(start, end, self.label)
+
+
+def compile_pattern(name: str, pattern: str, flags: int = 0) -> re.Pattern[str]:
+    """Compile the `pattern=` of the built-in that has this name."""
+    try:
+        return re.compile(pattern, flags)
+    except (re.error, OverflowError) as error:
+        advice = r"""Quote it inside the spec, as in pattern="ID \d+"."""
+        raise UsageError(f"{name}: the pattern {pattern} is not valid: {error}", advice) from None

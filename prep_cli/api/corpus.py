@@ -47,7 +47,9 @@ class Corpus(BaseCorpus):
         from_: Literal["jsonl", "csv", "tsv", "parquet"] | None = None,
         delimiter: str | None = None,
         placeholder: str | None = None,
+        key_file: Path | None = None,
         format: Literal["msgpack", "pickle"] | None = None,
+        store: Literal["text", "spans"] | None = None,
         side_file: Path | None = None,
         cache_dir: Path | None = None,
         encoding: str | None = None,
@@ -64,6 +66,8 @@ class Corpus(BaseCorpus):
             "source_format": from_,
             "delimiter": delimiter,
             "placeholder": placeholder,
+            "key_file": key_file and os.path.abspath(key_file),
+            "store": store,
             "encoding": encoding,
             "errors": errors,
             "format": format,
@@ -142,7 +146,8 @@ class Corpus(BaseCorpus):
         for stage in pipeline.stages:
             if isinstance(stage.instance, Encoder):
                 encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
-                object.__setattr__(encoder, "template", pipeline.config.placeholder)
+                if not pipeline.key:
+                    object.__setattr__(encoder, "template", pipeline.config.placeholder)
                 LoadedStage(encoder, stage.name).load("cpu")
                 return encoder
         advice = "Give this Corpus its preprocessors: a built-in encoder, or a plugin as an object."

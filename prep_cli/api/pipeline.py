@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from prep_cli.build.block import BlockTask, check_inline, finish_block
+from prep_cli.build.block import BlockTask, finish_block
 from prep_cli.build.columns import Column
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.fingerprint import Fingerprint
@@ -36,12 +36,15 @@ class Pipeline:
         preprocessors: Sequence[object] | object | None = None,
         *,
         placeholder: str | None = None,
+        key_file: str | os.PathLike[str] | None = None,
         device: Literal["auto", "cpu", "gpu"] = "auto",
     ) -> None:
         chosen = as_preprocessors(preprocessors)
-        self._settings = Settings(chosen, placeholder, device=device, cwd=os.getcwd())
-        self._identity = list(map(_identity, self._settings.pipeline().stages))
-        """`datasets` knows a function by its pickle, which so changes with any code or data."""
+        key_path = os.path.abspath(key_file) if key_file else None
+        self._settings = Settings(chosen, placeholder, key_path, device=device, cwd=os.getcwd())
+        pipeline = self._settings.pipeline()
+        self._identity = [pipeline.config.key_id, *map(_identity, pipeline.stages)]
+        """`datasets` knows a function by its pickle, which so changes with code, data or key."""
         self._loaded: _LoadedPipeline | None = None
 
     def __repr__(self) -> str:
@@ -85,13 +88,13 @@ class _LoadedPipeline:
                 raise UsageError(message, "Leave it out, or use a Corpus.")
             stage = Fingerprint(handle.stage.name, None, None, kind=info.kind, ids=info.ids)
             self._stages.append(stage)
-        self._plan = BuildPlan.of(self._stages, pipeline.config.placeholder, None, streaming=True)
+        self._plan = BuildPlan.of(self._stages, pipeline, None, "text", streaming=True)
 
     def process(self, source: SourceBlock) -> Iterator[Record]:
         task = BlockTask(source, [Column(stage, source) for stage in self._stages], None, {})
         try:
             with self._mutex:
-                masked = finish_block(task, self._plan, self._complete_column, check_inline).masked
+                masked = finish_block(task, self._plan, self._complete_column, self._check).masked
         except LineError as error:
             message = f"text {source.first_line + error.index}: {error.message}"
             raise PrepError(message, error.advice) from error.__cause__
@@ -104,6 +107,9 @@ class _LoadedPipeline:
             with LineError.among(lines):
                 result = self._executor.run_stage(self._handles[number], block.take(lines))
             column.add(lines[: result.line_count], result.rows)
+
+    def _check(self, _: BlockTask, number: int, block: Block) -> bytes:
+        return bytes(self._executor.run_stage(self._handles[number], block).rows)
 
 
 def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:

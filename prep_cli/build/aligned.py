@@ -9,7 +9,7 @@ from dataclasses import replace
 from tempfile import TemporaryDirectory
 
 from prep_cli.build.cached_source import CachedSource, check_cache_options
-from prep_cli.build.errors import line_counts_differ
+from prep_cli.build.errors import line_counts_differ, needs_text
 from prep_cli.build.observer import Summary
 from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.manifest import Alignment
@@ -125,8 +125,10 @@ def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSourc
     """Return the same sources with their side files in `folder`, and a copy there of each pipe."""
     moved: list[CachedSource] = []
     for number, cached in enumerate(sources):
-        path = cached.path
+        path, store = cached.path, cached.store()
         if cached.source.is_stream:
+            if store == "spans":
+                raise needs_text(f"{cached.source.name} must be copied to be read more than once")
             path = os.path.join(folder, f"pipe-{number + 1}")
             with (
                 open(open_source(cached.path), "rb") as pipe,
@@ -134,7 +136,8 @@ def _in_folder(sources: Sequence[CachedSource], folder: str) -> list[CachedSourc
                 open(path, "wb") as copy,
             ):
                 shutil.copyfileobj(pipe, copy)
-        settings = replace(cached.settings, side_file=os.path.join(folder, f"{number}.msgpack"))
+        side_file = os.path.join(folder, f"{number}.msgpack")
+        settings = replace(cached.settings, side_file=side_file, store=store)
         reference = moved[0] if moved else None
         moved.append(CachedSource(path, settings, cached.observer, reference, cached.scheduler))
     return moved

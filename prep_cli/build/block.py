@@ -1,8 +1,9 @@
-"""A block's path through a build: reuse, find, mask, rewrite and encode, filter, pack."""
+"""A block's path through a build: reuse, find, allow, mask, rewrite and encode, filter, pack."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from prep_cli.cache.manifest import BlockEntry, Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.spans import pack_spans
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.filtering.block import filter_input, first_failures
 from prep_cli.masking.mask import marked, mask, moved
@@ -101,6 +103,7 @@ class BlockProcessor:
         columns = self._cache.columns(source)
         extractors = [number for number in plan.extractors if not columns[number].is_complete()]
         later = [number for number, _ in (*plan.later_stages, *plan.filters.values())]
+        later += plan.allowlists
         inline = {
             n: self._handle(n) for n in extractors + later if self._stages[n].runner.is_inline
         }
@@ -116,10 +119,10 @@ class BlockProcessor:
                 self._run_scheduled(task, number, block, share)
                 weight_left -= share
 
-        def check(task: BlockTask, number: int, scores: Scores) -> bytes:
+        def check(task: BlockTask, number: int, block: Block) -> bytes:
             if number in inline:
-                return check_inline(task, number, scores)
-            ((_, result),) = self._stages[number].runner.run(scores, np.arange(len(scores)))
+                return check_inline(task, number, block)
+            ((_, result),) = self._stages[number].runner.run(block, np.arange(len(block)))
             self._stages[number].update(0.0)
             return bytes(result.rows)
 
@@ -150,12 +153,14 @@ class BlockProcessor:
             raise RuntimeError("the work has been stopped")
 
     def _copy(self, source: SourceBlock) -> BlockResult | None:
-        format = self._plan.format
-        if format and not self._reference and (stored := self._cache.stored(source.key, format)):
+        format, store = self._plan.format, self._plan.store
+        if not format or self._reference or (self._plan.streaming and store == "spans"):
+            return None
+        if stored := self._cache.stored(source.key, format, store):
             side_file, index = stored
             entry = side_file.manifest.blocks[index]
             with suppress(UnusableError):
-                masked = side_file.block(index)[0] if self._plan.streaming else None
+                masked = side_file.block(index) if self._plan.streaming else None
                 return BlockResult(entry.totals, masked, side_file.frame(index), entry)
         return None
 
@@ -167,7 +172,7 @@ class BlockProcessor:
         if (side_file := self._reference) is None:
             return None
         indices = side_file.covering(source.first_line, source.line_count)
-        return [(side_file.first_lines[index], side_file.block(index)[0]) for index in indices]
+        return [(side_file.first_lines[index], side_file.block(index)) for index in indices]
 
     def _run_scheduled(self, task: BlockTask, number: int, block: Block, weight: float) -> None:
         """Complete a column through the stage's runner, saving and showing each finished part."""
@@ -187,11 +192,12 @@ def finish_block(
     task: BlockTask,
     plan: BuildPlan,
     complete_column: Callable[[BlockTask, int, Block], None],
-    check: Callable[[BlockTask, int, Scores], bytes],
+    check: Callable[[BlockTask, int, Block], bytes],
 ) -> BlockResult:
     """Find, mask, rewrite, encode, filter and pack a block.
 
-    `complete_column` runs a stage, and `check` has a filter apply its thresholds.
+    `complete_column` runs a stage. `check` asks for verdicts that are not cached: a filter's on
+    its scores, or an allowlist's on the text of spans.
     """
     original = Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
@@ -203,6 +209,8 @@ def finish_block(
         return task.columns[number].rows()
 
     spans = [results(number, lines) for number in plan.extractors]
+    for number in plan.allowlists:
+        spans = [_not_allowed(found, lines, partial(check, task, number)) for found in spans]
     if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.
         uncut = Block(with_newlines(original.data)) if b"\r" in original.data else lines
         spans = [moved(found, uncut, original) for found in spans]
@@ -210,13 +218,15 @@ def finish_block(
     reference = task.reference and [
         (line - task.source.first_line, b) for line, b in task.reference
     ]
-    masked = mask(original, spans, Template(plan.placeholder), reference)
+    masked = mask(original, spans, Template(plan.placeholder), reference, plan.key)
     masked = replace(masked, rest=task.source.table)
 
     for number, kind in plan.later_stages:
         if kind.name == "plain" and lines is not original:
             raise needs_spans("a row of several lines or fields")
-        block = original if kind.sees_original else marked(masked).cut(kind.breaks)
+        block = original
+        if not kind.sees_original:
+            block = marked(masked, for_encoder=kind.name == "encoder").cut(kind.breaks)
         task.columns[number].forget_changed(block)
         values = results(number, block)
         masked = masked.with_output(
@@ -249,9 +259,18 @@ def run_inline(task: BlockTask, number: int, block: Block) -> None:
     task.seconds[number] = result.seconds
 
 
-def check_inline(task: BlockTask, number: int, scores: Scores) -> bytes:
-    """Return a filter's packed `Checks` of these scores, made in this process."""
-    return bytes(call_stage(task.inline[number], LoadedStage.process, scores).rows)
+def check_inline(task: BlockTask, number: int, block: Block) -> bytes:
+    """Return a stage's verdicts, made in this process."""
+    return bytes(call_stage(task.inline[number], LoadedStage.process, block).rows)
+
+
+def _not_allowed(spans: SpanColumns, lines: Block, allows: Callable[[Block], bytes]) -> SpanColumns:
+    if not len(spans):
+        return spans
+    base = lines.starts[spans.line]
+    bounds = zip((base + spans.start).tolist(), (base + spans.end).tolist(), strict=True)
+    allowed = allows(Block.of(lines.text[start:end] for start, end in bounds))
+    return spans[~np.frombuffer(allowed, bool)]
 
 
 @contextmanager
@@ -301,7 +320,12 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
         return BlockResult(totals, streamed, b"", None, processed, inline_results)
 
     dumped = [column.dump() for column in task.columns]
-    payload = pack_block(masked, dumped, {kind.name: number for number, kind in plan.later_stages})
+    if plan.store == "spans":
+        payload = pack_spans(
+            masked, dumped, source.data, {column.breaks for column in task.columns}
+        )
+    else:
+        payload = pack_block(masked, dumped, {kind.name: n for n, kind in plan.later_stages})
     records = (
         RecordBlock(0, masked).triples(0, source.line_count) if plan.format == "pickle" else ()
     )

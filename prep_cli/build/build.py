@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from prep_cli.build.block import BlockProcessor, BlockResult
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
-from prep_cli.build.errors import line_counts_differ, needs_ids, require_spans
+from prep_cli.build.errors import line_counts_differ, needs_ids, needs_text, require_spans
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
@@ -121,7 +121,9 @@ class Build:
         cwd = relative(self.pipeline.cwd, folder)
         sides = map(os.path.abspath, self.settings.sides if plan.filters else ())
         recorded = tuple(relative(path, self.pipeline.cwd) for path in sides)
-        return Header(self.pipeline.config, cwd, self.settings.part_of, generation, recorded)
+        return Header(
+            self.pipeline.config, cwd, self.settings.part_of, generation, recorded, plan.store
+        )
 
     def _load_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
         stages = []
@@ -131,8 +133,9 @@ class Build:
             )
             stages.append(DependencyTracker(runner, cache.fingerprints[number]))
             # A stage that has run before is loaded only if a line needs it. Any other must show
-            # what is wrong with it before line one, and a filter has its thresholds to apply.
-            if number not in cache.inherited or cache.fingerprints[number].kind == "filter":
+            # what is wrong with it before line one, and verdicts are never cached.
+            kind = cache.fingerprints[number].kind
+            if number not in cache.inherited or kind in ("filter", "allowlist"):
                 stages[-1].start()
         if self.settings.device == "gpu" and not self._gpu(stages):
             self.scheduler.executor.require_gpu()
@@ -144,7 +147,12 @@ class Build:
 
     def _plan(self, stages: list[Fingerprint], streaming: bool) -> BuildPlan:
         format = self.writer.location.format if self.writer else None
-        plan = BuildPlan.of(stages, self.pipeline.config.placeholder, format, streaming)
+        plan = BuildPlan.of(stages, self.pipeline, format, self.settings.store or "text", streaming)
+        if format and plan.store == "spans":
+            for number, _ in plan.later_stages:
+                raise needs_text(f"the results of {stages[number].name} are text, or give it away")
+            if format == "pickle":
+                raise needs_text("a pickle holds the records: give --format msgpack")
         self._check_request(stages)
         return plan
 

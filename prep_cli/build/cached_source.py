@@ -29,7 +29,7 @@ from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline, Settings
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import same_file
 from prep_cli.system.permissions import restrict
-from preprocessors.errors import PrepError, UsageError
+from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep_cli.cache.writer import SideFileWriter
@@ -248,6 +248,11 @@ class CachedSource:
         header = next(filter(None, map(read_header, latest_formats(self.locations))), None)
         return header.config if header else PipelineConfig()
 
+    def store(self) -> str:
+        """Return what a new side file keeps. One that has no text gets it back only on request."""
+        headers = filter(None, map(read_header, latest_formats(self.locations)))
+        return self.settings.store or next((header.store for header in headers), "text")
+
     def is_filtered_with_others(self, *, cache: bool = True) -> bool:
         """Tell whether other records may decide which of its own are kept: copies, or sides."""
         locations = self.locations if cache else []
@@ -311,6 +316,9 @@ class CachedSource:
         """Return the fresh side file, after saying what the user should know of it."""
         assert status.side_file
         manifest, path = status.side_file.manifest, status.location.path
+        if not (self.source.exists or status.side_file.has_text):
+            message = f"{self.path} is gone, and under --store spans {path} has no text"
+            raise NotCachedError(message, "Put the source back.")
         if not self.source.exists:
             self.observer.note(f"{self.path} is gone: serving {path} as it is")
         for name in status.upgraded:
@@ -415,7 +423,7 @@ class CachedSource:
             build = Build(
                 self.source,
                 pipeline,
-                self.settings,
+                replace(self.settings, store=self.store() if writer else None),
                 self.observer,
                 scheduler,
                 writer,
@@ -424,6 +432,13 @@ class CachedSource:
             )
             self.summary, self.manifest = yield from build.run(streaming=streaming)
         self.inputs, self.is_outdated = self.manifest.inputs(self.path, pipeline), False
+        if self.manifest.header.store == "spans":
+            self._warn_if_text_is_left()
+
+    def _warn_if_text_is_left(self) -> None:
+        for location in dict.fromkeys([*self.reusable, *locations(self.path, Settings())]):
+            if (header := read_header(location)) and header.store == "text":
+                self.observer.note(f"{location.path} still has the text: remove it")
 
     def _warn_if_table(self) -> None:
         advice = "Name the field with the text, as in --field text."

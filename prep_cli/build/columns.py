@@ -25,7 +25,7 @@ class Column:
         self.processed = np.zeros(line_count, bool)
         """Whether each line has been given to the stage in this build."""
         self._type: Any = SpanColumns if stage.kind and KINDS[stage.kind].gives_spans else Values
-        self._known = np.zeros(line_count, bool)
+        self._known = np.full(line_count, stage.kind == "allowlist")  # It has nothing to cache.
         self._parts: list[Any] = []
 
     def __len__(self) -> int:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
 from prep_cli.cache.manifest import Manifest
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
+from prep_cli.masking.placeholders import Template
+from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
 from prep_cli.system.paths import relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
@@ -16,6 +18,13 @@ def needs_ids(source: str) -> UsageError:
     return UsageError(
         f"{source} has no ids, as its pipeline has no encoder",
         "Add one, such as 'vocab state=vocab.json' after `prep fit`, or 'tokenizer model=NAME'.",
+    )
+
+
+def needs_text(what: str) -> UsageError:
+    return UsageError(
+        f"--store spans keeps no text, and {what}",
+        "Leave that out, or give --store text.",
     )
 
 
@@ -97,6 +106,11 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
     for setting in OUTPUT_SETTINGS:
         if getattr(config, setting) != getattr(default, setting):
             words += config.flags(setting)
+    if Template(config.placeholder).keyed and not os.environ.get(KEY_VARIABLE):
+        key_file = settings.key_file and relative(settings.key_file, cwd if prefix else os.getcwd())
+        words += ["--key-file", key_file or "KEY"]
+    if settings.store:
+        words += ["--store", settings.store]
     if side_file:
         words += ["--side-file", side_file]
     elif cache_dir := settings.cache_dir:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
+from prep_cli.masking.pseudonyms import Key
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
+from prep_cli.stages.settings import ResolvedPipeline
 from preprocessors.errors import UsageError
 
 
@@ -13,19 +15,27 @@ class BuildPlan:
     """What a build does to every block. Stages are numbered as their columns are."""
 
     extractors: list[int]
+    allowlists: list[int]
     later_stages: list[tuple[int, Kind]]
     """The stages that work on the masked text, in order."""
     filters: dict[str, tuple[int, FilterInfo]]
     placeholder: str
+    key: Key | None
     format: str | None
     """The side file's, or None if nothing is saved."""
+    store: str
     streaming: bool
     """Whether the caller wants the masked blocks."""
     unknown_id: int | None
 
     @classmethod
     def of(
-        cls, stages: Sequence[Fingerprint], placeholder: str, format: str | None, streaming: bool
+        cls,
+        stages: Sequence[Fingerprint],
+        pipeline: ResolvedPipeline,
+        format: str | None,
+        store: str,
+        streaming: bool,
     ) -> "BuildPlan":
         """Put the stages in the order of their kinds, which must be known by now."""
         _check_combination(stages)
@@ -38,16 +48,17 @@ class BuildPlan:
         encoder = encoder_among(stages)
         return cls(
             extractors=[number for number, kind in ordered if kind.gives_spans],
-            later_stages=[
-                (n, kind) for n, kind in ordered if not (kind.gives_spans or stages[n].filter)
-            ],
+            allowlists=[number for number, kind in ordered if kind.name == "allowlist"],
+            later_stages=[(number, kind) for number, kind in ordered if kind.gives_text],
             filters={
                 name: (n, info)
                 for name, n in filters_among(stages).items()
                 if (info := stages[n].filter)
             },
-            placeholder=placeholder,
+            placeholder=pipeline.config.placeholder,
+            key=pipeline.key,
             format=format,
+            store=store,
             streaming=streaming,
             unknown_id=encoder.ids["unknown_id"] if encoder else None,
         )
@@ -56,7 +67,9 @@ class BuildPlan:
 def _check_combination(stages: Sequence[Fingerprint]) -> None:
     names = {kind: [stage.name for stage in stages if stage.kind == kind] for kind in KINDS}
     plain, encoders = names["plain"], names["encoder"]
-    if plain and (others := [*plain[1:], *names["extractor"], *names["rewriter"]]):
+    if plain and (
+        others := [*plain[1:], *names["extractor"], *names["allowlist"], *names["rewriter"]]
+    ):
         raise UsageError(
             f"{plain[0]} does its own finding, masking and rewriting, "
             f"so it cannot run with {others[0]}",

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import count, repeat
 from typing import Any
 
@@ -12,7 +12,9 @@ import numpy as np
 
 from prep_cli.build.columns import Column
 from prep_cli.cache.journal import Journal
+from prep_cli.cache.payload import unpack_columns
 from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.cache.spans import unpack_hashes
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import hash_lines
 from preprocessors.block import Integers
@@ -73,7 +75,7 @@ class PreviousSideFile:
     def fill(self, block: SourceBlock, columns: list[Column]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
             with suppress(UnusableError):
-                dumped = self.side_file.block(same)[1]
+                dumped = self.side_file.unpack(same, unpack_columns)
                 for old, new in self.column_map:
                     columns[new].copy_from(dumped[old], len(columns[new]), None)
             return
@@ -85,12 +87,22 @@ class PreviousSideFile:
 
     def _copy_matching(self, index: int, block: SourceBlock, columns: list[Column]) -> None:
         """Copy the results of the lines that an old block has too."""
-        masked, dumped = self.side_file.block(index)
-        original, match = masked.original(), cache(_match_lines)
+        side_file = self.side_file
+        original = side_file.block(index).original() if side_file.has_text else None
+
+        @cache
+        def match(breaks: bytes) -> tuple[int, Integers]:
+            """Return how many lines the old block has, and where among them each new one is."""
+            lines = cut(block.data, breaks)
+            if original is None:
+                theirs = side_file.unpack(index, partial(unpack_hashes, breaks)).tolist()
+                return len(theirs), _match(hash_lines(lines).tolist(), theirs)
+            theirs = cut(original, breaks).split(b"\n")[:-1]
+            return len(theirs), _match(lines.split(b"\n")[:-1], theirs)
+
+        dumped = side_file.unpack(index, unpack_columns)
         for old, new in self.column_map:
-            breaks = columns[new].breaks
-            size, old_line = match(cut(block.data, breaks), cut(original, breaks))
-            columns[new].copy_from(dumped[old], size, old_line)
+            columns[new].copy_from(dumped[old], *match(columns[new].breaks))
 
     def _candidates(self, block: SourceBlock) -> Iterator[int]:
         """Yield the few old blocks that an edited block's lines most likely came from."""
@@ -116,12 +128,6 @@ class PreviousSideFile:
         owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
         order = np.argsort(samples)
         return samples[order], owners[order]
-
-
-def _match_lines(new: bytes, old: bytes) -> tuple[int, Integers]:
-    """Return how many lines `old` has, and where among them each of `new` is."""
-    lines = old.split(b"\n")[:-1]
-    return len(lines), _match(new.split(b"\n")[:-1], lines)
 
 
 def _match(new: list[Any], old: list[Any]) -> Integers:

@@ -48,7 +48,7 @@ class ResultCache:
                 previous.follow(block)
             yield block
 
-    def stored(self, key: bytes, format: str) -> tuple[SideFile, int] | None:
+    def stored(self, key: bytes, format: str, store: str) -> tuple[SideFile, int] | None:
         """Find an old block that is, byte for byte, the one that would be written."""
         unchanged = [(number, number) for number in range(len(self.fingerprints))]
         keys = [fingerprint.key for fingerprint in self.fingerprints]
@@ -57,11 +57,13 @@ class ResultCache:
             if (
                 key in previous.by_key
                 and previous.side_file.format == format
+                and manifest.header.store == store
                 and manifest.alignment is None
                 and previous.column_map == unchanged
                 and [old.key for old in manifest.fingerprints] == keys
                 and len(manifest.active) == len(self._pipeline.stages)
                 and manifest.header.config.placeholder == self._pipeline.config.placeholder
+                and manifest.header.config.key_id == self._pipeline.config.key_id
             ):
                 return previous.side_file, previous.by_key[key]
         return None

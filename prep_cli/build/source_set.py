@@ -188,7 +188,8 @@ class SourceSet:
                 )
 
     def _pipeline_files(self) -> Iterator[str]:
-        """Yield the files that the stages are known to use before they are loaded."""
+        """Yield the key, and the files that the stages are known to use before they are loaded."""
+        yield from filter(None, {cached.settings.key_file for cached in self.sources})
         named = [cached.settings for cached in self.sources if cached.settings.preprocessors]
         for settings in {(*(s.preprocessors or ()), s.cwd): s for s in named}.values():
             for stage in settings.pipeline().stages:

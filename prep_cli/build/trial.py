@@ -27,6 +27,7 @@ def open_recorded(cached: CachedSource) -> SideFile:
         flags = join(table.flags()) if table else "no --field"
         raise UsageError(f"{cached.path} was run with {flags}", "Give the same here.")
     require_spans(manifest, "diff")
+    found[0].attach_source(cached.path)
     return found[0]
 
 
@@ -39,7 +40,11 @@ def run_trial(sources: SourceSet, recorded: list[SideFile]) -> SourceSet:
             raise UsageError(message, "Name all the sides and --aligned, or no source.")
         location = next(found for found in cached.locations if found.path == side_file.path)
         settings = replace(
-            cached.settings, side_file=location.trial, format="msgpack", use_defaults=True
+            cached.settings,
+            side_file=location.trial,
+            format="msgpack",
+            store=cached.store(),
+            use_defaults=True,
         )
         reference = trials[0] if sources.aligned and trials else None
         trial = CachedSource(cached.path, settings, cached.observer, reference, cached.scheduler)

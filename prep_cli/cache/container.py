@@ -50,8 +50,9 @@ def unseal(data: bytes) -> Any:
 
 
 def head(format: str, pipeline: dict[str, Any], has_filters: bool = False) -> bytes:
-    # Unfiltered text needs nothing that version 1 lacks, so an older prep can go on reading it.
-    version = VERSION if pipeline["table"] or has_filters else 1
+    # What needs nothing that version 1 lacks is written as that, so an older prep can read it.
+    is_new = pipeline["table"] or has_filters or pipeline["key_id"] or pipeline["store"] != "text"
+    version = VERSION if is_new else 1
     sealed = seal({"signature": SIGNATURE, "version": version, "pipeline": pipeline})
     return _wrap_head(format, sealed)
 

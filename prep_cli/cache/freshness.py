@@ -12,6 +12,7 @@ from typing import Literal
 from prep_cli.cache.locations import Location, locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Source
 from prep_cli.stages.settings import OUTPUT_SETTINGS, ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
@@ -41,6 +42,7 @@ class CacheStatus:
     def fresh(
         cls, location: Location, side_file: SideFile, source: str, pipeline: ResolvedPipeline
     ) -> "CacheStatus":
+        side_file.attach_source(source)
         inputs = side_file.manifest.inputs(source, pipeline)
         return cls(location, "fresh", [], side_file.manifest.header, side_file, inputs)
 
@@ -196,6 +198,15 @@ class FreshnessChecker:
                 yield f"it was read with {then}, and is now read with {now}"
             elif then != now:
                 yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"
+        header, config = manifest.header, pipeline.config
+        if (
+            header.config.placeholder == config.placeholder
+            and header.config.key_id != config.key_id
+        ):
+            names = ", or the list of names in Faker," if config.placeholder == FAKE else ""
+            yield f"the key{names} has changed"
+        if self.settings.store not in (None, header.store):
+            yield f"--store was {header.store} and is now {self.settings.store}"
         if len(manifest.active) != len(pipeline.stages):
             then = ", ".join(fingerprint.name for fingerprint in manifest.active)
             now = ", ".join(stage.name for stage in pipeline.stages)

@@ -1,5 +1,6 @@
 """What a side file says of itself: its header, and the index at its end."""
 
+import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -9,7 +10,8 @@ import xxhash
 
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
 from prep_cli.sources.table import Table
-from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline
+from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
+from prep_cli.system.digests import content_digest
 
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""
@@ -93,6 +95,7 @@ class Header:
     """Counts a source's side files as they are written, in any format. 0 if it is not stored."""
     sides: tuple[str, ...] = ()
     """If it has filters, all the sources of its parallel corpus, relative to `cwd`."""
+    store: str = "text"
 
     def dump(self) -> dict[str, Any]:
         return {
@@ -106,6 +109,8 @@ class Header:
             "part_of": self.part_of,
             "generation": self.generation,
             "sides": self.sides,
+            "key_id": self.config.key_id,
+            "store": self.store,
         }
 
     @classmethod
@@ -117,10 +122,23 @@ class Header:
         placeholder, errors = str(data["placeholder"]), str(data["errors"])
         table = _load_table(data["table"]) if data.get("table") else None
         config = PipelineConfig(
-            specs, placeholder, data["encoding"], errors, data["aligned_to"], table
+            specs,
+            placeholder,
+            data["encoding"],
+            errors,
+            data["aligned_to"],
+            table,
+            data.get("key_id"),
         )
         generation, sides = int(data.get("generation", 0)), tuple(map(str, data.get("sides", ())))
-        return cls(config, str(data["cwd"]), whole or None, generation, sides)
+        return cls(
+            config,
+            str(data["cwd"]),
+            whole or None,
+            generation,
+            sides,
+            str(data.get("store", "text")),
+        )
 
 
 @dataclass(frozen=True)
@@ -153,6 +171,13 @@ class Manifest:
         return Totals.sum(block.totals for block in self.blocks)
 
     @property
+    def pipeline_digest(self) -> str:
+        """A digest of all but the source that decides the records: code, data, options and key."""
+        settings = (getattr(self.header.config, name) for name in (*OUTPUT_SETTINGS, "key_id"))
+        facts = [*(stage.identity for stage in self.active), *settings]
+        return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
+
+    @property
     def side_count(self) -> int:
         """How many aligned fields each record has, or 1."""
         table = self.header.config.table
@@ -182,6 +207,8 @@ class Manifest:
 
     def inputs(self, source: str, pipeline: ResolvedPipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
+        if pipeline.key and pipeline.key.path:
+            inputs[pipeline.key.path] = content_digest(pipeline.key.path)
         if pipeline.reference and self.alignment:
             inputs[pipeline.reference] = self.alignment.source_digest
         for stage, fingerprint in zip(pipeline.stages, self.active, strict=True):

@@ -10,9 +10,8 @@ from prep_cli.system.zstd import compress, decompress
 
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
     """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
-    checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
     return pack(
-        ({"dropped": compress(masked.dropped), "checks": checks} if checks else {})
+        dump_verdicts(masked)
         | {
             "masked": compress(masked.masked),
             "template": masked.template,
@@ -27,22 +26,38 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
     )
 
 
-def unpack_block(payload: memoryview, entities: bool) -> tuple[MaskedBlock, list[Any]]:
-    """Return the block, whole or only its text, and each fingerprint's dumped `Column`."""
+def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
+    """Return the block, whole or only its text."""
     fields = unpack(payload)
     text = decompress(fields["masked"])
     table = decompress(fields["entities"]) if entities else b""
     values = decompress(fields["values"]) if entities else b""
     rest = _load_table(fields["table"]) if entities and fields.get("table") else None
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
-    dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
-    checks = _checks(fields) if entities else {}
+    verdicts = load_verdicts(fields, entities)
     block = MaskedBlock(
-        text, template, placeholders, table, values, mismatched, {}, rest, dropped, checks
+        text, template, placeholders, table, values, mismatched, {}, rest, **verdicts
     )
     for kind in fields["outputs"]:
         block = block.with_output(kind, _output(fields, kind))
-    return block, fields["columns"]
+    return block
+
+
+def dump_verdicts(masked: MaskedBlock) -> dict[str, Any]:
+    """Return the fields that hold what the filters have decided, if there are any."""
+    checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
+    return {"dropped": compress(masked.dropped), "checks": checks} if checks else {}
+
+
+def load_verdicts(fields: dict[str, Any], checks: bool = True) -> dict[str, Any]:
+    if "dropped" not in fields:
+        return {}
+    return {"dropped": decompress(fields["dropped"]), "checks": _checks(fields) if checks else {}}
+
+
+def unpack_columns(payload: memoryview) -> list[Any]:
+    """Return only each fingerprint's dumped `Column`."""
+    return list(unpack(payload)["columns"])
 
 
 def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[int]]:

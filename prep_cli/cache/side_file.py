@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
+from prep_cli.cache.source_blocks import SourceBlocks
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.files import unreadable
 from prep_cli.system.digests import StatCache
@@ -90,6 +91,15 @@ class SideFile:
             raise
         self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
 
+    @property
+    def has_text(self) -> bool:
+        return self.manifest.header.store == "text"
+
+    def attach_source(self, path: str) -> None:
+        """Name the source that it is fresh for, from which `block` takes any text that it lacks."""
+        if not self.has_text:
+            self._source_blocks = SourceBlocks(os.path.abspath(path), self.manifest)
+
     def close(self) -> None:
         """Close the file. Do so before a rebuild: Windows cannot rename over an open file."""
         with self._seeking:
@@ -114,11 +124,16 @@ class SideFile:
                 raise MalformedError
         return data
 
-    def block(self, index: int, entities: bool = True) -> tuple[MaskedBlock, list[Any]]:
-        from prep_cli.cache.payload import unpack_block
+    def block(self, index: int, entities: bool = True) -> MaskedBlock:
+        if self.has_text:
+            from prep_cli.cache.payload import unpack_block
 
-        block, columns = self.unpack(index, partial(unpack_block, entities=entities))
-        return replace(block, dropped=self.dropped(index)) if self.drops else block, columns
+            block = self.unpack(index, partial(unpack_block, entities=entities))
+        else:
+            from prep_cli.cache.spans import unpack_spans
+
+            block = self.unpack(index, partial(unpack_spans, self._source_blocks[index]))
+        return replace(block, dropped=self.dropped(index)) if self.drops else block
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
         from prep_cli.cache.payload import unpack_ids
@@ -143,7 +158,7 @@ class SideFile:
 
     def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
         def read(index: int) -> Rendered:
-            return render(self.first_lines[index], self.block(index, render is not text_of)[0])
+            return render(self.first_lines[index], self.block(index, render is not text_of))
 
         indices = range(len(self.manifest.blocks))
         if jobs > 1 and len(indices) > 8:

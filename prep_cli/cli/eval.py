@@ -60,5 +60,6 @@ def _print(scores: "Scores") -> None:
     for label, score in [*scores.labels.items(), ("overall", scores)]:
         shares = f"{score.precision:9.1f} {score.recall:7.1f} {score.f1:7.1f}"
         report(f"{label:{width}} {shares} {score.gold:8,} {score.found:8,}")
+    report(f"leak: {scores.leak:.1f}% of the gold's letters and digits stay readable")
     lines = counted(scores.lines, "line")
     report(f"{lines}, at {scores.lines_per_second:,.0f} a second with loading")

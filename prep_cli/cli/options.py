@@ -161,7 +161,16 @@ shared_options = _together(
     click.option(
         "--placeholder",
         metavar="TEMPLATE",
-        help="What replaces an entity, or none. Default: <{label}_{n}>.",
+        help="What replaces an entity, or none. {hash} and fake give pseudonyms. "
+        "Default: <{label}_{n}>.",
+    ),
+    click.option(
+        "--key-file", type=FILE, metavar="FILE", help="The key of pseudonyms. Default: $PREP_KEY."
+    ),
+    click.option(
+        "--store",
+        type=click.Choice(["text", "spans"]),
+        help="spans keeps no text in the side file. Default: the existing one's, else text.",
     ),
     side_file_options,
     _running_options,
@@ -176,6 +185,8 @@ aligned = click.option(
     is_flag=True,
     help="The sources, or several fields, are translations: number them all as the first.",
 )
+
+no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write a side file.")
 
 scheduler = click.option(
     "--scheduler",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prep_cli.build.observer import Summary
+    from prep_cli.cache.manifest import Manifest
     from prep_cli.dataset.fitting import Fitted
     from prep_cli.output.differences import Differences
     from prep_cli.training.loop import Trained
@@ -38,6 +39,18 @@ def run_json(source: str, summary: Summary | None, error: str | None = None) -> 
     }
 
 
+def provenance_json(manifest: Manifest | None) -> Json:
+    """Return what `prep stats` says of how a source's records were made. A total has none."""
+    config = manifest.header.config if manifest else None
+    return {
+        "source_digest": manifest and manifest.source_digest,
+        "pipeline_digest": manifest and manifest.pipeline_digest,
+        "preprocessors": config and config.preprocessors,
+        "placeholder": config and config.placeholder,
+        "fields": config and config.table and config.table.fields,
+    }
+
+
 def diff_json(source: str, differences: Differences) -> Json:
     return {
         "source": source,
@@ -61,6 +74,7 @@ def fit_json(fitted: Fitted) -> Json:
 def eval_json(scores: Scores) -> Json:
     return _score_json(scores) | {
         "labels": {label: _score_json(score) for label, score in scores.labels.items()},
+        "leak": scores.leak,
         "lines": scores.lines,
         "lines_per_second": scores.lines_per_second,
     }

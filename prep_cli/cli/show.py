@@ -39,6 +39,7 @@ _PAGE_LINES = 2000
     "--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0
 )
 @options.written_file("--html", help="Write a page, with counts and lengths too.")
+@options.no_cache
 @options.aligned
 @options.shared_options
 def show(
@@ -48,6 +49,7 @@ def show(
     dropped: bool,
     limit: int | None,
     html: str | None,
+    no_cache: bool,
     **shared: Any,
 ) -> None:
     """Show the original lines, with their entities coloured and labelled.
@@ -70,11 +72,11 @@ def show(
         raise UsageError("--html excludes --dropped", "Keep one of them.")
     refuse_overwriting(html, own_files(request.sources))
     with out.opened(html, request.sources, originals=True) as write:
-        request.apply_filters(always=dropped, older_versions=True)
+        request.apply_filters(always=dropped, cache=not no_cache, older_versions=True)
         explainer = request.explainer() if dropped else None
         for number, cached in enumerate(request.sources):
             reasons = explainer.of_group(0 if request.aligned else number) if explainer else None
-            with closing(_chosen(cached, selector, reasons)) as chosen:
+            with closing(_chosen(cached, selector, reasons, not no_cache)) as chosen:
                 if html:
                     write(_page(cached.path, chosen, _PAGE_LINES if limit is None else limit))
                     continue
@@ -88,11 +90,15 @@ def show(
 
 
 def _chosen(
-    cached: "CachedSource", selector: "LineSelector", reasons: "Iterator[Reason] | None"
+    cached: "CachedSource",
+    selector: "LineSelector",
+    reasons: "Iterator[Reason] | None",
+    cache: bool,
 ) -> "Generator[AnnotatedLine]":
     from prep_cli.build.errors import with_spans
 
-    with closing(cached.stream(partial(with_spans, "show"), older_versions=True)) as blocks:
+    render = partial(with_spans, "show")
+    with closing(cached.stream(render, cache=cache, older_versions=True)) as blocks:
         for first_line, block in blocks:
             if first_line > selector.last_line:
                 return

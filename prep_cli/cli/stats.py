@@ -1,12 +1,16 @@
 """`prep stats`."""
 
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.reports import provenance_json
 from prep_cli.cli.terminal import counted, describe_drops, escape_controls, report, report_json
+
+if TYPE_CHECKING:
+    from prep_cli.build.cached_source import CachedSource
 
 
 @click.command()
@@ -23,6 +27,7 @@ from prep_cli.cli.terminal import counted, describe_drops, escape_controls, repo
 )
 @click.option("--total", is_flag=True, help="Give only the sum over all the sources.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.no_cache
 @options.aligned
 @options.shared_options
 def stats(
@@ -31,6 +36,7 @@ def stats(
     top: int,
     total: bool,
     as_json: bool,
+    no_cache: bool,
     **shared: Any,
 ) -> None:
     """Count lines, entities by label, their commonest values, lengths and filters' scores.
@@ -41,25 +47,31 @@ def stats(
     """
     from prep_cli.build.errors import with_spans
     from prep_cli.cli.request import open_sources
+    from prep_cli.masking.placeholders import Template
     from prep_cli.output.statistics import CorpusStats, in_natural_order
 
     request = open_sources(sources, shared)
-    request.apply_filters(older_versions=True)
+    how = {"cache": not no_cache, "older_versions": True}
+    request.apply_filters(**how)
     members = request.sources
     in_all, in_any = CorpusStats(), set[str]()
 
-    def show(name: str | None, counts: CorpusStats, in_use: set[str]) -> None:
+    def show(cached: "CachedSource | None", counts: CorpusStats, in_use: set[str]) -> None:
+        name = cached.path if cached else None
         if as_json:
             fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
-            report_json({"source": name} | fields)
+            report_json(
+                {"source": name} | fields | provenance_json(cached.manifest if cached else None)
+            )
         elif not placeholders:
             _print(name or f"All {counted(len(members), 'source')}", counts.summary(top))
 
     sums_up = total or (len(members) > 1 and not as_json)
     for cached in members:
         counts, in_use = CorpusStats(), set[str]()
-        for _, block in cached.stream(partial(with_spans, "stats"), older_versions=True):
-            in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
+        for _, block in cached.stream(partial(with_spans, "stats"), **how):
+            if placeholders or not Template(block.template).keyed:  # A pseudonym is a value.
+                in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 counts.add_block(block)
         counts.dropped.update(cached.dropped())
@@ -67,7 +79,7 @@ def stats(
         if sums_up:
             in_all.update(counts)
         if not total:
-            show(cached.path, counts, in_use)
+            show(cached, counts, in_use)
     if sums_up:
         show(None, in_all, in_any)
     if placeholders and not as_json:

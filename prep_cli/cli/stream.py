@@ -11,7 +11,7 @@ from prep_cli.cli.terminal import counted
 @click.command()
 @options.sources
 @click.option("--cached", is_flag=True, help="Never regenerate: exit 3 if nothing is fresh.")
-@click.option("--no-cache", is_flag=True, help="Neither read nor write a side file.")
+@options.no_cache
 @click.option("--force", is_flag=True, help="Always regenerate, from nothing.")
 @options.output_options
 @options.selection_options

@@ -131,7 +131,7 @@ class Dataset:
     def selected(self, number: int) -> SelectedRows:
         group, total = self.blocks[number][0], self._first(number)[0].first_lines[-1] - 1
         sides = [
-            [BlockSlice(file.first_lines[i], file.block(i)[0], rows) for i, rows in slices]
+            [BlockSlice(file.first_lines[i], file.block(i), rows) for i, rows in slices]
             for file, slices in self._slices(number)
         ]
         return SelectedRows.choose(group, sides, total, self.selection, self.left_out)

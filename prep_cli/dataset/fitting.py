@@ -180,23 +180,25 @@ def _fit_stage(
         runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
         if runner.is_inline:
             executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
-        breaks = KINDS[runner.start().kind].breaks
+        kind = KINDS[runner.start().kind]
         stack.enter_context(spanning(sources))
 
         def count(item: _Lines) -> tuple[int, bytes]:
             source, numbers, records = item
-            block = records.cut(breaks)
+            block = records.cut(kind.breaks)
             try:
                 if runner.is_inline:
                     result = executor.call(call_stage, runner.handle, Fitter.process, block)
                 else:
                     ((_, result),) = runner.run(block, np.arange(len(block)))
             except LineError as error:
-                line = numbers[enclosing(records.data, breaks, b"")[error.index]]
+                line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
                 raise source.error_at(line, error.message, error.advice) from error
             return len(numbers), result.rows
 
-        inputs = chain.from_iterable(_read_inputs(c, split, kept.get(c.path)) for c in sources)
+        inputs = chain.from_iterable(
+            _read_inputs(c, kind, split, kept.get(c.path)) for c in sources
+        )
         counted = ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
         for line_count, counts in stack.enter_context(closing(counted)):
             lines += line_count
@@ -210,7 +212,9 @@ def _fit_stage(
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-def _read_inputs(cached: CachedSource, split: Split, kept: Mask | None) -> Generator[_Lines]:
+def _read_inputs(
+    cached: CachedSource, kind: Kind, split: Split, kept: Mask | None
+) -> Generator[_Lines]:
     total = count_lines(cached) if split.by_position else 0
     in_split = None  # In a parallel corpus, the first source decides the split.
     if cached.reference and split.by_hash:
@@ -218,7 +222,7 @@ def _read_inputs(cached: CachedSource, split: Split, kept: Mask | None) -> Gener
         in_split = np.concatenate([np.zeros(0, bool), *parts])
 
     def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
-        block = marked(masked)
+        block = marked(masked, for_encoder=kind.name == "encoder")
         lines = slice(first_line - 1, first_line - 1 + len(block))
         wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
         rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])

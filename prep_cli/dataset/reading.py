@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 from prep_cli.build.aligned import open_groups
 from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.errors import needs_text
+from prep_cli.cache.source_blocks import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.order import Order, OrderOptions
 from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options
@@ -73,6 +75,9 @@ def read_dataset(
     dataset: Dataset, reading: Reading, render: Callable[[SelectedRows], list[Item]]
 ) -> Iterator[list[Item]]:
     """Do as `read_records`, with side files that are open."""
+    for file in chain.from_iterable(dataset.groups) if reading.order.shuffle else ():
+        if not file.has_text and len(file.manifest.blocks) > RECENT_BLOCKS:
+            raise needs_text(f"--shuffle needs it for a source of over {RECENT_BLOCKS} MB")
     return _limited(_epochs(dataset, reading, render), reading)
 
 

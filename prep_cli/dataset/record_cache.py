@@ -10,7 +10,9 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
 from prep_cli.dataset.record_index import RecordIndex
+from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.stage import Stage, make_stage
+from prep_cli.system.digests import content_digest
 
 Part = Sequence[CachedSource]
 """The sources of one index: a single one, or all of them if they are filtered together."""
@@ -108,6 +110,8 @@ def object_stages(source: CachedSource) -> list[Stage]:
 
 
 def _identity(source: CachedSource) -> list[object]:
-    """Return what may change between two calls without any file changing."""
+    """Return what may change between two calls, beside the source and the stages' files."""
+    key_file = source.settings.key_file
+    key = content_digest(key_file) if key_file else os.environ.get(KEY_VARIABLE)
     # What cannot be identified is never the same twice.
-    return [os.getcwd(), *(stage.key or object() for stage in object_stages(source))]
+    return [os.getcwd(), key, *(stage.key or object() for stage in object_stages(source))]

@@ -48,7 +48,7 @@ class RecordIndex:
         """Take each source's `Record.source` and its side file, whose `drops` are marked."""
 
         def decode(name: str | None, side_file: SideFile, index: int) -> RecordBlock:
-            return RecordBlock(side_file.first_lines[index], side_file.block(index)[0], name)
+            return RecordBlock(side_file.first_lines[index], side_file.block(index), name)
 
         blocks: list[tuple[int, Callable[[], RecordBlock]]] = [
             (

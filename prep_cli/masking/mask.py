@@ -1,6 +1,6 @@
 """From every extractor's spans to a masked block: merge overlaps, number, replace."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,11 +11,12 @@ from prep_cli.masking.alignment import (
     mismatched,
     reference_entities,
 )
-from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.masked_block import MaskedBlock, Placeholders
 from prep_cli.masking.numbering import choose_placeholders
 from prep_cli.masking.placeholders import NONE, Template
+from prep_cli.masking.pseudonyms import Key
 from prep_cli.masking.sides import split_sides
-from preprocessors.block import Block, SpanColumns
+from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import SIDE_BREAK, cut, rejoin
 from preprocessors.marked import MARK, MarkedBlock
 
@@ -25,6 +26,7 @@ def mask(
     found: Sequence[SpanColumns],
     template: Template,
     reference: ReferenceBlocks | None = None,
+    key: Key | None = None,
 ) -> MaskedBlock:
     """Replace what the extractors found, given in pipeline order, by placeholders.
 
@@ -32,25 +34,30 @@ def mask(
     """
     entities = merge_overlaps(block, found)
     if SIDE_BREAK in block.data:
-        return _mask_sides(block, entities, template)
+        return _mask_sides(block, entities, template, key)
     if reference is None:
-        return _replace(block, entities, template, None)
+        return _replace(block, entities, template, key, None)
     theirs = reference_entities(reference, len(block))
-    masked = _replace(block, entities, template, theirs)
+    masked = _replace(block, entities, template, key, theirs)
     return replace(masked, mismatched=mismatched(masked, reference, theirs))
 
 
-def _mask_sides(rows: Block, entities: SpanColumns, template: Template) -> MaskedBlock:
+def _mask_sides(
+    rows: Block, entities: SpanColumns, template: Template, key: Key | None
+) -> MaskedBlock:
     """Mask rows whose fields are translations, and number each field as the first."""
     sides = Block(cut(rows.data, SIDE_BREAK))
     count, entities = len(sides) // len(rows), moved(entities, rows, sides)
-    firsts = _replace(sides, entities[entities.line % count == 0], template, None)
+    firsts = _replace(sides, entities[entities.line % count == 0], template, key, None)
     reference = {
         line + side: found
         for line, found in reference_entities([(0, firsts)], len(sides)).items()
         for side in range(1, count)
     }
-    by_side, in_rows = _replace(sides, entities, template, reference), moved(entities, sides, rows)
+    by_side, in_rows = (
+        _replace(sides, entities, template, key, reference),
+        moved(entities, sides, rows),
+    )
     table = np.array([in_rows.line, in_rows.start, in_rows.end, *by_side.entities[3:]], "<u4")
     text = rejoin(cut(by_side.masked), like=rows.data)
     masked = replace(by_side, masked=text, table=table.tobytes())
@@ -67,10 +74,27 @@ def moved(spans: SpanColumns, old: Block, new: Block) -> SpanColumns:
 
 
 def _replace(
-    block: Block, entities: SpanColumns, template: Template, reference: ReferenceEntities | None
+    block: Block,
+    entities: SpanColumns,
+    template: Template,
+    key: Key | None,
+    reference: ReferenceEntities | None,
 ) -> MaskedBlock:
+    def choose(values: Integers, sizes: Integers) -> tuple[Placeholders, Integers]:
+        return choose_placeholders(block, entities, values, sizes, template, key, reference)
+
+    return substitute(block, entities, template.text, choose)
+
+
+def substitute(
+    block: Block,
+    entities: SpanColumns,
+    template: str,
+    choose: Callable[[Integers, Integers], tuple[Placeholders, Integers]],
+) -> MaskedBlock:
+    """Replace sorted, disjoint entities by what `choose` picks, given their bytes and sizes."""
     if not len(entities):
-        return MaskedBlock(block.data, template.text, [], b"", b"")
+        return MaskedBlock(block.data, template, [], b"", b"")
     base = block.starts[entities.line]
     byte_start = block.byte_offsets(base + entities.start)
     byte_end = block.byte_offsets(base + entities.end)
@@ -81,10 +105,10 @@ def _replace(
     inside += np.arange(len(inside))
     values = data.take(inside)
     values[ends - 1], inside[ends - 1] = ord("\n"), byte_start
-    placeholders, ids = choose_placeholders(block, entities, values, sizes, template, reference)
+    placeholders, ids = choose(values, sizes)
 
     text = block.data
-    if template.text != NONE:
+    if template != NONE:
         spelled = np.array([(name or "").encode() for _, name in placeholders], object)
         # Two bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
         data = data.copy()
@@ -94,12 +118,15 @@ def _replace(
         growth = np.array(list(map(len, spelled)))[ids] - sizes
         byte_start = byte_start + np.cumsum(growth) - growth
     table = np.array([entities.line, entities.start, entities.end, ids, byte_start], "<u4")
-    return MaskedBlock(text, template.text, placeholders, table.tobytes(), values[:-1].tobytes())
+    return MaskedBlock(text, template, placeholders, table.tobytes(), values[:-1].tobytes())
 
 
-def marked(block: MaskedBlock) -> MarkedBlock:
+def marked(block: MaskedBlock, *, for_encoder: bool) -> MarkedBlock:
     """Return the text as it stands so far, with its placeholders marked for the next phase."""
-    number = Template(block.template).number_of
+    template = Template(block.template)
+    if for_encoder and template.keyed:  # Pseudonyms are too many to have ids, and count as text.
+        return MarkedBlock(block.text, {}, block.template)
+    number = template.number_of
     placeholders = {
         name: (label, number(name, label)) for label, name in block.placeholders if name
     }

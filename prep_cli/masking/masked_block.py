@@ -15,6 +15,9 @@ from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
 
+Placeholders = Sequence[tuple[str, str | None]]
+"""Each label and placeholder in use in a block."""
+
 _IS_ZERO = b"\1" + bytes(255)
 
 
@@ -44,8 +47,7 @@ class MaskedBlock:
 
     masked: bytes
     template: str
-    placeholders: Sequence[tuple[str, str | None]]
-    """Each label and placeholder in use."""
+    placeholders: Placeholders
     table: bytes
     """`EntityColumns`, one after the other, as little-endian 32-bit integers."""
     values: bytes

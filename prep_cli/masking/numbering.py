@@ -9,7 +9,9 @@ from operator import or_
 import numpy as np
 
 from prep_cli.masking.alignment import ReferenceEntities, align_numbers
+from prep_cli.masking.masked_block import Placeholders
 from prep_cli.masking.placeholders import Template, fold_label
+from prep_cli.masking.pseudonyms import Key
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import has_breaks, with_newlines
 
@@ -20,12 +22,15 @@ def choose_placeholders(
     values: Integers,
     sizes: Integers,
     template: Template,
+    key: Key | None,
     reference: ReferenceEntities | None,
-) -> tuple[list[tuple[str, str | None]], Integers]:
+) -> tuple[Placeholders, Integers]:
     """Return the distinct pairs of label and placeholder, and each entity's index among them.
 
     `values` has the entities' own bytes, each followed by a newline, and `sizes` their lengths.
     """
+    if key:
+        return _choose_pseudonyms(entities, values, template, key)
     labels = entities.labels
     n: Integers = np.zeros(len(entities), np.int64)
     folds = list(map(fold_label, labels))
@@ -42,6 +47,16 @@ def choose_placeholders(
     pairs = (divmod(code, len(labels)) for code in np.flatnonzero(in_use).tolist())
     placeholders = [(labels[i], template.fill(labels[i], number)) for number, i in pairs]
     return placeholders, (np.cumsum(in_use) - 1)[codes]
+
+
+def _choose_pseudonyms(
+    entities: SpanColumns, values: Integers, template: Template, key: Key
+) -> tuple[Placeholders, Integers]:
+    labels = map(entities.labels.__getitem__, entities.label.tolist())
+    found = list(zip(labels, values[:-1].tobytes().decode().split("\n"), strict=True))
+    ids = {entity: number for number, entity in enumerate(dict.fromkeys(found))}
+    placeholders = [(label, key.pseudonym(template, label, value)) for label, value in ids]
+    return placeholders, np.array(list(map(ids.__getitem__, found)))
 
 
 def _number(entities: SpanColumns, values: Integers, sizes: Integers) -> Integers:

@@ -8,6 +8,10 @@ from string import Formatter
 from preprocessors.errors import UsageError
 
 NONE = "none"
+FAKE = "fake"
+
+HASH_DIGITS = 16
+"""Among 100 million values, the chance that any two have the same 64 bits is 1 in 3,700."""
 
 GAP = "(?: |\xa0)*+"
 
@@ -23,22 +27,42 @@ class Template:
             raise _invalid(text, "has an unmatched brace") from None
         self._pieces = [(literal, field) for literal, field, _, _ in parsed]
         fields = [field for _, field in self._pieces if field is not None]
-        self.numbered, self.labelled = "n" in fields, "label" in fields
+        self.numbered, self.hashed, self.labelled = (
+            "n" in fields,
+            "hash" in fields,
+            "label" in fields,
+        )
+        self.keyed = self.hashed or text == FAKE
+        """Whether its placeholders are pseudonyms, which a key decides."""
+        self._digits, self._base = "[0-9]{1,9}", 10
         if not text or not text.isprintable():
             raise _invalid(text, "is empty or holds a control character")
-        if set(fields) - {"label", "n"} or any(form or cast for _, _, form, cast in parsed):
-            raise _invalid(text, "has a field other than {label} and {n}")
+        has_form = any(cast or (form and field != "hash") for _, field, form, cast in parsed)
+        if set(fields) - {"label", "n", "hash"} or has_form:
+            raise _invalid(text, "has a field other than {label}, {n} and {hash}")
         if len(set(fields)) < len(fields):
             raise _invalid(text, "repeats a field")
-        if self.numbered and "label" not in fields:
-            raise _invalid(text, "has {n} without {label}")
+        if self.numbered and (self.hashed or not self.labelled):
+            raise _invalid(
+                text, "has {n} with {hash}" if self.hashed else "has {n} without {label}"
+            )
         if self.numbered and not re.search(r"\{n\}(\D|$)(?<!\{n\})", text):
             raise _invalid(text, "needs something other than a digit after {n}")
+        if self.hashed:
+            length = next(form for _, field, form, _ in parsed if field == "hash") or HASH_DIGITS
+            if length not in (HASH_DIGITS, *map(str, range(4, 33))):
+                raise _invalid(text, "needs a length from 4 to 32, as in {hash:8}")
+            self._hash_digits, self._digits, self._base = int(length), f"[0-9a-f]{{{length}}}", 16
+
+    @property
+    def identifies(self) -> bool:
+        """Whether a placeholder stands for one value in its line, however often it occurs."""
+        return self.numbered or self.keyed
 
     @cached_property
     def delimited(self) -> bool:
         """Tell whether a placeholder has a sign at both ends, so that no word can pass for it."""
-        return bool(re.fullmatch(r"[^\w\s].*[^\w\s]", self.text.format(label="A", n=1)))
+        return bool(re.fullmatch(r"[^\w\s].*[^\w\s]", self._spell("A", "1")))
 
     @cached_property
     def telltale_bytes(self) -> bytes:
@@ -48,18 +72,32 @@ class Template:
 
     def fill(self, label: str, n: int) -> str | None:
         """Return the placeholder, or None if the text is to be left alone."""
-        return None if self.text == NONE else self.text.format(label=label, n=n)
+        return None if self.text == NONE else self._spell(label, str(n))
+
+    def fill_hash(self, label: str, digest: bytes) -> str:
+        return self._spell(label, digest.hex()[: self._hash_digits])
+
+    def exact(self, labels: Iterable[str]) -> re.Pattern[str]:
+        """Match these labels' placeholders as they are spelt, with any number or hash."""
+        shapes = sorted({self._spell(label, "\n") for label in labels}, key=len, reverse=True)
+        patterns = (self._digits.join(map(re.escape, shape.split("\n"))) for shape in shapes)
+        return re.compile("|".join(patterns) or "(?!)")
 
     def look_alikes(self, labels: Iterable[str]) -> re.Pattern[bytes]:
         """Match these labels' placeholders, however mangled. Captures `label` and `n`."""
         return re.compile(self.pattern("|".join(map(loosely, labels))).encode(), re.IGNORECASE)
 
     def number_of(self, placeholder: str | None, label: str) -> int:
-        """Return the number that `fill` was given, or 0 if the template has none."""
-        if not (placeholder and self.numbered):
+        """Return a placeholder's number or hash, or 0 if the template has neither."""
+        if not (placeholder and (self.numbered or self.hashed)):
             return 0
-        before, after = self.text.format(label=label, n="\n").split("\n")
-        return int(placeholder[len(before) : -len(after)])
+        before, after = self._spell(label, "\n").split("\n")
+        return int(placeholder.removeprefix(before).removesuffix(after), self._base)
+
+    def parse(self, match: re.Match[str]) -> tuple[str, int]:
+        """Return the folded label and the number or hash of what `pattern` has matched."""
+        fields = match.groupdict()
+        return fold_label(fields.get("label", "")), int(fields.get("n", "0"), self._base)
 
     def numbers_in(self, line: bytes, label: str, labels: Iterable[str]) -> set[int]:
         """Return the numbers that a line's own text has taken, for `label` and its like."""
@@ -68,9 +106,14 @@ class Template:
 
     def pattern(self, label: str) -> str:
         """Return a pattern for mangled placeholders, given one for their label."""
-        fields = {"label": f"(?P<label>{label})", "n": r"(?P<n>[0-9]{1,9})", None: ""}
+        number = f"(?P<n>{self._digits})"
+        fields = {"label": f"(?P<label>{label})", "n": number, "hash": number, None: ""}
         parts = [part for text, field in self._pieces for part in (loosely(text), fields[field])]
         return GAP.join(filter(None, parts))
+
+    def _spell(self, label: str, number: str) -> str:
+        fields = {"label": label, "n": number, "hash": number, None: ""}
+        return "".join(text + fields[field] for text, field in self._pieces)
 
 
 def loosely(text: str) -> str:
@@ -96,5 +139,5 @@ def _spellings(part: str) -> str:
 
 
 def _invalid(template: str, problem: str) -> UsageError:
-    advice = "Try '<{label}_{n}>', '{label}{n}X', '<{label}>' or none."
+    advice = "Try '<{label}_{n}>', '{label}{n}X', '<{label}>', '<{label}_{hash}>', fake or none."
     return UsageError(f"the placeholder {template!r} {problem}", advice)

@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
 from typing import Any
 
-from prep_cli.masking.placeholders import NONE, Template, fold_label, loosely
+from prep_cli.masking.placeholders import FAKE, NONE, Template, fold_label, loosely
 
 PROBLEMS = ("repaired", "missing", "repeated", "unknown")
 
@@ -47,13 +47,8 @@ def literals_by_line(originals: str, template: str) -> dict[int, list[_Key]]:
     if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
         return {}
     find = _mangled(parsed, ()).finditer
-    lines = enumerate(sorted(map(_key_of, find(line))) for line in originals.split("\n"))
+    lines = enumerate(sorted(map(parsed.parse, find(line))) for line in originals.split("\n"))
     return {index: keys for index, keys in lines if keys}
-
-
-def _key_of(match: re.Match[str]) -> _Key:
-    fields = match.groupdict()
-    return fold_label(fields.get("label", "")), int(fields.get("n", 0))
 
 
 def _as_read(line: str) -> str:
@@ -86,6 +81,9 @@ class _Line:
         }
         labels = tuple(sorted({entity["label"] for entity in entities}))
         self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
+        if template.text == FAKE:  # Stand-ins have no common shape, so only this line's are known.
+            self._keys = {name: (name, 0) for name in self._keys}
+            self._exact = _any_of(self._keys)
         self._slots: dict[_Key, list[_Entity | None]] = defaultdict(list)
         """What each use of a placeholder stood for, in order. None is the line's own text."""
         for gap, entity in _gaps(entities, original):
@@ -112,7 +110,7 @@ class _Line:
         restored = Restored("".join(self._value(p, key) if key else p for p, key in pieces))
         for key, slots in self._slots.items():
             unused = slots[self._uses[key] :]
-            if self._template.numbered:
+            if self._template.identifies:
                 unused = [] if self._uses[key] else [next(filter(None, slots), None)]
             self._problems["missing"] += [entity["placeholder"] for entity in unused if entity]
         vars(restored).update({name: found for name, found in self._problems.items() if found})
@@ -127,7 +125,7 @@ class _Line:
             position = 0
             for match in self._mangled.finditer(piece):
                 yield piece[position : match.start()], None
-                yield match[0], _key_of(match)
+                yield match[0], self._template.parse(match)
                 position = match.end()
             yield piece[position:], None
 
@@ -150,7 +148,7 @@ class _Line:
         self._uses[key] += 1
         if self._uses[key] <= len(slots):
             entity = entities[0] if self._template.numbered else slots[self._uses[key] - 1]
-        elif len(entities) == 1:
+        elif len(entities) == 1 or self._template.hashed:
             entity = entities[0]
             self._problems["repeated"].append(entity["placeholder"])
         else:
@@ -162,14 +160,15 @@ class _Line:
 
 
 _template = cache(Template)
+_exact = lru_cache(4096)(Template.exact)
 
 
-@lru_cache(4096)
-def _exact(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
-    """Match these labels' placeholders as the template spells them, with any number."""
-    shapes = {template.text.format(label=label, n="\n") for label in labels}
-    longest_first = sorted(shapes, key=len, reverse=True)
-    patterns = ("[0-9]{1,9}".join(map(re.escape, shape.split("\n"))) for shape in longest_first)
+def _any_of(names: Iterable[str]) -> re.Pattern[str]:
+    """Match the longest of these. A single word does not match inside another."""
+    patterns = (
+        rf"(?<![A-Za-z]){name}(?![A-Za-z])" if name.isalpha() else re.escape(name)
+        for name in sorted(names, key=len, reverse=True)
+    )
     return re.compile("|".join(patterns) or "(?!)")
 
 
@@ -183,6 +182,7 @@ def _mangled(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
     pattern = template.pattern("|".join([*known, other]))
     if not template.delimited:
         pattern = rf"(?<![a-z0-9]){pattern}(?![a-z0-9])"
-    if not any(map(str.isalnum, template.text)):  # Without a word, anything could be taken for it.
+    # Without a word, anything could be taken for it.
+    if template.text == FAKE or not any(map(str.isalnum, template.text)):
         pattern = "(?!)"
     return re.compile(pattern, re.IGNORECASE)

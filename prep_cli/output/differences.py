@@ -67,7 +67,7 @@ def changes(old: SideFile, new: SideFile) -> Iterator[Change]:
     if old.first_lines != new.first_lines:
         raise NotCachedError(f"{old.path}: was read in another way", "Give the same --encoding.")
     for index, first_line in enumerate(old.first_lines[:-1]):
-        before, after = old.block(index)[0], new.block(index)[0]
+        before, after = old.block(index), new.block(index)
         if _contents(before) != _contents(after):
             pairs = zip(_versions(old, before), _versions(new, after), strict=True)
             for line, (then, now) in enumerate(pairs, first_line):

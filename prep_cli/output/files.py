@@ -33,8 +33,9 @@ def check_writable(path: str | None) -> None:
 
 
 def own_files(sources: Sequence[CachedSource]) -> list[str]:
-    """Return the sources, and every path at which one of them may have a side file."""
+    """Return the sources, their keys, and every path at which one of them may have a side file."""
     paths, usual = [source.path for source in sources], Settings()
+    paths += filter(None, {source.settings.key_file for source in sources})
     for source in sources:
         paths += [found.path for found in (*source.locations, *locations(source.path, usual))]
     return paths

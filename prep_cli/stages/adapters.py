@@ -101,6 +101,13 @@ class ExtractorAdapter(Adapter):
         return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
 
 
+class AllowlistAdapter(Adapter):
+    """The adapter of `allow`. Its result is a byte for each span."""
+
+    def call_block(self, block: Block) -> bytes:
+        return bytes(self.preprocessor.allows_block(block))
+
+
 class RewriterAdapter(Adapter):
     """The adapter of rewriters. A value is the marked line, with its newline."""
 

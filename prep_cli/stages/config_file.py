@@ -20,7 +20,9 @@ NAME = "prep.toml"
 _SETTINGS = {
     "preprocessors": list,
     "placeholder": str,
+    "key_file": str,
     "format": str,
+    "store": str,
     "encoding": str,
     "errors": str,
     "max_line_bytes": int,
@@ -131,7 +133,7 @@ class ConfigFile:
         for name, table in self.keys.get("source", {}).items():
             if self._applies(name, source):
                 chosen |= table
-        for name in chosen.keys() & {"side_file", "cache_dir"}:
+        for name in chosen.keys() & {"side_file", "cache_dir", "key_file"}:
             chosen[name] = self._path(chosen[name])
         if "preprocessors" in chosen and "preprocessors" not in given:
             chosen["cwd"] = self.folder

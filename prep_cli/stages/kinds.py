@@ -3,7 +3,15 @@
 from typing import NamedTuple
 
 from preprocessors.breaks import BREAKS, SIDE_BREAK
-from preprocessors.contract import Encoder, Extractor, Filter, Plain, Preprocessor, Rewriter
+from preprocessors.contract import (
+    Allowlist,
+    Encoder,
+    Extractor,
+    Filter,
+    Plain,
+    Preprocessor,
+    Rewriter,
+)
 
 
 class Kind(NamedTuple):
@@ -20,6 +28,8 @@ class Kind(NamedTuple):
     """Whether it gets the original lines. If not, it gets the masked and rewritten ones."""
     gives_spans: bool = False
     """Whether its results are spans to mask. If not, they are a string of bytes for each line."""
+    gives_text: bool = False
+    """Whether its results are a record's text, or ids from which that can be read."""
     breaks: bytes = BREAKS
     """Where a table's row is cut into the texts that it gets. Its results are cached by those."""
 
@@ -43,10 +53,17 @@ KINDS = {
     for kind in (
         Kind("filter", Filter, "score", "FilterAdapter", sees_original=True, breaks=SIDE_BREAK),
         Kind("extractor", Extractor, "extract", "ExtractorAdapter", True, gives_spans=True),
-        Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True),
-        Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", sees_original=False),
+        Kind("allowlist", Allowlist, "allows", "AllowlistAdapter", sees_original=True),
+        Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True, gives_text=True),
+        Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", False, gives_text=True),
         Kind(
-            "encoder", Encoder, "encode", "EncoderAdapter", sees_original=False, breaks=SIDE_BREAK
+            "encoder",
+            Encoder,
+            "encode",
+            "EncoderAdapter",
+            False,
+            gives_text=True,
+            breaks=SIDE_BREAK,
         ),
     )
 }

@@ -18,6 +18,7 @@ BUILT_INS = {
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",
     "tagger": "preprocessors.tagger:Tagger",
+    "allow": "preprocessors.allow:Allow",
     "normalize": "preprocessors.normalize:Normalize",
     "truecase": "preprocessors.truecase:Truecase",
     "length": "preprocessors.filters.length:Length",

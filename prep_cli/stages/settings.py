@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, SupportsIndex
 
 from prep_cli.masking.placeholders import NONE, Template
+from prep_cli.masking.pseudonyms import KEY_VARIABLE, MAKE_A_KEY, Key
 from prep_cli.sources.source import MAX_LINE_BYTES, Source
 from prep_cli.sources.table import (
     TABLE_FORMATS,
@@ -23,7 +24,7 @@ from preprocessors.errors import UsageError
 FORMATS = tuple(SUFFIXES)
 
 OUTPUT_SETTINGS = ("placeholder", "encoding", "errors", "table")
-"""The fields of `PipelineConfig` that change the records, besides the stages and alignment."""
+"""The fields of `PipelineConfig` that change the records, besides stages, alignment and key."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class PipelineConfig:
     aligned_to: str | None = None
     """The source whose numbers the placeholders take, relative to the same folder as the specs."""
     table: Table | None = None
+    key_id: str | None = None
+    """For pseudonyms, a digest that tells one key from another."""
 
     def flags(self, setting: str) -> list[str]:
         """Return the words of a command that give one of the `OUTPUT_SETTINGS` its value."""
@@ -55,6 +58,7 @@ class ResolvedPipeline:
     config: PipelineConfig
     cwd: str
     """The folder that its paths are relative to."""
+    key: Key | None = None
 
     @property
     def stage_with_pipe(self) -> Stage | None:
@@ -80,9 +84,12 @@ class Settings:
     preprocessors: Sequence[object] | None = None
     """Specs or objects."""
     placeholder: str | None = None
+    key_file: str | None = None
     encoding: str | None = None
     errors: str | None = None
     format: str | None = None
+    store: str | None = None
+    """What the side file keeps: "text", or only "spans"."""
     side_file: str | None = None
     cache_dir: str | None = None
     fields: Sequence[str] | None = None
@@ -109,6 +116,7 @@ class Settings:
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))
         check_choice("format", self.format, (None, *FORMATS))
+        check_choice("store", self.store, (None, "text", "spans"))
         check_choice("device", self.device, ("auto", "cpu", "gpu"))
         check_number("jobs", self.jobs)
         check_number("max_line_bytes", self.max_line_bytes)
@@ -163,7 +171,11 @@ class Settings:
             given["preprocessors"] = tuple(specs)
         if self.reference is not None:
             given["aligned_to"] = relative(os.path.abspath(self.reference), cwd or self.folder)
-        return replace(base, **{name: value for name, value in given.items() if value is not None})
+        config = replace(base, **{name: v for name, v in given.items() if v is not None})
+        if not Template(config.placeholder).keyed:
+            return replace(config, key_id=None)
+        key = Key.find(self.key_file)  # Without one, a reader is served the recorded pseudonyms.
+        return replace(config, key_id=key.id_for(config.placeholder)) if key else config
 
     def source(self, path: str) -> Source:
         return Source(path, self.encoding, self.errors or "strict", self.max_line_bytes, self.table)
@@ -172,7 +184,14 @@ class Settings:
         """Return the pipeline to run, with defaults for whatever was not given."""
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
         stages = [make_stage(preprocessor, self.folder) for preprocessor in chosen]
-        return ResolvedPipeline(stages, self.over(PipelineConfig()), self.folder)
+        config = self.over(PipelineConfig())
+        if not Template(config.placeholder).keyed:
+            return ResolvedPipeline(stages, config, self.folder)
+        if not (key := Key.find(self.key_file)):
+            advice = f"Give --key-file FILE, or set {KEY_VARIABLE}. {MAKE_A_KEY}"
+            raise UsageError(f"the placeholder {config.placeholder} needs a key", advice)
+        config = replace(config, key_id=key.id_for(config.placeholder))
+        return ResolvedPipeline(stages, config, self.folder, key)
 
 
 def as_preprocessors(given: Iterable[object] | object | None) -> tuple[object, ...] | None:

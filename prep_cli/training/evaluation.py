@@ -14,7 +14,7 @@ from prep_cli.sources.files import LocatedError
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling
-from prep_cli.training.scoring import Scores, score
+from prep_cli.training.scoring import Scores, leak_rate, score
 from preprocessors.contract import Span
 
 
@@ -24,9 +24,10 @@ def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
     began = time.perf_counter()
     found = _run(examples, gold)
     seconds = time.perf_counter() - began
-    scores = score(examples, map(labelling.apply, found), seconds)
+    scores = score(examples, list(map(labelling.apply, found)), seconds)
     labelling.check(gold.observer.note)
-    return scores
+    # An entity is hidden whatever its label, even by one that is not scored.
+    return replace(scores, leak=leak_rate(examples, found))
 
 
 def spans_by_line(block: MaskedBlock) -> list[list[Span]]:

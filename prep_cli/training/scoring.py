@@ -1,4 +1,4 @@
-"""Exact-span precision, recall and F1."""
+"""Exact-span precision, recall and F1, and how much of the gold stays readable."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -47,12 +47,14 @@ class Scores(Score):
     lines: int
     lines_per_second: float
     mistakes: Sequence[Mistake]
+    leak: float
+    """The percentage of the gold entities' letters and digits that no entity covers."""
 
     def __repr__(self) -> str:
         return f"Scores(precision={self.precision:.2f}, recall={self.recall:.2f}, f1={self.f1:.2f})"
 
 
-def score(examples: Sequence[Example], found: Iterable[Collection[Span]], seconds: float) -> Scores:
+def score(examples: Sequence[Example], found: Sequence[Collection[Span]], seconds: float) -> Scores:
     gold, predicted, correct = Counter[str](), Counter[str](), Counter[str]()
     mistakes = []
     for example, spans in zip(examples, found, strict=True):
@@ -67,5 +69,19 @@ def score(examples: Sequence[Example], found: Iterable[Collection[Span]], second
         label: Score(*Score.figures(gold[label], predicted[label], correct[label]))
         for label in sorted(gold | predicted)
     }
+    leak = leak_rate(examples, found)
     overall = Score.figures(gold.total(), predicted.total(), correct.total())
-    return Scores(*overall, labels, len(examples), len(examples) / seconds, mistakes)
+    return Scores(*overall, labels, len(examples), len(examples) / seconds, mistakes, leak)
+
+
+def leak_rate(examples: Sequence[Example], found: Iterable[Collection[Span]]) -> float:
+    """Return `Scores.leak`."""
+    readable = total = 0
+    for example, spans in zip(examples, found, strict=True):
+        gold = {offset for offset in _offsets(example.spans) if example.text[offset].isalnum()}
+        readable, total = readable + len(gold - _offsets(spans)), total + len(gold)
+    return 100 * readable / total if total else 0.0
+
+
+def _offsets(spans: Iterable[Span]) -> set[int]:
+    return {offset for span in spans for offset in range(span.start, span.end)}

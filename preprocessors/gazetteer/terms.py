@@ -16,9 +16,11 @@ _TERM_HEADINGS = {"term", "terms", "name", "names", "text", "word", "phrase", "e
 _Row = tuple[int, list[str]]
 
 
-def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
+def read_terms(
+    path: str, label: str | None, encoding: str, name: str = "gazetteer"
+) -> dict[str, str]:
     """Return each term's label. Of a term that is listed twice, the first counts."""
-    text = _read(path, encoding)
+    text = _read(path, encoding, name)
     if label and not path.lower().endswith((".csv", ".tsv")):
         terms = dict.fromkeys(_one_a_line(text, path), label)
     else:
@@ -26,9 +28,7 @@ def read_terms(path: str, label: str | None, encoding: str) -> dict[str, str]:
         for term, row_label in _table(_rows(text, path), path, label):
             terms.setdefault(term, row_label)
     if not terms:
-        raise PrepError(
-            f"{path}: there is no term in the file", "Add some, or leave the gazetteer out."
-        )
+        raise PrepError(f"{path}: there is no term in the file", f"Add some, or leave {name} out.")
     return terms
 
 
@@ -39,7 +39,7 @@ def _one_a_line(text: str, path: str) -> Iterator[str]:
     return filter(None, map(_tidy, text.split("\n")))
 
 
-def _read(path: str, encoding: str) -> str:
+def _read(path: str, encoding: str, name: str) -> str:
     try:
         with open(path, "rb") as file:
             data = file.read()
@@ -47,9 +47,9 @@ def _read(path: str, encoding: str) -> str:
         text = data.decode(encoding).removeprefix("\ufeff")
     except OSError as error:
         advice = f"Give its path from {os.getcwd()}, or from the prep.toml that names it."
-        raise PrepError(f"gazetteer: {path}: cannot read: {error.strerror}", advice) from None
+        raise PrepError(f"{name}: {path}: cannot read: {error.strerror}", advice) from None
     except LookupError:
-        raise UsageError(f"gazetteer: no encoding named {encoding!r}", "Try cp1252.") from None
+        raise UsageError(f"{name}: no encoding named {encoding!r}", "Try cp1252.") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise PrepError(

@@ -45,7 +45,7 @@ def spec_of(name):
     return f"{name} {options.get(name, '')}"
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_INS if name != "pairs"])  # It needs two.
+@pytest.mark.parametrize("name", [name for name in BUILT_INS if name not in ("pairs", "allow")])
 def test_built_ins(name, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")  # The model stays where other tests find it.
     check_contract(spec_of(name), EXAMPLES)

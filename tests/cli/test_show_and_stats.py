@@ -6,6 +6,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+import xxhash
 from harness import PREP, prep, write, write_lines
 
 from prep_cli.output import statistics
@@ -103,3 +104,26 @@ def test_corpus_text_stays_text_on_the_page():
     assert "Lines: 2." in "".join(text)
     assert "left out" not in "".join(text)
     assert os.stat("p.html").st_mode & 0o077 == 0
+
+
+def test_the_report_for_an_auditor_has_digests_and_no_values(monkeypatch):
+    def audit(*options):
+        arguments = "c.txt", "--top", "0", "--json", "--placeholder", "{hash}", "-p", "rules"
+        return prep("stats", *arguments, *options).stdout
+
+    monkeypatch.setenv("PREP_KEY", "a key for the tests alone")
+    write("c.txt", "ask ann@example.org\n")
+    write("ours.txt", "help@example.org\n")
+    text, report = audit(), json.loads(audit("--no-cache"))
+    assert json.loads(text) == report
+    assert "ann@" not in text
+    assert (report["labels"]["EMAIL"]["count"], report["placeholders"]) == (1, [])
+    assert report["source_digest"] == xxhash.xxh3_128_hexdigest(b"ask ann@example.org\n")
+    digests = [report["pipeline_digest"]]
+    for change in "ours.txt", "ours.txt", None:
+        if change:
+            write(change, f"{len(digests)}\n")
+        else:
+            monkeypatch.setenv("PREP_KEY", "another key, just as long")
+        digests.append(json.loads(audit("-p", "allow file=ours.txt"))["pipeline_digest"])
+    assert len(set(digests)) == 4

@@ -319,3 +319,10 @@ def test_a_label_that_prep_cannot_use_must_be_renamed_or_left_out(content):
     renaming = "--label-map", "PER.NAM=PER,GPE.NAM=LOC"
     trained = prep("train", "gold", "-o", "m.npz", "--json", *renaming).stdout
     assert json.loads(trained)["labels"] == ["PER", "LOC"]
+
+
+def test_the_leak_counts_letters_and_digits_that_no_label_covers():
+    write("g.jsonl", '{"text": "AB-12 CD", "entities": [{"start": 0, "end": 5, "label": "ID"}]}\n')
+    options = ["g.jsonl", "-p", r"regex label=OTHER pattern=B-\d+", "--labels", "ID"]
+    assert json.loads(prep("eval", *options, "--json").stdout)["leak"] == 25
+    assert "leak: 25.0%" in prep("eval", *options).stdout

@@ -1,0 +1,51 @@
+"""A block under `--store spans`: it is stored without text, and made whole from its source."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from prep_cli.cache.container import pack, unpack
+from prep_cli.cache.payload import dump_verdicts, load_verdicts
+from prep_cli.masking.mask import substitute
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.sources.source import SourceBlock
+from prep_cli.stages.results import dump_rows, hash_lines, load_rows
+from prep_cli.system.zstd import compress, decompress
+from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.breaks import cut, has_breaks
+
+
+def pack_spans(masked: MaskedBlock, columns: list[Any], original: bytes, cuts: set[bytes]) -> bytes:
+    """Serialise a block. `cuts` has the `breaks` of each column, whose lines are known by hash."""
+    line, start, end, placeholder_id, _ = np.frombuffer(masked.table, "<u4").reshape(5, -1)
+    cuts = cuts if has_breaks(original) else {b""}
+    fields = {
+        "template": masked.template,
+        "kinds": compress(pack(masked.placeholders)),
+        "spans": dump_rows(SpanColumns(line, start, end, placeholder_id, ()))["table"],
+        "mismatched": masked.mismatched,
+        "columns": columns,
+        "hashes": [
+            (breaks, hash_lines(cut(original, breaks)).tobytes()) for breaks in sorted(cuts)
+        ],
+    }
+    return pack(dump_verdicts(masked) | fields)
+
+
+def unpack_spans(source: SourceBlock, payload: memoryview) -> MaskedBlock:
+    fields = unpack(payload)
+    entities = load_rows({"table": fields["spans"], "labels": ()})
+    assert isinstance(entities, SpanColumns)
+    placeholders = unpack(decompress(fields["kinds"]))
+    masked = substitute(
+        Block(source.data), entities, fields["template"], lambda *_: (placeholders, entities.label)
+    )
+    masked = replace(masked, mismatched=fields["mismatched"], rest=source.table)
+    return replace(masked, **load_verdicts(fields))
+
+
+def unpack_hashes(breaks: bytes, payload: memoryview) -> Integers:
+    """Return the hash of each of a block's lines, once its rows are cut at `breaks`."""
+    hashes = dict(unpack(payload)["hashes"])
+    return np.frombuffer(hashes[breaks if breaks in hashes else b""], "<u8")
