@@ -50,12 +50,14 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
     groups = [list(map(open_recorded, group)) for group in request.groups]
     filter_together(request.groups, groups)
     recorded = [side_file for group in groups for side_file in group]
-    total, shown = Differences(), 0 if as_json else _SHOWN if limit is None else limit
+    if request.sources[0].settings.preprocessors is None:
+        request.console.note("no -p is given, so the new pipeline is the default: rules")
+    total, shown = Differences(), _SHOWN if limit is None else limit
     for old, trial in zip(recorded, run_trial(request, recorded).sources, strict=True):
         assert trial.filtered
         own, name = Differences(), f"{printable(trial.path)}:" if len(recorded) > 1 else ""
         for change in changes(old, trial.filtered):
-            if total.changed < shown:
+            if total.changed < shown and not as_json:
                 _show(f"{name}{change.line}", change)
             own.add(change)
             total.add(change)
@@ -84,7 +86,9 @@ def _show(place: str, change: "Change") -> None:
 def _differing_lines(change: "Change") -> Iterator[tuple[str, str]]:
     """Yield what stands side by side: of a record with many lines, those that differ."""
     old, new = (
-        [f"(dropped by {version.dropped_by})"] if version.dropped_by else version.text.split("\n")
+        [f"(dropped by {version.dropped_by})", ""]  # Room for both sides of a pair.
+        if version.dropped_by
+        else version.text.split("\n")
         for version in (change.old, change.new)
     )
     pairs = list(zip(old, new, strict=False))

@@ -202,7 +202,7 @@ def _fit_stage(
             lines += line_count
             call(Fitter.merge, counts)
         if not lines:
-            advice = "Check the source and split."
+            advice = "Check the source, the filters and the split."
             raise PrepError(f"there is no line to fit {stage.name} on", advice)
         content, description = call(Fitter.finish, keep_state)
         file.write(content)

@@ -24,8 +24,9 @@ def filter_input(
     if not reference:
         return Block(original) if masked.side_count > 1 else None
     seconds = original.split(b"\n")[:-1]
-    firsts = b"".join(block.original() for _, block in reference).split(b"\n")[-reference[0][0] :]
-    pairs = zip(firsts, seconds, strict=False)
+    firsts = b"".join(block.original() for _, block in reference).split(b"\n")
+    lines_before_ours = -reference[0][0]
+    pairs = zip(firsts[lines_before_ours:], seconds, strict=False)
     return Block(b"".join(b"%b%b%b\n" % (first, SIDE_BREAK, second) for first, second in pairs))
 
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from prep_cli.cache.payload import unpack_dropped, unpack_values
 from prep_cli.cache.side_file import Drops, SideFile
-from prep_cli.filtering.duplicates import Copies, Signatures, combine, find_duplicates
+from prep_cli.filtering.duplicates import Copies, Signatures, add_side, find_duplicates
 from preprocessors.errors import UsageError
 
 Groups = Sequence[Sequence[SideFile]]
@@ -62,7 +62,7 @@ def _similarities(groups: Groups) -> dict[str, float]:
     def settings(side_file: SideFile) -> object:
         manifest = side_file.manifest
         stages = (manifest.active[manifest.filters[name]] for name in manifest.similarities)
-        return [stage.identity for stage in stages], manifest.similarities and manifest.side_count
+        return [(stage.identity, manifest.side_count) for stage in stages]
 
     for group in groups[1:]:
         if settings(group[0]) != settings(groups[0][0]):
@@ -87,5 +87,5 @@ def _signatures(groups: Groups, name: str, starts: Sequence[int]) -> Signatures:
                     signatures = np.zeros((starts[-1], hashes.shape[-1]), np.uint8)
                 rows = signatures[start + file.first_lines[index] - 1 :][: entry.lines]
                 for field in range(fields):
-                    combine(rows, hashes[:, field], number + field, len(files) * fields)
+                    add_side(rows, hashes[:, field], number + field, len(files) * fields)
     return signatures

@@ -36,7 +36,7 @@ class Copies(NamedTuple):
         return cls(np.zeros(count, np.min_scalar_type(count)), np.zeros(count, np.uint8))
 
 
-def combine(signatures: Signatures, more: Signatures, side: int, side_count: int) -> None:
+def add_side(signatures: Signatures, more: Signatures, side: int, side_count: int) -> None:
     """Add one side's signatures to those of a parallel corpus, which start as zeros."""
     if more.shape[1] == _EXACT_BYTES:
         halves = signatures.view("<u8")
@@ -77,7 +77,8 @@ def _candidates(band: NDArray[Any], wanted: Mask) -> Iterator[tuple[Integers, In
     for start in range(0, len(band), _CHUNK):
         positions = start + np.flatnonzero(wanted[start : start + _CHUNK])
         hashes = (band[positions] * _MIX) >> bits << bits
-        keys[end : (end := end + len(positions))] = hashes | positions.astype(np.uint64)
+        keys[end : end + len(positions)] = hashes | positions.astype(np.uint64)
+        end += len(positions)
     keys.sort()
 
     def pairs(start: int) -> tuple[Integers, Integers]:

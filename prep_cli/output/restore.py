@@ -129,7 +129,10 @@ class Restorer:
             ours = self._sources[0] if len(self._sources) == 1 else "the sources"
             if not self.is_whole:
                 ours = f"the selection from {ours}"
-            raise line_counts_differ({ours: expected, self._name: self._given})
+            error = line_counts_differ({ours: expected, self._name: self._given})
+            if self._dataset.groups[0][0].manifest.similarities:
+                error.advice += " With dedup, name all the sources, and join their outputs."
+            raise error
 
     def _records(self, decode: Callable[[bytes], list[str]]) -> Iterator[tuple[Record, ...]]:
         names = self._sources if len(self._sources) > 1 else [None]

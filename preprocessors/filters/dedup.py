@@ -53,7 +53,8 @@ class Dedup(Filter):
         return [] if self.against is None else [self.against]
 
     def revision(self) -> str:
-        return "MinHash" if self.near else ""  # Any `near` has the same scores, but none has not.
+        # `near` is a threshold, so only this tells its cached MinHashes from exact hashes.
+        return "MinHash" if self.near else ""
 
     def load(self) -> None:
         from preprocessors.filters.hashing import read_test_set

@@ -1,5 +1,6 @@
 """The hashes by which `dedup` knows a record: of its text, of its n-grams, and of a test set's."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -38,15 +39,18 @@ def minhashes(block: Block, n: int) -> NDArray[np.uint8]:
 
 def read_test_set(path: str, n: int) -> Hashes:
     """Return the sorted hashes of the n-grams of a file's lines."""
+    advice = "Write its text with: prep stream FILE [--field NAME] --placeholder none -o test.txt"
+    if re.search(r"\.(jsonl?|ndjson|[ct]sv|parquet)$", path.lower()):  # Keys would count as words.
+        raise PrepError(f"dedup: {path}: against= takes plain text, not a table", advice)
     try:
         text = Path(path).read_text("utf-8-sig")
     except OSError as error:
-        raise PrepError(
-            f"dedup: {path}: cannot read: {error.strerror}", "Check its path."
-        ) from None
-    except UnicodeDecodeError as error:
-        advice = "Write its text with: prep stream FILE --placeholder none -o test.txt"
-        raise PrepError(f"dedup: {path}: byte {error.start} is not valid UTF-8", advice) from None
+        message = f"dedup: {path}: cannot read: {error.strerror}"
+        raise PrepError(message, "Check its path.") from None
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise PrepError(f"dedup: {path}: against= takes uncompressed UTF-8 text", advice)
     if not (lines := list(filter(str.strip, text.split("\n")))):
         raise PrepError(f"dedup: {path}: the file has no text", "Name the test set.")
     return np.unique(ngrams(Block.of(lines), n).hashes)

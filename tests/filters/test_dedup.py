@@ -129,8 +129,19 @@ def test_against_a_test_set():
         ("near=0.8 against=c.txt", "give dedup twice", 2),
         ("ngram=3", "with near= or against=", 2),
         ("against=gone.txt", "gone.txt: cannot read", 1),
+        ("against=test.jsonl", "--field NAME", 1),
+        ("against=utf-16.txt", "UTF-8", 1),
     ],
 )
 def test_bad_options(options, message, status):
     write("c.txt", "x\n")
+    write("test.jsonl", '{"q": "x"}\n')
+    Path("utf-16.txt").write_text("x\n", "utf-16-le")
     assert message in prep("run", "c.txt", "-p", f"dedup {options}", status=status).stderr
+
+
+def test_restoring_one_of_the_shards_names_the_cause():
+    write("d/a.txt", "x\n")
+    write("d/b.txt", "x\ny\n")
+    prep("run", "d", "-p", "dedup", "--output-dir", "o")
+    assert "all the sources" in prep("restore", "d/b.txt", "o/b.txt", status=1).stderr
