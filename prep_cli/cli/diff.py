@@ -38,6 +38,7 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
 
     \b
     Example:
+      prep run corpus.txt
       prep diff corpus.txt -p 'rules labels=URL,EMAIL' -p 'length min=5'
     """
     from prep_cli.build.aligned import filter_together
