@@ -1,4 +1,7 @@
-"""Normalise line ends, and cut a stream of lines into blocks at content-defined points."""
+"""Normalise line ends, and cut a stream of lines into blocks at content-defined points.
+
+A side file under `--store spans` is read by cutting its source again, so the cuts must not change.
+"""
 
 from collections.abc import Iterator
 from io import BytesIO

@@ -17,6 +17,7 @@ from harness import TICKETS, prep, records, run, sentences, take_calls, texts, w
 from prep_cli import Corpus, PrepError
 from prep_cli.cache import source_blocks
 from prep_cli.dataset import reading
+from prep_cli.sources import chunker
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -116,6 +117,7 @@ def test_an_edit_processes_only_its_line_and_brings_no_text_back(in_table):
 def test_no_other_file_has_text(monkeypatch):
     os.mkdir("temp")
     monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("temp"))
+    os.mkdir("d")
     write_lines("d/c.txt", LINES)
     prep("run", "d/c.txt", *SPANS)
     prep("diff", "d/c.txt", "-p", "rules labels=URL")
@@ -133,14 +135,11 @@ def test_no_other_file_has_text(monkeypatch):
     assert not any(seen.values())
 
 
-def test_it_is_small(monkeypatch, shared_data):
-    monkeypatch.undo()
-    with tempfile.TemporaryDirectory() as folder:
-        corpus = Corpus(
-            shared_data / "corpora/en_news_wikinews.txt.gz", cache_dir=folder, store="spans"
-        )
-        size = os.path.getsize(corpus.run().side_file)
-        assert size < 0.15 * sum(len(record.original.encode()) + 1 for record in corpus)
+def test_it_is_small(shared_data, monkeypatch):
+    monkeypatch.setattr(chunker, "BLOCK_BYTES", 1 << 20)
+    corpus = Corpus(shared_data / "corpora/en_news_wikinews.txt.gz", cache_dir=".", store="spans")
+    size = os.path.getsize(corpus.run().side_file)
+    assert size < 0.15 * sum(len(record.original.encode()) + 1 for record in corpus)
 
 
 def test_a_missing_source_is_an_error():

@@ -1,17 +1,20 @@
 """The folder `2` holds version 2 of the side file, and of packed batches.
 
-Its files are never written again. They were made as follows, with `FIRST_BLOCK_BYTES` at 96:
+Its files are never written again. They were made as follows, with `FIRST_BLOCK_BYTES` at 96 but for
+the last two lines:
 
     prep fit && prep run && prep run --format pickle
     prep run pairs.tsv --aligned                             # and with --format pickle
     prep stream SOURCE --cached --to jsonl -o records/SOURCE.jsonl
     prep stream SOURCE --cached -o rows/SOURCE
     cd filters && prep run --dropped dropped.jsonl && prep run --format pickle
+    cd spans && PREP_KEY=0123456789abcdef prep stream --to text -o masked.txt.gz
 
 `batches.json` has the state after one of `batches(pack=8, batch_size=1)` of `documents.jsonl`, and
 the ids of the others.
 """
 
+import gzip
 import json
 import shutil
 from pathlib import Path
@@ -61,6 +64,14 @@ def test_filters_drop_the_same_records_and_their_hashes_are_reused(format, monke
     Path("c.txt").write_text(Path("a.txt").read_text().upper())
     kept = records("a.txt", "c.txt", "--format", format)
     assert {record["source"] for record in kept} == {"a.txt"}
+
+
+def test_spans_are_served_with_their_source_and_pseudonyms_stay_the_same(monkeypatch):
+    monkeypatch.chdir("spans")
+    monkeypatch.setenv("PREP_KEY", "0123456789abcdef")
+    for how in "--cached", "--no-cache":
+        masked = prep("stream", how, "--to", "text").stdout_bytes
+        assert masked == gzip.decompress(content("masked.txt.gz"))
 
 
 def test_packed_batches_resume():

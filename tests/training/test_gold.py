@@ -129,7 +129,7 @@ def test_the_command():
         "NUMBER",
     )
     table = prep("eval", "gold", "--label-map", "price=MONEY", "--labels", "MONEY").stdout
-    assert re.search(r"overall +100.0 +100.0 +100.0 +1 +1\n2 lines, at", table)
+    assert re.search(r"overall +100.0 +100.0 +100.0 +1 +1\nleak: 0.0%.*\n2 lines, at", table)
     write_extractor("p.py", "return [] if 'Pay' in text else 1 / 0")
     assert (
         "gold:6: p.py:Plugin failed" in prep("eval", "gold", "-p", "p.py:Plugin", status=1).stderr
