@@ -1,4 +1,4 @@
-"""The labels of `rules`, validation of labels, and parsing of tags such as B-PER."""
+"""The labels of `rules` and `pii`, validation of labels, and parsing of tags such as B-PER."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -28,7 +28,21 @@ RULES_LABELS = (
     "CREDIT_CARD",
     "IBAN",
 )
-"""The labels that `rules` gives. Its scanner reports each as its index here."""
+"""The labels that `rules` gives."""
+
+PII_LABELS = (
+    "EMAIL",
+    "PHONE",
+    "IP",
+    "CREDIT_CARD",
+    "IBAN",
+    "ID",
+    "MAC",
+    "USER",
+    "ADDRESS",
+    "SECRET",
+)
+"""The labels that `pii` gives."""
 
 
 def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:

@@ -6,6 +6,7 @@ of every script, a space matches a no-break space, and no pattern needs Python's
 
 import string
 import unicodedata
+from itertools import groupby
 
 # Each of these stands for a whole class of characters.
 LATIN = "ø"  # a Latin letter outside ASCII
@@ -46,6 +47,41 @@ _UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "COMBINING KATAKANA", "BOPOMOFO", "HANGUL"),
     *("HALFWIDTH", "FULLWIDTH", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
 )
+
+
+class Alphabet:
+    """`SYMBOLS`, and more symbols for the letters of other scripts that a table's words need.
+
+    A symbol is one byte, so scripts share them: the first Greek letter needed has the symbol of
+    the first Cyrillic one. To a character class, such a symbol is still `LETTER` or `UNSPACED`.
+    """
+
+    def __init__(self, text: str = "") -> None:
+        self.symbols = SYMBOLS
+        self.letters: dict[str, int] = {}
+        for kind in LETTER, UNSPACED:
+            letters = {_base_letter(c) for c in set(text) - {kind} if fold_character(c) == kind}
+            first = len(self.symbols)
+            for _, script in groupby(sorted(sorted(letters), key=_script), _script):
+                for number, letter in enumerate(script, start=first):
+                    self.letters[letter] = number
+                    self.symbols = self.symbols.ljust(number + 1, kind)
+        if len(self.symbols) > 256:
+            raise ValueError("the words need too many letters: leave out some Chinese ones")
+
+    def fold(self, character: str) -> int:
+        """Return the number of the symbol that stands for a character."""
+        return self.letters.get(_base_letter(character)) or SYMBOLS.index(fold_character(character))
+
+
+def _base_letter(character: str) -> str:
+    """Return a character as it is, but a letter of a spaced script without case and accents."""
+    is_spaced = fold_character(character) == LETTER
+    return unicodedata.normalize("NFD", character.casefold())[0] if is_spaced else character
+
+
+def _script(letter: str) -> str:
+    return unicodedata.name(letter).split()[0]
 
 
 def fold_character(character: str) -> str:

@@ -2,55 +2,89 @@
 
 import sys
 import unicodedata
+from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
 
 from preprocessors.block import Integers
-from preprocessors.rules.alphabet import SYMBOLS, fold_character
+from preprocessors.rules.alphabet import Alphabet
 from preprocessors.rules.automaton import Automaton
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.patterns import RULES
-from preprocessors.rules.patterns.common import FLAGS, Rule
-from preprocessors.rules.table import TABLE_FILE
+from preprocessors.rules.patterns.common import FLAGS, Cue, Rule
+from preprocessors.rules.symbols import REACH
+from preprocessors.rules.table import table_file
 
 
-def build_rule_arrays() -> dict[str, Integers]:
+def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], reach: int) -> None:
+    """Build an extractor's table and save it in its package."""
+    arrays = build_rule_arrays(rules) | build_unicode_arrays(alphabet_for(rules))
+    arrays |= {"anchors": np.array(anchors, bytes), "reach": np.array(reach)}
+    np.savez_compressed(table_file(name), allow_pickle=False, **_pack(arrays))
+    print(f"{table_file(name)}: {len(arrays['transitions']):,} states")
+
+
+def alphabet_for(rules: Sequence[Rule | Cue]) -> Alphabet:
+    return Alphabet("".join(rule.pattern for rule, _ in _flatten(rules)))
+
+
+def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integers]:
     """Return the arrays that follow from the patterns. They are the same on any Python."""
-    automata = (_compile_rule(rule, number) for number, rule in enumerate(RULES, start=1))
+    automata = _compile_rules(rules_and_cues)
     automaton = reduce(Automaton.union, automata).minimised()
     if len(automaton.transitions) > 2**16:
         raise ValueError("the table has too many states: simplify the pattern that you changed")
-    rules = [Rule(None, ""), *RULES]  # rule 0 is no match
+    rules = [Rule(None, ""), *(rule for rule, _ in _flatten(rules_and_cues))]  # 0 is no match
     transitions = automaton.transitions
     after_three_symbols = transitions[transitions[transitions[automaton.start_states[0]]]]
     return {
         "can_start": np.count_nonzero(after_three_symbols, axis=0).astype(bool),
         "transitions": automaton.transitions.astype(np.uint16),
         "accepting_rule": automaton.accepting_rule.astype(np.uint8),
-        "start_states": automaton.start_states.astype(np.uint16),
+        "start_states": automaton.start_states[:2].astype(np.uint16),
+        "value_states": automaton.start_states[2:].astype(np.uint16),
         "labels": np.array([rule.label or "" for rule in rules]),
         "checksums": np.array([rule.checksum for rule in rules]),
         "cued": np.array([bool(rule.cue) for rule in rules]),
     }
 
 
-def build_unicode_arrays() -> dict[str, Integers]:
+def build_unicode_arrays(alphabet: Alphabet) -> dict[str, Integers]:
     """Return the arrays that follow from this Python's Unicode version."""
-    characters = map(chr, range(sys.maxunicode + 1))
-    folds = [SYMBOLS.index(fold_character(character)) for character in characters]
+    folds = [alphabet.fold(chr(code)) for code in range(sys.maxunicode + 1)]
     return {
         "folds": np.array(folds, np.uint8),
         "unicode_version": np.array(unicodedata.unidata_version),
     }
 
 
-def _compile_rule(rule: Rule, number: int) -> Automaton:
-    """Return a rule's automaton. Its second start state is used after a failed checksum."""
-    automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS)
-    (start_state,) = automaton.start_states
-    start_states = np.array([start_state, 0 if rule.checksum else start_state])
-    return Automaton(automaton.transitions, automaton.accepting_rule * number, start_states)
+def _flatten(rules: Sequence[Rule | Cue]) -> list[tuple[Rule, int]]:
+    """Return all rules in order, each with the number of the `Cue` that it is a value of, or 0."""
+    flat: list[tuple[Rule, int]] = []
+    for rule in rules:
+        if isinstance(rule, Cue):
+            number = len(flat) + 1
+            flat += [(Rule(None, rule.pattern), 0), *((value, number) for value in rule.values)]
+        else:
+            flat.append((rule, 0))
+    return flat
+
+
+def _compile_rules(rules: Sequence[Rule | Cue]) -> Iterator[Automaton]:
+    """Yield each rule's automaton.
+
+    Its start states are the usual one, the one after a failed checksum, and then by rule number
+    the one for a cue's value.
+    """
+    flat, alphabet = _flatten(rules), alphabet_for(rules)
+    for number, (rule, cue) in enumerate(flat, start=1):
+        automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS, alphabet)
+        start_states = np.zeros(2 + 1 + len(flat), int)
+        start_states[[2 + cue] if cue else [0] if rule.checksum else [0, 1]] = (
+            automaton.start_states
+        )
+        yield Automaton(automaton.transitions, automaton.accepting_rule * number, start_states)
 
 
 def _pack(arrays: dict[str, Integers]) -> dict[str, Integers]:
@@ -67,6 +101,4 @@ def _pack(arrays: dict[str, Integers]) -> dict[str, Integers]:
 
 
 if __name__ == "__main__":
-    arrays = build_rule_arrays() | build_unicode_arrays()
-    np.savez_compressed(TABLE_FILE, allow_pickle=False, **_pack(arrays))
-    print(f"{TABLE_FILE}: {len(arrays['transitions']):,} states")
+    write_table("rules", RULES, anchors=[], reach=REACH)

@@ -13,11 +13,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.alphabet import SYMBOLS, Alphabet
 from preprocessors.rules.automaton import Automaton
 from preprocessors.rules.table import CONTEXT
-
-EVERY_SYMBOL = frozenset(range(len(SYMBOLS)))
 
 
 @dataclass(eq=False, slots=True)
@@ -38,12 +36,12 @@ State = tuple[tuple[Thread, ...], frozenset[Node]]
 """The threads in `re`'s order of preference, and how far each lookbehind has got."""
 
 
-def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
+def compile_pattern(pattern: str, flags: re.RegexFlag, alphabet: Alphabet) -> Automaton:
     """Return the smallest automaton whose last accepting state marks the end of `re`'s match."""
     uncommented = re.sub(r"(?<!\\)#.*", "", pattern)
-    if unknown := set(uncommented) - set(SYMBOLS):
+    if unknown := {c for c in set(uncommented) - set(SYMBOLS) if alphabet.fold(c) < len(SYMBOLS)}:
         raise ValueError(f"{sorted(unknown)} cannot match: add them to alphabet.SYMBOLS")
-    graph = Graph(pattern, flags)
+    graph = Graph(pattern, flags, alphabet)
     examples, column = graph.distinct_symbols()
     states: list[State] = [((), frozenset()), (((graph.start, frozenset()),), frozenset())]
     numbers = {state: number for number, state in enumerate(states)}
@@ -64,18 +62,19 @@ def compile_pattern(pattern: str, flags: re.RegexFlag) -> Automaton:
 class Graph:
     """A pattern's nondeterministic automaton (NFA), as linked nodes."""
 
-    def __init__(self, pattern: str, flags: re.RegexFlag) -> None:
+    def __init__(self, pattern: str, flags: re.RegexFlag, alphabet: Alphabet) -> None:
+        self.alphabet = alphabet
         self.symbol_sets: set[frozenset[int]] = set()
         self.lookbehinds: frozenset[Node] = frozenset()
-        match = self._link(_parser.parse(pattern, flags), flags, _skip_context(Node("end")))
-        self.start = _skip_context(match)
+        match = self._link(_parser.parse(pattern, flags), flags, self._skip_context(Node("end")))
+        self.start = self._skip_context(match)
 
     def distinct_symbols(self) -> tuple[list[int], list[int]]:
         """Return an example of each group of symbols that act alike, and each symbol's group."""
         groups: dict[tuple[bool, ...], int] = {}
         column = [
             groups.setdefault(tuple(symbol in s for s in self.symbol_sets), len(groups))
-            for symbol in range(len(SYMBOLS))
+            for symbol in range(len(self.alphabet.symbols))
         ]
         return [column.index(group) for group in range(len(groups))], column
 
@@ -92,6 +91,11 @@ class Graph:
         closure = _closure(pending, behind)
         return closure, behind if closure else frozenset()
 
+    def _skip_context(self, then: Node) -> Node:
+        for _ in range(CONTEXT):
+            then = Node("read", [then], frozenset(range(len(self.alphabet.symbols))))
+        return then
+
     def _link(self, items: Iterable[tuple[Any, Any]], flags: int, then: Node) -> Node:
         """Return the first node of a parsed sequence that goes on to `then`."""
         for operation, argument in reversed(list(items)):
@@ -102,7 +106,7 @@ class Graph:
         match operation.name, argument:
             case "LITERAL" | "NOT_LITERAL" | "IN" | "ANY", _:
                 hashable = tuple(argument) if isinstance(argument, list) else argument
-                symbols = _matching_symbols(operation, hashable, flags)
+                symbols = _matching_symbols(operation, hashable, flags, self.alphabet)
                 self.symbol_sets.add(symbols)
                 return Node("read", [then], symbols)
             case "SUBPATTERN", (_, added, removed, body):
@@ -164,15 +168,13 @@ def _reachable(node: Node | None) -> frozenset[Node]:
     raise ValueError("a table cannot express one lookaround inside another")
 
 
-def _skip_context(then: Node) -> Node:
-    for _ in range(CONTEXT):
-        then = Node("read", [then], EVERY_SYMBOL)
-    return then
-
-
 @cache
-def _matching_symbols(operation: Any, argument: Any, flags: int) -> frozenset[int]:
+def _matching_symbols(
+    operation: Any, argument: Any, flags: int, alphabet: Alphabet
+) -> frozenset[int]:
     """Ask `re` which symbols a character or class matches. None matches the end of a line."""
+    if operation.name == "LITERAL" and chr(argument) not in SYMBOLS:
+        return frozenset({alphabet.fold(chr(argument))})
     item = _parser.SubPattern(_parser.State(), [(operation, argument)])
     matches = _compiler.compile(item, flags).match
-    return frozenset(i for i, symbol in enumerate(SYMBOLS) if symbol != "\n" and matches(symbol))
+    return frozenset(i for i, s in enumerate(alphabet.symbols) if s != "\n" and matches(s))

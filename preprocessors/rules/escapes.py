@@ -14,7 +14,7 @@ from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
 from preprocessors.rules.alphabet import OTHER, SEPARATOR
 from preprocessors.rules.symbols import CELL
-from preprocessors.rules.table import shipped_table
+from preprocessors.rules.table import Table
 
 _UTF8 = r"""(?i:
     [cd][0-9a-f] {0} [89ab][0-9a-f]
@@ -72,19 +72,20 @@ class DecodedText:
         return offsets + self.removed.take(np.searchsorted(self.escapes, offsets))
 
 
-def decode_escapes(symbols: Array) -> DecodedText:
+def decode_escapes(symbols: Array, table: Table) -> DecodedText:
     """Return folded text with its escapes decoded, still in a whole number of cells."""
     written, starts = to_host(symbols), to_host(_likely_escapes(symbols))
-    sizes, values = _decode_json_escapes(written, starts)
+    folds = table.host.folds
+    sizes, values = _decode_json_escapes(written, starts, folds)
     rows = np.flatnonzero(sizes == 0)
-    text, size_at, value_at, done = written.data, sizes.data, values.data, 0
+    text, size_at, value_at, symbol_of, done = written.data, sizes.data, values.data, folds.data, 0
     for row, start in zip(rows.data, starts[rows].data, strict=True):
         match = ESCAPE.match(text, start) if start >= done else None
         if match and (kind := match.lastgroup):
-            symbol = symbol_of(kind, match[kind])
-            if symbol is not None:
+            code = code_point_of(kind, match[kind])
+            if code is not None:
                 done = match.end()
-                size_at[row], value_at[row] = done - start, symbol
+                size_at[row], value_at[row] = done - start, symbol_of[code]
     starts, values, extra = starts[sizes > 0], values[sizes > 0], sizes[sizes > 0] - 1
     removed = np.append(0, np.cumsum(extra))
     escapes, decoded = starts - removed[:-1], written
@@ -96,7 +97,7 @@ def decode_escapes(symbols: Array) -> DecodedText:
 
 
 def _decode_json_escapes(
-    written: NDArray[np.uint8], starts: Integers
+    written: NDArray[np.uint8], starts: Integers, folds: NDArray[np.uint8]
 ) -> tuple[Integers, NDArray[np.uint8]]:
     """Return the size and symbol of each \\uXXXX, and size 0 at other starts.
 
@@ -108,7 +109,7 @@ def _decode_json_escapes(
     for place in range(2, 6):
         codes = codes << 4 | _HEX_DIGITS.take(written[place:].take(starts))
     found &= codes >= ord(" ")  # not a bad digit, which is negative, or a control character
-    return found * 6, shipped_table(np).folds.take(codes * found)
+    return found * 6, folds.take(codes * found)
 
 
 def _likely_escapes(symbols: Array) -> Array:
@@ -125,13 +126,13 @@ def _likely_escapes(symbols: Array) -> Array:
 
 
 @lru_cache(maxsize=1 << 14)
-def symbol_of(kind: str, body: bytes) -> int | None:
-    """Return the symbol for what a group of `ESCAPE` matched, or None if it is not an escape."""
+def code_point_of(kind: str, body: bytes) -> int | None:
+    """Return the code point for what a group of `ESCAPE` matched, or None if it is no escape."""
     characters = _unescape(kind, body.decode())
     if len(characters) != 1:  # such as the unknown name in &foo;
         return None
     # A line has to stay one line, so a carriage return replaces an escaped newline.
-    return int(shipped_table(np).folds[ord(characters.replace("\n", "\r"))])
+    return ord(characters.replace("\n", "\r"))
 
 
 def _unescape(kind: str, body: str) -> str:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
-from preprocessors.rules.table import CONTEXT, Table, shipped_table
+from preprocessors.rules.table import CONTEXT, Table
 
 STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1
@@ -50,7 +50,7 @@ class Matches(NamedTuple):
 
 
 def match_at(
-    symbols: Array, starts: Array, start_state: int, table: Table, scalar: ScalarMatcher
+    symbols: Array, starts: Array, start_state: int | Integers, table: Table, scalar: ScalarMatcher
 ) -> Matches:
     """Return the longest match at each start that has one, as host arrays."""
     xp = table.xp
@@ -110,10 +110,9 @@ class ScalarMatcher:
     That keeps time linear even if every word of a huge line starts a match that runs to its end.
     """
 
-    def __init__(self, symbols: NDArray[np.uint8]) -> None:
-        table = shipped_table(np)
+    def __init__(self, symbols: NDArray[np.uint8], table: Table) -> None:
         self.symbols = symbols
-        self.transitions = table.transitions.data
+        self.transitions = table.host.transitions.data
         self.first_accepting = table.first_accepting
         self.memo: dict[int, int] = {}
 

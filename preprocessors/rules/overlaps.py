@@ -8,12 +8,12 @@ from numpy.typing import NDArray
 from preprocessors.block import Integers
 from preprocessors.rules.alphabet import INVISIBLE, SEPARATOR, SYMBOLS
 from preprocessors.rules.matching import Matches
-from preprocessors.rules.table import shipped_table
+from preprocessors.rules.table import Table
 
 
-def labelled(matches: Matches, labels: Collection[str]) -> NDArray[np.bool_]:
+def labelled(matches: Matches, labels: Collection[str], table: Table) -> NDArray[np.bool_]:
     """Tell which matches have one of these labels. A look-alike's label is empty."""
-    return np.array([label in labels for label in shipped_table(np).labels]).take(matches.rule)
+    return np.array([label in labels for label in table.labels]).take(matches.rule)
 
 
 def in_order(matches: Matches) -> Matches:
@@ -23,10 +23,10 @@ def in_order(matches: Matches) -> Matches:
     return matches.take(rank.argsort(kind="stable"))  # quick, as they are nearly sorted
 
 
-def shorten_numbers(matches: Matches) -> Matches:
+def shorten_numbers(matches: Matches, table: Table) -> Matches:
     """End a NUMBER before any other entity that it runs into, as 7,202 does in 7,202-555-0142."""
     start, end, _ = matches
-    is_number = labelled(matches, ["NUMBER"])
+    is_number = labelled(matches, ["NUMBER"], table)
     others = np.flatnonzero(~is_number)
     numbers = np.flatnonzero(is_number[: others.max(initial=0)])
     following = others.take(numbers - np.arange(len(numbers)))
@@ -52,7 +52,9 @@ def leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
     return keep
 
 
-def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> Matches:
+def add_joined(
+    plain: Matches, joined: Matches, symbols: NDArray[np.uint8], table: Table
+) -> Matches:
     """Add the entities found without invisible symbols to those found with them.
 
     A joined entity is left out if it masks nothing more and is the worse reading.
@@ -61,8 +63,8 @@ def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> M
         return plain
     splits_entity = plain.covering(joined.end) == plain.covering(joined.end - 1)
     splits_entity &= plain.covering(joined.end) >= 0
-    is_number = labelled(joined, ["NUMBER"])
-    swallows_entity = _contains(joined, plain.start[~labelled(plain, ["NUMBER"])])
+    is_number = labelled(joined, ["NUMBER"], table)
+    swallows_entity = _contains(joined, plain.start[~labelled(plain, ["NUMBER"], table)])
     has_separator = _contains(joined, np.flatnonzero(symbols == ord(SEPARATOR)))
     is_worse = splits_entity | np.where(
         has_separator, is_number | swallows_entity, is_number & swallows_entity
@@ -72,15 +74,19 @@ def add_joined(plain: Matches, joined: Matches, symbols: NDArray[np.uint8]) -> M
     return _union(joined.take(_contains(joined, readable) | ~is_worse), plain, symbols)
 
 
-def add_literal(decoded: Matches, literal: Matches, symbols: NDArray[np.uint8]) -> Matches:
+def add_literal(
+    decoded: Matches, literal: Matches, symbols: NDArray[np.uint8], table: Table
+) -> Matches:
     """Add the entities that start at the digits of a percent escape, in the text as written.
 
     A NUMBER is left out if it ends in an entity of another label, as in %20192.0.2.1.
     """
     if not len(literal.rule):
         return decoded
-    others = decoded.take(~labelled(decoded, ["NUMBER"]))
-    literal = literal.take(~labelled(literal, ["NUMBER"]) | (others.covering(literal.end - 1) < 0))
+    others = decoded.take(~labelled(decoded, ["NUMBER"], table))
+    literal = literal.take(
+        ~labelled(literal, ["NUMBER"], table) | (others.covering(literal.end - 1) < 0)
+    )
     # Drop what the escape itself starts, such as the MONEY in %24.1.2.3.
     first, last = literal.covering(decoded.start + 1), literal.covering(decoded.end - 1)
     return _union(literal, decoded.take((first < 0) | (first != last)), symbols)

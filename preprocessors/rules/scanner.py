@@ -1,14 +1,13 @@
 """The scanner: from UTF-8 text to the entities in it."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
-from preprocessors.device import Array, ArrayModule
-from preprocessors.labels import RULES_LABELS as LABELS
+from preprocessors.device import Array
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.escapes import DecodedText, decode_escapes
@@ -22,7 +21,7 @@ from preprocessors.rules.overlaps import (
     without_overlaps,
 )
 from preprocessors.rules.symbols import CELL, MARGIN, REACH, find_starts, fold
-from preprocessors.rules.table import Table, shipped_table
+from preprocessors.rules.table import Table
 
 # How many symbols are filtered at a time, and how many cursors step together. Both bound memory.
 # A CPU is fastest on what fits its cache, a GPU on as much as possible.
@@ -39,43 +38,44 @@ URL_MARKUP = {
 """What ends a URL only if the matching markup opened it: <url|text>, |url=...|, 'url','b'."""
 
 
-def scan(
-    data: bytes, labels: Collection[str], xp: ArrayModule
-) -> tuple[Integers, Integers, Integers]:
-    """Return the entities in order: starts and ends in code points, and indices into `LABELS`.
+def scan(data: bytes, labels: Sequence[str], table: Table) -> tuple[Integers, Integers, Integers]:
+    """Return the entities in order: starts and ends in code points, and indices into `labels`.
 
     Ambiguous text is matched in up to three readings: plain (with escapes decoded), joined (also
     without invisible characters) and literal (with the digits of %20 as digits).
     """
-    table = shipped_table(xp)
     symbols = fold(data, table)
-    text = decode_escapes(symbols)
-    readings = [*_find_matches(text, symbols, table), _find_literal_matches(text)]
-    entities = _combine(readings, text)
-    chosen = entities.take(labelled(entities, labels))
-    if "URL" not in labels and set(labels) & set(INSIDE_URLS):
-        urls = entities.take(labelled(entities, ["URL"]))
-        inner = _combine([m.take(labelled(m, [*INSIDE_URLS, ""])) for m in readings], text)
-        inner = inner.take(labelled(inner, labels) & (urls.covering(inner.start) >= 0))
+    text = decode_escapes(symbols, table)
+    readings = [*_find_matches(text, symbols, table), _find_literal_matches(text, table.host)]
+    entities = _combine(readings, text, table)
+    chosen = entities.take(labelled(entities, labels, table))
+    if "URL" in table.labels and "URL" not in labels and set(labels) & set(INSIDE_URLS):
+        urls = entities.take(labelled(entities, ["URL"], table))
+        inner = _combine(
+            [m.take(labelled(m, [*INSIDE_URLS, ""], table)) for m in readings], text, table
+        )
+        inner = inner.take(labelled(inner, labels, table) & (urls.covering(inner.start) >= 0))
         chosen = without_overlaps(in_order(Matches.join([chosen, inner])))
-    label_by_rule = np.array([LABELS.index(name) if name else -1 for name in table.labels], np.int8)
+    label_by_rule = np.array(
+        [labels.index(n) if n in labels else -1 for n in table.labels], np.int8
+    )
     return chosen.start - MARGIN, chosen.end - MARGIN, label_by_rule.take(chosen.rule)
 
 
-def _combine(readings: list[Matches], text: DecodedText) -> Matches:
+def _combine(readings: list[Matches], text: DecodedText, table: Table) -> Matches:
     """Return the entities of all three readings, at their offsets in the text as it was written."""
-    plain, joined, literal = map(_choose_entities, readings)
-    start, end, rule = add_joined(plain, joined, text.symbols)
+    plain, joined, literal = (_choose_entities(matches, table) for matches in readings)
+    start, end, rule = add_joined(plain, joined, text.symbols, table)
     decoded = Matches(text.original_offsets(start), text.original_offsets(end), rule)
-    return add_literal(decoded, literal, text.written)
+    return add_literal(decoded, literal, text.written, table)
 
 
-def _choose_entities(matches: Matches) -> Matches:
+def _choose_entities(matches: Matches, table: Table) -> Matches:
     """Resolve the overlaps within one reading, and drop the look-alikes."""
     if not len(matches.rule):
         return matches
-    chosen = without_overlaps(shorten_numbers(in_order(matches)))
-    return chosen.take(labelled(chosen, LABELS))
+    chosen = without_overlaps(shorten_numbers(in_order(matches), table))
+    return chosen.take(~labelled(chosen, [""], table))
 
 
 def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matches, Matches]:
@@ -91,25 +91,26 @@ def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matc
         copied_escapes = size + np.flatnonzero(np.isin(copied, percent_escapes))
         percent_escapes = np.append(percent_escapes, copied_escapes)
     symbols = table.xp.asarray(on_host) if len(copied) or len(text.escapes) else written
-    scalar = ScalarMatcher(on_host)
+    scalar = ScalarMatcher(on_host, table)
     batches = [
         match_at(symbols, starts, table.start_state, table, scalar)
         for starts in _batches(symbols, table)
     ]
-    matches = _verify(Matches.join(batches), scalar)
+    matches = _verify(Matches.join(batches), scalar, table.host)
+    matches = _follow_cues(matches, scalar, table.host)
     if len(percent_escapes):
         on_host = on_host.copy()
         on_host[percent_escapes] = ord("%")
-        matches = _extend_urls(matches, on_host, percent_escapes)
-    matches = _end_urls_at_markup(matches, on_host)
+        matches = _extend_urls(matches, on_host, percent_escapes, table.host)
+    matches = _end_urls_at_markup(matches, on_host, table)
     start, end, rule = matches.take(matches.start >= size)
     joined = Matches(copied.take(start - size), copied.take(end - size - 1) + 1, rule)
     return matches.take(matches.start < size), joined
 
 
-def _find_literal_matches(text: DecodedText) -> Matches:
+def _find_literal_matches(text: DecodedText, table: Table) -> Matches:
     """Return the matches that start at the digits of a percent escape, as in LIKE '%20.1.2.3'."""
-    table, symbols = shipped_table(np), text.written
+    symbols = text.written
     signs = text.original_offsets(text.percent_escapes)
     ends = text.original_offsets(text.percent_escapes + 1)
     before, first, second, after = symbols.take([signs - 1, signs + 1, signs + 2, ends])
@@ -119,8 +120,8 @@ def _find_literal_matches(text: DecodedText) -> Matches:
         return Matches(starts, starts, starts)
     symbols = symbols.copy()
     symbols[signs] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
-    scalar = ScalarMatcher(symbols)
-    matches = _verify(match_at(symbols, starts, table.start_state, table, scalar), scalar)
+    scalar = ScalarMatcher(symbols, table)
+    matches = _verify(match_at(symbols, starts, table.start_state, table, scalar), scalar, table)
     # The digits of the escape alone are a number only at the start of a word: the Turkish %20.
     rows = np.searchsorted(signs, matches.start) - 1
     return matches.take((matches.end > ends[rows]) | np.isin(before[rows], list(b" \t\n(")))
@@ -151,10 +152,10 @@ def _batches(symbols: Array, table: Table) -> Iterator[Array]:
             yield starts[first : first + batch]
 
 
-def _verify(matches: Matches, scalar: ScalarMatcher) -> Matches:
+def _verify(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
     """Drop the cues, and replace what fails its checksum with the best match that needs none."""
-    table, symbols = shipped_table(np), scalar.symbols
-    trimmed = _drop_cues(matches, symbols)
+    symbols = scalar.symbols
+    trimmed = _drop_cues(matches, symbols, table)
     failed = np.zeros(len(matches.rule), bool)
     for name, passes in CHECKSUMS.items():
         rows = np.flatnonzero((table.checksums == name).take(matches.rule))
@@ -164,16 +165,27 @@ def _verify(matches: Matches, scalar: ScalarMatcher) -> Matches:
         return trimmed
     starts = matches.start[failed].astype(np.intp)
     others = match_at(symbols, starts, table.start_state_without_checksums, table, scalar)
-    return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols)])
+    return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols, table)])
 
 
-def _drop_cues(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
+def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Matches:
     """Move the start of each match that has a cue to its first digit or `@`."""
-    rows = np.flatnonzero(shipped_table(np).cued.take(matches.rule))
+    rows = np.flatnonzero(table.cued.take(matches.rule))
     start = matches.start.copy()
     heads = symbols.take(start[rows, None] + np.arange(REACH + 1))
     start[rows] += ((heads - ord("0") < 10) | (heads == ord("@"))).argmax(axis=1)
     return matches._replace(start=start)
+
+
+def _follow_cues(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
+    """Replace each match of a `Cue` with the value that starts where it ends, if there is one."""
+    if not table.value_states.any():
+        return matches
+    states = table.value_states.take(matches.rule)
+    is_cue = states != 0
+    starts = matches.end[is_cue].astype(np.intp)
+    values = match_at(scalar.symbols, starts, states[is_cue], table, scalar)
+    return Matches.join([matches.take(~is_cue), values])
 
 
 def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
@@ -184,14 +196,13 @@ def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint
 
 
 def _extend_urls(
-    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers
+    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers, table: Table
 ) -> Matches:
     """Let each URL go on past its percent escapes: a space ends a URL, but %20 does not.
 
     `encoded` is the text with a % in place of each percent escape.
     """
-    table = shipped_table(np)
-    rows = np.flatnonzero(labelled(matches, ["URL"]))
+    rows = np.flatnonzero(labelled(matches, ["URL"], table))
     # Most URLs end at a real space, or one comes before any escape, and need no second match.
     spaces = encoded.take(matches.end[rows, None] + np.arange(REACH)) <= ord(" ")
     limit = np.where(spaces.any(axis=1), matches.end[rows] + spaces.argmax(axis=1), len(encoded))
@@ -201,17 +212,17 @@ def _extend_urls(
         return matches
     rows = rows[matches.start[rows].argsort()]
     starts = matches.start[rows].astype(np.intp)
-    again = match_at(encoded, starts, table.start_state, table, ScalarMatcher(encoded))
-    again = again.take(labelled(again, ["URL"]))
+    again = match_at(encoded, starts, table.start_state, table, ScalarMatcher(encoded, table))
+    again = again.take(labelled(again, ["URL"], table))
     rows = rows[np.searchsorted(starts, again.start)]
     end = matches.end.copy()
     end[rows] = np.maximum(end[rows], again.end)
     return matches._replace(end=end)
 
 
-def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8]) -> Matches:
+def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Matches:
     """Cut each URL that markup has opened at the end of that markup."""
-    urls, end = np.flatnonzero(labelled(matches, ["URL"])), matches.end.copy()
+    urls, end = np.flatnonzero(labelled(matches, ["URL"], table)), matches.end.copy()
     for closer, opener in URL_MARKUP.items():
         found = np.flatnonzero(symbols == closer[0])
         for index, symbol in enumerate(closer):

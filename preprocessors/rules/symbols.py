@@ -1,5 +1,8 @@
 """Folding of UTF-8 to one symbol per code point, and the prefilter for match starts."""
 
+from functools import reduce
+from operator import iand, ior
+
 import numpy as np
 
 from preprocessors.device import Array, ArrayModule
@@ -10,7 +13,7 @@ CELL = 8
 """Symbols are filtered this many at a time, as one 64-bit word."""
 
 REACH = 4 * CELL
-"""Within this many symbols of its start, every match has either an anchor or no space."""
+"""The `Table.reach` of `rules`."""
 
 MARGIN = 8 * CELL
 """The newlines on both sides of the symbols, which make bounds checks unnecessary."""
@@ -48,20 +51,34 @@ def is_anchor(symbol: Array, following: Array) -> Array:
     return (symbol - ord("0") < 10) | signs | joins
 
 
+def _starts_any(anchors: list[bytes], symbols: Array) -> Array:
+    """Tell where one of the anchors starts, for all but the last cell of the symbols."""
+    lower = symbols | 0x20  # which also confuses some signs, and so only lets more through
+
+    def starts(anchor: bytes) -> Array:
+        known = [(place, symbol) for place, symbol in enumerate(anchor) if symbol != ord("?")]
+        return reduce(iand, (lower[i : i - CELL] == symbol | 0x20 for i, symbol in known))
+
+    return reduce(ior, map(starts, anchors))
+
+
 def find_starts(symbols: Array, begin: int, end: int, table: Table) -> Array:
     """Return, in order, every offset from `begin` to `end` where a match starts, and some more.
 
     Most prose is far from any anchor, and is dismissed here with a few passes of byte comparisons.
     """
     xp = table.xp
-    stop = end + REACH + CELL
+    stop = end + table.reach + CELL
     window = symbols[begin:stop]
-    anchored = is_anchor(window, symbols[begin + 1 : stop + 1]).view(xp.uint64) != 0
+    anchors = is_anchor(window, symbols[begin + 1 : stop + 1])
+    if table.anchors:
+        anchors |= _starts_any(table.anchors, symbols[begin : stop + CELL])
+    anchored = anchors.view(xp.uint64) != 0
     unbroken = (window <= ord(" ")).view(xp.uint64) == 0
     candidate = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
     count = (end - begin) // CELL
     near = candidate[:count].copy()
-    for distance in range(1, REACH // CELL + 1):
+    for distance in range(1, table.reach // CELL + 1):
         near |= candidate[distance : distance + count]
     cells = xp.flatnonzero(near)
 

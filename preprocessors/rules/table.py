@@ -1,4 +1,6 @@
-"""The prebuilt table: all rules as one automaton, and the symbol of every code point."""
+"""A prebuilt table: an extractor's rules as one automaton, and the symbol of every code point."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,9 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
-
-TABLE_FILE = Path(__file__).with_name("table.npz")
 
 CONTEXT = 2
 """The automaton reads this many symbols before a match, and accepts this many after it."""
@@ -20,6 +21,8 @@ CONTEXT = 2
 class Table:
     """The automaton and the fold, ready to run. `Array` fields are on the device of `xp`."""
 
+    name: str
+    """The extractor that the table belongs to."""
     xp: ArrayModule
     folds: Array
     """By code point, its symbol. ASCII stands for itself."""
@@ -36,28 +39,44 @@ class Table:
     accepting_rule: Array
     """At `state // width`, the rule that accepts there. Rules count from 1."""
     labels: list[str]
-    """By rule number, as are `checksums` and `cued`."""
+    """By rule number, as are `checksums`, `cued` and `value_states`."""
     checksums: NDArray[np.str_]
     cued: NDArray[np.bool_]
+    value_states: Integers
+    """For a `Cue`, the state that its value is matched from. 0 for other rules."""
+    anchors: list[bytes]
+    """What the prefilter looks for besides `symbols.is_anchor`, in any case. `?` is any symbol."""
+    reach: int
+    """Within this many symbols of its start, every match has either an anchor or no space."""
+
+    @property
+    def host(self) -> Table:
+        """The same table in numpy arrays."""
+        return self if self.xp is np else shipped_table(self.name, np)
+
+
+def table_file(name: str) -> Path:
+    return Path(__file__).parents[1] / name / "table.npz"
 
 
 @cache
-def shipped_table(xp: ArrayModule) -> Table:
-    """Return the table, read once and uploaded once."""
+def shipped_table(name: str, xp: ArrayModule) -> Table:
+    """Return an extractor's table, read once and uploaded once."""
     if xp is np:
-        with np.load(TABLE_FILE) as arrays:
-            return _unpack(dict(arrays))
-    host = shipped_table(np)
-    names = ("folds", "transitions", "can_start", "accepting_rule")
-    return replace(host, xp=xp, **{name: xp.asarray(getattr(host, name)) for name in names})
+        with np.load(table_file(name)) as arrays:
+            return _unpack(name, dict(arrays))
+    host = shipped_table(name, np)
+    fields = ("folds", "transitions", "can_start", "accepting_rule")
+    return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
 
 
-def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
+def _unpack(name: str, arrays: dict[str, NDArray[Any]]) -> Table:
     accepting_rule = arrays["accepting_rule"]
     start_state, start_state_without_checksums = arrays["start_states"].tolist()
     width = len(arrays["can_start"])
     chunks = np.multiply(arrays["transitions_chunks"], width, dtype=np.int32)
     return Table(
+        name=name,
         xp=np,
         folds=arrays["folds_chunks"].take(arrays["folds_order"], axis=0).ravel(),
         width=width,
@@ -70,4 +89,7 @@ def _unpack(arrays: dict[str, NDArray[Any]]) -> Table:
         labels=arrays["labels"].tolist(),
         checksums=arrays["checksums"],
         cued=arrays["cued"],
+        value_states=arrays["value_states"].astype(np.int32) * width,
+        anchors=arrays["anchors"].tolist(),
+        reach=int(arrays["reach"]),
     )

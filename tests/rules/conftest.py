@@ -9,7 +9,7 @@ import pytest
 
 from preprocessors.contract import Span
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
-from preprocessors.rules.escapes import ESCAPE, symbol_of
+from preprocessors.rules.escapes import ESCAPE, code_point_of
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.scanner import URL_MARKUP
@@ -27,12 +27,12 @@ def mod_97(iban):
 
 def decoded(line):
     """Return each symbol with the offsets that it came from, and as a URL may also read it."""
-    folds = shipped_table(np).folds
+    folds = shipped_table("rules", np).folds
     folded, pieces, offset = bytes(folds[ord(character)] for character in line), [], 0
     while offset < len(folded):
         match = ESCAPE.match(folded, offset)
-        symbol = symbol_of(match.lastgroup, match[match.lastgroup]) if match else None
-        symbol, end = (folded[offset], offset + 1) if symbol is None else (symbol, match.end())
+        code = code_point_of(match.lastgroup, match[match.lastgroup]) if match else None
+        symbol, end = (folded[offset], offset + 1) if code is None else (folds[code], match.end())
         is_percent = match and match.lastgroup == "percent"
         pieces.append((SYMBOLS[symbol], "%" if is_percent else SYMBOLS[symbol], offset, end))
         offset = end
@@ -120,7 +120,7 @@ def reference():
             joined = [s for s in choose(matches_in(pieces, visible)) if improves(s, spans, text)]
             spans = union(joined + spans, text)
         spans = [Span(pieces[s.start][2], pieces[s.end - 1][3], s.label) for s in spans]
-        written = "".join(SYMBOLS[shipped_table(np).folds[ord(c)]] for c in line)
+        written = "".join(SYMBOLS[shipped_table("rules", np).folds[ord(c)]] for c in line)
         literal = [
             span
             for span in choose(literal_matches(pieces, written))
@@ -157,7 +157,7 @@ NOISE += [*"\xad\x02" * 4, *ESCAPES.split()]
 def random_lines():
     """A function from a seed to lines of entities, near misses and noise, run together."""
     pieces = [piece.replace("~", " ") for piece in PIECES.split()]
-    table = shipped_table(np)
+    table = shipped_table("rules", np)
     transitions = table.transitions.reshape(-1, table.width)
 
     def mutated(rng):

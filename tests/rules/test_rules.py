@@ -27,7 +27,7 @@ def rows(lines, **options):
 
 def test_results_change_only_with_the_version(random_lines):
     digest = hashlib.sha256(repr(rows(random_lines(seed=2, count=500))).encode())
-    table = shipped_table(np)
+    table = shipped_table("rules", np)
     for array in (table.folds, table.transitions, table.accepting_rule):
         digest.update(array.tobytes())
     assert digest.hexdigest()[:16] == DIGEST_BY_VERSION[Rules.version]

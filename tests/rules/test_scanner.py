@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from preprocessors.block import Block
-from preprocessors.rules import Rules, gpu_check, matching, scanner
+from preprocessors.rules import Rules, gpu_check, scanner
+from preprocessors.rules import table as tables
 from preprocessors.rules.gpu_check import check_gpu
 
 
@@ -95,11 +96,10 @@ class CountingTransitions:
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):
-    table = matching.shipped_table(np)
+    table = tables.shipped_table("rules", np)
     transitions = CountingTransitions(table.transitions)
     counting = replace(table, transitions=transitions)
-    monkeypatch.setattr(matching, "shipped_table", lambda xp: counting)
-    monkeypatch.setattr(scanner, "shipped_table", lambda xp: counting)
+    monkeypatch.setattr(tables, "shipped_table", lambda name, xp: counting)
     monkeypatch.setattr(scanner, "CPU_SIZES", (2048, 256))
 
     def steps(length):

@@ -5,29 +5,29 @@ import numpy as np
 import pytest
 
 from preprocessors.rules import LABELS
-from preprocessors.rules.alphabet import SYMBOLS
+from preprocessors.rules.alphabet import SYMBOLS, Alphabet
 from preprocessors.rules.build import build_rule_arrays, build_unicode_arrays
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.matching import STATE_MASK
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.symbols import MARGIN, REACH, fold, is_anchor
-from preprocessors.rules.table import CONTEXT, TABLE_FILE, shipped_table
+from preprocessors.rules.table import CONTEXT, shipped_table, table_file
 
 REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    with np.load(TABLE_FILE) as arrays:
+    with np.load(table_file("rules")) as arrays:
         stored = dict(arrays)
-    table = shipped_table(np)
+    table = shipped_table("rules", np)
     transitions = table.transitions.reshape(-1, table.width) // table.width
     return stored | {"folds": table.folds, "transitions": transitions}
 
 
 def test_the_table_is_built_from_the_current_patterns(shipped):
-    for name, array in build_rule_arrays().items():
+    for name, array in build_rule_arrays(RULES).items():
         assert np.array_equal(shipped[name], array), REBUILD
 
 
@@ -35,19 +35,22 @@ def test_the_table_is_built_from_the_current_alphabet(shipped):
     # Other Unicode versions add characters, and now and then reclassify one of a rare script.
     same_unicode = shipped["unicode_version"] == unicodedata.unidata_version
     compared = slice(None) if same_unicode else np.r_[:0x250, 0x400:0x500, 0x2000:0x2050]
-    current = build_unicode_arrays()["folds"]
+    current = build_unicode_arrays(Alphabet())["folds"]
     assert np.array_equal(shipped["folds"][compared], current[compared]), REBUILD
 
 
 def test_states_fit_their_bits_and_rules_have_known_labels():
-    assert len(shipped_table(np).transitions) <= STATE_MASK
+    assert len(shipped_table("rules", np).transitions) <= STATE_MASK
     assert {rule.label for rule in RULES} == {*LABELS, None}
 
 
 def test_every_code_point_is_decoded(xp):
     codes = np.r_[:0xD800, 0xE000:0x110000]
-    symbols = fold("".join(map(chr, codes.tolist())).encode(), shipped_table(xp))
-    assert symbols[MARGIN : MARGIN + len(codes)].tolist() == shipped_table(np).folds[codes].tolist()
+    symbols = fold("".join(map(chr, codes.tolist())).encode(), shipped_table("rules", xp))
+    assert (
+        symbols[MARGIN : MARGIN + len(codes)].tolist()
+        == shipped_table("rules", np).folds[codes].tolist()
+    )
 
 
 def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
@@ -80,7 +83,7 @@ def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
     ["a|ab", "(?:a|ab)(?:c|bcd)?", "a+(?!b)", "[ab]{2,3}(?!cd)", "(?<!ab)c+", "a(?<=ba)b*|c"],
 )
 def test_a_compiled_pattern_ends_where_re_does(pattern):
-    automaton = compile_pattern(pattern, FLAGS)
+    automaton = compile_pattern(pattern, FLAGS, Alphabet())
     for letters in np.random.default_rng(0).choice(list("abcd"), (500, 7)):
         text = "".join(letters)
         (state,), end = automaton.start_states, None
@@ -96,4 +99,4 @@ def test_a_compiled_pattern_ends_where_re_does(pattern):
 )
 def test_what_a_table_cannot_express_is_refused(pattern):
     with pytest.raises(ValueError, match=r"cannot|lookahead"):
-        compile_pattern(pattern, FLAGS)
+        compile_pattern(pattern, FLAGS, Alphabet())

@@ -115,6 +115,7 @@ IBAN_FORMS = "|".join(
     rf"{any_of(countries)} \d\d (?: [ +-]? [a-z0-9] ){{{length - 4}}}"
     for length, countries in IBAN_COUNTRIES_BY_LENGTH.items()
 )
+IBAN = rf"{START} (?: {IBAN_FORMS} ) {END}"
 
 # What logs put before a 64-bit id, which could pass for a card number.
 ID_PREFIX = rf"{START} {any_of('block msg message job task trace span')} _-?"
@@ -122,7 +123,7 @@ ID_PREFIX = rf"{START} {any_of('block msg message job task trace span')} _-?"
 RULES = [
     Rule(None, rf"\d{{17,19}} {DIGITS_END}", cue=rf"{START} blk_-?"),
     Rule(None, rf"\d{{19}} {DIGITS_END}", cue=ID_PREFIX),
-    Rule("IBAN", rf"{START} (?: {IBAN_FORMS} ) {END}", checksum="mod 97"),
+    Rule("IBAN", IBAN, checksum="mod 97"),
     Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
     Rule("NUMBER", rf"\d{{10}} {DIGITS_END}", cue=cue("isbn")),  # often starts with a 0

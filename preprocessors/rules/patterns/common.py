@@ -1,6 +1,8 @@
-"""The `Rule` class, and the fragments that all patterns share."""
+"""The classes `Rule` and `Cue`, and the fragments that all patterns share."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preprocessors.rules import alphabet
@@ -20,15 +22,33 @@ class Rule:
     """The name in `checksums.CHECKSUMS` of a test that the match must pass."""
 
 
+@dataclass(frozen=True, slots=True)
+class Cue:
+    """A pattern for what announces a value, such as `password=`, and the rules for that value.
+
+    Unlike `Rule.cue` it is matched on its own, and the value from where it ends. So the value may
+    start with anything, but the cue never gives characters back to it.
+    """
+
+    pattern: str
+    values: Sequence[Rule]
+
+
 def any_of(words: str) -> str:
     """Return a pattern for any of these words, with their accents composed, decomposed or lost.
 
     An underscore stands for a space.
     """
     pattern = "|".join(sorted(words.split(), key=len, reverse=True)).replace("_", "[ ]")
-    for accented, plain in zip("àäéû", "aaeu", strict=True):
-        pattern = pattern.replace(accented, f"(?:{accented}|{plain}{alphabet.MARK}?)")
-    return f"(?:{pattern})"
+    return f"(?:{''.join(map(_spellings, pattern))})"
+
+
+def _spellings(character: str) -> str:
+    symbol = alphabet.fold_character(character)
+    if symbol not in alphabet.LATIN + alphabet.NAMED_LATIN:
+        return character
+    plain = unicodedata.normalize("NFD", character)[0]
+    return f"(?:{symbol}|{plain}{alphabet.MARK}?)" if plain.isascii() else symbol
 
 
 def cue(words: str) -> str:

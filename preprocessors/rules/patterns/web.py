@@ -143,18 +143,21 @@ HASHTAG = rf"""
     \# [\d_]* {TAG_LETTER} (?: {TAG_LETTER} | [\d_{JOINER}] )*
 """
 
+EMAIL_RULES = [Rule(None, VERSIONED_FILE), Rule("EMAIL", EMAIL)]
+IP_RULES = [
+    Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
+    Rule(None, IPV4_ADDRESS, cue=cue("version kernel")),
+    Rule("IP", rf"{DIGITS_START} {IPV4_ADDRESS}"),
+    Rule("IP", IPV6_ADDRESS),
+]
 RULES = [
-    Rule(None, VERSIONED_FILE),
-    Rule("EMAIL", EMAIL),
+    *EMAIL_RULES,
     Rule("URL", WEB_URL),
     Rule("URL", OTHER_URL),
     Rule(None, CODE_NAME),
     Rule("URL", BARE_URL),
     Rule("URL", SHORT_LINK),
-    Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
-    Rule(None, IPV4_ADDRESS, cue=cue("version kernel")),
-    Rule("IP", rf"{DIGITS_START} {IPV4_ADDRESS}"),
-    Rule("IP", IPV6_ADDRESS),
+    *IP_RULES,
     Rule("MENTION", rf"(?<![{WORD}!@\#$%&*]) {HANDLE}"),
     Rule("MENTION", HANDLE, cue=rf"{START} rt"),  # a retweet: RT@ana
     Rule("HASHTAG", HASHTAG),
