@@ -1,6 +1,6 @@
-"""Patterns for NUMBER, PERCENT and MONEY, in English, German, French, Chinese and Japanese."""
+"""Patterns for NUMBER, PERCENT and MONEY."""
 
-from preprocessors.rules.alphabet import CURRENCY, FRACTION
+from preprocessors.rules.alphabet import CURRENCY, FRACTION, LETTER
 from preprocessors.rules.patterns.common import (
     DIGITS_END,
     DOTTED_GROUPS,
@@ -12,13 +12,16 @@ from preprocessors.rules.patterns.common import (
     Rule,
     any_of,
     cue,
+    listed,
+    listed_word,
 )
 
 # Unlike other entities, an amount is not cut out of an identifier such as x_1.
 AMOUNT_START = rf"(?<![{WORD}]) (?<!\d\.)"
 AMOUNT_END = rf"(?![{WORD}]) (?!\.\d)"
 
-SIGN = rf"(?: (?<![{WORD}{FRACTION}{CURRENCY}$%)\]./-]) - )"  # not the hyphen of 3-4 or B-52
+# Not the hyphen of 3-4, B-52 or the Hebrew ב-15.
+SIGN = rf"(?: (?<![{WORD}{LETTER}{FRACTION}{CURRENCY}$%)\]./-]) - )"
 # 1 250 000,5, but not the status and size in an access log: "GET /" 200 512
 SPACED_FIGURE = r"""(?<!"[ ]) [1-9]\d{0,2} (?: [ ']\d{3} )+ (?: [.,]\d+ )? (?!\d)"""
 UNSPACED_FIGURE = r"""(?:
@@ -31,12 +34,11 @@ UNSPACED_FIGURE = r"""(?:
   | (?<![.,)\]]) \.\d+                              # .5
 )"""
 FIGURE = rf"(?: {SPACED_FIGURE} | {UNSPACED_FIGURE} )"
-SCALE_WORD = any_of("""
-    hundred thousand million billion trillion lakh crore mln bln tln bn mn
-    tausend millionen milliarde milliarden billionen mio[.]? mrd[.]?
-    millions milliard milliards
-""")
-SCALE = rf"(?: [ -]? {SCALE_WORD} {END} | (?: k | mil ) {END} | [ ]? [万億亿]+ )"
+ENGLISH_SCALE = any_of("hundred lakh crore tln bn mn mio[.] mrd[.]")
+SCALE_WORD = rf"(?: {ENGLISH_SCALE} {END} | {listed_word('scales')} )"
+# 1億2500万, 2만 6750
+MYRIADS = r"(?: [ ]? [千천]? [万億亿兆만억조]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )* (?: \d{1,4} )? )"
+SCALE = rf"(?: {MYRIADS} | [ -]? {SCALE_WORD} | k {END} )"
 
 UNSIGNED = rf"""
     {AMOUNT_START} (?<!\d,) (?:
@@ -51,11 +53,13 @@ UNSIGNED = rf"""
 NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
-PERCENT_WORD = rf"(?: per[ ]?cent | pct | prozent | pour[ ]?cent ) {END}"
+PERCENT_WORD = rf"(?: (?: per[ ]cent | pct | pourcent ) {END} | {listed_word('percent')} )"
 # The last lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
 PERCENT = rf"""
     {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
     {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )
+  | (?: (?<![^ \t(]) % | {START} {listed("percent_first")} [ ] )    # %15 in Turkish
+    \d{{1,3}} (?: [.,]\d\d? )? {AMOUNT_END} (?!%)
 """
 
 CODE = any_of("""
@@ -73,11 +77,11 @@ NATION = any_of("""
 GERMAN_NATION = any_of("""
     amerikanisch australisch kanadisch chinesisch japanisch britisch indisch russisch mexikanisch
 """)
-UNIT = any_of("""
-    dollars? euros? cents? centimes? pounds? pence francs? yens? yuans? renminbi rupees? pesos?
-    roubles? rubles? lira lire guilders? kronor kroner shillings? dinars? dirhams? bucks quid
-    bitcoins? franken pfund rubel livres_sterling pounds_sterling pfund_sterling
+OTHER_UNIT = any_of("""
+    cents? centimes? pence renminbi pesos? lira lire guilders? kroner shillings? dinars? dirhams?
+    bucks quid bitcoins? franken pfund_sterling pounds_sterling
 """)
+UNIT = rf"(?: {OTHER_UNIT} {END} | {listed_word('currencies')} )"
 PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"  # without a currency, 5m is metres
 SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
 PRICE = rf"""(?:
@@ -89,18 +93,17 @@ PRICE = rf"""(?:
 )"""
 # $5, US$ 3 million, EUR 5,99
 CURRENCY_FIRST = rf"""
-    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] ) ) ) [ ]? {PRICE} (?!\d)
+    (?: {SYMBOL} | {START} (?: {CODE} | (?-i: Rs [. ] | Rp\.? ) ) ) [ ]? {PRICE} (?!\d)
     (?: [ ] (?: {CODE} | dollars ) {END} )?
 """
 # 5 €, 20,- CHF, 30 MUSD, 2 millions d'euros, 3 dollars and 50 cents
 CURRENCY_LAST = rf"""
-    {SIGN}? {AMOUNT_START} {FIGURE} (?: ,- | {PRICE_SCALE} )? (?:
+    {SIGN}? {AMOUNT_START} {FIGURE} (?: ,- | {PRICE_SCALE} \.? )? (?: [ ]d[ei] )? (?:
         [ ]? {CURRENCY} (?!\d)
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
-      | [ ]? (?: [美欧日]?元 | 円 | ドル | 원 )
-      | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} )? {END}
-      | (?: [ -] | [ ]d' | [ ]de[ ] )? (?: {NATION} [ -] | {GERMAN_NATION} e[nrs]? [ ] )?
-        {UNIT} {END}
+      | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} | {END} )
+      | (?: [ -] | [ ]d' )? (?: {NATION} [ -] | {GERMAN_NATION} e[nrs]? [ ] )?
+        {UNIT}
         (?: [ ] (?: and[ ] )? \d\d? [ ] cents {END} )?
     )
 """

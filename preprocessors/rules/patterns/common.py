@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from preprocessors.rules import alphabet
+from preprocessors.rules.words import words
 
 FLAGS = re.VERBOSE | re.IGNORECASE | re.ASCII
 
@@ -34,13 +35,28 @@ class Cue:
     values: Sequence[Rule]
 
 
-def any_of(words: str) -> str:
+def any_of(choices: str) -> str:
     """Return a pattern for any of these words, with their accents composed, decomposed or lost.
 
     An underscore stands for a space.
     """
-    pattern = "|".join(sorted(words.split(), key=len, reverse=True)).replace("_", "[ ]")
+    pattern = "|".join(sorted(choices.split(), key=len, reverse=True)).replace("_", "[ ]")
     return f"(?:{''.join(map(_spellings, pattern))})"
+
+
+def listed(kind: str) -> str:
+    """Return a pattern for any of the languages' words of a kind, from `words.json`."""
+    return any_of(" ".join(word.replace(" ", "_") for word in words(kind)))
+
+
+def listed_word(kind: str) -> str:
+    """Do as `listed`, but match a whole word, with any case ending."""
+    groups: dict[str, list[str]] = {}
+    for word in words(kind):
+        is_spaced = alphabet.fold_character(word[-1]) not in UNSPACED
+        ending = f"[{SPACED}]{{0,3}}" if word in words("inflected") else ""
+        groups.setdefault(ending + WORD_END if is_spaced else "", []).append(word.replace(" ", "_"))
+    return f"(?:{'|'.join(any_of(' '.join(group)) + end for end, group in groups.items())})"
 
 
 def _spellings(character: str) -> str:
@@ -51,10 +67,10 @@ def _spellings(character: str) -> str:
     return f"(?:{symbol}|{plain}{alphabet.MARK}?)" if plain.isascii() else symbol
 
 
-def cue(words: str) -> str:
+def cue(choices: str) -> str:
     """Return a pattern for one of these words and the filler that leads from it to a number."""
     filler = any_of("me us him her them at on to is no nr number")
-    return rf'{START} {any_of(words)} (?: [ _] {filler} ){{0,2}} [ .:=\#?"_/-]{{1,4}}'
+    return rf'{START} {any_of(choices)} (?: [ _] {filler} ){{0,2}} [ .:=\#?"_/-]{{1,4}}'
 
 
 # For use inside [brackets].
@@ -67,6 +83,7 @@ WORD = f"{ALNUM}_"
 # Only Latin letters join what they touch. Other scripts attach particles and units freely.
 START = rf"(?<![{ALNUM}])"
 END = rf"(?![{ALNUM}])"
+WORD_END = rf"(?![0-9{SPACED}])"
 
 # The m that ends [31m, a colour code that has lost its escape character, is not part of a word.
 # Only a digit may follow: to try every letter after an m would slow the scanner on prose.
