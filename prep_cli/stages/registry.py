@@ -13,6 +13,7 @@ GROUP = "prep.preprocessors"
 # Not entry points themselves: reading those would add half to the time of a cache hit.
 BUILT_INS = {
     "rules": "preprocessors.rules:Rules",
+    "pii": "preprocessors.pii:Pii",
     "regex": "preprocessors.regex:Regex",
     "gazetteer": "preprocessors.gazetteer:Gazetteer",
     "ner": "preprocessors.bert:Ner",

@@ -35,7 +35,8 @@ def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integer
     automaton = reduce(Automaton.union, automata).minimised()
     if len(automaton.transitions) > 2**16:
         raise ValueError("the table has too many states: simplify the pattern that you changed")
-    rules = [Rule(None, ""), *(rule for rule, _ in _flatten(rules_and_cues))]  # 0 is no match
+    flat = [Rule(None, ""), *(rule for rule, _ in _flatten(rules_and_cues))]  # 0 is no match
+    rules = [rule if isinstance(rule, Rule) else Rule(None, rule.pattern) for rule in flat]
     transitions = automaton.transitions
     after_three_symbols = transitions[transitions[transitions[automaton.start_states[0]]]]
     return {
@@ -47,6 +48,7 @@ def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integer
         "labels": np.array([rule.label or "" for rule in rules]),
         "checksums": np.array([rule.checksum for rule in rules]),
         "cued": np.array([bool(rule.cue) for rule in rules]),
+        "included": np.array([isinstance(rule, Cue) and rule.included for rule in flat]),
     }
 
 
@@ -59,15 +61,13 @@ def build_unicode_arrays(alphabet: Alphabet) -> dict[str, Integers]:
     }
 
 
-def _flatten(rules: Sequence[Rule | Cue]) -> list[tuple[Rule, int]]:
+def _flatten(rules: Sequence[Rule | Cue]) -> list[tuple[Rule | Cue, int]]:
     """Return all rules in order, each with the number of the `Cue` that it is a value of, or 0."""
-    flat: list[tuple[Rule, int]] = []
+    flat: list[tuple[Rule | Cue, int]] = []
     for rule in rules:
+        flat.append((rule, 0))
         if isinstance(rule, Cue):
-            number = len(flat) + 1
-            flat += [(Rule(None, rule.pattern), 0), *((value, number) for value in rule.values)]
-        else:
-            flat.append((rule, 0))
+            flat += [(value, len(flat)) for value in rule.values]
     return flat
 
 
@@ -79,6 +79,8 @@ def _compile_rules(rules: Sequence[Rule | Cue]) -> Iterator[Automaton]:
     """
     flat, alphabet = _flatten(rules), alphabet_for(rules)
     for number, (rule, cue) in enumerate(flat, start=1):
+        if isinstance(rule, Cue):
+            rule = Rule(None, rule.pattern)
         automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS, alphabet)
         start_states = np.zeros(2 + 1 + len(flat), int)
         start_states[[2 + cue] if cue else [0] if rule.checksum else [0, 1]] = (

@@ -64,6 +64,7 @@ class Graph:
 
     def __init__(self, pattern: str, flags: re.RegexFlag, alphabet: Alphabet) -> None:
         self.alphabet = alphabet
+        self.every_symbol = frozenset(range(len(alphabet.symbols)))
         self.symbol_sets: set[frozenset[int]] = set()
         self.lookbehinds: frozenset[Node] = frozenset()
         match = self._link(_parser.parse(pattern, flags), flags, self._skip_context(Node("end")))
@@ -93,8 +94,14 @@ class Graph:
 
     def _skip_context(self, then: Node) -> Node:
         for _ in range(CONTEXT):
-            then = Node("read", [then], frozenset(range(len(self.alphabet.symbols))))
+            then = Node("read", [then], self.every_symbol)
         return then
+
+    def _symbols(self, operation: Any, argument: Any, flags: int) -> frozenset[int]:
+        hashable = tuple(argument) if isinstance(argument, list) else argument
+        symbols = _matching_symbols(operation, hashable, flags, self.alphabet)
+        self.symbol_sets.add(symbols)
+        return symbols
 
     def _link(self, items: Iterable[tuple[Any, Any]], flags: int, then: Node) -> Node:
         """Return the first node of a parsed sequence that goes on to `then`."""
@@ -105,10 +112,7 @@ class Graph:
     def _link_item(self, operation: Any, argument: Any, flags: int, then: Node) -> Node:
         match operation.name, argument:
             case "LITERAL" | "NOT_LITERAL" | "IN" | "ANY", _:
-                hashable = tuple(argument) if isinstance(argument, list) else argument
-                symbols = _matching_symbols(operation, hashable, flags, self.alphabet)
-                self.symbol_sets.add(symbols)
-                return Node("read", [then], symbols)
+                return Node("read", [then], self._symbols(operation, argument, flags))
             case "SUBPATTERN", (_, added, removed, body):
                 return self._link(body, (flags | added) & ~removed, then)
             case "BRANCH", (_, branches):
@@ -124,6 +128,14 @@ class Graph:
                 return self._link(list(body) * least, flags, rest)
             case "ASSERT_NOT", (1, body):
                 return Node("not before", [then], look=self._link(body, flags, Node("end")))
+            case "ASSERT", (1, body) if all(item.name in ("LITERAL", "IN") for item, _ in body):
+                # (?=ab) is (?![^a]|a[^b]), but with the end of the line among the others.
+                look = Node("choose")
+                for item in reversed(list(body)):
+                    symbols = self._symbols(*item, flags)
+                    other = Node("read", [Node("end")], self.every_symbol - symbols)
+                    look = Node("choose", [Node("read", [look], symbols), other])
+                return Node("not before", [then], look=look)
             case "ASSERT" | "ASSERT_NOT" as name, (-1, body) if body.getwidth()[1] <= CONTEXT:
                 end = Node("end")
                 self.lookbehinds |= _reachable(self._link(body, flags, end))
@@ -173,8 +185,10 @@ def _matching_symbols(
     operation: Any, argument: Any, flags: int, alphabet: Alphabet
 ) -> frozenset[int]:
     """Ask `re` which symbols a character or class matches. None matches the end of a line."""
-    if operation.name == "LITERAL" and chr(argument) not in SYMBOLS:
-        return frozenset({alphabet.fold(chr(argument))})
     item = _parser.SubPattern(_parser.State(), [(operation, argument)])
     matches = _compiler.compile(item, flags).match
-    return frozenset(i for i, s in enumerate(alphabet.symbols) if s != "\n" and matches(s))
+    symbols = {i for i, s in enumerate(alphabet.symbols) if s != "\n" and matches(s)}
+    # A letter with a symbol of its own, alone or in the class that `re` makes of (?:a|b).
+    members = argument if operation.name == "IN" else [(operation, argument)]
+    letters = {chr(code) for kind, code in members if kind.name == "LITERAL"} - set(SYMBOLS)
+    return frozenset(symbols | set(map(alphabet.fold, letters)))

@@ -178,12 +178,13 @@ def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Ma
 
 
 def _follow_cues(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
-    """Replace each match of a `Cue` with the value that starts where it ends, if there is one."""
+    """Replace each match of a `Cue` with its value, if there is one."""
     if not table.value_states.any():
         return matches
     states = table.value_states.take(matches.rule)
     is_cue = states != 0
-    starts = matches.end[is_cue].astype(np.intp)
+    starts = np.where(table.included.take(matches.rule), matches.start, matches.end)
+    starts = starts[is_cue].astype(np.intp)
     values = match_at(scalar.symbols, starts, states[is_cue], table, scalar)
     return Matches.join([matches.take(~is_cue), values])
 

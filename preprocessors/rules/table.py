@@ -39,11 +39,12 @@ class Table:
     accepting_rule: Array
     """At `state // width`, the rule that accepts there. Rules count from 1."""
     labels: list[str]
-    """By rule number, as are `checksums`, `cued` and `value_states`."""
+    """By rule number, as are the next four."""
     checksums: NDArray[np.str_]
     cued: NDArray[np.bool_]
     value_states: Integers
     """For a `Cue`, the state that its value is matched from. 0 for other rules."""
+    included: NDArray[np.bool_]
     anchors: list[bytes]
     """What the prefilter looks for besides `symbols.is_anchor`, in any case. `?` is any symbol."""
     reach: int
@@ -90,6 +91,7 @@ def _unpack(name: str, arrays: dict[str, NDArray[Any]]) -> Table:
         checksums=arrays["checksums"],
         cued=arrays["cued"],
         value_states=arrays["value_states"].astype(np.int32) * width,
+        included=arrays["included"],
         anchors=arrays["anchors"].tolist(),
         reach=int(arrays["reach"]),
     )

@@ -80,7 +80,7 @@ def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["a|ab", "(?:a|ab)(?:c|bcd)?", "a+(?!b)", "[ab]{2,3}(?!cd)", "(?<!ab)c+", "a(?<=ba)b*|c"],
+    ["a|ab", "(?:a|ab)(?:c|bcd)?", "a+(?!b)", "[ab]{2,3}(?!cd)", "(?<!ab)c+", "a(?<=ba)b*|c", "[ab]+(?=[bc]d)", "[a-d]+(?=a)"],
 )
 def test_a_compiled_pattern_ends_where_re_does(pattern):
     automaton = compile_pattern(pattern, FLAGS, Alphabet())
@@ -95,7 +95,7 @@ def test_a_compiled_pattern_ends_where_re_does(pattern):
 
 
 @pytest.mark.parametrize(
-    "pattern", [r"a(?!bcd)", r"(?<!abc)d", r"a(?=b)", r"(a)\1", r"\ba", r"a+?", r"a(?!(?!b))", "ß"]
+    "pattern", [r"a(?!bcd)", r"(?<!abc)d", r"a(?=b+)", r"(a)\1", r"\ba", r"a+?", r"a(?!(?!b))", "ß"]
 )
 def test_what_a_table_cannot_express_is_refused(pattern):
     with pytest.raises(ValueError, match=r"cannot|lookahead"):

@@ -32,6 +32,9 @@ class Cue:
 
     pattern: str
     values: Sequence[Rule]
+    included: bool = False
+    """Whether the value starts where the cue does. Such a cue is a rough test for rules that would
+    multiply the table's states if they ran beside all others."""
 
 
 def any_of(words: str) -> str:

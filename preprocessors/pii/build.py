@@ -1,0 +1,32 @@
+"""List the rules of `pii`, and build their table: `python -m preprocessors.pii.build`.
+
+The match that starts first wins, then the longest, then the earliest in `RULES`.
+"""
+
+from preprocessors.pii import addresses, credentials, identifiers
+from preprocessors.rules.build import write_table
+from preprocessors.rules.patterns import web
+from preprocessors.rules.patterns.common import START, Cue, Rule
+
+# Up to where a word first has both a letter and a digit, or else up to its padding.
+MIXED_WORD = rf"{START} (?: [a-z+/]+ (?: -? (?=\d) | ==? (?![^\r]) ) | \d+ (?=[a-z+/=]) )"
+
+RULES: list[Rule | Cue] = [
+    *credentials.SECRETS,
+    *web.EMAIL_RULES,
+    *web.IP_RULES,
+    *credentials.USERS,
+    *identifiers.CUED,
+    *addresses.RULES,
+    *identifiers.BY_FORM,
+    addresses.LAST_RESORT,
+    Cue(MIXED_WORD, [*identifiers.CODES, *credentials.BASE64_KEYS], included=True),
+]
+
+# Text is scanned only near a digit, an @, an inner dot, a long word or one of these. Every match,
+# with its cue, must have one within REACH symbols of its start.
+ANCHORS = [b"=", b":", b"/", b"\\", b"-??-", b"user", b"ssw", b"ckey", b"akia", b"asia"]
+REACH = 48
+
+if __name__ == "__main__":
+    write_table("pii", RULES, ANCHORS, REACH)
