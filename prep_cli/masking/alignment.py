@@ -1,15 +1,20 @@
 """Number a translation's entities to match the reference: a parallel corpus's first source."""
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import count, groupby
 from typing import NamedTuple
+
+import numpy as np
 
 from prep_cli.masking.entity_matching import match_entities
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import Template, fold_label
 from prep_cli.masking.restore import literals_by_line
-from preprocessors.block import SpanColumns
+from preprocessors.block import Block, SpanColumns
+
+_NUMERAL_IN_WORD = re.compile(rb"(?<![\w.,])(\d{1,4})[a-z]{1,3}\b")
 
 
 class ReferenceEntity(NamedTuple):
@@ -41,6 +46,35 @@ def reference_entities(blocks: ReferenceBlocks, line_count: int) -> ReferenceEnt
             if 0 <= line + shift < line_count:
                 reference[line + shift].append(ReferenceEntity(*placeholders[index], value))
     return dict(reference)
+
+
+def without_readable_numbers(
+    entities: SpanColumns, block: Block, readable: Mapping[int, Collection[str]], reference: ReferenceEntities
+) -> SpanColumns:
+    """Leave out each NUMBER whose digits the reference has only in a word, as `readable` lists them.
+
+    English "89th" is no entity, so a model that is to give "minuto 89" must see the 89 there too.
+    """
+    if "NUMBER" not in entities.labels:
+        return entities
+    is_number = entities.label == entities.labels.index("NUMBER")
+    kept = np.ones(len(entities), bool)
+    for row in np.flatnonzero(is_number & np.isin(entities.line, list(readable))).tolist():
+        line = int(entities.line[row])
+        base = block.starts[line]
+        data = block.data[slice(*block.byte_offsets(base + np.array([entities.start[row], entities.end[row]])))]
+        value = data.decode()
+        kept[row] = value not in readable[line] or any(e.value == value for e in reference.get(line, ()))
+    return entities[kept]
+
+
+def numerals_in_words(masked: bytes, shift: int = 0) -> dict[int, set[str]]:
+    """Return, by line, the digits of what is left unmasked such as 89th, 1980s and 5km."""
+    found, line, position = defaultdict(set), shift, 0
+    for match in _NUMERAL_IN_WORD.finditer(masked):
+        line, position = line + masked.count(b"\n", position, match.start()), match.start()
+        found[line].add(match[1].decode())
+    return found
 
 
 def align_numbers(

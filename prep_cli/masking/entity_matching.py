@@ -4,7 +4,11 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
+from functools import cache
+from typing import Any
 from unicodedata import decimal, normalize
+
+from preprocessors.rules.words import words
 
 _AMOUNTS = {"NUMBER", "PERCENT", "MONEY"}
 _CODES = {"PHONE", "CREDIT_CARD", "IBAN"}
@@ -12,26 +16,12 @@ _VERBATIM = {*_AMOUNTS, *_CODES, "URL", "EMAIL", "IP", "MENTION"}
 """A translation keeps these, so two that differ are not one entity, even if each is alone."""
 
 _FIGURE = r"\d+(?:(?:[.,٫٬]|[ '’](?=\d{3}(?!\d)))\d+)*"
-_SCALES = {
-    r"billionen|trillion|tl?n\b|万亿": 12,
-    r"billion|milliard|mrd|bl?n\b|b\b": 9,
-    "[億亿]": 8,
-    "crore": 7,
-    r"million|mio|mil\b|ml?n\b|m\b": 6,
-    "lakh": 5,
-    "万": 4,
-    r"thousand|tausend|k\b": 3,
-    "hundred": 2,
-}
-_CURRENCIES = (
-    r"\$|dollar|usd|美元|ドル",
-    "€|eur|欧元",
-    "£|pound|pfund|livre|gbp",
-    "¥|yen|jpy|円|日元",
-)
-_MONTHS = """
-    j[aä]n f[eé][bv] m(?:ar|är|aer) a[pv]r ma[iy] jui?n jui?l a(?:ug|o[uû]) sep o[ck]t nov d[eé][cz]
-"""
+_ABBREVIATED_SCALES = {
+    "tn": 12, "tln": 12, "b": 9, "bn": 9, "bln": 9, "crore": 7, "m": 6, "mn": 6, "mil": 6,
+    "lakh": 5, "k": 3, "千": 3, "hundred": 2,
+}  # fmt: skip
+_CURRENCY_SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "livre": "GBP"}
+_UNSPACED_SCALE = "[千천万億亿兆만억조]+"
 
 
 def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
@@ -86,10 +76,11 @@ def _parts(value: str) -> tuple[str, ...]:
 
 def _day(value: str) -> tuple[str, ...]:
     """Return a date's numbers, with its month: March 5 is 5. März and 05/03, but not 5. Juni."""
-    text = _fold(value).replace("mardi", "")
-    names = enumerate(_MONTHS.split(), 1)
-    months = (n for n, name in names if re.search(f"(?<![a-z]){name}", text))
-    return tuple(sorted([*_parts(value), *map(str, months)]))
+    text = _plain(value)
+    months = _meanings("months", "short_months")
+    names = (name for name in re.findall(r"[^\W\d]+", text) if name in months or name[1:] in months)
+    numbers = (months.get(name) or months[name[1:]] for name in names)  # Hebrew has a prefix.
+    return tuple(sorted([*_parts(value), *map(str, list(numbers)[:1])]))
 
 
 def _clock(value: str) -> tuple[int, ...]:
@@ -97,21 +88,62 @@ def _clock(value: str) -> tuple[int, ...]:
     parts = [int(part) for part in re.findall(r"\d\d?", value)]
     if parts and (half := re.search(r"\d ?([ap])(?:\W*m\b|$)", _fold(value))):
         parts[0] = parts[0] % 12 + (12 if half[1] == "p" else 0)
+    elif parts and (hours := _find(_plain(value), "periods", "periods_first")) is not None:
+        parts[0] = parts[0] % 12 + hours
     return *parts[:1], *filter(None, parts[1:])
 
 
 def _amounts(value: str) -> tuple[Decimal, ...]:
     """Return the amounts in a value: 1,250.5 is 1.250,50, and 1.5 million is 150万."""
-    text, amounts = _fold(value), []
-    scales = (power for word, power in _SCALES.items() if re.search(rf"\d[ -]?(?:{word})", text))
-    sign, power = "-" if text.startswith(("-", "−")) else "", next(scales, 0)
-    for figure in re.findall(_FIGURE, text):
-        *groups, last = map(_digits, re.findall(r"\d+", figure))
-        # The last separator is the decimal one, unless three digits follow it.
-        is_whole = not groups or (len(last) == 3 and groups[0].strip("0"))
-        amounts.append(Decimal(f"{sign}{''.join(groups)}{'' if is_whole else '.'}{last}e{power}"))
-    return tuple(amounts)
+    text = _plain(value)
+    sign = -1 if text.startswith(("-", "−")) else 1
+    if re.search(_UNSPACED_SCALE, value) and not re.search(r"\d[–-]", text):
+        # Each part has its own scale: 1億2500万.
+        parts = re.findall(rf"({_FIGURE}) ?({_UNSPACED_SCALE})?", _fold(value))
+        return (sign * sum(_figure(n).scaleb(sum(map(_power, scale))) for n, scale in parts),)
+    power = _power(re.sub(r".*\d[ -]?", "", text))
+    return tuple(sign * _figure(figure).scaleb(power) for figure in re.findall(_FIGURE, text))
+
+
+def _figure(figure: str) -> Decimal:
+    *groups, last = map(_digits, re.findall(r"\d+", figure))
+    # The last separator is the decimal one, unless three digits follow it.
+    is_whole = not groups or (len(last) == 3 and groups[0].strip("0"))
+    return Decimal(f"{''.join(groups)}{'' if is_whole else '.'}{last}")
+
+
+def _power(text: str) -> int:
+    """Return the power of ten of the scale word that a text starts with, or 0."""
+    if (first := re.split(r"[\W\d]", text)[0]) in _ABBREVIATED_SCALES and "mil m" not in text:
+        return _ABBREVIATED_SCALES[first]
+    match = _pattern("scales").match(text)
+    return int(_meanings("scales")[match[0]]) if match else 0
 
 
 def _currency(value: str) -> str | None:
-    return next((pattern for pattern in _CURRENCIES if re.search(pattern, _fold(value))), None)
+    text = _plain(value)
+    codes = (code for sign, code in _CURRENCY_SIGNS.items() if sign in text or code.lower() in text)
+    return next(codes, None) or _find(text, "currencies", "unspaced_currencies")
+
+
+def _find(text: str, *kinds: str) -> Any:
+    """Return the meaning of the first word of these kinds in a text, or None."""
+    match = _pattern(*kinds).search(text)
+    return match and _meanings(*kinds)[match[0]]
+
+
+@cache
+def _meanings(*kinds: str) -> dict[str, Any]:
+    return {_plain(word): meaning for kind in kinds for word, meaning in words(kind).items()}
+
+
+@cache
+def _pattern(*kinds: str) -> re.Pattern[str]:
+    """Match the longest of these kinds' words, at the start of a word of an alphabet."""
+    longest_first = sorted(_meanings(*kinds), key=len, reverse=True)
+    return re.compile(f"(?<![a-zа-я])(?:{'|'.join(map(re.escape, longest_first))})")
+
+
+def _plain(value: str) -> str:
+    """Return a value without case or accents."""
+    return normalize("NFC", re.sub("[\u0300-\u036f]", "", normalize("NFD", _fold(value))))

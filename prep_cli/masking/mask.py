@@ -1,5 +1,6 @@
 """From every extractor's spans to a masked block: merge overlaps, number, replace."""
 
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -9,7 +10,9 @@ from prep_cli.masking.alignment import (
     ReferenceBlocks,
     ReferenceEntities,
     mismatched,
+    numerals_in_words,
     reference_entities,
+    without_readable_numbers,
 )
 from prep_cli.masking.masked_block import MaskedBlock, Placeholders
 from prep_cli.masking.numbering import choose_placeholders
@@ -38,6 +41,8 @@ def mask(
     if reference is None:
         return _replace(block, entities, template, key, None)
     theirs = reference_entities(reference, len(block))
+    readable = ChainMap(*(numerals_in_words(first.masked, shift) for shift, first in reference))
+    entities = without_readable_numbers(entities, block, readable, theirs)
     masked = _replace(block, entities, template, key, theirs)
     return replace(masked, mismatched=mismatched(masked, reference, theirs))
 
@@ -54,6 +59,13 @@ def _mask_sides(
         for line, found in reference_entities([(0, firsts)], len(sides)).items()
         for side in range(1, count)
     }
+    readable = {
+        line + side: found
+        for line, found in numerals_in_words(firsts.masked).items()
+        for side in range(1, count)
+        if line % count == 0
+    }
+    entities = without_readable_numbers(entities, sides, readable, reference)
     by_side, in_rows = (
         _replace(sides, entities, template, key, reference),
         moved(entities, sides, rows),

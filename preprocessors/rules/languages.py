@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from babel import Locale, numbers, units
 
+from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
 from preprocessors.rules.words import WORDS_FILE
 
 Word = tuple[str, str, Any]
@@ -54,16 +55,23 @@ LANGUAGES = [
     Language("zh", "CNY", "电话 手机", "元=CNY"),
 ]
 
+IN_EVERY_FORM = ("en", "de", "fr")
+"""The languages whose months count in abbreviations, and in forms such as 09-Mar-31.
+
+The others' count as words of prose only: each use of a list adds its letters to the table's states.
+"""
+
 NAMESAKES = {"USD": "CAD", "GBP": "FKP", "CHF": "XOF", "INR": "PKR", "RUB": "BYN"}
 """The word that these pairs of currencies share is the unit: dollars, of US dollars."""
 CURRENCIES = (*NAMESAKES, "EUR", "JPY", "CNY")
 
 AMBIGUOUS = """
-    bil bio tri mil_m real livre livres frank franco franchi jen jena juan juana yeni tệ
+    bil bio tri mil mil_m дня real livre livres frank franco franchi jen jena juan juana yeni tệ
     nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
 """
 """What CLDR gives that is more often another word, or too rare for the letters that it needs."""
 
+_UNSPACED = UNSPACED + NAMED_UNSPACED
 _COUNTS = (1, 2, 5, 11, 21, 100, 1.5)
 """Numbers that between them take every plural form."""
 
@@ -83,6 +91,8 @@ def collect_words() -> dict[str, dict[str, Any]]:
         ]
         for kind, written, meaning in found:
             if (word := _tidy(written)) and word.replace(" ", "_") not in AMBIGUOUS.split():
+                if kind in ("currencies", "percent") and fold_character(word[-1]) in _UNSPACED:
+                    kind = f"unspaced_{kind}"
                 words.setdefault(kind, {}).setdefault(word, meaning)
                 if language.locative and len(word) > 3:
                     words.setdefault("inflected", {})[word] = None
@@ -99,18 +109,19 @@ def _date_words(locale: Locale, locative: str) -> Iterator[Word]:
             yield "months", form, month
         if pattern.startswith("M"):
             yield "months_before_day", name, month
-        short = locale.months["format"]["abbreviated"][month]
-        if locale.language in ("en", "de", "fr") and short != name:  # Others' are often words.
-            yield "short_months", short, month
+        if locale.language in IN_EVERY_FORM:
+            short = locale.months["format"]["abbreviated"][month]
+            yield "main_months" if short == name else "short_months", short, month
+            yield "main_months", name, month
     for name in locale.days["format"]["wide"].values():
-        yield "weekdays", name, None
+        yield "main_weekdays" if locale.language in IN_EVERY_FORM else "weekdays", name, None
 
 
 def _time_words(locale: Locale) -> Iterator[Word]:
     names = locale.day_periods["format"]
     periods = {**names["abbreviated"], **names["wide"]}
     is_first = locale.datetime_skeletons["Bh"].pattern.startswith("B")
-    hours = {"morning1": 0, "morning2": 0, "evening1": 12}
+    hours = {"morning1": 0, "morning2": 0, "afternoon1": 12, "evening1": 12}
     if locale.language in ("ja", "ko", "zh"):
         hours = {"am": 0, "pm": 12}
     for period in periods.keys() & hours if locale.language != "en" else ():
@@ -145,10 +156,10 @@ def _currency_words(locale: Locale, own: str) -> Iterator[Word]:
         for name in names(code):
             unit = min(name.split(), key=len)
             if code in NAMESAKES:
-                shared = " ".join(names(NAMESAKES[code])).split()
+                shared = " ".join(names(NAMESAKES[code])).replace("-", " ").split()
                 unit = " ".join(word for word in name.split() if word in shared)
             yield "currencies", unit, code
-            if " " not in name or (code in ("USD", "GBP") and name.startswith(unit or "-")):
+            if " " not in name or code in ("USD", "GBP"):
                 yield "currencies", name, code
     if own:
         yield "currencies", numbers.get_currency_symbol(own, locale), own
@@ -167,8 +178,8 @@ def _listed_words(language: Language) -> Iterator[Word]:
 
 
 def _tidy(text: str) -> str:
-    """Return a word in lower case, without dots at its ends or Arabic's optional vowels."""
-    text = re.sub("[\u064b-\u0652\u200e\u200f]", "", text).replace("İ", "i").lower()
+    """Return a word in lower case, without dots at its ends or an Arabic case ending."""
+    text = re.sub("\u064b.*|[\u200e\u200f]", "", text).replace("İ", "i").lower()
     text = " ".join(text.replace("’", "'").replace("_", " ").split()).strip(".")
     return text if re.match(r"[^\W\d]|'", text) and not re.search("[$॰()]", text) else ""
 

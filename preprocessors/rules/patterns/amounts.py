@@ -34,11 +34,11 @@ UNSPACED_FIGURE = r"""(?:
   | (?<![.,)\]]) \.\d+                              # .5
 )"""
 FIGURE = rf"(?: {SPACED_FIGURE} | {UNSPACED_FIGURE} )"
-ENGLISH_SCALE = any_of("hundred lakh crore tln bn mn mio[.] mrd[.]")
-SCALE_WORD = rf"(?: {ENGLISH_SCALE} {END} | {listed_word('scales')} )"
+ENGLISH_SCALE = any_of("hundred thousand million billion trillion lakh crore mln bln tln bn mn")
+SCALE_WORD = rf"(?: [ -]? {ENGLISH_SCALE} {END} | [ ]? m(?:io|rd) \.? {END} | [ ] {listed_word('scales')} )"
 # 1億2500万, 2만 6750
 MYRIADS = r"(?: [ ]? [千천]? [万億亿兆만억조]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )* (?: \d{1,4} )? )"
-SCALE = rf"(?: {MYRIADS} | [ -]? {SCALE_WORD} | k {END} )"
+SCALE = rf"(?: {MYRIADS} | {SCALE_WORD} | (?: k | mil ) {END} )"
 
 UNSIGNED = rf"""
     {AMOUNT_START} (?<!\d,) (?:
@@ -53,7 +53,7 @@ UNSIGNED = rf"""
 NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
-PERCENT_WORD = rf"(?: (?: per[ ]cent | pct | pourcent ) {END} | {listed_word('percent')} )"
+PERCENT_WORD = rf"(?: (?: per[ ]?cent | pct | pour[ ]?cent ) {END} | (?<!\d) {listed_word('percent')} | {listed('unspaced_percent')} )"
 # The last lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
 PERCENT = rf"""
     {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
@@ -78,11 +78,12 @@ GERMAN_NATION = any_of("""
     amerikanisch australisch kanadisch chinesisch japanisch britisch indisch russisch mexikanisch
 """)
 OTHER_UNIT = any_of("""
-    cents? centimes? pence renminbi pesos? lira lire guilders? kroner shillings? dinars? dirhams?
-    bucks quid bitcoins? franken pfund_sterling pounds_sterling
+    dollars? euros? pounds? francs? yens? yuans? rupees? cents? centimes? pence renminbi pesos? lira lire guilders? kroner shillings? dinars? dirhams?
+    bucks quid bitcoins? franken livres_sterling pfund_sterling pounds_sterling
 """)
-UNIT = rf"(?: {OTHER_UNIT} {END} | {listed_word('currencies')} )"
-PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m | b | tn ) {END} )"  # without a currency, 5m is metres
+UNIT = rf"(?: {OTHER_UNIT} {END} | (?<=[ ]) {listed_word('currencies')} )"
+UNSPACED_UNIT = listed("unspaced_currencies")
+PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m (?:il)? | b | tn ) {END} )"  # without a currency, 5m is metres
 SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
 PRICE = rf"""(?:
     {SHORT_FIGURE} [–-] {SHORT_FIGURE} {PRICE_SCALE}    # both ends of 5-10 million share the scale
@@ -101,7 +102,8 @@ CURRENCY_LAST = rf"""
     {SIGN}? {AMOUNT_START} {FIGURE} (?: ,- | {PRICE_SCALE} \.? )? (?: [ ]d[ei] )? (?:
         [ ]? {CURRENCY} (?!\d)
       | \$ (?!\d) | [ ] (?: us )? \$ (?![ ]?\d)    # in "2019 $ 5" the sign goes with the 5
-      | [ ]? m? {CODE} (?: [ ] {SCALE_WORD} | {END} )
+      | [ ]? {UNSPACED_UNIT}
+      | [ ]? m? {CODE} (?: [ ] {ENGLISH_SCALE} )? {END}
       | (?: [ -] | [ ]d' )? (?: {NATION} [ -] | {GERMAN_NATION} e[nrs]? [ ] )?
         {UNIT}
         (?: [ ] (?: and[ ] )? \d\d? [ ] cents {END} )?

@@ -54,12 +54,9 @@ def listed(kind: str) -> str:
 
 def listed_word(kind: str) -> str:
     """Do as `listed`, but match a whole word, with any case ending."""
-    groups: dict[str, list[str]] = {}
-    for word in words(kind):
-        is_spaced = alphabet.fold_character(word[-1]) not in UNSPACED
-        ending = f"[{SPACED}]{{0,3}}" if word in words("inflected") else ""
-        groups.setdefault(ending + WORD_END if is_spaced else "", []).append(word.replace(" ", "_"))
-    return f"(?:{'|'.join(any_of(' '.join(group)) + end for end, group in groups.items())})"
+    inflected = [word for word in words(kind) if word in words("inflected")]
+    stems = any_of(" ".join(word.replace(" ", "_") for word in inflected))
+    return rf"(?: {stems} [{SPACED}]{{1,3}} | {listed(kind)} ) {WORD_END}"
 
 
 def _spellings(character: str) -> str:
@@ -86,6 +83,7 @@ WORD = f"{ALNUM}_"
 # Only Latin letters join what they touch. Other scripts attach particles and units freely.
 START = rf"(?<![{ALNUM}])"
 END = rf"(?![{ALNUM}])"
+AFTER_SPACE = r"""(?<![^ \t("])"""  # fewer contexts than START, and so fewer states
 WORD_END = rf"(?![0-9{SPACED}])"
 
 # The m that ends [31m, a colour code that has lost its escape character, is not part of a word.

@@ -1,13 +1,17 @@
-"""Patterns for DATE and TIME, in English, German, French, Chinese, Japanese and Korean."""
+"""Patterns for DATE and TIME."""
 
-from preprocessors.rules.alphabet import LATIN, MARK
+from preprocessors.rules.alphabet import LATIN, LETTER, MARK
 from preprocessors.rules.patterns.common import (
+    AFTER_SPACE,
     DIGITS_END,
     DIGITS_START,
     END,
     START,
+    WORD_END,
     Rule,
     any_of,
+    listed,
+    listed_word,
 )
 
 HOUR = r"(?: [01]?\d | 2[0-4] )"
@@ -56,22 +60,12 @@ PADDED_DAY = r"(?: [12]\d | 3[01] | 0[1-9] )"
 PADDED_MONTH = r"(?: 1[0-2] | 0[1-9] )"
 ORDINAL = r"(?: st | nd | rd | th | er )"
 
-ENGLISH_MONTH = any_of("""
-    january february march april may june july august september october november december
-""")
-OTHER_MONTH = any_of("""
-    januar jänner februar märz maerz mai juni juli oktober dezember
-    janvier février mars avril juin juillet août septembre octobre novembre décembre
-""")
-FULL_MONTH = rf"(?: {ENGLISH_MONTH} | {OTHER_MONTH} )"
-SHORT_MONTH = any_of("jan feb mar apr jun jul aug sep sept oct nov dec okt dez janv févr juil déc")
+ENGLISH_MONTH = listed("months_before_day")
+FULL_MONTH = listed("main_months")
+SHORT_MONTH = listed("short_months")
 MONTH_NAME = rf"(?: {FULL_MONTH} | {SHORT_MONTH} )"
 MONTH_DOTTED = rf"(?: {FULL_MONTH} | {SHORT_MONTH} \.? )"
-WEEKDAY_NAME = any_of("""
-    monday tuesday wednesday thursday friday saturday sunday
-    montag dienstag mittwoch donnerstag freitag samstag sonntag
-    lundi mardi mercredi jeudi vendredi samedi dimanche
-""")
+WEEKDAY_NAME = listed("main_weekdays")
 SHORT_WEEKDAY = any_of("mon tue tues wed thu thur thurs fri (?-i:Sat) (?-i:Sun)")
 WEEKDAY = rf"{START} (?: {WEEKDAY_NAME} | {SHORT_WEEKDAY} \.? ) (?: [ ]?, )? [ ]"
 
@@ -92,6 +86,27 @@ WORDED_DATE = rf"""
         (?: {MONTH_DOTTED} {AND_YEAR} | {MONTH_NAME} )
       | {MONTH_DOTTED} [ ] {YEAR}                        # March 2031
     ) {END} (?![@%]) (?![.:]\d) (?!\.(?-i:[a-z]))          # not "14 jan.novak@example.org"
+"""
+
+OF = any_of("de del năm من عام من_عام")
+# Hebrew joins a preposition to the month, and Arabic may give both of its names.
+ANY_MONTH = rf"(?: {any_of('ב ל מ')}? {listed('months')} (?: / [{LETTER}]+ )? )"
+OF_YEAR = rf"(?: ,? [ ] (?: {OF} [ ] )? {YEAR} )"
+ORDINAL_SIGN = rf"(?: \. | :[ae] | -? [{LETTER}]{{1,2}} )"  # 1. března, 1:a, 1º, 1-го
+# martes, 14 de marzo del 2031; 14 марта; w lipcu 2031
+DATE_IN_ANY_LANGUAGE = rf"""
+    (?: (?: {AFTER_SPACE} {listed("weekdays")} ,? [ ] | {START} (?<!\d[.:]) )
+        {DAY} {ORDINAL_SIGN}? [ ] (?! (?-i:may) ) (?: {OF} [ ] )? {ANY_MONTH} {OF_YEAR}?
+      | {AFTER_SPACE} {ANY_MONTH} [ ] (?: {OF} [ ] )? {YEAR}
+    ) {WORD_END} (?![@%]) (?![.:]\d) (?!\.(?-i:[a-z]))
+"""
+HOUR_WORD = any_of("uur horas giờ часов часа")
+# 7 de la mañana, 7 часов утра, sabah 7.30, 午後7時
+TIME_IN_ANY_LANGUAGE = rf"""
+    {DIGITS_START} (?<!\d:) {HOUR_OF_12} (?: [:.]{SIXTY} )? (?: [ ]{HOUR_WORD} )?
+    [ ] {listed_word("periods")}
+  | (?<![{LATIN}\d._@-]) {listed("periods_first")} [ ]? {HOUR_OF_12}
+    (?: [ ]? [時时点시] (?: [ ]? [0-5]?\d [分분] )? | [:.]{SIXTY} {DIGITS_END} | [ ]बजे )
 """
 
 CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
@@ -156,11 +171,13 @@ CJK_DATE = rf"""
 
 RULES = [
     Rule("DATE", WORDED_DATE),
+    Rule("DATE", DATE_IN_ANY_LANGUAGE),
     Rule("DATE", ISO_DATE),
     Rule("DATE", COMPACT_DATE),
     Rule("DATE", SEPARATED_DATE),
     Rule("DATE", YEARLESS_DATE),
     Rule("DATE", CJK_DATE),
     Rule("TIME", TIME),
+    Rule("TIME", TIME_IN_ANY_LANGUAGE),
     Rule("TIME", FRENCH_HOUR, cue=rf"{START} vers [ ]"),
 ]
