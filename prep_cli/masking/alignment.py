@@ -49,9 +49,12 @@ def reference_entities(blocks: ReferenceBlocks, line_count: int) -> ReferenceEnt
 
 
 def without_readable_numbers(
-    entities: SpanColumns, block: Block, readable: Mapping[int, Collection[str]], reference: ReferenceEntities
+    entities: SpanColumns,
+    block: Block,
+    readable: Mapping[int, Collection[str]],
+    reference: ReferenceEntities,
 ) -> SpanColumns:
-    """Leave out each NUMBER whose digits the reference has only in a word, as `readable` lists them.
+    """Leave out each NUMBER whose digits the reference has only among its `readable` ones.
 
     English "89th" is no entity, so a model that is to give "minuto 89" must see the 89 there too.
     """
@@ -62,9 +65,13 @@ def without_readable_numbers(
     for row in np.flatnonzero(is_number & np.isin(entities.line, list(readable))).tolist():
         line = int(entities.line[row])
         base = block.starts[line]
-        data = block.data[slice(*block.byte_offsets(base + np.array([entities.start[row], entities.end[row]])))]
+        data = block.data[
+            slice(*block.byte_offsets(base + np.array([entities.start[row], entities.end[row]])))
+        ]
         value = data.decode()
-        kept[row] = value not in readable[line] or any(e.value == value for e in reference.get(line, ()))
+        kept[row] = value not in readable[line] or any(
+            e.value == value for e in reference.get(line, ())
+        )
     return entities[kept]
 
 
@@ -74,7 +81,7 @@ def numerals_in_words(masked: bytes, shift: int = 0) -> dict[int, set[str]]:
     for match in _NUMERAL_IN_WORD.finditer(masked):
         line, position = line + masked.count(b"\n", position, match.start()), match.start()
         found[line].add(match[1].decode())
-    return found
+    return dict(found)
 
 
 def align_numbers(

@@ -100,7 +100,8 @@ def _amounts(value: str) -> tuple[Decimal, ...]:
     if re.search(_UNSPACED_SCALE, value) and not re.search(r"\d[–-]", text):
         # Each part has its own scale: 1億2500万.
         parts = re.findall(rf"({_FIGURE}) ?({_UNSPACED_SCALE})?", _fold(value))
-        return (sign * sum(_figure(n).scaleb(sum(map(_power, scale))) for n, scale in parts),)
+        terms = (_figure(figure).scaleb(sum(map(_power, scale))) for figure, scale in parts)
+        return (sign * sum(terms, Decimal(0)),)
     power = _power(re.sub(r".*\d[ -]?", "", text))
     return tuple(sign * _figure(figure).scaleb(power) for figure in re.findall(_FIGURE, text))
 

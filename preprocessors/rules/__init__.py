@@ -61,7 +61,7 @@ class Rules(TableExtractor):
     no chosen EMAIL, PHONE, IP, CREDIT_CARD or IBAN.
     """
 
-    version = 2
+    version = 3
 
     def __init__(self, *, labels: Sequence[str] = LABELS) -> None:
         super().__init__("rules", labels, LABELS)

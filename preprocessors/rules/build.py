@@ -26,7 +26,7 @@ def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], re
 
 
 def alphabet_for(rules: Sequence[Rule | Cue]) -> Alphabet:
-    return Alphabet("".join(rule.pattern for rule, _ in _flatten(rules)))
+    return Alphabet("".join(rule.pattern + getattr(rule, "cue", "") for rule, _ in _flatten(rules)))
 
 
 def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integers]:

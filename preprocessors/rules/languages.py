@@ -38,27 +38,29 @@ LANGUAGES = [
     Language("ar", "", "هاتف الهاتف جوال اتصل", "في_المائة=% في_المئة=% بالمئة=%", "-"),
     Language("ar_SY"),
     Language("cs", "CZK", "volejte mobil", "koruny=CZK", "u i"),
-    Language("he", "ILS", "טלפון נייד", 'ליש"ט=GBP פאונד=GBP יורו=EUR ש"ח=ILS מיליוני=6', "-"),
+    Language(
+        "he", "ILS", "טלפון נייד", 'ליש"ט=GBP שטרלינג=GBP פאונד=GBP יורו=EUR ש"ח=ILS מיליוני=6', "-"
+    ),
     Language("hi", "INR", "फोन मोबाइल", "मिलियन=6 बिलियन=9 हजार=3 फरवरी=M2 अक्तूबर=M10 फीसदी=%"),
     Language("id", "IDR", "telepon telp hubungi", "poundsterling=GBP"),
     Language("it", "", "telefono cellulare chiama", "per_cento=%"),
-    Language("ja", "JPY", "電話", "ポンド=GBP ドル=USD"),
-    Language("ko", "KRW", "전화", "퍼센트=%"),
+    Language("ja", "JPY", "携帯 電話番号", "ポンド=GBP ドル=USD"),
+    Language("ko", "KRW", "전화 전화번호", "퍼센트=%"),
     Language("nl", "", "telefoon bel"),
     Language("pl", "PLN", "zadzwoń komórka", "proc=% lutym=M2", "u"),
     Language("pt", "BRL", "telefone telemóvel ligue", "mil_milhões=9"),
     Language("ru", "RUB", "тел телефон телефону звоните", "долл=USD руб=RUB", "е"),
-    Language("sv", "SEK", "tfn mobil", "procents=%"),
+    Language("sv", "SEK", "tfn mobil", "procents=% pund=GBP"),
     Language("tr", "TRY", "telefonu arayın", "tl=TRY avro=EUR sterlin=GBP", "-"),
     Language("uk", "UAH", "тел телефон телефоном", "дол=USD грн=UAH лютому=M2", "і"),
-    Language("vi", "VND", "điện_thoại sđt", "phần_trăm=% đồng=VND tỉ=9"),
-    Language("zh", "CNY", "电话 手机", "元=CNY"),
+    Language("vi", "VND", "điện_thoại sđt", "phần_trăm=% đồng=VND"),
+    Language("zh", "CNY", "电话号码 手机号", "元=CNY"),
 ]
 
 IN_EVERY_FORM = ("en", "de", "fr")
 """The languages whose months count in abbreviations, and in forms such as 09-Mar-31.
 
-The others' count as words of prose only: each use of a list adds its letters to the table's states.
+The others' count in prose only, as each use of a list adds its letters to the table's states.
 """
 
 NAMESAKES = {"USD": "CAD", "GBP": "FKP", "CHF": "XOF", "INR": "PKR", "RUB": "BYN"}
@@ -66,7 +68,7 @@ NAMESAKES = {"USD": "CAD", "GBP": "FKP", "CHF": "XOF", "INR": "PKR", "RUB": "BYN
 CURRENCIES = (*NAMESAKES, "EUR", "JPY", "CNY")
 
 AMBIGUOUS = """
-    bil bio tri mil mil_m дня real livre livres frank franco franchi jen jena juan juana yeni tệ
+    bil bio tri mil mil_m дня sore real livre livres frank franco franchi jen jena juan juana yeni tệ
     nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
 """
 """What CLDR gives that is more often another word, or too rare for the letters that it needs."""
@@ -94,7 +96,7 @@ def collect_words() -> dict[str, dict[str, Any]]:
                 if kind in ("currencies", "percent") and fold_character(word[-1]) in _UNSPACED:
                     kind = f"unspaced_{kind}"
                 words.setdefault(kind, {}).setdefault(word, meaning)
-                if language.locative and len(word) > 3:
+                if language.locative and _takes_endings(word):
                     words.setdefault("inflected", {})[word] = None
     return {kind: dict(sorted(words[kind].items())) for kind in sorted(words)}
 
@@ -136,7 +138,7 @@ def _scale_words(locale: Locale) -> Iterator[Word]:
                     round(count * 10**power), format_type=length, locale=locale, fraction_digits=1
                 )
                 figure, word = re.findall(r"\d[\d.,]*|$", text)[0], re.sub(r".*\d", "", text)
-                is_letter = word.strip().isascii() and len(word.strip()) < 3  # As in 5 M.
+                is_letter = _tidy(word).isascii() and len(_tidy(word)) < 3  # As in 5 M.
                 if figure.replace(",", ".") == str(count) and not is_letter:
                     yield "scales", word, power
 
@@ -175,6 +177,11 @@ def _listed_words(language: Language) -> Iterator[Word]:
             yield "months", word, int(meaning[1:])
         else:
             yield ("percent", word, None) if meaning == "%" else ("currencies", word, meaning)
+
+
+def _takes_endings(word: str) -> bool:
+    """Tell a stem from an abbreviation, and from a form such as libra, which starts library."""
+    return len(word) > 4 and word[-1] not in "aeo" if word.isascii() else len(word) > 3
 
 
 def _tidy(text: str) -> str:

@@ -115,16 +115,18 @@ def _find_literal_matches(text: DecodedText, table: Table) -> Matches:
     ends = text.original_offsets(text.percent_escapes + 1)
     before, first, second, after = symbols.take([signs - 1, signs + 1, signs + 2, ends])
     goes_on = (after < ord("A")) & (after != ord("%"))  # not with a letter or another escape
-    starts = signs[(first - ord("0") < 10) & (second - ord("0") < 10) & goes_on] + 1
+    has_digits = (first - ord("0") < 10) & (second - ord("0") < 10) & goes_on
+    # At the start of a word, the escape alone may be an entity: the Turkish %20 is a percentage.
+    starts_word = np.isin(before, list(b" \t\n("))
+    starts = np.union1d(signs[has_digits] + 1, signs[has_digits & starts_word])
     if not len(starts):
         return Matches(starts, starts, starts)
     symbols = symbols.copy()
-    symbols[signs] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
+    symbols[signs[~starts_word]] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
     scalar = ScalarMatcher(symbols, table)
     matches = _verify(match_at(symbols, starts, table.start_state, table, scalar), scalar, table)
-    # The digits of the escape alone are a number only at the start of a word: the Turkish %20.
-    rows = np.searchsorted(signs, matches.start) - 1
-    return matches.take((matches.end > ends[rows]) | np.isin(before[rows], list(b" \t\n(")))
+    rows = np.searchsorted(signs, matches.start, side="right") - 1
+    return matches.take((matches.end > ends[rows]) | starts_word[rows])
 
 
 def _offsets_to_join(symbols: NDArray[np.uint8]) -> Integers:

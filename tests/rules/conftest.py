@@ -8,12 +8,31 @@ import numpy as np
 import pytest
 
 from preprocessors.contract import Span
-from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
+from preprocessors.rules import alphabet
+from preprocessors.rules.alphabet import INVISIBLE, LETTER, OTHER, SEPARATOR, UNSPACED
+from preprocessors.rules.build import alphabet_for
 from preprocessors.rules.escapes import ESCAPE, code_point_of
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.scanner import URL_MARKUP
 from preprocessors.rules.table import shipped_table
+
+ALPHABET = alphabet_for(RULES)
+SYMBOLS = alphabet.SYMBOLS + "".join(
+    chr(0xE000 + number) for number in range(len(alphabet.SYMBOLS), len(ALPHABET.symbols))
+)
+"""A character for each symbol: a private one for those that several scripts' letters share."""
+
+
+def for_re(pattern):
+    """Return a pattern in terms of `SYMBOLS`."""
+    classes = {
+        ord(kind): "".join(s for s, of in zip(SYMBOLS, ALPHABET.symbols, strict=True) if of == kind)
+        for kind in (LETTER, UNSPACED)
+    }
+    letters = {ord(c): SYMBOLS[ALPHABET.fold(c)] for c in pattern if c not in SYMBOLS}
+    pattern = re.sub(f"{LETTER}(?=[а-я])", f"[{LETTER}]", pattern)  # A word's own letter.
+    return pattern.translate(letters | classes)
 
 
 def luhn(number):
@@ -45,7 +64,7 @@ def reference():
 
     It shares only the patterns and the meaning of escapes and markup with the scanner.
     """
-    patterns = [re.compile(f"(?:{r.cue}\n)(?P<entity>{r.pattern}\n)", FLAGS) for r in RULES]
+    patterns = [re.compile(for_re(f"(?:{r.cue}\n)(?P<entity>{r.pattern}\n)"), FLAGS) for r in RULES]
     checksums = {"": bool, "Luhn": luhn, "mod 97": mod_97}
 
     def best_at(text, offset):
@@ -69,12 +88,13 @@ def reference():
 
     def literal_matches(pieces, written):
         escapes = [piece[2:] for piece in pieces if piece[1] == "%" and piece[3] - piece[2] > 1]
-        signs = {sign for sign, _ in escapes}
+        signs = {sign for sign, _ in escapes if written[sign - 1 : sign] not in " \t("}
         text = "".join(OTHER if i in signs else symbol for i, symbol in enumerate(written))
         for sign, stop in escapes:
             if re.match("%[0-9]{2}", written[sign:]) and re.match("(?!%)[\0-@]|$", written[stop:]):
                 starts_word = written[sign - 1 : sign] in " \t("
                 yield from (m for m in best_at(text, sign + 1) if m[1] > stop or starts_word)
+                yield from best_at(text, sign) if starts_word else ()
 
     def choose(matches):
         found = sorted(matches, key=lambda match: (match[0], -match[1], match[2]))
@@ -147,8 +167,15 @@ PIECES = """
     src:64:ff9b::192.0.2.33 912.34.56.78 09MAR2031 2031W283T0605,5Z logo@2x.png
     blk_-4111111111111111110 %20.1.2.3 %4012888888881881 'a.co/b','c' |url=a.co/b|c
     <http://a.co/?b|c> http://a.co/a%20b?tel=%2B442079460958&to=j%C3%BC%40example.org 081109~204106
+    14~de~marzo~del~2031 1-го~мая 2,5~млрд.~долл. ב-15% %20 1億2500万ポンド 午後7時 тел.~79460958
 """
-NOISE = [*" " * 12, *"0123456789" * 2, *".,:-/" * 3, *SYMBOLS.replace("\n", ""), *"É٣\xa0😀𠀡"]
+NOISE = [
+    *" " * 12,
+    *"0123456789" * 2,
+    *".,:-/" * 3,
+    *alphabet.SYMBOLS.replace("\n", ""),
+    *"É٣\xa0😀𠀡",
+]
 ESCAPES = r"\n \\t \u0040 \x2e %20 %0A %2540 &#49; &shy; &amp; \e[0m"
 NOISE += [*"\xad\x02" * 4, *ESCAPES.split()]
 
@@ -159,6 +186,8 @@ def random_lines():
     pieces = [piece.replace("~", " ") for piece in PIECES.split()]
     table = shipped_table("rules", np)
     transitions = table.transitions.reshape(-1, table.width)
+    letters = {number: letter for letter, number in ALPHABET.letters.items()}
+    written = [letters.get(number, symbol) for number, symbol in enumerate(SYMBOLS)]
 
     def mutated(rng):
         characters = list(rng.choice(pieces))
@@ -174,7 +203,7 @@ def random_lines():
             row = transitions[state // table.width].tolist()
             if onward := sorted(set(row) - {0}):
                 state = rng.choice(onward)
-                text += rng.choice([s for s, to in zip(SYMBOLS, row, strict=True) if to == state])
+                text += rng.choice([s for s, to in zip(written, row, strict=True) if to == state])
         return text.replace("\n", " ")
 
     def anything(rng):

@@ -91,7 +91,7 @@ def test_no_entity(line):
         "fe06::⟦NUMBER 1⟧::⟦NUMBER 2⟧",
         "SSN ⟦NUMBER 078.05.1120⟧. ssn_⟦NUMBER 078.05.1120⟧",
         "contact ⟦NUMBER 3.14159265⟧",
-        "oran %⟦NUMBER 20⟧ (%⟦NUMBER 43,8⟧), ⟦NUMBER 50⟧%⟦NUMBER 50⟧",
+        "oran ⟦PERCENT %20⟧ (⟦PERCENT %43,8⟧), ⟦NUMBER 50⟧%⟦NUMBER 50⟧",
     ],
 )
 def test_plain_numbers_are_nothing_more(line):

@@ -5,10 +5,12 @@ from preprocessors.rules.patterns.common import (
     DIGITS_START,
     DOTTED_GROUPS,
     END,
+    SPACED,
     START,
     Rule,
     any_of,
     cue,
+    listed,
 )
 
 GAP = r"(?: [ +] | [ ]? [/–-] [ ]? )"  # a URL's query has + for a space
@@ -68,7 +70,10 @@ PHONE_CUE = cue("""
     call calling ring dial contact contacting reach reached
     my_number your_number his_number her_number our_number their_number
 """)
-CJK_PHONE_CUE = "(?: 电话 | 電話 | 手机 ) :? [ ]?"
+ANY_LANGUAGE_PHONE_CUE = rf"""
+    (?<![{SPACED}\d._@-]) {listed("phone_cues")} (?: [ ] (?: al | op | para ) )? [ .:]{{0,3}}
+  | (?: 电话 | 電話 | 手机 ) :? [ ]?
+"""
 WHATSAPP_LINK = r"(?<=a\.) me/"  # wa.me/442079460958
 DOTTED_PHONE = rf"{DOTTED_GROUPS} | \d{{2,4}} [ -] \d{{2,3}} (?: \.\d\d ){{2,3}}"
 ANY_PHONE = rf"(?: \d (?: [ +-]? \d ){{6,14}} | {DOTTED_PHONE} ) {PHONE_END}"
@@ -133,5 +138,5 @@ RULES = [
     Rule("PHONE", TRUNK_PREFIX),
     Rule("PHONE", PHONE_IN_PATH),
     Rule("PHONE", MENTIONED_PHONE),
-    Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | {CJK_PHONE_CUE} | {WHATSAPP_LINK}"),
+    Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | {ANY_LANGUAGE_PHONE_CUE} | {WHATSAPP_LINK}"),
 ]

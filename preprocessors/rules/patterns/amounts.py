@@ -35,9 +35,13 @@ UNSPACED_FIGURE = r"""(?:
 )"""
 FIGURE = rf"(?: {SPACED_FIGURE} | {UNSPACED_FIGURE} )"
 ENGLISH_SCALE = any_of("hundred thousand million billion trillion lakh crore mln bln tln bn mn")
-SCALE_WORD = rf"(?: [ -]? {ENGLISH_SCALE} {END} | [ ]? m(?:io|rd) \.? {END} | [ ] {listed_word('scales')} )"
+SCALE_WORD = rf"""(?:
+    [ -]? {ENGLISH_SCALE} {END} | [ ]? (?: mio | mrd ) \.? {END} | [ ] {listed_word("scales")}
+)"""
 # 1億2500万, 2만 6750
-MYRIADS = r"(?: [ ]? [千천]? [万億亿兆만억조]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )* (?: \d{1,4} )? )"
+MYRIADS = (
+    r"(?: [ ]? [千천]? [万億亿兆만억조]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )* (?: \d{1,4} )? )"
+)
 SCALE = rf"(?: {MYRIADS} | {SCALE_WORD} | (?: k | mil ) {END} )"
 
 UNSIGNED = rf"""
@@ -53,12 +57,15 @@ UNSIGNED = rf"""
 NUMBER = rf"(?: {SIGN} (?! 0\d | \d{{16}} ) )? {UNSIGNED}"
 LISTED_NUMBER = rf"(?<=\d,) -? \d+ (?: \.\d+ )? {AMOUNT_END}"  # the 2 and the 3 of 1,2,3
 
-PERCENT_WORD = rf"(?: (?: per[ ]?cent | pct | pour[ ]?cent ) {END} | (?<!\d) {listed_word('percent')} | {listed('unspaced_percent')} )"
+PERCENT_WORD = rf"""(?:
+    (?: per[ ]?cent | pct | pour[ ]?cent ) {END}
+  | (?<!\d) {listed_word("percent")} | {listed("unspaced_percent")}
+)"""
 # The last lookahead leaves out 50%50, and escapes that are not UTF-8, such as the one in a+5%E9b.
 PERCENT = rf"""
     {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
     {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )
-  | (?: (?<![^ \t(]) % | {START} {listed("percent_first")} [ ] )    # %15 in Turkish
+  | (?: (?<![^ \t(]) % (?!2\d\d) | {START} {listed("percent_first")} [ ] )    # Turkish %15, but not $5 as %245
     \d{{1,3}} (?: [.,]\d\d? )? {AMOUNT_END} (?!%)
 """
 
@@ -83,7 +90,9 @@ OTHER_UNIT = any_of("""
 """)
 UNIT = rf"(?: {OTHER_UNIT} {END} | (?<=[ ]) {listed_word('currencies')} )"
 UNSPACED_UNIT = listed("unspaced_currencies")
-PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m (?:il)? | b | tn ) {END} )"  # without a currency, 5m is metres
+PRICE_SCALE = (
+    rf"(?: {SCALE} | (?: [ ]?m (?:il)? | b | tn ) {END} )"  # without a currency, 5m is metres
+)
 SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
 PRICE = rf"""(?:
     {SHORT_FIGURE} [–-] {SHORT_FIGURE} {PRICE_SCALE}    # both ends of 5-10 million share the scale

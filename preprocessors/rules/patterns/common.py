@@ -83,7 +83,7 @@ WORD = f"{ALNUM}_"
 # Only Latin letters join what they touch. Other scripts attach particles and units freely.
 START = rf"(?<![{ALNUM}])"
 END = rf"(?![{ALNUM}])"
-AFTER_SPACE = r"""(?<![^ \t("])"""  # fewer contexts than START, and so fewer states
+AFTER_SPACE = r"""(?<![^ \t("'])"""  # fewer contexts than START, and so fewer states
 WORD_END = rf"(?![0-9{SPACED}])"
 
 # The m that ends [31m, a colour code that has lost its escape character, is not part of a word.

@@ -49,7 +49,8 @@ TIME = rf"""
       | {HOUR_OF_12} [ ]? (?: h | heures? ) (?: [ ]? {SIXTY} )? [ ] {PART_OF_DAY} {END}
       | {HOUR} (?: h | [ ]h[ ] | [ ]heures[ ] ) {SIXTY} {DIGITS_END}
       | {AFTER_A} {FRENCH_HOUR}
-      | {HOUR} [時时点] [0-5]?\d 分 (?: [0-5]?\d 秒 )?
+      | {HOUR} [:.]{SIXTY} [ ] (?: uur | hodin ) {END}
+      | {HOUR} [時时点시] [ ]? [0-5]?\d [分분] (?: [0-5]?\d 秒 )?
     )
 """
 

@@ -41,7 +41,7 @@ IPV6_ADDRESS = rf"""
 
 NAME = rf"[\d{SPACED}]+ (?: -+ [\d{SPACED}]+ )*"  # one part of a host name
 MACHINE = rf"{NAME} (?: _+ {NAME} )*"
-ENDING = rf"(?: xn--[a-z0-9]+ | [a-z]{{2,}} | {LETTER}{{2,}} )"
+ENDING = rf"(?: xn--[a-z0-9]+ | [a-z]{{2,}} | [{LETTER}]{{2,}} )"
 HOST = rf"(?: {MACHINE} \. )* {NAME} \. {ENDING}"
 PORT = r"(?: :\d{1,5} )"
 
