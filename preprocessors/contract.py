@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from preprocessors.errors import PrepError
@@ -64,6 +64,10 @@ class Preprocessor:
 
     def load(self) -> None:
         """Get ready to work. Runs once per worker, and not at all on a cache hit."""
+
+    def count_unknown_scripts(self, texts: Sequence[str]) -> Mapping[str, int]:
+        """Provisional: count, by script, the lines that a built-in's model can barely read."""
+        return {}
 
 
 class Extractor(Preprocessor):

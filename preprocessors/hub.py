@@ -2,7 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from glob import glob
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,15 +19,15 @@ class Layout(NamedTuple):
 
     extra: str
     files: tuple[str, ...]
-    """In download order. The last is required, so it marks a download as complete."""
+    """Names or patterns, in download order. A model's last is required, and so ends a download."""
     needed: tuple[tuple[str, ...], ...]
     """Groups of files. A model needs one file of each group."""
     check: Callable[[Path, str], object] = lambda first_file, name: None
     """Refuses a model by its first file, before the others are fetched."""
 
-    def first_missing(self, present: set[str]) -> str:
+    def first_missing(self, present: Collection[str]) -> str:
         return next(
-            (" or ".join(choices) for choices in self.needed if present.isdisjoint(choices)), ""
+            (" or ".join(group) for group in self.needed if not _matching(present, group)), ""
         )
 
 
@@ -37,7 +39,12 @@ class LocalModel(NamedTuple):
     commit: str = ""
 
     def files(self) -> list[Path]:
-        return [path for name in self.layout.files if os.path.isfile(path := self.folder / name)]
+        paths = (
+            self.folder / file
+            for name in self.layout.files
+            for file in sorted(glob(name, root_dir=self.folder))
+        )
+        return list(filter(os.path.isfile, paths))
 
     def missing_file(self) -> str:
         return self.layout.first_missing({path.name for path in self.files()})
@@ -86,7 +93,7 @@ def _complete_copies(name: str, layout: Layout) -> list[LocalModel]:
     copies = [LocalModel(layout, path, path.name) for path in _repository(name).glob("snapshots/*")]
     return sorted(
         (copy for copy in copies if not copy.missing_file()),
-        key=lambda copy: ((copy.folder / layout.files[-1]).lstat().st_mtime_ns, copy.commit),
+        key=lambda copy: (copy.files()[-1].lstat().st_mtime_ns, copy.commit),
         reverse=True,
     )
 
@@ -124,13 +131,12 @@ def _download(name: str, revision: str, layout: Layout) -> LocalModel:
     try:
         # Unlike a download, this fails at once without a network.
         listing = model_info(name, revision=revision, timeout=15).siblings or ()
-        offered = {file.rfilename for file in listing}
+        offered = {file.rfilename for file in listing if "/" not in file.rfilename}
         _require_complete(name, layout.first_missing(offered))
         first = get(layout.files[0], revision)
         layout.check(first, name)
-        for file in layout.files:
-            if file in offered:
-                get(file, first.parent.name)
+        for file in _matching(offered, layout.files):
+            get(file, first.parent.name)
     except PrepError:
         raise
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
@@ -152,6 +158,10 @@ def _download(name: str, revision: str, layout: Layout) -> LocalModel:
             "Check the name and the connection, or copy the model here and pass model=FOLDER.",
         ) from error
     return LocalModel(layout, first.parent, first.parent.name)
+
+
+def _matching(names: Collection[str], patterns: Iterable[str]) -> list[str]:
+    return [name for pattern in patterns for name in sorted(names) if fnmatchcase(name, pattern)]
 
 
 def _require_complete(model: str, missing: str) -> None:

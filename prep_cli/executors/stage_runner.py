@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from prep_cli.executors.executor import Executor
+from prep_cli.executors.script_warning import ScriptWarning
 from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.adapters import LineError
 from prep_cli.stages.file_tracing import FileAccesses
@@ -51,6 +52,7 @@ class StageRunner:
         self._executor = executor
         self._threads = threads
         self._note = note
+        self._script_warning = ScriptWarning(stage.name, note)
         self._info: StageInfo | None = None
         self._failure: BaseException | None = None
         self._width = cores * executor.calls_per_core
@@ -115,6 +117,7 @@ class StageRunner:
     def close(self) -> None:
         self._failure = self._failure or RuntimeError("the work has been stopped")
         self._executor.unload_stage(self.handle)
+        self._script_warning.warn_if_due()
 
     def _load(self) -> StageInfo:
         declared = self.stage.declared_files()
@@ -148,6 +151,7 @@ class StageRunner:
         except WorkerDiedError as error:
             raise LineError(f"{error.message} on this line or soon after", error.advice) from None
         self._log(result.accesses)
+        self._script_warning.add(result)
         return result
 
     def _log(self, accesses: FileAccesses) -> None:

@@ -1,6 +1,6 @@
 """A loaded stage: calls its preprocessor, times it, and finds the line on which it fails."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -90,6 +90,7 @@ class LoadedStage:
         """Process at least one line of a block, and as many as one time slice allows."""
         began = perf_counter()
         results: list[Any] = []
+        scripts: Mapping[str, int] = {}
         try:
             with self._tracing():
                 if self._adapter.takes_blocks or isinstance(block, Scores):
@@ -97,11 +98,12 @@ class LoadedStage:
                 else:
                     self._call_until(block.lines, results, began + _SLICE_SECONDS)
                     line_count, rows = len(results), self._adapter.collect(block, results)
+                    scripts = self._preprocessor.count_unknown_scripts(block.lines[:line_count])
         except (Exception, SystemExit) as error:
             failure = error if isinstance(error, LineError) else _failure_at(len(results), error)
             message = f"{self._name} failed: {failure.message}"
             raise LineError(message, failure.advice, failure.index) from error.__cause__ or error
-        return StageResult(line_count, rows, perf_counter() - began, self._take_accesses())
+        return StageResult(line_count, rows, perf_counter() - began, self._take_accesses(), scripts)
 
     def _call_block(self, block: Block) -> Any:
         def call(part: range) -> Any:

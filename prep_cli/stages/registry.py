@@ -17,6 +17,7 @@ BUILT_INS = {
     "gazetteer": "preprocessors.gazetteer:Gazetteer",
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",
+    "transformers": "preprocessors.transformers_ner:Transformers",
     "tagger": "preprocessors.tagger:Tagger",
     "normalize": "preprocessors.normalize:Normalize",
     "truecase": "preprocessors.truecase:Truecase",

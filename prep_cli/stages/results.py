@@ -1,6 +1,6 @@
 """A stage's results for some lines, as rows in memory and as side files store them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -72,6 +72,8 @@ class StageResult:
     """`SpanColumns` or `Values`, a filter's packed `Checks`, or pickled counts when fitting."""
     seconds: float
     accesses: FileAccesses = field(default_factory=FileAccesses)
+    unknown_scripts: Mapping[str, int] = field(default_factory=dict)
+    """How many of the lines are in each script that the stage's model barely knows."""
     dumped: dict[str, Any] | None = None
     """The rows as `dump_rows` gives them, if they have come from another process."""
 
@@ -79,13 +81,18 @@ class StageResult:
         """Send the rows compressed, as the receiver needs them so for its journal anyway."""
         if isinstance(self.rows, bytes):
             return StageResult, (self.line_count, self.rows, self.seconds, self.accesses)
-        return _load_result, (self.line_count, dump_rows(self.rows), self.seconds, self.accesses)
+        facts = self.seconds, self.accesses, self.unknown_scripts
+        return _load_result, (self.line_count, dump_rows(self.rows), *facts)
 
 
 def _load_result(
-    line_count: int, dumped: dict[str, Any], seconds: float, accesses: FileAccesses
+    line_count: int,
+    dumped: dict[str, Any],
+    seconds: float,
+    accesses: FileAccesses,
+    scripts: Mapping[str, int],
 ) -> StageResult:
-    return StageResult(line_count, load_rows(dumped), seconds, accesses, dumped)
+    return StageResult(line_count, load_rows(dumped), seconds, accesses, scripts, dumped)
 
 
 def in_line_order(rows: Any) -> Any:

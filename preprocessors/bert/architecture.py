@@ -6,7 +6,12 @@ from typing import Any, NamedTuple
 
 from preprocessors.errors import PrepError
 
-USE_ANOTHER = "Pass a BERT or DistilBERT token classifier, such as model=dslim/bert-base-NER."
+USE_ANOTHER = (
+    "ner runs BERT, DistilBERT, RoBERTa and XLM-R token classifiers. "
+    "For any other, use -p 'transformers model=NAME'."
+)
+USE_A_CLASSIFIER = "Pass a token classifier, such as model=dslim/bert-base-NER."
+ROBERTA_TYPES = ("roberta", "xlm-roberta")
 
 
 class TensorNames(NamedTuple):
@@ -14,6 +19,7 @@ class TensorNames(NamedTuple):
 
     sizes: tuple[str, str, str, str]
     """The config's keys for width, inner width, heads and layers."""
+    base: str
     layer: str
     query: str
     key: str
@@ -28,7 +34,8 @@ class TensorNames(NamedTuple):
 NAMES = {
     "bert": TensorNames(
         sizes=("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers"),
-        layer="bert.encoder.layer",
+        base="bert",
+        layer="encoder.layer",
         query="attention.self.query",
         key="attention.self.key",
         value="attention.self.value",
@@ -40,7 +47,8 @@ NAMES = {
     ),
     "distilbert": TensorNames(
         sizes=("dim", "hidden_dim", "n_heads", "n_layers"),
-        layer="distilbert.transformer.layer",
+        base="distilbert",
+        layer="transformer.layer",
         query="attention.q_lin",
         key="attention.k_lin",
         value="attention.v_lin",
@@ -51,6 +59,7 @@ NAMES = {
         output_norm="output_layer_norm",
     ),
 }
+NAMES |= dict.fromkeys(ROBERTA_TYPES, NAMES["bert"]._replace(base="roberta"))
 
 # Settings that change the arithmetic, each with the one value that the forward pass implements.
 IMPLEMENTED = {
@@ -73,6 +82,8 @@ class Architecture(NamedTuple):
     vocabulary: int = 28996
     window: int = 512
     epsilon: float = 1e-12
+    first_position: int = 0
+    """RoBERTa numbers its positions from one past the id of its padding."""
 
     @property
     def head_width(self) -> int:
@@ -88,25 +99,37 @@ def read_architecture(path: Path, model: str) -> Architecture:
     for key, implemented in IMPLEMENTED.items():
         if config.get(key, implemented) != implemented:
             raise PrepError(f"ner cannot run {model}: its {key} is {config[key]!r}", USE_ANOTHER)
+    try:
+        width, inner_width, heads, layers = (config[key] for key in NAMES[model_type].sizes)
+        vocabulary, positions = config["vocab_size"], config["max_position_embeddings"]
+    except KeyError as error:
+        raise PrepError(f"{path} lacks {error}", USE_ANOTHER) from error
+    tags = read_tags(path, model)
+    epsilon = 1e-12 if model_type == "distilbert" else config.get("layer_norm_eps", 1e-12)
+    first = config.get("pad_token_id", 1) + 1 if model_type in ROBERTA_TYPES else 0
+    window = positions - first
+    return Architecture(
+        model_type, tags, width, inner_width, heads, layers, vocabulary, window, epsilon, first
+    )
+
+
+def read_tags(path: Path, model: str) -> tuple[str, ...]:
+    """Return the tags in a config.json, refusing a model that does not find entities."""
+    config = read_json(path)
     for trained_as in config.get("architectures") or ():
         if not trained_as.endswith("ForTokenClassification"):
-            raise PrepError(f"ner cannot run {model}: it is a {trained_as}", USE_ANOTHER)
+            raise PrepError(f"cannot run {model}: it is a {trained_as}", USE_A_CLASSIFIER)
     try:
         names = config.get("id2label", {})
         tags = tuple(names[str(index)] for index in range(len(names)))
-        width, inner_width, heads, layers = (config[key] for key in NAMES[model_type].sizes)
-        vocabulary, window = config["vocab_size"], config["max_position_embeddings"]
     except KeyError as error:
-        raise PrepError(f"{path} lacks {error}", USE_ANOTHER) from error
+        raise PrepError(f"{path} lacks {error}", USE_A_CLASSIFIER) from error
     if "O" not in tags:
         raise PrepError(
-            f"ner cannot tell the entities of {model} from other words: it has no tag 'O'",
+            f"cannot tell the entities of {model} from other words: it has no tag 'O'",
             f"Name the tags under id2label in {path}: O, B-PER, I-PER and so on.",
         )
-    epsilon = config.get("layer_norm_eps", 1e-12) if model_type == "bert" else 1e-12
-    return Architecture(
-        model_type, tags, width, inner_width, heads, layers, vocabulary, window, epsilon
-    )
+    return tags
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors import hub
-from preprocessors.bert.architecture import read_architecture
+from preprocessors.bert.architecture import ROBERTA_TYPES, read_architecture
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
 from preprocessors.labels import refuse_no_labels
@@ -16,10 +17,11 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-VOCABULARIES = ("vocab.txt", "tokenizer.json")
+VOCABULARIES = ("vocab.txt", "tokenizer.json", "vocab.json")
+SETTINGS = ("tokenizer_config.json", "added_tokens.json", "merges.txt")
 LAYOUT = hub.Layout(
     extra="ner",
-    files=(CONFIG, "tokenizer_config.json", "added_tokens.json", *VOCABULARIES, WEIGHTS),
+    files=(CONFIG, *SETTINGS, *VOCABULARIES, WEIGHTS),
     needed=((CONFIG,), (WEIGHTS,), VOCABULARIES),
     check=read_architecture,
 )
@@ -31,7 +33,7 @@ BYTES_PER_ENTRY = 300
 
 
 class Ner(Extractor):
-    """Find people, places and organisations with a BERT or DistilBERT token classifier."""
+    """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier."""
 
     version = 2
     gpu = "preferred"
@@ -49,13 +51,9 @@ class Ner(Extractor):
         batch_tokens: int | None = None,
         dtype: Literal["float32", "float16"] = "float32",
     ) -> None:
-        if not 0 <= min_score <= 1:
-            raise UsageError(f"ner: min_score is {min_score}", "Give a probability, from 0 to 1.")
-        if window < 8:
-            raise UsageError(f"ner: window is {window}", "Give 8 tokens or more.")
+        check_options("ner", labels, min_score, window)
         if batch_tokens is not None and batch_tokens < 1:
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
-        refuse_no_labels("ner", labels)
         self.model = model
         self.labels = labels
         self.min_score = min_score
@@ -76,8 +74,10 @@ class Ner(Extractor):
         require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
         import numpy as np
 
+        from preprocessors.bert.line_tokenizer import RobertaTokenizer
         from preprocessors.bert.network import Network
         from preprocessors.bert.recognizer import Recognizer
+        from preprocessors.bert.scripts import ScriptCoverage
         from preprocessors.bert.tags import TagReader
         from preprocessors.bert.tokenizer import WordPieceTokenizer
         from preprocessors.bert.weights import read_weights
@@ -91,8 +91,12 @@ class Ner(Extractor):
         self._loaded = hub.fetch(self.model, LAYOUT)
         folder = self._loaded.folder
         architecture = read_architecture(folder / CONFIG, self.model)
-        tags = TagReader(architecture.tags, self.labels, self.min_score)
-        tokenizer = WordPieceTokenizer(folder, architecture.vocabulary)
+        tags = TagReader("ner", architecture.tags, self.labels, self.min_score)
+        factory = (
+            RobertaTokenizer if architecture.model_type in ROBERTA_TYPES else WordPieceTokenizer
+        )
+        tokenizer = factory(folder, architecture.vocabulary)
+        self._scripts = ScriptCoverage(tokenizer.native)
         weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
         network = Network(architecture, weights, xp)
         self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
@@ -113,3 +117,14 @@ class Ner(Extractor):
         if self._memo_bytes > MEMO_BYTES:
             self._memo, self._memo_bytes = {}, 0
         return [memo[text] for text in texts]
+
+    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
+        return self._scripts.count_unknown(texts)
+
+
+def check_options(name: str, labels: Sequence[str] | None, min_score: float, window: int) -> None:
+    if not 0 <= min_score <= 1:
+        raise UsageError(f"{name}: min_score is {min_score}", "Give a probability, from 0 to 1.")
+    if window < 8:
+        raise UsageError(f"{name}: window is {window}", "Give 8 tokens or more.")
+    refuse_no_labels(name, labels)

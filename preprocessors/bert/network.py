@@ -1,4 +1,4 @@
-"""The forward pass, for both architectures and both devices."""
+"""The forward pass, for all architectures and both devices."""
 
 import numpy as np
 

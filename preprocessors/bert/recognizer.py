@@ -7,6 +7,7 @@ import numpy as np
 
 from preprocessors.bert.batches import PackedBatch, count_fitting, cut_windows, pack
 from preprocessors.bert.blas import one_blas_thread
+from preprocessors.bert.line_tokenizer import RobertaTokenizer
 from preprocessors.bert.network import Network
 from preprocessors.bert.tags import TagReader
 from preprocessors.bert.tokenizer import WordPieces, WordPieceTokenizer
@@ -32,7 +33,7 @@ class Recognizer:
 
     def __init__(
         self,
-        tokenizer: WordPieceTokenizer,
+        tokenizer: WordPieceTokenizer | RobertaTokenizer,
         network: Network,
         tags: TagReader,
         window: int,

@@ -15,16 +15,18 @@ from preprocessors.labels import check_known, check_usable, split_tags
 class TagReader:
     """A decoder of IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has its first piece's tag."""
 
-    def __init__(self, tags: Sequence[str], labels: Sequence[str] | None, min_score: float) -> None:
+    def __init__(
+        self, name: str, tags: Sequence[str], labels: Sequence[str] | None, min_score: float
+    ) -> None:
         sides, self._labels = zip(*split_tags(tags), strict=True)
         known = sorted(set(self._labels) - {"O"})
         if {"B", "I"} <= set(tags):
             raise PrepError(
-                "ner: the model's tags B and I have no label",
+                f"{name}: the model's tags B and I have no label",
                 "Name them under id2label in a copy of the model: B-NAME, I-NAME and so on.",
             )
-        check_known("ner", labels or (), known)
-        check_usable("ner", labels or known)
+        check_known(name, labels or (), known)
+        check_usable(name, labels or known)
         self._min_score = min_score
         # What each tag means, by the tag's index.
         self._label_index = np.array([self._labels.index(label) for label in self._labels])

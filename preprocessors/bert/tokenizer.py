@@ -76,11 +76,7 @@ class WordPieceTokenizer:
     """
 
     def __init__(self, folder: Path, embeddings: int) -> None:
-        path = folder / "tokenizer_config.json"
-        settings = read_json(path) if path.is_file() else {}
-        class_name = settings.get("tokenizer_class") or WORDPIECE_CLASSES[0]
-        if class_name.removesuffix("Fast") not in WORDPIECE_CLASSES:
-            raise PrepError(f"ner cannot run the {class_name} of {folder}", USE_ANOTHER)
+        settings = read_settings(folder, WORDPIECE_CLASSES)
         vocabulary, added = _read_vocabulary(folder, settings)
         if missing := {"[CLS]", "[SEP]", "[UNK]"} - vocabulary.keys():
             raise PrepError(f"the vocabulary in {folder} lacks {min(missing)}", USE_ANOTHER)
@@ -101,12 +97,8 @@ class WordPieceTokenizer:
         # Special tokens are never matched, but the ids of later tokens count them.
         native.add_tokens(added)
         native.encode_special_tokens = True
-        # A GPU reads a row that is out of range without complaint.
-        if max(map(native.get_vocab().__getitem__, [*vocabulary, *plain])) >= embeddings:
-            raise PrepError(
-                f"the vocabulary in {folder} is larger than the model's {embeddings} pieces",
-                "Save the model together with the tokenizer that it was trained with.",
-            )
+        check_size(folder, map(native.get_vocab().__getitem__, [*vocabulary, *plain]), embeddings)
+        self.native = native
         self._memo = _PieceMemo(native)
         self._starts_word = np.ones(embeddings, bool)
         self._starts_word[[n for piece, n in vocabulary.items() if piece.startswith("##")]] = False
@@ -124,6 +116,25 @@ class WordPieceTokenizer:
         starts_word = self._starts_word[ids]
         return WordPieces(
             bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0
+        )
+
+
+def read_settings(folder: Path, classes: Sequence[str]) -> dict[str, Any]:
+    """Return a model's tokenizer_config.json, refusing a tokenizer of any other class."""
+    path = folder / "tokenizer_config.json"
+    settings = read_json(path) if path.is_file() else {}
+    class_name = settings.get("tokenizer_class") or classes[0]
+    if class_name.removesuffix("Fast") not in classes:
+        raise PrepError(f"ner cannot run the {class_name} of {folder}", USE_ANOTHER)
+    return settings
+
+
+def check_size(folder: Path, ids: Iterable[int], embeddings: int) -> None:
+    """Refuse ids that have no embedding, since a GPU reads such a row without complaint."""
+    if max(ids) >= embeddings:
+        raise PrepError(
+            f"the vocabulary in {folder} is larger than the model's {embeddings} pieces",
+            "Save the model together with the tokenizer that it was trained with.",
         )
 
 
@@ -146,6 +157,8 @@ def _read_vocabulary(
             raise PrepError(f"ner cannot run {path}: it is not a WordPiece tokenizer", USE_ANOTHER)
         vocabulary = saved["model"]["vocab"]
         added = {token["id"]: token for token in saved.get("added_tokens", ())}
+    elif not (folder / "vocab.txt").is_file():
+        raise PrepError(f"ner cannot run {folder}: it has no WordPiece tokenizer", USE_ANOTHER)
     else:
         lines = (folder / "vocab.txt").read_text("utf-8", "replace").removesuffix("\n").split("\n")
         vocabulary = {piece: index for index, piece in enumerate(lines)}

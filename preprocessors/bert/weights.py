@@ -99,7 +99,7 @@ def arrange_weights(
         return Norm(upload(input_bias), upload(weight), upload(bias))
 
     def embedding(name: str, rows: int) -> Floats:
-        return tensor(f"{model_type}.embeddings.{name}_embeddings.weight", (rows, width))
+        return tensor(f"{names.base}.embeddings.{name}_embeddings.weight", (rows, width))
 
     def layer(prefix: str) -> Layer:
         # Only the query bias is added at run time. The key bias shifts all of a query's scores
@@ -126,14 +126,17 @@ def arrange_weights(
 
     # Every line is a first segment, so BERT's segment embedding is just a bias.
     segment = (
-        embedding("token_type", -1)[0] if model_type == "bert" else np.zeros(width, np.float32)
+        np.zeros(width, np.float32)
+        if model_type == "distilbert"
+        else embedding("token_type", -1)[0]
     )
     classifier, classifier_bias = linear("classifier", outputs=len(architecture.tags))
+    first = architecture.first_position
     return Weights(
         word_embeddings=upload(embedding("word", architecture.vocabulary)),
-        position_embeddings=upload(embedding("position", architecture.window)),
-        embedding_norm=norm(f"{model_type}.embeddings.LayerNorm", segment),
-        layers=[layer(f"{names.layer}.{index}.") for index in range(architecture.layers)],
+        position_embeddings=upload(embedding("position", first + architecture.window)[first:]),
+        embedding_norm=norm(f"{names.base}.embeddings.LayerNorm", segment),
+        layers=[layer(f"{names.base}.{names.layer}.{n}.") for n in range(architecture.layers)],
         classifier=upload(classifier),
         classifier_bias=xp.asarray(classifier_bias),
     )

@@ -1,9 +1,11 @@
 """Every built-in passes the contract suite, and the suite fails what it should."""
 
 import threading
+from pathlib import Path
 
 import pytest
 from harness import ROOT, TICKETS, prep, write, write_tokenizer
+from neural.models import save_model
 
 from prep_cli import Extractor, Rewriter, Span
 from prep_cli.stages.registry import BUILT_INS
@@ -19,6 +21,9 @@ def spec_of(name):
         write("terms.txt", "Maria Varga\n北京\nZoë\n")
     if name == "ner":
         pytest.importorskip("transformers", reason="only `make reference` downloads the model")
+    if name == "transformers":
+        pytest.importorskip("transformers")
+        save_model(Path("model"))
     if name == "spacy":
         pipeline = pytest.importorskip("spacy").blank("en")
         pipeline.add_pipe("entity_ruler").add_patterns([{"label": "LOC", "pattern": "Berlin"}])
@@ -38,6 +43,7 @@ def spec_of(name):
         "regex": r"label=T pattern=[A-Z]\w+",
         "gazetteer": "file=terms.txt label=T ignore_case=true",
         "spacy": "model=pipeline",
+        "transformers": "model=model",
         "dedup": "near=0.8",
         "language": "is=en",
         "normalize": "lower=true form=NFKC",

@@ -14,6 +14,8 @@ from tokenizers import BertWordPieceTokenizer
 
 from preprocessors.bert import Ner
 from preprocessors.errors import PrepError
+from preprocessors.hub import fetch, find
+from preprocessors.transformers_ner import LAYOUT as TRANSFORMERS_LAYOUT
 
 BERLIN = [("Berlin", "LOC")]
 
@@ -96,6 +98,22 @@ def test_an_interrupted_download_is_no_local_copy(hub, file):
     assert Ner(model="acme/ner").revision() is None
 
 
+def test_weights_in_shards_are_a_local_copy_only_once_all_have_come(hub, folder):
+    (folder / "model.safetensors").unlink()
+    weights = [f"model-0000{n}-of-00002.safetensors" for n in (1, 2)]
+    weights.append("model.safetensors.index.json")
+    for name in *weights, "modeling.py", "pytorch_model.bin":
+        (folder / name).touch()
+    hub.failing = weights[1]
+    with pytest.raises(PrepError, match="connection reset"):
+        fetch("acme/ner", TRANSFORMERS_LAYOUT)
+    assert find("acme/ner", TRANSFORMERS_LAYOUT) is None
+    hub.failing = None
+    copy = fetch("acme/ner", TRANSFORMERS_LAYOUT)
+    assert find("acme/ner", TRANSFORMERS_LAYOUT) == copy
+    assert set(hub.fetched) == {"config.json", "tokenizer_config.json", "vocab.txt", *weights}
+
+
 def test_a_short_commit_finds_the_only_copy_that_it_fits(hub):
     loaded("acme/ner")
     assert Ner(model="acme/ner@aaaaaaa").revision() == "a" * 40
@@ -133,8 +151,8 @@ def test_a_copy_of_another_branch_is_offered_but_not_used(hub, tmp_path, complet
 
 
 def test_an_unknown_architecture_is_refused_before_its_weights_are_fetched(hub, folder):
-    save_model(folder, model_type="roberta")
-    with pytest.raises(PrepError, match="its architecture is 'roberta'"):
+    save_model(folder, model_type="electra")
+    with pytest.raises(PrepError, match=r"(?s)architecture is 'electra'.*-p 'transformers model="):
         loaded("acme/ner")
     assert hub.fetched == ["config.json"]
 
