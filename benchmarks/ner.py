@@ -1,6 +1,7 @@
 """Time `prep -p ner` against the transformers pipeline on the CPU, and score both.
 
     python benchmarks/ner.py GOLD.iob2
+    python benchmarks/ner.py GOLD.iob2 --case     # score truecase=true instead
 
 GOLD is a Universal NER file; its `# text` lines are the input. Each contender is a whole process
 on the same cores, so imports and loading the model count. Needs the `reference` extra.
@@ -16,10 +17,14 @@ import subprocess
 import sys
 import tempfile
 import time
+from itertools import product
 from pathlib import Path
 
 Entity = tuple[int, int, int, str]
 """A line's index, a start, an end and a label."""
+
+PREP = [str(Path(sys.executable).with_name("prep")), "stream", "--no-cache", "--to", "jsonl"]
+PREP += ["-q", "--device", "cpu"]
 
 # Arguments: model, source, batch size. A batch of 1 is the pipeline's default. Larger ones are
 # sorted by length, which spares most of the padding and is the best that a user can do.
@@ -59,7 +64,7 @@ def read_gold(path: Path) -> tuple[list[str], set[Entity]]:
     return lines, set(entities)
 
 
-def run(command: list[str]) -> tuple[float, float, set[Entity]]:
+def run(command: list[str], stdin: bytes = b"") -> tuple[float, float, set[Entity]]:
     """Return a command's wall seconds, its CPU seconds and the entities that it printed."""
 
     def cpu_seconds() -> float:
@@ -68,7 +73,7 @@ def run(command: list[str]) -> tuple[float, float, set[Entity]]:
 
     offline = {**os.environ, "HF_HUB_OFFLINE": "1"}
     wall, cpu = time.perf_counter(), cpu_seconds()
-    done = subprocess.run(command, capture_output=True, env=offline)
+    done = subprocess.run(command, input=stdin, capture_output=True, env=offline)
     wall, cpu = time.perf_counter() - wall, cpu_seconds() - cpu
     if done.returncode:
         sys.exit(done.stderr.decode())
@@ -87,21 +92,48 @@ def f1(found: set[Entity], gold: set[Entity]) -> float:
     return 200 * len(found & gold) / (len(found) + len(gold))
 
 
+def score_case(model: str, lines: list[str], gold: set[Entity]) -> None:
+    """Print exact-span recall and precision in each case, and the names that are wholly masked."""
+    labels = {entity[3] for entity in gold}
+    print(f"{len(lines)} sentences, {len(gold)} names")
+    print(f"{'':24}{'recall':>8}{'precision':>11}{'masked':>8}{'characters':>12}")
+    runs = [(str, "false"), *product((str.lower, str.upper), ("false", "true"))]
+    for case, truecase in runs:
+        text = "".join(c if len(case(c)) > 1 else case(c) for c in "\n".join([*lines, ""]))
+        spec = f'ner model="{model}" truecase={truecase}'
+        found = run([*PREP, "-j", "1", "-p", spec, "-"], text.encode())[2]
+        hidden = {(line, n) for line, start, end, _ in found for n in range(start, end)}
+        masked = sum(
+            all((line, n) in hidden or lines[line][n] == " " for n in range(start, end))
+            for line, start, end, _ in gold
+        )
+        right, guessed = len(found & gold), sum(entity[3] in labels for entity in found)
+        name = "as written" if case is str else f"{case.__name__}, truecase={truecase}"
+        print(
+            f"{name:24}{right / len(gold):8.1%}{right / max(guessed, 1):11.1%}"
+            f"{masked / len(gold):8.1%}{len(hidden) / len(text):12.1%}",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("gold", type=Path)
     parser.add_argument("--model", default="dslim/bert-base-NER")
     parser.add_argument("--lines", type=int, help="use only the first so many sentences")
     parser.add_argument("--batch-sizes", type=int, nargs="+", default=[8, 16, 32, 64])
+    parser.add_argument("--case", action="store_true", help="score lower and upper case")
     options = parser.parse_args()
 
     lines, gold = read_gold(options.gold)
     lines = lines[: options.lines]
     gold = {entity for entity in gold if entity[0] < len(lines)}
-    prep = [str(Path(sys.executable).with_name("prep")), "stream", "--no-cache", "--to", "jsonl"]
-    prep += ["-q", "--device", "cpu", "-p", f'ner model="{options.model}"']
+    prep = [*PREP, "-p", f'ner model="{options.model}"']
     # Not timed: downloads the model, and puts it in the page cache for every contender.
     subprocess.run([*prep, "-"], input=b"Warm up.\n", stdout=subprocess.DEVNULL, check=True)
+    if options.case:
+        score_case(options.model, lines, gold)
+        return
 
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "lines.txt")

@@ -50,6 +50,7 @@ class Ner(Extractor):
         window: int = WINDOW,
         batch_tokens: int | None = None,
         dtype: Literal["float32", "float16"] = "float32",
+        truecase: bool = False,
     ) -> None:
         check_options("ner", labels, min_score, window)
         if batch_tokens is not None and batch_tokens < 1:
@@ -60,6 +61,7 @@ class Ner(Extractor):
         self.window = window
         self.batch_tokens = batch_tokens
         self.dtype = dtype
+        self.truecase = truecase
         self._loaded: hub.LocalModel | None = None
 
     def revision(self) -> str | None:
@@ -74,6 +76,7 @@ class Ner(Extractor):
         require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
         import numpy as np
 
+        from preprocessors.bert.casing import CaseRestorer
         from preprocessors.bert.line_tokenizer import RobertaTokenizer
         from preprocessors.bert.network import Network
         from preprocessors.bert.recognizer import Recognizer
@@ -97,6 +100,7 @@ class Ner(Extractor):
         )
         tokenizer = factory(folder, architecture.vocabulary)
         self._scripts = ScriptCoverage(tokenizer.native)
+        self._case = CaseRestorer(tokenizer.native) if self.truecase else None
         weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
         network = Network(architecture, weights, xp)
         self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
@@ -112,7 +116,8 @@ class Ner(Extractor):
         # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
         memo = self._memo
         new = [text for text in dict.fromkeys(texts) if text not in memo]
-        memo.update(zip(new, self._recognizer.find(new), strict=True))
+        cased = list(map(self._case.restore, new)) if self._case else new
+        memo.update(zip(new, self._recognizer.find(cased), strict=True))
         self._memo_bytes += sum(map(len, new)) + BYTES_PER_ENTRY * len(new)
         if self._memo_bytes > MEMO_BYTES:
             self._memo, self._memo_bytes = {}, 0
