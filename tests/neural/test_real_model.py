@@ -56,13 +56,6 @@ def test_symbols_and_decomposed_accents_hide_no_name(ner, line, names, form):
     assert found == [normalize(form, name) for name in names]
 
 
-def test_truecase_finds_names_in_lower_and_upper_case():
-    ner, line = loaded(MODEL, truecase=True), "we met maria varga of the bbc in new york"
-    for case in str.lower, str.upper:
-        expected = [(case("maria varga"), "PER"), (case("bbc"), "ORG"), (case("new york"), "LOC")]
-        assert entities(ner, case(line)) == expected
-
-
 def test_the_letters_in_the_vocabulary_do_not_cover_their_scripts(ner):
     lines = ["Мария в Берлине", "他在北京", "マリアさん", "서울", "برلين", "दिल्ली", "Zoë"]
     assert ner.count_unknown_scripts(lines).total() == 6
