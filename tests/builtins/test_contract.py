@@ -1,11 +1,9 @@
 """Every built-in passes the contract suite, and the suite fails what it should."""
 
 import threading
-from pathlib import Path
 
 import pytest
 from harness import ROOT, TICKETS, prep, write, write_tokenizer
-from neural.models import save_model
 
 from prep_cli import Extractor, Rewriter, Span
 from prep_cli.stages.registry import BUILT_INS
@@ -21,9 +19,6 @@ def spec_of(name):
         write("terms.txt", "Maria Varga\n北京\nZoë\n")
     if name == "ner":
         pytest.importorskip("transformers", reason="only `make reference` downloads the model")
-    if name == "transformers":
-        pytest.importorskip("transformers")
-        save_model(Path("model"))
     if name == "spacy":
         pipeline = pytest.importorskip("spacy").blank("en")
         pipeline.add_pipe("entity_ruler").add_patterns([{"label": "LOC", "pattern": "Berlin"}])
@@ -43,7 +38,6 @@ def spec_of(name):
         "regex": r"label=T pattern=[A-Z]\w+",
         "gazetteer": "file=terms.txt label=T ignore_case=true",
         "spacy": "model=pipeline",
-        "transformers": "model=model",
         "dedup": "near=0.8",
         "language": "is=en",
         "normalize": "lower=true form=NFKC",
@@ -51,7 +45,9 @@ def spec_of(name):
     return f"{name} {options.get(name, '')}"
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_INS if name != "pairs"])  # It needs two.
+# `pairs` needs two sides. `transformers` would import torch in worker after worker, which is too
+# slow for CI: tests/neural holds it to the spans of `ner` instead.
+@pytest.mark.parametrize("name", [n for n in BUILT_INS if n not in ("pairs", "transformers")])
 def test_built_ins(name, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")  # The model stays where other tests find it.
     check_contract(spec_of(name), EXAMPLES)
