@@ -45,7 +45,11 @@ def spec_of(name):
     return f"{name} {options.get(name, '')}"
 
 
-@pytest.mark.parametrize("name", [name for name in BUILT_INS if name not in ("pairs", "allow")])
+TESTED_ELSEWHERE = ("pairs", "allow", "transformers")
+"""One needs two sides, one gets no lines, and one would import torch in worker after worker."""
+
+
+@pytest.mark.parametrize("name", [name for name in BUILT_INS if name not in TESTED_ELSEWHERE])
 def test_built_ins(name, monkeypatch):
     monkeypatch.delenv("XDG_CACHE_HOME")  # The model stays where other tests find it.
     check_contract(spec_of(name), EXAMPLES)
