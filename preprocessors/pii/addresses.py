@@ -30,10 +30,10 @@ POSTCODE = rf"""(?-i:
 ) {DIGITS_END} (?!-\d)"""
 # Other postcodes look like any number, so they need a town, and a street or comma before them.
 TOWN = rf"""(?:
-    (?: \d{{4,5}} | \d\d-\d{{3}} | \d{{4}} (?: -\d{{3}} | [ ]? (?-i: [A-Z]{{2}} ) ) | \d{{3}}[ ]\d\d )
-    [ ] {CAPITAL} (?-i: [{LATIN}] ) [{LATIN}-]*
+    (?: \d{{4,5}} | \d\d-\d{{3}} | \d{{3}}[ ]\d\d | \d{{4}} (?: -\d{{3}} | [ ]? (?-i: [A-Z]{{2}} ) )
+    ) [ ] {CAPITAL} (?-i: [{LATIN}] ) [{LATIN}-]*
 )"""
-LISTED_TOWN = rf"(?! \d{{4}}[ ][a-z]{{3}} | \d{{4}}[ ](?-i:.[a-z]) | \d\d000 ) {TOWN}"
+LISTED_TOWN = rf"(?! \d{{4}} [ ] . (?-i: [^A-Z] ) | \d\d000 ) {TOWN}"  # not a year or an amount
 AND_TOWN = rf"(?: ,? [ ] {TOWN} )?"
 HOUSE = r"(?! (?: 19 | 20 ) \d\d ) \d{1,4} [a-z]? (?: [/-] \d{1,4} [a-z]? )?"  # not a year
 HOUSE_LAST = rf"{HOUSE} {END} (?! [.,:]\d | % ) {AND_TOWN}"
@@ -63,7 +63,7 @@ LEADING_KIND = any_of("""
 # Calle de Alcalá 42, ul. Długa 5/7
 KIND_FIRST = rf"""
     (?<![\d{SPACED}]) (?: {AT_CAPITAL} {LEADING_KIND} | {any_of("calle ul[.] ул[.] улица вул[.]")} )
-    [ ] (?: (?: d[aeio][ls]? | della | l[ao]s? ) [ ] ){{0,2}}
+    [ ] (?: (?: d[aeio][ls]? | della ) [ ] )? (?: l[ao]s? [ ] )?
     {AT_CAPITAL} (?: [{SPACED}'.-] | [ ] (?: {AT_CAPITAL} | (?=[dl][aeio]) ) ){{2,20}}
     ,? [ ] (?: (?: n[o{alphabet.LETTER}{alphabet.OTHER}] | д ) \.? [ ]? )? {HOUSE_LAST}
 """
@@ -72,7 +72,9 @@ TRAILING_KIND = any_of("""
     katu
 """)
 # Hauptstraße 5, Berliner Str. 12a
-WORD_AND_NUMBER = rf"{START} {CAPITAL} [{LATIN}-]+ (?: (?<=er) [ ] [{LATIN}]{{3,7}} )? \.? [ ] (?=\d)"
+WORD_AND_NUMBER = (
+    rf"{START} {CAPITAL} [{LATIN}-]+ (?: (?<=er) [ ] [{LATIN}]{{3,7}} )? \.? [ ] (?=\d)"
+)
 KIND_LAST = rf"[{LATIN}-]{{2,}} [ ]? {TRAILING_KIND} [ ] {HOUSE_LAST}"
 EAST_ASIAN = rf"""
     [{UNSPACED}]{{2}} (?: 路 | 街 ) \d{{1,4}} 号
@@ -83,15 +85,26 @@ POSTCODE_WORD = any_of("""
     kod_pocztowy pin.?code индекс 邮编
 """)
 
+ADDRESS_WORD = any_of("""
+    address street adresse anschrift adres dirección domicilio indirizzo endereço адрес
+""")
+WORDS = rf"[{SPACED}] [{SPACED}'./-]* (?: ,? [ ] [{SPACED}] [{SPACED}'./-]* ){{0,4}}"
+# After such a word, a street may be of any kind.
+ANY_STREET = rf"""
+    {HOUSE} ,? (?: [ ] {AT_CAPITAL} [{SPACED}'-]+ ){{1,4}}
+  | {AT_CAPITAL} {WORDS} ,? [ ] {HOUSE_LAST}
+"""
+
 RULES: list[Rule | Cue] = [
     Rule("ADDRESS", rf"{DIGITS_START} (?<!\d[,:/-]) (?: {ENGLISH} | {FRENCH} | {POSTCODE} )"),
     Rule("ADDRESS", KIND_FIRST),
     Rule("ADDRESS", rf"{START} (?: p\.?[ ]?o\.?[ ]?box | postfach ) [ ] \d+"),
     Rule("ADDRESS", EAST_ASIAN),
+    Cue(rf'{START} {ADDRESS_WORD} "? : \s* "?', [Rule("ADDRESS", ANY_STREET)]),
     Cue(r", [ ] (?=\d\d)", [Rule("ADDRESS", LISTED_TOWN)]),
     Cue(
         rf"""(?<![\d.{SPACED}]) {POSTCODE_WORD} (?: [ ]is )? [ .:="']{{1,4}}""",
         [Rule("ADDRESS", rf"(?: \d{{4,8}} | \d{{2,5}} [ -] \d{{2,4}} ) {DIGITS_END}")],
     ),
 ]
-LAST_RESORT = Cue(WORD_AND_NUMBER, [Rule("ADDRESS", KIND_LAST)], included=True)
+STREET_NAMES = Cue(WORD_AND_NUMBER, [Rule("ADDRESS", KIND_LAST)], included=True)

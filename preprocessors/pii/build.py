@@ -19,7 +19,7 @@ RULES: list[Rule | Cue] = [
     *identifiers.CUED,
     *addresses.RULES,
     *identifiers.BY_FORM,
-    addresses.LAST_RESORT,
+    addresses.STREET_NAMES,
     Cue(MIXED_WORD, [*identifiers.CODES, *credentials.BASE64_KEYS], included=True),
 ]
 

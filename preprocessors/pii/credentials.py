@@ -15,7 +15,7 @@ TOKEN_PREFIX = r"""(?-i:
 )"""
 TOKEN = rf"""{START} (?:
     (?! (?: npm | hf | pypi ) [_-] [a-z]{{1,12}} [_-] )    # not npm_config_user_agent
-    {TOKEN_PREFIX} [\w-]{{20,}} (?: \.[\w+/-]+ )* =* | eyJ [\w-]+ (?: \.[\w-]{{8,}} ){{2}}
+    {TOKEN_PREFIX} [\w-]{{20,}} (?: \.[\w+/-]+ )* =* | eyJ [\w-]+ (?: \.[\w-]{{10,}} ){{2}}
   | (?: sk- | key- | dapi ) [a-z0-9]{{32,}}                # OpenAI, Mailgun, Databricks
   | (?-i: A[KS]IA [A-Z0-9]{{16}} ) {END}                   # AWS
   | \$ (?: [156y] | 2[abxy] | apr1 | argon2i?d? ) \$ [\w./$=,+]{{22,}} (?<!,)    # a password's hash
@@ -101,14 +101,16 @@ USER_WORD = any_of("""
     login logname account_name benutzer benutzername utilisateur usuario usuário utente użytkownik
     gebruikersnaam логин пользователь 用户名
 """)
+BEFORE_USER = any_of("""
+    invalid illegal authenticating disconnected_from opened_for closed_for failed_for
+""")
 USER_CUE = rf"""
     (?: {NAME_START} r?user (?: [ _-]? (?: name | id ) )? | {START} (?: uid | {USER_WORD} ) )
     {ASSIGNED}
   | {START} (?:
         (?: accepted | failed | \[sudo\] ) [ ] (?: password | publickey | keyboard-interactive/pam )
         [ ]for[ ] (?: invalid[ ]user[ ] )?
-      | {any_of("invalid illegal authenticating disconnected_from opened_for closed_for failed_for")}
-        [ ]user[ ] {QUOTE}?
+      | {BEFORE_USER} [ ]user[ ] {QUOTE}?
       | user (?: name )? [ ] {QUOTE} | (?: (?<=--) username | my[ ]username[ ]is ) [ ]
       | session [ ]\d+ [ ]of[ ]user[ ] | e?uid=\d+\( | sudo: [ ]{{2,}}
     )

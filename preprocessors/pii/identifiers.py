@@ -15,8 +15,8 @@ from preprocessors.rules.patterns.common import (
 )
 
 UPPER = r"(?-i:[A-Z])"
-PUNCTUATION = rf"""(?: [ "']{{0,2}} [:=] \s* ["'\#]? | [ .:=\#|"'\\_(){OTHER}-]{{1,5}} )"""
-FILLER = rf"(?: [ _] (?! {UPPER}{{1,3}} [ -] ) [{SPACED}]{{1,12}} | (?-i: Id | No | Number ) )"
+PUNCTUATION = rf"""(?: [ "']{{0,2}} [:=] \s* ["'\#]? | [ .:=\#|"'\\_(){OTHER}-]{{1,4}} )"""
+FILLER = rf"(?: [ _] (?! {UPPER}{{1,3}} [ -] ) [{SPACED}]{{1,10}} | (?-i: Id | No | Number ) )"
 
 
 def cue(words: str) -> str:
@@ -35,9 +35,9 @@ PHONE_WORDS = """
     whatsapp тел телефон* τηλ* هاتف טלפון फोन 电话 電話 手机 전화
 """
 ID_WORDS = """
-    id ids identity identifier passport* licen[cs]e* ssn SIN nino nhs mrn npi DEA EIN TIN itin tfn
+    id ids identity identifier passport* licence* license* ssn SIN nino nhs mrn npi DEA EIN TIN itin tfn
     abn VAT tax_id insurance policy_no member_id medicare medicaid patient account acct iban routing
-    sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis* personalausweis*
+    sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis* personalausweis
     reisepass* führerschein* kennzeichen steuernummer konto* passeport permis immatriculation NIR
     siret dni NIE nif cif nhc NASS nss curp RUT cuit cédula pasaporte matrícula expediente cpf cnpj
     RG cnh passaporte passaporto fiscale patente targa bsn paspoort* kenteken pesel NIP regon
@@ -51,10 +51,10 @@ NUMBER_WORDS = """
 """
 # What a log counts or measures.
 MEASURE = any_of("""
-    size length count total bytes packets blocks? sectors? offset inode time timestamp ts date at
+    size length count total bytes packets blocks? sectors? offset inode time timestamp ts date
     created updated expires exp iat epoch duration elapsed ms amount price sum balance limit max
     pid port line version build seq memory free used population views isbn iso bug
-""").replace("|at|", "|(?<=_)at|")
+""")
 UNIT = any_of("""
     usd eur gbp chf pln rub inr euros? dollars? zł руб 元 円 원 bytes? bits? [kmg]i?b [kmg]?hz
     [mn]s seconds km kg sectors blocks files rows
@@ -77,14 +77,19 @@ LOOK_ALIKES: list[Rule | Cue] = [
     Rule(None, KEY_FINGERPRINT),
     Rule(None, DATES),
     Rule(None, rf"{DIGITS_START} (?: {STAMP} | {AMOUNT} | {YEAR} (?: [ ]{YEAR} )+ ) {END}"),
-    Cue(rf"{START} {MEASURE} {PUNCTUATION}", [Rule(None, r"\d+ (?: -[\dx]+ ){3,4} | \d+ x?")]),
+    Cue(
+        rf"{START} (?: {MEASURE} | (?<=_) at ) {PUNCTUATION}",
+        [Rule(None, r"\d+ (?: -[\dx]+ ){3,4} | \d+ x?")],
+    ),
     Cue(rf"[${CURRENCY}] [ ]?", [Rule(None, rf"{FIGURE} (?!\d)")]),
     Cue(r'(?<=\d) "[ ]', [Rule(None, r"\d{3} [ ] \d+")]),  # an access log's status and size
 ]
 
 # AB 12 34 56 C, 12.345.678-K, WVW0 0000 04RZ PEJE V
 CUED_ID = rf"""
-    (?: {UPPER}{{1,4}} [ -] | [a-z]{{1,3}} - | [{LETTER}{UNSPACED}] {UPPER}? ){{0,2}} [a-z]{{0,6}} \d
+    (?: {UPPER}{{1,4}} [ -] (?: {UPPER}{{1,2}} [ -] )? | [a-z]{{1,3}}-
+      | [{LETTER}{UNSPACED}]{{1,2}}
+    )? [a-z]{{0,6}} \d
     (?: [a-z\d{LETTER}] | [./_] \d | - [a-z\d]
       | [ ] (?-i: [A-Z]{{0,3}} \d [A-Z\d]* | [A-Z]{{1,4}} ) {END} (?![:,]\d)
     )* {END}
@@ -93,10 +98,11 @@ NO_ID = rf"""(?:
     {DATES} | \d{{1,3}} (?: [ .]\d{{3}} | \.\d\d? | 000 ) | \d+ [ ]? {UNIT} | {YEAR} [/-] \d\d
   | (?-i: [a-z]+ \d\d? [a-z]+ ) | [\w.]{{1,4}}
 ) {END}"""
+ID_VALUES = [Rule(None, NO_ID), Rule("ID", f"{UUID} | {CUED_ID}")]
 # Any word with a colon, or an abbreviation in capitals, is taken for the name of a number.
 NUMBER_CUE = rf"""
-    {cue(NUMBER_WORDS)} | {START} {UPPER}{{3,6}} [ ] (?=\d) | (?<=[{SPACED}{UNSPACED}.]) : [ ]* (?=\d)
-  | {START} n [{LETTER}{OTHER}] [ .]*
+    {cue(NUMBER_WORDS)} | {START} {UPPER}{{3,6}} [ ] (?=\d)
+  | (?<=[{SPACED}{UNSPACED}.]) : [ ]* (?=\d) | {START} n [{LETTER}{OTHER}] [ .]*
 """
 CUED_NUMBER = rf"(?! \d{{1,4}}/ ) \d (?: [/-]? \d ){{5,}} {DIGITS_END} (?!,\d)"
 
@@ -121,19 +127,24 @@ PHONES = (
 NOT_A_VERSION = rf"(?! \d{{1,3}} \.\d [.-]\d | \d \.\d\d [.-]\d | {web.IPV4} )"
 # 078-05-1120, 12.345.678/0001-95, 12.345.678-K, but no path that starts with a date
 PUNCTUATED = rf"""
-    (?<!\d[,:/-]) {NOT_A_VERSION} (?! \d{{1,4}} / \d\d / ) \d (?: [./-]? \d ){{8,}} (?: -? {UPPER} )?
+    (?<!\d[,:/-]) {NOT_A_VERSION} (?! \d{{1,4}} / \d\d / )
+    \d (?: [./-]? \d ){{8,}} (?: -? {UPPER} )?
   | (?: \d\d? \.\d{{3}} \.\d{{3}} | \d{{7,}} ) - (?: \d | {UPPER} ) | \d{{8,}}
 """
 # 943 476 5919, 1 85 07 75 123 456 78, but not a row of small numbers
 SPACED_DIGITS = r"""
-    (?<!\d[,:/-]) (?! \d{9} | (?: \d\d [ ] ){4} | (?: \d [ ] ){3} ) \d (?: [ ]?\d ){8,} (?: -\d\d? )? (?![,:/-]\d)
+    (?<!\d[,:/-]) (?! \d{9} | (?: \d\d [ ] ){4} | (?: \d [ ] ){3} )
+    \d (?: [ ]?\d ){8,} (?: -\d\d? )? (?![,:/-]\d)
 """
 # Number plates, and other codes with spaces or with few digits.
 PLATE = r"""(?-i:
-    (?! ID | N[OR] | IN | OF | TO ) [A-Z]{2} \d? [ ] \d{5,} [A-Z]?
-  | [A-Z]{2} (?: [ ]\d\d ){3} [ ][A-D] | [A-Z]{2} [ -]? \d\d [ -]? [A-Z]{1,3} [ -]? \d{4}
-  | [A-Z]{2} \d\d [ ]? [A-Z]{3} | [A-Z]{2} [ -]? \d{3} [ -]? (?![GMT]B) [A-Z]{2}
-  | [A-Z]{1,3} - [A-Z]{1,2} [ -] \d{3,4}
+    (?! ID | N[OR] | IN | OF | TO ) [A-Z]{2} \d? [ ] \d{5,} (?: [A-Z] | [ ][B-D] )?
+  | [A-Z]{2} (?: [ ]\d\d ){3} [ ][A-D] | [A-Z]{2} \d{2,4} (?: [ ]\d{2,4} ){2,}
+  | [A-Z]{2} [ -]? \d\d? [ -]? [A-Z]{1,3} [ -]? \d{4} | [A-Z]{2} \d\d [ ]? [A-Z]{3}
+  | [A-Z]{2,3} [ -]? \d{3} [ -]? (?![GMT]B) [A-Z]{2} | [A-Z]{1,3} - \d{2,4} - [A-Z]{1,3}
+  | [A-Z]{1,3} - [A-Z]{1,2} [ -] \d{3,4} [EH]?
+  | \d\d (?: - [A-Z]{1,3} - | [ ] (?! [AP]M | TO | OF | IN | X ) [A-Z]{1,3} [ ] )
+    (?! 19 | 20 ) \d{3,5}
 )"""
 # AB123456, RSSMRA85T10A562S, INC-0012345, ABCDE1234F
 CAPITALS_AND_DIGITS = r"""(?-i:
@@ -142,7 +153,8 @@ CAPITALS_AND_DIGITS = r"""(?-i:
 )"""
 # In small letters it takes more, as they are also names of files and products.
 LETTERS_AND_DIGITS = r"""
-    (?: [a-z]{1,5} \d{6} | \d{7,} [a-z] | [a-z]{1,2} (?: \d{3} [a-z] \d{3} | \d{5} [a-z] ) ) [a-z\d]*
+    (?: [a-z]{1,5} \d{6} | \d{7,} [a-z] | [a-z]{1,2} (?: \d{3} [a-z] \d{3} | \d{5} [a-z] ) )
+    [a-z\d]*
 """
 WALLET = r"""
     0x [0-9a-f]{40} | (?: bc | ltc ) 1 [a-z\d]{25,}
@@ -165,13 +177,13 @@ CUED: list[Rule | Cue] = [
     Rule("IBAN", MISTYPED_IBAN),
     Rule("CREDIT_CARD", accounts.ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", MISTYPED_CARD),
-    Cue(accounts.CARD_CUE, [Rule("CREDIT_CARD", accounts.ANY_CARD)]),
+    Cue(accounts.CARD_CUE, [Rule("CREDIT_CARD", accounts.ANY_CARD), *ID_VALUES]),
     Cue(
         rf"{accounts.PHONE_CUE} | {cue(PHONE_WORDS)}",
         [Rule(None, DATES), Rule("PHONE", accounts.ANY_PHONE)],
     ),
     # A request_id is a program's, and identifies nobody.
-    Cue(rf"(?: (?<!_) | (?!id) ) {cue(ID_WORDS)}", [Rule(None, NO_ID), Rule("ID", f"{UUID} | {CUED_ID}")]),
+    Cue(rf"(?: (?<!_) | (?!id) ) {cue(ID_WORDS)}", ID_VALUES),
 ]
 BY_FORM: list[Rule | Cue] = [
     *LOOK_ALIKES,

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from counting import CountingTransitions
 
 from preprocessors.block import Block
 from preprocessors.rules import Rules, gpu_check, scanner
@@ -51,22 +52,6 @@ def test_an_entity_of_any_length_is_whole(xp):
     email = "a" * 30_000 + "@example.org"
     found = spans_by_line([f"see {url}.", f"or {email}."], xp)
     assert [(s.start, s.end - s.start) for (s,) in found] == [(4, len(url)), (3, len(email))]
-
-
-class CountingTransitions:
-    """A wrapper of the table's transitions that counts the steps of all cursors."""
-
-    def __init__(self, transitions):
-        self.transitions, self.one_by_one, self.steps = transitions, transitions.data, 0
-        self.data = self
-
-    def take(self, indices, **options):
-        self.steps += len(indices)
-        return self.transitions.take(indices, **options)
-
-    def __getitem__(self, index):
-        self.steps += 1
-        return self.one_by_one[index]
 
 
 @pytest.mark.parametrize(

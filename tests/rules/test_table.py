@@ -80,7 +80,16 @@ def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
 
 @pytest.mark.parametrize(
     "pattern",
-    ["a|ab", "(?:a|ab)(?:c|bcd)?", "a+(?!b)", "[ab]{2,3}(?!cd)", "(?<!ab)c+", "a(?<=ba)b*|c", "[ab]+(?=[bc]d)", "[a-d]+(?=a)"],
+    [
+        "a|ab",
+        "(?:a|ab)(?:c|bcd)?",
+        "a+(?!b)",
+        "[ab]{2,3}(?!cd)",
+        "(?<!ab)c+",
+        "a(?<=ba)b*|c",
+        "[ab]+(?=[bc]d)",
+        "[a-d]+(?=a)",
+    ],
 )
 def test_a_compiled_pattern_ends_where_re_does(pattern):
     automaton = compile_pattern(pattern, FLAGS, Alphabet())

@@ -44,7 +44,8 @@ def test_contacts_and_accounts(case):
 
 @cases(r"""
     «ID:078-05-1120» and «ID:123.456.789-09» and «ID:12.345.678/0001-95» and «ID:12.345.678-K»
-    «ID:756.1234.5678.97» or «ID:1 85 07 75 123 456 78» or «ID:19850422-1234» or «ID:11010519491231002X»
+    «ID:756.1234.5678.97» or «ID:1 85 07 75 123 456 78» or «ID:19850422-1234»
+    «ID:11010519491231002X» and «ID:55555555-K» and «ID:12345678z»
     «ID:QQ 12 34 56 C» or «ID:RSSMRA85T10A562S» or «ID:ABCDE1234F» or «ID:x1234567l»
     seen in «ID:AB12 CDE», «ID:AB-123-CD», «ID:B-MW 1234» and «ID:MH 12 AB 1234»
     My passport number is «ID:C01X00T47», licence plate «ID:7ABC123».
@@ -81,8 +82,10 @@ def test_user_names(case):
     «ADDRESS:350 W 5th Ave., Suite 12», Springfield, «ADDRESS:IL 62704»
     in der «ADDRESS:Hauptstraße 5, 10115 Berlin» oder «ADDRESS:Berliner Str. 12a»
     au «ADDRESS:12 rue de la Paix, 75002 Paris»
-    «ADDRESS:Calle de Alcalá, 42», «ADDRESS:ul. Długa 5/7, 00-238 Warszawa», «ADDRESS:ул. Ленина, д. 5»
+    «ADDRESS:Calle de Alcalá, 42», «ADDRESS:ul. Długa 5/7, 00-238 Warszawa»
+    «ADDRESS:ул. Ленина, д. 5»
     Hospital General, «ADDRESS:28046 Madrid», «ADDRESS:PO Box 27», zip code «ADDRESS:29030»
+    Address: «ADDRESS:86 Mary Cliff», Domicilio: «ADDRESS:Fernando San Martín 563»
     «ADDRESS:南京路100号» 港区«ADDRESS:1丁目2-3»
 """)
 def test_addresses(case):
