@@ -35,15 +35,16 @@ PHONE_WORDS = """
     whatsapp тел телефон* τηλ* هاتف טלפון फोन 电话 電話 手机 전화
 """
 ID_WORDS = """
-    id ids identity identifier passport* licence* license* ssn SIN nino nhs mrn npi DEA EIN TIN itin tfn
-    abn VAT tax_id insurance policy_no member_id medicare medicaid patient account acct iban routing
-    sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis* personalausweis
-    reisepass* führerschein* kennzeichen steuernummer konto* passeport permis immatriculation NIR
-    siret dni NIE nif cif nhc NASS nss curp RUT cuit cédula pasaporte matrícula expediente cpf cnpj
-    RG cnh passaporte passaporto fiscale patente targa bsn paspoort* kenteken pesel NIP regon
-    paszport* dowod* jazdy rej rejestracyjny personnummer CPR hetu cnp oib jmbg kimlik tckn plaka
-    pasaport NIK npwp cccd паспорт* инн снилс полис* іпн госномер αφμ αμκα ταυτότητ* διαβατήρι*
-    هوية الهوية جواز ملی זהות דרכון आधार पासपोर्ट 身份证 护照 车牌 账号 旅券 免許 口座 여권 주민 บัตร
+    id ids identity identifier passport* licence* license* ssn SIN nino nhs mrn npi DEA EIN TIN
+    itin tfn abn VAT tax_id insurance policy_no member_id medicare medicaid patient account acct
+    iban routing sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis*
+    personalausweis reisepass* führerschein* kennzeichen steuernummer konto* passeport permis
+    immatriculation NIR siret dni NIE nif cif nhc NASS nss curp RUT cuit cédula pasaporte
+    matrícula expediente cpf cnpj RG cnh passaporte passaporto fiscale patente targa bsn
+    paspoort* kenteken pesel NIP regon paszport* dowod* jazdy rej rejestracyjny personnummer CPR
+    hetu cnp oib jmbg kimlik tckn plaka pasaport NIK npwp cccd паспорт* инн снилс полис* іпн
+    госномер αφμ αμκα ταυτότητ* διαβατήρι* هوية الهوية جواز ملی זהות דרכון आधार पासपोर्ट 身份证 护照
+    车牌 账号 旅券 免許 口座 여권 주민 บัตร
 """
 NUMBER_WORDS = """
     number no nr num numer* número nummer numara* nomor číslo szám* số номер* αριθμ* رقم شماره מספר
