@@ -131,8 +131,8 @@ class Graph:
             case "ASSERT", (1, body) if all(item.name in ("LITERAL", "IN") for item, _ in body):
                 # (?=ab) is (?![^a]|a[^b]), but with the end of the line among the others.
                 look = Node("choose")
-                for item in reversed(list(body)):
-                    symbols = self._symbols(*item, flags)
+                for kind, value in reversed(list(body)):
+                    symbols = self._symbols(kind, value, flags)
                     other = Node("read", [Node("end")], self.every_symbol - symbols)
                     look = Node("choose", [Node("read", [look], symbols), other])
                 return Node("not before", [then], look=look)

@@ -11,7 +11,7 @@ from prep_cli.testing import check_contract
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-EXAMPLES = ["Maria Varga paid $5 in Berlin for OPS-1."]
+EXAMPLES = ["Maria Varga paid $5 in Berlin for OPS-1.", "Write to ana@example.org."]
 
 
 def spec_of(name):
