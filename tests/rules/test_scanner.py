@@ -2,9 +2,11 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from counting import CountingTransitions
 
 from preprocessors.block import Block
-from preprocessors.rules import Rules, gpu_check, matching, scanner
+from preprocessors.rules import Rules, gpu_check, scanner
+from preprocessors.rules import table as tables
 from preprocessors.rules.gpu_check import check_gpu
 
 
@@ -52,22 +54,6 @@ def test_an_entity_of_any_length_is_whole(xp):
     assert [(s.start, s.end - s.start) for (s,) in found] == [(4, len(url)), (3, len(email))]
 
 
-class CountingTransitions:
-    """A wrapper of the table's transitions that counts the steps of all cursors."""
-
-    def __init__(self, transitions):
-        self.transitions, self.one_by_one, self.steps = transitions, transitions.data, 0
-        self.data = self
-
-    def take(self, indices, **options):
-        self.steps += len(indices)
-        return self.transitions.take(indices, **options)
-
-    def __getitem__(self, index):
-        self.steps += 1
-        return self.one_by_one[index]
-
-
 @pytest.mark.parametrize(
     "unit",
     [
@@ -95,11 +81,10 @@ class CountingTransitions:
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):
-    table = matching.shipped_table(np)
+    table = tables.shipped_table("rules", np)
     transitions = CountingTransitions(table.transitions)
     counting = replace(table, transitions=transitions)
-    monkeypatch.setattr(matching, "shipped_table", lambda xp: counting)
-    monkeypatch.setattr(scanner, "shipped_table", lambda xp: counting)
+    monkeypatch.setattr(tables, "shipped_table", lambda name, xp: counting)
     monkeypatch.setattr(scanner, "CPU_SIZES", (2048, 256))
 
     def steps(length):
