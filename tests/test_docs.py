@@ -64,6 +64,8 @@ def test_examples(page, request):
     if "tcp://scheduler:8786" in text:
         address = request.getfixturevalue("own_cluster").start(2).address
         text = text.replace("tcp://scheduler:8786", address)
+    if '"ner labels' in text:
+        pytest.importorskip("transformers", reason="the real model comes with `make reference`")
     for kind, body in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
         if kind == "console":
             for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", body, re.M):
@@ -72,7 +74,7 @@ def test_examples(page, request):
             for command in filter(None, body.split("\n")):
                 if not re.match(ELSEWHERE, command):
                     shell(command)
-        elif saved := re.match(r"# (\w+\.py)\n", body):
+        elif saved := re.match(r"# (\w+\.(py|toml))\n", body):
             Path(saved[1]).write_text(body, encoding="utf-8")
         elif kind == "python":
             if "import torch" in body:

@@ -20,6 +20,9 @@ _EXTRAS = {
     "arrow": ("pyarrow",),
     "dask": ("dask", "distributed"),
     "spacy": ("spacy",),
+    "transformers": ("torch", "transformers"),
+    "language": ("py3langid",),
+    "fake": ("faker",),
     "cuda12": ("cupy-cuda12x",),
     "cuda13": ("cupy-cuda13x",),
 }

@@ -18,6 +18,7 @@ BUILT_INS = {
     "gazetteer": "preprocessors.gazetteer:Gazetteer",
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",
+    "transformers": "preprocessors.transformers_ner:Transformers",
     "tagger": "preprocessors.tagger:Tagger",
     "allow": "preprocessors.allow:Allow",
     "normalize": "preprocessors.normalize:Normalize",
