@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypedDict
 
+from prep_cli.localizing.localizer import find_localizer
 from prep_cli.masking.masked_block import MaskedBlock, integers, needs_spans
 from prep_cli.masking.restore import Restored, restore
 from preprocessors.breaks import FIELD_BREAK, SIDE_BREAK, cut, decode_lines
@@ -55,11 +56,19 @@ class Record(tuple[str, list[Entity], str]):
     def original(self) -> str:
         return self[2]
 
-    def restore(self, text: str) -> Restored:
-        """Put this line's entities into `text`, which is what a model made of the masked text."""
+    def restore(
+        self, text: str, *, locale: str | None = None, source_locale: str | None = None
+    ) -> Restored:
+        """Put this line's entities into `text`, which is what a model made of the masked text.
+
+        With `locale`, amounts, dates and times are written as that locale does. `source_locale`
+        says how to read them, and is "en" by default.
+        """
         if self._template is None:
             raise needs_spans("restore")
-        restored = restore(text, self.entities, self.original, self._template)
+        localizer = find_localizer(locale, source_locale)
+        put_back = localizer.restore if localizer else restore
+        restored = put_back(text, self.entities, self.original, self._template)
         restored.line, restored.source = self.line, self.source
         return restored
 

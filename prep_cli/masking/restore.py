@@ -27,10 +27,14 @@ class Restored(str):
     """Placeholders that came more often than in the masked text. Each was restored."""
     unknown: Sequence[str] = ()
     """What looks like a placeholder, and is neither this line's nor in its original. It stays."""
+    unconverted: Sequence[str] = ()
+    """With a locale, the values that could not be read with certainty. They stay as they were."""
 
     @property
     def has_problems(self) -> bool:
-        return bool(self.repaired or self.missing or self.repeated or self.unknown)
+        return bool(
+            self.repaired or self.missing or self.repeated or self.unknown or self.unconverted
+        )
 
 
 def restore(text: str, entities: Sequence[_Entity], original: str, template: str) -> Restored:

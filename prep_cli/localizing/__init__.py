@@ -1,0 +1,1 @@
+"""Write restored numbers, amounts, dates and times as another locale does."""
