@@ -154,22 +154,29 @@ class Corpus(BaseCorpus):
         raise UsageError("there is no encoder to load", advice)
 
     def restore(
-        self, lines: Iterable[str], *, strict: bool = False, **reading: "Unpack[ReadingOptions]"
+        self,
+        lines: Iterable[str],
+        *,
+        strict: bool = False,
+        locale: str | None = None,
+        source_locale: str | None = None,
+        **reading: "Unpack[ReadingOptions]",
     ) -> Iterator[Restored]:
         """Put the entities back into `lines`, one for each record of `stream(**reading)`.
 
         It never regenerates. With `strict`, a missing or unknown placeholder raises `PrepError`
-        when its line is reached.
+        when its line is reached. The locales are as for `Record.restore`.
         """
         from prep_cli.output.restore import restore_texts
 
+        locales = self._config.locales(locale, source_locale)
         sources = self._sources()
         for stage in object_stages(sources.sources[0]):
             if stage.key is None:
                 advice = "Keep the records, and call record.restore(text) for each."
                 message = f"{stage.name} has no identity, so no side file is trusted"
                 raise UsageError(message, advice)
-        return restore_texts(sources.groups, lines, reading, strict=strict)
+        return restore_texts(sources.groups, lines, reading, locales, strict=strict)
 
     def __iter__(self) -> Iterator[Record]:
         return self.stream()

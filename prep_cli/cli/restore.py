@@ -23,6 +23,10 @@ _GROWTH = 16
 @click.argument("masked", type=options.FILE, default="-")
 @click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")
 @options.written_file("--report", help="List the problems, as JSON, by line.")
+@click.option(
+    "--locale", metavar="NAME", help="Write amounts, dates and times as this locale does, as in de."
+)
+@click.option("--source-locale", metavar="NAME", help="Read them as this one does. Default: en.")
 @options.output
 @click.option(
     "--to",
@@ -51,6 +55,8 @@ def restore(
     masked: str,
     strict: bool,
     report: str | None,
+    locale: str | None,
+    source_locale: str | None,
     output: str | None,
     to: str | None,
     into: tuple[str, ...],
@@ -64,6 +70,7 @@ def restore(
     \b
     Example:
       prep stream test.en | my-model | prep restore test.en
+      prep stream test.en | my-model | prep restore test.en --locale de
       prep stream tickets.csv --field body | my-model | prep restore tickets.csv --field body
     """
     from prep_cli.cli import output as out
@@ -74,7 +81,9 @@ def restore(
     from prep_cli.output.restore import Restorer
     from prep_cli.output.tables import write_table
     from prep_cli.sources.table import table_format
+    from prep_cli.stages.config_file import ConfigFile
 
+    locales = ConfigFile.load(shared["config"]).locales(locale, source_locale)
     reading = options.take_reading(shared, endless=False)
     shared["aligned"] = bool(aligned_with)
     request = open_sources([source, *aligned_with], shared, outputs=[output, report])
@@ -93,13 +102,16 @@ def restore(
             )
             blocks = _blocks(reader)
             restorer = Restorer(
-                request.groups, Reading.of(**reading), blocks, given.name, stack, side
+                request.groups, Reading.of(**reading), blocks, given.name, stack, locales, side
             )
             # Only then does a line have the same number in both.
             is_table = request.sources[0].config().table
             is_same = restorer.is_whole and not is_table and len(request.groups) == 1
             problems = RestoreReport(
-                given.name if is_same else source, write_report, all_due=not into
+                given.name if is_same else source,
+                write_report,
+                all_due=not into,
+                localized=bool(locales["locale"]),
             )
             if given.table:
                 format = table_format(output or "")

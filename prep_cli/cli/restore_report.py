@@ -12,9 +12,11 @@ from preprocessors.errors import PrepError
 class RestoreReport:
     """The counts of each problem, and the writer of `--report`."""
 
-    def __init__(self, name: str, write: Write | None, *, all_due: bool) -> None:
+    def __init__(self, name: str, write: Write | None, *, all_due: bool, localized: bool) -> None:
         """Unless `all_due`, a text need not use its placeholders, or use them only once."""
-        self._problems = PROBLEMS if all_due else ("unknown",)
+        self._problems = [*PROBLEMS] if all_due else ["unknown"]
+        if localized:
+            self._problems.append("unconverted")
         self._name = name
         self._write = write
         self._counts: Counter[str] = Counter()

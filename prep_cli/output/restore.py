@@ -17,7 +17,6 @@ from prep_cli.dataset.selection import refuse_others
 from prep_cli.masking.restore import Restored
 from prep_cli.output.lines import to_pointers, to_records
 from prep_cli.output.restore_rows import (
-    Report,
     decode_keeping_breaks,
     encode_lines,
     first_moved,
@@ -39,6 +38,9 @@ from preprocessors.errors import PrepError
 
 _CHUNK = 1024
 
+Report = Callable[[list[Restored]], None]
+"""Receives the restored records, for their problems."""
+
 
 class Restorer:
     """The records that were handed out, beside what a model has made of them.
@@ -54,9 +56,14 @@ class Restorer:
         blocks: Iterable[SourceBlock],
         name: str,
         stack: ExitStack,
+        locales: Mapping[str, str | None],
         side: int | None = None,
     ) -> None:
-        """`side` is the only one of a table's aligned fields that the blocks stand for."""
+        """`side` is the only one of a table's aligned fields that the blocks stand for.
+
+        `locales` has the keywords of `Record.restore`.
+        """
+        self._locales = locales
         self.moved_row: int | None = None
         """The first given row that seems to have changed places with another."""
         self._side = side
@@ -78,7 +85,8 @@ class Restorer:
         self._check_count(self._record_count())
         texts = (text for block in self._blocks for text in decode_lines(block.data))
         records = self._records(decode_lines)
-        return (record.restore(text) for (record, *_), text in zip(records, texts, strict=True))
+        pairs = zip(records, texts, strict=True)
+        return (record.restore(text, **self._locales) for (record, *_), text in pairs)
 
     def lines(self, report: Report) -> Iterator[bytes]:
         """Restore `--to text`, in which a row has as many lines as its fields have."""
@@ -92,8 +100,7 @@ class Restorer:
             originals = encode_lines(record.original for record in chunk)
             given = b"".join(islice(lines, len(chunk) + count_breaks(originals)))
             texts = decode_keeping_breaks(rejoin(given, like=originals))
-            report(restored := list(map(Record.restore, chunk, texts)))
-            yield with_newlines(encode_lines(restored))
+            yield with_newlines(encode_lines(self._restore_all(report, chunk, texts)))
 
     def rows(self, report: Report, *, to_cells: bool, other: bool) -> Iterator[list[Row]]:
         """Restore a table's masked fields, or `other` ones. The rest stays as it is given."""
@@ -102,6 +109,7 @@ class Restorer:
         expected = chain.from_iterable(self._read(_other_fields))
         side, fields = self._side or 0, self._dataset.groups[0][0].manifest.side_count
         wanted = slice(fields) if self._side is None else slice(side, side + 1)
+        put_back = partial(self._restore_all, report)
 
         def restore(block: SourceBlock) -> list[Row]:
             given = other_fields(block.table, block.line_count)
@@ -110,10 +118,17 @@ class Restorer:
                 self.moved_row = block.first_line + moved
             rows = list(islice(records, block.line_count))
             if other:
-                return restore_other_fields(block, [row[side] for row in rows], report)
-            return restore_fields(block, [row[wanted] for row in rows], report, to_cells=to_cells)
+                return restore_other_fields(block, [row[side] for row in rows], put_back)
+            return restore_fields(block, [row[wanted] for row in rows], put_back, to_cells=to_cells)
 
         return map(restore, self._blocks)
+
+    def _restore_all(
+        self, report: Report, records: Sequence[Record], texts: list[str]
+    ) -> list[Restored]:
+        pairs = zip(records, texts, strict=True)
+        report(restored := [record.restore(text, **self._locales) for record, text in pairs])
+        return restored
 
     def _counted(self, block: SourceBlock) -> SourceBlock:
         self._given += block.line_count
@@ -147,6 +162,7 @@ def restore_texts(
     groups: Sequence[Sequence[CachedSource]],
     texts: Iterable[str],
     options: Mapping[str, Any],
+    locales: Mapping[str, str | None],
     *,
     strict: bool,
 ) -> Iterator[Restored]:
@@ -164,7 +180,8 @@ def restore_texts(
             yield from map(_complete, lines) if strict else lines
 
     with ExitStack() as stack:
-        restorer = Restorer(groups, Reading.of(**options), blocks, "the text to restore", stack)
+        reading = Reading.of(**options)
+        restorer = Restorer(groups, reading, blocks, "the text to restore", stack, locales)
         return checked(restorer.texts(), stack.pop_all())
 
 

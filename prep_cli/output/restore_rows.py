@@ -11,12 +11,12 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.sources.table import ROW_END, TableData
 from preprocessors.breaks import FIELD_BREAK, cut
 
-Report = Callable[[list[Restored]], None]
-"""Receives the restored records, for their problems."""
+Restore = Callable[[Sequence[Record], list[str]], list[Restored]]
+"""Restores a text for each record, and reports their problems."""
 
 
 def restore_fields(
-    block: SourceBlock, rows: Sequence[Sequence[Record]], report: Report, *, to_cells: bool
+    block: SourceBlock, rows: Sequence[Sequence[Record]], restore: Restore, *, to_cells: bool
 ) -> list[Row]:
     """Restore the fields that were masked, given a record for each row or each aligned field.
 
@@ -25,7 +25,7 @@ def restore_fields(
     assert block.table
     records = list(chain.from_iterable(rows))
     texts = decode_keeping_breaks(cut(block.data, FIELD_BREAK) if len(rows[0]) > 1 else block.data)
-    report(restored := list(map(Record.restore, records, texts)))
+    restored = restore(records, texts)
     original, text = encode_lines(record.original for record in records), encode_lines(restored)
     if block.table.layout.format in ("csv", "tsv"):
         masked = encode_lines(record.text for record in records)
@@ -33,10 +33,10 @@ def restore_fields(
     return fill_rows(block.table, text, lambda: original if to_cells else text)
 
 
-def restore_other_fields(block: SourceBlock, records: list[Record], report: Report) -> list[Row]:
+def restore_other_fields(block: SourceBlock, records: list[Record], restore: Restore) -> list[Row]:
     """Put each row's entities into fields that the source lacks, such as a model's answer."""
     assert block.table
-    report(restored := list(map(Record.restore, records, decode_keeping_breaks(block.data))))
+    restored = restore(records, decode_keeping_breaks(block.data))
     return fill_rows(block.table, encode_lines(restored), lambda: block.data)
 
 

@@ -37,6 +37,8 @@ _TOP_LEVEL = {
     "sources": list,
     "aligned": bool,
     "output_dir": str,
+    "locale": str,
+    "source_locale": str,
     "source": dict,
     "train": dict,
     **_SETTINGS,
@@ -116,6 +118,17 @@ class ConfigFile:
         if "sources" in keys:
             keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
         return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
+
+    def locales(self, locale: str | None, source_locale: str | None) -> dict[str, str | None]:
+        """Return the checked locales for restoring: each as given, else the file's."""
+        from prep_cli.localizing.localizer import find_localizer
+
+        if locale is None:
+            locale = self.keys.get("locale")
+        if source_locale is None and locale is not None:
+            source_locale = self.keys.get("source_locale")
+        find_localizer(locale, source_locale)
+        return {"locale": locale, "source_locale": source_locale}
 
     def reference_of(self, source: str) -> str | None:
         """Return the first of the sources, if they are aligned and this is a later one."""
