@@ -23,6 +23,7 @@ _EXTRAS = {
     "transformers": ("torch", "transformers"),
     "language": ("py3langid",),
     "fake": ("faker",),
+    "locale": ("babel",),
     "cuda12": ("cupy-cuda12x",),
     "cuda13": ("cupy-cuda13x",),
 }

@@ -68,8 +68,8 @@ NAMESAKES = {"USD": "CAD", "GBP": "FKP", "CHF": "XOF", "INR": "PKR", "RUB": "BYN
 CURRENCIES = (*NAMESAKES, "EUR", "JPY", "CNY")
 
 AMBIGUOUS = """
-    bil bio tri mil mil_m дня sore real livre livres frank franco franchi jen jena juan juana yeni tệ
-    nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
+    bil bio tri mil mil_m дня sore real livre livres frank franco franchi jen jena juan juana
+    yeni tệ nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
 """
 """What CLDR gives that is more often another word, or too rare for the letters that it needs."""
 

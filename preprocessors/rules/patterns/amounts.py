@@ -85,8 +85,9 @@ GERMAN_NATION = any_of("""
     amerikanisch australisch kanadisch chinesisch japanisch britisch indisch russisch mexikanisch
 """)
 OTHER_UNIT = any_of("""
-    dollars? euros? pounds? francs? yens? yuans? rupees? cents? centimes? pence renminbi pesos? lira lire guilders? kroner shillings? dinars? dirhams?
-    bucks quid bitcoins? franken livres_sterling pfund_sterling pounds_sterling
+    dollars? euros? pounds? francs? yens? yuans? rupees? cents? centimes? pence renminbi pesos?
+    lira lire guilders? kroner shillings? dinars? dirhams? bucks quid bitcoins? franken
+    livres_sterling pfund_sterling pounds_sterling
 """)
 UNIT = rf"(?: {OTHER_UNIT} {END} | (?<=[ ]) {listed_word('currencies')} )"
 UNSPACED_UNIT = listed("unspaced_currencies")
