@@ -65,7 +65,8 @@ PERCENT_WORD = rf"""(?:
 PERCENT = rf"""
     {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
     {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )
-  | (?: (?<![^ \t(]) % (?!2\d\d) | {START} {listed("percent_first")} [ ] )    # Turkish %15, but not $5 as %245
+    # Turkish puts it first. But %245 is $5, escaped.
+  | (?: (?<![^ \t(]) % (?!2\d\d) | {START} {listed("percent_first")} [ ] )
     \d{{1,3}} (?: [.,]\d\d? )? {AMOUNT_END} (?!%)
 """
 
