@@ -55,7 +55,7 @@ class Allow(Allowlist):
 
 def _fold(value: str) -> str:
     folded = normalize("NFKC", value).casefold()
-    is_number = re.fullmatch(r"[\d ()+/-]{7,}", folded)
+    is_number = re.fullmatch(r"[\d ()+/-]{7,}|\d{3}\.\d{3}\.\d{4}", folded)
     return re.sub(r"\D", "", folded) if is_number else " ".join(folded.split())
 
 

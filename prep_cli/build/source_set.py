@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.cached_source import CachedSource
@@ -64,6 +65,7 @@ class SourceSet:
             CachedSource.configured(path, config_file, given, observer, reference)
             for path, reference in zip(paths, references, strict=True)
         ]
+        _inherit_store(sources)
         return cls(sources, aligned)
 
     @property
@@ -231,6 +233,15 @@ def find_sources(
     more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
     observer.note_once(f"{next(iter(others))}{more}: skipped, as not a table by name; see --from")
     return [path for path in paths if path not in others]
+
+
+def _inherit_store(sources: Sequence[CachedSource]) -> None:
+    """Let a new shard keep no text, if those that have been run keep none."""
+    is_new = [not any(os.path.exists(found.path) for found in c.locations) for c in sources]
+    old = (cached for cached, new in zip(sources, is_new, strict=True) if not new)
+    if any(is_new) and any(cached.store() == "spans" for cached in old):
+        for cached in compress(sources, is_new):
+            cached.settings = replace(cached.settings, store=cached.settings.store or "spans")
 
 
 def _without_side_files(

@@ -80,4 +80,5 @@ def _read(path: str) -> bytes:
         with open(path, "rb") as file:
             return file.read()
     except OSError as error:
-        raise PrepError(f"{path}: cannot read the key: {error.strerror}", MAKE_A_KEY) from None
+        advice = f"Earlier pseudonyms need the key that made them. Is it new? {MAKE_A_KEY}"
+        raise PrepError(f"{path}: cannot read the key: {error.strerror}", advice) from None

@@ -97,7 +97,7 @@ def _table(rows: list[_Row], path: str, label: str | None) -> Iterator[tuple[str
             break
     for line, cells in rows:
         if any(cells[width:]):  # Most likely a term with a comma, which would be half masked.
-            advice = 'Put "quotes" around a term with a comma, or name the columns in a heading.'
+            advice = 'Put "quotes" around a term with a comma, or head its column "term".'
             raise PrepError(f"{path}:{line}: the row has too many cells", advice)
         cells += [""] * (max(at_term, at_label) + 1 - len(cells))
         term, row_label = cells[at_term], label or cells[at_label]

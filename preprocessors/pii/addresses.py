@@ -45,7 +45,7 @@ ENGLISH_KIND = any_of("""
 FLAT = rf"(?: \.? ,? [ ] {any_of('apt apartment suite ste unit flat')} \.? [ ] \#? \w{{1,4}} )"
 # 221B Baker Street, 350 W 5th Ave., Suite 12
 ENGLISH = rf"""
-    \d{{1,5}} [a-z]? [ ] (?:
+    (?: \d\d?/ )? \d{{1,5}} [a-z]? [ ] (?! (?: hard | google | flash | usb ) [ ]drive ) (?:
         (?: (?: {NAME} | [NSEW]\. | \d{{1,3}} (?: st | nd | rd | th ) ) [ ] ){{1,3}}
         {AT_CAPITAL} {ENGLISH_KIND}
       | (?! way | for | the | and | more ) [a-z]{{3,}} [ ] (?: street | avenue )
@@ -54,7 +54,8 @@ ENGLISH = rf"""
 FRENCH = rf"""
     \d{{1,4}} (?: [ ]? (?: bis | ter ) )? ,? [ ]
     {any_of("rue avenue boulevard bd allée impasse chemin quai")} [ ]
-    (?: (?: de | du | des | la ) [ ] | [dl]' )* {NAME} (?: [ ] {NAME} )? {AND_TOWN}
+    (?: (?: de | du | des | la ) [ ] | [dl]' )* (?: g[ée]n[ée]ral[ ] | docteur[ ] )?
+    {NAME} (?: [ ] {NAME} )? {AND_TOWN}
 """
 LEADING_KIND = any_of("""
     c/ avenida avda[.]? av[.] paseo plaza carrer carretera ctra[.]? camino rua praça travessa via

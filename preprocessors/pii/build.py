@@ -24,7 +24,8 @@ RULES: list[Rule | Cue] = [
 ]
 
 # Text is scanned only near a digit, an @, an inner dot, a long word or one of these. Every match,
-# with its cue, must have one within REACH symbols of its start.
+# with its cue, must have one within REACH symbols of its start. `?` is any symbol, so `-??-` is in
+# a MAC address; `ssw` is in password, `ckey` in publickey, and `akia` starts an AWS key.
 ANCHORS = [b"=", b":", b"/", b"\\", b"-??-", b"user", b"ssw", b"ckey", b"akia", b"asia"]
 REACH = 48
 

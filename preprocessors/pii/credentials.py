@@ -38,11 +38,13 @@ PASSWORD_WORD = any_of("""
     hasło haslo heslo lösenord salasana şifre parola пароль 密码 パスワード 비밀번호
 """)
 KEY_KIND = any_of("api access account app auth client encryption license master private secret")
+# DB_PASSWORD=, apiKey:, smtp_pass=, ;pwd=, key="Password" value=, --password, <password>
 PASSWORD_ASSIGNED = rf"""(?:
     {NAME_START} (?<!no) (?: {PASSWORD_WORD} | {KEY_KIND} [_-]? key ) | (?<=ss) word
   | (?<=\w[_.]) (?: pass | pwd | pw | secret | token )
-  | (?<=[;?&"]) (?: pass | pwd | secret ) | {START} (?-i: SECRET | TOKEN | Pwd )
-) {ASSIGNED} | (?<=--) password [ ] {QUOTE}? (?!-) | (?<=<) password > (?! [ ,] )
+  | (?<=[;?&"]) (?: pass | pwd | secret ) | {START} (?-i: SECRET | TOKEN | [Pp]wd )
+) (?: "[ ]value )? {ASSIGNED}
+  | (?<=--) password [ ] {QUOTE}? (?!-) | (?<=<) password > (?! [ ,] )
 """
 # & and ; are part of a password, unless another setting follows them.
 UNQUOTED = r"""
@@ -58,11 +60,16 @@ NO_PASSWORD = rf"""
 """
 # After a mere word, it takes a digit to tell a secret from the next word.
 PASSWORD_IN_PROSE = rf"""
-    {START} {PASSWORD_WORD} (?: [ ] {any_of("is was to ist es est")} :? )? [ ] {QUOTE}?
+    {START} password [ ]for (?: [ ]the | [ ]my )? [ ][a-z]+ [ ]is[ ] {QUOTE}?
+  | {START} {PASSWORD_WORD} (?: [ ] {any_of("is was to ist es est")} :? )? [ ] {QUOTE}?
+  | {START} (?: pass | pw | secret ) : [ ] {QUOTE}?
 """
 WITH_DIGIT = r"""[^\s\d"']{0,16} \d [^\s"']* (?<![.,])"""
 
-TOKEN_NAME = any_of("token secret key pwd auth credential sig signature session(?:id)? sessid")
+TOKEN_NAME = any_of("""
+    token csrftoken secret key pwd auth credential sig signature j?session(?:id)? (?:php)?sessid sid
+""")
+PIN_NAME = any_of("pin cv[vc] otp verification_code security_code")
 TOKEN_CUE = rf"""
     (?: {START} {TOKEN_NAME} | (?-i: (?<=[a-z]) (?: Secret | Token ) ) ) {ASSIGNED}
   | {START} (?: bearer | token | api[ ]key ) [ ] (?: is[ ] )?
@@ -90,12 +97,14 @@ SECRETS: list[Rule | Cue] = [
     secret_after(TOKEN_CUE, ANY_TOKEN),
     secret_after(rf"{START} authorization {ASSIGNED} (?: basic | bearer ) [ ]", r"[\w+/.~=-]{8,}"),
     secret_after(rf"(?<=[ ]-) (?: u | -user ) [ ] {QUOTE}?", r"""[a-z][\w.@-]{0,30} : [^\s"']+"""),
-    secret_after(rf"{START} (?: pin | cv[vc] | otp ) (?: {ASSIGNED} | [ ]is[ ] )", rf"\d+ {END}"),
+    secret_after(rf"{START} {PIN_NAME} (?: {ASSIGNED} | [ ]is[ ] )", rf"\d+ {END}"),
 ]
 
-LETTER = rf"[\d_{SPACED}{UNSPACED}]"
+NAME_LETTER = rf"[\d_{SPACED}{UNSPACED}]"
 # ana.lee, CORP\ana, but not the next key of "user= host=a"
-NAME = rf"{LETTER}+ (?: (?: [.@-] | \\{{1,2}} ) {LETTER}+ )* (?! {LETTER} | = )"
+USER_NAME = rf"""
+    {NAME_LETTER}+ (?: (?: [.@-] | \\{{1,2}} ) {NAME_LETTER}+ )* (?! {NAME_LETTER} | = )
+"""
 NO_USER = Rule(None, any_of(r"null none true false unknown user username public shared \d{1,4}"))
 USER_WORD = any_of("""
     login logname account_name benutzer benutzername utilisateur usuario usuário utente użytkownik
@@ -120,10 +129,12 @@ HOME = r"""
   | (?<=[/\\]) (?: (?-i:Users) | (?<=\\) users ) (?: / | \\+ | (?=\t) )
 """
 # The \t of C:\Users\tom is read as an escape, so a folder may start with a tab.
-FOLDER = rf"\t? {LETTER}+ (?: [.-] {LETTER}+ )* (?: (?: [ ] {LETTER}+ ){{1,2}} (?=\\) )?"
+FOLDER = rf"""
+    \t? {NAME_LETTER}+ (?: [.-] {NAME_LETTER}+ )* (?: (?: [ ] {NAME_LETTER}+ ){{1,2}} (?=\\) )?
+"""
 
 USERS: list[Rule | Cue] = [
-    Cue(USER_CUE, [NO_USER, Rule("USER", NAME)]),
+    Cue(USER_CUE, [NO_USER, Rule("USER", USER_NAME)]),
     Cue(HOME, [NO_USER, Rule("USER", FOLDER)]),
     Cue(rf"{START} ssh [ ]", [Rule("USER", LOGIN_NAME)]),
     Cue(r"(?<=\.\d | \d\d) [ ]-[ ]", [Rule("USER", r"[a-z] [\w.-]* (?=[ ]\[)")]),  # an access log

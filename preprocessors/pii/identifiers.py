@@ -44,7 +44,7 @@ ID_WORDS = """
     paspoort* kenteken pesel NIP regon paszport* dowod* jazdy rej rejestracyjny personnummer CPR
     hetu cnp oib jmbg kimlik tckn plaka pasaport NIK npwp cccd паспорт* инн снилс полис* іпн
     госномер αφμ αμκα ταυτότητ* διαβατήρι* هوية الهوية جواز ملی זהות דרכון आधार पासपोर्ट 身份证 护照
-    车牌 账号 旅券 免許 口座 여권 주민 บัตร
+    customer employee 车牌 账号 旅券 免許 口座 여권 주민 บัตร
 """
 NUMBER_WORDS = """
     number no nr num numer* número nummer numara* nomor číslo szám* số номер* αριθμ* رقم شماره מספר
@@ -95,6 +95,7 @@ CUED_ID = rf"""
       | [ ] (?-i: [A-Z]{{0,3}} \d [A-Z\d]* | [A-Z]{{1,4}} ) {END} (?![:,]\d)
     )* {END}
 """
+# After a cue, these are still no identifier: a date, an amount, mp3s, anything short.
 NO_ID = rf"""(?:
     {DATES} | \d{{1,3}} (?: [ .]\d{{3}} | \.\d\d? | 000 ) | \d+ [ ]? {UNIT} | {YEAR} [/-] \d\d
   | (?-i: [a-z]+ \d\d? [a-z]+ ) | [\w.]{{1,4}}

@@ -1,5 +1,6 @@
 """`--store spans` gives the same records as a side file with text, and keeps none."""
 
+import io
 import json
 import os
 import random
@@ -42,8 +43,9 @@ def contents(value):
 
 
 def has_text(path):
-    with open(path, "rb") as file:
-        data = contents(list(msgpack.Unpacker(file)))
+    data = Path(path).read_bytes()
+    if not str(path).endswith((".journal", ".lock")):
+        data = contents(list(msgpack.Unpacker(io.BytesIO(data))))
     return b"confidential" in data or b"example.org" in data
 
 
@@ -112,6 +114,14 @@ def test_an_edit_processes_only_its_line_and_brings_no_text_back(in_table):
     assert not has_text("c_preprocessed.msgpack")
     run(*options, "--store", "text")
     assert has_text("c_preprocessed.msgpack")
+
+
+def test_a_new_shard_keeps_no_text_either():
+    write("d/b.txt", "confidential\n")
+    prep("run", "d", "--cache-dir", "cache", *SPANS)
+    write("d/a.txt", "confidential too\n")
+    prep("run", "d", "--cache-dir", "cache")
+    assert list(map(has_text, Path("cache").iterdir())) == [False, False]
 
 
 def test_no_other_file_has_text(monkeypatch):

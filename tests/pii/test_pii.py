@@ -70,7 +70,7 @@ def test_identifiers(case):
     «IP:192.0.2.1» - «USER:ana» [10/Oct/2031:13:55:36 +0000] "GET / HTTP/1.1" 200 2326112
     {"username": "«USER:jürgen»", "dbUser": "«USER:app_rw»"} User Id=«USER:CORP\ana»;
     HOME=/home/«USER:ana» and /Users/«USER:ana.lee»/Desktop and file:///home/«USER:kim»/a
-    C:\Users\«USER:Ana Lee»\Desktop and C:\\Users\\«USER:kim»\\a and C:\Users«USER:\tom»\a
+    C:\Users\«USER:Ana Lee»\Desktop and C:\\Users\\«USER:kim»\\a and C:\Users\«USER:tom»\a
     «USER:ana@laptop»:~$ ssh «USER:kim»@db
 """)
 def test_user_names(case):
@@ -161,3 +161,17 @@ def test_a_private_key_is_hidden_line_by_line_and_on_one_line(size, width):
 def test_labels_choose_among_the_same_entities():
     line = "ana@example.org 4111 1111 1111 1111 078-05-1120"
     assert marked(line, labels=["ID"]) == "ana@example.org 4111 1111 1111 1111 «ID:078-05-1120»"
+
+
+@cases(r"""
+    pwd: «SECRET:Hunter2024» or pw: «SECRET:Hunter2024» and the secret: patience
+    The password for the VPN is «SECRET:Hunter2024»
+    <add key="DbPassword" value="«SECRET:open sesame»" />
+    PHPSESSID=«SECRET:k2j4h5g6f7d8s9a0q1w2e3r4t5»; the verification code is «SECRET:482913»
+    customer_id=«ID:4821133» and Customer #«ID:4821133»
+    Unit «ADDRESS:5/22 George St» or «ADDRESS:12 rue du général Leclerc»
+    2 Hard Drive failures in Chrome/120.0.0.0
+    C:\Users\«USER:tom»\x and C:\\Users\\«USER:nancy»\\x
+""")
+def test_what_tickets_hold(case):
+    check(case)

@@ -146,7 +146,7 @@ HASHTAG = rf"""
 EMAIL_RULES = [Rule(None, VERSIONED_FILE), Rule("EMAIL", EMAIL)]
 IP_RULES = [
     Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
-    Rule(None, IPV4_ADDRESS, cue=cue("version kernel")),
+    Rule(None, IPV4_ADDRESS, cue=cue("version kernel chrome edg opr")),
     Rule("IP", rf"{DIGITS_START} {IPV4_ADDRESS}"),
     Rule("IP", IPV6_ADDRESS),
 ]
