@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count, product
+from itertools import chain, compress, count, product, starmap
 from typing import TYPE_CHECKING, Any
 
 from preprocessors import hub
@@ -24,7 +24,7 @@ FILE = "tokenizer.json"
 LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
-_SENTINEL = "\n\ufdd0placeholder\ufdd0\n"
+_SENTINEL = "\ufdd0placeholder\ufdd0"
 """An added token that replaces every placeholder while encoding. No text should have U+FDD0."""
 
 _NAMES = {
@@ -54,7 +54,7 @@ class Tokenizer(Encoder):
     `placeholders=text`, they are encoded as any other text is, and no id is new.
     """
 
-    version = 2
+    version = 3
     thread_safe = True
     model_options = ("model",)
 
@@ -135,6 +135,8 @@ class Tokenizer(Encoder):
             )
         if isinstance(native.model, tokenizers.models.BPE):
             native.model.dropout = None  # It splits words at random, for training.
+        # Llama's normalizer starts each stretch of text with a space, also after a placeholder.
+        self._adds_space = "  " in native.decode(native.encode(f"{_SENTINEL} a").ids)
 
     def _add_sentinel(self) -> int:
         """Add the token that stands for every placeholder, and return its id."""
@@ -143,7 +145,8 @@ class Tokenizer(Encoder):
         native = self._native
         if self._has_holes:
             native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
-        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=False)])
+        normalized = self.placeholders == "tokens" and _keep_spaces(native)
+        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=normalized)])
         return self._known(_SENTINEL) or 0
 
     def encode(self, text: str) -> list[int]:
@@ -181,7 +184,8 @@ class Tokenizer(Encoder):
         text, *pieces = self._native.decode(shown).split(_SENTINEL)
         added = (divmod(n - self._first, self.per_label + 1) for n in numbers if n >= self._first)
         for (label, n), piece in zip(added, pieces, strict=True):
-            text += self._format(self.labels[label], n + 1) + piece
+            text += self._format(self.labels[label], n + 1)
+            text += piece.removeprefix(" ") if self._adds_space else piece
         return str(text)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
@@ -192,7 +196,10 @@ class Tokenizer(Encoder):
         saved = tokenizers.Tokenizer.from_str(self._with_vocabulary(added))
         saved.no_padding()
         saved.no_truncation()
-        saved.add_tokens([tokenizers.AddedToken(token, normalized=False) for token in added])
+        if normalized := self.placeholders == "tokens" and _keep_spaces(saved):
+            spellings = starmap(self._format, product(self.labels, range(1, self.per_label + 2)))
+            added += [token for token in spellings if self._known(token) is not None]
+        saved.add_tokens([tokenizers.AddedToken(token, normalized=normalized) for token in added])
         config = {role: self._special(role) for role in _NAMES} | {
             "tokenizer_class": "PreTrainedTokenizerFast",
             "pad_token": saved.id_to_token(self.pad_id),
@@ -253,3 +260,29 @@ class Tokenizer(Encoder):
 
     def _is_file(self) -> bool:
         return self.model.endswith(".json") or os.path.isfile(self.model)
+
+
+def _keep_spaces(tokenizer: Any) -> bool:
+    """Make a SentencePiece tokenizer keep the spaces around added tokens. Tell whether it is one.
+
+    As stored, it drops the space before such a token and invents one after it. The tokens must be
+    added as `normalized`, so that only the line's end is stripped. Other text keeps its ids.
+    """
+    from tokenizers import Regex, normalizers, pre_tokenizers
+
+    if not tokenizer.pre_tokenizer:
+        return False
+    stored = json.loads(tokenizer.pre_tokenizer.__getstate__())
+    *before, last = stored.get("pretokenizers") or [stored]
+    normalizer = tokenizer.normalizer or normalizers.Sequence([])
+    if (
+        last.get("prepend_scheme") not in ("always", "first")
+        or before not in ([], [{"type": "WhitespaceSplit"}])
+        or normalizer.normalize_str(_SENTINEL) != _SENTINEL
+    ):
+        return False
+    if before:
+        tidy = [normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip(left=False)]
+        tokenizer.normalizer = normalizers.Sequence([normalizer, *tidy])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(last["replacement"], "first", last["split"])
+    return True

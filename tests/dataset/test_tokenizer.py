@@ -5,7 +5,15 @@ from pathlib import Path
 
 import pytest
 from harness import sentences, write_lines, write_tokenizer
-from tokenizers import AddedToken, Tokenizer, models, pre_tokenizers, processors
+from tokenizers import (
+    AddedToken,
+    Tokenizer,
+    decoders,
+    models,
+    normalizers,
+    pre_tokenizers,
+    processors,
+)
 
 from prep_cli import Corpus, PrepError
 
@@ -102,3 +110,50 @@ def test_added_tokens_that_strip_spaces_leave_a_placeholder_whole():
     write_lines("c.txt", ["7", "a !7! ! 7 ! b"])
     (number,), ids = (record.ids for record in Corpus("c.txt", PIPELINE))
     assert ids == [1, 4, number, 4, 4, number, 4, 2]
+
+
+SPACED = ["gates 3 4", "7", "7 gates", "gates (7), 3-4 or 5%.", "CDN$5 or 7 ."]
+PLAIN = ["gates", "a gate ", " or\tgates  (a).", " ", ""]
+
+
+@pytest.fixture(params=["t5", "t5-converted-anew", "plain", "mistral", "llama"])
+def sentencepiece(request):
+    """A tokenizer in each of the layouts that SentencePiece models are converted to."""
+    letters = sorted({*"".join(SPACED + PLAIN), "▁", "▁gates", "▁or"} - {" ", "\t"})
+    tokenizer = Tokenizer(models.Unigram([(piece, -1) for piece in ["<unk>", *letters]], 0))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    if request.param == "t5":
+        steps = [pre_tokenizers.WhitespaceSplit(), pre_tokenizers.Metaspace()]
+        tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    elif request.param == "t5-converted-anew":
+        tokenizer.normalizer = normalizers.Strip(left=False)
+    elif request.param == "mistral":
+        tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first", split=False)
+    elif request.param == "llama":
+        steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        tokenizer.normalizer, tokenizer.pre_tokenizer = normalizers.Sequence(steps), None
+    tokenizer.save("t.json")
+    write_lines("c.txt", SPACED + PLAIN)
+    return tokenizer
+
+
+def test_sentencepiece_keeps_the_spaces_around_placeholders_and_all_other_ids(sentencepiece):
+    corpus = Corpus("c.txt", PIPELINE)
+    spaced, plain = list(corpus)[: len(SPACED)], list(corpus)[len(SPACED) :]
+    assert [corpus.encoder().decode(record.ids) for record in spaced] == [r.text for r in spaced]
+    assert [record.ids for record in plain] == [sentencepiece.encode(line).ids for line in PLAIN]
+    for record in Corpus("c.txt", ["rules", "tokenizer model=t.json placeholders=text"]):
+        assert record.ids == sentencepiece.encode(record.text).ids
+
+
+@pytest.mark.parametrize("own_tokens", [[], ["<NUMBER_1>"]])
+def test_a_saved_sentencepiece_tokenizer_gives_the_same_ids(sentencepiece, own_tokens):
+    transformers = pytest.importorskip("transformers")
+    sentencepiece.add_tokens([AddedToken(token, normalized=False) for token in own_tokens])
+    sentencepiece.save("t.json")
+    corpus = Corpus("c.txt", PIPELINE)
+    expected = [record.ids for record in corpus]
+    corpus.encoder().save("saved")
+    loaded = transformers.AutoTokenizer.from_pretrained("saved")
+    assert [loaded(record.text).input_ids for record in corpus] == expected
+    assert [r.ids for r in Corpus("c.txt", ["rules", "tokenizer model=saved"])] == expected
