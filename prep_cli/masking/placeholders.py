@@ -15,6 +15,12 @@ HASH_DIGITS = 16
 
 GAP = "(?: |\xa0)*+"
 
+_SPLIT = r"(?:[ \xa0▁Ġ\\]|##|@@){0,4}+"
+"""What may come between two subwords. The backslash is Markdown's, as in `\\_`."""
+_UNKNOWN = r"<unk>|\[UNK\]|(?<![^\s(]) ⁇|⁇"
+"""What a tokenizer writes for a sign that it lacks. SentencePiece puts spaces around its ⁇."""
+TOKENIZER_MARK = re.compile(f"[▁Ġ]|##|@@|{_UNKNOWN}")
+
 
 class Template:
     """A checked placeholder template, which writes placeholders and recognises them."""
@@ -95,9 +101,10 @@ class Template:
         return int(placeholder.removeprefix(before).removesuffix(after), self._base)
 
     def parse(self, match: re.Match[str]) -> tuple[str, int]:
-        """Return the folded label and the number or hash of what `pattern` has matched."""
+        """Return the folded label and the number or hash of a match of `pattern` or `damaged`."""
         fields = match.groupdict()
-        return fold_label(fields.get("label", "")), int(fields.get("n", "0"), self._base)
+        number = re.sub(r"[^0-9a-fA-F]", "", fields.get("n", "0"))
+        return fold_label(fields.get("label", "").replace("Ġ", "")), int(number, self._base)
 
     def numbers_in(self, line: bytes, label: str, labels: Iterable[str]) -> set[int]:
         """Return the numbers that a line's own text has taken, for `label` and its like."""
@@ -110,6 +117,32 @@ class Template:
         fields = {"label": f"(?P<label>{label})", "n": number, "hash": number, None: ""}
         parts = [part for text, field in self._pieces for part in (loosely(text), fields[field])]
         return GAP.join(filter(None, parts))
+
+    def damaged(self, labels: Iterable[str]) -> re.Pattern[str]:
+        """Match these labels' placeholders split into subwords, or with signs lost or unknown.
+
+        Captures `label`, `n`, and each sign that is left. Plain words such as "number 1" match too.
+        """
+        spelling = self._spell("\n", "\r").replace(" ", "")
+        body = re.sub(r"^[^\w\n\r]+|[^\w\n\r]+\Z", "", spelling)
+        opening, _, closing = spelling.partition(body)
+        opening, closing = (_SPLIT.join(map(_spellings, signs)) for signs in (opening, closing))
+        if self.hashed:
+            number = f"[0-9a-f](?:{_SPLIT}[0-9a-f]){{{self._hash_digits - 1}}}"
+        else:  # Only a closing sign shows that digits after a space belong to the number.
+            number = f"[0-9](?:{_SPLIT}[0-9]){{1,3}}(?={_SPLIT}{closing or '(?!)'})"
+            number += "|[0-9](?:(?:@@ | ##)?[0-9]){0,8}+"
+        names = (_SPLIT.join(map(re.escape, label)) for label in sorted(labels, key=len)[::-1])
+        fields = {"\n": f"(?P<label>{'|'.join(names)})", "\r": f"(?P<n>{number})"}
+        parts = [fields.get(c) or (c if c.isalnum() else f"({re.escape(c)})?") for c in body]
+        if self.numbered and body[-1].isalpha():  # The X of NUMBER1X serves as a closing sign.
+            parts[-1] = f"({parts[-1]})"
+        pattern = _SPLIT.join(parts)
+        if opening:
+            pattern = f"(?:(?:{_UNKNOWN}|({opening})){_SPLIT})?{pattern}"
+        if closing:
+            pattern += f"(?:{_SPLIT}(?:{_UNKNOWN}|({closing})))?"
+        return re.compile(pattern, re.IGNORECASE)
 
     def _spell(self, label: str, number: str) -> str:
         fields = {"label": label, "n": number, "hash": number, None: ""}

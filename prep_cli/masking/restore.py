@@ -3,10 +3,11 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Any
+from unicodedata import normalize
 
-from prep_cli.masking.placeholders import FAKE, NONE, Template, fold_label, loosely
+from prep_cli.masking.placeholders import FAKE, NONE, TOKENIZER_MARK, Template, fold_label, loosely
 
 PROBLEMS = ("repaired", "missing", "repeated", "unknown")
 
@@ -81,6 +82,8 @@ class _Line:
         }
         labels = tuple(sorted({entity["label"] for entity in entities}))
         self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
+        self._damaged = _damaged(template, labels) if template.labelled and labels else None
+        self._own_text = [gap for gap, _ in _gaps(entities, original)]
         if template.text == FAKE:  # Stand-ins have no common shape, so only this line's are known.
             self._keys = {name: (name, 0) for name in self._keys}
             self._exact = _any_of(self._keys)
@@ -102,7 +105,11 @@ class _Line:
 
     def restore(self, text: str) -> Restored:
         # One pass, so that a value which looks like a placeholder is not substituted again.
-        pieces = list(self._cut(text))
+        pieces = [
+            part
+            for piece, key in self._cut(text)
+            for part in ([(piece, key)] if key else self._cut_damaged(piece))
+        ]
         if self._template.numbered and not self._template.delimited:
             # Where the placeholder itself has come through, "number 1 x" is only words.
             intact = {key for piece, key in pieces if piece in self._keys}
@@ -128,6 +135,31 @@ class _Line:
                 yield match[0], self._template.parse(match)
                 position = match.end()
             yield piece[position:], None
+
+    def _cut_damaged(self, text: str) -> Iterator[tuple[str, _Key | None]]:
+        """Yield the pieces of a text without whole placeholders, each damaged one with its key."""
+        done = 0
+        for match in self._damaged.finditer(text) if self._damaged else ():
+            key = self._template.parse(match)
+            if _is_placeholder(match) and key not in self._look_alikes:
+                yield from ((text[done : match.start()], None), (match[0], key))
+                done = match.end()
+        yield text[done:], None
+
+    @cached_property
+    def _look_alikes(self) -> set[_Key]:
+        """The placeholders that the line's own text could pass for, once that is damaged too.
+
+        Numbering does not avoid these, so their damaged forms are left and count as missing.
+        """
+        found = set()
+        text, position = normalize("NFKC", "\n".join(self._own_text)), 0
+        while self._damaged and (match := self._damaged.search(text, position)):
+            position = match.start() + 1
+            if _count_clues(match):
+                label, n = self._template.parse(match)
+                found |= {(label, n), (label, int(str(n)[0]))}  # 12 may be split into 1 and 2.
+        return found
 
     def _split_exact(self, text: str) -> Iterator[str]:
         """Split a text at the line's exact placeholders, which come at the odd indices."""
@@ -161,6 +193,21 @@ class _Line:
 
 _template = cache(Template)
 _exact = lru_cache(4096)(Template.exact)
+_damaged = lru_cache(4096)(Template.damaged)
+
+
+def _count_clues(match: re.Match[str]) -> int:
+    """Count what sets a damaged placeholder apart from words: signs, capitals, tokenizer marks."""
+    signs = sum(map(bool, match.groups())) - len(match.groupdict())
+    return signs + match["label"].isupper() + bool(TOKENIZER_MARK.search(match[0]))
+
+
+def _is_placeholder(match: re.Match[str]) -> bool:
+    """Tell whether a match has two clues, or three if it is part of a longer word."""
+    text, (start, end) = match.string, match.span()
+    edges = text[max(start - 1, 0) : start + 1], text[end - 1 : end + 1]
+    in_word = any(re.fullmatch(r"\w\w", edge, re.ASCII) for edge in edges)
+    return _count_clues(match) >= 2 + in_word
 
 
 def _any_of(names: Iterable[str]) -> re.Pattern[str]:
