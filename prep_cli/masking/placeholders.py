@@ -124,9 +124,12 @@ class Template:
         Captures `label`, `n`, and each sign that is left. Plain words such as "number 1" match too.
         """
         spelling = self._spell("\n", "\r").replace(" ", "")
-        body = re.sub(r"^[^\w\n\r]+|[^\w\n\r]+\Z", "", spelling)
+        body = spelling.strip("".join(c for c in spelling if c.isprintable() and not c.isalnum()))
         opening, _, closing = spelling.partition(body)
-        opening, closing = (_SPLIT.join(map(_spellings, signs)) for signs in (opening, closing))
+        opening, closing = (
+            _SPLIT.join(sign if sign in "_-" else _spellings(sign) for sign in signs)
+            for signs in (opening, closing)
+        )
         if self.hashed:
             number = f"[0-9a-f](?:{_SPLIT}[0-9a-f]){{{self._hash_digits - 1}}}"
         else:  # Only a closing sign shows that digits after a space belong to the number.

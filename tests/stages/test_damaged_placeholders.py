@@ -120,6 +120,7 @@ def test_no_value_ever_replaces_the_sources_own_text(damage):
         ("<{label}>", "NUMBER>, <unk>NUMBER>, die number"),
         ("{label}{n}X", "N ##UM ##BE ##R ##1 ##X, NUM@@ BER@@ 2@@ X, die number"),
         ("{{{label}:{n}}}", "NUMBER:1, <unk>NUMBER:2<unk>, die number"),
+        ("__{label}_{n}__", "NUM BER_1, NUMBER_2, die number"),
         ("[[{label} {n}]]", "NUMBER 1]], [ [ NUM BER 2 ] ], die number"),
     ],
 )
