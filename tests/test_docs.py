@@ -49,7 +49,8 @@ def manual(folder, monkeypatch):
     write_lines("crawl.tsv", (f"{line}\t{line}" for line in few))
     for name in "train", "dev", "test":
         shutil.copy(samples / "gold.conll", f"{name}.conll")
-    for name, command in ("prep", shlex.join(PREP)), ("my-model", "cat"):
+    programs = {"prep": shlex.join(PREP), "python": shlex.quote(sys.executable), "my-model": "cat"}
+    for name, command in programs.items():
         write(f"../bin/{name}", f'#!/bin/sh\nexec {command} "$@"\n')
         os.chmod(f"../bin/{name}", 0o755)
     monkeypatch.setenv("PATH", str(folder.parent / "bin"), prepend=os.pathsep)
@@ -107,7 +108,7 @@ def test_the_extras_and_targets_that_are_named_exist():
 
 
 def shell(command):
-    if re.search(r"-p '?ner\b", command):
+    if re.search(r"-p '?ner\b|translate\.py", command):
         pytest.importorskip("transformers", reason="the real model comes with `make reference`")
     if pipeline := re.search(r"spacy model=(\w+)", command):  # A stand-in, to download nothing.
         nlp = pytest.importorskip("spacy").blank("de")
