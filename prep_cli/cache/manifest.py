@@ -1,6 +1,5 @@
 """What a side file says of itself: its header, and the index at its end."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -173,6 +172,8 @@ class Manifest:
     @property
     def pipeline_digest(self) -> str:
         """A digest of all but the source that decides the records: code, data, options and key."""
+        import json
+
         settings = (getattr(self.header.config, name) for name in (*OUTPUT_SETTINGS, "key_id"))
         facts = [*(stage.identity for stage in self.active), *settings]
         return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())

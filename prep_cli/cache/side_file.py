@@ -37,8 +37,9 @@ _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 
 def text_of(_: int, block: MaskedBlock) -> bytes:
-    """Return a block's kept text. For this `Render` alone, the entities are not unpacked."""
-    return with_newlines(block.kept_lines(block.text))
+    """Return a block's kept text. For this `Render` alone, plain text's entities stay packed."""
+    text = block.kept_lines(block.text)
+    return with_newlines(text) if block.rest else text
 
 
 class Drops(NamedTuple):
@@ -157,8 +158,10 @@ class SideFile:
         return range(max(0, low - 1), bisect_left(starts, first_line + line_count, hi=count))
 
     def blocks(self, render: Render[Rendered], jobs: int) -> Generator[Rendered]:
+        is_whole = render is not text_of or self.manifest.header.config.table is not None
+
         def read(index: int) -> Rendered:
-            return render(self.first_lines[index], self.block(index, render is not text_of))
+            return render(self.first_lines[index], self.block(index, is_whole))
 
         indices = range(len(self.manifest.blocks))
         if jobs > 1 and len(indices) > 8:

@@ -1,7 +1,6 @@
 """`prep diff`."""
 
 import os
-import shutil
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -72,6 +71,8 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
 
 def _show(place: str, change: "Change") -> None:
     """Print a change: in two columns on a terminal, and otherwise with tabs between them."""
+    import shutil
+
     from prep_cli.cli.side_by_side import side_by_side
 
     is_terminal = sys.stdout.isatty()

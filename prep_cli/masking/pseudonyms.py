@@ -3,7 +3,6 @@
 import os
 import re
 from dataclasses import dataclass, field
-from hashlib import blake2b
 from unicodedata import digit, normalize
 
 from prep_cli.masking.placeholders import FAKE, Template
@@ -36,7 +35,7 @@ class Key:
         if len(written) < MIN_KEY_BYTES:
             message = f"{path or KEY_VARIABLE}: the key is shorter than {MIN_KEY_BYTES} bytes"
             raise UsageError(message, f"It could be guessed. {MAKE_A_KEY}")
-        return cls(blake2b(written).digest(), path)
+        return cls(_blake2b(written, 64), path)
 
     def id_for(self, template: str) -> str:
         """Return what a side file records in place of the key. It changes when pseudonyms would."""
@@ -45,12 +44,12 @@ class Key:
             from prep_cli.masking.fakes import name_lists
 
             names = repr(name_lists()).encode()
-        return blake2b(names, key=self.secret, digest_size=8, person=b"key id").hexdigest()
+        return _blake2b(names, 8, key=self.secret, person=b"key id").hex()
 
     def pseudonym(self, template: Template, label: str, value: str) -> str:
         """Return what replaces a value, in any line, file or run."""
         value = normalize_value(label, value)
-        digest = blake2b(f"{label}\0{value}".encode(), key=self.secret, digest_size=16).digest()
+        digest = _blake2b(f"{label}\0{value}".encode(), 16, key=self.secret)
         if template.text != FAKE:
             return template.fill_hash(label, digest)
         from prep_cli.masking.fakes import fake
@@ -70,6 +69,12 @@ def normalize_value(label: str, value: str) -> str:
     if label in _CODES:
         return "".join(str(digit(c, c)) for c in value if c.isalnum())
     return value
+
+
+def _blake2b(data: bytes, size: int, key: bytes = b"", person: bytes = b"") -> bytes:
+    import hashlib  # It loads OpenSSL, which a cache hit can do without.
+
+    return hashlib.blake2b(data, digest_size=size, key=key, person=person).digest()
 
 
 def _read(path: str) -> bytes:

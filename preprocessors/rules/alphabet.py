@@ -66,8 +66,8 @@ class Alphabet:
                 for number, letter in enumerate(script, start=first):
                     self.letters[letter] = number
                     self.symbols = self.symbols.ljust(number + 1, kind)
-        if self.letters:  # The table is stored in chunks that divide its width.
-            self.symbols += OTHER * (-len(self.symbols) % 32)
+        # The table is stored in chunks that divide its width. Rows of 256 would collide in caches.
+        self.symbols += OTHER * (-len(self.symbols) % 11)
         if len(self.symbols) > 256:
             raise ValueError("the words need too many letters: leave out some Chinese ones")
 

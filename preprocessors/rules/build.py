@@ -1,11 +1,13 @@
 """Build the scanner's table from the patterns: `python -m preprocessors.rules.build`."""
 
+import io
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import reduce
 
 import numpy as np
+import zstandard
 
 from preprocessors.block import Integers
 from preprocessors.rules.alphabet import Alphabet
@@ -21,7 +23,9 @@ def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], re
     """Build an extractor's table and save it in its package."""
     arrays = build_rule_arrays(rules) | build_unicode_arrays(alphabet_for(rules))
     arrays |= {"anchors": np.array(anchors, bytes), "reach": np.array(reach)}
-    np.savez_compressed(table_file(name), allow_pickle=False, **_pack(arrays))
+    np.savez(archive := io.BytesIO(), allow_pickle=False, **_pack(arrays))
+    # Not savez_compressed: inflating would be half of the time that loading takes.
+    table_file(name).write_bytes(zstandard.compress(archive.getvalue(), 19))
     print(f"{table_file(name)}: {len(arrays['transitions']):,} states")
 
 

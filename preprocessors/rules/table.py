@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import io
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import zstandard
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
@@ -57,14 +59,14 @@ class Table:
 
 
 def table_file(name: str) -> Path:
-    return Path(__file__).parents[1] / name / "table.npz"
+    return Path(__file__).parents[1] / name / "table.npz.zst"
 
 
 @cache
 def shipped_table(name: str, xp: ArrayModule) -> Table:
     """Return an extractor's table, read once and uploaded once."""
     if xp is np:
-        with np.load(table_file(name)) as arrays:
+        with np.load(io.BytesIO(zstandard.decompress(table_file(name).read_bytes()))) as arrays:
             return _unpack(name, dict(arrays))
     host = shipped_table(name, np)
     fields = ("folds", "transitions", "can_start", "accepting_rule")
