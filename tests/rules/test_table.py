@@ -1,8 +1,10 @@
+import io
 import re
 import unicodedata
 
 import numpy as np
 import pytest
+import zstandard
 
 from preprocessors.rules import LABELS
 from preprocessors.rules.alphabet import SYMBOLS, Alphabet
@@ -19,7 +21,7 @@ REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
 
 @pytest.fixture(scope="module")
 def shipped():
-    with np.load(table_file("rules")) as arrays:
+    with np.load(io.BytesIO(zstandard.decompress(table_file("rules").read_bytes()))) as arrays:
         stored = dict(arrays)
     table = shipped_table("rules", np)
     transitions = table.transitions.reshape(-1, table.width) // table.width
