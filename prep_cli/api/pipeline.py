@@ -6,8 +6,8 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
-from prep_cli.build.block import BlockTask, finish_block
 from prep_cli.build.columns import Column
+from prep_cli.build.finish import BlockTask, finish_block
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock

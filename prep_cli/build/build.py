@@ -6,9 +6,10 @@ from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from prep_cli.build.block import BlockProcessor, BlockResult
+from prep_cli.build.block import BlockProcessor
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import line_counts_differ, needs_ids, needs_text, require_spans
+from prep_cli.build.finish import BlockResult
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache

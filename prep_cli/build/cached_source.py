@@ -1,13 +1,13 @@
 """A source with its side files. The choice between reading and building is made here."""
 
 import os
-import shlex
 import time
 from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from prep_cli.build import notes
 from prep_cli.build.errors import needs_ids, not_fresh, wanted_config
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.freshness import (
@@ -23,7 +23,6 @@ from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.files import STDIN, is_stream, pipe_error
-from prep_cli.sources.table import table_format
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline, Settings
 from prep_cli.system.atomic import touch_after
@@ -135,7 +134,7 @@ class CachedSource:
                 assert writer
                 # Another prep may have built it while this one waited for the lock.
                 if force or not (status := check()).side_file:
-                    self._explain_rebuild(status, force)
+                    notes.explain_rebuild(self.observer, self.path, self.settings, status, force)
                     list(self._build(pipeline, writer, reference, reuse=not force, streaming=False))
                     status = CacheStatus.fresh(
                         writer.location, SideFile(writer.location.path), self.path, pipeline
@@ -329,7 +328,7 @@ class CachedSource:
         if self.settings.needs_ids and not manifest.encoder:
             raise needs_ids(self.path)
         if warn and not manifest.header.config.table:
-            self._warn_if_table()
+            notes.warn_if_table(self.observer, self.path)
         self.manifest = manifest
         self.inputs, self.is_outdated = status.inputs, bool(status.upgraded)
         return status.side_file
@@ -382,7 +381,7 @@ class CachedSource:
                     writer = stack.enter_context(self._open_writer(status, force=force, wait=False))
                 except NoDestinationError as error:
                     self.observer.note(f"{error.message}; not saving")
-                self._explain_rebuild(status, force)
+                notes.explain_rebuild(self.observer, self.path, self.settings, status, force)
             blocks = self._build(
                 pipeline, writer, reference, reuse=bool(status) and not force, streaming=True
             )
@@ -411,7 +410,7 @@ class CachedSource:
         streaming: bool,
     ) -> Generator[NumberedBlock]:
         if not self.source.table:
-            self._warn_if_table()
+            notes.warn_if_table(self.observer, self.path)
         self.observer.prepare()
         previous = open_existing([*self.reusable, *trials(self.reusable)]) if reuse else None
         with self.use_scheduler() as scheduler:
@@ -433,38 +432,7 @@ class CachedSource:
             self.summary, self.manifest = yield from build.run(streaming=streaming)
         self.inputs, self.is_outdated = self.manifest.inputs(self.path, pipeline), False
         if self.manifest.header.store == "spans":
-            self._warn_if_text_is_left()
-
-    def _warn_if_text_is_left(self) -> None:
-        for location in dict.fromkeys([*self.reusable, *locations(self.path, Settings())]):
-            if (header := read_header(location)) and header.store == "text":
-                self.observer.note(f"{location.path} still has the text: remove it")
-
-    def _warn_if_table(self) -> None:
-        advice = "Name the field with the text, as in --field text."
-        if (format := table_format(self.path)) == "parquet":
-            raise UsageError(f"{self.path}: Parquet cannot be read as lines", advice)
-        if format:
-            message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
-            self.observer.note_once(f"{self.path}: {message}", "no field")
-
-    def _explain_rebuild(self, status: CacheStatus, force: bool) -> None:
-        observer, path, header = self.observer, status.location.path, status.header
-        for name in status.upgraded:
-            message = f"{name} has a newer version, so text that was masked before may not restore"
-            observer.note_once(f"{path}: rebuilding it; {message}", message)
-        if status.state == "damaged":
-            observer.note(f"{path}: {status.reasons[0]}; repairing it")
-        elif not (status.is_ours or force):
-            observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
-        elif header and header.config.aligned_to and not self.reference:
-            observer.note(f"{self.path}: is no longer aligned to {header.config.aligned_to}")
-        elif header and (table := header.config.table) and not self.source.table:
-            flags = shlex.join(table.flags())
-            observer.note_once(f"{self.path}: is no longer read with {flags}", "fields lost")
-        else:
-            for reason in ["--force was given"] if force else status.reasons:
-                observer.detail(f"{self.path}: {reason}")
+            notes.warn_of_stored_text(self.observer, self.path, self.reusable)
 
     def _maintain(self, status: CacheStatus) -> None:
         """Leave the side file no more readable than its source, and for Make, no older."""

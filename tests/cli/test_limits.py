@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, sentences, spawn, texts, write, write_extractor, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.build import block
+from prep_cli.build import finish
 from prep_cli.dataset import dataset
 from prep_cli.sources.source import Source
 
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def test_a_line_of_too_many_entities_is_refused(monkeypatch):
-    monkeypatch.setattr(block, "MAX_LINE_ENTITIES", 3)
+    monkeypatch.setattr(finish, "MAX_LINE_ENTITIES", 3)
     write("c.txt", "1; 2; 3\n4; 5; 6\n")
     prep("run", "c.txt")
     write("c.txt", "1; 2; 3\n4; 5; 6; 7\n")

@@ -1,0 +1,49 @@
+"""What a user is told when a source is built or served."""
+
+import shlex
+from collections.abc import Iterable
+
+from prep_cli.build.observer import Observer
+from prep_cli.cache.freshness import CacheStatus, read_header
+from prep_cli.cache.locations import Location, locations
+from prep_cli.sources.table import table_format
+from prep_cli.stages.settings import Settings
+from preprocessors.errors import UsageError
+
+
+def explain_rebuild(
+    observer: Observer, source: str, settings: Settings, status: CacheStatus, force: bool
+) -> None:
+    path, header = status.location.path, status.header
+    for name in status.upgraded:
+        message = f"{name} has a newer version, so text that was masked before may not restore"
+        observer.note_once(f"{path}: rebuilding it; {message}", message)
+    if status.state == "damaged":
+        observer.note(f"{path}: {status.reasons[0]}; repairing it")
+    elif not (status.is_ours or force):
+        observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
+    elif header and header.config.aligned_to and not settings.reference:
+        observer.note(f"{source}: is no longer aligned to {header.config.aligned_to}")
+    elif header and (table := header.config.table) and not settings.table:
+        flags = shlex.join(table.flags())
+        observer.note_once(f"{source}: is no longer read with {flags}", "fields lost")
+    else:
+        for reason in ["--force was given"] if force else status.reasons:
+            observer.detail(f"{source}: {reason}")
+
+
+def warn_if_table(observer: Observer, source: str) -> None:
+    """Warn if a source that is read as lines has the name of a table. Parquet is refused."""
+    advice = "Name the field with the text, as in --field text."
+    if (format := table_format(source)) == "parquet":
+        raise UsageError(f"{source}: Parquet cannot be read as lines", advice)
+    if format:
+        message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
+        observer.note_once(f"{source}: {message}", "no field")
+
+
+def warn_of_stored_text(observer: Observer, source: str, known: Iterable[Location]) -> None:
+    """Point out the side files that have the text of a source for which only spans are wanted."""
+    for location in dict.fromkeys([*known, *locations(source, Settings())]):
+        if (header := read_header(location)) and header.store == "text":
+            observer.note(f"{location.path} still has the text: remove it")
