@@ -8,6 +8,8 @@ from babel import Locale
 from babel.numbers import format_decimal, get_decimal_symbol, get_group_symbol
 from babel.units import format_unit
 
+from preprocessors.rules.words import words
+
 _SYMBOL = r"(?:[A-Z][A-Z.]{0,3} ?)?[$¢-¥฿₠-⃀＄￡￥]"
 _AROUND = rf"(?:{_SYMBOL}|[A-Z]{{3}}|Rs\.?)#(?: [A-Z]{{3}}| dollars)?"
 """A currency before a number, with what may follow. Any other word might be an unknown scale."""
@@ -56,6 +58,8 @@ class Amounts:
             return None
         sign, head, figures, scale, tail = match.groups("")
         if len(scale) == 1 and scale.isascii() and label != "MONEY":  # 4k, 401k
+            return None
+        if not words("scales").keys().isdisjoint(_fold(tail).split()):  # One that CLDR lacks here.
             return None
         power = self._powers.get(_fold(scale)) if scale else 0
         with localcontext(prec=2 * len(text) + 20):  # So that nothing is rounded.

@@ -19,7 +19,8 @@ _LONGEST = 100
 """No amount or date has more characters."""
 _MARKS = dict.fromkeys(map(ord, "\u200e\u200f\u061c"))
 _PLAIN = str.maketrans("\xa0\u2009\u202f’−％٪，．：", "   '-%%,.:") | _MARKS
-_TO = r"\.? ?(?:[-–—~〜～至到]|から|to|and|or|through|bis|und|oder|à|au|et|ou|a|y|e|до|и) ?"
+_TO_WORDS = "to|and|or|through|bis|und|oder|à|au|et|ou|a|al|y|e|tot|till|до|по|и|から"
+_TO = rf"\.? ?(?:[-–—~〜～至到]|{_TO_WORDS}) ?"
 """What joins the two ends of a range."""
 _BARE = re.compile(r"[^\w\s]? ?\d{1,3}(?:[.,:]\d+)?")
 """The start of a range that takes its scale word, month or half of the day from the end."""

@@ -21,7 +21,7 @@ _ABBREVIATED_SCALES = {
     "lakh": 5, "k": 3, "千": 3, "hundred": 2,
 }  # fmt: skip
 _CURRENCY_SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "livre": "GBP"}
-_UNSPACED_SCALE = "[千천万億亿兆만억조]+"
+_UNSPACED_SCALE = "[千천万億亿兆만억]+"
 
 
 def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
@@ -57,7 +57,9 @@ def _match_keys(label: str) -> list[Callable[[str], Hashable]]:
 
 
 def _conflict(label: str, one: str, other: str) -> bool:
-    return label == "MONEY" and len({_currency(one), _currency(other)} - {None}) > 1
+    """Tell whether two values name other currencies or months."""
+    named = {"MONEY": _currency, "DATE": _month}.get(label)
+    return named is not None and len({named(one), named(other)} - {None}) > 1
 
 
 def _fold(value: str) -> str:
@@ -76,16 +78,20 @@ def _parts(value: str) -> tuple[str, ...]:
 
 def _day(value: str) -> tuple[str, ...]:
     """Return a date's numbers, with its month: March 5 is 5. März and 05/03, but not 5. Juni."""
-    text = _plain(value)
+    month = _month(value)
+    return tuple(sorted([*_parts(value), *([str(month)] if month else [])]))
+
+
+def _month(value: str) -> int | None:
+    """Return the month that a date names. In Hebrew, the name has a prefix of one letter."""
     months = _meanings("months", "short_months")
-    names = (name for name in re.findall(r"[^\W\d]+", text) if name in months or name[1:] in months)
-    numbers = (months.get(name) or months[name[1:]] for name in names)  # Hebrew has a prefix.
-    return tuple(sorted([*_parts(value), *map(str, list(numbers)[:1])]))
+    names = re.findall(r"[^\s\d.,/:-]+", _plain(value))
+    return next(filter(None, (months.get(name) or months.get(name[1:]) for name in names)), None)
 
 
 def _clock(value: str) -> tuple[int, ...]:
     """Return a time on the 24-hour clock: 8:30 p.m. is 20.30 Uhr, and 12 a.m. is 0 h."""
-    parts = [int(part) for part in re.findall(r"\d\d?", value)]
+    parts = [int(part) for part in re.findall(r"\d\d?", re.sub("[半반]", " 30", value))]
     if parts and (half := re.search(r"\d ?([ap])(?:\W*m\b|$)", _fold(value))):
         parts[0] = parts[0] % 12 + (12 if half[1] == "p" else 0)
     elif parts and (hours := _find(_plain(value), "periods", "periods_first")) is not None:
@@ -102,7 +108,9 @@ def _amounts(value: str) -> tuple[Decimal, ...]:
         parts = re.findall(rf"({_FIGURE}) ?({_UNSPACED_SCALE})?", _fold(value))
         terms = (_figure(figure).scaleb(sum(map(_power, scale))) for figure, scale in parts)
         return (sign * sum(terms, Decimal(0)),)
-    power = _power(re.sub(r".*\d[ -]?", "", text))
+    # 5mil is English for millions, but 5 mil is Spanish for thousands.
+    is_thousands = re.search(r"\d mil\b(?!\.| mil)", text)
+    power = 3 if is_thousands else _power(re.sub(r".*\d[ -]?", "", text))
     return tuple(sign * _figure(figure).scaleb(power) for figure in re.findall(_FIGURE, text))
 
 
@@ -115,10 +123,10 @@ def _figure(figure: str) -> Decimal:
 
 def _power(text: str) -> int:
     """Return the power of ten of the scale word that a text starts with, or 0."""
-    if (first := re.split(r"[\W\d]", text)[0]) in _ABBREVIATED_SCALES and "mil m" not in text:
-        return _ABBREVIATED_SCALES[first]
-    match = _pattern("scales").match(text)
-    return int(_meanings("scales")[match[0]]) if match else 0
+    match, first = _pattern("scales").match(text), re.split(r"[\W\d]", text)[0]
+    if match and (" " in match[0] or first not in _ABBREVIATED_SCALES):
+        return int(_meanings("scales")[match[0]])
+    return _ABBREVIATED_SCALES.get(first, 0)
 
 
 def _currency(value: str) -> str | None:
@@ -142,7 +150,7 @@ def _meanings(*kinds: str) -> dict[str, Any]:
 def _pattern(*kinds: str) -> re.Pattern[str]:
     """Match the longest of these kinds' words, at the start of a word of an alphabet."""
     longest_first = sorted(_meanings(*kinds), key=len, reverse=True)
-    return re.compile(f"(?<![a-zа-я])(?:{'|'.join(map(re.escape, longest_first))})")
+    return re.compile(f"(?<![a-z\u0400-\u097f])(?:{'|'.join(map(re.escape, longest_first))})")
 
 
 def _plain(value: str) -> str:

@@ -22,7 +22,7 @@ OTHER = "\ufffd"
 
 # Patterns spell words with these, so they stand for themselves.
 NAMED_LATIN = "àäéû"
-NAMED_UNSPACED = "年月日号時时点分秒万億亿元円美欧ドル电電话話手机년월일원千兆시분천만억조"
+NAMED_UNSPACED = "年月日号時时点分秒万億亿元円美欧ドル电電话話手机년월일원千兆시분천만억"
 NAMED_SIGNS = "–×"
 
 ASCII = "".join(map(chr, range(128)))

@@ -27,7 +27,7 @@ class Language(NamedTuple):
     more: str = ""
     """Words in common use, each with its meaning: a power of ten, a currency, `%` or `M1`."""
     locative: str = ""
-    """If its nouns take case endings, those of a month in "in July 2031", or `-` for none."""
+    """The endings of a month in "in July 2031", or `-`. With either, other words inflect too."""
 
 
 LANGUAGES = [
@@ -41,7 +41,9 @@ LANGUAGES = [
     Language(
         "he", "ILS", "טלפון נייד", 'ליש"ט=GBP שטרלינג=GBP פאונד=GBP יורו=EUR ש"ח=ILS מיליוני=6', "-"
     ),
-    Language("hi", "INR", "फोन मोबाइल", "मिलियन=6 बिलियन=9 हजार=3 फरवरी=M2 अक्तूबर=M10 फीसदी=%"),
+    Language(
+        "hi", "INR", "फोन मोबाइल", "मिलियन=6 बिलियन=9 हजार=3 रुपये=INR फरवरी=M2 अक्तूबर=M10 फीसदी=%"
+    ),
     Language("id", "IDR", "telepon telp hubungi", "poundsterling=GBP"),
     Language("it", "", "telefono cellulare chiama", "per_cento=%"),
     Language("ja", "JPY", "携帯 電話番号", "ポンド=GBP ドル=USD"),
@@ -69,7 +71,7 @@ CURRENCIES = (*NAMESAKES, "EUR", "JPY", "CNY")
 
 AMBIGUOUS = """
     bil bio tri mil mil_m дня sore real livre livres frank franco franchi jen jena juan juana
-    yeni tệ nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
+    yeni tệ 조 nam türk çin česká české चीनी 일본 중국 中国人民元 俄罗斯卢布 印度卢比 瑞士法郎
 """
 """What CLDR gives that is more often another word, or too rare for the letters that it needs."""
 

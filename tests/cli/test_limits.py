@@ -66,7 +66,7 @@ def test_a_plugin_that_runs_out_is_not_blamed(sources, failure, message):
 
 
 def test_running_out_of_memory_in_prep_itself(monkeypatch):
-    monkeypatch.setattr(block, "mask", lambda *_: bytearray(1 << 60))
+    monkeypatch.setattr(finish, "mask", lambda *_: bytearray(1 << 60))
     write("c.txt", "1\n")
     assert prep("run", "c.txt", status=1).stderr.startswith("prep: out of memory\n")
 

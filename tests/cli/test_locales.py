@@ -13,7 +13,7 @@ from babel.dates import format_date
 from babel.numbers import parse_decimal
 from harness import prep, write, write_lines
 
-from prep_cli import Corpus, PrepError
+from prep_cli import Corpus, Pipeline, PrepError
 from prep_cli.localizing.localizer import find_localizer
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -253,3 +253,13 @@ def test_a_missing_extra_gives_the_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "babel", None)
     with pytest.raises(PrepError, match=r"pip install '\.\[locale\]'"):
         Corpus("absent.txt").restore([], locale="de")
+
+
+@pytest.mark.parametrize(
+    ("source_locale", "line"),
+    [("pt", "2 mil milhões de euros"), ("es", "del 3 al 5 de marzo"), ("ja", "午後7時半")],
+)
+def test_what_is_read_only_in_part_is_left_and_reported(source_locale, line):
+    record = Pipeline().mask(line)
+    restored = record.restore(record.text, locale="en", source_locale=source_locale)
+    assert (restored, bool(restored.unconverted)) == (line, True)

@@ -24,6 +24,11 @@ TRANSLATIONS = {
         ⟦MONEY 2,5 miliardi di dollari⟧ | ⟦MONEY 2,5 milyar dolarlık⟧ | ⟦MONEY 2,5 tỷ USD⟧
         ⟦MONEY 2.5 مليار دولار أمريكي⟧ | ⟦MONEY 2.5 अरब डॉलर⟧ | ⟦MONEY 2,5 miljard dollar⟧
     """,
+    "⟦MONEY $3 million⟧": "⟦MONEY 3 ملايين دولار⟧",
+    "⟦MONEY $35,000⟧": "⟦MONEY 35 mil dólares⟧ | ⟦MONEY 3万5千ドル⟧ | ⟦MONEY 3만 5천 달러⟧",
+    "⟦TIME 7:30 p.m.⟧ or ⟦TIME 7 p.m.⟧": """
+        ⟦TIME 午後7時⟧か⟦TIME 午後7時半⟧ | kl. ⟦TIME 19.30⟧ eller kl. ⟦TIME 19.00⟧
+    """,
     "⟦MONEY £125m⟧": "⟦MONEY 1億2500万ポンド⟧ | ⟦MONEY 1.25 亿英镑⟧ | ⟦MONEY 125 mln funtów⟧",
     "⟦NUMBER 20 million⟧": "⟦NUMBER 20 миллионам⟧ | ⟦NUMBER 2 करोड़⟧ | ⟦NUMBER 2천만⟧ 명",
     "⟦PERCENT 20%⟧": """
@@ -81,7 +86,17 @@ def test_case_and_decomposed_accents_do_not_matter(form):
 
 
 @pytest.mark.parametrize(
-    "text", ["5 маяков", "2 дня", "5 yeni ev", "40 mil uzakta", "5 library books", "3 m", "5 英里"]
+    "text",
+    [
+        "5 маяков",
+        "2 дня",
+        "5 yeni ev",
+        "40 mil uzakta",
+        "5 library books",
+        "3 m",
+        "제5조",
+        "5 英里",
+    ],
 )
 def test_other_words_are_left_outside(text):
     assert marked(text) == re.sub(r"\d+", r"⟦NUMBER \g<0>⟧", text)
@@ -101,6 +116,7 @@ def test_translations_get_the_same_placeholders():
 @pytest.mark.usefixtures("folder")
 def test_other_values_do_not():
     pairs = [("$2 million", "2 млрд долларов"), ("$2 million", "2 млн евро"), ("20", "20 juta")]
+    pairs += [("$5 million", "5 mil dólares"), ("March 5", "3. Mai"), ("March 5", "20 de julio")]
     assert all(row["mismatched"] for row in stream_pairs(pairs))
 
 

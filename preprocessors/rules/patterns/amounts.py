@@ -39,9 +39,10 @@ SCALE_WORD = rf"""(?:
     [ -]? {ENGLISH_SCALE} {END} | [ ]? (?: mio | mrd ) \.? {END} | [ ] {listed_word("scales")}
 )"""
 # 1億2500万, 2만 6750
-MYRIADS = (
-    r"(?: [ ]? [千천]? [万億亿兆만억조]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )* (?: \d{1,4} )? )"
-)
+MYRIADS = r"""(?:
+    [ ]? [千천]? [万億亿兆만억]+ (?: [ ]? \d{1,4} [千천]? [万億亿만억] )*
+    (?: [ ]?\d[千천] | \d{1,4} )?
+)"""
 SCALE = rf"(?: {MYRIADS} | {SCALE_WORD} | (?: k | mil ) {END} )"
 
 UNSIGNED = rf"""
@@ -92,9 +93,8 @@ OTHER_UNIT = any_of("""
 """)
 UNIT = rf"(?: {OTHER_UNIT} {END} | (?<=[ ]) {listed_word('currencies')} )"
 UNSPACED_UNIT = listed("unspaced_currencies")
-PRICE_SCALE = (
-    rf"(?: {SCALE} | (?: [ ]?m (?:il)? | b | tn ) {END} )"  # without a currency, 5m is metres
-)
+# Without a currency, 5m is metres, and 5千米 kilometres.
+PRICE_SCALE = rf"(?: {SCALE} | (?: [ ]?m (?:il)? | b | tn ) {END} | [千천] )"
 SHORT_FIGURE = r"\d{1,3} (?: [.,]\d\d? )?"
 PRICE = rf"""(?:
     {SHORT_FIGURE} [–-] {SHORT_FIGURE} {PRICE_SCALE}    # both ends of 5-10 million share the scale

@@ -101,13 +101,15 @@ DATE_IN_ANY_LANGUAGE = rf"""
       | {AFTER_SPACE} {ANY_MONTH} [ ] (?: {OF} [ ] )? {YEAR}
     ) {WORD_END} (?![@%]) (?![.:]\d) (?!\.(?-i:[a-z]))
 """
+CLOCK_WORD = any_of("kl[.] klockan pukul ore godz[.] godzinie saat")
 HOUR_WORD = any_of("uur horas giờ часов часа")
 # 7 de la mañana, 7 часов утра, sabah 7.30, 午後7時
 TIME_IN_ANY_LANGUAGE = rf"""
     {DIGITS_START} (?<!\d:) {HOUR_OF_12} (?: [:.]{SIXTY} )? (?: [ ]{HOUR_WORD} )?
     [ ] {listed_word("periods")}
-  | (?<![{LATIN}\d._@-]) {listed("periods_first")} [ ]? {HOUR_OF_12}
-    (?: [ ]? [時时点시] (?: [ ]? [0-5]?\d [分분] )? | [:.]{SIXTY} {DIGITS_END} | [ ]बजे )
+  | (?<![{LATIN}\d._@-]) {listed("periods_first")} [ ]? (?: {HOUR_OF_12} | 0 )
+    (?: [ ]? [時时点시] (?: [ ]? (?: [0-5]?\d [分분] | 半 | 반 ) )?
+      | [:.]{SIXTY} {DIGITS_END} | [ ]बजे )
 """
 
 CLOCK = rf"{HOUR} :{SIXTY} {SECONDS}?"
@@ -181,4 +183,5 @@ RULES = [
     Rule("TIME", TIME),
     Rule("TIME", TIME_IN_ANY_LANGUAGE),
     Rule("TIME", FRENCH_HOUR, cue=rf"{START} vers [ ]"),
+    Rule("TIME", rf"{HOUR} \.{SIXTY} {DIGITS_END}", cue=rf"{AFTER_SPACE} {CLOCK_WORD} [ ]"),
 ]
