@@ -196,9 +196,8 @@ def _fit_stage(
                 raise source.error_at(line, error.message, error.advice) from error
             return len(numbers), result.rows
 
-        inputs = chain.from_iterable(
-            _read_inputs(c, kind, split, kept.get(c.path)) for c in sources
-        )
+        # A generator, which `ordered_map` closes: it may hold a side file's lock.
+        inputs = (item for c in sources for item in _read_inputs(c, kind, split, kept.get(c.path)))
         counted = ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
         for line_count, counts in stack.enter_context(closing(counted)):
             lines += line_count

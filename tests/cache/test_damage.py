@@ -124,7 +124,9 @@ def test_lengths_are_checked_before_anything_is_allocated(format):
 def test_a_newer_format_is_named_and_kept(format, monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(container, "VERSION", 7)
-        side_file = build(format, 3)
+        write("c.txt", "pay 5\n")  # With a filter, it is written in the latest version.
+        prep("run", "c.txt", "-p", "length", "--format", format)
+    side_file = Path(f"c.txt_preprocessed.{format}")
     before = side_file.read_bytes()
     for command, status in (["run"], 1), (["stream"], 1), (["stream", "--cached"], 3):
         message = prep(*command, "c.txt", status=status).stderr

@@ -168,7 +168,7 @@ def test_clean_removes_only_what_prep_wrote():
 
 
 def test_list_shows_names_and_options():
-    assert [line.split()[0] for line in prep("list").stdout.splitlines()][:2] == ["rules", "regex"]
+    assert [line.split()[0] for line in prep("list").stdout.splitlines()][:2] == ["rules", "pii"]
     assert "labels=URL,EMAIL" in prep("list", "rules").stdout
     write("t.py", TICKETS)
     shown = prep("list", "t.py:Tickets").stdout

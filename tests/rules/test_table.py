@@ -8,7 +8,7 @@ import zstandard
 
 from preprocessors.rules import LABELS
 from preprocessors.rules.alphabet import SYMBOLS, Alphabet
-from preprocessors.rules.build import build_rule_arrays, build_unicode_arrays
+from preprocessors.rules.build import alphabet_for, build_rule_arrays, build_unicode_arrays
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.matching import STATE_MASK
 from preprocessors.rules.patterns import RULES
@@ -37,7 +37,7 @@ def test_the_table_is_built_from_the_current_alphabet(shipped):
     # Other Unicode versions add characters, and now and then reclassify one of a rare script.
     same_unicode = shipped["unicode_version"] == unicodedata.unidata_version
     compared = slice(None) if same_unicode else np.r_[:0x250, 0x400:0x500, 0x2000:0x2050]
-    current = build_unicode_arrays(Alphabet())["folds"]
+    current = build_unicode_arrays(alphabet_for(RULES))["folds"]
     assert np.array_equal(shipped["folds"][compared], current[compared]), REBUILD
 
 
@@ -58,7 +58,7 @@ def test_every_code_point_is_decoded(xp):
 def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
     """The scanner skips text on this promise, so follow every path that has no anchor."""
     transitions, (start_state, _) = shipped["transitions"], shipped["start_states"]
-    symbols = np.arange(len(SYMBOLS), dtype=np.uint8)
+    symbols = np.arange(transitions.shape[1], dtype=np.uint8)
     anchors = is_anchor(symbols[:, None], symbols[None, :])
     always = anchors.all(axis=1)
     # All that matters about the last symbol is which followers would make it an anchor.

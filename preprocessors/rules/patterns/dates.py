@@ -90,14 +90,15 @@ WORDED_DATE = rf"""
 """
 
 OF = any_of("de del năm من عام من_عام")
-# Hebrew joins a preposition to the month, and Arabic may give both of its names.
-ANY_MONTH = rf"(?: {any_of('ב ל מ')}? {listed('months')} (?: / [{LETTER}]+ )? )"
+ANY_MONTH = rf"(?: {any_of('ב ל מ')}? {listed('months')} )"  # Hebrew joins a preposition to it.
+SECOND_NAME = rf"(?: / [{LETTER}]+ )"  # Arabic may give both of a month's names.
 OF_YEAR = rf"(?: ,? [ ] (?: {OF} [ ] )? {YEAR} )"
 ORDINAL_SIGN = rf"(?: \. | :[ae] | -? [{LETTER}]{{1,2}} )"  # 1. března, 1:a, 1º, 1-го
 # martes, 14 de marzo del 2031; 14 марта; w lipcu 2031
 DATE_IN_ANY_LANGUAGE = rf"""
     (?: (?: {AFTER_SPACE} {listed("weekdays")} ,? [ ] | {START} (?<!\d[.:]) )
-        {DAY} {ORDINAL_SIGN}? [ ] (?! (?-i:may) ) (?: {OF} [ ] )? {ANY_MONTH} {OF_YEAR}?
+        {DAY} {ORDINAL_SIGN}? [ ] (?! (?-i:may) ) (?: {OF} [ ] )?
+        {ANY_MONTH} {SECOND_NAME}? {OF_YEAR}?
       | {AFTER_SPACE} {ANY_MONTH} [ ] (?: {OF} [ ] )? {YEAR}
     ) {WORD_END} (?![@%]) (?![.:]\d) (?!\.(?-i:[a-z]))
 """
