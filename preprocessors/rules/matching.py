@@ -87,11 +87,13 @@ def match_at(
 def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
     """Advance all cursors. Return their states: a row for each step, a column for each cursor."""
     history = table.xp.empty((steps, len(offsets)), table.xp.int32)
-    # No index is out of range. Told to clip, numpy is quicker and writes straight into `out`.
+    # No index is out of range. Told to clip, numpy is quicker.
     mode = {"mode": "clip"} if table.xp is np else {}  # CuPy has no modes
     for step in range(steps):
         read = symbols[step:].take(offsets, **mode)
-        states = table.transitions.take(states + read, out=history[step], **mode)
+        history[step] = table.transitions.take(states + read, **mode)
+        states = history[step]
+        states *= table.width
     return history
 
 
@@ -113,6 +115,7 @@ class ScalarMatcher:
     def __init__(self, symbols: NDArray[np.uint8], table: Table) -> None:
         self.symbols = symbols
         self.transitions = table.host.transitions.data
+        self.width = table.width
         self.first_accepting = table.first_accepting
         self.memo: dict[int, int] = {}
 
@@ -135,11 +138,11 @@ class ScalarMatcher:
 
     def _run_segment(self, config: int) -> tuple[int, int]:
         """Return the configuration at the segment's end, and the last accepting one before it."""
-        transitions, first_accepting = self.transitions, self.first_accepting
+        transitions, width, first_accepting = self.transitions, self.width, self.first_accepting
         offset, state = config >> STATE_BITS, config & STATE_MASK
         accepted_offset = accepted_state = 0
         for symbol in self.symbols.data[offset : offset + SEGMENT - offset % SEGMENT]:
-            state = transitions[state + symbol]
+            state = transitions[state + symbol] * width
             offset += 1
             if state >= first_accepting:
                 accepted_offset, accepted_state = offset, state

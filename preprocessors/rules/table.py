@@ -31,7 +31,7 @@ class Table:
     width: int
     """The number of symbols."""
     transitions: Array
-    """At `state + symbol`, the next state. States are multiples of `width`, and 0 is dead."""
+    """At `state + symbol`, the next state's row. A state is its row times `width`; 0 is dead."""
     can_start: Array
     """At `previous * width + symbol`, whether a match can start at that symbol."""
     start_state: int
@@ -77,13 +77,12 @@ def _unpack(name: str, arrays: dict[str, NDArray[Any]]) -> Table:
     accepting_rule = arrays["accepting_rule"]
     start_state, start_state_without_checksums = arrays["start_states"].tolist()
     width = len(arrays["can_start"])
-    chunks = np.multiply(arrays["transitions_chunks"], width, dtype=np.int32)
     return Table(
         name=name,
         xp=np,
         folds=arrays["folds_chunks"].take(arrays["folds_order"], axis=0).ravel(),
         width=width,
-        transitions=chunks.take(arrays["transitions_order"], axis=0).ravel(),
+        transitions=arrays["transitions_chunks"].take(arrays["transitions_order"], axis=0).ravel(),
         can_start=arrays["can_start"].ravel(),
         start_state=start_state * width,
         start_state_without_checksums=start_state_without_checksums * width,

@@ -185,7 +185,7 @@ def random_lines():
     """A function from a seed to lines of entities, near misses and noise, run together."""
     pieces = [piece.replace("~", " ") for piece in PIECES.split()]
     table = shipped_table("rules", np)
-    transitions = table.transitions.reshape(-1, table.width)
+    transitions = table.transitions.reshape(-1, table.width).astype(int) * table.width
     letters = {number: letter for letter, number in ALPHABET.letters.items()}
     written = [letters.get(number, symbol) for number, symbol in enumerate(SYMBOLS)]
 

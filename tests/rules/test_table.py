@@ -24,7 +24,7 @@ def shipped():
     with np.load(io.BytesIO(zstandard.decompress(table_file("rules").read_bytes()))) as arrays:
         stored = dict(arrays)
     table = shipped_table("rules", np)
-    transitions = table.transitions.reshape(-1, table.width) // table.width
+    transitions = table.transitions.reshape(-1, table.width)
     return stored | {"folds": table.folds, "transitions": transitions}
 
 
