@@ -150,8 +150,8 @@ class Build:
         format = self.writer.location.format if self.writer else None
         plan = BuildPlan.of(stages, self.pipeline, format, self.settings.store or "text", streaming)
         if format and plan.store == "spans":
-            for number, _ in plan.later_stages:
-                raise needs_text(f"the results of {stages[number].name} are text, or give it away")
+            if names := [stages[number].name for number, _ in plan.later_stages]:
+                raise needs_text(f"the results of {names[0]} are text, or give it away")
             if format == "pickle":
                 raise needs_text("a pickle holds the records: give --format msgpack")
         self._check_request(stages)

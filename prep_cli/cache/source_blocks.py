@@ -25,6 +25,7 @@ class SourceBlocks:
         self._keys = [entry.key for entry in manifest.blocks]
         self._blocks: Iterator[SourceBlock] = iter(())
         self._next = len(self._keys)
+        """The index that `_blocks` gives next. While no reader is open, it is past the last."""
 
     def __getitem__(self, index: int) -> SourceBlock:
         with _mutex:

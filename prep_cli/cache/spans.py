@@ -19,7 +19,7 @@ from preprocessors.breaks import cut, has_breaks
 def pack_spans(masked: MaskedBlock, columns: list[Any], original: bytes, cuts: set[bytes]) -> bytes:
     """Serialise a block. `cuts` has the `breaks` of each column, whose lines are known by hash."""
     line, start, end, placeholder_id, _ = np.frombuffer(masked.table, "<u4").reshape(5, -1)
-    cuts = cuts if has_breaks(original) else {b""}
+    cuts = cuts if has_breaks(original) else {b""}  # Without breaks, all give the same lines.
     fields = {
         "template": masked.template,
         "kinds": compress(pack(masked.placeholders)),
@@ -37,6 +37,7 @@ def unpack_spans(source: SourceBlock, payload: memoryview) -> MaskedBlock:
     fields = unpack(payload)
     entities = load_rows({"table": fields["spans"], "labels": ()})
     assert isinstance(entities, SpanColumns)
+    # In place of a label, each entity has its index among these.
     placeholders = unpack(decompress(fields["kinds"]))
     masked = substitute(
         Block(source.data), entities, fields["template"], lambda *_: (placeholders, entities.label)

@@ -61,17 +61,14 @@ def without_readable_numbers(
     if "NUMBER" not in entities.labels:
         return entities
     is_number = entities.label == entities.labels.index("NUMBER")
-    kept = np.ones(len(entities), bool)
-    for row in np.flatnonzero(is_number & np.isin(entities.line, list(readable))).tolist():
-        line = int(entities.line[row])
-        base = block.starts[line]
-        data = block.data[
-            slice(*block.byte_offsets(base + np.array([entities.start[row], entities.end[row]])))
-        ]
-        value = data.decode()
-        kept[row] = value not in readable[line] or any(
-            e.value == value for e in reference.get(line, ())
-        )
+    rows = np.flatnonzero(is_number & np.isin(entities.line, list(readable)))
+    numbers, kept = entities[rows], np.ones(len(entities), bool)
+    base = block.starts[numbers.line]
+    starts, ends = block.byte_offsets(base + numbers.start), block.byte_offsets(base + numbers.end)
+    for row, line, start, end in np.column_stack((rows, numbers.line, starts, ends)).tolist():
+        value = block.data[start:end].decode()
+        is_masked_there = any(entity.value == value for entity in reference.get(line, ()))
+        kept[row] = is_masked_there or value not in readable[line]
     return entities[kept]
 
 

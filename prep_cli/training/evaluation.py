@@ -14,7 +14,7 @@ from prep_cli.sources.files import LocatedError
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example
 from prep_cli.training.gold import Labelling
-from prep_cli.training.scoring import Scores, leak_rate, score
+from prep_cli.training.scoring import Scores, score
 from preprocessors.contract import Span
 
 
@@ -24,10 +24,9 @@ def evaluate_pipeline(gold: CachedSource, labelling: Labelling) -> Scores:
     began = time.perf_counter()
     found = _run(examples, gold)
     seconds = time.perf_counter() - began
-    scores = score(examples, list(map(labelling.apply, found)), seconds)
+    scores = score(examples, list(map(labelling.apply, found)), seconds, hidden=found)
     labelling.check(gold.observer.note)
-    # An entity is hidden whatever its label, even by one that is not scored.
-    return replace(scores, leak=leak_rate(examples, found))
+    return scores
 
 
 def spans_by_line(block: MaskedBlock) -> list[list[Span]]:

@@ -47,14 +47,20 @@ class Scores(Score):
     lines: int
     lines_per_second: float
     mistakes: Sequence[Mistake]
-    leak: float
+    leak: float = 0.0
     """The percentage of the gold entities' letters and digits that no entity covers."""
 
     def __repr__(self) -> str:
         return f"Scores(precision={self.precision:.2f}, recall={self.recall:.2f}, f1={self.f1:.2f})"
 
 
-def score(examples: Sequence[Example], found: Sequence[Collection[Span]], seconds: float) -> Scores:
+def score(
+    examples: Sequence[Example],
+    found: Sequence[Collection[Span]],
+    seconds: float,
+    hidden: Sequence[Collection[Span]] | None = None,
+) -> Scores:
+    """Score what was `found`. The leak goes by `hidden`, if that has spans which are not scored."""
     gold, predicted, correct = Counter[str](), Counter[str](), Counter[str]()
     mistakes = []
     for example, spans in zip(examples, found, strict=True):
@@ -69,12 +75,12 @@ def score(examples: Sequence[Example], found: Sequence[Collection[Span]], second
         label: Score(*Score.figures(gold[label], predicted[label], correct[label]))
         for label in sorted(gold | predicted)
     }
-    leak = leak_rate(examples, found)
+    leak = _leak(examples, found if hidden is None else hidden)
     overall = Score.figures(gold.total(), predicted.total(), correct.total())
     return Scores(*overall, labels, len(examples), len(examples) / seconds, mistakes, leak)
 
 
-def leak_rate(examples: Sequence[Example], found: Iterable[Collection[Span]]) -> float:
+def _leak(examples: Sequence[Example], found: Iterable[Collection[Span]]) -> float:
     """Return `Scores.leak`."""
     readable = total = 0
     for example, spans in zip(examples, found, strict=True):
