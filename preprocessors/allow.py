@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from preprocessors.contract import Allowlist
 from preprocessors.errors import UsageError
+from preprocessors.labels import INSIDE_URLS
 from preprocessors.regex import compile_pattern
 
 if TYPE_CHECKING:
@@ -62,7 +63,6 @@ def _fold(value: str) -> str:
 def _inside_url(value: str) -> list[str]:
     """Return the addresses and numbers in a URL's path, which `rules` reports only as that URL."""
     from preprocessors.rules import Rules
-    from preprocessors.rules.scanner import INSIDE_URLS
 
     path = re.sub(r"^(?:\w+://)?[^/?#]*", "", value)
     spans = Rules(labels=INSIDE_URLS).extract(path) if re.search(r"[\d@]", path) else ()

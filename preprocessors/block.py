@@ -140,6 +140,14 @@ class SpanColumns:
         return cls(line, start, end, label, tuple(labels))
 
     @classmethod
+    def unpack(cls, packed: bytes, labels: Sequence[str]) -> SpanColumns:
+        """Return spans that the kernel has packed, as four 32-bit integers each."""
+        line, start, end, label = (
+            np.frombuffer(packed, np.uint32).reshape(-1, 4).T.astype(np.int64, "C")
+        )
+        return cls(line, start, end, label, tuple(labels))
+
+    @classmethod
     def join(cls, parts: Sequence[SpanColumns]) -> SpanColumns:
         """Return the rows of all parts, one part after the other."""
         if len(parts) <= 1:
@@ -161,6 +169,9 @@ class SpanColumns:
         return SpanColumns(
             self.line[rows], self.start[rows], self.end[rows], self.label[rows], self.labels
         )
+
+    def pack(self) -> bytes:
+        return np.array([self.line, self.start, self.end, self.label], np.uint32).T.tobytes()
 
     def on_lines(self, line: Integers) -> SpanColumns:
         """Return the same rows with other line indices."""

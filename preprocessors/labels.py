@@ -13,6 +13,9 @@ NOTATIONS = (
     re.compile("(?P<label>.+)[-_](?P<side>[BIMESLU])", re.IGNORECASE),
 )
 
+INSIDE_URLS = ("EMAIL", "PHONE", "IP", "CREDIT_CARD", "IBAN")
+"""The labels that are found inside a URL too, when URL is not chosen."""
+
 RULES_LABELS = (
     "URL",
     "EMAIL",
@@ -95,3 +98,8 @@ def check_usable(name: str, labels: Collection[str]) -> None:
             f"{name}: prep cannot use the model's label {min(unusable)!r}",
             f"{LABEL_RULE} Rename it in a copy of the model{leave_out}.",
         )
+
+
+def searches_urls(chosen: Collection[str], known: Collection[str]) -> bool:
+    """Tell whether a scanner finds URLs that it does not report, and must look inside them."""
+    return "URL" in known and "URL" not in chosen and any(label in chosen for label in INSIDE_URLS)

@@ -14,8 +14,8 @@ from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor
 from prep_cli.sources import chunker
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.adapters import LineError
 from prep_cli.stages.handle import StageHandle
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest

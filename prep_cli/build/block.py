@@ -4,9 +4,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from prep_cli.build.block_result import BlockResult
 from prep_cli.build.dependencies import DependencyTracker
 from prep_cli.build.finish import (
-    BlockResult,
     BlockTask,
     check_inline,
     finish_block,

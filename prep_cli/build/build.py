@@ -2,14 +2,14 @@
 
 import os
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
-from prep_cli.build.block import BlockProcessor
+from prep_cli.build.block_result import BlockResult
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import line_counts_differ, needs_ids, needs_text, require_spans
-from prep_cli.build.finish import BlockResult
+from prep_cli.build.kernel_block import KernelProcessor, kernel_extractors
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
@@ -23,14 +23,18 @@ from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
-from prep_cli.stages.adapters import LineError
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.system.paths import relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import UsageError
+from preprocessors.rules import TableExtractor
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
+
+_UNTHREADED_BYTES = 1 << 20
+"""The kernel is done with a smaller source about as soon as threads would have started."""
 
 
 @dataclass
@@ -56,14 +60,23 @@ class Build:
         reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
+        process: Callable[[SourceBlock], BlockResult]
         try:
             with ExitStack() as stack:
-                stages = self._load_stages(cache, stack)
-                plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                if extractors := self._kernel_extractors(cache):
+                    stages, fingerprints = [], cache.fingerprints
+                    plan = self._plan(fingerprints, streaming)
+                    process = KernelProcessor(
+                        plan, extractors, fingerprints, self.scheduler, self.observer
+                    ).process
+                else:
+                    stages = self._load_stages(cache, stack)
+                    plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                    process = self._block_processor(plan, stages, cache, stack)
                 header = self._header(plan)
                 if writer:
                     writer.add_header(header, bool(plan.filters))
-                for block, result in self._process(reader, plan, stages, cache, stack):
+                for block, result in self._process(process, cache.follow(reader), stages, stack):
                     lines, processed = lines + block.line_count, processed + result.processed
                     totals = Totals.sum([totals, result.totals])
                     if writer and result.entry:
@@ -126,7 +139,21 @@ class Build:
             self.pipeline.config, cwd, self.settings.part_of, generation, recorded, plan.store
         )
 
+    def _kernel_extractors(self, cache: ResultCache) -> list[TableExtractor]:
+        """Return the extractors if the kernel is to do this build, which then loads no stage."""
+        is_pickle = self.writer and self.writer.location.format == "pickle"
+        is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.cluster_size
+        if cache.inherited or is_pickle or is_elsewhere or self.reference:
+            return []
+        extractors = kernel_extractors(self.pipeline)
+        for fingerprint in cache.fingerprints if extractors else ():
+            fingerprint.kind = "extractor"
+        return extractors
+
     def _load_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
+        # The workers start first, so that they import numpy while this process does.
+        size = 0 if self.previous else self.source.size or 0
+        self.scheduler.executor.expect(size, f"{__package__}.block")
         stages = []
         for number, stage in enumerate(self.pipeline.stages):
             runner = stack.enter_context(
@@ -177,34 +204,43 @@ class Build:
             if plain:
                 raise needs_spans("--aligned", plain[0])
 
-    def _process(
-        self,
-        reader: Reader,
-        plan: BuildPlan,
-        stages: list[DependencyTracker],
-        cache: ResultCache,
-        stack: ExitStack,
-    ) -> Generator[tuple[SourceBlock, BlockResult]]:
-        """Start to process several blocks at once, and return them in order."""
+    def _block_processor(
+        self, plan: BuildPlan, stages: list[DependencyTracker], cache: ResultCache, stack: ExitStack
+    ) -> Callable[[SourceBlock], BlockResult]:
+        from prep_cli.build.block import BlockProcessor
+
         processor = BlockProcessor(
             plan, stages, cache, self.reference, self.scheduler, self.observer
         )
-        self.observer.begin(self.source.name, self.source.size)
-        stack.callback(self.observer.end)
         stack.callback(processor.stop)
+        return processor.process
 
-        def process(block: SourceBlock) -> tuple[SourceBlock, BlockResult]:
+    def _process(
+        self,
+        process: Callable[[SourceBlock], BlockResult],
+        blocks: Iterable[SourceBlock],
+        stages: list[DependencyTracker],
+        stack: ExitStack,
+    ) -> Generator[tuple[SourceBlock, BlockResult]]:
+        """Start to process several blocks at once, and return them in order."""
+        size = self.source.size
+        self.observer.begin(self.source.name, size)
+        stack.callback(self.observer.end)
+
+        def attempt(block: SourceBlock) -> tuple[SourceBlock, BlockResult]:
             try:
-                return block, processor.process(block)
+                return block, process(block)
             except LineError as error:
                 line = block.first_line + error.index
                 raise self.source.error_at(line, error.message, error.advice) from error.__cause__
 
-        # A block's thread mostly waits for the process that does the work, so there are more
-        # threads than cores.
+        if size is not None and size < _UNTHREADED_BYTES and not stages:
+            return stack.enter_context(closing(attempt(block) for block in blocks))
+        # A block's thread may wait for a process that does the work, so there are more threads
+        # than cores.
         joins_blocks = any(stage.info and stage.info.joins_blocks for stage in stages)
         threads = max(self._cores * CALLS_IN_FLIGHT, _GPU_BLOCKS if joins_blocks else 0)
-        return stack.enter_context(closing(ordered_map(process, cache.follow(reader), threads)))
+        return stack.enter_context(closing(ordered_map(attempt, blocks, threads)))
 
     def _check_inputs(self, stages: list[DependencyTracker], reader: Reader, lines: int) -> None:
         for stage in stages:

@@ -409,16 +409,14 @@ class CachedSource:
         reuse: bool,
         streaming: bool,
     ) -> Generator[NumberedBlock]:
+        from prep_cli.build.build import Build
+
+        notes.suggest_kernel(self.observer, pipeline, self.source.size or 0)
         if not self.source.table:
             notes.warn_if_table(self.observer, self.path)
         self.observer.prepare()
         previous = open_existing([*self.reusable, *trials(self.reusable)]) if reuse else None
         with self.use_scheduler() as scheduler:
-            scheduler.executor.expect(
-                0 if previous else self.source.size or 0, f"{__package__}.block"
-            )
-            from prep_cli.build.build import Build  # Only now, while the workers import numpy too.
-
             build = Build(
                 self.source,
                 pipeline,

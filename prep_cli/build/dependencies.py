@@ -2,14 +2,17 @@
 
 import os
 import threading
+from typing import TYPE_CHECKING
 
 from prep_cli.cache.fingerprint import Fingerprint
-from prep_cli.executors.stage_runner import StageRunner
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
-from prep_cli.stages.loaded import StageInfo
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
 from preprocessors.errors import PrepError
+
+if TYPE_CHECKING:
+    from prep_cli.executors.stage_runner import StageRunner
+    from prep_cli.stages.loaded import StageInfo
 
 
 class InputChangedError(PrepError):
@@ -22,7 +25,7 @@ class DependencyTracker:
     What the runner has read for another source counts too, as it may still be in memory.
     """
 
-    def __init__(self, runner: StageRunner, fingerprint: Fingerprint) -> None:
+    def __init__(self, runner: "StageRunner", fingerprint: Fingerprint) -> None:
         self.runner = runner
         self.stage = runner.stage
         self.fingerprint = fingerprint

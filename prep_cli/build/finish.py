@@ -1,36 +1,36 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
 
+from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_entry
 from prep_cli.build.columns import Column
 from prep_cli.build.plan import BuildPlan
-from prep_cli.build.previous import sample_lines
 from prep_cli.cache import container
-from prep_cli.cache.manifest import BlockEntry, Totals
+from prep_cli.cache.fingerprint import Fingerprint
+from prep_cli.cache.manifest import Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
-from prep_cli.cache.spans import pack_spans
+from prep_cli.cache.spans import pack_without_text
 from prep_cli.filtering.block import filter_input, first_failures
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.adapters import LineError
 from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.results import Scores
 from preprocessors.block import Block, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, cut, has_breaks, with_newlines
-
-MAX_LINE_ENTITIES = 500_000
-"""The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
+from preprocessors.rules import TableExtractor
 
 
 @dataclass
@@ -45,20 +45,6 @@ class BlockTask:
     """The stages that the task runs by itself."""
     seconds: dict[int, float] = field(default_factory=dict)
     """What each inline stage has taken, if it has run."""
-
-
-@dataclass(frozen=True)
-class BlockResult:
-    """A finished block: its records if they are streamed, and its bytes if it is saved."""
-
-    totals: Totals
-    masked: MaskedBlock | None
-    frame: bytes = b""
-    entry: BlockEntry | None = None
-    processed: int = 0
-    """How many of its lines were given to any stage."""
-    inline_results: dict[int, tuple[float, Any]] = field(default_factory=dict)
-    """For each inline stage that ran, its seconds, and its dumped column if the block is saved."""
 
 
 def finish_block(
@@ -120,6 +106,24 @@ def finish_block(
         )
 
     return _pack(task, plan, masked)
+
+
+def finish_declined(
+    source: SourceBlock,
+    plan: BuildPlan,
+    extractors: Sequence[TableExtractor],
+    fingerprints: Sequence[Fingerprint],
+) -> BlockResult:
+    """Finish a block that the kernel has declined."""
+
+    def extract(task: BlockTask, number: int, block: Block) -> None:
+        began, column = perf_counter(), task.columns[number]
+        column.add(column.missing(), extractors[number].extract_block(block, np))
+        column.processed[:] = True
+        task.seconds[number] = perf_counter() - began
+
+    columns = [Column(fingerprint, source) for fingerprint in fingerprints]
+    return finish_block(BlockTask(source, columns, None, {}), plan, extract, check_inline)
 
 
 def run_inline(task: BlockTask, number: int, block: Block) -> None:
@@ -194,7 +198,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
 
     dumped = [column.dump() for column in task.columns]
     if plan.store == "spans":
-        payload = pack_spans(
+        payload = pack_without_text(
             masked, dumped, source.data, {column.breaks for column in task.columns}
         )
     else:
@@ -203,14 +207,6 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
         RecordBlock(0, masked).triples(0, source.line_count) if plan.format == "pickle" else ()
     )
     frame = container.frame(plan.format, payload, records)
-    entry = BlockEntry(
-        size=len(frame),
-        checksum=container.checksum(frame),
-        lines=source.line_count,
-        totals=totals,
-        key=source.key,
-        samples=sample_lines(cut(source.data)),
-        masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
-    )
+    entry = index_entry(source, masked, totals, frame)
     results = {number: (seconds, dumped[number]) for number, seconds in task.seconds.items()}
     return BlockResult(totals, streamed, frame, entry, processed, results)

@@ -8,6 +8,7 @@ from functools import cache
 
 from prep_cli.build.aligned import spanning
 from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.notes import suggest_kernel
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.clean import sweep
 from prep_cli.cache.manifest import Inputs
@@ -39,6 +40,7 @@ def run_sources(
     blocks_to_fill_cores = executor.cores * CALLS_IN_FLIGHT
     # With room for twice that, a second large source fills in as the first one ends.
     in_flight = WeightedSemaphore(2 * blocks_to_fill_cores)
+    total_size = sum(cached.source.size or 0 for cached in sources)
     has_source_per_core = executor.cluster_size is None and len(sources) >= executor.cores
 
     def run(cached: CachedSource) -> None:
@@ -47,6 +49,7 @@ def run_sources(
             with in_flight.taking(1):
                 if _run_as_one_task(cached, scheduler, force).rebuilt:
                     cached.observer.begin(cached.path, size)
+                    suggest_kernel(cached.observer, cached.settings.pipeline(), total_size)
             cached.observer.advance(size)
             return
         blocks = max(min(blocks_to_fill_cores, 1 + (size >> 20)), in_flight.size // _MAX_BUILDS)

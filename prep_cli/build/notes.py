@@ -7,8 +7,11 @@ from prep_cli.build.observer import Observer
 from prep_cli.cache.freshness import CacheStatus, read_header
 from prep_cli.cache.locations import Location, locations
 from prep_cli.sources.table import table_format
-from prep_cli.stages.settings import Settings
+from prep_cli.stages.settings import ResolvedPipeline, Settings
 from preprocessors.errors import UsageError
+from preprocessors.rules import TableExtractor
+
+LARGE_RUN_BYTES = 64 << 20
 
 
 def explain_rebuild(
@@ -47,3 +50,14 @@ def warn_of_stored_text(observer: Observer, source: str, known: Iterable[Locatio
     for location in dict.fromkeys([*known, *locations(source, Settings())]):
         if (header := read_header(location)) and header.store == "text":
             observer.note(f"{location.path} still has the text: remove it")
+
+
+def suggest_kernel(observer: Observer, pipeline: ResolvedPipeline, size: int) -> None:
+    """Say how to get the kernel, if it is missing and would save time on this many bytes."""
+    from preprocessors import kernel
+
+    scans = any(isinstance(stage.instance, TableExtractor) for stage in pipeline.stages)
+    if size >= LARGE_RUN_BYTES and scans and kernel.is_missing():
+        observer.note_once(
+            f"this run would be quicker with the compiled kernel. {kernel.HOW_TO_GET}"
+        )

@@ -23,19 +23,7 @@ from preprocessors.breaks import cut
 ColumnMap = list[tuple[int, int]]
 """Pairs of an old column's number and the new column that it may fill."""
 
-_SAMPLE_BYTES = 8192
-"""Closer than the smallest block is long, so that a block cut out of an old one finds it."""
-
 _CANDIDATES = 16
-
-
-def sample_lines(data: bytes) -> bytes:
-    """Hash a block's first line, its last, and some in between."""
-    inside = np.linspace(0, len(data) - 1, min(256, max(8, len(data) // _SAMPLE_BYTES)), dtype=int)
-    lines = (
-        data[data.rfind(b"\n", 0, at) + 1 : data.find(b"\n", at) + 1] for at in inside.tolist()
-    )
-    return np.unique(hash_lines(b"".join(dict.fromkeys(lines))).astype("<u4")).tobytes()
 
 
 def fill_from_journal(

@@ -1,20 +1,24 @@
-"""Find the results of earlier builds that a new one can reuse."""
+"""Find the results of earlier builds that a new one can reuse. Only using them needs numpy."""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from prep_cli.build.columns import Column
-from prep_cli.build.previous import ColumnMap, PreviousSideFile, fill_from_journal
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.journal import Entry, Journal
 from prep_cli.cache.side_file import SideFile
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.results import StageResult, dump_rows, hash_lines
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import older_keys
 from prep_cli.system.digests import content_digest
-from preprocessors.block import Block, Integers
+
+if TYPE_CHECKING:
+    from prep_cli.build.columns import Column
+    from prep_cli.build.previous import ColumnMap, PreviousSideFile
+    from prep_cli.stages.results import StageResult
+    from preprocessors.block import Block, Integers
 
 CARRIED = 3
 """How many extractors' spans are kept after they have left the pipeline."""
@@ -33,11 +37,12 @@ class ResultCache:
         earlier = [side_file.manifest.fingerprints for side_file in side_files]
         maps = self._map_columns([*earlier, journal.fingerprints if journal else []])
         self._journal_map = maps[-1]
-        self._previous_files = [
-            PreviousSideFile(side_file, column_map)
-            for side_file, column_map in zip(side_files, maps[:-1], strict=True)
-            if column_map and side_file.manifest.blocks
-        ]
+        self._previous_files: list[PreviousSideFile] = []
+        for side_file, column_map in zip(side_files, maps[:-1], strict=True):
+            if column_map and side_file.manifest.blocks:
+                from prep_cli.build import previous
+
+                self._previous_files.append(previous.PreviousSideFile(side_file, column_map))
         self.inherited = {new for column_map in maps for _, new in column_map}
         """The columns for which there are old results."""
 
@@ -70,6 +75,9 @@ class ResultCache:
 
     def columns(self, block: SourceBlock) -> list[Column]:
         """Return a column for each fingerprint, filled as far as old results reach."""
+        from prep_cli.build.columns import Column
+        from prep_cli.build.previous import fill_from_journal
+
         columns = [Column(stage, block) for stage in self.fingerprints]
         if self._journal and self._journal_map:
             fill_from_journal(self._journal, self._journal_map, block, columns)
@@ -87,6 +95,8 @@ class ResultCache:
         self, number: int, source: SourceBlock, block: Block, lines: Integers, result: StageResult
     ) -> None:
         """Journal a stage's results for some lines of a block."""
+        from prep_cli.stages.results import dump_rows, hash_lines
+
         if self._journal:
             dumped = (result.dumped or dump_rows(result.rows)) | {"known": None}
             # A block that took one time slice is quick to redo, and not worth hashing by line.

@@ -11,7 +11,7 @@ from prep_cli.system.zstd import compress, decompress
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
     """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
     return pack(
-        dump_verdicts(masked)
+        _dump_verdicts(masked)
         | {
             "masked": compress(masked.masked),
             "template": masked.template,
@@ -22,6 +22,23 @@ def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int])
             "columns": columns,
             "outputs": outputs,
             "table": masked.rest and _dump_table(masked.rest),
+        }
+    )
+
+
+def pack_spans(
+    masked: MaskedBlock, spans: bytes, columns: list[Any], hashes: list[tuple[bytes, bytes]]
+) -> bytes:
+    """Serialise a block under `--store spans`. `spans.py` reads it."""
+    return pack(
+        _dump_verdicts(masked)
+        | {
+            "template": masked.template,
+            "kinds": compress(pack(masked.placeholders)),
+            "spans": spans,
+            "mismatched": masked.mismatched,
+            "columns": columns,
+            "hashes": hashes,
         }
     )
 
@@ -43,7 +60,7 @@ def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
     return block
 
 
-def dump_verdicts(masked: MaskedBlock) -> dict[str, Any]:
+def _dump_verdicts(masked: MaskedBlock) -> dict[str, Any]:
     """Return the fields that hold what the filters have decided, if there are any."""
     checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
     return {"dropped": compress(masked.dropped), "checks": checks} if checks else {}

@@ -5,32 +5,26 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.container import pack, unpack
-from prep_cli.cache.payload import dump_verdicts, load_verdicts
+from prep_cli.cache.container import unpack
+from prep_cli.cache.payload import load_verdicts, pack_spans
 from prep_cli.masking.mask import substitute
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.results import dump_rows, hash_lines, load_rows
-from prep_cli.system.zstd import compress, decompress
+from prep_cli.system.zstd import decompress
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import cut, has_breaks
 
 
-def pack_spans(masked: MaskedBlock, columns: list[Any], original: bytes, cuts: set[bytes]) -> bytes:
+def pack_without_text(
+    masked: MaskedBlock, columns: list[Any], original: bytes, cuts: set[bytes]
+) -> bytes:
     """Serialise a block. `cuts` has the `breaks` of each column, whose lines are known by hash."""
     line, start, end, placeholder_id, _ = np.frombuffer(masked.table, "<u4").reshape(5, -1)
+    spans = dump_rows(SpanColumns(line, start, end, placeholder_id, ()))["table"]
     cuts = cuts if has_breaks(original) else {b""}  # Without breaks, all give the same lines.
-    fields = {
-        "template": masked.template,
-        "kinds": compress(pack(masked.placeholders)),
-        "spans": dump_rows(SpanColumns(line, start, end, placeholder_id, ()))["table"],
-        "mismatched": masked.mismatched,
-        "columns": columns,
-        "hashes": [
-            (breaks, hash_lines(cut(original, breaks)).tobytes()) for breaks in sorted(cuts)
-        ],
-    }
-    return pack(dump_verdicts(masked) | fields)
+    hashes = [(breaks, hash_lines(cut(original, breaks)).tobytes()) for breaks in sorted(cuts)]
+    return pack_spans(masked, spans, columns, hashes)
 
 
 def unpack_spans(source: SourceBlock, payload: memoryview) -> MaskedBlock:

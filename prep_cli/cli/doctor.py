@@ -33,7 +33,7 @@ _EXTRAS = {
 @click.option("--gpu", is_flag=True, help="Check every GPU path against the CPU, and time both.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 def doctor(gpu: bool, as_json: bool) -> None:
-    """Report versions, extras, cores and the GPU.
+    """Report versions, extras, cores, the engine and the GPU.
 
     \b
     Example:
@@ -68,6 +68,7 @@ def _check_gpu(*, show: bool) -> "list[GpuCheck]":
 def _gather() -> dict[str, Any]:
     from prep_cli.system.threads import usable_cores
     from preprocessors.device import NoGpuError, gpu_name, open_gpu
+    from preprocessors.kernel import engine
 
     try:
         gpu, problem = gpu_name(open_gpu()), None
@@ -78,6 +79,7 @@ def _gather() -> dict[str, Any]:
         "python": sys.version.split()[0],
         "platform": sys.platform,
         "cores": usable_cores(),
+        "engine": engine(),
         "packages": _versions(_REQUIRED),
         "extras": {extra: _versions(packages) for extra, packages in _EXTRAS.items()},
         "gpu": gpu,
@@ -95,6 +97,8 @@ def _versions(packages: tuple[str, ...]) -> dict[str, str | None]:
 
 
 def _print_facts(facts: dict[str, Any]) -> None:
+    from preprocessors import kernel
+
     def listing(versions: dict[str, str | None]) -> str:
         if not any(versions.values()):
             return "not installed"
@@ -103,6 +107,9 @@ def _print_facts(facts: dict[str, Any]) -> None:
     rows = {
         "prep": f"{facts['prep']}, on Python {facts['python']} ({facts['platform']})",
         "cores": facts["cores"],
+        "engine": f"numpy. For the kernel: {kernel.HOW_TO_GET}"
+        if kernel.is_missing()
+        else facts["engine"],
         "packages": listing(facts["packages"]),
         **{f"[{extra}]": listing(versions) for extra, versions in facts["extras"].items()},
         "GPU": facts["gpu"] or facts["gpu_problem"],

@@ -19,6 +19,8 @@ Json = dict[str, Any]
 
 def run_json(source: str, summary: Summary | None, error: str | None = None) -> Json:
     """Return `prep run`'s object for one source. One that has failed has no summary."""
+    from preprocessors.kernel import engine
+
     return {
         "source": source,
         "side_file": summary and summary.side_file,
@@ -27,6 +29,7 @@ def run_json(source: str, summary: Summary | None, error: str | None = None) -> 
         "seconds": summary and summary.seconds,
         "rebuilt": summary and summary.rebuilt,
         "device": summary and summary.device,
+        "engine": engine(),
         "entities": summary and summary.entities,
         "mismatched": summary and summary.mismatched,
         "tokens": summary and summary.tokens,

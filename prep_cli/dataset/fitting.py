@@ -19,10 +19,10 @@ from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source
-from prep_cli.stages.adapters import LineError
 from prep_cli.stages.fitter import Fitter
 from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.kinds import KINDS, Kind
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import PipelineConfig
 from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile

@@ -1,5 +1,7 @@
 """The scheduler: keeps an executor's stages loaded, and shares its cores between them."""
 
+from __future__ import annotations
+
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -13,6 +15,7 @@ if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
     from prep_cli.executors.stage_runner import StageRunner
+    from prep_cli.executors.worker import Arguments, Result
 
 
 class Scheduler:
@@ -30,6 +33,7 @@ class Scheduler:
         self._shared = shared
         self._runners: dict[object, StageRunner] = {}
         self._mutex = threading.Lock()
+        self._free_cores = threading.Semaphore(executor.cores)
         self._cleanup = ExitStack()
         self._cleanup.callback(executor.close)
 
@@ -44,10 +48,17 @@ class Scheduler:
         self.closed = True
         self._cleanup.close()
 
+    def call_here(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a task that seldom holds the GIL on the calling thread, once a core is free."""
+        with self._free_cores:
+            if self.closed:
+                raise RuntimeError("the work has been stopped")
+            return function(*arguments)
+
     @contextmanager
     def runner(
         self, stage: Stage, device: str, cores: int, *, fitting: bool = False
-    ) -> Iterator["StageRunner"]:
+    ) -> Iterator[StageRunner]:
         """Provide a stage's runner: the last build's, unless one of its files has changed since."""
         from prep_cli.executors.stage_runner import StageRunner
         from prep_cli.stages.handle import StageHandle
@@ -74,7 +85,7 @@ class Scheduler:
                 runner.close()
 
     @cached_property
-    def _threads(self) -> "ThreadPoolExecutor":
+    def _threads(self) -> ThreadPoolExecutor:
         """The threads on which the time slices of all stages wait for the executor."""
         from concurrent.futures import ThreadPoolExecutor
 

@@ -13,9 +13,9 @@ import numpy as np
 from prep_cli.executors.executor import Executor
 from prep_cli.executors.script_warning import ScriptWarning
 from prep_cli.executors.worker import WorkerDiedError
-from prep_cli.stages.adapters import LineError
 from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.stages.handle import StageHandle, pack_object
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import StageInfo
 from prep_cli.stages.results import StageResult
 from prep_cli.system.digests import content_digest

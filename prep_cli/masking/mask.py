@@ -14,6 +14,7 @@ from prep_cli.masking.alignment import (
     reference_entities,
     without_readable_numbers,
 )
+from prep_cli.masking.kernel_mask import PackedSpans, mask_packed
 from prep_cli.masking.masked_block import MaskedBlock, Placeholders
 from prep_cli.masking.numbering import choose_placeholders
 from prep_cli.masking.placeholders import NONE, Template
@@ -92,6 +93,11 @@ def _replace(
     key: Key | None,
     reference: ReferenceEntities | None,
 ) -> MaskedBlock:
+    if reference is None and key is None:
+        packed = PackedSpans(entities.pack(), entities.labels)
+        if by_kernel := mask_packed(block.data, packed, template):
+            return by_kernel[0]
+
     def choose(values: Integers, sizes: Integers) -> tuple[Placeholders, Integers]:
         return choose_placeholders(block, entities, values, sizes, template, key, reference)
 

@@ -8,6 +8,8 @@ from operator import eq
 from typing import Any
 
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.placeholders import NONE
+from preprocessors import kernel
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut
 from preprocessors.contract import DEFAULT_TEMPLATE
 
@@ -28,7 +30,24 @@ def kept_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) 
     return masked.kept_lines(to_jsonl(first_line, masked, source))
 
 
+def fits_kernel(masked: MaskedBlock) -> bool:
+    """Tell whether the kernel writes this block, so that a thread will do for it."""
+    has_fields = masked.rest and len(masked.rest.layout.fields) > 1
+    return bool(kernel.library()) and not (masked.outputs or has_fields or masked.template == NONE)
+
+
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
+    opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
+    if fits_kernel(masked):
+        placeholders = [
+            piece
+            for label, name in masked.placeholders
+            for piece in ((name or "").encode(), _before_value(label), _after_value(name))
+        ]
+        columns = masked.masked, masked.table, masked.values + b"\n"
+        if written := kernel.call("to_jsonl", *columns, placeholders, opening, first_line):
+            return written[0]
+
     escape = escaper(masked.masked, masked.values, masked.text if masked.outputs else b"")
     texts = escape(masked.text).split(b"\n")[:-1]
     values = escape(masked.values).split(b"\n")
@@ -49,7 +68,6 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
         by_row = zip(*(cells[number :: len(names)] for number in range(len(names))), strict=True)
         middles = _with_member(middles, b'"fields":{%b}' % members, by_row)
 
-    opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
     chunks = []
     for rows, thousands, numbers in _by_thousands(first_line, len(texts)):
         joints = [b'"}\n' + opening + thousands] * len(numbers)
@@ -100,8 +118,8 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
     line, start, end, placeholder_id, _ = masked.entities
     if not line:
         return ()
-    labels = [b',"label":%b,"text":"' % _json(label) for label, _ in masked.placeholders]
-    closings = [b'","placeholder":%b}' % _json(name) for _, name in masked.placeholders]
+    labels = [_before_value(label) for label, _ in masked.placeholders]
+    closings = [_after_value(name) for _, name in masked.placeholders]
     starts = {offset: b'%d,"end":' % offset for offset in set(start)}
     ends = {offset: b"%d" % offset for offset in set(end)}
     first, last = b'","entities":[{"start":', b'],"original":"'
@@ -115,6 +133,14 @@ def _entities_by_line(masked: MaskedBlock, values: list[bytes]) -> Iterable[tupl
         map(closings.__getitem__, placeholder_id),
     )
     return zip(dict.fromkeys(line), (b"".join(pieces) + last).split(b"\n"), strict=True)
+
+
+def _before_value(label: str) -> bytes:
+    return b',"label":%b,"text":"' % _json(label)
+
+
+def _after_value(placeholder: str | None) -> bytes:
+    return b'","placeholder":%b}' % _json(placeholder)
 
 
 def _interleave(first: Sequence[bytes], *others: Iterable[bytes]) -> list[bytes]:

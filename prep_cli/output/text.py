@@ -1,10 +1,9 @@
 """Records as lines of text, JSON or ids. It imports numpy only for ids and for selections."""
 
-import os
 from collections.abc import Generator, Mapping
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.source_set import SourceSet
@@ -12,19 +11,17 @@ from prep_cli.cache.side_file import Render, text_of
 from prep_cli.masking.masked_block import MaskedBlock
 from preprocessors.breaks import with_newlines
 
+if TYPE_CHECKING:
+    from prep_cli.executors.scheduler import Scheduler
+
 
 def render_source(source: CachedSource, to: str, *, named: bool, **how: bool) -> Generator[bytes]:
     """Yield all of a source's records in order. If `named`, JSON records say their source."""
     with ExitStack() as stack:
         render: Render[bytes] = _to_ids if to == "ids" else text_of
         if to == "jsonl":
-            from prep_cli.output.jsonl import kept_jsonl
-
-            is_read = any(os.path.exists(location.path) for location in source.locations)
-            executor = stack.enter_context(source.use_scheduler()).executor
-            executor.expect((source.source.size or 0) if is_read else 0, kept_jsonl.__module__)
-            name = source.path if named else None
-            render = partial(executor.call, partial(kept_jsonl, source=name))
+            scheduler = stack.enter_context(source.use_scheduler())
+            render = partial(_to_jsonl, scheduler, source.path if named else None)
         yield from source.stream(render, **how)
 
 
@@ -39,6 +36,15 @@ def render_selection(
     with closing(read_records(sources.groups, Reading.of(**options), render, **how)) as chunks:
         for lines in chunks:
             yield with_newlines(b"\n".join([*lines, b""]))
+
+
+def _to_jsonl(
+    scheduler: "Scheduler", name: str | None, first_line: int, masked: MaskedBlock
+) -> bytes:
+    from prep_cli.output.jsonl import fits_kernel, kept_jsonl
+
+    call = scheduler.call_here if fits_kernel(masked) else scheduler.executor.call
+    return call(kept_jsonl, first_line, masked, name)
 
 
 def _to_ids(_: int, masked: MaskedBlock) -> bytes:

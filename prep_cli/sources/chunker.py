@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from io import BytesIO
 from itertools import chain, repeat
 
-import numpy as np
 from xxhash import xxh3_64_intdigest
+
+from preprocessors.kernel import count_lines
 
 BLOCK_BYTES = 1 << 20
 FIRST_BLOCK_BYTES = (1 << 14, 1 << 16, 1 << 18)
@@ -92,7 +93,7 @@ class Chunker:
         del self._buffer[:end]
         self._whole -= end
         self._size = next(self._sizes)
-        self.next_line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
+        self.next_line += count_lines(block)
         return block
 
     def _find_cut(self) -> int:

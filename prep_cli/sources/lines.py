@@ -13,6 +13,7 @@ from prep_cli.sources.compression import decompress, peek
 from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
 from prep_cli.sources.files import LocatedError
 from prep_cli.sources.source import Reader, Source, SourceBlock
+from preprocessors.kernel import confirms_utf8
 
 _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
@@ -89,6 +90,8 @@ class LineReader(Reader):
 
     def _valid(self, data: bytes, first_line: int, encoding: str) -> bytes:
         """Return a block as it is if it is valid UTF-8. Else raise, or replace the bad bytes."""
+        if confirms_utf8(data):
+            return data
         try:
             data.decode()
         except UnicodeDecodeError as error:

@@ -5,7 +5,6 @@ import math
 import pickle
 import struct
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from numbers import Real
 from operator import index
@@ -16,30 +15,13 @@ import numpy as np
 from prep_cli.masking.protect import rewrite_protected
 from prep_cli.stages.checks import Checks
 from prep_cli.stages.kinds import kinds_of
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.results import Scores, Values
-from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.block import Block, SpanColumns
 from preprocessors.contract import STAND_IN, Check, Filter, Preprocessor, Span
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
-
-
-class LineError(PrepError):
-    """A preprocessor's failure on the line at `index` of the block that it was given."""
-
-    def __init__(self, message: str, advice: str, index: int = 0) -> None:
-        super().__init__(message, advice)
-        self.index = index
-
-    @staticmethod
-    @contextmanager
-    def among(lines: Integers) -> Iterator[None]:
-        """Convert an error's index among these lines of a block to its index in the block."""
-        try:
-            yield
-        except LineError as error:
-            error.index = int(lines[error.index])
-            raise
 
 
 class Adapter:

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.stages.adapters import Adapter, LineError, adapter_for
+from prep_cli.stages.adapters import Adapter, adapter_for
 from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
 from prep_cli.stages.kinds import FilterInfo, kinds_of
+from prep_cli.stages.line_error import LineError
 from prep_cli.stages.plugins import describe_failure
 from prep_cli.stages.results import Scores, StageResult
 from prep_cli.stages.stage import declared_files

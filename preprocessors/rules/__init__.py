@@ -33,18 +33,37 @@ class TableExtractor(Extractor):
     def load(self) -> None:
         import numpy as np
 
+        from preprocessors import kernel
         from preprocessors.rules.table import shipped_table
 
-        shipped_table(self.table, self.xp or np)
+        if not kernel.library() or self.xp not in (None, np):
+            shipped_table(self.table, self.xp or np)
 
     def extract(self, text: str) -> list[Span]:
         import numpy as np
 
-        rows = np.column_stack(self._scan(text.encode(errors="surrogatepass"), np)).tolist()
-        return [Span(start, end, self.labels[label]) for start, end, label in rows]
+        data = text.encode(errors="surrogatepass")
+        if b"\n" not in data and (packed := self.extract_packed(data + b"\n")) is not None:
+            rows = np.frombuffer(packed, np.uint32).reshape(-1, 4)[:, 1:]
+        else:
+            rows = np.column_stack(self._scan(data, np))
+        return [Span(start, end, self.labels[label]) for start, end, label in rows.tolist()]
 
     def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
+        import numpy as np
+
+        from preprocessors.block import SpanColumns
+
+        if xp is np and (packed := self.extract_packed(block.data)) is not None:
+            return SpanColumns.unpack(packed, self.labels)
         return block.spans_at(*self._scan(block.data, xp), self.labels)
+
+    def extract_packed(self, lines: bytes) -> bytes | None:
+        """Return the spans as the kernel packs them, or None if it is absent or declines."""
+        from preprocessors import kernel
+        from preprocessors.rules.kernel_scanner import kernel_scanner
+
+        return kernel_scanner(self.table, self.labels).scan(lines) if kernel.library() else None
 
     def _scan(self, data: bytes, xp: ArrayModule) -> tuple[Integers, Integers, Integers]:
         from preprocessors.rules.scanner import scan

@@ -8,6 +8,8 @@ import string
 import unicodedata
 from itertools import groupby
 
+from preprocessors.rules.table_file import ROW_CHUNKS
+
 # Each of these stands for a whole class of characters.
 LATIN = "ø"  # a Latin letter outside ASCII
 MARK = "\u0301"  # a combining accent
@@ -67,7 +69,7 @@ class Alphabet:
                     self.letters[letter] = number
                     self.symbols = self.symbols.ljust(number + 1, kind)
         # The table is stored in chunks that divide its width. Rows of 256 would collide in caches.
-        self.symbols += OTHER * (-len(self.symbols) % 11)
+        self.symbols += OTHER * (-len(self.symbols) % ROW_CHUNKS)
         if len(self.symbols) > 256:
             raise ValueError("the words need too many letters: leave out some Chinese ones")
 

@@ -1,11 +1,14 @@
 """Build the scanner's table from the patterns: `python -m preprocessors.rules.build`."""
 
-import io
 import sys
 import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import reduce
+from itertools import accumulate, chain
+from pathlib import Path
+from typing import Any
 
+import msgpack
 import numpy as np
 import zstandard
 
@@ -15,26 +18,24 @@ from preprocessors.rules.automaton import Automaton
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS, Cue, Rule
-from preprocessors.rules.symbols import REACH
-from preprocessors.rules.table import table_file
+from preprocessors.rules.symbols import REACH, anchor_places
+from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, table_path
 
 
 def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], reach: int) -> None:
     """Build an extractor's table and save it in its package."""
-    arrays = build_rule_arrays(rules) | build_unicode_arrays(alphabet_for(rules))
-    arrays |= {"anchors": np.array(anchors, bytes), "reach": np.array(reach)}
-    np.savez(archive := io.BytesIO(), allow_pickle=False, **_pack(arrays))
-    # Not savez_compressed: inflating would be half of the time that loading takes.
-    table_file(name).write_bytes(zstandard.compress(archive.getvalue(), 19))
-    print(f"{table_file(name)}: {len(arrays['transitions']):,} states")
+    stored = build_automaton(rules) | build_folds(alphabet_for(rules))
+    stored |= build_prefilter(anchors, reach)
+    Path(table_path(name)).write_bytes(zstandard.compress(msgpack.packb(stored), 19))
+    print(f"{table_path(name)}: {len(stored['accepting_rule']):,} states")
 
 
 def alphabet_for(rules: Sequence[Rule | Cue]) -> Alphabet:
     return Alphabet("".join(rule.pattern + getattr(rule, "cue", "") for rule, _ in _flatten(rules)))
 
 
-def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integers]:
-    """Return the arrays that follow from the patterns. They are the same on any Python."""
+def build_automaton(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Any]:
+    """Return the fields that follow from the patterns. They are the same on any Python."""
     automata = _compile_rules(rules_and_cues)
     automaton = reduce(Automaton.union, automata).minimised()
     if len(automaton.transitions) > 2**16:
@@ -43,25 +44,45 @@ def build_rule_arrays(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Integer
     rules = [rule if isinstance(rule, Rule) else Rule(None, rule.pattern) for rule in flat]
     transitions = automaton.transitions
     after_three_symbols = transitions[transitions[transitions[automaton.start_states[0]]]]
-    return {
-        "can_start": np.count_nonzero(after_three_symbols, axis=0).astype(bool),
-        "transitions": automaton.transitions.astype(np.uint16),
-        "accepting_rule": automaton.accepting_rule.astype(np.uint8),
-        "start_states": automaton.start_states[:2].astype(np.uint16),
-        "value_states": automaton.start_states[2:].astype(np.uint16),
-        "labels": np.array([rule.label or "" for rule in rules]),
-        "checksums": np.array([rule.checksum for rule in rules]),
-        "cued": np.array([bool(rule.cue) for rule in rules]),
-        "included": np.array([isinstance(rule, Cue) and rule.included for rule in flat]),
+    width = transitions.shape[1]
+    return _in_chunks("transitions", transitions.astype("<u2"), width // ROW_CHUNKS) | {
+        "width": width,
+        "can_start": after_three_symbols.any(axis=0).tobytes(),
+        "accepting_rule": automaton.accepting_rule.astype(np.uint8).tobytes(),
+        "first_accepting": int(np.flatnonzero(automaton.accepting_rule)[0]),
+        "start_states": automaton.start_states[:2].tolist(),
+        "value_states": automaton.start_states[2:].tolist(),
+        "labels": [rule.label or "" for rule in rules],
+        "checksums": [rule.checksum for rule in rules],
+        "cued": [bool(rule.cue) for rule in rules],
+        "included": [isinstance(rule, Cue) and rule.included for rule in flat],
     }
 
 
-def build_unicode_arrays(alphabet: Alphabet) -> dict[str, Integers]:
-    """Return the arrays that follow from this Python's Unicode version."""
-    folds = [alphabet.fold(chr(code)) for code in range(sys.maxunicode + 1)]
+def build_folds(alphabet: Alphabet) -> dict[str, Any]:
+    """Return the fields that follow from this Python's Unicode version."""
+    folds = np.array([alphabet.fold(chr(code)) for code in range(sys.maxunicode + 1)], np.uint8)
+    return _in_chunks("folds", folds, FOLD_CHUNK) | {"unicode_version": unicodedata.unidata_version}
+
+
+def build_prefilter(anchors: list[bytes], reach: int) -> dict[str, Any]:
+    """Return the fields that say where matches may start. For the kernel, each place is a bit."""
+    found = anchor_places(anchors)
+    sizes, places = list(map(len, found)), np.array(list(chain(*found)), "<u8")
+    if len(places) > 64:
+        raise ValueError("the anchors have too many characters: shorten them")
+    bits = places << np.arange(len(places), dtype="<u8")[:, None]
+    lasts = [1 << end - 1 for end in accumulate(sizes)]
     return {
-        "folds": np.array(folds, np.uint8),
-        "unicode_version": np.array(unicodedata.unidata_version),
+        "anchors": anchors,
+        "reach": reach,
+        "anchor_bits": bits.sum(axis=0, dtype="<u8").tobytes(),
+        "anchor_firsts": 1 + 2 * sum(lasts[:-1]),
+        "anchor_lasts": sum(lasts),
+        "long_word_last": lasts[-1],
+        "anchor_reach": reach + max(sizes[:-1]),
+        "long_word_reach": reach + sizes[-1],
+        "cue_reach": REACH,
     }
 
 
@@ -93,17 +114,11 @@ def _compile_rules(rules: Sequence[Rule | Cue]) -> Iterator[Automaton]:
         yield Automaton(automaton.transitions, automaton.accepting_rule * number, start_states)
 
 
-def _pack(arrays: dict[str, Integers]) -> dict[str, Integers]:
-    """Store large arrays as their distinct chunks, which are quicker to copy than to inflate."""
-    packed = dict(arrays)
-    for name in ("folds", "transitions"):
-        array = packed.pop(name)
-        size = max(size for size in range(1, 33) if array.shape[-1] % size == 0)
-        chunks, order = np.unique(array.reshape(-1, size), axis=0, return_inverse=True)
-        packed[f"{name}_chunks"] = chunks
-        order = order.astype(np.min_scalar_type(len(chunks)))
-        packed[f"{name}_order"] = order.reshape(*array.shape[:-1], -1)
-    return packed
+def _in_chunks(name: str, array: Integers, size: int) -> dict[str, Any]:
+    """Store a large array as its distinct chunks, which are a tenth of it."""
+    chunks, order = np.unique(array.reshape(-1, size), axis=0, return_inverse=True)
+    offsets = (order * size).astype("<u4")
+    return {f"{name}_chunks": chunks.tobytes(), f"{name}_order": offsets.tobytes()}
 
 
 if __name__ == "__main__":

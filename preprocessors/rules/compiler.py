@@ -15,7 +15,7 @@ import numpy as np
 
 from preprocessors.rules.alphabet import SYMBOLS, Alphabet
 from preprocessors.rules.automaton import Automaton
-from preprocessors.rules.table import CONTEXT
+from preprocessors.rules.table_file import CONTEXT
 
 
 @dataclass(eq=False, slots=True)

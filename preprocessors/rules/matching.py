@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
-from preprocessors.rules.table import CONTEXT, Table
+from preprocessors.rules.table import Table
+from preprocessors.rules.table_file import CONTEXT
 
 STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1

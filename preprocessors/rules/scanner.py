@@ -1,6 +1,5 @@
 """The scanner: from UTF-8 text to the entities in it."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -8,9 +7,11 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array
+from preprocessors.labels import INSIDE_URLS, searches_urls
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
-from preprocessors.rules.escapes import DecodedText, decode_escapes
+from preprocessors.rules.decoding import DecodedText, decode_escapes
+from preprocessors.rules.escapes import URL_MARKUP
 from preprocessors.rules.matching import Matches, ScalarMatcher, match_at
 from preprocessors.rules.overlaps import (
     add_joined,
@@ -28,15 +29,6 @@ from preprocessors.rules.table import Table
 CPU_SIZES = (3 << 19, 1 << 17)
 GPU_SIZES = (1 << 26, 1 << 22)
 
-INSIDE_URLS = ("EMAIL", "PHONE", "IP", "CREDIT_CARD", "IBAN")
-"""The labels that are found inside a URL too, when URL is not chosen."""
-
-URL_MARKUP = {
-    b"|": re.compile(rb"(?: [<\[|] | \|[ ]?[\w-]*url[ ]?=[ ]? ) \Z", re.VERBOSE),
-    b"','": re.compile(rb"'\Z"),
-}
-"""What ends a URL only if the matching markup opened it: <url|text>, |url=...|, 'url','b'."""
-
 
 def scan(data: bytes, labels: Sequence[str], table: Table) -> tuple[Integers, Integers, Integers]:
     """Return the entities in order: starts and ends in code points, and indices into `labels`.
@@ -49,13 +41,17 @@ def scan(data: bytes, labels: Sequence[str], table: Table) -> tuple[Integers, In
     readings = [*_find_matches(text, symbols, table), _find_literal_matches(text, table.host)]
     entities = _combine(readings, text, table)
     chosen = entities.take(labelled(entities, labels, table))
-    if "URL" in table.labels and "URL" not in labels and set(labels) & set(INSIDE_URLS):
+    if searches_urls(labels, table.labels):
         urls = entities.take(labelled(entities, ["URL"], table))
         inner = _combine(
             [m.take(labelled(m, [*INSIDE_URLS, ""], table)) for m in readings], text, table
         )
         inner = inner.take(labelled(inner, labels, table) & (urls.covering(inner.start) >= 0))
         chosen = without_overlaps(in_order(Matches.join([chosen, inner])))
+    # The \t of C:\Users\tom is read as an escape, but its backslash is no part of the name.
+    users = np.flatnonzero(labelled(chosen, ["USER"], table))
+    for _ in range(4):
+        chosen.start[users] += text.written.take(chosen.start[users]) == ord("\\")
     label_by_rule = np.array(
         [labels.index(n) if n in labels else -1 for n in table.labels], np.int8
     )

@@ -51,6 +51,27 @@ def is_anchor(symbol: Array, following: Array) -> Array:
     return (symbol - ord("0") < 10) | signs | joins
 
 
+def anchor_places(anchors: list[bytes]) -> list[list[Array]]:
+    """Return what `find_starts` looks for, each as the symbols that may stand at its places.
+
+    The last is a word so long that it fills two cells, wherever it starts.
+    """
+    symbols = np.arange(256, dtype=np.uint8)
+    pairs = is_anchor(symbols[:, None], symbols[None, :])
+    found = [
+        [(pairs == following).all(axis=1), *([] if following.all() else [following])]
+        for following in np.unique(pairs, axis=0)
+        if following.any()
+    ]
+    found += [
+        [(symbols | 0x20 == symbol | 0x20) | (symbol == ord("?")) for symbol in anchor]
+        for anchor in anchors
+    ]
+    single = np.any([places[0] for places in found if len(places) == 1], axis=0)
+    longer = [places for places in found if len(places) > 1]
+    return [[single], *longer, [symbols > ord(" ")] * (3 * CELL - 1)]
+
+
 def _starts_any(anchors: list[bytes], symbols: Array) -> Array:
     """Tell where one of the anchors starts, for all but the last cell of the symbols."""
     lower = symbols | 0x20  # which also confuses some signs, and so only lets more through

@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import io
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import zstandard
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
-
-CONTEXT = 2
-"""The automaton reads this many symbols before a match, and accepts this many after it."""
+from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,41 +53,39 @@ class Table:
         return self if self.xp is np else shipped_table(self.name, np)
 
 
-def table_file(name: str) -> Path:
-    return Path(__file__).parents[1] / name / "table.npz.zst"
-
-
 @cache
 def shipped_table(name: str, xp: ArrayModule) -> Table:
     """Return an extractor's table, read once and uploaded once."""
     if xp is np:
-        with np.load(io.BytesIO(zstandard.decompress(table_file(name).read_bytes()))) as arrays:
-            return _unpack(name, dict(arrays))
+        return _unpack(name, read_table(name))
     host = shipped_table(name, np)
     fields = ("folds", "transitions", "can_start", "accepting_rule")
     return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
 
 
-def _unpack(name: str, arrays: dict[str, NDArray[Any]]) -> Table:
-    accepting_rule = arrays["accepting_rule"]
-    start_state, start_state_without_checksums = arrays["start_states"].tolist()
-    width = len(arrays["can_start"])
+def _unpack(name: str, stored: dict[str, Any]) -> Table:
+    def joined(array: str, dtype: str, size: int) -> Array:
+        chunks = np.frombuffer(stored[f"{array}_chunks"], dtype).reshape(-1, size)
+        return chunks.take(np.frombuffer(stored[f"{array}_order"], "<u4") // size, axis=0).ravel()
+
+    width = stored["width"]
+    start_state, start_state_without_checksums = stored["start_states"]
     return Table(
         name=name,
         xp=np,
-        folds=arrays["folds_chunks"].take(arrays["folds_order"], axis=0).ravel(),
+        folds=joined("folds", "u1", FOLD_CHUNK),
         width=width,
-        transitions=arrays["transitions_chunks"].take(arrays["transitions_order"], axis=0).ravel(),
-        can_start=arrays["can_start"].ravel(),
+        transitions=joined("transitions", "<u2", width // ROW_CHUNKS),
+        can_start=np.frombuffer(stored["can_start"], bool),
         start_state=start_state * width,
         start_state_without_checksums=start_state_without_checksums * width,
-        first_accepting=int(np.flatnonzero(accepting_rule)[0]) * width,
-        accepting_rule=accepting_rule,
-        labels=arrays["labels"].tolist(),
-        checksums=arrays["checksums"],
-        cued=arrays["cued"],
-        value_states=arrays["value_states"].astype(np.int32) * width,
-        included=arrays["included"],
-        anchors=arrays["anchors"].tolist(),
-        reach=int(arrays["reach"]),
+        first_accepting=stored["first_accepting"] * width,
+        accepting_rule=np.frombuffer(stored["accepting_rule"], np.uint8),
+        labels=stored["labels"],
+        checksums=np.array(stored["checksums"]),
+        cued=np.array(stored["cued"]),
+        value_states=np.array(stored["value_states"], np.int32) * width,
+        included=np.array(stored["included"]),
+        anchors=stored["anchors"],
+        reach=stored["reach"],
     )

@@ -1,0 +1,104 @@
+"""A block's short path: found, masked and packed by the kernel, on a thread and without numpy.
+
+It is for new lines of text and a pipeline of `rules` or `pii`, and gives the bytes that `block.py`
+would. Nothing is journalled, as finding spans again is quicker than reading them back.
+"""
+
+import time
+from array import array
+from collections.abc import Sequence
+
+from xxhash import xxh3_64_intdigest
+
+from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_entry
+from prep_cli.build.observer import Observer
+from prep_cli.build.plan import BuildPlan
+from prep_cli.cache.fingerprint import Fingerprint
+from prep_cli.cache.manifest import Totals
+from prep_cli.cache.payload import pack_block, pack_spans
+from prep_cli.executors.scheduler import Scheduler
+from prep_cli.masking.kernel_mask import PackedSpans, mask_packed, merge_packed
+from prep_cli.masking.placeholders import NONE, Template
+from prep_cli.sources.source import SourceBlock
+from prep_cli.stages.settings import ResolvedPipeline
+from prep_cli.system.zstd import compress
+from preprocessors import kernel
+from preprocessors.rules import TableExtractor
+
+
+def kernel_extractors(pipeline: ResolvedPipeline) -> list[TableExtractor]:
+    """Return a pipeline's extractors if the kernel can do all of its work, and else nothing."""
+    instances = (stage.instance for stage in pipeline.stages if stage.is_built_in)
+    extractors = [instance for instance in instances if isinstance(instance, TableExtractor)]
+    config = pipeline.config
+    is_usual = not (
+        config.table or pipeline.key or pipeline.reference or config.placeholder == NONE
+    )
+    fits = is_usual and len(extractors) == len(pipeline.stages) <= 2
+    return extractors if fits and kernel.library() else []
+
+
+class KernelProcessor:
+    """The part of a build that takes one block through the kernel. Thread-safe."""
+
+    def __init__(
+        self,
+        plan: BuildPlan,
+        extractors: list[TableExtractor],
+        fingerprints: list[Fingerprint],
+        scheduler: Scheduler,
+        observer: Observer,
+    ) -> None:
+        self._plan = plan
+        self._extractors = extractors
+        self._fingerprints = fingerprints
+        self._scheduler = scheduler
+        self._observer = observer
+
+    def process(self, source: SourceBlock) -> BlockResult:
+        arguments = source, self._plan, self._extractors
+        if not (result := self._scheduler.call_here(finish_in_kernel, *arguments)):
+            from prep_cli.build.finish import finish_declined
+
+            result = self._scheduler.executor.call(finish_declined, *arguments, self._fingerprints)
+        for number, (seconds, _) in result.inline_results.items():
+            self._fingerprints[number].seconds += seconds
+        self._observer.advance(source.weight)
+        return result
+
+
+def finish_in_kernel(
+    source: SourceBlock, plan: BuildPlan, extractors: Sequence[TableExtractor]
+) -> BlockResult | None:
+    """Do as `finish_block` does, or return None if the kernel declines any step."""
+    found, timings = [], {}
+    for number, extractor in enumerate(extractors):
+        began = time.perf_counter()
+        if (spans := extractor.extract_packed(source.data)) is None:
+            return None
+        found.append(PackedSpans(spans, extractor.labels))
+        timings[number] = time.perf_counter() - began, None
+    if sum(spans.size for spans in found) > MAX_LINE_ENTITIES:
+        return None
+    entities = merge_packed(*found) if len(found) == 2 else found[0]
+    if not (entities and (done := mask_packed(source.data, entities, Template(plan.placeholder)))):
+        return None
+    masked, numbered = done
+    totals, streamed = Totals(masked.count_entities()), masked if plan.streaming else None
+    if plan.format is None:
+        return BlockResult(totals, streamed, b"", None, source.line_count, timings)
+
+    columns = [{"labels": labels, "table": _dump(spans), "known": None} for spans, labels in found]
+    if plan.store == "spans":
+        hashes = array("Q", map(xxh3_64_intdigest, source.data.split(b"\n")[:-1]))
+        frame = pack_spans(masked, _dump(numbered), columns, [(b"", hashes.tobytes())])
+    else:
+        frame = pack_block(masked, columns, {})
+    entry = index_entry(source, masked, totals, frame)
+    return BlockResult(totals, streamed, frame, entry, source.line_count, timings)
+
+
+def _dump(spans: bytes) -> bytes:
+    if not (dumped := kernel.call("dump_spans", spans)):
+        raise MemoryError
+    return compress(dumped[0])

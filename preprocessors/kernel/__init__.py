@@ -1,0 +1,104 @@
+"""The kernel: optional C code for the usual cases of reading, scanning, masking and writing.
+
+It is loaded through ctypes, so a call releases the GIL. It may decline any call, and the caller
+then does the same work in Python and numpy, with the same result.
+"""
+
+import ctypes
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from functools import cache
+
+from preprocessors.kernel.compiling import library_path
+
+HOW_TO_GET = (
+    f"Install a C compiler, and run: {shlex.quote(sys.executable)} -m preprocessors.kernel.build"
+)
+
+_BUFFERS = 16
+
+
+class _Bytes(ctypes.Structure):
+    """`Bytes` of kernel.h."""
+
+    _fields_ = (("data", ctypes.c_char_p), ("size", ctypes.c_size_t))
+
+
+class _Buffer(ctypes.Structure):
+    """`Buffer` of kernel.h."""
+
+    _fields_ = (("data", ctypes.c_void_p), ("size", ctypes.c_size_t), ("capacity", ctypes.c_size_t))
+
+
+def library() -> ctypes.CDLL | None:
+    """Return the kernel, unless it was not compiled or `PREP_ENGINE=numpy` turns it off."""
+    return None if os.environ.get("PREP_ENGINE") == "numpy" else _load()
+
+
+def is_missing() -> bool:
+    return not _load() and os.environ.get("PREP_ENGINE") != "numpy"
+
+
+def engine() -> str:
+    return "kernel" if library() else "numpy"
+
+
+def call(name: str, *arguments: object, results: int = 1) -> list[bytes] | None:
+    """Return what a function of the kernel writes to its first buffers, or None if it declines.
+
+    `bytes` arrive as `Bytes`, a list of them as `Bytes` of `Bytes`, and an `int` as `size_t`.
+    """
+    if not (kernel := library()):
+        return None
+    buffers = (_Buffer * _BUFFERS)()
+    try:
+        if not getattr(kernel, name)(buffers, *map(_converted, arguments)):
+            return None
+        return [ctypes.string_at(buffer.data, buffer.size) for buffer in buffers[:results]]
+    finally:
+        kernel.release(buffers)
+
+
+def count_lines(data: bytes) -> int:
+    kernel = library()
+    return int(kernel.count_lines(_Bytes(data, len(data)))) if kernel else data.count(b"\n")
+
+
+def confirms_utf8(data: bytes) -> bool:
+    """Tell whether there is a kernel, and it finds the data valid."""
+    kernel = library()
+    return bool(kernel and kernel.is_utf8(_Bytes(data, len(data))))
+
+
+def byte_set(members: Iterable[int]) -> bytes:
+    """Return a `ByteSet` of ASCII characters."""
+    rows = bytearray(16)
+    for byte in members:
+        rows[byte % 16] |= 1 << byte // 16
+    return bytes(rows)
+
+
+def _converted(argument: object) -> object:
+    match argument:
+        case bytes():
+            return _Bytes(argument, len(argument))
+        case list():
+            items = (_Bytes * len(argument))(*(_Bytes(item, len(item)) for item in argument))
+            return _Bytes(ctypes.cast(items, ctypes.c_char_p), ctypes.sizeof(items))
+        case int():
+            return ctypes.c_size_t(argument)
+    return argument
+
+
+@cache
+def _load() -> ctypes.CDLL | None:
+    try:
+        kernel = ctypes.CDLL(library_path())
+    except OSError:
+        return None
+    kernel.count_lines.restype = ctypes.c_size_t
+    for name in "is_utf8 fold scan merge locate number substitute dump_spans to_jsonl".split():  # noqa: SIM905
+        getattr(kernel, name).restype = ctypes.c_bool
+    return kernel

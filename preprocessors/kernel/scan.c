@@ -1,0 +1,173 @@
+// The entities of each line, from its plain, joined and literal readings, as in `rules/scanner.py`.
+
+#include "scan.h"
+
+// An escape: its offset among the block's symbols, its size, and the symbol that it stands for.
+typedef struct {
+    int32_t offset, size, symbol;
+} Escape;
+
+// The memory of a reading that leaves symbols out.
+typedef struct {
+    Buffer symbols, encoded;
+    Buffer origins; // For each symbol and the end, its offset in the text that it was made from.
+} Copy;
+
+typedef struct {
+    Buffer spans;
+    Copy decoded, joined;
+    Buffer literal_symbols;
+    Buffer plain_matches, joined_matches, literal_matches;
+    Buffer entities, inner, added, spare;
+} Buffers;
+_Static_assert(sizeof(Buffers) <= BUFFERS * sizeof(Buffer), "Python passes only BUFFERS");
+
+// Empty a buffer, and return room for a line with newlines on both sides.
+static uint8_t *blank_line(Buffer *buffer, int32_t size) {
+    buffer->size = 0;
+    return (uint8_t *)memset(extend(buffer, size + 2 * CONTEXT), '\n', size + 2 * CONTEXT) +
+           CONTEXT;
+}
+
+// Return a line with one symbol for each escape. The line begins at `base` in its block.
+static Text decode_escapes(Copy *copy, Text line, int32_t base, const Escape *escape,
+                           const Escape *escapes_end) {
+    uint8_t *symbols = blank_line(&copy->symbols, line.size);
+    uint8_t *encoded = blank_line(&copy->encoded, line.size);
+    Text text = {symbols, NULL, 0};
+    copy->origins.size = 0;
+    for (int32_t at = 0; at < line.size; text.size++) {
+        bool is_escape = escape < escapes_end && escape->offset == base + at;
+        bool is_percent = is_escape && line.symbols[at] == '%';
+        PUT(&copy->origins, int32_t, at);
+        symbols[text.size] = is_escape ? escape->symbol : line.symbols[at];
+        encoded[text.size] = is_percent ? '%' : symbols[text.size];
+        if (is_percent) text.encoded = encoded;
+        at += is_escape ? escape++->size : 1;
+    }
+    PUT(&copy->origins, int32_t, line.size);
+    return text;
+}
+
+static void find_joined_matches(Matcher *matcher, Text text, Copy *copy, Buffer *matches) {
+    const Table *table = matcher->table;
+    uint8_t *symbols = blank_line(&copy->symbols, text.size);
+    uint8_t *encoded = blank_line(&copy->encoded, text.size);
+    int32_t size = 0;
+    copy->origins.size = 0;
+    for (int32_t at = 0; at < text.size; at++) {
+        if (text.symbols[at] == table->invisible || text.symbols[at] == table->separator) continue;
+        PUT(&copy->origins, int32_t, at);
+        if (text.encoded) encoded[size] = text.encoded[at];
+        symbols[size++] = text.symbols[at];
+    }
+    find_matches(matcher, (Text){symbols, text.encoded ? encoded : NULL, size}, matches);
+    const int32_t *origins = copy->origins.data;
+    EACH(Match, match, *matches) {
+        *match = (Match){origins[match->start], origins[match->end - 1] + 1, match->rule};
+    }
+}
+
+static bool starts_word(Text line, int32_t at) { return memchr(" \t\n(", line.symbols[at - 1], 4); }
+
+// Find the matches that start at the digits of a percent escape.
+static void find_literal_matches(Matcher *matcher, Text line, int32_t base, const Escape *first,
+                                 const Escape *escapes_end, Buffers *buffers) {
+    uint8_t *symbols =
+        memcpy(blank_line(&buffers->literal_symbols, line.size), line.symbols, line.size);
+    for (const Escape *escape = first; escape < escapes_end; escape++) {
+        int32_t sign = escape->offset - base;
+        if (symbols[sign] == '%' && !starts_word(line, sign)) symbols[sign] = matcher->table->other;
+    }
+    for (const Escape *escape = first; escape < escapes_end; escape++) {
+        int32_t sign = escape->offset - base, end = sign + escape->size;
+        const uint8_t *written = line.symbols + sign, after = line.symbols[end];
+        if (written[0] != '%' || written[1] > '9' || written[2] > '9') continue;
+        if (after >= 'A' || after == '%') continue;
+        for (int32_t start = starts_word(line, sign) ? sign : sign + 1; start <= sign + 1;
+             start++) {
+            Match match = checked_match(matcher, (Text){symbols, NULL, line.size}, start);
+            if (match.rule && (match.end > end || starts_word(line, sign)))
+                insert_in_order(matcher, &buffers->literal_matches, match);
+        }
+    }
+}
+
+// Choose the entities of some kinds from all readings, at their offsets in the line as written.
+static void combine(const Table *table, Buffers *buffers, Text line, Text decoded, int kinds,
+                    Buffer *entities) {
+    choose_entities(table, buffers->plain_matches, kinds, entities);
+    if (buffers->joined_matches.size) {
+        choose_entities(table, buffers->joined_matches, kinds, &buffers->added);
+        add_joined(table, entities, &buffers->added, decoded, &buffers->spare);
+    }
+    if (decoded.symbols == line.symbols) return;
+    const int32_t *origins = buffers->decoded.origins.data;
+    EACH(Match, match, *entities) {
+        *match = (Match){origins[match->start], origins[match->end], match->rule};
+    }
+    choose_entities(table, buffers->literal_matches, kinds, &buffers->added);
+    add_literal(table, entities, &buffers->added, line, &buffers->spare);
+}
+
+// Replace the URLs, which are not chosen, with the chosen entities inside them.
+static void search_urls(Matcher *matcher, Buffers *buffers, Text line, Text decoded) {
+    const Rule *rules = matcher->table->rules;
+    combine(matcher->table, buffers, line, decoded, INSIDE_URLS | LOOK_ALIKE, &buffers->inner);
+    Buffer chosen = buffers->added;
+    buffers->added = buffers->entities;
+    buffers->entities = (Buffer){chosen.data, 0, chosen.capacity};
+    const Match *inner = buffers->inner.data;
+    size_t next = 0, count = COUNT(buffers->inner, Match);
+    EACH(Match, outer, buffers->added) {
+        if (rules[outer->rule].label >= 0) insert_in_order(matcher, &buffers->entities, *outer);
+        for (; next < count && inner[next].start < outer->end; next++) {
+            bool is_inside = rules[outer->rule].kind == URL && inner[next].start >= outer->start;
+            if (is_inside && rules[inner[next].rule].label >= 0)
+                insert_in_order(matcher, &buffers->entities, inner[next]);
+        }
+    }
+    drop_overlaps(&buffers->entities);
+}
+
+static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text line, int32_t base,
+                      const Escape *escapes, const Escape *escapes_end) {
+    const Table *table = matcher->table;
+    buffers->plain_matches.size = buffers->joined_matches.size = buffers->literal_matches.size = 0;
+    Text decoded = line;
+    if (escapes < escapes_end)
+        decoded = decode_escapes(&buffers->decoded, line, base, escapes, escapes_end);
+    find_matches(matcher, decoded, &buffers->plain_matches);
+    if (memchr(decoded.symbols, table->invisible, decoded.size) ||
+        memchr(decoded.symbols, table->separator, decoded.size))
+        find_joined_matches(matcher, decoded, &buffers->joined, &buffers->joined_matches);
+    if (decoded.encoded) find_literal_matches(matcher, line, base, escapes, escapes_end, buffers);
+    else if (!buffers->plain_matches.size && !buffers->joined_matches.size) return;
+
+    combine(table, buffers, line, decoded, ~0, &buffers->entities);
+    if (table->searches_urls) search_urls(matcher, buffers, line, decoded);
+    EACH(Match, entity, buffers->entities) {
+        Rule rule = table->rules[entity->rule];
+        int32_t start = entity->start;
+        while (rule.kind == USER && line.symbols[start] == '\\' && start < entity->start + 4)
+            start++;
+        if (rule.label >= 0) PUT(&buffers->spans, Span, number, start, entity->end, rule.label);
+    }
+}
+
+// Write the Spans of what `fold` has given. `escapes` are in order, each within one line.
+EXPORT bool scan(Buffers *buffers, const Table *table, Bytes symbols, Bytes escapes) {
+    DECLINABLE;
+    Matcher matcher = {table, (int64_t)symbols.size * STEPS_PER_BYTE};
+    const uint8_t *at = symbols.data + CONTEXT, *end = symbols.data + symbols.size - CONTEXT;
+    const Escape *next = (const Escape *)escapes.data, *last = next + COUNT(escapes, Escape);
+    for (uint32_t number = 0; at < end; number++) {
+        Text line = {at, NULL, line_end(at, end) - at};
+        int32_t base = at - symbols.data;
+        const Escape *first = next;
+        while (next < last && next->offset < base + line.size) next++;
+        scan_line(&matcher, buffers, number, line, base, first, next);
+        at += line.size + 1;
+    }
+    return true;
+}

@@ -1,0 +1,57 @@
+// What the scanner's files share. `rules/kernel_scanner.py` fills the table, and explains it.
+
+#include "kernel.h"
+
+enum { CONTEXT = 2, FOLD_CHUNK = 32, ROW_CHUNKS = 11 }; // As in `rules/table_file.py`.
+enum { LOOK_ALIKE = 1, NUMBER = 2, URL = 4, INSIDE_URLS = 8, USER = 16, OTHER_LABEL = 32 };
+enum { CUED = 1, INCLUDED = 2, LUHN = 4, MOD_97 = 8 };
+
+typedef struct {
+    uint16_t value_state;
+    uint8_t kind, flags;
+    int32_t label; // Negative if it is not chosen.
+} Rule;
+
+typedef struct {
+    const uint8_t *folds_chunks;
+    const uint32_t *folds_order;
+    const uint16_t *transitions_chunks;
+    const uint32_t *transitions_order;
+    const uint8_t *chunk_of_symbol, *place_in_chunk, *can_start, *accepting_rule;
+    const Rule *rules;
+    const ByteSet *escape_signs;
+    const char *url_closers;
+    const uint64_t *anchor_bits;
+    uint64_t anchor_firsts, anchor_lasts, long_word_last;
+    int32_t anchor_reach, long_word_reach, cue_reach, width;
+    int32_t start_state, start_state_without_checksums, first_accepting;
+    int32_t invisible, separator, other, searches_urls;
+} Table;
+
+typedef struct {
+    int32_t start, end, rule;
+} Match;
+
+// One reading of a line. CONTEXT symbols before it and after it can be read too.
+typedef struct {
+    const uint8_t *symbols;
+    const uint8_t *encoded; // The same with a % for each percent escape, or NULL if it has none.
+    int32_t size;
+} Text;
+
+typedef struct {
+    const Table *table;
+    int64_t steps_left;
+} Matcher;
+
+// match.c
+Match checked_match(Matcher *matcher, Text text, int32_t start);
+void find_matches(Matcher *matcher, Text text, Buffer *matches);
+void insert_in_order(Matcher *matcher, Buffer *matches, Match match);
+
+// overlaps.c
+const Match *covering(Buffer matches, int32_t offset);
+void drop_overlaps(Buffer *matches);
+void choose_entities(const Table *table, Buffer matches, int kinds, Buffer *entities);
+void add_joined(const Table *table, Buffer *plain, Buffer *joined, Text text, Buffer *spare);
+void add_literal(const Table *table, Buffer *decoded, Buffer *literal, Text text, Buffer *spare);

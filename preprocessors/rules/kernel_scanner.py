@@ -1,0 +1,94 @@
+"""The scanner as the kernel runs it. It finds what `scanner.py` finds, and needs no numpy."""
+
+import struct
+from array import array
+from ctypes import Structure, byref, c_char_p, c_int32, c_uint64
+from functools import cache
+
+from preprocessors import kernel
+from preprocessors.labels import INSIDE_URLS, searches_urls
+from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
+from preprocessors.rules.escapes import ESCAPE_SIGNS, URL_MARKUP, find_escapes
+from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
+
+_KINDS = {"": 1, "NUMBER": 2, "URL": 4, **dict.fromkeys(INSIDE_URLS, 8), "USER": 16}
+_OTHER_KIND = 32
+_CHECKSUM_FLAGS = {"": 0, "Luhn": 4, "mod 97": 8}
+
+_BYTES_PER_ESCAPE = 32
+_FEW_ESCAPES = 1024
+"""Escapes are decoded one by one, under the GIL. numpy is quicker for text that is full of them."""
+
+_stored_table = cache(read_table)
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+class _Table(Structure):
+    """`Table` of scan.h. Most fields are those of the table's file."""
+
+    _fields_ = (
+        *_fields(c_char_p, "folds_chunks folds_order transitions_chunks transitions_order"),
+        *_fields(c_char_p, "chunk_of_symbol place_in_chunk can_start accepting_rule"),
+        *_fields(c_char_p, "rules escape_signs url_closers anchor_bits"),
+        *_fields(c_uint64, "anchor_firsts anchor_lasts long_word_last"),
+        *_fields(c_int32, "anchor_reach long_word_reach cue_reach width"),
+        *_fields(c_int32, "start_state start_state_without_checksums first_accepting"),
+        *_fields(c_int32, "invisible separator other searches_urls"),
+    )
+
+
+class KernelScanner:
+    """A table in the kernel's form, with the labels to report. Thread-safe."""
+
+    def __init__(self, name: str, labels: tuple[str, ...]) -> None:
+        stored = _stored_table(name)
+        columns = (
+            stored[key] for key in ("labels", "value_states", "cued", "included", "checksums")
+        )
+        rules = b"".join(
+            struct.pack(
+                "HBBi",
+                value_state,
+                _KINDS.get(label, _OTHER_KIND),
+                cued | included << 1 | _CHECKSUM_FLAGS[checksum],
+                labels.index(label) if label in labels else -1,
+            )
+            for label, value_state, cued, included, checksum in zip(*columns, strict=True)
+        )
+        symbols, chunk = range(stored["width"]), stored["width"] // ROW_CHUNKS
+        self._folds = stored["folds_chunks"], memoryview(stored["folds_order"]).cast("I")
+        self._table = _Table(
+            **{field: stored[field] for field, *_ in _Table._fields_ if field in stored},
+            chunk_of_symbol=bytes(symbol // chunk for symbol in symbols),
+            place_in_chunk=bytes(symbol % chunk for symbol in symbols),
+            rules=rules,
+            escape_signs=kernel.byte_set(ESCAPE_SIGNS),
+            url_closers=b"".join(closer + b"\0" for closer in URL_MARKUP),
+            start_state=stored["start_states"][0],
+            start_state_without_checksums=stored["start_states"][1],
+            invisible=SYMBOLS.index(INVISIBLE),
+            separator=SYMBOLS.index(SEPARATOR),
+            other=SYMBOLS.index(OTHER),
+            searches_urls=searches_urls(labels, stored["labels"]),
+        )
+
+    def scan(self, lines: bytes) -> bytes | None:
+        """Return the `Span`s of kernel.h in whole lines of UTF-8, or None if that is declined."""
+        if not (folded := kernel.call("fold", byref(self._table), lines, results=2)):
+            return None
+        symbols, signs = folded[0], memoryview(folded[1]).cast("I")
+        if len(signs) > _FEW_ESCAPES + len(lines) // _BYTES_PER_ESCAPE:
+            return None
+        escapes, (chunks, order) = array("i"), self._folds
+        for start, size, code in find_escapes(symbols, signs):
+            escapes.extend((start, size, chunks[order[code // FOLD_CHUNK] + code % FOLD_CHUNK]))
+        found = kernel.call("scan", byref(self._table), symbols, escapes.tobytes())
+        return found[0] if found else None
+
+
+@cache
+def kernel_scanner(name: str, labels: tuple[str, ...]) -> KernelScanner:
+    return KernelScanner(name, labels)
