@@ -5,10 +5,7 @@ would. Nothing is journalled, as finding spans again is quicker than reading the
 """
 
 import time
-from array import array
 from collections.abc import Sequence
-
-from xxhash import xxh3_64_intdigest
 
 from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_entry
 from prep_cli.build.observer import Observer
@@ -21,6 +18,7 @@ from prep_cli.masking.kernel_mask import PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Template
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
+from prep_cli.system.digests import line_hashes
 from prep_cli.system.zstd import compress
 from preprocessors import kernel
 from preprocessors.rules import TableExtractor
@@ -90,8 +88,7 @@ def finish_in_kernel(
 
     columns = [{"labels": labels, "table": _dump(spans), "known": None} for spans, labels in found]
     if plan.store == "spans":
-        hashes = array("Q", map(xxh3_64_intdigest, source.data.split(b"\n")[:-1]))
-        frame = pack_spans(masked, _dump(numbered), columns, [(b"", hashes.tobytes())])
+        frame = pack_spans(masked, _dump(numbered), columns, [(b"", line_hashes(source.data))])
     else:
         frame = pack_block(masked, columns, {})
     entry = index_entry(source, masked, totals, frame)

@@ -9,7 +9,7 @@ from itertools import chain, repeat
 
 from xxhash import xxh3_64_intdigest
 
-from preprocessors.kernel import count_lines
+from preprocessors import kernel
 
 BLOCK_BYTES = 1 << 20
 FIRST_BLOCK_BYTES = (1 << 14, 1 << 16, 1 << 18)
@@ -93,15 +93,18 @@ class Chunker:
         del self._buffer[:end]
         self._whole -= end
         self._size = next(self._sizes)
-        self.next_line += count_lines(block)
+        self.next_line += kernel.count_lines(block)
         return block
 
     def _find_cut(self) -> int:
         end, last = self._line_end(self._size * 7 // 8), self._line_end(self._size * 3 // 2 - 1)
         # A line's chance is in proportion to its length, so short lines make no small blocks.
-        for line in BytesIO(memoryview(self._buffer)[end:last]):
+        lines, spacing = bytes(memoryview(self._buffer)[end:last]), self._size // 8
+        if cut := kernel.call_with_hash("find_cut", lines, spacing):
+            return end + int.from_bytes(cut, "little")
+        for line in BytesIO(lines):
             end += len(line)
-            if xxh3_64_intdigest(line) % (self._size // 8) < len(line):
+            if xxh3_64_intdigest(line) % spacing < len(line):
                 break
         return end
 

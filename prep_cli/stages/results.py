@@ -5,15 +5,15 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
 from prep_cli.stages.file_tracing import FileAccesses
+from prep_cli.system.digests import line_hashes
 from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns, gather
 
 
 def hash_lines(data: bytes) -> Integers:
-    return np.fromiter(map(xxh3_64_intdigest, data.split(b"\n")[:-1]), "<u8")
+    return np.frombuffer(line_hashes(data), "<u8")
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,6 +1,7 @@
-"""Digests of files, and the stat cache that avoids reading a large one again."""
+"""Digests of files and lines, and the stat cache that avoids reading a large one again."""
 
 import os
+import struct
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -111,3 +112,13 @@ class StatCache:
 def _line(seen: Signature, value: str) -> bytes:
     """Tie a value to a signature, so that a torn or outdated entry matches nothing."""
     return f"{value} {xxhash.xxh3_128_hexdigest(f'{value} {seen}'.encode())}\n".encode()
+
+
+def line_hashes(data: bytes) -> bytes:
+    """Return the XXH3-64 of each line without its newline, as little-endian integers."""
+    from preprocessors import kernel
+
+    if hashes := kernel.call_with_hash("hash_lines", data):
+        return hashes
+    lines = data.split(b"\n")[:-1]
+    return struct.pack(f"<{len(lines)}Q", *map(xxhash.xxh3_64_intdigest, lines))

@@ -10,6 +10,7 @@ import shlex
 import sys
 from collections.abc import Iterable
 from functools import cache
+from importlib import import_module
 
 from preprocessors.kernel.compiling import library_path
 
@@ -17,7 +18,10 @@ HOW_TO_GET = (
     f"Install a C compiler, and run: {shlex.quote(sys.executable)} -m preprocessors.kernel.build"
 )
 
-_BUFFERS = 16
+_BUFFERS = 20
+_DECLINABLE = (
+    "hash_lines find_cut is_utf8 fold scan merge locate number substitute dump_spans to_jsonl"
+)
 
 
 class _Bytes(ctypes.Structure):
@@ -61,6 +65,12 @@ def call(name: str, *arguments: object, results: int = 1) -> list[bytes] | None:
         kernel.release(buffers)
 
 
+def call_with_hash(name: str, *arguments: object) -> bytes | None:
+    """Call a function that hashes lines, unless xxhash is built so that C cannot call it."""
+    found = call(name, xxh3, *arguments) if (xxh3 := _xxh3()) else None
+    return found[0] if found else None
+
+
 def count_lines(data: bytes) -> int:
     kernel = library()
     return int(kernel.count_lines(_Bytes(data, len(data)))) if kernel else data.count(b"\n")
@@ -70,6 +80,14 @@ def confirms_utf8(data: bytes) -> bool:
     """Tell whether there is a kernel, and it finds the data valid."""
     kernel = library()
     return bool(kernel and kernel.is_utf8(_Bytes(data, len(data))))
+
+
+def join_chunks(chunks: bytes, order: bytes, size: int) -> ctypes.c_char_p:
+    """Return the chunks of `size` 16-bit integers at these offsets, end to end."""
+    kernel, joined = _load(), ctypes.create_string_buffer(len(order) // 2 * size)
+    assert kernel
+    kernel.join_chunks(joined, chunks, _converted(order), _converted(size))
+    return ctypes.cast(joined, ctypes.c_char_p)
 
 
 def byte_set(members: Iterable[int]) -> bytes:
@@ -93,12 +111,17 @@ def _converted(argument: object) -> object:
 
 
 @cache
+def _xxh3() -> object:
+    return getattr(ctypes.CDLL(import_module("xxhash._xxhash").__file__), "XXH3_64bits", None)
+
+
+@cache
 def _load() -> ctypes.CDLL | None:
     try:
         kernel = ctypes.CDLL(library_path())
     except OSError:
         return None
     kernel.count_lines.restype = ctypes.c_size_t
-    for name in "is_utf8 fold scan merge locate number substitute dump_spans to_jsonl".split():  # noqa: SIM905
+    for name in _DECLINABLE.split():
         getattr(kernel, name).restype = ctypes.c_bool
     return kernel

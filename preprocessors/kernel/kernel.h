@@ -35,7 +35,7 @@ typedef struct {
     void *data;
     size_t size, capacity; // in bytes
 } Buffer;
-enum { BUFFERS = 16 };
+enum { BUFFERS = 20 };
 
 // Offsets count the characters of a line.
 typedef struct {

@@ -1,4 +1,4 @@
-// The matches in one reading of a line, as `_find_matches` in `rules/scanner.py` finds them.
+// Checksums, cues and the ends of URLs, as `_find_matches` in `rules/scanner.py` treats them.
 
 #include "scan.h"
 
@@ -27,15 +27,12 @@ static bool passes_mod_97(const uint8_t *iban, int32_t size) {
 }
 
 // Run the automaton from a state, and return the longest match. Its rule is 0 if there is none.
-static inline Match longest_match(Matcher *matcher, const uint8_t *symbols, int32_t size,
-                                  int32_t start, int32_t state) {
+Match longest_match(Matcher *matcher, const uint8_t *symbols, int32_t size, int32_t start,
+                    int32_t state) {
     const Table *table = matcher->table;
     int32_t at = start - CONTEXT, end = start, accepted = 0;
     while (state && at < size + CONTEXT) {
-        uint8_t symbol = symbols[at++];
-        const uint32_t *chunks = table->transitions_order + table->chunk_of_symbol[symbol];
-        const uint16_t *column = table->transitions_chunks + table->place_in_chunk[symbol];
-        state = column[chunks[state * ROW_CHUNKS]];
+        state = table->transitions[state * table->width + symbols[at++]];
         if (state >= table->first_accepting) end = at - CONTEXT, accepted = state;
     }
     if ((matcher->steps_left -= at - start + CONTEXT) < 0) decline();
@@ -51,11 +48,10 @@ static Match without_cue(const Table *table, const uint8_t *symbols, Match match
     return match;
 }
 
-// Return the longest match at a start, or if that fails its checksum, the best that needs none.
-Match checked_match(Matcher *matcher, Text text, int32_t start) {
+// Return a longest match without its cue, or if it fails its checksum, the best that needs none.
+Match verified(Matcher *matcher, Text text, Match match) {
     const Table *table = matcher->table;
-    Match match = longest_match(matcher, text.symbols, text.size, start, table->start_state);
-    if (!match.rule) return match;
+    int32_t start = match.start;
     match = without_cue(table, text.symbols, match);
     const uint8_t *number = text.symbols + match.start, flags = table->rules[match.rule].flags;
     if ((flags & LUHN && !passes_luhn(number, match.end - match.start)) ||
@@ -67,7 +63,17 @@ Match checked_match(Matcher *matcher, Text text, int32_t start) {
     return match;
 }
 
-// Let a URL go on past its percent escapes. One that markup may end is left to Python's patterns.
+// Tell whether markup has opened a URL. The patterns for that are in Python, so a first scan writes
+// down its questions, and if any answer is yes, a second scan is given the answers.
+static bool is_opened(Matcher *matcher, const uint8_t *symbols, int32_t start, const char *closer) {
+    int32_t size = start < matcher->table->cue_reach ? start : matcher->table->cue_reach;
+    put(matcher->questions, closer, strlen(closer) + 1);
+    put(matcher->questions, symbols + start - size, size);
+    put(matcher->questions, "\n", 1);
+    return matcher->asked < matcher->answers.size && matcher->answers.data[matcher->asked++];
+}
+
+// Let a URL go on past its percent escapes, and end it at the end of the markup that has opened it.
 static Match whole_url(Matcher *matcher, Text text, Match url) {
     const Table *table = matcher->table;
     const uint8_t *symbols = text.encoded ? text.encoded : text.symbols;
@@ -75,10 +81,14 @@ static Match whole_url(Matcher *matcher, Text text, Match url) {
         Match again = longest_match(matcher, symbols, text.size, url.start, table->start_state);
         if (table->rules[again.rule].kind == URL && again.end > url.end) url.end = again.end;
     }
+    int32_t end = url.end;
     for (const char *closer = table->url_closers; *closer; closer += strlen(closer) + 1) {
-        for (int32_t at = url.start, size = strlen(closer); at < url.end; at++) {
-            bool fits = symbols[at] == *closer && at + size <= text.size;
-            if (fits && !memcmp(symbols + at, closer, size)) decline();
+        for (int32_t at = url.start, size = strlen(closer); at < end; at++) {
+            if (symbols[at] != *closer || at + size > text.size ||
+                memcmp(symbols + at, closer, size))
+                continue;
+            if (is_opened(matcher, symbols, url.start, closer) && at < url.end) url.end = at;
+            break;
         }
     }
     return url;
@@ -100,34 +110,16 @@ void insert_in_order(Matcher *matcher, Buffer *matches, Match match) {
     *place = match;
 }
 
-static void match_at(Matcher *matcher, Text text, int32_t start, Buffer *matches) {
+// Add what a longest match stands for, if anything.
+void add_match(Matcher *matcher, Text text, Match longest, Buffer *matches) {
+    if (longest.end > text.size) decline(); // No pattern may cross a line's end.
     const Rule *rules = matcher->table->rules;
-    Match match = checked_match(matcher, text, start);
+    Match match = verified(matcher, text, longest);
     Rule cue = rules[match.rule];
     if (cue.value_state) {
-        start = cue.flags & INCLUDED ? match.start : match.end;
+        int32_t start = cue.flags & INCLUDED ? match.start : match.end;
         match = longest_match(matcher, text.symbols, text.size, start, cue.value_state);
     }
     if (rules[match.rule].kind == URL) match = whole_url(matcher, text, match);
     if (match.rule) insert_in_order(matcher, matches, match);
-}
-
-// Try the starts that lie within reach of an anchor or a long word. Those are found by the
-// shift-and method: a bit of `partial` says that some anchor has matched up to one of its places.
-void find_matches(Matcher *matcher, Text text, Buffer *matches) {
-    const Table *table = matcher->table;
-    const uint8_t *symbols = text.symbols;
-    const uint64_t *bits = table->anchor_bits, firsts = table->anchor_firsts;
-    uint64_t partial = 0, lasts = table->anchor_lasts;
-    for (int32_t at = 0, start = 0; at <= text.size; at++) {
-        partial = (partial << 1 | firsts) & bits[symbols[at]];
-        if (!(partial & lasts)) continue;
-        int32_t reach =
-            partial & table->long_word_last ? table->long_word_reach : table->anchor_reach;
-        if (start < at - reach) start = at - reach;
-        for (; start <= at && start < text.size; start++) {
-            if (table->can_start[symbols[start - 1] * table->width + symbols[start]])
-                match_at(matcher, text, start, matches);
-        }
-    }
 }

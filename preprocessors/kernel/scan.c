@@ -14,7 +14,8 @@ typedef struct {
 } Copy;
 
 typedef struct {
-    Buffer spans;
+    Buffer spans, questions;
+    Buffer longest_in_block, longest_in_line;
     Copy decoded, joined;
     Buffer literal_symbols;
     Buffer plain_matches, joined_matches, literal_matches;
@@ -22,11 +23,14 @@ typedef struct {
 } Buffers;
 _Static_assert(sizeof(Buffers) <= BUFFERS * sizeof(Buffer), "Python passes only BUFFERS");
 
+static bool is_invisible(const Table *table, uint8_t symbol) {
+    return (symbol == (uint8_t)table->invisible) | (symbol == (uint8_t)table->separator);
+}
+
 // Empty a buffer, and return room for a line with newlines on both sides.
 static uint8_t *blank_line(Buffer *buffer, int32_t size) {
     buffer->size = 0;
-    return (uint8_t *)memset(extend(buffer, size + 2 * CONTEXT), '\n', size + 2 * CONTEXT) +
-           CONTEXT;
+    return (uint8_t *)memset(extend(buffer, size + 2 * MARGIN), '\n', size + 2 * MARGIN) + MARGIN;
 }
 
 // Return a line with one symbol for each escape. The line begins at `base` in its block.
@@ -49,19 +53,37 @@ static Text decode_escapes(Copy *copy, Text line, int32_t base, const Escape *es
     return text;
 }
 
-static void find_joined_matches(Matcher *matcher, Text text, Copy *copy, Buffer *matches) {
+static void find_matches(Matcher *matcher, Text text, Buffers *buffers, Buffer *matches) {
+    find_longest_matches(matcher, text, &buffers->longest_in_line);
+    EACH(Match, match, buffers->longest_in_line) add_match(matcher, text, *match, matches);
+}
+
+// Return the offset of the first invisible symbol or separator from `at`, or the text's size.
+static int32_t first_invisible(const Table *table, Text text, int32_t at) {
+    for (; at + 32 <= text.size; at += 32) { // Compilers use vectors for this loop.
+        uint8_t found = 0;
+        for (int i = 0; i < 32; i++) found |= is_invisible(table, text.symbols[at + i]);
+        if (found) break;
+    }
+    while (at < text.size && !is_invisible(table, text.symbols[at])) at++;
+    return at;
+}
+
+static void find_joined_matches(Matcher *matcher, Text text, Buffers *buffers) {
+    Copy *copy = &buffers->joined;
+    Buffer *matches = &buffers->joined_matches;
     const Table *table = matcher->table;
     uint8_t *symbols = blank_line(&copy->symbols, text.size);
     uint8_t *encoded = blank_line(&copy->encoded, text.size);
     int32_t size = 0;
     copy->origins.size = 0;
     for (int32_t at = 0; at < text.size; at++) {
-        if (text.symbols[at] == table->invisible || text.symbols[at] == table->separator) continue;
+        if (is_invisible(table, text.symbols[at])) continue;
         PUT(&copy->origins, int32_t, at);
         if (text.encoded) encoded[size] = text.encoded[at];
         symbols[size++] = text.symbols[at];
     }
-    find_matches(matcher, (Text){symbols, text.encoded ? encoded : NULL, size}, matches);
+    find_matches(matcher, (Text){symbols, text.encoded ? encoded : NULL, size}, buffers, matches);
     const int32_t *origins = copy->origins.data;
     EACH(Match, match, *matches) {
         *match = (Match){origins[match->start], origins[match->end - 1] + 1, match->rule};
@@ -86,7 +108,9 @@ static void find_literal_matches(Matcher *matcher, Text line, int32_t base, cons
         if (after >= 'A' || after == '%') continue;
         for (int32_t start = starts_word(line, sign) ? sign : sign + 1; start <= sign + 1;
              start++) {
-            Match match = checked_match(matcher, (Text){symbols, NULL, line.size}, start);
+            Match match =
+                longest_match(matcher, symbols, line.size, start, matcher->table->start_state);
+            match = verified(matcher, (Text){symbols, NULL, line.size}, match);
             if (match.rule && (match.end > end || starts_word(line, sign)))
                 insert_in_order(matcher, &buffers->literal_matches, match);
         }
@@ -130,20 +154,18 @@ static void search_urls(Matcher *matcher, Buffers *buffers, Text line, Text deco
     drop_overlaps(&buffers->entities);
 }
 
+// Add the Spans of a line. Unless it has escapes, its plain matches have been found already.
 static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text line, int32_t base,
-                      const Escape *escapes, const Escape *escapes_end) {
+                      const Escape *escapes, const Escape *escapes_end, bool has_invisible) {
     const Table *table = matcher->table;
-    buffers->plain_matches.size = buffers->joined_matches.size = buffers->literal_matches.size = 0;
     Text decoded = line;
-    if (escapes < escapes_end)
+    if (escapes < escapes_end) {
         decoded = decode_escapes(&buffers->decoded, line, base, escapes, escapes_end);
-    find_matches(matcher, decoded, &buffers->plain_matches);
-    if (memchr(decoded.symbols, table->invisible, decoded.size) ||
-        memchr(decoded.symbols, table->separator, decoded.size))
-        find_joined_matches(matcher, decoded, &buffers->joined, &buffers->joined_matches);
+        find_matches(matcher, decoded, buffers, &buffers->plain_matches);
+        has_invisible = first_invisible(table, decoded, 0) < decoded.size;
+    }
+    if (has_invisible) find_joined_matches(matcher, decoded, buffers);
     if (decoded.encoded) find_literal_matches(matcher, line, base, escapes, escapes_end, buffers);
-    else if (!buffers->plain_matches.size && !buffers->joined_matches.size) return;
-
     combine(table, buffers, line, decoded, ~0, &buffers->entities);
     if (table->searches_urls) search_urls(matcher, buffers, line, decoded);
     EACH(Match, entity, buffers->entities) {
@@ -153,21 +175,35 @@ static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text 
             start++;
         if (rule.label >= 0) PUT(&buffers->spans, Span, number, start, entity->end, rule.label);
     }
+    buffers->plain_matches.size = buffers->joined_matches.size = buffers->literal_matches.size = 0;
 }
 
-// Write the Spans of what `fold` has given. `escapes` are in order, each within one line.
-EXPORT bool scan(Buffers *buffers, const Table *table, Bytes symbols, Bytes escapes) {
+// Write the Spans of what `fold` has given, and the questions of `is_opened`. `escapes` are in
+// order.
+EXPORT bool scan(Buffers *buffers, const Table *table, Bytes symbols, Bytes escapes,
+                 Bytes answers) {
     DECLINABLE;
-    Matcher matcher = {table, (int64_t)symbols.size * STEPS_PER_BYTE};
-    const uint8_t *at = symbols.data + CONTEXT, *end = symbols.data + symbols.size - CONTEXT;
+    Matcher matcher = {table, (int64_t)symbols.size * STEPS_PER_BYTE, &buffers->questions, answers,
+                       0};
+    Text block = {symbols.data + MARGIN, NULL, symbols.size - 2 * MARGIN};
+    find_longest_matches(&matcher, block, &buffers->longest_in_block);
+    PUT(&buffers->longest_in_block, Match, .start = INT32_MAX);
+    const Match *match = buffers->longest_in_block.data;
     const Escape *next = (const Escape *)escapes.data, *last = next + COUNT(escapes, Escape);
-    for (uint32_t number = 0; at < end; number++) {
-        Text line = {at, NULL, line_end(at, end) - at};
-        int32_t base = at - symbols.data;
+    for (int32_t number = 0, base = 0, invisible = -1; base < block.size; number++) {
+        const uint8_t *at = block.symbols + base;
+        Text line = {at, NULL, line_end(at, block.symbols + block.size) - at};
+        int32_t end = base + line.size;
         const Escape *first = next;
-        while (next < last && next->offset < base + line.size) next++;
-        scan_line(&matcher, buffers, number, line, base, first, next);
-        at += line.size + 1;
+        while (next < last && next->offset < end + MARGIN) next++;
+        if (invisible < base) invisible = first_invisible(table, block, base);
+        for (; match->start <= end; match++) {
+            Match longest = {match->start - base, match->end - base, match->rule};
+            if (first == next) add_match(&matcher, line, longest, &buffers->plain_matches);
+        }
+        if (buffers->plain_matches.size || first < next || invisible < end)
+            scan_line(&matcher, buffers, number, line, base + MARGIN, first, next, invisible < end);
+        base = end + 1;
     }
     return true;
 }

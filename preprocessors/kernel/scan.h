@@ -2,7 +2,8 @@
 
 #include "kernel.h"
 
-enum { CONTEXT = 2, FOLD_CHUNK = 32, ROW_CHUNKS = 11 }; // As in `rules/table_file.py`.
+enum { CONTEXT = 2, FOLD_CHUNK = 32 }; // As in `rules/table_file.py`.
+enum { MARGIN = 16 };
 enum { LOOK_ALIKE = 1, NUMBER = 2, URL = 4, INSIDE_URLS = 8, USER = 16, OTHER_LABEL = 32 };
 enum { CUED = 1, INCLUDED = 2, LUHN = 4, MOD_97 = 8 };
 
@@ -15,9 +16,8 @@ typedef struct {
 typedef struct {
     const uint8_t *folds_chunks;
     const uint32_t *folds_order;
-    const uint16_t *transitions_chunks;
-    const uint32_t *transitions_order;
-    const uint8_t *chunk_of_symbol, *place_in_chunk, *can_start, *accepting_rule;
+    const uint16_t *transitions;
+    const uint8_t *can_start, *accepting_rule;
     const Rule *rules;
     const ByteSet *escape_signs;
     const char *url_closers;
@@ -32,7 +32,7 @@ typedef struct {
     int32_t start, end, rule;
 } Match;
 
-// One reading of a line. CONTEXT symbols before it and after it can be read too.
+// One reading of a line. MARGIN symbols before it and after it can be read too.
 typedef struct {
     const uint8_t *symbols;
     const uint8_t *encoded; // The same with a % for each percent escape, or NULL if it has none.
@@ -42,11 +42,19 @@ typedef struct {
 typedef struct {
     const Table *table;
     int64_t steps_left;
+    Buffer *questions; // This and the next two are for `is_opened`.
+    Bytes answers;
+    size_t asked;
 } Matcher;
 
+// automaton.c
+void find_longest_matches(Matcher *matcher, Text text, Buffer *matches);
+
 // match.c
-Match checked_match(Matcher *matcher, Text text, int32_t start);
-void find_matches(Matcher *matcher, Text text, Buffer *matches);
+Match longest_match(Matcher *matcher, const uint8_t *symbols, int32_t size, int32_t start,
+                    int32_t state);
+Match verified(Matcher *matcher, Text text, Match match);
+void add_match(Matcher *matcher, Text text, Match longest, Buffer *matches);
 void insert_in_order(Matcher *matcher, Buffer *matches, Match match);
 
 // overlaps.c

@@ -3,7 +3,8 @@
 import struct
 from array import array
 from ctypes import Structure, byref, c_char_p, c_int32, c_uint64
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from preprocessors import kernel
 from preprocessors.labels import INSIDE_URLS, searches_urls
@@ -19,7 +20,13 @@ _BYTES_PER_ESCAPE = 32
 _FEW_ESCAPES = 1024
 """Escapes are decoded one by one, under the GIL. numpy is quicker for text that is full of them."""
 
-_stored_table = cache(read_table)
+
+@cache
+def _stored_table(name: str) -> dict[str, Any]:
+    stored = read_table(name)
+    chunks, order = stored.pop("transitions_chunks"), stored.pop("transitions_order")
+    transitions = kernel.join_chunks(chunks, order, stored["width"] // ROW_CHUNKS)
+    return stored | {"transitions": transitions}
 
 
 def _fields(kind: type, names: str) -> list[tuple[str, type]]:
@@ -30,8 +37,7 @@ class _Table(Structure):
     """`Table` of scan.h. Most fields are those of the table's file."""
 
     _fields_ = (
-        *_fields(c_char_p, "folds_chunks folds_order transitions_chunks transitions_order"),
-        *_fields(c_char_p, "chunk_of_symbol place_in_chunk can_start accepting_rule"),
+        *_fields(c_char_p, "folds_chunks folds_order transitions can_start accepting_rule"),
         *_fields(c_char_p, "rules escape_signs url_closers anchor_bits"),
         *_fields(c_uint64, "anchor_firsts anchor_lasts long_word_last"),
         *_fields(c_int32, "anchor_reach long_word_reach cue_reach width"),
@@ -58,12 +64,9 @@ class KernelScanner:
             )
             for label, value_state, cued, included, checksum in zip(*columns, strict=True)
         )
-        symbols, chunk = range(stored["width"]), stored["width"] // ROW_CHUNKS
         self._folds = stored["folds_chunks"], memoryview(stored["folds_order"]).cast("I")
         self._table = _Table(
             **{field: stored[field] for field, *_ in _Table._fields_ if field in stored},
-            chunk_of_symbol=bytes(symbol // chunk for symbol in symbols),
-            place_in_chunk=bytes(symbol % chunk for symbol in symbols),
             rules=rules,
             escape_signs=kernel.byte_set(ESCAPE_SIGNS),
             url_closers=b"".join(closer + b"\0" for closer in URL_MARKUP),
@@ -85,8 +88,18 @@ class KernelScanner:
         escapes, (chunks, order) = array("i"), self._folds
         for start, size, code in find_escapes(symbols, signs):
             escapes.extend((start, size, chunks[order[code // FOLD_CHUNK] + code % FOLD_CHUNK]))
-        found = kernel.call("scan", byref(self._table), symbols, escapes.tobytes())
+        scan = partial(
+            kernel.call, "scan", byref(self._table), symbols, escapes.tobytes(), results=2
+        )
+        if (found := scan(b"")) and any(answers := _answer(found[1])):
+            found = scan(answers)
         return found[0] if found else None
+
+
+def _answer(questions: bytes) -> bytes:
+    """Tell for each line, which has a closer and what precedes a URL, whether that opens markup."""
+    pairs = (question.split(b"\0", 1) for question in questions.split(b"\n")[:-1])
+    return bytes(bool(URL_MARKUP[closer].search(before)) for closer, before in pairs)
 
 
 @cache

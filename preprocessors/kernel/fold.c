@@ -1,17 +1,6 @@
-// Counting lines, checking UTF-8, and folding it to symbols as `rules/symbols.py` does.
+// Checking UTF-8, and folding it to symbols as `rules/symbols.py` does.
 
 #include "scan.h"
-
-EXPORT size_t count_lines(Bytes text) {
-    size_t count = 0, at = 0;
-    for (; at + 128 <= text.size; at += 128) {
-        uint8_t part = 0; // With a narrow sum, compilers use vectors.
-        for (int i = 0; i < 128; i++) part += text.data[at + i] == '\n';
-        count += part;
-    }
-    for (; at < text.size; at++) count += text.data[at] == '\n';
-    return count;
-}
 
 // Return the code point of several bytes at `*at`, and move past it. Declines bad UTF-8.
 static inline uint32_t decode(const uint8_t **at, const uint8_t *end) {
@@ -38,12 +27,12 @@ EXPORT bool is_utf8(Bytes text) {
     return true;
 }
 
-// Write the symbols between CONTEXT newlines, and the offset of each that may start an escape.
+// Write the symbols between MARGIN newlines, and the offset of each that may start an escape.
 EXPORT bool fold(Buffer *out, const Table *table, Bytes text) {
     DECLINABLE;
-    uint8_t *symbols = extend(&out[0], text.size + 2 * CONTEXT);
+    uint8_t *symbols = extend(&out[0], text.size + 2 * MARGIN);
     const uint8_t *at = text.data, *end = at + text.size;
-    size_t size = CONTEXT;
+    size_t size = MARGIN;
     while (at < end) {
         if (!contains(table->escape_signs, *at)) {
             size_t plain = find(table->escape_signs, at, end) - at;
@@ -57,8 +46,8 @@ EXPORT bool fold(Buffer *out, const Table *table, Bytes text) {
         if (symbol < 0x80 && contains(table->escape_signs, symbol)) PUT(&out[1], uint32_t, size);
         symbols[size++] = symbol;
     }
-    memset(symbols, '\n', CONTEXT);
-    memset(symbols + size, '\n', CONTEXT);
-    out[0].size = size + CONTEXT;
+    memset(symbols, '\n', MARGIN);
+    memset(symbols + size, '\n', MARGIN);
+    out[0].size = size + MARGIN;
     return true;
 }
