@@ -55,9 +55,11 @@ class CachedSource:
         """In a parallel corpus, the first source, whose numbers this one's placeholders take."""
         self.scheduler = scheduler
         """The scheduler that it shares with other sources, if any."""
-        self.locations = locations(path, settings, settings.format)
         self.reusable = locations(path, settings)
         """Where a build looks for earlier results, in any format."""
+        self.locations = (
+            locations(path, settings, settings.format) if settings.format else self.reusable
+        )
         self.summary: Summary | None = None
         """Set by a run, and when a stream has regenerated its records to the end."""
         self.inputs: Inputs = {}
@@ -70,7 +72,12 @@ class CachedSource:
         """After `SourceSet.apply_filters`, the side file to serve, with its `drops`."""
         self.filtered_sides: list[tuple[str, SideFile]] = []
         """Then also the path and side file of each side that took part, or else its own."""
-        if any(same_file(path, location.path) for location in self.locations):
+        named = (
+            found.path
+            for found in self.locations
+            if settings.side_file or os.path.exists(found.path)
+        )
+        if any(same_file(path, side_file) for side_file in named):
             raise UsageError(f"{path}: the side file is the source itself", "Name another one.")
         if reference and same_file(path, reference.path):
             raise UsageError(f"{path} cannot be aligned to itself", "Name its translation.")

@@ -39,7 +39,9 @@ def open_writer(
         format = settings.format or "msgpack"
     is_named = settings.side_file or settings.cache_dir
     choices = (
-        [status.location] if is_named else [beside(source, format), in_user_cache(source, format)]
+        [status.location]
+        if is_named
+        else [beside(source, format), *in_user_cache(source, [format])]
     )
     waiting = f"{source}: waiting for another prep that is writing its side file"
     with ExitStack() as stack:

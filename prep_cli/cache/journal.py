@@ -8,7 +8,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 from prep_cli.cache.container import checksum, pack, unpack
 from prep_cli.cache.fingerprint import Fingerprint
@@ -50,14 +50,13 @@ class Journal:
         self._seconds = 0.0
         self._synced = time.monotonic()
         self._mutex = threading.Lock()
-        with writing(path), ExitStack() as unless_begun:
-            remove_link(path)
-            self._file = unless_begun.enter_context(open(create(path, 0, [source]), "r+b"))
-            self._end = self._scan() if resume else 0
-            self._file.truncate(self._end)
-            if not self._end:
-                self._append(self._opening)
-            unless_begun.pop_all()
+        self._source = source
+        self._closed = False
+        self._file: BinaryIO | None = None
+        if os.path.lexists(
+            path
+        ):  # Otherwise the first result creates it, and many builds save none.
+            self._open(resume)
 
     def entries(self, key: bytes, first_line: int, lines: int) -> Iterator[tuple[int, Entry]]:
         """Yield earlier results in or near a block, each with an index into `fingerprints`."""
@@ -66,15 +65,16 @@ class Journal:
         nearby = [(number, offset) for _, number, offset in self._by_line[low:high]]
         for number, offset in dict.fromkeys([*self._by_key.get(key, ()), *nearby]):
             with self._mutex:
-                found = None if self._file.closed else self._read(offset)
+                found = None if self._closed else self._read(offset)
             if found:
                 yield number, Entry(*found[2])
 
     def add(self, stage: int, fingerprint: Fingerprint, entry: Entry) -> None:
         """Save spans, after whatever is new about what they depend on."""
         with self._mutex, writing(self._path):
-            if self._file.closed or fingerprint.key is None:
+            if self._closed or fingerprint.key is None:
                 return
+            file = self._file or self._open(resume=False)
             fingerprint = replace(fingerprint, files=dict(fingerprint.files), seconds=0.0)
             unused = len(self.fingerprints) + len(self._numbers)
             number, saved = self._numbers.get(stage, (unused, None))
@@ -84,23 +84,38 @@ class Journal:
             self._append(["spans", number, entry])
             self._seconds += entry.seconds
             if time.monotonic() - self._synced > _SYNC_SECONDS:
-                os.fsync(self._file.fileno())
+                os.fsync(file.fileno())
                 self._synced = time.monotonic()
 
     def close(self, *, keep: bool) -> None:
         """Close the file, and remove it unless it is wanted and would save a later build time."""
         with self._mutex:
+            self._closed = True
+            if not self._file:
+                return
             with suppress(OSError):
                 self._file.close()
             if not (keep and (self._by_key or self._seconds > _WORTH_KEEPING_SECONDS)):
                 with suppress(OSError):
                     os.unlink(self._path)
 
-    def _scan(self) -> int:
+    def _open(self, resume: bool) -> BinaryIO:
+        with writing(self._path), ExitStack() as unless_begun:
+            remove_link(self._path)
+            descriptor = create(self._path, 0, [self._source])
+            self._file = file = unless_begun.enter_context(open(descriptor, "r+b"))
+            self._end = self._scan(file) if resume else 0
+            file.truncate(self._end)
+            if not self._end:
+                self._append(self._opening)
+            unless_begun.pop_all()
+        return file
+
+    def _scan(self, file: BinaryIO) -> int:
         """Index the entries up to the first torn one, and return where that begins."""
         if self._read(0) != self._opening:
             return 0
-        while entry := self._read(offset := self._file.tell()):
+        while entry := self._read(offset := file.tell()):
             match entry:
                 case ["stamp", number, fields]:
                     slot = slice(number, number + 1)  # Empty if the number is new.
@@ -115,6 +130,7 @@ class Journal:
         return offset
 
     def _read(self, offset: int) -> Any:
+        assert self._file
         room = self._file.seek(0, os.SEEK_END) - offset - _PREFIX.size
         if room < 0:
             return None
@@ -124,6 +140,7 @@ class Journal:
         return unpack(data) if data and checksum(data) == expected else None
 
     def _append(self, entry: list[Any]) -> None:
+        assert self._file
         data = pack(entry)
         self._file.seek(self._end)
         self._end += self._file.write(_PREFIX.pack(len(data), checksum(data)) + data)

@@ -1,6 +1,7 @@
 """Where a source's side files lie, and the working files beside them."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from xxhash import xxh3_64_hexdigest
@@ -53,10 +54,10 @@ def beside(source: str, format: str) -> Location:
     return Location(source + SUFFIXES[format], format)
 
 
-def in_user_cache(source: str, format: str) -> Location:
-    """Return the location for a source in a read-only folder."""
+def in_user_cache(source: str, formats: Sequence[str]) -> list[Location]:
+    """Return the locations for a source in a read-only folder."""
     stem = os.path.join(cache_folder("side-files"), path_token(source))
-    return Location(stem + SUFFIXES[format], format, is_fallback=True)
+    return [Location(stem + SUFFIXES[format], format, is_fallback=True) for format in formats]
 
 
 def in_folder(source: str, folder: str, format: str) -> Location:
@@ -75,7 +76,7 @@ def locations(source: str, settings: Settings, format: str | None = None) -> lis
     if settings.cache_dir:
         return [in_folder(source, settings.cache_dir, name) for name in formats]
     # The user's own comes first: it exists only if their last run could not write the other.
-    return [where(source, name) for where in (in_user_cache, beside) for name in formats]
+    return [*in_user_cache(source, formats), *(beside(source, name) for name in formats)]
 
 
 def trials(candidates: list[Location]) -> list[Location]:

@@ -39,11 +39,10 @@ def fits_kernel(masked: MaskedBlock) -> bool:
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
     opening = b"{" + (b"" if source is None else b'"source":%b,' % _json(source)) + b'"line":'
     if fits_kernel(masked):
-        placeholders = [
-            piece
+        placeholders = b"".join(
+            b"%b\n%b\n%b\n" % ((name or "").encode(), _before_value(label), _after_value(name))
             for label, name in masked.placeholders
-            for piece in ((name or "").encode(), _before_value(label), _after_value(name))
-        ]
+        )
         columns = masked.masked, masked.table, masked.values + b"\n"
         if written := kernel.call("to_jsonl", *columns, placeholders, opening, first_line):
             return written[0]

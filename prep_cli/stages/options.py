@@ -5,6 +5,7 @@ import sys
 import types
 import typing
 from collections import abc
+from functools import cache
 from keyword import iskeyword
 from typing import Any, Literal
 
@@ -15,11 +16,14 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _LIST_TYPES = (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable)
 
 
+_signature = cache(inspect.signature)  # Each of many sources makes its stages anew.
+
+
 def parameters(factory: type) -> dict[str, inspect.Parameter]:
     """Return the options that a preprocessor's class takes. The parameter `is_` is `is=`."""
     return {
         name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name: parameter
-        for name, parameter in inspect.signature(factory).parameters.items()
+        for name, parameter in _signature(factory).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 

@@ -5,10 +5,12 @@ then does the same work in Python and numpy, with the same result.
 """
 
 import ctypes
+import mmap
 import os
 import shlex
 import sys
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -52,7 +54,7 @@ def engine() -> str:
 def call(name: str, *arguments: object, results: int = 1) -> list[bytes] | None:
     """Return what a function of the kernel writes to its first buffers, or None if it declines.
 
-    `bytes` arrive as `Bytes`, a list of them as `Bytes` of `Bytes`, and an `int` as `size_t`.
+    `bytes` arrive as `Bytes`, and an `int` as `size_t`.
     """
     if not (kernel := library()):
         return None
@@ -84,7 +86,11 @@ def confirms_utf8(data: bytes) -> bool:
 
 def join_chunks(chunks: bytes, order: bytes, size: int) -> ctypes.c_char_p:
     """Return the chunks of `size` 16-bit integers at these offsets, end to end."""
-    kernel, joined = _load(), ctypes.create_string_buffer(len(order) // 2 * size)
+    length = len(order) // 2 * size
+    memory = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # Small pages would double the time of loading a table.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    kernel, joined = _load(), (ctypes.c_char * length).from_buffer(memory)
     assert kernel
     kernel.join_chunks(joined, chunks, _converted(order), _converted(size))
     return ctypes.cast(joined, ctypes.c_char_p)
@@ -99,15 +105,9 @@ def byte_set(members: Iterable[int]) -> bytes:
 
 
 def _converted(argument: object) -> object:
-    match argument:
-        case bytes():
-            return _Bytes(argument, len(argument))
-        case list():
-            items = (_Bytes * len(argument))(*(_Bytes(item, len(item)) for item in argument))
-            return _Bytes(ctypes.cast(items, ctypes.c_char_p), ctypes.sizeof(items))
-        case int():
-            return ctypes.c_size_t(argument)
-    return argument
+    if isinstance(argument, bytes):
+        return _Bytes(argument, len(argument))
+    return ctypes.c_size_t(argument) if isinstance(argument, int) else argument
 
 
 @cache

@@ -40,7 +40,8 @@ static void put_escaped(Buffer *out, const uint8_t *at, const uint8_t *end) {
     }
 }
 
-// `table` holds the `EntityColumns`, and `values` has a newline after each entity's text.
+// `table` holds the `EntityColumns`, `values` a line for each entity's text, and `placeholders`
+// three lines for each Placeholder.
 EXPORT bool to_jsonl(Buffer *out, Bytes masked, Bytes table, Bytes values, Bytes placeholders,
                      Bytes opening, size_t first_line) {
     DECLINABLE;
@@ -50,6 +51,7 @@ EXPORT bool to_jsonl(Buffer *out, Bytes masked, Bytes table, Bytes values, Bytes
     const uint8_t *at = masked.data, *end = at + masked.size, *value = values.data;
     Buffer *original = &out[1];
     grow(out, 3 * masked.size);
+    split_lines(&out[2], placeholders);
     for (size_t line = 0; at < end; line++) {
         const uint8_t *newline = line_end(at, end);
         put(out, opening.data, opening.size);
@@ -59,8 +61,8 @@ EXPORT bool to_jsonl(Buffer *out, Bytes masked, Bytes table, Bytes values, Bytes
         PUT_TEXT(out, "\",\"entities\":[");
         original->size = 0;
         for (size_t first = row; row < count && lines[row] == line; row++) {
-            if (ids[row] >= COUNT(placeholders, Placeholder)) decline();
-            const Placeholder *placeholder = (const Placeholder *)placeholders.data + ids[row];
+            if (ids[row] >= COUNT(out[2], Placeholder)) decline();
+            const Placeholder *placeholder = (const Placeholder *)out[2].data + ids[row];
             size_t start = offsets[row], stop = start + placeholder->spelling.size;
             if (start < (size_t)(at - masked.data) || stop > (size_t)(newline - masked.data))
                 decline();

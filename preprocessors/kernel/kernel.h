@@ -68,6 +68,9 @@ static inline const uint8_t *line_end(const uint8_t *line, const uint8_t *end) {
     return newline;
 }
 
+// Add each line of a text to a buffer of Bytes, without its newline.
+void split_lines(Buffer *lines, Bytes text);
+
 // A set of bytes: all outside ASCII, and each `byte` with bit `byte / 16` in `rows[byte % 16]`.
 typedef struct {
     uint8_t rows[16];

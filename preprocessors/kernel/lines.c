@@ -16,13 +16,18 @@ EXPORT size_t count_lines(Bytes text) {
     return count;
 }
 
-EXPORT bool hash_lines(Buffer *out, Hash *hash, Bytes text) {
-    DECLINABLE;
+void split_lines(Buffer *lines, Bytes text) {
     for (const uint8_t *at = text.data, *end = at + text.size, *newline; at < end;
          at = newline + 1) {
         newline = line_end(at, end);
-        PUT(out, uint64_t, hash(at, newline - at));
+        PUT(lines, Bytes, at, newline - at);
     }
+}
+
+EXPORT bool hash_lines(Buffer *out, Hash *hash, Bytes text) {
+    DECLINABLE;
+    split_lines(&out[1], text);
+    EACH(Bytes, line, out[1]) PUT(out, uint64_t, hash(line->data, line->size));
     return true;
 }
 

@@ -103,16 +103,18 @@ EXPORT bool number(Buffer *out, Bytes text, Bytes located, Bytes ranges, size_t 
     return true;
 }
 
-// Write the masked text, and its `EntityColumns`. A span's label is an index into `placeholders`.
+// Write the masked text, and its `EntityColumns`. A span's label is the number of a line of
+// `placeholders`.
 EXPORT bool substitute(Buffer *out, Bytes text, Bytes spans, Bytes ranges, Bytes placeholders) {
     DECLINABLE;
     size_t count = COUNT(spans, Span), done = 0;
     uint32_t *column = extend(&out[1], 5 * count * sizeof *column);
     const Range *range = (const Range *)ranges.data;
     grow(&out[0], text.size + text.size / 8);
+    split_lines(&out[2], placeholders);
     EACH(const Span, span, spans) {
-        if (span->label >= COUNT(placeholders, Bytes)) decline();
-        Bytes placeholder = ((const Bytes *)placeholders.data)[span->label];
+        if (span->label >= COUNT(out[2], Bytes)) decline();
+        Bytes placeholder = ((const Bytes *)out[2].data)[span->label];
         put(&out[0], text.data + done, range->start - done);
         uint32_t row[] = {span->line, span->start, span->end, span->label, out[0].size};
         for (int i = 0; i < 5; i++) column[i * count] = row[i];

@@ -1,6 +1,7 @@
 """The scanner as the kernel runs it. It finds what `scanner.py` finds, and needs no numpy."""
 
 import struct
+import threading
 from array import array
 from ctypes import Structure, byref, c_char_p, c_int32, c_uint64
 from functools import cache, partial
@@ -102,6 +103,9 @@ def _answer(questions: bytes) -> bytes:
     return bytes(bool(URL_MARKUP[closer].search(before)) for closer, before in pairs)
 
 
-@cache
+_scanner, _loading = cache(KernelScanner), threading.Lock()
+
+
 def kernel_scanner(name: str, labels: tuple[str, ...]) -> KernelScanner:
-    return KernelScanner(name, labels)
+    with _loading:  # Or each thread would load the table.
+        return _scanner(name, labels)
