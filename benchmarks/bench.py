@@ -15,10 +15,13 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import chdir
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
 from timing import MB, PREP, Cost, in_turns, measure, rate, show, typical
+
+from preprocessors import kernel
 
 HERE = Path(__file__).resolve().parent
 SAMPLE = HERE.parent / "sample_data" / "corpus.txt"
@@ -49,6 +52,38 @@ PEERS = [
     peer("datatrove", caches=True),
     peer("polars", caches=False),
 ]
+
+
+ENGINES = "kernel", "numpy"
+CASES = {
+    "The prose": ["text", "--store", "text"],
+    "The prose, --store spans": ["text", "--store", "spans"],
+    "A log with eight entities a line": ["log"],
+    "The prose in 1,000 shards": ["shards"],
+}
+
+
+def with_engine(engine: str) -> list[str]:
+    return ["env", f"PREP_ENGINE={engine}"]
+
+
+def size_of(source: str) -> int:
+    shards = Path(source).glob("[0-9][0-9][0-9][0-9]")
+    return sum(map(os.path.getsize, shards)) or os.path.getsize(source)
+
+
+def write_part(megabytes: float) -> None:
+    with open("text", "rb") as text:
+        Path("part").write_bytes(text.read(int(megabytes * MB)).rpartition(b"\n")[0])
+
+
+def write_shards(count: int) -> None:
+    os.mkdir("shards")
+    with open("text", "rb") as text:
+        lines = text.readlines()
+    for number in range(count):
+        shard = lines[number * len(lines) // count : (number + 1) * len(lines) // count]
+        Path(f"shards/{number:04}").write_bytes(b"".join(shard))
 
 
 def with_a_new_line(text: bytes) -> bytes:
@@ -83,10 +118,48 @@ def timed(tool: Tool, command: list[str], runs: int = 1) -> Cost:
 def cold_runs() -> dict[str, Cost]:
     """The slow peers run once. prep and polars run between them, as the machine's speed drifts."""
     costs, (*slow, polars) = defaultdict(list), PEERS
-    for tool in [OURS, polars, *(t for other in slow for t in (other, OURS, polars))]:
-        start_afresh(tool, "text")
-        costs[tool.name].append(timed(tool, tool.run))
+    for number, peer in enumerate([None, *slow]):
+        for tool in filter(None, [peer, OURS, polars]):
+            start_afresh(tool, "text")
+            costs[tool.name].append(timed(tool, tool.run))
+        for case, engine in product(CASES if number < 3 else (), ENGINES):
+            costs[case, engine].append(cold(*CASES[case], runs=1, engine=engine))
     return {name: typical(runs) for name, runs in costs.items()}
+
+
+def with_each_engine(cold_costs: dict) -> None:
+    """Give rates as multiples of the recipe's on the prose."""
+    recipe_rate = size_of("text") / cold_costs["recipe"].seconds
+    print("| | With the kernel | Without |")
+    for case, (source, *_) in CASES.items():
+        cells = (
+            f"{size_of(source) / seconds / recipe_rate:.1f}x, {seconds:.2f} s, {peak_mb:.0f} MB"
+            for seconds, peak_mb in (cold_costs[case, engine] for engine in ENGINES)
+        )
+        print(f"| {case} | {' | '.join(cells)} |")
+    cold("text", "--store", "text", runs=1)
+    streams = [[*with_engine(engine), *OURS.stream, "--to", "jsonl"] for engine in ENGINES]
+    theirs, *ours = in_turns([[*RECIPE, "stream", "recipe/text"], *streams], rounds=3)
+    cells = (
+        f"{theirs.seconds / seconds:.1f}x, {seconds:.2f} s, {mb:.0f} MB" for seconds, mb in ours
+    )
+    print(f"| stream --to jsonl, against the recipe's stream | {' | '.join(cells)} |")
+    print(f"| The guarded recipe wins below | {' | '.join(map(break_even, ENGINES))} |\n")
+
+
+def break_even(engine: str) -> str:
+    """Return the size from which prep is quicker than the guarded recipe, between two measured."""
+    ours = [*with_engine(engine), PREP, "run", "-q", "--force", "part"]
+    earlier_size = earlier_lag = 0
+    for size in (0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8):
+        write_part(size)
+        prep, guarded = in_turns([ours, [*RECIPE, "run", "part", "--guarded"]], rounds=7)
+        if (lag := prep.seconds - guarded.seconds) < 0:
+            return (
+                f"{earlier_size + (size - earlier_size) * earlier_lag / (earlier_lag - lag):.1f} MB"
+            )
+        earlier_size, earlier_lag = size, lag
+    return f"over {size} MB"
 
 
 def cache_share(tool: Tool) -> float:
@@ -105,8 +178,8 @@ def after_an_edit(tool: Tool) -> str:
     return f"{typical(costs).seconds:.1f} s" if is_fresh else "stale"
 
 
-def beside_the_peers() -> None:
-    tools, cold = [OURS, *PEERS], cold_runs()
+def beside_the_peers(cold: dict) -> None:
+    tools = [OURS, *PEERS]
     shares = {tool.name: cache_share(tool) for tool in tools}
     rounds = [[timed(tool, tool.stream) for tool in tools] for _ in range(3)]
     print(
@@ -148,15 +221,16 @@ def at_scale(copies: int) -> None:
     os.replace("small", "text")
 
 
-def cold(source: str, runs: int = 5, *options: str) -> Cost:
+def cold(source: str, *options: str, runs: int = 5, engine: str = "kernel") -> Cost:
     def clean() -> None:
         subprocess.run([PREP, "clean", "-q", source], check=True)
+        os.sync()
 
-    return measure([PREP, "run", "-q", source, *options], runs, clean)
+    return measure([*with_engine(engine), PREP, "run", "-q", source, *options], runs, clean)
 
 
 def start_up() -> None:
-    Path("part").write_bytes(Path("text").read_bytes()[: 34 * MB].rpartition(b"\n")[0])
+    write_part(34)
     cold("part", runs=1)
     commands = [
         [sys.executable, "-c", "import click"],
@@ -174,35 +248,10 @@ def start_up() -> None:
 
 
 def other_inputs() -> None:
-    write_log("log", 34 * MB)
-    cost = cold("log", runs=3)
-    show("prep run, cold, on a dense log", rate("log", cost), f"peak memory {cost.peak_mb:.0f} MB")
-    cost = cold("text", 1, "--format", "pickle")
+    cost = cold("text", "--format", "pickle", runs=1)
     show("prep run, cold, to pickle", rate("text", cost), f"peak memory {cost.peak_mb:.0f} MB")
-    cold("text", runs=1)
-    streams = [[*RECIPE, "stream", "recipe/text"], [*OURS.stream, "--to", "jsonl"]]
-    theirs, ours = in_turns(streams, rounds=3)
-    show(
-        "prep stream --to jsonl",
-        rate("text", ours),
-        f"{theirs.seconds / ours.seconds:.1f}x the recipe",
-    )
-
-
-def in_shards(count: int) -> None:
-    os.mkdir("shards")
-    with open("text", "rb") as text:
-        lines = text.readlines()
-    for number in range(count):
-        shard = lines[number * len(lines) // count : (number + 1) * len(lines) // count]
-        Path(f"shards/{number:04}").write_bytes(b"".join(shard))
-    cost, hit = cold("shards", runs=1), measure([PREP, "run", "-q", "shards"], 3)
-    show(
-        f"prep run, cold, in {count:,} shards",
-        rate("text", cost),
-        f"peak memory {cost.peak_mb:.0f} MB",
-    )
-    show("  unchanged", f"{hit.seconds:.2f} s")
+    hit = measure([PREP, "run", "-q", "shards"], 3)
+    show("prep run, 1,000 unchanged shards", f"{hit.seconds:.2f} s")
 
 
 def main() -> None:
@@ -210,6 +259,8 @@ def main() -> None:
     parser.add_argument("text", type=Path, help="UTF-8, one sentence a line, 100 MB or so")
     parser.add_argument("--scale", type=int, default=10, help="copies in the largest run, up to 26")
     arguments = parser.parse_args()
+    if kernel.engine() != "kernel":
+        sys.exit("the kernel is not compiled: see `prep doctor`")
     with tempfile.TemporaryDirectory() as folder:
         shutil.copyfile(arguments.text, Path(folder, "text"))
         os.chdir(folder)
@@ -217,11 +268,14 @@ def main() -> None:
         os.environ |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
         os.environ.pop("PYTHONUNBUFFERED", None)  # It would slow the recipe's stream by half.
         print(f"{os.path.getsize('text') / MB:.0f} MB of text, {os.cpu_count()} cores")
-        beside_the_peers()
+        write_log("log", 34 * MB)
+        write_shards(1000)
+        costs = cold_runs()
+        with_each_engine(costs)
+        beside_the_peers(costs)
         at_scale(arguments.scale)
         start_up()
         other_inputs()
-        in_shards(1000)
 
 
 if __name__ == "__main__":

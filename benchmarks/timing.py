@@ -30,7 +30,7 @@ def family(process: int | str) -> list[str]:
 
 def watch_memory(process: subprocess.Popen, peaks: dict[str, int]) -> None:
     """Note the peak resident size of the process and of each of its workers."""
-    while time.sleep(0.25) or process.returncode is None:
+    while time.sleep(0.1) or process.returncode is None:
         with suppress(OSError):
             for member in family(process.pid):
                 if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{member}/status").read_text()):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from cupy_double import Cupy
 
+from preprocessors import kernel
 from preprocessors.device import NoGpuError, open_gpu
 
 
@@ -35,3 +36,19 @@ def double():
 def xp(request):
     """Each array module in turn."""
     return np if request.param == "numpy" else request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def with_kernel(monkeypatch):
+    monkeypatch.delenv("PREP_ENGINE", raising=False)
+    if not kernel.library():
+        pytest.skip("the kernel is not compiled")
+
+
+@pytest.fixture(params=["kernel", "numpy"])
+def engine(request, monkeypatch):
+    """Each engine in turn."""
+    if request.param == "kernel":
+        request.getfixturevalue("with_kernel")
+    monkeypatch.setenv("PREP_ENGINE", request.param)
+    return request.param

@@ -1,6 +1,7 @@
 """Files that appear whole or not at all."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -10,6 +11,8 @@ from prep_cli.system.lock import try_lock
 from prep_cli.system.paths import hidden_beside
 from prep_cli.system.permissions import create
 from preprocessors.errors import PrepError, UsageError
+
+_LARGE_WRITE = 1 << 16
 
 
 @contextmanager
@@ -55,6 +58,10 @@ class AtomicFile:
     def write(self, data: bytes) -> None:
         with writing(self._name):
             self._file.write(data)
+        if len(data) >= _LARGE_WRITE and sys.platform == "linux":
+            with suppress(OSError):  # This starts writing to disk, so `commit` need not wait long.
+                start = self._file.tell() - len(data)
+                os.posix_fadvise(self._file.fileno(), start, len(data), os.POSIX_FADV_DONTNEED)
 
     def commit(self) -> None:
         with writing(self._name):

@@ -43,7 +43,9 @@ EXPORT bool fold(Buffer *out, const Table *table, Bytes text) {
         uint32_t code = *at < 0x80 ? *at++ : decode(&at, end);
         uint8_t symbol =
             table->folds_chunks[table->folds_order[code / FOLD_CHUNK] + code % FOLD_CHUNK];
-        if (symbol < 0x80 && contains(table->escape_signs, symbol)) PUT(&out[1], uint32_t, size);
+        bool stands_alone = symbol > ' ' && symbol < 0x7F && at < end && *at == ' '; // as in 5% of
+        if (symbol < 0x80 && contains(table->escape_signs, symbol) && !stands_alone)
+            PUT(&out[1], uint32_t, size);
         symbols[size++] = symbol;
     }
     memset(symbols, '\n', MARGIN);

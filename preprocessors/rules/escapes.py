@@ -41,7 +41,7 @@ ESCAPE = re.compile(
 )
 
 ESCAPE_SIGNS = bytes([*range(0x09), *range(0x0E, 0x1C)]) + b"%&\\\x7f"
-"""Every escape starts with one of these."""
+"""Every escape starts with one of these. Only after a control character may a space follow."""
 
 URL_MARKUP = {
     b"|": re.compile(rb"(?: [<\[|] | \|[ ]?[\w-]*url[ ]?=[ ]? ) \Z", re.VERBOSE),

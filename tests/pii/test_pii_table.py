@@ -15,8 +15,9 @@ from preprocessors.errors import UsageError
 from preprocessors.pii import LABELS, Pii, identifiers
 from preprocessors.pii.build import ANCHORS, REACH, RULES
 from preprocessors.rules import scanner
-from preprocessors.rules.build import alphabet_for, build_rule_arrays
-from preprocessors.rules.table import CONTEXT, shipped_table
+from preprocessors.rules.build import alphabet_for, build_automaton, build_prefilter
+from preprocessors.rules.table import shipped_table
+from preprocessors.rules.table_file import CONTEXT, read_table
 
 # When this changes, so do users' results: add a line with the next `Pii.version`.
 DIGEST_BY_VERSION = {1: "352f48cffea29161"}
@@ -60,9 +61,9 @@ def rows(lines, xp=np):
 
 
 def test_the_table_is_built_from_the_current_patterns(table):
-    arrays, rebuild = build_rule_arrays(RULES), "run `python -m preprocessors.pii.build`"
-    assert np.array_equal(table.transitions, arrays["transitions"].ravel()), rebuild
-    assert (table.labels, table.anchors, table.reach) == ([*arrays["labels"]], ANCHORS, REACH)
+    stored, rebuild = read_table("pii"), "run `python -m preprocessors.pii.build`"
+    built = build_automaton(RULES) | build_prefilter(ANCHORS, REACH)
+    assert [name for name in built if stored[name] != built[name]] == [], rebuild
     assert all(table.folds[ord(c)] == n for c, n in alphabet_for(RULES).letters.items()), rebuild
     assert set(table.labels) == {*LABELS, ""}
 
@@ -74,10 +75,11 @@ def test_results_change_only_with_the_version(table, lines):
     assert digest.hexdigest()[:16] == DIGEST_BY_VERSION[Pii.version]
 
 
-def test_the_prefilter_skips_no_match(lines, monkeypatch):
+def test_the_prefilter_skips_no_match(lines, engine, monkeypatch):
     apart = [f"{'and so on ' * 8}{line}{' and so on' * 8}" for line in lines]
     filtered = rows(apart)
     assert sum(map(bool, filtered)) > 250
+    monkeypatch.setenv("PREP_ENGINE", "numpy")
     monkeypatch.setattr(scanner, "find_starts", lambda _, begin, end, table: np.arange(begin, end))
     for line, found, expected in zip(apart, filtered, rows(apart), strict=True):
         assert found == expected, line

@@ -11,10 +11,9 @@ from preprocessors.contract import Span
 from preprocessors.rules import alphabet
 from preprocessors.rules.alphabet import INVISIBLE, LETTER, OTHER, SEPARATOR, UNSPACED
 from preprocessors.rules.build import alphabet_for
-from preprocessors.rules.escapes import ESCAPE, code_point_of
+from preprocessors.rules.escapes import ESCAPE, URL_MARKUP, code_point_of
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
-from preprocessors.rules.scanner import URL_MARKUP
 from preprocessors.rules.table import shipped_table
 
 ALPHABET = alphabet_for(RULES)

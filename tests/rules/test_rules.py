@@ -10,8 +10,8 @@ import pytest
 
 from preprocessors.block import Block
 from preprocessors.errors import UsageError
+from preprocessors.labels import INSIDE_URLS
 from preprocessors.rules import LABELS, Rules
-from preprocessors.rules.scanner import INSIDE_URLS
 from preprocessors.rules.table import shipped_table
 
 ROOT = Path(__file__).resolve().parents[2]

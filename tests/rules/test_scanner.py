@@ -4,10 +4,15 @@ import numpy as np
 import pytest
 from counting import CountingTransitions
 
-from preprocessors.block import Block
-from preprocessors.rules import Rules, gpu_check, scanner
+from preprocessors.block import Block, SpanColumns
+from preprocessors.rules import LABELS, Rules, gpu_check, scanner
 from preprocessors.rules import table as tables
 from preprocessors.rules.gpu_check import check_gpu
+
+
+@pytest.fixture(autouse=True)
+def numpy_engine(monkeypatch):
+    monkeypatch.setenv("PREP_ENGINE", "numpy")
 
 
 def spans_by_line(lines, xp=np):
@@ -18,6 +23,14 @@ def spans_by_line(lines, xp=np):
 def cases(random_lines, reference):
     lines = random_lines(seed=1, count=2500)
     return lines, [reference(line) for line in lines]
+
+
+def test_the_kernel_finds_what_re_finds(cases, with_kernel):
+    lines, expected = cases
+    for line, spans in zip(lines, expected, strict=True):
+        packed = Rules().extract_packed(f"{line}\n".encode())
+        assert packed is None or SpanColumns.unpack(packed, LABELS).by_line(1) == [spans], line
+    assert sum(Rules().extract_packed(f"{line}\n".encode()) is None for line in lines) < 25
 
 
 def test_scanner_finds_what_re_finds(cases, xp):

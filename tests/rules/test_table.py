@@ -1,44 +1,40 @@
-import io
 import re
 import unicodedata
 
 import numpy as np
 import pytest
-import zstandard
 
 from preprocessors.rules import LABELS
 from preprocessors.rules.alphabet import SYMBOLS, Alphabet
-from preprocessors.rules.build import alphabet_for, build_rule_arrays, build_unicode_arrays
+from preprocessors.rules.build import alphabet_for, build_automaton, build_prefilter
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.matching import STATE_MASK
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS
 from preprocessors.rules.symbols import MARGIN, REACH, fold, is_anchor
-from preprocessors.rules.table import CONTEXT, shipped_table, table_file
+from preprocessors.rules.table import shipped_table
+from preprocessors.rules.table_file import CONTEXT, read_table
 
 REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
 
 
 @pytest.fixture(scope="module")
-def shipped():
-    with np.load(io.BytesIO(zstandard.decompress(table_file("rules").read_bytes()))) as arrays:
-        stored = dict(arrays)
-    table = shipped_table("rules", np)
-    transitions = table.transitions.reshape(-1, table.width)
-    return stored | {"folds": table.folds, "transitions": transitions}
+def table():
+    return shipped_table("rules", np)
 
 
-def test_the_table_is_built_from_the_current_patterns(shipped):
-    for name, array in build_rule_arrays(RULES).items():
-        assert np.array_equal(shipped[name], array), REBUILD
+def test_the_table_is_built_from_the_current_patterns():
+    stored = read_table("rules")
+    built = build_automaton(RULES) | build_prefilter([], REACH)
+    assert [name for name in built if stored[name] != built[name]] == [], REBUILD
 
 
-def test_the_table_is_built_from_the_current_alphabet(shipped):
+def test_the_table_is_built_from_the_current_alphabet(table):
     # Other Unicode versions add characters, and now and then reclassify one of a rare script.
-    same_unicode = shipped["unicode_version"] == unicodedata.unidata_version
-    compared = slice(None) if same_unicode else np.r_[:0x250, 0x400:0x500, 0x2000:0x2050]
-    current = build_unicode_arrays(alphabet_for(RULES))["folds"]
-    assert np.array_equal(shipped["folds"][compared], current[compared]), REBUILD
+    same_unicode = read_table("rules")["unicode_version"] == unicodedata.unidata_version
+    codes = np.r_[:0x110000] if same_unicode else np.r_[:0x250, 0x400:0x500, 0x2000:0x2050]
+    current = map(alphabet_for(RULES).fold, map(chr, codes.tolist()))
+    assert table.folds[codes].tobytes() == bytes(current), REBUILD
 
 
 def test_states_fit_their_bits_and_rules_have_known_labels():
@@ -55,9 +51,10 @@ def test_every_code_point_is_decoded(xp):
     )
 
 
-def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
+def test_every_match_has_an_anchor_or_no_space_within_reach(table):
     """The scanner skips text on this promise, so follow every path that has no anchor."""
-    transitions, (start_state, _) = shipped["transitions"], shipped["start_states"]
+    transitions = table.transitions.reshape(-1, table.width)
+    start_state = table.start_state // table.width
     symbols = np.arange(transitions.shape[1], dtype=np.uint8)
     anchors = is_anchor(symbols[:, None], symbols[None, :])
     always = anchors.all(axis=1)
@@ -76,7 +73,7 @@ def test_every_match_has_an_anchor_or_no_space_within_reach(shipped):
             ).tolist()
             for following in [int(transitions[state, symbol])]
         }
-        assert not any(shipped["accepting_rule"][state] for state, _, _ in paths)
+        assert not any(table.accepting_rule[state] for state, _, _ in paths)
     assert not any(spaced for _, _, spaced in paths)
 
 
