@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 PEERS ?= .venv-peers
 WHAT ?= bench
+SECONDS ?= 1800
 
-.PHONY: run test lint bench reference docs clean
+.PHONY: run test lint fuzz bench reference docs clean
 
 run: $(VENV)/.prep  ## Install, process the sample, and show some records
 	$(BIN)/prep run sample_data/corpus.txt
@@ -19,6 +20,10 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+
+fuzz: $(VENV)/.dev  ## Fuzz the kernel against numpy. Needs clang
+	$(BIN)/python -m pip install --quiet atheris
+	VENV=$(VENV) .ci/check-kernel $(SECONDS)
 
 bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|filters|gazetteer|quality|shards|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
@@ -36,8 +41,8 @@ $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit("prep needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 
-# An editable install compiles nothing, and where Python may not write bytecode it never would.
-$(VENV)/.prep: pyproject.toml | $(BIN)/python
+# Installing compiles the kernel. It writes no bytecode, and where Python may not, nothing else would.
+$(VENV)/.prep: pyproject.toml $(wildcard preprocessors/kernel/*.[ch]) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	$(BIN)/python -m compileall -q prep_cli preprocessors
 	touch $@

@@ -125,6 +125,7 @@ def test_a_new_shard_keeps_no_text_either():
 
 
 def test_no_other_file_has_text(monkeypatch):
+    monkeypatch.setenv("PREP_ENGINE", "numpy")  # The kernel keeps no journal.
     os.mkdir("temp")
     monkeypatch.setattr(tempfile, "tempdir", os.path.abspath("temp"))
     os.mkdir("d")

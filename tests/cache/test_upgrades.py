@@ -20,6 +20,7 @@ def upgrade(monkeypatch):
         find = Rules.extract_block
         monkeypatch.setattr(Rules, "version", Rules.version + 1)
         monkeypatch.setattr(Rules, "extract_block", lambda *arguments: find(*arguments)[:0])
+        monkeypatch.setattr(Rules, "extract_packed", lambda *_: b"")
 
     return install
 

@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, sentences, spawn, texts, write, write_extractor, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.build import finish
+from prep_cli.build import finish, kernel_block
 from prep_cli.dataset import dataset
 from prep_cli.sources.source import Source
 
@@ -65,7 +65,8 @@ def test_a_plugin_that_runs_out_is_not_blamed(sources, failure, message):
     assert "plugin" not in said
 
 
-def test_running_out_of_memory_in_prep_itself(monkeypatch):
+def test_running_out_of_memory_in_prep_itself(engine, monkeypatch):
+    monkeypatch.setattr(kernel_block, "mask_packed", lambda *_: bytearray(1 << 60))
     monkeypatch.setattr(finish, "mask", lambda *_: bytearray(1 << 60))
     write("c.txt", "1\n")
     assert prep("run", "c.txt", status=1).stderr.startswith("prep: out of memory\n")
@@ -127,6 +128,7 @@ def test_a_signal_during_an_import_ends_prep_quietly(stop, module, sending, monk
     """
     write("../site/sitecustomize.py", hook)
     monkeypatch.setenv("PYTHONPATH", os.path.abspath("../site"), prepend=os.pathsep)
+    monkeypatch.setenv("PREP_ENGINE", "numpy")
     write("c.txt", "1\n")
     with spawn("run", "c.txt") as process:
         assert process.communicate()[1] == ("prep: interrupted\n" if stop == signal.SIGINT else "")

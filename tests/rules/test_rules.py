@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from random_text import random_lines
 
 from preprocessors.block import Block
 from preprocessors.errors import UsageError
@@ -25,7 +26,7 @@ def rows(lines, **options):
     return [[(span.start, span.end, span.label) for span in line] for line in spans]
 
 
-def test_results_change_only_with_the_version(random_lines):
+def test_results_change_only_with_the_version():
     digest = hashlib.sha256(repr(rows(random_lines(seed=2, count=500))).encode())
     table = shipped_table("rules", np)
     for array in (table.folds, table.transitions, table.accepting_rule):
@@ -38,7 +39,7 @@ def test_the_sample_corpus_shows_every_label():
     assert {label for line in rows(lines) for _, _, label in line} == set(LABELS)
 
 
-def test_labels_choose_among_the_default_entities(random_lines):
+def test_labels_choose_among_the_default_entities():
     lines = random_lines(seed=3, count=500)
     everything = rows(lines)
     for labels in [*([label] for label in LABELS), ["URL", "EMAIL"]]:
@@ -82,7 +83,7 @@ def test_a_cache_hit_imports_nothing_heavy():
 
 def test_scanning_needs_neither_the_patterns_nor_their_compiler():
     modules = modules_after("Rules().extract('a' * 999 + '@example.org')")
-    assert "preprocessors.rules.scanner" in modules
+    assert "preprocessors.rules.table_file" in modules
     assert not modules & {"preprocessors.rules.patterns", "preprocessors.rules.compiler"}
 
 

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from counting import CountingTransitions
+from random_text import random_lines
 
 from preprocessors.block import Block, SpanColumns
 from preprocessors.rules import LABELS, Rules, gpu_check, scanner
@@ -20,7 +21,7 @@ def spans_by_line(lines, xp=np):
 
 
 @pytest.fixture(scope="module")
-def cases(random_lines, reference):
+def cases(reference):
     lines = random_lines(seed=1, count=2500)
     return lines, [reference(line) for line in lines]
 

@@ -1,0 +1,22 @@
+"""The build hook: it compiles the kernel if there is a C compiler. prep also works without it."""
+
+import os
+import runpy
+import sysconfig
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+
+class KernelHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        compiling = runpy.run_path(os.path.join(self.root, "preprocessors/kernel/compiling.py"))
+        try:
+            library = compiling["compile_kernel"]()
+        except OSError as error:
+            self.app.display_warning(f"prep is built without its kernel: {error}")
+            return
+        # The library knows nothing of Python, so it suits every version on this platform.
+        platform = sysconfig.get_platform().replace("-", "_").replace(".", "_")
+        build_data.update(pure_python=False, tag=f"py3-none-{platform}")
+        build_data["artifacts"].append(os.path.relpath(library, self.root))
