@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from prep_cli.executors.executor import Executor
 from prep_cli.stages.stage import Stage
+from prep_cli.system.threads import usable_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
@@ -33,7 +34,10 @@ class Scheduler:
         self._shared = shared
         self._runners: dict[object, StageRunner] = {}
         self._mutex = threading.Lock()
-        self._free_cores = threading.Semaphore(executor.cores)
+        # A task waits for the GIL between its calls. Where there is no other core that a second
+        # one could take, that one fills the gaps.
+        has_all_cores = executor.cores >= usable_cores()
+        self._free_cores = threading.Semaphore(executor.cores * (2 if has_all_cores else 1))
         self._cleanup = ExitStack()
         self._cleanup.callback(executor.close)
 
