@@ -20,7 +20,7 @@ def release() -> str:
     code = hashlib.sha256()
     for folder in (Path(package.__file__ or "").parent for package in packages):
         for path in sorted(folder.rglob("*")):
-            if path.suffix in (".py", ".cu", ".npz"):
+            if path.suffix in (".py", ".c", ".h", ".cu", ".zst"):
                 code.update(path.read_bytes())
     python = ".".join(map(str, sys.version_info[:2]))
     version = getattr(packages[0], "__version__", "of an unknown version")
