@@ -32,7 +32,7 @@ def kernel_extractors(pipeline: ResolvedPipeline) -> list[TableExtractor]:
     is_usual = not (
         config.table or pipeline.key or pipeline.reference or config.placeholder == NONE
     )
-    fits = is_usual and len(extractors) == len(pipeline.stages) <= 2
+    fits = is_usual and len(extractors) == len(pipeline.stages) <= 2  # It merges only two.
     return extractors if fits and kernel.library() else []
 
 

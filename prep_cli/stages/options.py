@@ -5,9 +5,9 @@ import sys
 import types
 import typing
 from collections import abc
-from functools import cache
 from keyword import iskeyword
 from typing import Any, Literal
+from weakref import WeakKeyDictionary
 
 from preprocessors.errors import UsageError, suggest
 
@@ -16,14 +16,18 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _LIST_TYPES = (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable)
 
 
-_signature = cache(inspect.signature)  # Each of many sources makes its stages anew.
+_signatures: WeakKeyDictionary[type, inspect.Signature] = WeakKeyDictionary()
+"""Each of many sources makes its stages anew. A plugin's class must not be kept alive, or the files
+that its module has open would not be flushed at the end."""
 
 
 def parameters(factory: type) -> dict[str, inspect.Parameter]:
     """Return the options that a preprocessor's class takes. The parameter `is_` is `is=`."""
+    if factory not in _signatures:
+        _signatures[factory] = inspect.signature(factory)
     return {
         name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name: parameter
-        for name, parameter in _signature(factory).parameters.items()
+        for name, parameter in _signatures[factory].parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 

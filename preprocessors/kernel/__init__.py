@@ -17,7 +17,7 @@ from importlib import import_module
 from preprocessors.kernel.compiling import library_path
 
 HOW_TO_GET = (
-    f"Install a C compiler, and run: {shlex.quote(sys.executable)} -m preprocessors.kernel.build"
+    f"Install a C compiler, and run: {shlex.quote(sys.executable)} -P -m preprocessors.kernel.build"
 )
 
 _BUFFERS = 20
@@ -40,11 +40,11 @@ class _Buffer(ctypes.Structure):
 
 def library() -> ctypes.CDLL | None:
     """Return the kernel, unless it was not compiled or `PREP_ENGINE=numpy` turns it off."""
-    return None if os.environ.get("PREP_ENGINE") == "numpy" else _load()
+    return None if _is_turned_off() else _load()
 
 
 def is_missing() -> bool:
-    return not _load() and os.environ.get("PREP_ENGINE") != "numpy"
+    return not (_is_turned_off() or _load())
 
 
 def engine() -> str:
@@ -102,6 +102,10 @@ def byte_set(members: Iterable[int]) -> bytes:
     for byte in members:
         rows[byte % 16] |= 1 << byte // 16
     return bytes(rows)
+
+
+def _is_turned_off() -> bool:
+    return os.environ.get("PREP_ENGINE", "").lower() == "numpy"
 
 
 def _converted(argument: object) -> object:

@@ -18,6 +18,7 @@ static void put_number(Buffer *out, uint64_t number) {
 
 // Write the character at `at` as JSON needs it, or else its first byte. Return how much was read.
 static int put_special(Buffer *out, const uint8_t *at, const uint8_t *end) {
+    // The last three are the breaks of `breaks.py`, which stand for newlines in a table's row.
     static const char special[] = "\"\\\b\f\r\t\xFB\xFC\xFD", letters[] = "\"\\bfrtnnn",
                       hex[] = "0123456789abcdef";
     const char *found = *at < 0x80 || *at >= 0xFB ? memchr(special, *at, sizeof special - 1) : NULL;
@@ -49,9 +50,9 @@ EXPORT bool to_jsonl(Buffer *out, Bytes masked, Bytes table, Bytes values, Bytes
     const uint32_t *lines = (const uint32_t *)table.data, *starts = lines + count;
     const uint32_t *ends = starts + count, *ids = ends + count, *offsets = ids + count;
     const uint8_t *at = masked.data, *end = at + masked.size, *value = values.data;
-    Buffer *original = &out[1];
+    Buffer *original = &out[1], *parts = &out[2];
     grow(out, 3 * masked.size);
-    split_lines(&out[2], placeholders);
+    split_lines(parts, placeholders);
     for (size_t line = 0; at < end; line++) {
         const uint8_t *newline = line_end(at, end);
         put(out, opening.data, opening.size);
@@ -61,8 +62,8 @@ EXPORT bool to_jsonl(Buffer *out, Bytes masked, Bytes table, Bytes values, Bytes
         PUT_TEXT(out, "\",\"entities\":[");
         original->size = 0;
         for (size_t first = row; row < count && lines[row] == line; row++) {
-            if (ids[row] >= COUNT(out[2], Placeholder)) decline();
-            const Placeholder *placeholder = (const Placeholder *)out[2].data + ids[row];
+            if (ids[row] >= COUNT(*parts, Placeholder)) decline();
+            const Placeholder *placeholder = (const Placeholder *)parts->data + ids[row];
             size_t start = offsets[row], stop = start + placeholder->spelling.size;
             if (start < (size_t)(at - masked.data) || stop > (size_t)(newline - masked.data))
                 decline();

@@ -61,6 +61,11 @@ static inline void put(Buffer *buffer, const void *data, size_t size) {
     memcpy(extend(buffer, size), data, size);
 }
 
+static inline void swap(Buffer *one, Buffer *other) {
+    Buffer held = *one;
+    *one = *other, *other = held;
+}
+
 // Return the newline that ends a line.
 static inline const uint8_t *line_end(const uint8_t *line, const uint8_t *end) {
     const uint8_t *newline = memchr(line, '\n', end - line);

@@ -45,6 +45,7 @@ static const uint8_t *skip(const uint8_t *at, const uint8_t *newline, int64_t ch
 // entity and one of the `telltales`, or with none of those, all lines that have an entity.
 EXPORT bool locate(Buffer *out, Bytes text, Bytes spans, Bytes telltales) {
     DECLINABLE;
+    Buffer *ranges = &out[0], *values = &out[1], *suspects = &out[2];
     const uint8_t *at = NULL, *next_line = text.data, *end = text.data + text.size;
     uint32_t lines_begun = 0, offset = 0;
     EACH(const Span, span, spans) {
@@ -54,15 +55,15 @@ EXPORT bool locate(Buffer *out, Bytes text, Bytes spans, Bytes telltales) {
             if (lines_begun < span->line) continue;
             bool is_suspect = !telltales.size;
             EACH(const uint8_t, byte, telltales) is_suspect |= !!memchr(at, *byte, next_line - at);
-            if (is_suspect) put(&out[2], at, next_line - at);
+            if (is_suspect) put(suspects, at, next_line - at);
         }
         if (span->line + 1 != lines_begun) decline();
         const uint8_t *start = skip(at, next_line - 1, (int64_t)span->start - offset);
         at = skip(start, next_line - 1, (int64_t)span->end - span->start);
         offset = span->end;
-        PUT(&out[0], Range, start - text.data, at - text.data);
-        put(&out[1], start, at - start);
-        put(&out[1], "\n", 1);
+        PUT(ranges, Range, start - text.data, at - text.data);
+        put(values, start, at - start);
+        put(values, "\n", 1);
     }
     return true;
 }
@@ -75,13 +76,15 @@ EXPORT bool number(Buffer *out, Bytes text, Bytes located, Bytes ranges, size_t 
     size_t count = COUNT(located, Span), most = 0;
     int64_t steps_left = (int64_t)text.size * STEPS_PER_BYTE;
     const Range *range = (const Range *)ranges.data;
-    Span *spans = memcpy(extend(&out[0], located.size), located.data, located.size);
-    uint32_t *n = extend(&out[2], count * sizeof *n);
+    Buffer *codes_in_use = &out[1], *scratch = &out[2];
+    Span *spans = memcpy(extend(out, located.size), located.data, located.size);
+    uint32_t *n = extend(&scratch[0], count * sizeof *n);
     for (size_t i = 0, first = 0; i < count; i++) {
         uint32_t size = range[i].end - range[i].start;
         if (spans[i].line != spans[first].line) first = i;
         if ((steps_left -= i - first) < 0) decline();
-        n[i] = numbered;
+        n[i] = numbered ? 1 : 0;
+        // Values 1, 2, 3 and so on first appear in that order, so compare with each in turn.
         for (size_t j = first; numbered && j < i; j++) {
             if (spans[j].label != spans[i].label || n[j] < n[i]) continue;
             if (range[j].end - range[j].start == size &&
@@ -92,12 +95,12 @@ EXPORT bool number(Buffer *out, Bytes text, Bytes located, Bytes ranges, size_t 
         if (n[i] > most) most = n[i];
     }
     size_t codes = (most + 1) * labels;
-    uint32_t *index = memset(extend(&out[3], codes * sizeof *index), 0, codes * sizeof *index);
+    uint32_t *index = memset(extend(&scratch[1], codes * sizeof *index), 0, codes * sizeof *index);
     for (size_t i = 0; i < count; i++) index[n[i] * labels + spans[i].label] = true;
     for (size_t code = 0; code < codes; code++) {
         if (!index[code]) continue;
-        index[code] = COUNT(out[1], uint32_t);
-        PUT(&out[1], uint32_t, code);
+        index[code] = COUNT(*codes_in_use, uint32_t);
+        PUT(codes_in_use, uint32_t, code);
     }
     for (size_t i = 0; i < count; i++) spans[i].label = index[n[i] * labels + spans[i].label];
     return true;
@@ -108,21 +111,22 @@ EXPORT bool number(Buffer *out, Bytes text, Bytes located, Bytes ranges, size_t 
 EXPORT bool substitute(Buffer *out, Bytes text, Bytes spans, Bytes ranges, Bytes placeholders) {
     DECLINABLE;
     size_t count = COUNT(spans, Span), done = 0;
+    Buffer *masked = &out[0], *spellings = &out[2];
     uint32_t *column = extend(&out[1], 5 * count * sizeof *column);
     const Range *range = (const Range *)ranges.data;
-    grow(&out[0], text.size + text.size / 8);
-    split_lines(&out[2], placeholders);
+    grow(masked, text.size + text.size / 8);
+    split_lines(spellings, placeholders);
     EACH(const Span, span, spans) {
-        if (span->label >= COUNT(out[2], Bytes)) decline();
-        Bytes placeholder = ((const Bytes *)out[2].data)[span->label];
-        put(&out[0], text.data + done, range->start - done);
-        uint32_t row[] = {span->line, span->start, span->end, span->label, out[0].size};
+        if (span->label >= COUNT(*spellings, Bytes)) decline();
+        Bytes placeholder = ((const Bytes *)spellings->data)[span->label];
+        put(masked, text.data + done, range->start - done);
+        uint32_t row[] = {span->line, span->start, span->end, span->label, masked->size};
         for (int i = 0; i < 5; i++) column[i * count] = row[i];
-        put(&out[0], placeholder.data, placeholder.size);
+        put(masked, placeholder.data, placeholder.size);
         done = range++->end;
         column++;
     }
-    put(&out[0], text.data + done, text.size - done);
+    put(masked, text.data + done, text.size - done);
     return true;
 }
 
@@ -133,7 +137,10 @@ EXPORT bool dump_spans(Buffer *out, Bytes spans) {
     uint8_t *column = extend(out, spans.size);
     EACH(const Span, span, spans) {
         uint32_t row[] = {span->line - line, span->start, span->end - span->start, span->label};
-        for (int i = 0; i < 16; i++) column[i * count] = row[i % 4] >> i / 4 * 8;
+        for (int byte = 0; byte < 4; byte++) { // Each byte of each field has a column.
+            for (int field = 0; field < 4; field++)
+                column[(4 * byte + field) * count] = row[field] >> 8 * byte;
+        }
         line = span->line;
         column++;
     }

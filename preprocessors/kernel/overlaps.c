@@ -71,9 +71,7 @@ static void unite(const Table *table, Buffer *others, Buffer preferred, Text tex
         put(spare, &match, sizeof match);
         covered = match.end;
     }
-    Buffer united = *spare;
-    *spare = *others;
-    *others = united;
+    swap(others, spare);
 }
 
 // Tell whether a joined entity masks more than the plain ones, or else is no worse a reading.
@@ -87,7 +85,8 @@ static bool improves(const Table *table, const Match *joined, Buffer plain, Text
     }
     const Match *next = covering(plain, joined->end);
     bool splits_entity = next && next->start < joined->end;
-    return !splits_entity && swallows_entity + has_separator + is_number(table, joined) < 2;
+    int doubts = swallows_entity + has_separator + is_number(table, joined);
+    return !splits_entity && doubts < 2;
 }
 
 void add_joined(const Table *table, Buffer *plain, Buffer *joined, Text text, Buffer *spare) {

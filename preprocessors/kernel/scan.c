@@ -92,7 +92,7 @@ static void find_joined_matches(Matcher *matcher, Text text, Buffers *buffers) {
 
 static bool starts_word(Text line, int32_t at) { return memchr(" \t\n(", line.symbols[at - 1], 4); }
 
-// Find the matches that start at the digits of a percent escape.
+// Find the matches that start at the digits of a percent escape, as in LIKE '%20.1.2.3'.
 static void find_literal_matches(Matcher *matcher, Text line, int32_t base, const Escape *first,
                                  const Escape *escapes_end, Buffers *buffers) {
     uint8_t *symbols =
@@ -104,8 +104,9 @@ static void find_literal_matches(Matcher *matcher, Text line, int32_t base, cons
     for (const Escape *escape = first; escape < escapes_end; escape++) {
         int32_t sign = escape->offset - base, end = sign + escape->size;
         const uint8_t *written = line.symbols + sign, after = line.symbols[end];
-        if (written[0] != '%' || written[1] > '9' || written[2] > '9') continue;
-        if (after >= 'A' || after == '%') continue;
+        bool has_digits = written[0] == '%' && written[1] <= '9' && written[2] <= '9';
+        bool precedes_letter_or_escape = after >= 'A' || after == '%';
+        if (!has_digits || precedes_letter_or_escape) continue;
         for (int32_t start = starts_word(line, sign) ? sign : sign + 1; start <= sign + 1;
              start++) {
             Match match =
@@ -138,9 +139,8 @@ static void combine(const Table *table, Buffers *buffers, Text line, Text decode
 static void search_urls(Matcher *matcher, Buffers *buffers, Text line, Text decoded) {
     const Rule *rules = matcher->table->rules;
     combine(matcher->table, buffers, line, decoded, INSIDE_URLS | LOOK_ALIKE, &buffers->inner);
-    Buffer chosen = buffers->added;
-    buffers->added = buffers->entities;
-    buffers->entities = (Buffer){chosen.data, 0, chosen.capacity};
+    swap(&buffers->added, &buffers->entities);
+    buffers->entities.size = 0;
     const Match *inner = buffers->inner.data;
     size_t next = 0, count = COUNT(buffers->inner, Match);
     EACH(Match, outer, buffers->added) {
@@ -155,6 +155,7 @@ static void search_urls(Matcher *matcher, Buffers *buffers, Text line, Text deco
 }
 
 // Add the Spans of a line. Unless it has escapes, its plain matches have been found already.
+// `base` is the line's offset as escapes count it, which is with the block's MARGIN.
 static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text line, int32_t base,
                       const Escape *escapes, const Escape *escapes_end, bool has_invisible) {
     const Table *table = matcher->table;
@@ -171,6 +172,7 @@ static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text 
     EACH(Match, entity, buffers->entities) {
         Rule rule = table->rules[entity->rule];
         int32_t start = entity->start;
+        // The \t of C:\Users\tom is read as an escape, but its backslashes are no part of the name.
         while (rule.kind == USER && line.symbols[start] == '\\' && start < entity->start + 4)
             start++;
         if (rule.label >= 0) PUT(&buffers->spans, Span, number, start, entity->end, rule.label);
@@ -178,8 +180,7 @@ static void scan_line(Matcher *matcher, Buffers *buffers, uint32_t number, Text 
     buffers->plain_matches.size = buffers->joined_matches.size = buffers->literal_matches.size = 0;
 }
 
-// Write the Spans of what `fold` has given, and the questions of `is_opened`. `escapes` are in
-// order.
+// Write the Spans of what `fold` has given, and the questions of `is_opened`.
 EXPORT bool scan(Buffers *buffers, const Table *table, Bytes symbols, Bytes escapes,
                  Bytes answers) {
     DECLINABLE;

@@ -4,6 +4,7 @@ import struct
 import threading
 from array import array
 from ctypes import Structure, byref, c_char_p, c_int32, c_uint64
+from enum import IntFlag
 from functools import cache, partial
 from typing import Any
 
@@ -13,9 +14,14 @@ from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.escapes import ESCAPE_SIGNS, URL_MARKUP, find_escapes
 from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
 
-_KINDS = {"": 1, "NUMBER": 2, "URL": 4, **dict.fromkeys(INSIDE_URLS, 8), "USER": 16}
-_OTHER_KIND = 32
-_CHECKSUM_FLAGS = {"": 0, "Luhn": 4, "mod 97": 8}
+# As the enums of scan.h.
+_Kind = IntFlag("_Kind", "LOOK_ALIKE NUMBER URL INSIDE_URLS USER OTHER_LABEL")
+_Flag = IntFlag("_Flag", "CUED INCLUDED LUHN MOD_97")
+
+_KINDS = {"": _Kind.LOOK_ALIKE, "NUMBER": _Kind.NUMBER, "URL": _Kind.URL, "USER": _Kind.USER}
+_KINDS |= dict.fromkeys(INSIDE_URLS, _Kind.INSIDE_URLS)
+_CHECKSUMS = {"": 0, "Luhn": _Flag.LUHN, "mod 97": _Flag.MOD_97}
+_RULE = struct.Struct("HBBi")
 
 _BYTES_PER_ESCAPE = 32
 _FEW_ESCAPES = 1024
@@ -56,11 +62,10 @@ class KernelScanner:
             stored[key] for key in ("labels", "value_states", "cued", "included", "checksums")
         )
         rules = b"".join(
-            struct.pack(
-                "HBBi",
+            _RULE.pack(
                 value_state,
-                _KINDS.get(label, _OTHER_KIND),
-                cued | included << 1 | _CHECKSUM_FLAGS[checksum],
+                _KINDS.get(label, _Kind.OTHER_LABEL),
+                cued * _Flag.CUED | included * _Flag.INCLUDED | _CHECKSUMS[checksum],
                 labels.index(label) if label in labels else -1,
             )
             for label, value_state, cued, included, checksum in zip(*columns, strict=True)
@@ -92,9 +97,12 @@ class KernelScanner:
         scan = partial(
             kernel.call, "scan", byref(self._table), symbols, escapes.tobytes(), results=2
         )
-        if (found := scan(b"")) and any(answers := _answer(found[1])):
-            found = scan(answers)
-        return found[0] if found else None
+        if not (found := scan(b"")):
+            return None
+        spans, questions = found
+        if not any(answers := _answer(questions)):  # See `is_opened` in match.c.
+            return spans
+        return found[0] if (found := scan(answers)) else None
 
 
 def _answer(questions: bytes) -> bytes:

@@ -188,3 +188,11 @@ def test_a_frozen_dataclass_with_enum_labels_and_an_option_named_files():
     """
     write("p.py", code)
     assert texts("c.txt", "-p", "p.py:Plugin") == ["<PERSON_1>b"]
+
+
+def test_a_file_that_a_plugin_leaves_open_is_flushed():
+    write("c.txt", "a\nb\n")
+    write_extractor("p.py", "log.write(text)\nreturn []", "log = open('log', 'a')")
+    prep("run", "c.txt", "-p", "p.py:Plugin", "-j", "1")
+    with open("log") as log:
+        assert log.read() == "ab"
