@@ -15,10 +15,11 @@ LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.
 class Cluster(ExitStack):
     """Its processes run in a folder of their own, and so see none of a test's relative paths."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, **environment):
         super().__init__()
         self.folder = folder
         self.workers = []
+        self.environment = {"ON_A_WORKER": "yes", "XDG_CACHE_HOME": str(folder), **environment}
 
     def start(self, workers):
         from distributed import Client
@@ -50,7 +51,7 @@ class Cluster(ExitStack):
         process = subprocess.Popen(
             [sys.executable, "-m", "dask", *arguments, *LOOPBACK],
             cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": str(path), "ON_A_WORKER": "yes"},
+            env=os.environ | {"PYTHONPATH": str(path)} | self.environment,
             stderr=self.enter_context((self.folder / "log").open("ab")),
         )
         self.enter_context(process)

@@ -13,6 +13,7 @@ from prep_cli.build.observer import Summary
 from prep_cli.build.source_set import SourceSet
 from prep_cli.cache.records import Record
 from prep_cli.sources.table import checked_fields
+from prep_cli.system import urls
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -85,6 +86,7 @@ class AlignedCorpus(BaseCorpus):
     def _sources(self) -> SourceSet:
         if len(self.sides) == 1:
             return self.sides[0]._sources()
+        urls.forget()
         return SourceSet([copy.copy(side._cached) for side in self.sides], aligned=True)
 
 

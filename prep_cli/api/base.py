@@ -44,7 +44,7 @@ class BaseCorpus:
         from prep_cli.dataset.selection import Split, SplitOptions, refuse_others
 
         refuse_others(split, SplitOptions)
-        with self._opened() as sources:
+        with self._opened(on_cluster=True) as sources:
             return list(fit(sources, Split(**split), keep_state=keep_state))
 
     def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
@@ -63,11 +63,12 @@ class BaseCorpus:
         return Batches(open_all, Logger().note, **{**self._options, **options})
 
     @contextmanager
-    def _opened(self) -> Iterator[SourceSet]:
+    def _opened(self, *, on_cluster: bool = False) -> Iterator[SourceSet]:
         """Provide the sources. Shards share a scheduler, which keeps their stages loaded."""
         sources = self._sources()
         sources.check_read_alike()
-        with sources.sharing_scheduler() if len(sources.groups) > 1 else nullcontext():
+        is_shared = (on_cluster and sources.names_cluster()) or len(sources.groups) > 1
+        with sources.sharing_scheduler(on_cluster=on_cluster) if is_shared else nullcontext():
             yield sources
 
     def _run(
@@ -81,7 +82,7 @@ class BaseCorpus:
             raise UsageError("output excludes output_dir", "Keep one of them.")
         path, folder_path = (os.fspath(name) if name else None for name in (output, output_dir))
         selection = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
-        with self._opened() as sources:
+        with self._opened(on_cluster=True) as sources:
             for cached in sources.sources:
                 cached.require_file()
                 cached.settings = replace(cached.settings, use_defaults=True, needs_ids=to == "ids")

@@ -19,6 +19,8 @@ from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.files import STDIN
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import as_preprocessors
+from prep_cli.system import urls
+from prep_cli.system.paths import absolute
 from preprocessors.contract import Encoder
 from preprocessors.errors import UsageError
 
@@ -31,7 +33,7 @@ class Corpus(BaseCorpus):
 
     It has only the records that the filters keep, each with its own `line`.
 
-    `source` is a file, or a folder, a pattern or a list, which are read as one corpus.
+    `source` is a file, or a folder, a pattern or a list, read as one corpus. It may be a URL.
     `preprocessors` are specs or objects. Without them, reading serves the pipeline
     that the side file records, and `run` uses `rules`. The keywords are the command line's
     options; no `prep.toml` is read unless `config` names it. With `in_memory`, every pass after
@@ -57,6 +59,8 @@ class Corpus(BaseCorpus):
         max_line_bytes: int | None = None,
         jobs: int | None = None,
         device: Literal["auto", "cpu", "gpu"] | None = None,
+        scheduler: str | None = None,
+        shared_storage: bool | None = None,
         config: Path | None = None,
         in_memory: bool = False,
     ) -> None:
@@ -71,21 +75,24 @@ class Corpus(BaseCorpus):
             "encoding": encoding,
             "errors": errors,
             "format": format,
-            "side_file": side_file and os.path.abspath(side_file),
-            "cache_dir": cache_dir and os.path.abspath(cache_dir),
+            "side_file": side_file and absolute(side_file),
+            "cache_dir": cache_dir and absolute(cache_dir),
             "jobs": jobs,
             "device": device,
+            "scheduler": scheduler,
+            "shared_storage": shared_storage,
             "max_line_bytes": max_line_bytes,
         }
         names = [source] if isinstance(source, str | os.PathLike) else list(source)
         if not names:
             raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
-        self._names = [STDIN if name == STDIN else os.path.abspath(name) for name in names]
+        self._names = [STDIN if name == STDIN else absolute(name) for name in names]
         self._given = {name: value for name, value in given.items() if value is not None}
         self._config = ConfigFile() if config is None else ConfigFile.load(os.fspath(config))
         self._logger = Logger()
         self._config.warn_if_foreign(self._logger.note)
         self._options = {"in_memory": in_memory}
+        urls.forget()
         self._is_many = len(names) > 1 or stands_for_many(self._names[0])
         self._records = RecordCache(in_memory=in_memory, named=self._is_many)
         self._shards = self._find()
@@ -224,6 +231,7 @@ class Corpus(BaseCorpus):
         return SourceSet.of(paths, config, given, logger, aligned=False).sources
 
     def _sources(self) -> SourceSet:
+        urls.forget()
         return SourceSet(self._find() if self._is_many else [copy.copy(self._cached)], False)
 
     def _stream_all(self, how: dict[str, bool]) -> Iterator[Record]:

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from itertools import chain
 from tempfile import TemporaryDirectory
 
 from prep_cli.build.cached_source import CachedSource, check_cache_options
@@ -91,7 +92,12 @@ def filter_together(
 
         if len(groups[0]) == 1:
             named = _with_other_sides(groups, named)
-        mark_drops([[side_file for _, side_file in sides] for sides in named])
+        known = {}
+        if (scheduler := groups[0][0].scheduler) and groups[0][0].is_on_shared_storage:
+            from prep_cli.build.shared_storage import fetch_filter_results
+
+            known = fetch_filter_results(scheduler, [*chain(*groups)], [*chain(*opened)])
+        mark_drops([[side_file for _, side_file in sides] for sides in named], known)
     return named
 
 

@@ -1,6 +1,5 @@
 """One build of a source: reuse what is cached, compute the rest, and write the side file."""
 
-import os
 import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
@@ -25,7 +24,7 @@ from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
-from prep_cli.system.paths import relative
+from prep_cli.system.paths import absolute, relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.errors import UsageError
 from preprocessors.rules import TableExtractor
@@ -104,6 +103,7 @@ class Build:
             alignment,
             lasting,
             reader.missing,
+            reader.version,
         )
         for side_file in previous:
             side_file.close()
@@ -133,7 +133,7 @@ class Build:
             folder = self.writer.location.folder
             generation = next_generation(locations(self.source.path, self.settings))
         cwd = relative(self.pipeline.cwd, folder)
-        sides = map(os.path.abspath, self.settings.sides if plan.filters else ())
+        sides = map(absolute, self.settings.sides if plan.filters else ())
         recorded = tuple(relative(path, self.pipeline.cwd) for path in sides)
         return Header(
             self.pipeline.config, cwd, self.settings.part_of, generation, recorded, plan.store
@@ -142,7 +142,7 @@ class Build:
     def _kernel_extractors(self, cache: ResultCache) -> list[TableExtractor]:
         """Return the extractors if the kernel is to do this build, which then loads no stage."""
         is_pickle = self.writer and self.writer.location.format == "pickle"
-        is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.cluster_size
+        is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.is_cluster
         if cache.inherited or is_pickle or is_elsewhere or self.reference:
             return []
         extractors = kernel_extractors(self.pipeline)

@@ -26,8 +26,9 @@ from prep_cli.sources.files import STDIN, is_stream, pipe_error
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline, Settings
 from prep_cli.system.atomic import touch_after
-from prep_cli.system.paths import same_file
+from prep_cli.system.paths import absolute, same_file
 from prep_cli.system.permissions import restrict
+from prep_cli.system.urls import is_url
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -97,7 +98,7 @@ class CachedSource:
         if not settings.aligned_fields and (first := first or config_file.reference_of(path)):
             shared = {name: value for name, value in given.items() if name != "side_file"}
             if os.path.isabs(path) and not is_stream(first):
-                first = os.path.abspath(first)
+                first = absolute(first)
             reference = cls(first, config_file.settings_for(first, shared), observer)
         return cls(path, settings, observer, reference)
 
@@ -117,20 +118,12 @@ class CachedSource:
 
         `reference` is the reference's side file, if the caller has a fresh one.
         """
-        began = time.perf_counter()
-        self.require_file()
-        self.source.check_readable()
-        pipeline = self.settings.pipeline()
-        if stage := pipeline.stage_with_pipe:
-            raise pipe_error(f"{stage.name}: {stage.pipe}")
+        began, pipeline = time.perf_counter(), self._pipeline_to_run()
         if self.reference and not reference:
             reference = self.reference.run(force=False)[1]
 
         def check() -> CacheStatus:
-            checker = FreshnessChecker(
-                self.source, self.settings, pipeline, reference, check_blocks=not force
-            )
-            status = checker.best_for_run(self.locations)
+            status = self._check_for_run(pipeline, reference, check_blocks=not force)
             if force and status.side_file:
                 status.side_file.close()
             return replace(status, side_file=None) if force else status
@@ -143,16 +136,24 @@ class CachedSource:
                 if force or not (status := check()).side_file:
                     notes.explain_rebuild(self.observer, self.path, self.settings, status, force)
                     list(self._build(pipeline, writer, reference, reuse=not force, streaming=False))
-                    status = CacheStatus.fresh(
-                        writer.location, SideFile(writer.location.path), self.path, pipeline
-                    )
-        side_file = self._serve(status)
-        self._maintain(status)
-        manifest = side_file.manifest
-        unchanged = Summary(self.path, status.location.path, manifest.lines, 0, 0, False, "cpu")
-        summary = self.summary or unchanged.with_totals(manifest.totals, manifest)
-        self.summary = replace(summary, seconds=time.perf_counter() - began)
-        return self.summary, side_file
+                    built = SideFile(writer.location.path)
+                    if is_url(built.path):
+                        built.mark_verified()
+                    status = CacheStatus.fresh(writer.location, built, self.path, pipeline)
+        return self._finish_run(status, began)
+
+    def run_if_fresh(self) -> CacheStatus:
+        """Do as `run` if there is nothing to build, and return what the check has found."""
+        began, pipeline = time.perf_counter(), self._pipeline_to_run()
+        theirs = self.reference.run_if_fresh() if self.reference else None
+        if theirs and not theirs.side_file:
+            return theirs
+        reference = theirs.side_file if theirs else None
+        status = self._check_for_run(pipeline, reference, check_blocks=True)
+        self.summary = None
+        if status.side_file:
+            self._finish_run(status, began)
+        return status
 
     def open(
         self,
@@ -231,6 +232,12 @@ class CachedSource:
             return nullcontext(self.scheduler)
         return Scheduler(LocalExecutor(self.settings.cores), self.observer.note)
 
+    @property
+    def is_on_shared_storage(self) -> bool:
+        """Whether a cluster's workers are to read and write its files."""
+        executor = self.scheduler.executor if self.scheduler else None
+        return bool(executor and executor.shares_storage) and not self.source.is_stream
+
     def require_file(self) -> None:
         if self.source.is_stream:
             raise UsageError(
@@ -288,6 +295,31 @@ class CachedSource:
         if self.settings.names_pipeline:
             return not self.settings.pipeline().may_mask
         return self.config().placeholder == NONE
+
+    def _pipeline_to_run(self) -> ResolvedPipeline:
+        self.require_file()
+        self.source.check_readable()
+        pipeline = self.settings.pipeline()
+        if stage := pipeline.stage_with_pipe:
+            raise pipe_error(f"{stage.name}: {stage.pipe}")
+        return pipeline
+
+    def _check_for_run(
+        self, pipeline: ResolvedPipeline, reference: SideFile | None, *, check_blocks: bool
+    ) -> CacheStatus:
+        checker = FreshnessChecker(
+            self.source, self.settings, pipeline, reference, check_blocks=check_blocks
+        )
+        return checker.best_for_run(self.locations)
+
+    def _finish_run(self, status: CacheStatus, began: float) -> tuple[Summary, SideFile]:
+        side_file = self._serve(status)
+        self._maintain(status)
+        manifest = side_file.manifest
+        unchanged = Summary(self.path, status.location.path, manifest.lines, 0, 0, False, "cpu")
+        summary = self.summary or unchanged.with_totals(manifest.totals, manifest)
+        self.summary = replace(summary, seconds=time.perf_counter() - began)
+        return self.summary, side_file
 
     def _check_for_reading(
         self,

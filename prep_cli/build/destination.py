@@ -12,8 +12,10 @@ from prep_cli.cache.locations import Location, beside, in_user_cache
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.stages.settings import Settings
-from prep_cli.system.atomic import writing
+from prep_cli.system.atomic import prepare_upload, writing
+from prep_cli.system.paths import exists
 from prep_cli.system.permissions import is_guarded
+from prep_cli.system.urls import is_url
 from preprocessors.errors import PrepError
 
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
@@ -80,6 +82,20 @@ def open_writer(
 def _check_replaceable(source: str, settings: Settings, location: Location, force: bool) -> None:
     """Raise now what would otherwise be raised by the rename, after all the work."""
     path = location.path
+    if is_url(path):
+        prepare_upload(path)
+    else:
+        _check_local(location, settings)
+    if exists(path) and not force:
+        try:
+            SideFile(path).close()
+        except UnusableError as error:
+            if not (status := CacheStatus.unusable(location, error)).is_ours:
+                raise not_replaceable(source, status, settings) from None
+
+
+def _check_local(location: Location, settings: Settings) -> None:
+    path = location.path
     if location.is_fallback:
         os.makedirs(location.folder, mode=0o700, exist_ok=True)
     elif settings.cache_dir:
@@ -97,9 +113,3 @@ def _check_replaceable(source: str, settings: Settings, location: Location, forc
         raise PermissionError(errno.EPERM, "it belongs to someone else")
     if not os.path.isfile(path):
         raise PrepError(f"{path}: is not a regular file", "Name another --side-file.")
-    if not force:
-        try:
-            SideFile(path).close()
-        except UnusableError as error:
-            if not (status := CacheStatus.unusable(location, error)).is_ours:
-                raise not_replaceable(source, status, settings) from None

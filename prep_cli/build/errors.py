@@ -10,7 +10,7 @@ from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
-from prep_cli.system.paths import relative, shortest
+from prep_cli.system.paths import absolute, relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 
@@ -92,7 +92,7 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
     prefix, side_file, cwd = "", settings.side_file, settings.folder
     if status.header and settings.preprocessors is None:
         cwd = recorded_cwd(status.location, status.header)
-    first = config.aligned_to and os.path.normpath(os.path.join(settings.folder, config.aligned_to))
+    first = config.aligned_to and absolute(config.aligned_to, settings.folder)
     sources = [shortest(first), source] if first else [source]
     has_paths = any(":" in spec or "=" in spec for spec in specs)
     if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
@@ -114,7 +114,7 @@ def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, forc
     if side_file:
         words += ["--side-file", side_file]
     elif cache_dir := settings.cache_dir:
-        words += ["--cache-dir", os.path.abspath(cache_dir) if prefix else cache_dir]
+        words += ["--cache-dir", absolute(cache_dir) if prefix else cache_dir]
     if status.location.format != "msgpack":
         words += ["--format", status.location.format]
     if force:

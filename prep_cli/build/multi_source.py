@@ -2,22 +2,22 @@
 
 import threading
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import replace
-from functools import cache
+from contextlib import closing, contextmanager, suppress
+from functools import partial
 
 from prep_cli.build.aligned import spanning
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.notes import suggest_kernel
-from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.observer import Summary
+from prep_cli.build.shared_storage import run_on_worker
+from prep_cli.build.source_task import call_on_sources
 from prep_cli.cache.clean import sweep
 from prep_cli.cache.manifest import Inputs
-from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.executors.worker import WorkerDiedError
-from prep_cli.stages.settings import Settings
 from prep_cli.system.threads import ordered_map
+from prep_cli.system.urls import is_url
 from preprocessors.errors import PrepError
 
 _MAX_BUILDS = 16
@@ -36,18 +36,40 @@ def run_sources(
 
     A pipe has no side file, and is left to the caller.
     """
+    is_fresh = [False] * len(sources)
+    if scheduler.executor.is_cluster and not force:  # If all are, there is no need to connect.
+        is_fresh = list(ordered_map(_run_if_fresh, sources, _MAX_BUILDS))
+    stale = [cached for cached, fresh in zip(sources, is_fresh, strict=True) if not fresh]
+    with closing(_run_all(stale, scheduler, force)) as done:
+        for cached, fresh in zip(sources, is_fresh, strict=True):
+            yield (cached, None) if fresh else next(done)
+        if stale:
+            next(done, None)
+
+
+def _run_if_fresh(cached: CachedSource) -> bool:
+    with suppress(PrepError):  # Running it will report that.
+        return bool(cached.run_if_fresh().side_file)
+    return False
+
+
+def _run_all(
+    sources: Sequence[CachedSource], scheduler: Scheduler, force: bool
+) -> Generator[tuple[CachedSource, PrepError | None]]:
     executor = scheduler.executor
     blocks_to_fill_cores = executor.cores * CALLS_IN_FLIGHT
     # With room for twice that, a second large source fills in as the first one ends.
     in_flight = WeightedSemaphore(2 * blocks_to_fill_cores)
     total_size = sum(cached.source.size or 0 for cached in sources)
-    has_source_per_core = executor.cluster_size is None and len(sources) >= executor.cores
+    has_source_per_core = not executor.is_cluster and len(sources) >= executor.cores
 
     def run(cached: CachedSource) -> None:
         size = cached.source.size or 0
-        if has_source_per_core and size <= _SMALL_SOURCE_BYTES and _can_be_one_task(cached):
+        is_small = has_source_per_core and size <= _SMALL_SOURCE_BYTES
+        if cached.is_on_shared_storage or (is_small and _can_be_one_task(cached)):
+            run_whole = run_on_worker if cached.is_on_shared_storage else _run_as_one_task
             with in_flight.taking(1):
-                if _run_as_one_task(cached, scheduler, force).rebuilt:
+                if run_whole(cached, force=force).rebuilt:
                     cached.observer.begin(cached.path, size)
                     suggest_kernel(cached.observer, cached.settings.pipeline(), total_size)
             cached.observer.advance(size)
@@ -103,56 +125,27 @@ class WeightedSemaphore:
 
 def _can_be_one_task(cached: CachedSource) -> bool:
     settings = cached.settings
-    is_usual = not (cached.reference or settings.side_file)  # A trial has more to reuse.
-    return is_usual and all(
+    # A trial has more to reuse, and threads wait for a network as well as processes do.
+    is_remote = is_url(cached.path) or is_url(settings.cache_dir or "")
+    return not (cached.reference or settings.side_file or is_remote) and all(
         stage.can_inline(settings.device) for stage in settings.pipeline().stages
     )
 
 
-def _run_as_one_task(cached: CachedSource, scheduler: Scheduler, force: bool) -> Summary:
+def _run_as_one_task(cached: CachedSource, *, force: bool) -> Summary:
     """Do as `cached.run` does, in whichever process is free.
 
     A small source's lock, files and first blocks are most of its work, and all hold the GIL.
     """
     try:
-        summary, cached.inputs, log = scheduler.executor.call(
-            _run, cached.path, replace(cached.settings, jobs=1), force
-        )
+        summary, cached.inputs = call_on_sources(partial(_run, force), [cached])
     except WorkerDiedError as error:
         for location in cached.locations:
             sweep(location)
         raise PrepError(f"{cached.path}: {error.message}", error.advice) from None
-    for message in log.details:
-        cached.observer.detail(message)
-    for message, topic in log.notes:
-        cached.observer.note_once(message, topic)
     cached.summary = summary
     return summary
 
 
-class _Log(Observer):
-    """An observer that keeps a task's messages for the parent process to show."""
-
-    def __init__(self) -> None:
-        self.notes: list[tuple[str, str | None]] = []
-        self.details: list[str] = []
-
-    def note(self, message: str) -> None:
-        self.note_once(message)
-
-    def note_once(self, message: str, topic: str | None = None) -> None:
-        self.notes.append((message, topic))
-
-    def detail(self, message: str) -> None:
-        self.details.append(message)
-
-
-def _run(path: str, settings: Settings, force: bool) -> tuple[Summary, Inputs, _Log]:
-    cached = CachedSource(path, settings, log := _Log(), scheduler=_one_core_scheduler())
-    return cached.run(force=force)[0], cached.inputs, log
-
-
-@cache
-def _one_core_scheduler() -> Scheduler:
-    """Return this process's own scheduler, which keeps built-ins loaded from source to source."""
-    return Scheduler(LocalExecutor(1), Observer().note, shared=True)
+def _run(force: bool, sources: list[CachedSource]) -> tuple[Summary, Inputs]:
+    return sources[0].run(force=force)[0], sources[0].inputs

@@ -14,10 +14,14 @@ from prep_cli.sources.discovery import expand, gone, stands_for_many
 from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.sources.table import table_format
 from prep_cli.stages.config_file import ConfigFile
+from prep_cli.system import urls
 from prep_cli.system.limits import allow_open_files
 from prep_cli.system.paths import (
     counts_in_folder,
+    exists,
+    is_folder,
     is_inside,
+    real,
     relative,
     same_file,
     shortest,
@@ -60,6 +64,9 @@ class SourceSet:
             raise UsageError("--aligned needs two sources or more", advice)
         if aligned:
             given = {**given, "sides": tuple(paths)}
+        cache_dir = config_file.settings_for(paths[0], given).cache_dir
+        if cache_dir and urls.is_url(cache_dir) and len(paths) > 1:
+            urls.list_files(cache_dir)  # This spares several requests for each source.
         references = [None, *[paths[0] if aligned else None] * (len(paths) - 1)]
         sources = [
             CachedSource.configured(path, config_file, given, observer, reference)
@@ -96,9 +103,27 @@ class SourceSet:
                 advice = "Name the translations, and add it."
                 raise UsageError("--skip-mismatched needs --aligned", advice)
 
+    def names_cluster(self) -> bool:
+        """Tell whether the settings name a cluster. Raise if they do not suit one."""
+        settings = self.sources[0].settings
+        if settings.scheduler is None:
+            if settings.shared_storage:
+                raise UsageError(
+                    "--shared-storage needs --scheduler", "Give the cluster's address."
+                )
+            return False
+        given = (item for cached in self.sources for item in cached.settings.preprocessors or ())
+        if not all(isinstance(item, str) for item in given):
+            advice = "Name its class by a spec, as in 'file.py:Object'."
+            raise UsageError("a cluster cannot run a preprocessor that is an object", advice)
+        return True
+
     @contextmanager
-    def sharing_scheduler(self, dask_address: str | None = None) -> Iterator[None]:
-        """Run all the sources on one scheduler in this context: a local one, or a cluster's."""
+    def sharing_scheduler(self, *, on_cluster: bool = False) -> Iterator[None]:
+        """Run all the sources on one scheduler in this context.
+
+        With `on_cluster`, that is the cluster's if the settings name one.
+        """
         from prep_cli.executors.executor import Executor
         from prep_cli.executors.local import LocalExecutor
         from prep_cli.executors.scheduler import Scheduler
@@ -106,12 +131,12 @@ class SourceSet:
         first = self.sources[0]
         allow_open_files(len(self.sources))
         executor: Executor = LocalExecutor(max(cached.settings.cores for cached in self.sources))
-        if dask_address is not None:
+        if on_cluster and self.names_cluster():
             require_extra("dask", "distributed")
             first.observer.prepare()
             from prep_cli.executors.dask.executor import DaskExecutor
 
-            executor = DaskExecutor(dask_address, first.settings.jobs, first.observer.note)
+            executor = DaskExecutor(first.settings, first.observer.note)
         members = [*self.sources, *filter(None, (cached.reference for cached in self.sources))]
         with Scheduler(executor, first.observer.note, shared=True) as scheduler:
             for cached in members:
@@ -127,7 +152,13 @@ class SourceSet:
 
         Errors are yielded for shards that share a scheduler, and otherwise raised.
         """
-        if self.aligned:
+        if self.sources[0].is_on_shared_storage and len(self.groups) == 1:
+            from prep_cli.build.shared_storage import run_on_worker
+
+            for cached in self.sources:
+                run_on_worker(cached, force=force)
+            yield from ((cached, None) for cached in self.sources)
+        elif self.aligned:
             from prep_cli.build.aligned import run_aligned
 
             run_aligned(self.sources, force=force)
@@ -179,9 +210,9 @@ class SourceSet:
         files = {path for path in outputs if path and not is_stream(path)} | {
             *self._pipeline_files()
         }
-        folders = [os.path.realpath(name) for name in many if os.path.isdir(name)]
-        found = [os.path.realpath(c.path) for c in self.sources if files and c.path not in names]
-        for path in sorted(map(os.path.realpath, files)):
+        folders = [real(name) for name in many if is_folder(name)]
+        found = [real(c.path) for c in self.sources if files and c.path not in names]
+        for path in sorted(map(real, files)):
             is_found = any(is_inside(source, path) for source in found)
             if is_found or any(_would_be_found(path, folder) for folder in folders):
                 raise UsageError(
@@ -237,7 +268,7 @@ def find_sources(
 
 def _inherit_store(sources: Sequence[CachedSource]) -> None:
     """Let a new shard keep no text, if those that have been run keep none."""
-    is_new = [not any(os.path.exists(found.path) for found in c.locations) for c in sources]
+    is_new = [not any(exists(found.path) for found in c.locations) for c in sources]
     old = (cached for cached, new in zip(sources, is_new, strict=True) if not new)
     if any(is_new) and any(cached.store() == "spans" for cached in old):
         for cached in compress(sources, is_new):

@@ -8,8 +8,10 @@ from functools import cache
 from prep_cli.cache.locations import Location
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
-from prep_cli.system.atomic import temporaries, temporaries_in, writing
+from prep_cli.system import urls
+from prep_cli.system.atomic import prepare_upload, temporaries, temporaries_in, writing
 from prep_cli.system.digests import StatCache
+from prep_cli.system.paths import exists
 
 
 class Cleaner:
@@ -25,20 +27,21 @@ class Cleaner:
         for location in locations:
             for own in location, Location(location.trial, "msgpack"):
                 files = [own.path, own.journal, *temporaries(own.path, self._listing)]
-                if any(map(os.path.exists, [*files, own.lock])):
+                if any(map(exists, [*files, own.lock])):
                     yield from self._remove(own, files)
 
     def _remove(self, location: Location, files: list[str]) -> Iterator[str]:
+        prepare_upload(location.path)
         with writing(location.path), SideFileWriter(location) as writer:
             waiting = f"{location.path}: waiting for another prep that is writing it"
             writer.acquire(lambda: self._note(waiting))
             StatCache(location.path, "verified").forget()
             yield from writer.swept
-            for path in filter(os.path.exists, files):
+            for path in filter(exists, files):
                 if path == location.path and _is_foreign(path):
                     self._note(f"{path}: left alone, as prep did not write it")
                 else:
-                    os.unlink(path)
+                    (urls.remove if urls.is_url(path) else os.unlink)(path)
                     yield path
 
 

@@ -17,7 +17,8 @@ from prep_cli.sources.source import Source
 from prep_cli.stages.settings import OUTPUT_SETTINGS, ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
 from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import relative, shortest
+from prep_cli.system.paths import absolute, exists, real, relative, shortest
+from prep_cli.system.urls import StorageError, is_url, look_up
 from preprocessors.errors import PrepError
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
@@ -115,9 +116,9 @@ class FreshnessChecker:
         return status if as_recorded.side_file else as_recorded
 
     def check(self, location: Location) -> CacheStatus:
-        if not os.path.exists(location.path):
+        if not exists(location.path):
             return CacheStatus(location, "missing", ["there is no side file yet"])
-        if not os.access(location.path, os.R_OK):
+        if not (is_url(location.path) or os.access(location.path, os.R_OK)):
             return CacheStatus(location, "missing", ["it is someone else's and cannot be read"])
         try:
             with ExitStack() as unless_fresh:
@@ -145,7 +146,7 @@ class FreshnessChecker:
                 reasons += self._alignment_changes(manifest, pipeline)
                 reasons += self._side_changes(location, manifest)
         except PrepError as error:
-            if self.pipeline:
+            if self.pipeline or isinstance(error, StorageError):
                 raise
             reasons = [error.message]
         if side_file.format != location.format:
@@ -187,8 +188,16 @@ class FreshnessChecker:
         if not source.exists:
             if not self.source_may_be_gone:
                 yield "the source is gone"
+        elif self._has_version(manifest.source_version, size):
+            return
         elif source.size != size or self._digest_of(source.path) != digest:
             yield "the source has changed"
+
+    def _has_version(self, version: str | None, size: int) -> bool:
+        """Tell whether the source is at a URL, and known by its version to be unchanged."""
+        may_trust = version and self.use_stat_cache and is_url(self.source.path)
+        entry = look_up(self.source.path, anew=True) if may_trust else None
+        return entry is not None and (entry.version, entry.size) == (version, size)
 
     def _pipeline_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         for setting in OUTPUT_SETTINGS:
@@ -245,7 +254,7 @@ class FreshnessChecker:
         settings = self.settings
         if manifest.filters and self.pipeline and (settings.sides or settings.use_defaults):
             then = recorded_sides(location.path, manifest.header)
-            if list(map(os.path.realpath, then)) != list(map(os.path.realpath, settings.sides)):
+            if list(map(real, then)) != list(map(real, settings.sides)):
                 yield "it was filtered beside other sources"
 
 
@@ -254,7 +263,7 @@ def latest_formats(candidates: list[Location]) -> list[Location]:
     kept = []
     for _, group in groupby(candidates, key=lambda location: location.is_fallback):
         formats = list(group)
-        existing = [location for location in formats if os.path.exists(location.path)]
+        existing = [location for location in formats if exists(location.path)]
         kept += [max(existing, key=_write_order)] if len(existing) > 1 else existing or formats
     return kept
 
@@ -266,42 +275,54 @@ def next_generation(candidates: list[Location]) -> int:
 
 
 def read_manifest(location: Location) -> Manifest | None:
-    with suppress(PrepError), closing(SideFile(location.path)) as side_file:
-        return side_file.manifest
+    with suppress(UnusableError):
+        if side_file := _open_if_readable(location):
+            with closing(side_file):
+                return side_file.manifest
     return None
 
 
 def read_header(location: Location) -> Header | None:
     try:
-        with closing(SideFile(location.path)) as side_file:
-            return side_file.manifest.header
-    except PrepError as error:
-        return error.header if isinstance(error, UnusableError) else None
-
-
-def _write_order(location: Location) -> tuple[int, float]:
-    """Return a sort key. Times decide only between files that have no generation."""
-    header = read_header(location)
-    return (header.generation, os.path.getmtime(location.path)) if header else (-1, 0)
+        side_file = _open_if_readable(location)
+    except UnusableError as error:
+        return error.header
+    return side_file.manifest.header if side_file else None
 
 
 def open_existing(candidates: list[Location]) -> list[SideFile]:
     """Return the side files that can be opened, fresh or not."""
     side_files = []
     for location in candidates:
-        with suppress(PrepError):
-            side_files.append(SideFile(location.path))
-    return side_files
+        with suppress(UnusableError):
+            side_files.append(_open_if_readable(location))
+    return list(filter(None, side_files))
+
+
+def _open_if_readable(location: Location) -> SideFile | None:
+    try:
+        return SideFile(location.path) if exists(location.path) else None
+    except (UnusableError, StorageError):
+        raise
+    except PrepError:
+        return None
+
+
+def _write_order(location: Location) -> tuple[int, float]:
+    """Return a sort key. Times decide only between files that have no generation."""
+    if not (header := read_header(location)):
+        return -1, 0
+    return header.generation, 0 if is_url(location.path) else os.path.getmtime(location.path)
 
 
 def recorded_reference(location: Location, header: Header) -> str | None:
     path = header.config.aligned_to
-    return path and os.path.normpath(os.path.join(recorded_cwd(location, header), path))
+    return path and absolute(path, recorded_cwd(location, header))
 
 
 def recorded_sides(side_file: str, header: Header) -> list[str]:
     cwd = recorded_cwd(Location(side_file, ""), header)
-    return [shortest(os.path.normpath(os.path.join(cwd, path))) for path in header.sides]
+    return [shortest(absolute(path, cwd)) for path in header.sides]
 
 
 def recorded_cwd(location: Location, header: Header) -> str:

@@ -11,10 +11,13 @@ from prep_cli.system.paths import (
     SUFFIXES,
     cache_folder,
     hidden_beside,
+    local_stand_in,
     path_token,
+    real,
     relative,
     source_of,
 )
+from prep_cli.system.urls import is_url
 
 
 class Location(NamedTuple):
@@ -39,10 +42,13 @@ class Location(NamedTuple):
 
     @property
     def folder(self) -> str:
-        return os.path.dirname(os.path.realpath(self.path))
+        """What the paths in its header are relative to. For a URL, that is the working folder."""
+        return os.getcwd() if is_url(self.path) else os.path.dirname(os.path.realpath(self.path))
 
     def _working_file(self, ending: str) -> str:
         """Return a working file's path. Both formats of a source share it, and so the work."""
+        if is_url(self.path):
+            return hidden_beside(local_stand_in(source_of(self.path) or self.path), ending)
         folder, name = os.path.split(self.path)
         if source_of(name) is None:
             return hidden_beside(os.path.realpath(self.path), ending)
@@ -62,7 +68,7 @@ def in_user_cache(source: str, formats: Sequence[str]) -> list[Location]:
 
 def in_folder(source: str, folder: str, format: str) -> Location:
     """Return the location under `--cache-dir`. It holds if source and folder move together."""
-    path = relative(os.path.realpath(source), os.path.realpath(folder))
+    path = relative(real(source), real(folder))
     name = f"{os.path.basename(source)[:48]}.{xxh3_64_hexdigest(os.fsencode(path))}"
     return Location(os.path.join(folder, name + SUFFIXES[format]), format)
 

@@ -156,6 +156,8 @@ class Manifest:
     """A line and a message about the source, which every reader is to see."""
     missing: int = 0
     """How many of a table's fields are null or absent."""
+    source_version: str | None = None
+    """The ETag or other version of a source at a URL."""
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -218,9 +220,10 @@ class Manifest:
         return inputs
 
     def dump(self) -> dict[str, Any]:
+        version = {"version": self.source_version} if self.source_version else {}
         return {
             "pipeline": self.header.dump(),
-            "source": {"size": self.source_size, "digest": self.source_digest},
+            "source": {"size": self.source_size, "digest": self.source_digest} | version,
             # The format's name for fingerprints, as in the journal.
             "stamps": [fingerprint.dump() for fingerprint in self.fingerprints],
             "blocks": [block.dump() for block in self.blocks],
@@ -240,7 +243,8 @@ class Manifest:
         size, digest = data["source"]["size"], data["source"]["digest"]
         alignment = data["alignment"] and Alignment(*data["alignment"])
         warning, missing = data.get("warning"), int(data.get("missing", 0))
-        return cls(header, size, digest, fingerprints, blocks, alignment, warning, missing)
+        version = data["source"].get("version")
+        return cls(header, size, digest, fingerprints, blocks, alignment, warning, missing, version)
 
 
 def _dump_table(table: Table) -> dict[str, Any]:

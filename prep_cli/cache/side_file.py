@@ -1,9 +1,6 @@
 """Read a side file. No byte is used before its checksum has been checked."""
 
 import os
-import sys
-import threading
-import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
@@ -18,8 +15,11 @@ from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.cache.source_blocks import SourceBlocks
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.files import unreadable
-from prep_cli.system.digests import StatCache
+from prep_cli.system.digests import StatCache, signature
+from prep_cli.system.paths import absolute
+from prep_cli.system.random_access import open_random_access
 from prep_cli.system.threads import ordered_map
+from prep_cli.system.urls import SMALL_READ_BYTES
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import NotCachedError
 
@@ -71,7 +71,7 @@ class UnusableError(NotCachedError):
 
 
 class SideFile:
-    """An open side file, which stays whole even if another is renamed over it."""
+    """An open side file."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -80,11 +80,9 @@ class SideFile:
         if os.path.exists(path) and not os.path.isfile(path):
             raise UnusableError(path, "foreign", "prep did not write it: it is not a regular file")
         try:
-            self._descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+            self._file = open_random_access(path)
         except OSError as error:
             raise unreadable(path, error) from error
-        self._close = weakref.finalize(self, os.close, self._descriptor)
-        self._seeking = threading.Lock()
         try:
             self._read_ends()
         except BaseException:
@@ -99,13 +97,11 @@ class SideFile:
     def attach_source(self, path: str) -> None:
         """Name the source that it is fresh for, from which `block` takes any text that it lacks."""
         if not self.has_text:
-            self._source_blocks = SourceBlocks(os.path.abspath(path), self.manifest)
+            self._source_blocks = SourceBlocks(absolute(path), self.manifest)
 
     def close(self) -> None:
         """Close the file. Do so before a rebuild: Windows cannot rename over an open file."""
-        with self._seeking:
-            self._descriptor = -1
-            self._close()
+        self._file.close()
 
     def verify(self, *, use_stat_cache: bool) -> None:
         """Check every block, unless this large file has not been touched since that was done."""
@@ -115,12 +111,16 @@ class SideFile:
                 self.frame(index)
             return "whole"
 
-        StatCache(self.path, "verified").recall(self._descriptor, check, trust=use_stat_cache)
+        StatCache(self.path, "verified").recall(self._file.handle, check, trust=use_stat_cache)
+
+    def mark_verified(self) -> None:
+        """Spare `verify` the reading of a file that has just been written."""
+        StatCache(self.path, "verified").remember(signature(self._file.handle), "whole")
 
     def frame(self, index: int) -> bytes:
         entry = self.manifest.blocks[index]
         with self._reading_block(index):
-            data = self._read(self._offsets[index], entry.size)
+            data = self._file.read(self._offsets[index], entry.size)
             if container.checksum(data) != entry.checksum:
                 raise MalformedError
         return data
@@ -180,10 +180,9 @@ class SideFile:
             raise UnusableError(self.path, "damaged", reason, self.manifest.header) from error
 
     def _read_ends(self) -> None:
-        size = os.fstat(self._descriptor).st_size
-        start = self._read(0, min(size, container.MAX_HEADER_BYTES))
+        size, start = self._file.size, self._file.read(0, SMALL_READ_BYTES)
         end = max(0, size - container.TRAILER_BYTES)
-        trailer = container.read_trailer(self._read(end, size - end))
+        trailer = container.read_trailer(self._file.read(end, size - end))
         format = container.signed_format(start) or (trailer and trailer[0])
         if not format:
             raise UnusableError(self.path, "foreign", "prep did not write it")
@@ -191,7 +190,7 @@ class SideFile:
 
         header, manifest, first = None, None, 0
         with suppress(*_SHAPE_ERRORS):
-            fields, first = container.read_head(format, start)
+            fields, first = self._read_head(start)
             if fields["version"] > container.VERSION:
                 reason = f"a newer prep wrote it, in format version {fields['version']}"
                 raise UnusableError(self.path, "newer", reason)
@@ -199,19 +198,17 @@ class SideFile:
         if trailer and trailer[0] == format and trailer[1] <= end:
             end -= trailer[1]
             with suppress(*_SHAPE_ERRORS):
-                manifest = Manifest.load(container.unseal(self._read(end, trailer[1])))
+                manifest = Manifest.load(container.unseal(self._file.read(end, trailer[1])))
         if header and manifest:
             self.manifest = manifest
             self._offsets = list(accumulate((b.size for b in manifest.blocks), initial=first))
             stop, last = container.stop(format), self._offsets[-1]
-            if last + len(stop) == end and self._read(last, len(stop)) == stop:
+            if last + len(stop) == end and self._file.read(last, len(stop)) == stop:
                 return
         reason = "it is damaged" if trailer else "it is truncated, or damaged at its end"
         raise UnusableError(self.path, "damaged", reason, manifest.header if manifest else header)
 
-    def _read(self, offset: int, size: int) -> bytes:
-        if sys.platform != "win32":  # pread leaves alone the position, which forked readers share.
-            return os.pread(self._descriptor, size, offset)
-        with self._seeking:
-            os.lseek(self._descriptor, offset, os.SEEK_SET)
-            return os.read(self._descriptor, size)
+    def _read_head(self, start: bytes) -> tuple[dict[str, Any], int]:
+        with suppress(MalformedError):  # Or it is longer than `start`.
+            return container.read_head(self.format, start)
+        return container.read_head(self.format, self._file.read(0, container.MAX_HEADER_BYTES))

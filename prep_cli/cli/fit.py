@@ -15,7 +15,7 @@ from prep_cli.cli.terminal import counted, report_json
 @options.split_options
 @options.aligned
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each state file.")
-@options.scheduler
+@options.cluster_options
 @options.shared_options
 def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any) -> None:
     """Learn the state of each stateful preprocessor from all the sources.

@@ -188,10 +188,17 @@ aligned = click.option(
 
 no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write a side file.")
 
-scheduler = click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
+cluster_options = _together(
+    click.option(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
+    ),
+    click.option(
+        "--shared-storage",
+        is_flag=True,
+        help="Let that cluster's workers read and write the files themselves.",
+    ),
 )
 
 skip_mismatched = click.option(

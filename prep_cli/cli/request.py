@@ -11,6 +11,7 @@ from prep_cli.cache.locations import discover
 from prep_cli.cli.console import Console
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.stages.config_file import ConfigFile
+from prep_cli.system import urls
 from prep_cli.system.paths import same_file
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
@@ -47,6 +48,7 @@ def open_sources(
     that take `several`, and must not hold its `outputs`. For `cleaning`, they also stand for
     sources that are gone. `reading` is false for a command that only looks at side files.
     """
+    urls.forget()
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
     console = Console(quiet=quiet, verbose=verbose, streaming=streaming)
@@ -57,7 +59,6 @@ def open_sources(
             advice = "Name another file."
             raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
     aligned = given.pop("aligned", False) or (config_file.aligned and not names)
-    dask_address = given.pop("scheduler", None)
     output_dir = given.pop("output_dir", None)
     if output_dir and outputs[0]:
         raise UsageError("-o excludes --output-dir", "Keep one of them.")
@@ -77,8 +78,9 @@ def open_sources(
         )
     if reading:
         found.check_read_alike()
-    if dask_address is not None or len(found.sources) > 1:
-        click.get_current_context().with_resource(found.sharing_scheduler(dask_address))
+    on_cluster = "scheduler" in options and found.names_cluster()
+    if on_cluster or len(found.sources) > 1:
+        click.get_current_context().with_resource(found.sharing_scheduler(on_cluster=on_cluster))
     config_files = [config_file.path] if config_file.path else []
     return Request(found.sources, found.aligned, console, config_files, typed or paths, output_dir)
 

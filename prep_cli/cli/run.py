@@ -15,7 +15,7 @@ from preprocessors.errors import UsageError
 @options.output_options
 @options.written_file("--depfile", help="Write Make rules that name the code and data files used.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON summary of each source.")
-@options.scheduler
+@options.cluster_options
 @options.shared_options
 def run(
     sources: tuple[str, ...],
@@ -45,6 +45,7 @@ def run(
     from prep_cli.output.folder import OutputFolder, run_and_save
     from prep_cli.output.records import RecordOutput
     from prep_cli.sources.files import is_stream
+    from prep_cli.system.urls import is_url
 
     if as_json and "-" in (output, depfile, dropped):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
@@ -54,6 +55,8 @@ def run(
     count, inputs = len(request.sources), own_files(request.sources)
     outputs = [output] if output and not is_stream(output) else []
     request.check_skipping(selection)
+    if depfile and any(map(is_url, [*inputs, *outputs, request.output_dir or ""])):
+        raise UsageError("--depfile cannot name URLs, as Make does not see them", "Leave it out.")
     refuse_overwriting(output, inputs)
     refuse_overwriting(depfile, [*inputs, *outputs])
     refuse_overwriting(dropped, [*inputs, *outputs, *filter(None, [depfile])])

@@ -1,39 +1,24 @@
 """Fit each stateful stage of the sources' pipelines, on the input that it gets when running."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
-from prep_cli.build.aligned import check_line_counts, count_lines, open_groups, spanning
+from prep_cli.build.aligned import check_line_counts, open_groups
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.source_set import SourceSet
+from prep_cli.dataset.counting import count_sources, open_fitter
 from prep_cli.dataset.selection import Mask, Split
-from prep_cli.executors.local import LocalExecutor
-from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
-from prep_cli.masking.mask import marked
-from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources.source import Source
 from prep_cli.stages.fitter import Fitter
-from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.kinds import KINDS, Kind
-from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import PipelineConfig
 from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
-from prep_cli.system.threads import ordered_map
-from preprocessors.block import enclosing
 from preprocessors.errors import PrepError, UsageError
-from preprocessors.marked import MarkedBlock
-
-_Lines = tuple[Source, Sequence[int], MarkedBlock]
-"""A source, the numbers of some of its records, and those records before they are cut."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +73,7 @@ def fit(sources: SourceSet, split: Split, *, keep_state: bool) -> Iterator[Fitte
         advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
     for tasks in by_state.values():
-        with _open_fitter(tasks[0].stage) as call:
+        with open_fitter(tasks[0].stage) as call:
             call(Fitter.check_state, keep_state)
     unfitted = set(by_state)
     for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
@@ -137,7 +122,7 @@ class _Planner:
     def _kind_and_state(self, stage: Stage) -> tuple[Kind, str | None]:
         key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
         if key not in self._known:
-            with _open_fitter(stage) as call:
+            with open_fitter(stage) as call:
                 self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
         return self._known[key]
 
@@ -155,6 +140,10 @@ class _Planner:
 
 def _kept_by_filters(sources: SourceSet) -> dict[str, Mask]:
     """Tell, by source, which of its records the filters keep."""
+    if sources.sources[0].is_on_shared_storage:
+        for _, failure in list(sources.run(force=False)):
+            if failure:
+                raise failure
     with open_groups(sources.groups) as groups:
         return {
             cached.path: side_file.drops.reasons == 0
@@ -166,42 +155,16 @@ def _kept_by_filters(sources: SourceSet) -> dict[str, Mask]:
 def _fit_stage(
     tasks: list[FitTask], split: Split, kept: dict[str, Mask], keep_state: bool
 ) -> Fitted:
-    """Count the blocks on all cores, merge the counts in one process, and write the state."""
-    began, (stage, state, _, first), lines = time.perf_counter(), tasks[0], 0
+    """Merge the counts of all the sources in one process, and write the state."""
+    began, (stage, state, *_), lines = time.perf_counter(), tasks[0], 0
     sources = [task.source for task in tasks]
     # A state, such as a vocabulary, may hold the sources' words.
     models = [state, *(path for cached in sources for path in cached.originals())]
-    with ExitStack() as stack:
-        file = stack.enter_context(AtomicFile(state, as_private_as=models))
-        call = stack.enter_context(_open_fitter(stage))
-        scheduler = stack.enter_context(first.use_scheduler())
-        executor = scheduler.executor
-        cores = first.settings.jobs or executor.cores
-        runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
-        if runner.is_inline:
-            executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
-        kind = KINDS[runner.start().kind]
-        stack.enter_context(spanning(sources))
-
-        def count(item: _Lines) -> tuple[int, bytes]:
-            source, numbers, records = item
-            block = records.cut(kind.breaks)
-            try:
-                if runner.is_inline:
-                    result = executor.call(call_stage, runner.handle, Fitter.process, block)
-                else:
-                    ((_, result),) = runner.run(block, np.arange(len(block)))
-            except LineError as error:
-                line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
-                raise source.error_at(line, error.message, error.advice) from error
-            return len(numbers), result.rows
-
-        # A generator, which `ordered_map` closes: it may hold a side file's lock.
-        inputs = (item for c in sources for item in _read_inputs(c, kind, split, kept.get(c.path)))
-        counted = ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
-        for line_count, counts in stack.enter_context(closing(counted)):
-            lines += line_count
-            call(Fitter.merge, counts)
+    with AtomicFile(state, as_private_as=models) as file, open_fitter(stage) as call:
+        with closing(count_sources(stage, split, kept, sources)) as counted:
+            for counts in counted:
+                lines += counts.lines
+                call(Fitter.merge, counts.data)
         if not lines:
             advice = "Check the source, the filters and the split."
             raise PrepError(f"there is no line to fit {stage.name} on", advice)
@@ -209,35 +172,3 @@ def _fit_stage(
         file.write(content)
         file.commit()
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
-
-
-def _read_inputs(
-    cached: CachedSource, kind: Kind, split: Split, kept: Mask | None
-) -> Generator[_Lines]:
-    total = count_lines(cached) if split.by_position else 0
-    in_split = None  # In a parallel corpus, the first source decides the split.
-    if cached.reference and split.by_hash:
-        parts = cached.reference.stream(lambda line, block: split.keeps(line, block, total))
-        in_split = np.concatenate([np.zeros(0, bool), *parts])
-
-    def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
-        block = marked(masked, for_encoder=kind.name == "encoder")
-        lines = slice(first_line - 1, first_line - 1 + len(block))
-        wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
-        rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
-        return cached.source, (rows + first_line).tolist(), block.take(rows)
-
-    cache = bool(cached.settings.preprocessors)
-    with closing(cached.stream(prepare, cache=cache, show_progress=True)) as blocks:
-        yield from (item for item in blocks if item[1])
-
-
-@contextmanager
-def _open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
-    """Provide a function that calls the methods of one `Fitter`, in a worker if it is a plugin."""
-    handle = StageHandle(stage, fitting=True, in_workers=stage.plugin is not None)
-    with closing(LocalExecutor(1)) as executor:
-        try:
-            yield partial(executor.call_stage, handle)
-        finally:
-            executor.unload_stage(handle)

@@ -12,6 +12,7 @@ from prep_cli.cache.side_file import UnusableError
 from prep_cli.dataset.record_index import RecordIndex
 from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.stage import Stage, make_stage
+from prep_cli.system import urls
 from prep_cli.system.digests import content_digest
 
 Part = Sequence[CachedSource]
@@ -83,6 +84,7 @@ class RecordCache:
         return index
 
     def _open(self, part: Part, check_blocks: bool) -> RecordIndex:
+        urls.forget()
         identity = _identity(part[0])
         side_files = [source.open(check_blocks=check_blocks) for source in part]
         groups = filter_together([[source] for source in part], [[file] for file in side_files])

@@ -1,7 +1,6 @@
 """Records by position, with a quick way to tell that they are still the right ones."""
 
 import operator
-import os
 from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache, partial
@@ -13,6 +12,7 @@ from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import SideFile
 from prep_cli.sources.files import is_stream
 from prep_cli.system.digests import Signature, content_digest, is_settled, signature
+from prep_cli.system.paths import is_file
 
 _DECODED_BLOCKS = 8
 
@@ -66,12 +66,12 @@ class RecordIndex:
             now = signature(path)
             if now and self._verified.get(path) == now:
                 continue
-            if path == source and (is_stream(path) or not os.path.exists(path)):
+            if path == source and (is_stream(path) or now is None):
                 continue
             settled = now is not None and is_settled(now)
             if content_digest(path) != digest:
                 return False
-            if now and settled and os.path.isfile(path):
+            if now and settled and is_file(path):
                 self._verified[path] = now
         return identity == self._identity
 

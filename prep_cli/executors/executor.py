@@ -18,14 +18,23 @@ if TYPE_CHECKING:
 class Executor(ABC):
     """A place where tasks and stages run. Any thread may call it, and waits for the result."""
 
-    cores: int
-    """How many cores there are to keep busy."""
     calls_per_core = 1
     """How many calls of `run_stage` it takes to keep one core busy."""
-    cluster_size: int | None = None
-    """How many workers the cluster has, if there is one."""
+    is_cluster = False
+    shares_storage = False
+    """Whether other machines read and write the sources' files by themselves."""
     gpu: str | None = None
     """The name of a GPU that other machines have used."""
+
+    @property
+    @abstractmethod
+    def cores(self) -> int:
+        """How many cores there are to keep busy."""
+
+    @property
+    def cluster_size(self) -> int | None:
+        """How many workers the cluster has, once it has been used."""
+        return None
 
     @abstractmethod
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:

@@ -22,8 +22,12 @@ class LocalExecutor(Executor):
     """An executor that uses this process and a pool of workers, which start as they are needed."""
 
     def __init__(self, cores: int) -> None:
-        self.cores = cores
+        self._cores = cores
         self.pool = ProcessPool(cores)
+
+    @property
+    def cores(self) -> int:
+        return self._cores
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         return self.pool.call(function, *arguments)

@@ -36,8 +36,10 @@ class Scheduler:
         self._mutex = threading.Lock()
         # A task waits for the GIL between its calls. Where there is no other core that a second
         # one could take, that one fills the gaps.
-        has_all_cores = executor.cores >= usable_cores()
-        self._free_cores = threading.Semaphore(executor.cores * (2 if has_all_cores else 1))
+        has_all_cores = executor.is_cluster or executor.cores >= usable_cores()
+        self._free_cores = threading.Semaphore(
+            2 * usable_cores() if has_all_cores else executor.cores
+        )
         self._cleanup = ExitStack()
         self._cleanup.callback(executor.close)
 

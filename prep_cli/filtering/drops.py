@@ -4,9 +4,10 @@ A side file knows only which of its own records fail a check. Whether another si
 whether a record is a duplicate, depends on the other sources, and is found here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,8 +21,42 @@ Groups = Sequence[Sequence[SideFile]]
 """The side files of each source: one, or one for each side of a parallel corpus."""
 
 
-def mark_drops(groups: Groups) -> None:
-    """Set the `drops` of the side files. Duplicates are sought among records that pass the rest."""
+class FilterResults(NamedTuple):
+    """All that a side file says of which records to drop, as bytes for each block."""
+
+    failures: Iterable[bytes]
+    """Each block's `dropped`, or nothing if all of its records pass."""
+    hashes: Mapping[str, Iterable[bytes]]
+    """By the name of each filter that drops duplicates."""
+
+    @classmethod
+    def of(cls, file: SideFile) -> "FilterResults":
+        """Return them for one use, for which the blocks are then read."""
+        manifest = file.manifest
+
+        def hashes(name: str) -> Iterator[bytes]:
+            for index in range(len(manifest.blocks)):
+                yield file.unpack(index, partial(unpack_values, manifest.filters[name]))
+
+        failures = (
+            file.unpack(index, unpack_dropped) if any(entry.totals.dropped) else b""
+            for index, entry in enumerate(manifest.blocks)
+        )
+        return cls(failures, {name: hashes(name) for name in manifest.similarities})
+
+    def in_memory(self) -> "FilterResults":
+        hashes = {name: list(blocks) for name, blocks in self.hashes.items()}
+        return FilterResults(list(self.failures), hashes)
+
+
+def mark_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> None:
+    """Set the `drops` of the side files. Duplicates are sought among records that pass the rest.
+
+    A side file's results are read from it, unless they are `known`.
+    """
+    results = {
+        file: known.get(file) or FilterResults.of(file) for group in groups for file in group
+    }
     manifests = [side_file.manifest for group in groups for side_file in group]
     names = list(dict.fromkeys(name for manifest in manifests for name in manifest.filters))
     starts = list(accumulate((group[0].manifest.lines for group in groups), initial=0))
@@ -29,12 +64,12 @@ def mark_drops(groups: Groups) -> None:
     parts = [reasons[start:stop] for start, stop in pairwise(starts)]
     for group, part in zip(groups, parts, strict=True):
         for side_file in group:
-            _mark_failures(side_file, names, part)
+            _mark_failures(side_file, results[side_file].failures, names, part)
 
     copies = None
     for name, similarity in _similarities(groups).items():
         copies = copies or Copies.empty(len(reasons))
-        signatures = _signatures(groups, name, starts)
+        signatures = _signatures(groups, results, name, starts)
         for positions in find_duplicates(signatures, reasons == 0, similarity, copies):
             reasons[positions] = names.index(name) + 1
         del signatures  # Or a second filter's would be in memory beside them.
@@ -45,14 +80,16 @@ def mark_drops(groups: Groups) -> None:
             side_file.drops = Drops(counts, part, start, copies)
 
 
-def _mark_failures(side_file: SideFile, names: list[str], reasons: NDArray[np.uint8]) -> None:
+def _mark_failures(
+    side_file: SideFile, failures: Iterable[bytes], names: list[str], reasons: NDArray[np.uint8]
+) -> None:
     """Mark the records that fail this side's checks, unless they fail an earlier filter's."""
     manifest = side_file.manifest
     numbers = np.array([0, *(names.index(name) + 1 for name in manifest.filters)], np.uint8)
-    for index, entry in enumerate(manifest.blocks):
-        if any(entry.totals.dropped):
-            ours = numbers[np.frombuffer(side_file.unpack(index, unpack_dropped), np.uint8)]
-            known = reasons[side_file.first_lines[index] - 1 :][: entry.lines]
+    for first_line, dropped in zip(side_file.first_lines, failures, strict=False):
+        if dropped:
+            ours = numbers[np.frombuffer(dropped, np.uint8)]
+            known = reasons[first_line - 1 :][: len(ours)]
             np.copyto(known, ours, where=(ours != 0) & ((known == 0) | (ours < known)))
 
 
@@ -73,15 +110,17 @@ def _similarities(groups: Groups) -> dict[str, float]:
     return {name: s for file in groups[0] for name, s in file.manifest.similarities.items()}
 
 
-def _signatures(groups: Groups, name: str, starts: Sequence[int]) -> Signatures:
+def _signatures(
+    groups: Groups, results: Mapping[SideFile, FilterResults], name: str, starts: Sequence[int]
+) -> Signatures:
     """Return each record's signature. That of aligned sides stands for them all."""
     signatures = np.zeros((0, 16), np.uint8)
     for group, start in zip(groups, starts, strict=False):
         files = [file for file in group if name in file.manifest.similarities]
         for number, file in enumerate(files):
             manifest, fields = file.manifest, file.manifest.side_count
-            for index, entry in enumerate(manifest.blocks):
-                data = file.unpack(index, partial(unpack_values, manifest.filters[name]))
+            for index, data in enumerate(results[file].hashes[name]):
+                entry = manifest.blocks[index]
                 hashes = np.frombuffer(data, np.uint8).reshape(entry.lines, fields, -1)
                 if not len(signatures):
                     signatures = np.zeros((starts[-1], hashes.shape[-1]), np.uint8)

@@ -16,12 +16,16 @@ from prep_cli.sources.discovery import root_of, stands_for_many
 from prep_cli.sources.table import table_format
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import files_in, is_inside, relative
+from prep_cli.system.urls import is_url, require_bucket
 from preprocessors.errors import PrepError, UsageError
 
 _SUFFIXES = {"text": ".txt", "jsonl": ".jsonl", "ids": ".ids"}
 
 _MAX_WRITERS = 8
 """Compressing releases the GIL, and the rest of writing does not."""
+
+_WRITERS_ON_A_CLUSTER = 256
+"""They only wait for workers, whose number is not known until one is needed."""
 
 Outcome = tuple[CachedSource, PrepError | None, list[bool]]
 """A source, its error if it failed, and whether each of its outputs was written."""
@@ -57,7 +61,7 @@ class OutputFolder:
 
     def save(self, source: str, *, force: bool) -> list[bool]:
         """Bring a source's outputs up to date, and tell of each whether it was written."""
-        for parent in map(os.path.dirname, self.paths(source)):
+        for parent in () if is_url(self.folder) else map(os.path.dirname, self.paths(source)):
             with writing(parent):
                 os.makedirs(parent, exist_ok=True)
         return [output.save(force=force) for output in self.outputs.get(source, [])]
@@ -93,6 +97,7 @@ class OutputFolder:
         for cached in sources.sources:
             if cached.source.is_stream:
                 raise UsageError(f"{cached.path} has no name for --output-dir", "Use -o.")
+        require_bucket(self.folder)
         if os.path.lexists(self.folder) and not os.path.isdir(self.folder):
             raise UsageError(f"{self.folder}: is not a folder", "Name a folder, or use -o.")
         taken = {os.path.realpath(path): path for path in own_files(sources.sources)}
@@ -123,6 +128,8 @@ def run_and_save(
             return cached, error, []
 
     writers = min(sources.sources[0].settings.cores, len(sources.groups), _MAX_WRITERS)
+    if sources.sources[0].is_on_shared_storage:
+        writers = max(_WRITERS_ON_A_CLUSTER, 2 * (sources.sources[0].settings.jobs or 0))
     with closing(sources.run(force=force)) as running:
         runs: Iterable[tuple[CachedSource, PrepError | None]] = running
         if sources.is_filtered_together():

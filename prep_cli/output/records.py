@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,6 +12,7 @@ from prep_cli.output.files import Write, open_file
 from prep_cli.output.stamps import Stamp
 from prep_cli.output.text import render_selection, render_source
 from prep_cli.sources.compression import split_compression
+from prep_cli.sources.files import is_stream
 from prep_cli.sources.table import Layout, Table, table_format
 from prep_cli.stages.settings import check_choice
 from preprocessors.errors import UsageError, require_extra
@@ -69,11 +71,21 @@ class RecordOutput:
         if is_cached and not force and stamp.is_current():
             stamp.refresh(self.has_originals)
             return False
-        with open_file(self.path, members, originals=self.has_originals) as write:
-            self.write(write)
+        if all(cached.is_on_shared_storage for cached in members) and not is_stream(self.path):
+            from prep_cli.output.shared_storage import write_on_worker
+
+            write = partial(_write_file, self.path, self.to, self.reading, self.side)
+            write_on_worker(write, self.sources, self.path)
+        else:
+            self.write_file()
         if is_cached and "limit" not in self.reading:  # Or some sources may not have been read.
             stamp.save()
         return True
+
+    def write_file(self) -> None:
+        assert self.path
+        with open_file(self.path, self.sources.sources, originals=self.has_originals) as write:
+            self.write(write)
 
     def write(self, write: Write) -> None:
         assert self.to
@@ -113,3 +125,9 @@ class RecordOutput:
     def _options(self) -> object:
         """Return what the output's bytes depend on, besides the records."""
         return self.to, self.side, sorted(self.reading.items())
+
+
+def _write_file(
+    path: str, to: str | None, reading: Mapping[str, Any], side: int | None, sources: SourceSet
+) -> None:
+    RecordOutput(sources, path, to, reading, {"cached": True}, side).write_file()

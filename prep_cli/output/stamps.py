@@ -13,9 +13,10 @@ from prep_cli.build.source_set import SourceSet
 from prep_cli.output.files import private_files
 from prep_cli.sources.files import is_stream
 from prep_cli.system.atomic import touch_after
-from prep_cli.system.digests import file_digest
-from prep_cli.system.paths import cache_folder, path_token
+from prep_cli.system.digests import file_digest, signature
+from prep_cli.system.paths import cache_folder, is_file, path_token
 from prep_cli.system.permissions import restrict
+from prep_cli.system.urls import is_url
 
 _VERSION = 1
 """Raised whenever the same records come to be written as other bytes, so that no stamp matches."""
@@ -33,7 +34,7 @@ class Stamp:
 
     def is_current(self) -> bool:
         """Tell whether the output has what the sources and options would give now."""
-        if not self._has_pipe and os.path.isfile(self._output):
+        if not self._has_pipe and is_file(self._output):
             with suppress(OSError), open(self._path, "rb") as file:
                 return file.read() == self._content()
         return False
@@ -53,7 +54,8 @@ class Stamp:
                     file.write(self._content())
 
     def _content(self) -> bytes:
-        facts = [_VERSION, self._output, file_digest(self._output), self._options]
+        identify = signature if is_url(self._output) else file_digest
+        facts = [_VERSION, self._output, identify(self._output), self._options]
         for cached in self._sources.sources:
             side_file = None if cached.manifest else cached.status(verify=False).side_file
             if manifest := side_file.manifest if side_file else cached.manifest:

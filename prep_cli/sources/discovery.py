@@ -6,7 +6,8 @@ from functools import cache
 from itertools import pairwise
 
 from prep_cli.sources.files import STDIN, is_stream
-from prep_cli.system.paths import below, is_shown, source_of
+from prep_cli.system.paths import below, exists, is_file, is_folder, is_shown, source_of
+from prep_cli.system.urls import is_url
 
 _METADATA = re.compile(
     r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_(infos?|dict)|state)\.json"
@@ -21,11 +22,11 @@ def expand(name: str, folder: str = "") -> list[str]:
     Names are relative to `folder`. A folder that cannot be read is returned as if it were a source,
     so that it fails as one and is not left out silently.
     """
-    path = os.path.join(folder, name)
+    path = _joined(folder, name)
     if not stands_for_many(name, folder):
         return [path]
     found = list(filter(_is_source, _entries(name, folder)))
-    if os.path.isdir(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
+    if is_folder(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
         found = [entry for entry in found if not _METADATA.fullmatch(os.path.basename(entry))]
     return found or [path]
 
@@ -41,16 +42,18 @@ def gone(name: str) -> list[str]:
     """Return the sources of a folder or a pattern of which only a side file is left."""
     if not stands_for_many(name):
         return []
-    patterns = [name] if os.path.isdir(name) else [name, f"{name}_preprocessed.*"]
+    patterns = [name] if is_folder(name) else [name, f"{name}_preprocessed.*"]
     sources = (source_of(path) for pattern in patterns for path in _entries(pattern, ""))
-    return sorted({source for source in sources if source and not os.path.lexists(source)})
+    return sorted({s for s in sources if s and not (exists(s) or os.path.islink(s))})
 
 
 def stands_for_many(name: str, folder: str = "") -> bool:
-    path = os.path.join(folder, name)
-    if name == STDIN or os.path.isfile(path):
-        return False
-    return os.path.isdir(path) or _is_pattern(name)
+    path = _joined(folder, name)
+    return name != STDIN and not is_file(path) and (is_folder(path) or _is_pattern(name))
+
+
+def _joined(folder: str, name: str) -> str:
+    return name if is_url(name) else os.path.join(folder, name)
 
 
 def _entries(name: str, folder: str) -> list[str]:
@@ -58,6 +61,8 @@ def _entries(name: str, folder: str) -> list[str]:
 
     A file that is reached twice, as through a link to a folder beside it, counts once.
     """
+    if is_url(name):
+        return _url_entries(name)
     path, real = os.path.join(folder, name), cache(os.path.realpath)
     entries: dict[tuple[str, str], str] = {}
     for match in [path] if os.path.isdir(path) else _matches(name, folder):
@@ -65,6 +70,16 @@ def _entries(name: str, folder: str) -> list[str]:
             parent, base = os.path.split(entry.rstrip(os.sep))
             entries.setdefault((real(parent), base), _plain(entry))
     return sorted(entries.values())
+
+
+def _url_entries(name: str) -> list[str]:
+    found = below(root_of(name), is_shown)
+    if not _is_pattern(name):
+        return found
+    from fsspec.utils import glob_translate
+
+    patterns = [glob_translate(name.rstrip("/") + ending) for ending in ("", "/**")]
+    return [url for url in found if any(re.match(pattern, url) for pattern in patterns)]
 
 
 def _matches(pattern: str, folder: str) -> list[str]:

@@ -11,7 +11,16 @@ import xxhash
 
 from prep_cli.sources.files import STDIN, LocatedError, is_stream, open_source, unreadable
 from prep_cli.sources.table import Layout, Table, TableData
-from prep_cli.system.digests import Signature, file_digest, is_settled, signature
+from prep_cli.system import urls
+from prep_cli.system.digests import (
+    Signature,
+    StatCache,
+    entry_signature,
+    file_digest,
+    is_settled,
+    signature,
+)
+from prep_cli.system.paths import exists
 from preprocessors.errors import PrepError
 
 MAX_LINE_BYTES = 16 << 20
@@ -28,7 +37,7 @@ READERS = {
 
 @dataclass(frozen=True)
 class Source:
-    """A file or a pipe, and how to read it."""
+    """A file, a URL or a pipe, and how to read it."""
 
     path: str
     encoding: str | None = None
@@ -44,7 +53,7 @@ class Source:
 
     @property
     def exists(self) -> bool:
-        return os.path.exists(self.path)
+        return exists(self.path)
 
     @property
     def is_stream(self) -> bool:
@@ -54,12 +63,16 @@ class Source:
     @property
     def size(self) -> int | None:
         """Its size in bytes as it is stored, or None if it is not a regular file."""
+        if urls.is_url(self.path):
+            return (entry := urls.look_up(self.path)) and entry.size
         is_file = os.path.isfile(self.path) and not self.is_stream
         return os.path.getsize(self.path) if is_file else None
 
     def check_readable(self) -> None:
         """Raise a clear error now if it cannot be opened."""
-        if not self.is_stream:
+        if urls.is_url(self.path):
+            urls.require_file(self.path)
+        elif not self.is_stream:
             os.close(open_source(self.path))
 
     def reader(self) -> "Reader":
@@ -110,6 +123,8 @@ class Reader(ABC):
         """A table's, once reading has begun."""
         self.missing = 0
         """How many of a table's fields were null or absent, once reading has ended."""
+        self.version: str | None = None
+        """The ETag or other version of a source at a URL, if it was the same from start to end."""
         self._hash = xxhash.xxh3_128()
         self._paused = False
         self._settled_as: Signature | None = None
@@ -130,15 +145,29 @@ class Reader(ABC):
     def check_unchanged(self) -> None:
         """Raise unless the source still holds the bytes that were read."""
         source = self.source
-        untouched = self._settled_as is not None and signature(source.path) == self._settled_as
-        if untouched or source.is_stream:
+        if source.is_stream:
             return
+        if self._settled_as is not None and signature(source.path) == self._settled_as:
+            StatCache(source.path, "digest").remember(self._settled_as, self.digest)
+            return
+        self.version = None
         if file_digest(source.path, use_stat_cache=False) != self.digest:
             advice = "Run prep again once nothing writes to it."
             raise PrepError(f"{source.name}: changed while it was being read", advice)
 
     def _read(self) -> Iterator[bytes]:
         """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
+        for chunk in self._download() if urls.is_url(self.source.path) else self._read_file():
+            self._hash.update(chunk)
+            self.size += len(chunk)
+            yield chunk
+
+    def _download(self) -> Iterator[bytes]:
+        entry = urls.require_file(self.source.path, anew=True)
+        self._settled_as, self.version = entry_signature(entry), entry.version
+        return urls.read_all(self.source.path, entry)
+
+    def _read_file(self) -> Iterator[bytes]:
         may_pause = self.source.is_stream and os.name == "posix"
         with open(open_source(self.source.path), "rb", buffering=0) as file:
             if (seen := signature(file.fileno())) and is_settled(seen):
@@ -152,8 +181,6 @@ class Reader(ABC):
                         select.select([file], [], [])
                     if not (chunk := file.read(1 << 20)):
                         break
-                    self._hash.update(chunk)
-                    self.size += len(chunk)
                     yield chunk
             except OSError as error:
                 raise unreadable(self.source.name, error) from error

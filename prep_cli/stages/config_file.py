@@ -11,7 +11,16 @@ from typing import Any
 from prep_cli.sources.discovery import expand
 from prep_cli.sources.files import unreadable
 from prep_cli.stages.settings import Settings
-from prep_cli.system.paths import is_inside, relative, same_file, shortest
+from prep_cli.system.paths import (
+    absolute,
+    exists,
+    is_folder,
+    is_inside,
+    real,
+    relative,
+    same_file,
+    shortest,
+)
 from preprocessors.bom import marked_encoding
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -33,12 +42,14 @@ _SETTINGS = {
     "delimiter": str,
     "cache_dir": str,
 }
+_CLUSTER = {"scheduler": str, "shared_storage": bool}
 _TOP_LEVEL = {
     "sources": list,
     "aligned": bool,
     "output_dir": str,
     "locale": str,
     "source_locale": str,
+    **_CLUSTER,
     "source": dict,
     "train": dict,
     **_SETTINGS,
@@ -142,7 +153,7 @@ class ConfigFile:
 
     def settings_for(self, source: str, given: Mapping[str, Any]) -> Settings:
         """Resolve each setting: as given, else the source's own, else the general one."""
-        chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS}
+        chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS | _CLUSTER}
         for name, table in self.keys.get("source", {}).items():
             if self._applies(name, source):
                 chosen |= table
@@ -158,15 +169,15 @@ class ConfigFile:
         return list(self.keys.get("sources", self.keys.get("source", ())))
 
     def _path(self, name: str) -> str:
-        return shortest(os.path.normpath(os.path.join(self.folder, os.path.expanduser(name))))
+        return shortest(absolute(os.path.expanduser(name), self.folder))
 
     def _expand(self, name: str) -> list[str]:
         return list(map(self._path, expand(os.path.expanduser(name), self.folder)))
 
     def _applies(self, name: str, source: str) -> bool:
-        if is_inside(os.path.realpath(source), os.path.realpath(self._path(name))):
+        if is_inside(real(source), real(self._path(name))):
             return True
-        from_here = relative(os.path.abspath(source), self.folder).replace(os.sep, "/")
+        from_here = relative(absolute(source), self.folder).replace(os.sep, "/")
         return fnmatchcase(from_here, name)
 
     def _check_tables_apply(self, path: str) -> None:
@@ -176,12 +187,12 @@ class ConfigFile:
         """
         sources = self.sources()
         for name in self.keys["source"]:
-            exists = os.path.exists(self._expand(name)[0])
-            is_one = name == escape(name) and not os.path.isdir(self._path(name))
+            is_there = exists(self._expand(name)[0])
+            is_one = name == escape(name) and not is_folder(self._path(name))
             if "side_file" in self.keys["source"][name] and not is_one:
                 message = f'{path}: source."{name}" cannot share a side_file'
                 raise UsageError(message, "Name one file.")
-            if not (exists or any(self._applies(name, source) for source in sources)):
+            if not (is_there or any(self._applies(name, source) for source in sources)):
                 advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
                 raise UsageError(f'{path}: source."{name}" matches no source', advice)
 

@@ -45,6 +45,10 @@ class Fitter(LoadedStage):
             first = self._counts is None
             self._counts = more if first else self._preprocessor.merge(self._counts, more)
 
+    def merged(self) -> bytes:
+        """Return the counts so far, for another `Fitter` to merge."""
+        return pickle.dumps(self._counts, pickle.HIGHEST_PROTOCOL)
+
     def finish(self, keep: bool) -> tuple[bytes, str]:
         """Return the state file's content, and a short description of it."""
         instance = self._preprocessor

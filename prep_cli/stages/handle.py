@@ -93,7 +93,10 @@ def _instantiate(
 ) -> tuple[Preprocessor, FileAccessTracer | None]:
     """Return a stage's preprocessor, and for a user's code, a tracer of the files that it reads."""
     if stage.plugin and stage.spec:
+        from prep_cli.stages import environment
+
         os.chdir(stage.cwd)
+        environment.watch(package_path(stage.plugin))
         tracer = FileAccessTracer.everywhere = FileAccessTracer(package_path(stage.plugin))
         return make_preprocessor(stage.plugin, stage.name, stage.spec.options), tracer
     if pickled:

@@ -16,7 +16,7 @@ from prep_cli.sources.table import (
     require_table_format,
 )
 from prep_cli.stages.stage import Stage, make_stage
-from prep_cli.system.paths import SUFFIXES, relative
+from prep_cli.system.paths import SUFFIXES, absolute, relative
 from prep_cli.system.threads import usable_cores
 from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, Plain
 from preprocessors.errors import UsageError
@@ -74,7 +74,7 @@ class ResolvedPipeline:
     @property
     def reference(self) -> str | None:
         aligned_to = self.config.aligned_to
-        return aligned_to and os.path.normpath(os.path.join(self.cwd, aligned_to))
+        return aligned_to and absolute(aligned_to, self.cwd)
 
 
 @dataclass(frozen=True)
@@ -99,6 +99,10 @@ class Settings:
     aligned_fields: bool = False
     jobs: int | None = None
     device: str = "auto"
+    scheduler: str | None = None
+    """The address of a Dask cluster, for `run` and `fit`."""
+    shared_storage: bool = False
+    """Whether that cluster's workers read and write the files themselves."""
     max_line_bytes: int = MAX_LINE_BYTES
     cwd: str | None = None
     """The folder that the specs' paths are relative to, if it is not the working folder."""
@@ -170,7 +174,7 @@ class Settings:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
         if self.reference is not None:
-            given["aligned_to"] = relative(os.path.abspath(self.reference), cwd or self.folder)
+            given["aligned_to"] = relative(absolute(self.reference), cwd or self.folder)
         config = replace(base, **{name: v for name, v in given.items() if v is not None})
         if not Template(config.placeholder).keyed:
             return replace(config, key_id=None)

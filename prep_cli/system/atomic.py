@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from prep_cli.system import urls
 from prep_cli.system.lock import try_lock
-from prep_cli.system.paths import hidden_beside
+from prep_cli.system.paths import hidden_beside, local_stand_in
 from prep_cli.system.permissions import create
 from preprocessors.errors import PrepError, UsageError
 
@@ -30,7 +31,7 @@ def writing(path: str) -> Iterator[None]:
 
 
 class AtomicFile:
-    """A file that is written under a temporary name, and renamed into place by `commit`.
+    """A file that is written under a temporary name, and renamed or uploaded by `commit`.
 
     It lists the folder to remove what killed writers have left, unless the caller has `swept`.
     """
@@ -41,8 +42,9 @@ class AtomicFile:
         if os.path.basename(path) in ("", os.curdir, os.pardir) or os.path.isdir(path):
             raise UsageError(f"{path}: is a folder", "Name a file.")
         self._name = path
-        self._path = os.path.realpath(path)
+        self._path = os.path.realpath(local_stand_in(path))
         self._temporary = hidden_beside(self._path, f"{os.urandom(4).hex()}.tmp")
+        prepare_upload(path)
         if not swept:
             _remove_abandoned(path)
         with writing(path):
@@ -66,6 +68,9 @@ class AtomicFile:
     def commit(self) -> None:
         with writing(self._name):
             self._file.flush()
+            if urls.is_url(self._name):
+                urls.upload(self._temporary, self._name)
+                return
             os.fsync(self._file.fileno())
             if os.name != "posix":  # Elsewhere it stays open, and so locked, until it is in place.
                 self._file.close()
@@ -77,6 +82,14 @@ class AtomicFile:
             self._file.close()
         with suppress(OSError):
             os.unlink(self._temporary)
+
+
+def prepare_upload(path: str) -> None:
+    """If this is a URL, check its bucket, and make the local folder for its working files."""
+    if urls.is_url(path):
+        urls.require_bucket(path)
+        with writing(folder := os.path.dirname(local_stand_in(path))):
+            os.makedirs(folder, mode=0o700, exist_ok=True)
 
 
 def touch_after(path: str, inputs: Iterable[str]) -> None:
@@ -98,7 +111,7 @@ def temporaries_in(folder: str) -> list[str]:
 
 def temporaries(path: str, listing: Callable[[str], list[str]] = temporaries_in) -> list[str]:
     """Return the temporary files that writers of `path` have not removed."""
-    folder, prefix = os.path.split(hidden_beside(os.path.realpath(path), ""))
+    folder, prefix = os.path.split(hidden_beside(os.path.realpath(local_stand_in(path)), ""))
     size = len(prefix) + len("01234567.tmp")
     names = (name for name in listing(folder) if name.startswith(prefix) and len(name) == size)
     return [os.path.join(folder, name) for name in names]

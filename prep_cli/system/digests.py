@@ -3,13 +3,15 @@
 import os
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 
 import xxhash
 
+from prep_cli.system import urls
 from prep_cli.system.limits import is_out_of_descriptors
-from prep_cli.system.paths import cache_folder, files_in, path_token
+from prep_cli.system.paths import cache_folder, files_in, is_file, path_token
 
 STAT_CACHE_BYTES = 16 << 20
 """Smaller files are always read: it takes a few milliseconds."""
@@ -19,14 +21,25 @@ SETTLED_NS = 2_000_000_000
 
 Signature = tuple[int, int, int, int]
 
+Hints = dict[tuple[str, str], bytes]
+"""Entries of the stat cache, by file and fact. They hold wherever the signature is the same."""
+
 
 def signature(file: str | int) -> Signature | None:
     """Return what changes whenever a file does, or None if there is no such file."""
+    if isinstance(file, str) and urls.is_url(file):
+        return (entry := urls.look_up(file, anew=True)) and entry_signature(entry)
     try:
         stat = os.stat(file)
     except OSError:
         return None
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+
+
+def entry_signature(entry: urls.Entry) -> Signature:
+    """Return the signature of a file at a URL. One without a version seems to have just changed."""
+    version = xxhash.xxh3_128_intdigest((entry.version or "").encode())
+    return entry.size, 0 if entry.version else time.time_ns(), 0, version
 
 
 def is_settled(seen: Signature) -> bool:
@@ -37,22 +50,25 @@ def is_settled(seen: Signature) -> bool:
 
 def file_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
     """Return the digest of a regular file's bytes, or None if it is missing or unreadable."""
-    if not os.path.isfile(path):
+    if not is_file(path):
         return None
+    recall = partial(StatCache(path, "digest").recall, trust=use_stat_cache)
+    if urls.is_url(path):
+        return recall(path, lambda: _digest(urls.read_all(path, urls.require_file(path))))
     try:
         with open(path, "rb", buffering=0) as file:
-
-            def read() -> str:
-                digest, buffer = xxhash.xxh3_128(), memoryview(bytearray(1 << 18))
-                while size := file.readinto(buffer):
-                    digest.update(buffer[:size])
-                return digest.hexdigest()
-
-            return StatCache(path, "digest").recall(file.fileno(), read, trust=use_stat_cache)
+            return recall(file.fileno(), lambda: _digest(iter(partial(file.read, 1 << 18), b"")))
     except OSError as error:
         if is_out_of_descriptors(error):  # That says nothing of the file.
             raise
         return None
+
+
+def _digest(chunks: Iterable[bytes]) -> str:
+    digest = xxhash.xxh3_128()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 def content_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
@@ -70,43 +86,67 @@ def content_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
 
 
 class StatCache:
-    """A fact about a large file, kept in the user's cache for as long as its signature lasts."""
+    """A fact about a large or remote file, kept in the user's cache while its signature lasts."""
 
     def __init__(self, path: str, fact: str) -> None:
         self._file = path
         self._fact = fact
 
-    def recall(self, descriptor: int, compute: Callable[[], str], *, trust: bool = True) -> str:
-        """Return the fact about the open file, from the cache or else from `compute`."""
-        before = signature(descriptor)
-        if before is None or before[0] < STAT_CACHE_BYTES:
+    def recall(self, file: int | str, compute: Callable[[], str], *, trust: bool = True) -> str:
+        """Return the fact about the open file or the URL, from the cache or else from `compute`."""
+        before = signature(file)
+        if before is None or not self._is_worth_keeping(before):
             return compute()
         if trust and (value := self._read(before)):
             return value
         self.forget()
         settled = is_settled(before)
         value = compute()
-        if settled and signature(descriptor) == before:
-            with suppress(OSError):
-                os.makedirs(os.path.dirname(self._path()), mode=0o700, exist_ok=True)
-                with open(self._path(), "xb") as file:
-                    file.write(_line(before, value))
+        if settled and signature(file) == before:
+            self.remember(before, value)
         return value
+
+    def remember(self, seen: Signature | None, value: str | None) -> None:
+        if seen and value and self._is_worth_keeping(seen):
+            self.store(_line(seen, value))
+
+    def load(self) -> bytes:
+        with suppress(OSError), open(self._path(), "rb") as file:
+            return file.read(1024)
+        return b""
+
+    def store(self, line: bytes) -> None:
+        self.forget()
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(self._path()), mode=0o700, exist_ok=True)
+            with open(self._path(), "xb") as file:
+                file.write(line)
 
     def forget(self) -> None:
         with suppress(OSError):
             os.unlink(self._path())
 
     def _read(self, now: Signature) -> str | None:
-        with suppress(OSError, ValueError), open(self._path(), "rb") as file:
-            line = file.read(1024)
-            value = line.partition(b" ")[0].decode()
-            if line == _line(now, value):
-                return value
-        return None
+        line = self.load()
+        value = line.partition(b" ")[0].decode(errors="replace")
+        return value if line == _line(now, value) else None
+
+    def _is_worth_keeping(self, seen: Signature) -> bool:
+        return seen[0] >= STAT_CACHE_BYTES or urls.is_url(self._file)
 
     def _path(self) -> str:
         return os.path.join(cache_folder("hints"), f"{path_token(self._file)}.{self._fact}")
+
+
+def load_hints(paths: Iterable[str]) -> Hints:
+    keys = ((path, fact) for path in paths for fact in ("digest", "verified"))
+    return {key: line for key in keys if (line := StatCache(*key).load())}
+
+
+def store_hints(hints: Hints) -> None:
+    for key, line in hints.items():
+        if StatCache(*key).load() != line:
+            StatCache(*key).store(line)
 
 
 def _line(seen: Signature, value: str) -> bytes:

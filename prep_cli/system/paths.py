@@ -1,4 +1,4 @@
-"""Helpers for paths: naming prep's own files, comparing and showing paths, listing folders."""
+"""Helpers for paths and URLs: naming prep's own files, comparing and showing, listing folders."""
 
 import os
 import stat
@@ -8,10 +8,35 @@ from contextlib import suppress
 
 import xxhash
 
+from prep_cli.system import urls
+from prep_cli.system.urls import is_url
+
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
 """The suffix of a side file, by its format."""
 
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
+
+
+def exists(path: str) -> bool:
+    return bool(urls.look_up(path)) if is_url(path) else os.path.exists(path)
+
+
+def is_file(path: str) -> bool:
+    return urls.is_file(path) if is_url(path) else os.path.isfile(path)
+
+
+def is_folder(path: str) -> bool:
+    return exists(path) and not is_file(path) if is_url(path) else os.path.isdir(path)
+
+
+def absolute(path: str | os.PathLike[str], folder: str = "") -> str:
+    """Return the absolute form of a path that is relative to `folder`. A URL stays as it is."""
+    path = os.fspath(path)
+    return path if is_url(path) else os.path.abspath(os.path.join(folder, path))
+
+
+def real(path: str) -> str:
+    return path.rstrip("/") if is_url(path) else os.path.realpath(path)
 
 
 def cache_folder(name: str) -> str:
@@ -23,7 +48,12 @@ def cache_folder(name: str) -> str:
 
 def path_token(path: str) -> str:
     """Return a file name that stands for this path."""
-    return xxhash.xxh3_128_hexdigest(os.fsencode(os.path.realpath(path)))
+    return xxhash.xxh3_128_hexdigest(os.fsencode(real(path)))
+
+
+def local_stand_in(path: str) -> str:
+    """Return the path beside which a file's working files lie. A URL's is in the user's cache."""
+    return os.path.join(cache_folder("uploads"), path_token(path)) if is_url(path) else path
 
 
 def hidden_beside(path: str, ending: str) -> str:
@@ -46,7 +76,7 @@ def same_file(one: str, other: str) -> bool:
     try:
         return os.path.samefile(one, other)
     except OSError:
-        return os.path.realpath(one) == os.path.realpath(other)
+        return real(one) == real(other)
 
 
 def is_pipe(path: str) -> bool:
@@ -64,7 +94,7 @@ def is_inside(path: str, folder: str) -> bool:
 
 def relative(path: str, folder: str) -> str:
     try:
-        return os.path.relpath(path, folder)
+        return os.path.relpath(path, folder) if is_url(path) == is_url(folder) else path
     except ValueError:  # Another drive on Windows.
         return path
 
@@ -98,9 +128,12 @@ def below(folder: str, wanted: Callable[[str], bool]) -> list[str]:
 
     Links are followed, but not in a circle. `wanted` is asked about each name on the way.
     """
+    if is_url(folder):
+        found = urls.list_files(folder)
+        return [url for url in found if all(map(wanted, relative(url, folder).split(os.sep)))]
 
     def walk(parent: str, ancestors: set[str]) -> Iterator[str]:
-        if (real := os.path.realpath(parent)) in ancestors:
+        if (resolved := real(parent)) in ancestors:
             return
         try:
             names = os.listdir(parent)
@@ -108,6 +141,6 @@ def below(folder: str, wanted: Callable[[str], bool]) -> list[str]:
             yield parent
             return
         for path in (os.path.join(parent, name) for name in filter(wanted, names)):
-            yield from walk(path, ancestors | {real}) if os.path.isdir(path) else [path]
+            yield from walk(path, ancestors | {resolved}) if os.path.isdir(path) else [path]
 
     return sorted(walk(folder, set())) if os.path.isdir(folder) else []

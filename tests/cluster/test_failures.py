@@ -146,7 +146,7 @@ def test_what_is_no_address(address):
 def test_an_idle_workers_state_is_removed(monkeypatch):
     monkeypatch.setattr(worker_state, "_IDLE_SECONDS", 0.5)
     home = {}
-    worker_state.WorkerState("session", home, ".")
+    worker_state.WorkerState("session", home, ".", {})
     assert (list(home), len(list(Path().iterdir()))) == (["session"], 1)
     wait_until(lambda: not (home or list(Path().iterdir())))
 

@@ -228,7 +228,7 @@ def test_the_hidden_folders_of_home_stay_here(remote, monkeypatch):
     monkeypatch.setenv("HOME", os.getcwd())
     write(".secrets/token", "secret")
     check = """
-    if "ON_A_WORKER" in os.environ:
+    if b"ON_A_WORKER" in os.environb:
         assert os.system("grep -rqs 'secre[t]$' .") != 0
     """
     preamble = f"import os\nopen({os.path.abspath('.secrets/token')!r}).close()\n{dedent(check)}"

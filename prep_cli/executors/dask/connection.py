@@ -4,6 +4,7 @@ import logging
 import os
 import pickle
 import socket
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
@@ -17,7 +18,9 @@ from distributed.comm.addressing import get_address_host_port, parse_address
 from prep_cli.executors.dask import tasks
 from prep_cli.executors.dask.worker_state import WorkerNotReadyError
 from prep_cli.executors.worker import WorkerDiedError
+from prep_cli.stages import environment
 from prep_cli.stages.handle import pack_object
+from prep_cli.stages.settings import Settings
 from preprocessors.errors import PrepError, UsageError
 
 _CONNECT_SECONDS = 5
@@ -28,22 +31,32 @@ _POLL_SECONDS = 2
 class Connection:
     """One run's connection to a Dask scheduler."""
 
-    def __init__(self, address: str, note: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
         self.lost: set[str] = set()
         """The workers that were initialised, and that `threads` has found gone."""
         self._initialised: set[str] = set()
         self._closed = False
-        self._address = address
+        self._address = settings.scheduler or ""
+        self._needs_gpu = settings.device == "gpu"
         self._note = note
         self._session = f"prep-{os.urandom(8).hex()}"
         self._numbers = count()
         self._release = tasks.release()
         self._has_workers = True
+        self._next_look = 0.0
         functions = tasks.init_worker, tasks.call_worker, tasks.run_task
         self._init_worker, self._call_worker, self._run_task = pickle.loads(
             pack_object(functions, [tasks.__file__])
         )
-        self._client = _connect(address)
+        self._client = _connect(self._address)
+
+    def start(self) -> list[int]:
+        """Wait for a worker, initialise them all, and return each one's number of threads."""
+        while not (threads := self.threads()):
+            with suppress(WorkerNotReadyError):  # A task wakes a cluster that grows on demand.
+                self.submit("run")
+        self.init_workers()
+        return threads
 
     def close(self) -> None:
         """Close each worker's state. One that is not reached closes by itself."""
@@ -64,8 +77,9 @@ class Connection:
         return list(threads.values())
 
     def init_workers(self, worker: str | None = None) -> None:
-        """Make a `WorkerState` on this worker, or on all. Raise if one has another prep."""
-        answers = self._run(self._init_worker, self._release, worker)
+        """Make a `WorkerState` on this worker, or on all. Raise if one does not fit."""
+        client = self._release, environment.digests(self._session)
+        answers = self._run(self._init_worker, client, worker)
         self._initialised.update(answers)
         for address, theirs in answers.items():
             if isinstance(theirs, Exception) and not isinstance(theirs, OSError):
@@ -75,6 +89,13 @@ class Connection:
                     f"the worker at {address} has {theirs}, and this is {self._release}",
                     "Install this prep on every worker, and restart them.",
                 )
+        for address in answers if self._needs_gpu else ():
+            try:
+                self.call_worker(address, "require_gpu")
+            except WorkerNotReadyError:  # It has just left.
+                continue
+            except PrepError as error:
+                raise PrepError(f"the worker at {address}: {error.message}", error.advice) from None
 
     def call_worker(self, worker: str, method: str, *arguments: Any) -> Any:
         """Call a method of one worker's state."""
@@ -104,6 +125,9 @@ class Connection:
                 future.release()
 
     def _look_for_workers(self) -> None:
+        if time.monotonic() < self._next_look:  # Hundreds of calls may be waiting.
+            return
+        self._next_look = time.monotonic() + _POLL_SECONDS
         had, self._has_workers = self._has_workers, bool(self.threads())
         if had and not self._has_workers:
             self._note(f"{self._address}: waiting for a worker to join")

@@ -4,7 +4,6 @@ import pickle
 import threading
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -21,6 +20,7 @@ from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.loaded import StageInfo
 from prep_cli.stages.results import StageResult
+from prep_cli.stages.settings import Settings
 from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
@@ -33,27 +33,36 @@ _MAX_FAILED_SETUPS = 5
 
 
 class DaskExecutor(Executor):
-    """An executor on a Dask cluster. It uses `jobs` cores, or as many as there are at the start."""
+    """An executor on a Dask cluster, to which it connects only when there is work.
+
+    It uses `jobs` cores, or as many as there are then.
+    """
 
     calls_per_core = CALLS_IN_FLIGHT
+    is_cluster = True
 
-    def __init__(self, address: str, jobs: int | None, note: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
+        self.shares_storage = settings.shared_storage
+        self._settings = settings
         self._note = note
         self._local = LocalExecutor(1)
         """Each stage is loaded on this machine first."""
         self._stages: dict[str, RemoteStage] = {}
         self._setting_up: dict[str, threading.Lock] = defaultdict(threading.Lock)
-        self._connection = Connection(address, note)
-        try:
-            if not self._connection.threads():
-                with suppress(WorkerNotReadyError):  # A task wakes a cluster that grows on demand.
-                    self._connection.submit("run")
-            self._connection.init_workers()
-            self._threads = self._connection.threads()
-        except BaseException:
-            self.close()
-            raise
-        self.cores, self.cluster_size = jobs or max(2, sum(self._threads)), len(self._threads)
+        self._connecting = threading.Lock()
+        self._connection: Connection | None = None
+        self._failure: PrepError | None = None
+        self._threads: list[int] = []
+        """Each worker's number of threads."""
+
+    @property
+    def cores(self) -> int:
+        self._connect()
+        return self._settings.jobs or max(2, sum(self._threads))
+
+    @property
+    def cluster_size(self) -> int | None:
+        return len(self._threads) or None
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         result: Result = self._call(None, function, *arguments)
@@ -84,16 +93,32 @@ class DaskExecutor(Executor):
         """Do nothing, as the workers are there already."""
 
     def require_gpu(self) -> None:
-        """Do nothing. Only a stage that would use a GPU asks for one, on its worker."""
+        """Do nothing, as each worker was asked when it was set up."""
 
     def close(self) -> None:
-        self._connection.close()
+        self._failure = PrepError("the work has been stopped")
+        if self._connection:
+            self._connection.close()
         self._local.close()
+
+    def _connect(self) -> Connection:
+        """Connect and check the workers, only once, also if that fails."""
+        with self._connecting:
+            if not (self._threads or self._failure):
+                try:
+                    self._connection = Connection(self._settings, self._note)
+                    self._threads = self._connection.start()
+                except PrepError as error:
+                    self._failure = error
+            if self._failure:
+                raise self._failure
+            assert self._connection
+            return self._connection
 
     def _call(self, bundle: StageBundle | None, function: Any, *arguments: Any) -> Any:
         """Call a function on any worker, in the process that has loaded `bundle`, if given."""
         call = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
-        connection, deaths, failed_setups = self._connection, 0, 0
+        connection, deaths, failed_setups = self._connect(), 0, 0
         while failed_setups < _MAX_FAILED_SETUPS:
             lost = len(connection.lost)
             try:
@@ -115,9 +140,9 @@ class DaskExecutor(Executor):
 
     def _set_up(self, worker: str, bundle: StageBundle | None) -> None:
         """Prepare a worker that a task has found unready, such as one that has just joined."""
-        call = partial(self._connection.call_worker, worker)
+        call = partial(self._connect().call_worker, worker)
         with self._setting_up[worker]:
-            self._connection.init_workers(worker)
+            self._connect().init_workers(worker)
             if bundle is None or (missing := call("missing_files", bundle)) is None:
                 return
             for path in missing:

@@ -18,6 +18,7 @@ from typing import Any
 from prep_cli.executors.dask.bundle import StageBundle, mirrored
 from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
 from prep_cli.executors.worker import Worker
+from prep_cli.stages import environment
 from prep_cli.system.atomic import writing
 from prep_cli.system.digests import STAT_CACHE_BYTES, file_digest
 from preprocessors.errors import PrepError
@@ -36,8 +37,14 @@ class WorkerNotReadyError(Exception):
 class WorkerState:
     """One run's state on a Dask worker. While open, it is in `home` under the session's name."""
 
-    def __init__(self, session: str, home: dict[str, Any], folder: str) -> None:
+    def __init__(
+        self, session: str, home: dict[str, Any], folder: str, variables: dict[str, bytes]
+    ) -> None:
+        """`variables` has the digests of the client's environment."""
         self._session = session
+        differing = environment.differing(variables, session)
+        self._prepare = partial(environment.forbid, differing)
+        self._any = WorkerGroup("any", "prep", self._prepare)
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
         self._pool = ProcessPool(1)
@@ -70,10 +77,13 @@ class WorkerState:
     def run(self, token: str | None, call: bytes) -> bytes:
         """Make a pickled call, in the process that has loaded a bundle, or else in any."""
         if token is None:
-            return self._pool.call_in(WorkerGroup("any", "prep"), partial(_relay, call))
+            return self._pool.call_in(self._any, partial(_relay, call))
         if not ((worker := self._processes.get(token)) and worker.is_alive):
             raise WorkerNotReadyError
         return worker.call(_relay, call)
+
+    def require_gpu(self) -> None:
+        self._pool.call_in(self._any, _require_gpu)
 
     def missing_files(self, bundle: StageBundle) -> list[str] | None:
         """Return the files that must be sent, or None if the bundle is loaded."""
@@ -106,6 +116,7 @@ class WorkerState:
 
         worker = Worker(bundle.handle.stage.name)
         try:
+            worker.call(self._prepare)
             gpu = worker.call(stage_process.start, bundle, self._root(bundle.token))
             if self._closed.is_set():
                 raise WorkerNotReadyError
@@ -141,6 +152,12 @@ class WorkerState:
 def _relay(call: bytes) -> bytes:
     function, arguments = pickle.loads(call)
     return pickle.dumps(function(*arguments), pickle.HIGHEST_PROTOCOL)
+
+
+def _require_gpu() -> None:
+    from preprocessors.device import open_gpu
+
+    open_gpu()
 
 
 def _link_if_shared(path: str, digest: str, copy: str) -> bool:

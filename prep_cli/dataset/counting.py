@@ -1,0 +1,145 @@
+"""The pass of `prep fit` over the sources, in which a stateful stage counts what it is given."""
+
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from prep_cli.build.aligned import count_lines, spanning
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.source_task import SAME_FILES, call_on_sources
+from prep_cli.cache.manifest import Inputs
+from prep_cli.dataset.selection import Mask, Split
+from prep_cli.executors.local import LocalExecutor
+from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+from prep_cli.masking.mask import marked
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.sources.source import Source
+from prep_cli.stages.fitter import Fitter
+from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.kinds import KINDS, Kind
+from prep_cli.stages.line_error import LineError
+from prep_cli.stages.stage import Spec, Stage, stage_of
+from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import shortest
+from prep_cli.system.threads import ordered_map
+from preprocessors.block import enclosing
+from preprocessors.errors import PrepError
+from preprocessors.marked import MarkedBlock
+
+_Lines = tuple[Source, Sequence[int], MarkedBlock]
+"""A source, the numbers of some of its records, and those records before they are cut."""
+
+
+class Counts(NamedTuple):
+    """What a stage has counted in some records, pickled, with their number."""
+
+    lines: int
+    data: bytes
+
+
+def count_sources(
+    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+) -> Generator[Counts]:
+    """Count on all cores. `kept` says by source which records the filters keep."""
+    is_shared = all(cached.is_on_shared_storage for cached in sources)
+    with spanning(sources):
+        yield from (_count_on_workers if is_shared else _count_blocks)(stage, split, kept, sources)
+
+
+@contextmanager
+def open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
+    """Provide a function that calls the methods of one `Fitter`, in a worker if it is a plugin."""
+    handle = StageHandle(stage, fitting=True, in_workers=stage.plugin is not None)
+    with closing(LocalExecutor(1)) as executor:
+        try:
+            yield partial(executor.call_stage, handle)
+        finally:
+            executor.unload_stage(handle)
+
+
+def _count_blocks(
+    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+) -> Generator[Counts]:
+    first = sources[0]
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(first.use_scheduler())
+        executor = scheduler.executor
+        cores = first.settings.jobs or executor.cores
+        runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
+        if runner.is_inline:
+            executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
+        kind = KINDS[runner.start().kind]
+
+        def count(item: _Lines) -> Counts:
+            source, numbers, records = item
+            block = records.cut(kind.breaks)
+            try:
+                if runner.is_inline:
+                    result = executor.call(call_stage, runner.handle, Fitter.process, block)
+                else:
+                    ((_, result),) = runner.run(block, np.arange(len(block)))
+            except LineError as error:
+                line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
+                raise source.error_at(line, error.message, error.advice) from error
+            return Counts(len(numbers), result.rows)
+
+        # A generator, which `ordered_map` closes: it may hold a side file's lock.
+        inputs = (item for c in sources for item in _read_inputs(c, kind, split, kept.get(c.path)))
+        yield from ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
+
+
+def _count_on_workers(
+    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+) -> Generator[Counts]:
+    """Have a worker count each whole source, and check that it has seen this machine's files."""
+
+    def count(cached: CachedSource) -> Counts:
+        assert stage.spec
+        own = {cached.path: kept[cached.path]} if cached.path in kept else {}
+        task = partial(_count_whole, stage.spec, stage.cwd, split, own)
+        counts, inputs = call_on_sources(task, [cached])
+        for path, digest in inputs.items():
+            if content_digest(path) != digest:
+                raise PrepError(f"{shortest(path)}: a worker sees other bytes", SAME_FILES)
+        return counts
+
+    assert sources[0].scheduler
+    counted = ordered_map(count, sources, sources[0].scheduler.executor.cores * CALLS_IN_FLIGHT)
+    with closing(counted):
+        yield from (counts for counts in counted if counts.lines)
+
+
+def _count_whole(
+    spec: Spec, cwd: str, split: Split, kept: Mapping[str, Mask], sources: list[CachedSource]
+) -> tuple[Counts, Inputs]:
+    stage, lines = stage_of(spec, cwd), 0
+    with open_fitter(stage) as call, closing(_count_blocks(stage, split, kept, sources)) as counted:
+        read = dict(call(Fitter.describe)[1].read)
+        for counts in counted:
+            lines += counts.lines
+            call(Fitter.merge, counts.data)
+        return Counts(lines, call(Fitter.merged)), read | sources[0].inputs
+
+
+def _read_inputs(
+    cached: CachedSource, kind: Kind, split: Split, kept: Mask | None
+) -> Generator[_Lines]:
+    total = count_lines(cached) if split.by_position else 0
+    in_split = None  # In a parallel corpus, the first source decides the split.
+    if cached.reference and split.by_hash:
+        parts = cached.reference.stream(lambda line, block: split.keeps(line, block, total))
+        in_split = np.concatenate([np.zeros(0, bool), *parts])
+
+    def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
+        block = marked(masked, for_encoder=kind.name == "encoder")
+        lines = slice(first_line - 1, first_line - 1 + len(block))
+        wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
+        rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
+        return cached.source, (rows + first_line).tolist(), block.take(rows)
+
+    cache = bool(cached.settings.preprocessors)
+    with closing(cached.stream(prepare, cache=cache, show_progress=True)) as blocks:
+        yield from (item for item in blocks if item[1])

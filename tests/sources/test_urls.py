@@ -1,0 +1,199 @@
+"""Sources, side files and outputs in an object store."""
+
+import gzip
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import prep, records, run, sentences, spawn, status_of, texts, write
+from s3fs import S3FileSystem
+
+from prep_cli import AlignedCorpus, Corpus
+from prep_cli.system import urls
+
+pytestmark = pytest.mark.usefixtures("folder", "bucket")
+
+SIDE_FILE = "c.txt_preprocessed.msgpack"
+
+
+def lines(count, seed=0):
+    return "".join(f"{line}\n" for line in sentences(count, seed)).encode()
+
+
+@pytest.mark.parametrize("options", [[], ["--store", "spans"], ["--format", "pickle"]])
+def test_an_object_gives_the_records_of_a_file(options, bucket, small_blocks, monkeypatch):
+    monkeypatch.setattr(urls, "_PIECE_BYTES", 1000)
+    bucket["c.txt"] = lines(200)
+    Path("c.txt").write_bytes(lines(200))
+    assert run(bucket / "c.txt", *options)["side_file"].startswith(bucket / "c.txt_preprocessed.")
+    assert len(bucket.keys()) == 2
+    assert records(bucket / "c.txt", "--cached") == records("c.txt", "--no-cache")
+
+
+def test_an_unchanged_object_is_not_read_again_on_any_machine(bucket):
+    bucket["c.txt"] = b"pay 5\n"
+    run(bucket / "c.txt")
+    bucket.take_requests("GET")
+    shutil.rmtree(os.environ["XDG_CACHE_HOME"])
+    with spawn("run", bucket / "c.txt", "--json") as process:
+        assert '"rebuilt": false' in process.stdout.read()
+    assert bucket.take_requests("GET") == {SIDE_FILE}
+
+
+def test_a_changed_object_of_the_same_size_is_stale(bucket):
+    bucket["c.txt"] = lines(50) + b"pay 5\n"
+    corpus = Corpus(bucket / "c.txt")
+    assert corpus[50].text == "pay <NUMBER_1>"
+    bucket["c.txt"] = lines(50) + b"pay x\n"
+    assert status_of(bucket / "c.txt")["reasons"] == ["the source has changed"]
+    assert run(bucket / "c.txt")["processed"] == 1
+    assert corpus[50].text == "pay x"
+
+
+def test_an_object_that_changes_while_it_is_read_is_an_error(bucket, monkeypatch):
+    bucket["c.txt"], read_all = b"pay 5\n", urls.read_all
+
+    def changing(*arguments):
+        yield from read_all(*arguments)
+        bucket["c.txt"] = b"pay 6\n"
+
+    monkeypatch.setattr(urls, "read_all", changing)
+    assert "changed while it was being read" in prep("run", bucket / "c.txt", status=1).stderr
+    assert bucket.keys() == ["c.txt"]
+
+
+@pytest.mark.parametrize("name", ["in", "in/", "in/*", "in/**/*.gz"])
+def test_a_folder_of_shards_to_another(name, bucket):
+    rows = b'{"id": 7, "text": "pay 5"}\n{"id": 8, "text": "same"}\n'
+    for key in "in/a.jsonl.gz", "in/sub/b.jsonl.gz", "in/.hidden", "in/_SUCCESS", "inner/c.jsonl":
+        bucket[key] = gzip.compress(rows.replace(b"5", key.encode()[3:4] + b" 5"))
+    bucket["in/sub/"] = b""
+    job = "run", bucket / name, "--field", "text", "-p", "rules", "-p", "dedup"
+    folders = "--output-dir", bucket / "out", "--cache-dir", bucket / "cache"
+    assert "2 files written" in prep(*job, *folders).stderr
+    assert (
+        gzip.decompress(bucket["out/sub/b.jsonl.gz"]) == b'{"id": 7, "text": "pay s <NUMBER_1>"}\n'
+    )
+    assert sum(key.startswith("cache/") for key in bucket.keys()) == 2  # noqa: SIM118
+    bucket.take_requests("PUT")
+    assert "0 files written, 2 up to date" in prep(*job, *folders).stderr
+    bucket["out/a.jsonl.gz"] = b"edited"
+    prep(*job, *folders)
+    assert bucket.take_requests("PUT") == {"out/a.jsonl.gz"}
+    assert gzip.decompress(bucket["out/a.jsonl.gz"]).count(b"\n") == 2
+
+
+def test_a_listing_of_several_pages(bucket, monkeypatch):
+    monkeypatch.setenv("MOTO_S3_DEFAULT_MAX_KEYS", "2")
+    for number in range(5):
+        bucket[f"in/{number}"] = b"shard %c\n" % (ord("a") + number)
+    assert len(bucket.keys()) == 2
+    assert texts(bucket / "in", "--no-cache") == [f"shard {letter}" for letter in "abcde"]
+
+
+def test_local_and_remote_mix_from_any_folder(bucket, monkeypatch):
+    bucket["c.txt"] = b"pay 5\n"
+    write("d/c.txt", "pay $6\n")
+    cache, local = os.path.abspath("cache"), os.path.abspath("d/c.txt")
+    prep("run", bucket / "c.txt", "--cache-dir", cache, "--output-dir", "out")
+    prep("run", local, "--cache-dir", bucket / "cache", "-o", bucket / "masked.txt")
+    assert Path("out/c.txt").read_text() == "pay <NUMBER_1>\n"
+    assert bucket["masked.txt"] == b"pay <MONEY_1>\n"
+    monkeypatch.chdir("d")
+    assert not run(bucket / "c.txt", "--cache-dir", cache)["rebuilt"]
+    assert not run(local, "--cache-dir", bucket / "cache")["rebuilt"]
+
+
+def test_a_config_file_with_aligned_sources_and_restoring(bucket):
+    bucket["en"], bucket["de"] = b"5 or 6\n", b"6 oder 5\n"
+    sources = [bucket / "en", bucket / "de"]
+    write("prep.toml", f"sources = {sources}\naligned = true\noutput_dir = '{bucket / 'out'}'")
+    prep("run")
+    assert bucket["out/de"] == b"<NUMBER_2> oder <NUMBER_1>\n"
+    assert prep("restore", bucket / "en", bucket / "out/de").stdout == "6 oder 5\n"
+    assert not any(summary.rebuilt for summary in AlignedCorpus(sources).run())
+
+
+def test_parquet_fitting_and_exporting(bucket):
+    write("c.jsonl", '{"text": "pay 5 now"}\n')
+    prep("stream", "c.jsonl", "--field", "text", "-p", "normalize", "-o", bucket / "c.parquet")
+    job = bucket / "c.parquet", "--field", "text", "-p", "rules", "-p", "vocab state=v.json"
+    prep("fit", *job)
+    prep("export", *job, "-o", bucket / "train.bin")
+    assert len(bucket["train.bin"]) == 2 * 4
+    assert bucket["train.idx"].startswith(b"MMIDIDX")
+
+
+def test_a_damaged_side_file_is_repaired_and_clean_removes_it(bucket):
+    bucket["c.txt"] = lines(50)
+    run(bucket / "c.txt")
+    data = bucket[SIDE_FILE]
+    bucket[SIDE_FILE] = data[:600] + b"damage" + data[606:]
+    prep("stream", bucket / "c.txt", "--cached", status=3)
+    assert run(bucket / "c.txt")["rebuilt"]
+    prep("clean", bucket / "")
+    assert bucket.keys() == ["c.txt"]
+
+
+def test_a_store_without_versions_or_atomic_uploads():
+    write("in/c.txt", "pay 5\n")
+    job = "run", f"file://{os.getcwd()}/in", "--output-dir", f"file://{os.getcwd()}/out/a"
+    prep(*job)
+    write("in/c.txt", "5 due\n")
+    prep(*job)
+    assert [path.read_text() for path in Path("out/a").iterdir()] == ["<NUMBER_1> due\n"]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["s3://nowhere/c.txt"],
+        ["s3://nowhere/shards/*"],
+        ["c.txt", "--cache-dir", "s3://nowhere/cache"],
+        ["c.txt", "--output-dir", "s3://nowhere/out"],
+        ["c.txt", "-o", "s3://nowhere/out.txt"],
+    ],
+)
+def test_a_missing_bucket_is_named_before_any_work(arguments):
+    write("c.txt", "1\n")
+    assert "there is no bucket s3://nowhere" in prep("run", *arguments, status=1).stderr
+    assert os.listdir() == ["c.txt"]
+
+
+def test_other_names_that_lead_nowhere(bucket):
+    assert f"{bucket / 'c'}: no such file" in prep("run", bucket / "c", status=1).stderr
+    assert "Protocol not known" in prep("run", "s4://bucket/c", status=1).stderr
+    assert "--depfile" in prep("run", bucket / "c", "--depfile", "d", status=2).stderr
+
+
+def test_missing_credentials(bucket, monkeypatch):
+    bucket["c.txt"] = b"1\n"
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    with spawn("run", bucket / "c.txt") as process:
+        said = process.stderr.read()
+    assert (process.returncode, said.count("\n")) == (1, 2)
+    assert "Unable to locate credentials" in said
+    assert "AWS_ACCESS_KEY_ID" in said
+
+
+@pytest.mark.parametrize(
+    ("method", "key"),
+    [("GET", "c.txt"), ("GET", SIDE_FILE), ("HEAD", SIDE_FILE), ("PUT", SIDE_FILE), ("PUT", "out")],
+)
+def test_a_dropped_connection_loses_nothing(method, key, bucket, monkeypatch):
+    monkeypatch.setattr(S3FileSystem, "retries", 1)
+    job = bucket / "c.txt", "-o", bucket / "out"
+    bucket["c.txt"] = b"pay 5\n"
+    run(*job, "--store", "spans")
+    bucket["c.txt"], before = b"pay 5\npay $6\n", bucket["out"]
+    urls._read_once.cache_clear()
+    bucket.server.drops = lambda *request: request == (method, f"/{bucket.name}/{key}")
+    said = prep("run", *job, status=1).stderr
+    assert f"{bucket / key}: cannot {'write' if method == 'PUT' else 'read'}" in said
+    bucket.server.drops = lambda *_: False
+    assert (bucket["out"], len(bucket.keys())) == (before, 3)
+    assert run(*job)["processed"] <= 1
+    assert bucket["out"] == b"pay <NUMBER_1>\npay <MONEY_1>\n"
+    assert b"pay" not in bucket[SIDE_FILE]
