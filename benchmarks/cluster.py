@@ -59,9 +59,7 @@ def measure(stack: ExitStack, size: float) -> None:
     shared = "--shared-storage", "--output-dir", "out"
     relayed = beyond_the_least("large/0")
     by_shard, by_size = beyond_the_least("many", *shared), beyond_the_least("large", *shared)
-    print(
-        "| CPU time | Relayed, a GB | Shared, a GB | Shared, a shard | 1 TB, relayed | 1 TB, shared |"
-    )
+    print("| | Relayed, a GB | Shared, a GB | Shared, a shard | 1 TB, relayed | 1 TB, shared |")
     for name in relayed:
         gb, shard = by_size[name] / (LARGE * size), by_shard[name] / (MANY - LARGE)
         totals = 1000 * relayed[name] / size, 1000 * gb + SHARDS_IN_A_TB * shard

@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import counted
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @options.side_file_options
 @options.verbosity_options

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import (
     counted,
     encodable,
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 _SHOWN = 50
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @options.number("--limit", f"Show this many changed records. Default: {_SHOWN}.", least=0)
 @click.option("--json", "as_json", is_flag=True, help="Print only each source's counts, as JSON.")

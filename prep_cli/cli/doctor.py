@@ -13,12 +13,13 @@ from preprocessors.errors import PrepError
 if TYPE_CHECKING:
     from preprocessors.device import GpuCheck
 
-_REQUIRED = ("click", "cloudpickle", "msgpack", "numpy", "tqdm", "xxhash", "zstandard")
+_REQUIRED = ("click", "cloudpickle", "msgpack", "msgspec", "numpy", "tqdm", "xxhash", "zstandard")
 _EXTRAS = {
     "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
     "tokenizer": ("huggingface_hub", "tokenizers"),
     "arrow": ("pyarrow",),
     "dask": ("dask", "distributed"),
+    "s3": ("fsspec", "s3fs"),
     "spacy": ("spacy",),
     "transformers": ("torch", "transformers"),
     "language": ("py3langid",),
@@ -115,4 +116,4 @@ def _print_facts(facts: dict[str, Any]) -> None:
         "GPU": facts["gpu"] or facts["gpu_problem"],
     }
     for name, value in rows.items():
-        report(f"{name:12}{value}")
+        report(f"{name:16}{value}")

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.reports import eval_json, mistake_json
 from prep_cli.cli.terminal import counted, report, report_json
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from prep_cli.training.scoring import Scores
 
 
-@click.command("eval")
+@click.command("eval", cls=Command)
 @click.argument("gold", type=options.FILE)
 @options.labelling_options
 @options.written_file("--mistakes", help="List them, as JSON, by sentence.")

@@ -7,13 +7,14 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import counted
 from preprocessors.errors import UsageError, require_extra
 
 _ENDINGS = (".bin", ".npy", ".npz", ".parquet")
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @options.written_file(
     "-o", "--output", required=True, help="Its name ends in .bin, .npy, .npz or .parquet."

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.reports import fit_json
 from prep_cli.cli.terminal import counted, report_json
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option("--keep-state", is_flag=True, help="Add to the saved state. Ids that it has stay.")
 @options.split_options

@@ -9,7 +9,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.terminal import report, report_json
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, install_advice
 
 if TYPE_CHECKING:
     from prep_cli.stages.registry import Description
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 @click.argument("name", required=False, shell_complete=options.complete_name)
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
 def list_preprocessors(name: str | None, as_json: bool) -> None:
-    """Show the preprocessors, or the options of the one named.
+    """Show the preprocessors and the extras that they need, or the options of the one named.
 
     \b
     Example:
       prep list rules
     """
-    from prep_cli.stages.registry import BUILT_INS, Description, installed
+    from prep_cli.stages.registry import BUILT_INS, EXTRAS, Description, installed
 
     names = [name] if name else [*BUILT_INS, *sorted(installed())]
     for listed in names:
@@ -35,17 +35,20 @@ def list_preprocessors(name: str | None, as_json: bool) -> None:
             if name:
                 raise
             docstring, defaults, types = Description(f"Broken: {error.message}", {}, {})
+        extra = EXTRAS.get(listed)
         if as_json:
             fields = {"description": docstring, "options": defaults, "types": types}
-            report_json({"name": listed} | fields)
+            report_json({"name": listed, "extra": extra} | fields)
         elif name:
-            report(f"{name}: {docstring}\n\n{'Options:' if defaults else 'No options.'}")
+            needs = f"It needs an extra. {install_advice(extra)}\n\n" if extra else ""
+            report(f"{name}: {docstring}\n\n{needs}{'Options:' if defaults else 'No options.'}")
             for option, default in defaults.items():
                 shown = f"{option}={'(required)' if default is None else default}"
                 report(f"  {shown:28}  {types[option]}")
         else:
             summary = docstring.partition("\n")[0]
-            report(f"{listed:{max(map(len, names))}}  {summary}")
+            needs = f" Needs [{extra}]." if extra else ""
+            report(f"{listed:{max(map(len, names))}}  {summary}{needs}")
 
 
 def _describe(name: str) -> "Description":

@@ -13,6 +13,7 @@ from prep_cli.cli.doctor import doctor
 from prep_cli.cli.eval import evaluate
 from prep_cli.cli.export import export
 from prep_cli.cli.fit import fit
+from prep_cli.cli.help import Commands
 from prep_cli.cli.list import list_preprocessors
 from prep_cli.cli.restore import restore
 from prep_cli.cli.run import run
@@ -27,7 +28,7 @@ from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
 
-class _Commands(click.Group):
+class _Commands(Commands):
     """The group of commands, which turns their failures into messages and exit statuses."""
 
     def invoke(self, ctx: click.Context) -> object:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ _GROWTH = 16
 """Placeholders can make a line this much longer than the longest that a source may have."""
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("source", type=options.FILE)
 @click.argument("masked", type=options.FILE, default="-")
 @click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")

@@ -6,10 +6,11 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from preprocessors.errors import UsageError
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option("--force", is_flag=True, help="Start from nothing.")
 @options.output_options

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import encodable, escape_controls, printable, writing_stdout
 from preprocessors.errors import UsageError, suggest
 
@@ -24,7 +25,7 @@ _COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
 _PAGE_LINES = 2000
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option(
     "--label",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.reports import provenance_json
 from prep_cli.cli.terminal import counted, describe_drops, escape_controls, report, report_json
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from prep_cli.build.cached_source import CachedSource
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option(
     "--placeholders", is_flag=True, help="Print only the placeholders in use, one a line."

@@ -5,11 +5,12 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import counted, report, report_json
 from preprocessors.errors import NotCachedError
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option("--verify", is_flag=True, help="Read every byte, even of large, untouched files.")
 @click.option("--check", is_flag=True, help="Exit 3 unless every side file is fresh.")

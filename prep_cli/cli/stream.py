@@ -5,10 +5,11 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import counted
 
 
-@click.command()
+@click.command(cls=Command)
 @options.sources
 @click.option("--cached", is_flag=True, help="Never regenerate: exit 3 if nothing is fresh.")
 @options.no_cache

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
+from prep_cli.cli.help import Command
 from prep_cli.cli.reports import train_json
 from prep_cli.cli.terminal import counted, device_name, report_json
 from preprocessors.errors import UsageError
@@ -18,7 +19,7 @@ _VALIDATION = "eval", "valid_fraction"
 _TRAIN_KEYS = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
 
 
-@click.command()
+@click.command(cls=Command)
 @click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=options.FILE)
 @options.written_file("-o", "--output", help="The model, as model.npz.")
 @click.option("--eval", type=options.FILE, metavar="GOLD", help="Keep the model that is best here.")

@@ -33,6 +33,11 @@ BUILT_INS = {
 }
 
 
+EXTRAS = {name: name for name in ("ner", "spacy", "transformers", "language", "tokenizer")}
+EXTRAS["pairs"] = "language"
+"""The extra that a built-in needs, if any."""
+
+
 class Installed(NamedTuple):
     """A preprocessor that an installed package offers through an entry point."""
 
