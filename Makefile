@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 WHAT ?= bench
 SECONDS ?= 1800
 
-.PHONY: run test lint fuzz bench reference docs clean
+.PHONY: run test lint fuzz bench reference clean
 
 run: $(VENV)/.prep  ## Install, process the sample, and show some records
 	$(BIN)/prep run sample_data/corpus.txt
@@ -30,9 +30,6 @@ bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|f
 	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
 
 reference: $(VENV)/.reference  ## Add torch, transformers, spaCy and NVRTC, so that no test skips for them
-
-docs: $(VENV)/.dev  ## Rewrite the command reference from --help
-	$(BIN)/python tests/command_reference.py
 
 clean:
 	rm -rf $(VENV) $(PEERS) sample_data/*_preprocessed.* sample_data/pipeline/out

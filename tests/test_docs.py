@@ -1,5 +1,6 @@
 """The manual's examples run, and print what it says."""
 
+import json
 import os
 import re
 import shlex
@@ -10,7 +11,6 @@ import tomllib
 from pathlib import Path
 
 import pytest
-from command_reference import PAGE, current_page
 from harness import PREP, ROOT, prep, write, write_lines
 
 from prep_cli.cli.main import cli
@@ -24,14 +24,30 @@ ELSEWHERE = r"(make|pip install|dask) |prep doctor --gpu"
 """`.ci/run` runs the first two, the cluster's fixture the third, and the last needs a GPU."""
 
 
-def test_the_command_reference_is_current():
-    assert PAGE.read_text(encoding="utf-8") == current_page(), "run `make docs`"
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)", page.read_text("utf-8")):
+        text = (page.parent / (file or page.name)).read_text("utf-8")
+        headings = (re.sub(r"[^\w -]", "", h).lower() for h in re.findall(r"^#+ (.*)", text, re.M))
+        assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_the_help_has_each_option_once_and_the_common_ones_first(name):
+    listed = re.findall(r"^  (?:-\w, )?(--[\w-]+)", prep(name, "--help").stdout, re.M)
+    options = [max(param.opts, key=len) for param in cli.commands[name].params]
+    assert sorted(listed) == sorted(["--help", *(o for o in options if o.startswith("--"))])
+    assert "--preprocessor" not in listed[1:]
+
+
+def test_the_extra_all_has_what_the_built_ins_need_and_all_else_for_a_cpu():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
+        "optional-dependencies"
+    ]
+    included = set(re.findall(r"\w+", extras["all"][0].partition("[")[2]))
+    assert extras.keys() - included == {"all", "cuda12", "cuda13", "dev", "reference", "peers"}
+    named = {json.loads(line)["extra"] for line in prep("list", "--json").stdout.splitlines()}
+    assert {None} < named < {None, *included}
 
 
 @pytest.fixture
@@ -110,7 +126,7 @@ def test_the_extras_and_targets_that_are_named_exist():
 
 
 def shell(command):
-    if re.search(r"-p '?ner\b|translate\.py", command):
+    if re.search(r"-p '?ner\b|translate\.py|gpt2", command):
         pytest.importorskip("transformers", reason="the real model comes with `make reference`")
     if pipeline := re.search(r"spacy model=(\w+)", command):  # A stand-in, to download nothing.
         nlp = pytest.importorskip("spacy").blank("de")

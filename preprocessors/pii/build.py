@@ -1,6 +1,10 @@
 """List the rules of `pii`, and build their table: `python -m preprocessors.pii.build`.
 
-The match that starts first wins, then the longest, then the earliest in `RULES`.
+The match that starts first wins, then the longest, then the earliest in `RULES`. After a change,
+raise `Pii.version`, and record the new digest in `tests/pii/test_pii_table.py`.
+
+Rules that can match from the same character multiply the table's states, so put a new form behind
+a `Cue` where you can: its value is matched from a start state of its own.
 """
 
 from preprocessors.pii import addresses, credentials, identifiers

@@ -1,6 +1,7 @@
 """The languages of `rules`, and their words from CLDR: `python -m preprocessors.rules.languages`.
 
-It needs Babel. The words are saved in `words.json`, so that nothing else does.
+It needs Babel. The words are saved in `words.json`, so that nothing else does. To add a
+language, add it to `LANGUAGES`, run this, and rebuild the table as `patterns` says.
 """
 
 import json

@@ -1,4 +1,9 @@
-"""The scanner: from UTF-8 text to the entities in it."""
+"""The scanner: from UTF-8 text to the entities in it.
+
+It folds each character and escape to one byte, and finds starts near an anchor such as a digit. It
+steps one automaton of all the patterns from those, and then tests checksums and resolves overlaps.
+The automaton and the fold ship prebuilt, so results do not depend on Python's version.
+"""
 
 from collections.abc import Iterator, Sequence
 

@@ -1,4 +1,11 @@
-"""The model file: a `.npz` of plain arrays. It holds no pickle, and is checked on loading."""
+"""The model file: a `.npz` of plain arrays. It holds no pickle, and is checked on loading.
+
+- `about`: JSON with `format`, `version`, `labels`, and `training`, which says whose labels it had.
+- `keys`, `widths`: each feature's 64-bit hash, and its number of rows in `weights`: one a position.
+- `weights`: after five rows of zeros, a column for outside, then begin, inside, end and single for
+  each label.
+- `moves`: the score of each tag after each other.
+"""
 
 import io
 import json

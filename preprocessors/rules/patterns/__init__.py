@@ -3,8 +3,17 @@
 The match that starts first wins, then the longest, then the earliest in `RULES`.
 The one exception: a NUMBER stops short of any other entity that it runs into.
 
-Patterns are verbose, ignore case, and see text folded to `alphabet.SYMBOLS`. They reach the scanner
-only through its table: after a change, run `python -m preprocessors.rules.build`.
+Patterns are Python's, verbose, ignore case, and see text folded to `alphabet.SYMBOLS`.
+
+- They have no backreference, lazy repeat or word boundary. A positive lookahead holds only
+  characters and classes. Lookarounds reach at most two characters beyond the match: for more left
+  context, give the rule a `cue`.
+- A sign or Latin letter outside ASCII must be listed in `alphabet.py`, or go through `any_of`.
+- Within its first 32 characters, a match has an anchor (`symbols.is_anchor`) or no space.
+
+After a change, run `python -m preprocessors.rules.build`, which takes the fold from that Python's
+Unicode version. Raise `Rules.version`, and record the new digest in `tests/rules/test_rules.py`.
+If `pii` shares the pattern, do the same for it.
 """
 
 from preprocessors.rules.patterns import accounts, amounts, dates, web
