@@ -127,13 +127,13 @@ def test_a_worker_with_another_prep_is_refused(file, addition, theirs, own_clust
     assert "Install this prep on every worker" in said
 
 
-@pytest.mark.parametrize("command", ["run", "fit"])
+@pytest.mark.parametrize("command", [["run"], ["fit", "-p", "vocab state=vocab.json"]])
 def test_a_closed_port_is_a_clear_error(command):
     write("c.txt", "1\n")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        said = prep(command, "c.txt", "--scheduler", address, status=1).stderr
+        said = prep(*command, "c.txt", "--scheduler", address, status=1).stderr
     assert f"{address}: no Dask scheduler answers (Connection refused)" in said
 
 
