@@ -88,8 +88,9 @@ def join_chunks(chunks: bytes, order: bytes, size: int) -> ctypes.c_char_p:
     """Return the chunks of `size` 16-bit integers at these offsets, end to end."""
     length = len(order) // 2 * size
     memory = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
-    with suppress(AttributeError, OSError):  # Small pages would double the time of loading a table.
-        memory.madvise(mmap.MADV_HUGEPAGE)
+    if sys.platform == "linux":
+        with suppress(OSError):  # Small pages would double the time of loading a table.
+            memory.madvise(mmap.MADV_HUGEPAGE)
     kernel, joined = _load(), (ctypes.c_char * length).from_buffer(memory)
     assert kernel
     kernel.join_chunks(joined, chunks, _converted(order), _converted(size))
