@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from preprocessors import hub
 from preprocessors.contract import STAND_IN, Encoder
 from preprocessors.errors import PrepError, UsageError, require_extra
-from preprocessors.labels import RULES_LABELS, check_label
+from preprocessors.labels import PII_LABELS, RULES_LABELS, check_label
 from preprocessors.vocabulary import check_ids
 
 if TYPE_CHECKING:
@@ -247,7 +247,10 @@ class Tokenizer(Encoder):
         if (known := self._known(placeholder)) is not None:
             return known
         if label not in self.labels:
-            raise PrepError(f"it has no ids for the label {label}", f"Add labels={label} to it.")
+            family = PII_LABELS if label in PII_LABELS else (label,)
+            wanted = [name for name in dict.fromkeys([*self.labels, *family]) if name not in LABELS]
+            advice = f"Give it labels={','.join(wanted)}, or placeholders=text."
+            raise PrepError(f"it has no ids for the label {label}", advice)
         place = min(max(n, 1) - 1, self.per_label)
         return self._first + self.labels.index(label) * (self.per_label + 1) + place
 

@@ -29,7 +29,7 @@ from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.results import Scores
 from preprocessors.block import Block, SpanColumns, enclosing
-from preprocessors.breaks import BREAKS, cut, has_breaks, with_newlines
+from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
 from preprocessors.rules import TableExtractor
 
 
@@ -67,7 +67,10 @@ def finish_block(
                 complete_column(task, number, block)
         return task.columns[number].rows()
 
-    spans = [results(number, lines) for number in plan.extractors]
+    spans = [
+        _in_fields(results(number, lines), original, plan.whole_fields.get(number))
+        for number in plan.extractors
+    ]
     for number in plan.allowlists:
         spans = [_not_allowed(found, lines, partial(check, task, number)) for found in spans]
     if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.
@@ -139,6 +142,14 @@ def run_inline(task: BlockTask, number: int, block: Block) -> None:
 def check_inline(task: BlockTask, number: int, block: Block) -> bytes:
     """Return a stage's verdicts, made in this process."""
     return bytes(call_stage(task.inline[number], LoadedStage.process, block).rows)
+
+
+def _in_fields(spans: SpanColumns, rows: Block, is_chosen: list[bool] | None) -> SpanColumns:
+    """Return the spans that lie in the chosen fields of their rows, or with no choice, all."""
+    if is_chosen is None:
+        return spans
+    cell_of_line = enclosing(rows.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
+    return spans[np.array(is_chosen)[cell_of_line[spans.line] % len(is_chosen)]]
 
 
 def _not_allowed(spans: SpanColumns, lines: Block, allows: Callable[[Block], bytes]) -> SpanColumns:

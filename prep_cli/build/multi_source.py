@@ -17,7 +17,7 @@ from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.system.threads import ordered_map
-from prep_cli.system.urls import is_url
+from prep_cli.system.urls import StorageError, is_url
 from preprocessors.errors import PrepError
 
 _MAX_BUILDS = 16
@@ -27,6 +27,7 @@ _SMALL_SOURCE_BYTES = 8 << 20
 """Up to this size, a source may be one task, which shows no progress until it is done."""
 
 _SECONDS_TO_UNWIND = 3
+_MAX_FAILED_REQUESTS = 5
 
 
 def run_sources(
@@ -91,11 +92,24 @@ def _run_all(
     sources[0].observer.prepare()
     with spanning(sources), closing(ordered_map(attempt, sources, in_flight.size)) as done:
         try:
-            yield from done
+            yield from _until_outage(done)
         except BaseException:
             scheduler.close()
             in_flight.wait_until_free()  # Each build removes its temporary file and its lock.
             raise
+
+
+def _until_outage(
+    done: Iterator[tuple[CachedSource, PrepError | None]],
+) -> Iterator[tuple[CachedSource, PrepError | None]]:
+    """Pass the sources on, but raise once a store seems to be down, as all the rest would fail."""
+    in_a_row = 0
+    for cached, error in done:
+        in_a_row = in_a_row + 1 if isinstance(error, StorageError) else 0
+        if error and in_a_row == _MAX_FAILED_REQUESTS:
+            message = f"{error.message}; stopping, as {in_a_row} sources in a row have failed so"
+            raise StorageError(message, error.advice)
+        yield cached, error
 
 
 class WeightedSemaphore:

@@ -58,6 +58,7 @@ class Summary:
             seconds=seconds,
             rebuilt=any(part.rebuilt for part in parts),
             device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
+            workers=max((part.workers for part in parts if part.workers), default=None),
             dropped=sum_dropped(part.dropped for part in parts),
             **{name: total(name) for name in counts},
         )

@@ -1,5 +1,6 @@
 """What a build does to every block, and which stages can run together."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from prep_cli.masking.pseudonyms import Key
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
 from preprocessors.errors import UsageError
+from preprocessors.field import WholeField
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,8 @@ class BuildPlan:
     """What a build does to every block. Stages are numbered as their columns are."""
 
     extractors: list[int]
+    whole_fields: dict[int, list[bool]]
+    """For each `field` extractor, which of a row's fields it masks."""
     allowlists: list[int]
     later_stages: list[tuple[int, Kind]]
     """The stages that work on the masked text, in order."""
@@ -48,6 +52,7 @@ class BuildPlan:
         encoder = encoder_among(stages)
         return cls(
             extractors=[number for number, kind in ordered if kind.gives_spans],
+            whole_fields=_whole_fields(pipeline),
             allowlists=[number for number, kind in ordered if kind.name == "allowlist"],
             later_stages=[(number, kind) for number, kind in ordered if kind.gives_text],
             filters={
@@ -62,6 +67,18 @@ class BuildPlan:
             streaming=streaming,
             unknown_id=encoder.ids["unknown_id"] if encoder else None,
         )
+
+
+def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
+    fields = pipeline.config.table.fields if pipeline.config.table else ()
+    chosen = {}
+    for number, stage in enumerate(pipeline.stages):
+        if isinstance(stage.instance, WholeField):
+            if (name := stage.instance.name) not in fields:
+                message = f"field: {name!r} is not among the fields that are read"
+                raise UsageError(message, f"Add --field {shlex.quote(name)}.")
+            chosen[number] = [field == name for field in fields]
+    return chosen
 
 
 def _check_combination(stages: Sequence[Fingerprint]) -> None:

@@ -19,6 +19,7 @@ from prep_cli.stages.settings import Settings
 from prep_cli.system import urls
 from prep_cli.system.digests import Hints, load_hints, store_hints
 from prep_cli.system.paths import absolute
+from prep_cli.system.permissions import current_umask
 from preprocessors.errors import PrepError
 
 SAME_FILES = "Under --shared-storage, every machine must see the same files at the same paths."
@@ -37,7 +38,7 @@ def call_on_sources(
     """Call a function with copies of the sources, on any free core, and pass on its notes."""
     first = sources[0]
     assert first.scheduler
-    client = _Client.of(sources, outputs) if first.is_on_shared_storage else None
+    client = _ClientState.of(sources, outputs) if first.is_on_shared_storage else None
     result: Result
     result, log, hints = first.scheduler.executor.call(
         _call, function, list(map(_Copy.of, sources)), client
@@ -68,10 +69,11 @@ class _Copy(NamedTuple):
         return CachedSource(self.path, self.settings, log, reference, _one_core_scheduler())
 
 
-class _Client(NamedTuple):
+class _ClientState(NamedTuple):
     """What a task takes from the client to another machine."""
 
     cwd: str
+    umask: int
     key: str
     paths: list[str]
     """The files that both sides check."""
@@ -79,19 +81,22 @@ class _Client(NamedTuple):
     """What is known of those, so that neither side reads a file that the other has checked."""
 
     @classmethod
-    def of(cls, sources: Sequence[CachedSource], outputs: Sequence[str]) -> "_Client":
+    def of(cls, sources: Sequence[CachedSource], outputs: Sequence[str]) -> "_ClientState":
         members = [*sources, *filter(None, (cached.reference for cached in sources))]
         paths = [*outputs, *(cached.path for cached in members)]
         paths += [found.path for c in members for found in c.locations if not found.is_fallback]
-        return cls(os.getcwd(), os.environ.get(KEY_VARIABLE, ""), paths, load_hints(paths))
+        key = os.environ.get(KEY_VARIABLE, "")
+        return cls(os.getcwd(), current_umask(), key, paths, load_hints(paths))
 
     def enter(self, copies: list[_Copy], log: Observer) -> list[CachedSource]:
         """Make this process like the client's, and return the sources if it sees their files."""
         try:
             with suppress(OSError):
                 os.chdir(self.cwd)
-            if not os.path.isdir(self.cwd) and self.paths != list(map(absolute, self.paths)):
+            has_relative_paths = any(path != absolute(path) for path in self.paths)
+            if has_relative_paths and not os.path.isdir(self.cwd):
                 raise PrepError(f"{self.cwd}: no such folder")
+            os.umask(self.umask)
             os.environ[KEY_VARIABLE] = self.key
             store_hints(self.hints)
             urls.forget()
@@ -100,9 +105,10 @@ class _Client(NamedTuple):
                 cached.source.check_readable()
                 cached.settings.pipeline()
             return sources
+        except urls.StorageError as error:
+            raise urls.StorageError(f"{error.message} (on a worker)", error.advice) from None
         except PrepError as error:
-            advice = error.advice if isinstance(error, urls.StorageError) else SAME_FILES
-            raise PrepError(f"{error.message} (on a worker)", advice) from None
+            raise PrepError(f"{error.message} (on a worker)", SAME_FILES) from None
 
 
 class _Log(Observer):
@@ -123,7 +129,9 @@ class _Log(Observer):
 
 
 def _call(
-    function: Callable[[list[CachedSource]], Result], copies: list[_Copy], client: _Client | None
+    function: Callable[[list[CachedSource]], Result],
+    copies: list[_Copy],
+    client: _ClientState | None,
 ) -> tuple[Result, _Log, Hints]:
     log = _Log()
     result = function(client.enter(copies, log) if client else [copy.open(log) for copy in copies])

@@ -7,6 +7,7 @@ from unicodedata import digit, normalize
 
 from prep_cli.masking.placeholders import FAKE, Template
 from prep_cli.system.paths import is_pipe
+from prep_cli.system.urls import require_local
 from preprocessors.errors import PrepError, UsageError
 
 KEY_VARIABLE = "PREP_KEY"
@@ -78,6 +79,7 @@ def _blake2b(data: bytes, size: int, key: bytes = b"", person: bytes = b"") -> b
 
 
 def _read(path: str) -> bytes:
+    require_local(path, "--key-file")
     if is_pipe(path):
         advice = f"Give the key in the variable {KEY_VARIABLE}."
         raise UsageError(f"{path}: the key file can be read only once", advice)

@@ -145,6 +145,10 @@ class Restorer:
             if not self.is_whole:
                 ours = f"the selection from {ours}"
             error = line_counts_differ({ours: expected, self._name: self._given})
+            if self.is_whole and self._given < expected:
+                error.advice += (
+                    " If it is a part, repeat the options that chose it, such as --split."
+                )
             if self._dataset.groups[0][0].manifest.similarities:
                 error.advice += " With dedup, name all the sources, and join their outputs."
             raise error

@@ -6,7 +6,7 @@ from functools import cache
 from itertools import pairwise
 
 from prep_cli.sources.files import STDIN, is_stream
-from prep_cli.system.paths import below, exists, is_file, is_folder, is_shown, source_of
+from prep_cli.system.paths import below, exists, is_file, is_folder, is_shown, relative, source_of
 from prep_cli.system.urls import is_url
 
 _METADATA = re.compile(
@@ -27,7 +27,7 @@ def expand(name: str, folder: str = "") -> list[str]:
         return [path]
     found = list(filter(_is_source, _entries(name, folder)))
     if is_folder(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
-        found = [entry for entry in found if not _METADATA.fullmatch(os.path.basename(entry))]
+        found = [entry for entry in found if not _is_metadata(entry, root_of(path))]
     return found or [path]
 
 
@@ -96,6 +96,12 @@ def _matches(pattern: str, folder: str) -> list[str]:
         needed = os.R_OK | os.X_OK if _is_pattern(child.name) else os.X_OK
         matches += [path for path in find(f"{parent}{os.sep}") if not os.access(path, needed)]
     return sorted(matches)
+
+
+def _is_metadata(path: str, root: str) -> bool:
+    """Tell whether a file describes shards, or is one that Spark or Hadoop has not finished."""
+    *folders, name = relative(path, root or os.curdir).split(os.sep)
+    return "_temporary" in folders or bool(_METADATA.fullmatch(name))
 
 
 def _is_pattern(name: str) -> bool:

@@ -15,6 +15,7 @@ BUILT_INS = {
     "rules": "preprocessors.rules:Rules",
     "pii": "preprocessors.pii:Pii",
     "regex": "preprocessors.regex:Regex",
+    "field": "preprocessors.field:WholeField",
     "gazetteer": "preprocessors.gazetteer:Gazetteer",
     "ner": "preprocessors.bert:Ner",
     "spacy": "preprocessors.spacy_ner:Spacy",

@@ -16,6 +16,7 @@ from prep_cli.stages.libraries import is_library
 from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.system.paths import is_pipe
+from prep_cli.system.urls import require_local
 from preprocessors.contract import Filter, Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
 from preprocessors.filters.dedup import Dedup
@@ -165,6 +166,8 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         if option not in factory.neutral_options and value != defaults[option]
     }
     paths = [name for name in (*factory.path_options, *factory.model_options) if name in arguments]
+    for option in paths:
+        require_local(spec.options[option], f"{spec.target}: {option}=")
     if cwd != os.getcwd():  # Recorded or configured, with paths relative to another folder.
         for option in paths:
             path = os.path.join(cwd, spec.options[option])

@@ -9,7 +9,7 @@ from typing import Self
 
 from prep_cli.system import urls
 from prep_cli.system.lock import try_lock
-from prep_cli.system.paths import hidden_beside, local_stand_in
+from prep_cli.system.paths import hidden_beside, is_folder, local_stand_in
 from prep_cli.system.permissions import create
 from preprocessors.errors import PrepError, UsageError
 
@@ -39,7 +39,7 @@ class AtomicFile:
     def __init__(
         self, path: str, *, as_private_as: Iterable[str] = (), swept: bool = False
     ) -> None:
-        if os.path.basename(path) in ("", os.curdir, os.pardir) or os.path.isdir(path):
+        if os.path.basename(path) in ("", os.curdir, os.pardir) or is_folder(path):
             raise UsageError(f"{path}: is a folder", "Name a file.")
         self._name = path
         self._path = os.path.realpath(local_stand_in(path))

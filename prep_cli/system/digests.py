@@ -37,7 +37,10 @@ def signature(file: str | int) -> Signature | None:
 
 
 def entry_signature(entry: urls.Entry) -> Signature:
-    """Return the signature of a file at a URL. One without a version seems to have just changed."""
+    """Return the signature of a file at a URL, with its version in place of the inode.
+
+    One without a version seems to have just changed, so that nothing about it is remembered.
+    """
     version = xxhash.xxh3_128_intdigest((entry.version or "").encode())
     return entry.size, 0 if entry.version else time.time_ns(), 0, version
 

@@ -3,12 +3,22 @@
 import os
 import stat
 import sys
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import reduce
 from operator import and_
 
 from prep_cli.system.paths import NO_FOLLOW, is_inside
+
+_umask_lock = threading.Lock()
+
+
+def current_umask() -> int:
+    """Return the process's umask, which can be read only by setting it."""
+    with _umask_lock:
+        os.umask(umask := os.umask(0o077))
+    return umask
 
 
 def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:

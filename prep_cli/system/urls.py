@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from preprocessors.errors import PrepError, install_advice, require_extra
+from preprocessors.errors import PrepError, UsageError, install_advice, require_extra
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://")
 _OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oci", "oss"}
@@ -34,13 +34,22 @@ class Entry(NamedTuple):
     """What changes whenever the bytes do, if the store has such a thing."""
 
 
+_FOLDER = Entry(is_file=False)
+
 _entries: dict[str, Entry | None] = {}
+"""What is known of each URL since the last `forget`."""
 _listed: set[str] = set()
 """The folders, each with a final slash, of which `_entries` has every file."""
 
 
 def is_url(path: str) -> bool:
     return "://" in path and bool(_SCHEME.match(path))
+
+
+def require_local(path: str, option: str) -> None:
+    if is_url(path):
+        message = f"{option} must be a local file, not {path}"
+        raise UsageError(message, "Copy it to a disk, which under --shared-storage all must see.")
 
 
 def forget() -> None:
@@ -51,12 +60,17 @@ def forget() -> None:
 def look_up(url: str, *, anew: bool = False) -> Entry | None:
     """Return a URL's entry, or None if nothing is there."""
     if not anew and (url in _entries or url.startswith(tuple(_listed))):
-        return Entry(False) if os.path.join(url, "") in _listed else _entries.get(url)
+        is_listed_folder = os.path.join(url, "") in _listed
+        return _FOLDER if is_listed_folder else _entries.get(url)
     with _request(url, "read") as (store, path):
         try:
             entry = _entry(store.info(path))
         except FileNotFoundError:
             entry = None
+    if entry and url.endswith(
+        "/"
+    ):  # fsspec ignores the slash, and may find an object of that name.
+        entry = _FOLDER
     _entries[url] = entry
     return entry
 
@@ -98,19 +112,27 @@ def require_file(url: str, *, anew: bool = False) -> Entry:
 def read(url: str, entry: Entry, offset: int, size: int) -> bytes:
     """Return some of a file's bytes. Small parts are kept, as a side file's ends are often read."""
     stop = min(offset + size, entry.size)
-    is_kept = entry.version and size <= SMALL_READ_BYTES
-    return (_read_once if is_kept else _read)(url, entry, offset, stop) if offset < stop else b""
+    if offset >= stop:
+        return b""
+    if entry.version and size <= SMALL_READ_BYTES:
+        return _read_once(url, entry.version, offset, stop)
+    return _read(url, offset, stop)
 
 
 def read_all(url: str, entry: Entry) -> Iterator[bytes]:
-    """Yield a file's bytes, a megabyte at a time."""
+    """Yield a file's bytes, a megabyte at a time, and none of a file that has replaced it."""
     for offset in range(0, entry.size, _PIECE_BYTES):
         piece = read(url, entry, offset, _PIECE_BYTES)
+        if look_up(url, anew=True) != entry:
+            raise _changed(url)
         yield from (piece[start : start + (1 << 20)] for start in range(0, len(piece), 1 << 20))
 
 
 def upload(file: str, url: str) -> None:
-    """Copy a local file to a URL, where it appears whole or not at all."""
+    """Copy a local file to a URL, where it appears whole or not at all.
+
+    Outside object stores it first lands under the local file's name, which must be a temporary one.
+    """
     with _request(url, "write") as (store, path):
         if url.partition(":")[0] in _OBJECT_STORES:
             store.put_file(file, path)
@@ -128,16 +150,23 @@ def remove(url: str) -> None:
     _entries[url] = None
 
 
-def _read(url: str, _: Entry, start: int, stop: int) -> bytes:
+def _read(url: str, start: int, stop: int) -> bytes:
     with _request(url, "read") as (store, path):
         data: bytes = store.cat_file(path, start=start, end=stop)
     if len(data) != stop - start:
-        advice = "Run prep again once nothing writes to it."
-        raise StorageError(f"{url}: changed while it was being read", advice)
+        raise _changed(url)
     return data
 
 
-_read_once = lru_cache(1024)(_read)
+@lru_cache(1024)
+def _read_once(url: str, version: str, start: int, stop: int) -> bytes:
+    """Do as `_read`, once for each version of the file."""
+    return _read(url, start, stop)
+
+
+def _changed(url: str) -> StorageError:
+    advice = "Run prep again once nothing writes to it."
+    return StorageError(f"{url}: changed while it was being read", advice)
 
 
 def _entry(info: dict[str, Any]) -> Entry:

@@ -203,3 +203,10 @@ def test_a_line_of_very_many_entities(placeholder, distinct):
     record = Corpus("c.txt", "rules", placeholder=placeholder)[0]
     line = record.restore(f"{record.text}!")
     assert (line, line.has_problems) == (f"{original}!", False)
+
+
+def test_too_few_lines_bring_up_the_selection():
+    write("c.txt", "pay 5\npay 6\n")
+    write("out.txt", "zahle <NUMBER_1>\n")
+    run("c.txt")
+    assert "such as --split" in prep("restore", "c.txt", "out.txt", status=1).stderr

@@ -22,7 +22,7 @@ from harness import (
 )
 
 from prep_cli import Corpus, UsageError
-from prep_cli.build.source_task import _Client
+from prep_cli.build.source_task import _ClientState
 from prep_cli.cache.side_file import SideFile
 from prep_cli.executors.dask import connection
 from prep_cli.sources.source import Reader
@@ -155,11 +155,11 @@ def test_it_needs_a_scheduler():
 def test_a_worker_that_sees_other_files_is_an_error(file, theirs, message, shared, monkeypatch):
     write("c.txt", "OPS-1\n")
     write("t.py", TICKETS)
-    copy, of = shutil.copytree(".", Path("../theirs").resolve()), _Client.of
+    copy, of = shutil.copytree(".", Path("../theirs").resolve()), _ClientState.of
     (copy / file).unlink(missing_ok=True)
     if theirs:
         write(copy / file, theirs)
-    monkeypatch.setattr(_Client, "of", lambda *given: of(*given)._replace(cwd=str(copy)))
+    monkeypatch.setattr(_ClientState, "of", lambda *given: of(*given)._replace(cwd=str(copy)))
     side_file = "side" if file == "side" else os.path.abspath("side")
     job = "c.txt", "-p", "t.py:Tickets", "--side-file", side_file, "-o", "out"
     said = prep("run", *job, *shared, status=1).stderr
@@ -238,3 +238,19 @@ class TestMachinesThatDiffer:
         said = prep("run", *job, *remote, *storage, status=1).stderr
         assert said.startswith("prep: the worker at tcp://127.0.0.1")
         assert "no GPU" in said
+
+
+def test_workers_write_with_the_clients_umask(shared):
+    write_shards()
+    before = os.umask(0o077)
+    try:
+        prep("run", "in", *shared, "--cache-dir", "cache", "--output-dir", "out")
+    finally:
+        os.umask(before)
+    files = [path for top in ("cache", "out") for path in Path(top).rglob("*") if path.is_file()]
+    assert [path.stat().st_mode & 0o777 for path in files] == [0o600] * 6
+
+
+def test_a_folders_summary_counts_the_workers(remote):
+    write_shards()
+    assert Corpus("in", scheduler=remote[1], shared_storage=True).run().workers > 0

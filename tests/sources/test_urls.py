@@ -71,7 +71,7 @@ def test_a_folder_of_shards_to_another(name, bucket):
     bucket["in/sub/"] = b""
     job = "run", bucket / name, "--field", "text", "-p", "rules", "-p", "dedup"
     folders = "--output-dir", bucket / "out", "--cache-dir", bucket / "cache"
-    assert "2 files written" in prep(*job, *folders).stderr
+    assert "2 files written, such as a.jsonl.gz" in prep(*job, *folders).stderr
     assert (
         gzip.decompress(bucket["out/sub/b.jsonl.gz"]) == b'{"id": 7, "text": "pay s <NUMBER_1>"}\n'
     )
@@ -197,3 +197,52 @@ def test_a_dropped_connection_loses_nothing(method, key, bucket, monkeypatch):
     assert run(*job)["processed"] <= 1
     assert bucket["out"] == b"pay <NUMBER_1>\npay <MONEY_1>\n"
     assert b"pay" not in bucket[SIDE_FILE]
+
+
+def test_an_object_does_not_hide_the_folder_of_its_name(bucket):
+    bucket["in/a.txt"] = b"inside\n"
+    write("c.txt", "outside\n")
+    assert "is a folder" in prep("run", "c.txt", "-o", bucket / "in", status=2).stderr
+    bucket["in"] = b""
+    assert texts(bucket / "in/", "--no-cache") == ["inside"]
+
+
+def test_no_byte_of_a_replacing_object_is_served(bucket, monkeypatch):
+    monkeypatch.setattr(urls, "_PIECE_BYTES", 4)
+    url, bucket["c.txt"] = bucket / "c.txt", b"old line\n"
+    pieces = urls.read_all(url, urls.require_file(url, anew=True))
+    assert next(pieces) == b"old "
+    bucket["c.txt"] = b"new LINE\n"
+    with pytest.raises(urls.StorageError, match="changed while it was being read"):
+        next(pieces)
+
+
+def test_an_outage_ends_a_run_of_many(bucket):
+    for number in range(12):
+        bucket[f"in/{number}.txt"] = b"pay 5\n"
+    bucket.server.drops = lambda method, _: method == "PUT"
+    said = prep("run", bucket / "in", status=1).stderr
+    assert (said.count("cannot write"), said.count("stopping")) == (5, 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-p", "dedup against={}"],
+        ["-p", "vocab state={}"],
+        ["--placeholder", "{{hash}}", "--key-file", "{}"],
+    ],
+)
+def test_a_pipelines_files_must_be_local(options, bucket):
+    write("c.txt", "pay 5\n")
+    words = [word.format(bucket / "file") for word in options]
+    assert "must be a local file" in prep("run", "c.txt", *words, status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["in", "in/*"])
+def test_sparks_unfinished_files_are_no_sources(name, bucket):
+    for key in "in/part-0", "in/_temporary/0/part-0":
+        bucket[key] = b"once\n"
+        write(key, "once\n")
+    assert texts(name, "--no-cache") == texts(bucket / name, "--no-cache") == ["once"]
+    assert texts("in/_temporary", "--no-cache") == ["once"]
