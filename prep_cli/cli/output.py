@@ -69,15 +69,13 @@ def report_dropped(request: Request) -> None:
 
 
 def report_folder(folder: OutputFolder, written: Sequence[bool], request: Request) -> None:
-    unchanged = f", {written.count(False):,} up to date" if False in written else ""
+    summary = f"{folder.folder}: {counted(sum(written), 'file')} written"
     paths = [path for source in folder.outputs for path in folder.paths(source)]
-    example = (
-        f", such as {os.path.basename(paths[0])}"
-        if paths and written.count(True) == len(paths)
-        else ""
-    )
-    summary = f"{counted(sum(written), 'file')} written{unchanged}{example}"
-    request.console.note(f"{folder.folder}: {summary}")
+    if False in written:
+        summary += f", {written.count(False):,} up to date"
+    elif written and len(written) == len(paths):
+        summary += f", such as {os.path.basename(paths[0])}"
+    request.console.note(summary)
     if strays := folder.strays():
         more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
         request.console.note(f"{strays[0]}{more}: not from these sources, and left as it is")
