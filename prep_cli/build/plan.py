@@ -74,10 +74,11 @@ def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
     chosen = {}
     for number, stage in enumerate(pipeline.stages):
         if isinstance(stage.instance, WholeField):
-            if (name := stage.instance.name) not in fields:
+            name = stage.instance.name
+            chosen[number] = [field.casefold() == name.casefold() for field in fields]
+            if not any(chosen[number]):
                 message = f"field: {name!r} is not among the fields that are read"
                 raise UsageError(message, f"Add --field {shlex.quote(name)}.")
-            chosen[number] = [field == name for field in fields]
     return chosen
 
 

@@ -34,3 +34,8 @@ def test_a_cached_line_that_moves_to_another_field_is_not_stale():
 def test_a_field_that_is_not_read_is_an_error(fields):
     write("t.csv", TABLE)
     assert "Add --field who." in prep("run", "t.csv", *fields, *PIPELINE, status=2).stderr
+
+
+def test_the_names_case_does_not_matter():
+    write("t.csv", "Who\nli wei\n")
+    assert prep("stream", "t.csv", "--field", "Who", *PIPELINE).stdout == "Who\n<PER_1>\n"
