@@ -27,7 +27,7 @@ _SMALL_SOURCE_BYTES = 8 << 20
 """Up to this size, a source may be one task, which shows no progress until it is done."""
 
 _SECONDS_TO_UNWIND = 3
-_MAX_FAILED_REQUESTS = 5
+_MAX_STORAGE_ERRORS_IN_A_ROW = 5
 
 
 def run_sources(
@@ -106,7 +106,7 @@ def _until_outage(
     in_a_row = 0
     for cached, error in done:
         in_a_row = in_a_row + 1 if isinstance(error, StorageError) else 0
-        if error and in_a_row == _MAX_FAILED_REQUESTS:
+        if error and in_a_row == _MAX_STORAGE_ERRORS_IN_A_ROW:
             message = f"{error.message}; stopping, as {in_a_row} sources in a row have failed so"
             raise StorageError(message, error.advice)
         yield cached, error

@@ -27,7 +27,8 @@ def expand(name: str, folder: str = "") -> list[str]:
         return [path]
     found = list(filter(_is_source, _entries(name, folder)))
     if is_folder(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
-        found = [entry for entry in found if not _is_metadata(entry, root_of(path))]
+        root = root_of(path) or os.curdir
+        found = [entry for entry in found if not _is_metadata(relative(entry, root))]
     return found or [path]
 
 
@@ -98,9 +99,9 @@ def _matches(pattern: str, folder: str) -> list[str]:
     return sorted(matches)
 
 
-def _is_metadata(path: str, root: str) -> bool:
+def _is_metadata(relative_path: str) -> bool:
     """Tell whether a file describes shards, or is one that Spark or Hadoop has not finished."""
-    *folders, name = relative(path, root or os.curdir).split(os.sep)
+    *folders, name = relative_path.split(os.sep)
     return "_temporary" in folders or bool(_METADATA.fullmatch(name))
 
 

@@ -67,9 +67,8 @@ def look_up(url: str, *, anew: bool = False) -> Entry | None:
             entry = _entry(store.info(path))
         except FileNotFoundError:
             entry = None
-    if entry and url.endswith(
-        "/"
-    ):  # fsspec ignores the slash, and may find an object of that name.
+    # fsspec ignores a final slash, and may find an object of that name.
+    if entry and url.endswith("/"):
         entry = _FOLDER
     _entries[url] = entry
     return entry
