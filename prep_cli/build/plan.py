@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
 from prep_cli.masking.pseudonyms import Key
+from prep_cli.sources.header import columns_named
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
 from preprocessors.errors import UsageError
@@ -75,10 +76,10 @@ def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
     for number, stage in enumerate(pipeline.stages):
         if isinstance(stage.instance, WholeField):
             name = stage.instance.name
-            chosen[number] = [field.casefold() == name.casefold() for field in fields]
-            if not any(chosen[number]):
+            if not (columns := columns_named(name, fields)):
                 message = f"field: {name!r} is not among the fields that are read"
                 raise UsageError(message, f"Add --field {shlex.quote(name)}.")
+            chosen[number] = [column in columns for column in range(len(fields))]
     return chosen
 
 

@@ -39,3 +39,9 @@ def test_a_field_that_is_not_read_is_an_error(fields):
 def test_the_names_case_does_not_matter():
     write("t.csv", "Who\nli wei\n")
     assert prep("stream", "t.csv", "--field", "Who", *PIPELINE).stdout == "Who\n<PER_1>\n"
+
+
+def test_an_exact_name_wins_over_one_in_another_case():
+    write("t.csv", "Who,who\nana,bo\n")
+    job = "t.csv", "--field", "Who", "--field", "who", *PIPELINE
+    assert prep("stream", *job).stdout == "Who,who\nana,<PER_1>\n"
