@@ -16,7 +16,8 @@ from prep_cli.cache.side_file import SideFile
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.dataset.batches import Batches, BatchOptions
+    from prep_cli.dataset.batch_options import BatchOptions
+    from prep_cli.dataset.batches import Batches
     from prep_cli.dataset.fitting import Fitted
     from prep_cli.dataset.selection import SplitOptions
 

@@ -2,47 +2,28 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import count
 from operator import index
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from prep_cli.cache.side_file import SideFile
+from prep_cli.dataset.batch_options import BatchFormat, BatchOptions, per_line_array
+from prep_cli.dataset.batch_state import STATE_VERSION, state_settings, step_to_resume
 from prep_cli.dataset.buckets import Buckets
 from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.digests import corpus_digests
 from prep_cli.dataset.loaders import SharedStart, loader_counts_steps
-from prep_cli.dataset.order import Order, OrderOptions
+from prep_cli.dataset.order import Order
 from prep_cli.dataset.packing import EndedIds, PackedPlan
 from prep_cli.dataset.plan import Plan, Window
 from prep_cli.dataset.ragged import Ragged
-from prep_cli.dataset.selection import Selection, SelectionOptions, refuse_others, take_options
-from prep_cli.stages.settings import check_choice, check_number
+from prep_cli.dataset.selection import Selection, refuse_others, take_options
 from preprocessors.block import Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError, UsageError
-
-STATE_VERSION = 1
-
-
-class BatchOptions(SelectionOptions, OrderOptions, total=False):
-    """The keywords of `Corpus.batches`."""
-
-    batch_size: int | None
-    max_tokens: int | None
-    bucket: bool
-    drop_last: bool
-    max_steps: int | None
-    truncate: int | None
-    ragged: bool
-    pack: int | None
-    end_id: int | None
-    device: Literal["cpu", "gpu"]
-    targets: Any
-    weights: Any
 
 
 class Batch(dict[str, Any]):
@@ -52,29 +33,6 @@ class Batch(dict[str, Any]):
         if name not in self:
             raise AttributeError(f"the batch has no {name}, only {', '.join(self)}")
         return self[name]
-
-
-@dataclass(frozen=True)
-class BatchFormat:
-    """The limit on the number of batches, and the shape and device of their arrays."""
-
-    max_steps: int | None = None
-    truncate: int | None = None
-    ragged: bool = False
-    pack: int | None = None
-    """The length of a row, if the ids are packed end to end."""
-    end_id: int | None = None
-    device: str = "cpu"
-
-    def __post_init__(self) -> None:
-        check_number("max_steps", self.max_steps, 0)
-        check_number("truncate", self.truncate)
-        check_number("pack", self.pack)
-        if self.pack and self.ragged:
-            raise UsageError("pack excludes ragged", "Keep one of them.")
-        if self.end_id is not None and not self.pack:
-            raise UsageError("end_id is for packing", "Give pack too.")
-        check_choice("device", self.device, ("cpu", "gpu"))
 
 
 class Batches:
@@ -111,7 +69,7 @@ class Batches:
         lines = int(self._lines_before[-1])
         given = ("targets", targets, None), ("weights", weights, np.float32)
         self._per_line = {
-            name: _per_line(name, values, lines, dtype)
+            name: per_line_array(name, values, lines, dtype)
             for name, values, dtype in given
             if values is not None
         }
@@ -193,25 +151,7 @@ class Batches:
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> None:
         """Go on from a state. Unless `strict`, it may be another shard's, or a shorter run's."""
-        match state:
-            case {"version": int(version)} if version > STATE_VERSION:
-                raise PrepError("a newer prep saved this state", "Upgrade prep.")
-            case {"step": int(step), "corpus": corpus, "settings": dict(saved)} if step >= 0:
-                pass
-            case _:
-                raise UsageError("this is not a state of batches", "Pass what state_dict() gave.")
-        if corpus not in corpus_digests(self._groups):
-            advice = (
-                "Use the same sources, preprocessors, state files and version of prep, "
-                "or start from step 0."
-            )
-            raise UsageError("the state is of another corpus or pipeline", advice)
-        harmless = ("epochs", "max_steps", "shard")
-        for name, now in self._settings().items():
-            if saved.get(name) != now and (strict or name not in harmless):
-                advice = "Use the same" + (", or pass strict=False." if name in harmless else ".")
-                message = f"the state has {name}={saved.get(name)}, and this is {now}"
-                raise UsageError(message, advice)
+        step = step_to_resume(state, self._groups, self._settings(), strict)
         if not loader_counts_steps():
             self._shared.restart(step)
         elif (start := state.get("loader_start", 0)) == self._start:
@@ -229,31 +169,7 @@ class Batches:
         return self._shared.start
 
     def _settings(self) -> dict[str, Any]:
-        selection, order, buckets = self._selection, self._order, self._buckets
-        settings = {
-            "split": selection.split.split,
-            "skip_empty": selection.skip_empty,
-            "max_length": selection.max_length,
-            "skip_mismatched": selection.skip_mismatched,
-            "valid_fraction": selection.split.valid_fraction,
-            "test_fraction": selection.split.test_fraction,
-            "split_by": selection.split.split_by,
-            "shuffle": order.shuffle,
-            "seed": order.seed,
-            "epochs": order.epochs,
-            "shard": order.shard[0],
-            "window": order.window,
-            "batch_size": buckets.batch_size,
-            "max_tokens": buckets.max_tokens,
-            "bucket": buckets.bucket,
-            "drop_last": buckets.drop_last,
-            "shards": order.shard[1],
-            "max_steps": self._format.max_steps,
-            "truncate": self._format.truncate,
-            "pack": self._format.pack,
-            "end_id": self._format.end_id,
-        }
-        return {name: np.asarray(value).item() for name, value in settings.items()}
+        return state_settings(self._selection, self._order, self._buckets, self._format)
 
     def _batch(self, step: int) -> Batch | None:
         if self._format.device == "gpu" and os.getpid() != self._process_id:
@@ -335,18 +251,3 @@ class Batches:
     @cached_property
     def _read(self) -> Callable[[int], Encoded]:
         return cache(self._dataset.encoded) if self._in_memory else self._dataset.encoded
-
-
-def _per_line(name: str, values: Any, lines: int, dtype: Any) -> Any:
-    try:
-        array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
-    except (TypeError, ValueError) as error:
-        advice = "Give a row of one size for each line."
-        raise UsageError(f"{name} is not an array: {error}", advice) from None
-    if array.ndim == 0 or len(array) != lines:
-        advice = "Give one for every line, also for those that are left out."
-        rows = len(np.atleast_1d(array))
-        raise UsageError(f"there are {rows:,} {name} for {lines:,} lines", advice)
-    if dtype and not np.isfinite(array).all():
-        raise UsageError(f"one of the {name} is not finite", "Give a finite number for each line.")
-    return array
