@@ -13,13 +13,11 @@ from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.freshness import (
     CacheStatus,
     FreshnessChecker,
-    latest_formats,
     open_existing,
-    read_header,
-    read_manifest,
 )
 from prep_cli.cache.locations import locations, trials
 from prep_cli.cache.manifest import Inputs, Manifest
+from prep_cli.cache.recorded import recorded_config, store_for
 from prep_cli.cache.side_file import NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.files import STDIN, is_stream, pipe_error
@@ -254,33 +252,13 @@ class CachedSource:
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
         is_recorded = cache and not self.settings.names_pipeline
-        return self.settings.over(self.recorded_config() if is_recorded else PipelineConfig())
-
-    def recorded_config(self) -> PipelineConfig:
-        """Return the settings of its latest side file, or if there is none, the defaults."""
-        header = next(filter(None, map(read_header, latest_formats(self.locations))), None)
-        return header.config if header else PipelineConfig()
+        return self.settings.over(
+            recorded_config(self.locations) if is_recorded else PipelineConfig()
+        )
 
     def store(self) -> str:
-        """Return what a new side file keeps. One that has no text gets it back only on request."""
-        headers = filter(None, map(read_header, latest_formats(self.locations)))
-        return self.settings.store or next((header.store for header in headers), "text")
-
-    def is_filtered_with_others(self, *, cache: bool = True) -> bool:
-        """Tell whether other records may decide which of its own are kept: copies, or sides."""
-        locations = self.locations if cache else []
-        recorded = filter(None, map(read_manifest, latest_formats(locations)))
-        if not self.settings.names_pipeline:
-            has_sides = bool(self.settings.sides)
-            return any(
-                found.similarities or found.header.sides or (has_sides and found.filters)
-                for found in recorded
-            )
-        stages = self.settings.pipeline().stages
-        return any(stage.is_dedup for stage in stages) or (
-            any(stage.may_filter for stage in stages)
-            and bool(self.settings.sides or any(found.header.sides for found in recorded))
-        )
+        """Return what its next side file keeps: "text" or "spans"."""
+        return store_for(self.settings, self.locations)
 
     def dropped(self) -> Mapping[str, int] | None:
         """Return how many records each filter has dropped, once they have all been read."""
@@ -357,13 +335,9 @@ class CachedSource:
         if not (self.source.exists or status.side_file.has_text):
             message = f"{self.path} is gone, and under --store spans {path} has no text"
             raise NotCachedError(message, "Put the source back.")
-        if not self.source.exists:
-            self.observer.note(f"{self.path} is gone: serving {path} as it is")
-        for name in status.upgraded:
-            message = f"an older version of {name} made it, and it is served as it is"
-            self.observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)
-        if warn and manifest.warning:
-            self.observer.note_once("{}:{}: {}".format(self.path, *manifest.warning))
+        notes.explain_serving(
+            self.observer, self.source, status, manifest.warning if warn else None
+        )
         if self.settings.needs_ids and not manifest.encoder:
             raise needs_ids(self.path)
         if warn and not manifest.header.config.table:

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from prep_cli.build.observer import Observer
 from prep_cli.cache.freshness import CacheStatus, read_header
 from prep_cli.cache.locations import Location, locations
+from prep_cli.sources.source import Source
 from prep_cli.sources.table import table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from preprocessors.errors import UsageError
@@ -33,6 +34,20 @@ def explain_rebuild(
     else:
         for reason in ["--force was given"] if force else status.reasons:
             observer.detail(f"{source}: {reason}")
+
+
+def explain_serving(
+    observer: Observer, source: Source, status: CacheStatus, warning: tuple[int, str] | None
+) -> None:
+    """Say what is unusual about a side file that is served. `warning` is a line and a message."""
+    path = status.location.path
+    if not source.exists:
+        observer.note(f"{source.path} is gone: serving {path} as it is")
+    for name in status.upgraded:
+        message = f"an older version of {name} made it, and it is served as it is"
+        observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)
+    if warning:
+        observer.note_once("{}:{}: {}".format(source.path, *warning))
 
 
 def warn_if_table(observer: Observer, source: str) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer
+from prep_cli.cache.recorded import is_filtered_with_others
 from prep_cli.sources.discovery import expand, gone, stands_for_many
 from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.sources.table import table_format
@@ -175,7 +176,10 @@ class SourceSet:
 
     def is_filtered_together(self, *, cache: bool = True) -> bool:
         """Tell whether no record can be read until all the sources have been built."""
-        return any(cached.is_filtered_with_others(cache=cache) for cached in self.sources)
+        return any(
+            is_filtered_with_others(cached.settings, cached.locations if cache else [])
+            for cached in self.sources
+        )
 
     def apply_filters(self, *, always: bool = False, **how: bool) -> None:
         """Open all the side files and mark their drops, if `is_filtered_together` or `always`.

@@ -167,7 +167,9 @@ def _as_in_header(cached: "CachedSource") -> tuple[str, ...]:
 
 def _choose_side(sources: "list[CachedSource]") -> int | None:
     """If `--field` names one of the aligned fields, return which, and have them all read."""
-    given, recorded = sources[0].settings.table, sources[0].recorded_config().table
+    from prep_cli.cache.recorded import recorded_config
+
+    given, recorded = sources[0].settings.table, recorded_config(sources[0].locations).table
     if not (given and recorded and recorded.aligned):
         return None
     if len(given.fields) > 1 or given.fields[0] not in recorded.fields:
