@@ -2,19 +2,22 @@
 
 from prep_cli.cache.freshness import latest_formats, read_header, read_manifest
 from prep_cli.cache.locations import Location
+from prep_cli.cache.manifest import Header
 from prep_cli.stages.settings import PipelineConfig, Settings
 
 
 def recorded_config(locations: list[Location]) -> PipelineConfig:
     """Return the settings of the latest side file, or if there is none, the defaults."""
-    header = next(filter(None, map(read_header, latest_formats(locations))), None)
+    header = _latest_header(locations)
     return header.config if header else PipelineConfig()
 
 
 def store_for(settings: Settings, locations: list[Location]) -> str:
     """Return what a new side file keeps. One that has no text gets it back only on request."""
-    headers = filter(None, map(read_header, latest_formats(locations)))
-    return settings.store or next((header.store for header in headers), "text")
+    if settings.store:
+        return settings.store
+    header = _latest_header(locations)
+    return header.store if header else "text"
 
 
 def is_filtered_with_others(settings: Settings, locations: list[Location]) -> bool:
@@ -31,3 +34,7 @@ def is_filtered_with_others(settings: Settings, locations: list[Location]) -> bo
         any(stage.may_filter for stage in stages)
         and bool(settings.sides or any(found.header.sides for found in recorded))
     )
+
+
+def _latest_header(locations: list[Location]) -> Header | None:
+    return next(filter(None, map(read_header, latest_formats(locations))), None)
