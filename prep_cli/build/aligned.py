@@ -9,8 +9,8 @@ from dataclasses import replace
 from itertools import chain
 from tempfile import TemporaryDirectory
 
-from prep_cli.build.cached_source import CachedSource, check_cache_options
-from prep_cli.build.errors import line_counts_differ, needs_text
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.errors import check_cache_options, line_counts_differ, needs_text
 from prep_cli.build.observer import Summary
 from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.manifest import Alignment

@@ -5,17 +5,20 @@ import time
 from collections.abc import Generator, Mapping
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.build import notes
-from prep_cli.build.errors import needs_ids, not_fresh, wanted_config
+from prep_cli.build.errors import check_cache_options, needs_ids, not_fresh, wanted_config
 from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.reading import read_with_progress
 from prep_cli.cache.freshness import (
     CacheStatus,
     FreshnessChecker,
     open_existing,
 )
 from prep_cli.cache.locations import locations, trials
+from prep_cli.cache.maintenance import maintain
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.recorded import recorded_config, store_for
 from prep_cli.cache.side_file import NumberedBlock, Render, Rendered, SideFile, UnusableError
@@ -23,9 +26,7 @@ from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.files import STDIN, is_stream, pipe_error
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import PipelineConfig, ResolvedPipeline, Settings
-from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import absolute, same_file
-from prep_cli.system.permissions import restrict
 from prep_cli.system.urls import is_url
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
@@ -195,8 +196,10 @@ class CachedSource:
         Regenerating always shows its progress, and reading does so with `show_progress`.
         """
         check_cache_options(cached=cached, cache=cache, force=force)
+        observer = self.observer if show_progress else Observer()
+        read = partial(read_with_progress, self.path, render, observer, self.settings.cores)
         if self.filtered:
-            yield from self._read(self.filtered, render, show_progress)
+            yield from read(self.filtered)
             return
         if cached:
             self.require_file()
@@ -211,7 +214,7 @@ class CachedSource:
         if status.side_file and not force:
             side_file = self._serve(status)
             try:
-                for index, block in enumerate(self._read(side_file, render, show_progress), 1):
+                for index, block in enumerate(read(side_file), 1):
                     yield block
                     next_line = side_file.first_lines[index]
                 return
@@ -292,7 +295,7 @@ class CachedSource:
 
     def _finish_run(self, status: CacheStatus, began: float) -> tuple[Summary, SideFile]:
         side_file = self._serve(status)
-        self._maintain(status)
+        maintain(status, self.path, is_named=bool(self.settings.side_file))
         manifest = side_file.manifest
         unchanged = Summary(self.path, status.location.path, manifest.lines, 0, 0, False, "cpu")
         summary = self.summary or unchanged.with_totals(manifest.totals, manifest)
@@ -345,20 +348,6 @@ class CachedSource:
         self.manifest = manifest
         self.inputs, self.is_outdated = status.inputs, bool(status.upgraded)
         return status.side_file
-
-    def _read(
-        self, side_file: SideFile, render: Render[Rendered], show_progress: bool
-    ) -> Generator[Rendered]:
-        manifest, observer = side_file.manifest, self.observer if show_progress else Observer()
-        line_bytes = manifest.source_size / max(1, manifest.lines)
-        observer.begin(self.path, manifest.source_size)
-        with closing(side_file.blocks(render, self.settings.cores)) as blocks:
-            try:
-                for block, entry in zip(blocks, manifest.blocks, strict=True):
-                    yield block
-                    observer.advance(line_bytes * entry.lines)
-            finally:
-                observer.end()
 
     def _require_rebuildable(self, status: CacheStatus, cached: bool) -> None:
         """Raise unless a reader may rebuild the side file, and else close that.
@@ -444,20 +433,3 @@ class CachedSource:
         self.inputs, self.is_outdated = self.manifest.inputs(self.path, pipeline), False
         if self.manifest.header.store == "spans":
             notes.warn_of_stored_text(self.observer, self.path, self.reusable)
-
-    def _maintain(self, status: CacheStatus) -> None:
-        """Leave the side file no more readable than its source, and for Make, no older."""
-        if os.path.exists(status.location.lock):
-            from prep_cli.cache.clean import sweep
-
-            sweep(status.location)
-        path = status.location.path
-        if os.path.islink(path) and not self.settings.side_file:
-            return
-        restrict(path, self.path)
-        touch_after(path, status.inputs)
-
-
-def check_cache_options(*, cached: bool, cache: bool, force: bool) -> None:
-    if cached and (force or not cache):
-        raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
