@@ -28,7 +28,7 @@ def write_table(
     if format is None or format == layout.format:
         _write_as_they_are(layout, chunks, write)
         return
-    values = (_values(layout, rows) for rows in chunks)
+    values = (row_values(layout, rows) for rows in chunks)
     try:
         if format == "jsonl":
             for rows in values:
@@ -52,7 +52,7 @@ def _write_as_they_are(layout: Layout, chunks: Iterable[list[Row]], write: Write
         write(b"".join(rows))
 
 
-def _values(layout: Layout, rows: list[Row]) -> Values:
+def row_values(layout: Layout, rows: list[Row]) -> Values:
     """Return each row's values. A cell of CSV or TSV is a string, and no type is guessed."""
     if layout.format == "parquet":
         from prep_cli.output.parquet_rows import batches_of
@@ -87,7 +87,7 @@ def _write_delimited(chunks: Iterable[Values], layout: Layout, format: str, writ
             yield rows
 
     def spell(rows: Iterable[Iterable[Any]]) -> bytes:
-        cells = ([_cell(value, had_cells) for value in row] for row in rows)
+        cells = ([spell_cell(value, had_cells) for value in row] for row in rows)
         if format == "tsv":
             return "".join(map(_tsv_row, cells)).encode()
         csv.writer(text := StringIO()).writerows(cells)
@@ -102,7 +102,7 @@ def _write_delimited(chunks: Iterable[Values], layout: Layout, format: str, writ
             write(spell(map(row.get, names) for row in rows))
 
 
-def _cell(value: Any, was_cell: bool) -> str:
+def spell_cell(value: Any, was_cell: bool) -> str:
     """Return a value as text, which a spreadsheet does not run unless it would have before."""
     plain = value if isinstance(value, str) else msgspec.to_builtins(value, enc_hook=_as_text)
     if not isinstance(plain, str):
