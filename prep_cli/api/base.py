@@ -97,7 +97,8 @@ class BaseCorpus:
                 if failure:
                     raise failure
             if path:
-                records.save(force=force)
+                with sources.giving_out(selection):
+                    records.save(force=force)
             return [cached.summary for cached in sources.sources if cached.summary]
 
     def _read(
@@ -117,7 +118,8 @@ class BaseCorpus:
                 render = partial(
                     to_pointers, self._record_names(sources), split_fields=split_fields
                 )
-                with closing(read_records(sources.groups, reading, render, **how)) as chunks:
+                chunks = read_records(sources.groups, reading, render, **how)
+                with sources.giving_out({**self._options, **options}), closing(chunks):
                     for chunk in chunks:
                         yield from to_records(chunk)
 

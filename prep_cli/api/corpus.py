@@ -4,9 +4,9 @@ import copy
 import os
 import time
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from prep_cli.api.base import BaseCorpus, Form, Logger, Path
 from prep_cli.build.cached_source import CachedSource
@@ -14,9 +14,9 @@ from prep_cli.build.observer import Summary
 from prep_cli.build.source_set import SourceSet, find_sources
 from prep_cli.cache.records import Record
 from prep_cli.dataset.record_cache import Part, RecordCache, object_stages
-from prep_cli.masking.restore import Restored
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.files import STDIN
+from prep_cli.sources.table import checked_fields
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import as_preprocessors
 from prep_cli.system import urls
@@ -162,20 +162,27 @@ class Corpus(BaseCorpus):
 
     def restore(
         self,
-        lines: Iterable[str],
+        lines: Iterable[str] | Iterable[Mapping[str, Any]],
         *,
         strict: bool = False,
+        force: bool = False,
+        into: Sequence[str] | str = (),
+        id: str | None = None,
         locale: str | None = None,
         source_locale: str | None = None,
         **reading: "Unpack[ReadingOptions]",
-    ) -> Iterator[Restored]:
+    ) -> Iterator[Any]:
         """Put the entities back into `lines`, one for each record of `stream(**reading)`.
 
-        It never regenerates. With `strict`, a missing or unknown placeholder raises `PrepError`
-        when its line is reached. The locales are as for `Record.restore`.
+        A string comes back as a `Restored`. A table's rows may be dicts instead, in any order. It
+        never regenerates. With `strict`, a missing or unknown placeholder raises `PrepError` when
+        its line is reached. The other keywords are `prep restore`'s.
         """
-        from prep_cli.output.restore import restore_texts
+        from prep_cli.api.restore import restore_items
+        from prep_cli.dataset.reading import ReadingOptions
+        from prep_cli.dataset.selection import refuse_others
 
+        refuse_others(reading, ReadingOptions)
         locales = self._config.locales(locale, source_locale)
         sources = self._sources()
         for stage in object_stages(sources.sources[0]):
@@ -183,7 +190,10 @@ class Corpus(BaseCorpus):
                 advice = "Keep the records, and call record.restore(text) for each."
                 message = f"{stage.name} has no identity, so no side file is trusted"
                 raise UsageError(message, advice)
-        return restore_texts(sources.groups, lines, reading, locales, strict=strict)
+        fields, id = checked_fields(into), id or self._config.keys.get("id")
+        return restore_items(
+            sources.groups, lines, reading, locales, fields, id, strict=strict, force=force
+        )
 
     def __iter__(self) -> Iterator[Record]:
         return self.stream()
@@ -235,7 +245,7 @@ class Corpus(BaseCorpus):
         return SourceSet(self._find() if self._is_many else [copy.copy(self._cached)], False)
 
     def _stream_all(self, how: dict[str, bool]) -> Iterator[Record]:
-        with self._opened() as sources:
+        with self._opened() as sources, sources.giving_out({}):
             sources.apply_filters(**how)
             for source in sources.sources:
                 yield from self._records.stream(source, **how)

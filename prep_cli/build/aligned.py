@@ -3,9 +3,10 @@
 import os
 import shlex
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from tempfile import TemporaryDirectory
 
@@ -80,7 +81,9 @@ def open_groups(
 
 
 def filter_together(
-    groups: Sequence[Sequence[CachedSource]], opened: Sequence[Sequence[SideFile]]
+    groups: Sequence[Sequence[CachedSource]],
+    opened: Sequence[Sequence[SideFile]],
+    open_side: Callable[[CachedSource], SideFile] = partial(CachedSource.open, cached=True),  # noqa: B008
 ) -> list[list[tuple[str, SideFile]]]:
     """Mark the dropped records in the sources' side files. Return all the sides that took part."""
     named = [
@@ -91,7 +94,7 @@ def filter_together(
         from prep_cli.filtering.drops import mark_drops
 
         if len(groups[0]) == 1:
-            named = _with_other_sides(groups, named)
+            named = _with_other_sides(groups, named, open_side)
         known = {}
         if (scheduler := groups[0][0].scheduler) and groups[0][0].is_on_shared_storage:
             from prep_cli.build.shared_storage import fetch_filter_results
@@ -102,7 +105,9 @@ def filter_together(
 
 
 def _with_other_sides(
-    groups: Sequence[Sequence[CachedSource]], named: list[list[tuple[str, SideFile]]]
+    groups: Sequence[Sequence[CachedSource]],
+    named: list[list[tuple[str, SideFile]]],
+    open_side: Callable[[CachedSource], SideFile],
 ) -> list[list[tuple[str, SideFile]]]:
     """Add the other sides of a source that was filtered as a side, so that their lines match."""
     for (cached,), ((_, ours),) in zip(groups, named, strict=True):
@@ -115,7 +120,7 @@ def _with_other_sides(
         sides = [
             (cached.path, ours)
             if same_file(path, cached.path)
-            else (path, CachedSource(path, settings, cached.observer).open(cached=True))
+            else (path, open_side(CachedSource(path, settings, cached.observer)))
             for path in paths
         ]
         first, *later = (side_file.manifest for _, side_file in sides)

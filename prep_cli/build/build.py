@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 
 from prep_cli.build.block_result import BlockResult
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
@@ -12,15 +13,18 @@ from prep_cli.build.kernel_block import KernelProcessor, kernel_extractors
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
+from prep_cli.cache.container import payload_of
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
 from prep_cli.cache.freshness import next_generation
+from prep_cli.cache.history import HistoryTracker
 from prep_cli.cache.locations import locations
-from prep_cli.cache.manifest import Alignment, Header, Manifest, Totals
+from prep_cli.cache.manifest import Alignment, Header, History, Manifest, Totals
+from prep_cli.cache.payload import unpack_block
 from prep_cli.cache.side_file import NumberedBlock, SideFile
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
-from prep_cli.masking.masked_block import needs_spans
+from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
@@ -50,6 +54,8 @@ class Build:
     """The side file of the source that this one is aligned to."""
     previous: Sequence[SideFile] | None
     """The side files to reuse. If it is None, the journal is not reused either."""
+    replaced: SideFile | None
+    """The side file that the source has had so far."""
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
@@ -59,6 +65,7 @@ class Build:
         reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
+        history = HistoryTracker(self.replaced) if self.replaced else None
         process: Callable[[SourceBlock], BlockResult]
         try:
             with ExitStack() as stack:
@@ -81,6 +88,8 @@ class Build:
                     if writer and result.entry:
                         writer.add(result.frame)
                         entries.append(result.entry)
+                        if history:
+                            history.add(block, result.entry, partial(_read, plan, block, result))
                     if result.masked:
                         yield block.first_line, result.masked
             self._check_inputs(stages, reader, lines)
@@ -104,8 +113,9 @@ class Build:
             lasting,
             reader.missing,
             reader.version,
+            history.finish() if history else History(),
         )
-        for side_file in previous:
+        for side_file in filter(None, [*previous, self.replaced]):
             side_file.close()
         # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
         is_wanted = processed or not (streaming and self.settings.part_of)
@@ -250,3 +260,13 @@ class Build:
             raise line_counts_differ(
                 {self.settings.reference or "": expected, self.source.name: lines}
             )
+
+
+def _read(plan: BuildPlan, source: SourceBlock, result: BlockResult) -> MaskedBlock:
+    """Return a finished block from the bytes that are saved."""
+    payload = payload_of(plan.format or "", result.frame)
+    if plan.store == "text":
+        return unpack_block(payload, entities=True)
+    from prep_cli.cache.spans import unpack_spans
+
+    return unpack_spans(source, payload)

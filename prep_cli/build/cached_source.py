@@ -15,8 +15,10 @@ from prep_cli.build.reading import read_with_progress
 from prep_cli.cache.freshness import (
     CacheStatus,
     FreshnessChecker,
+    latest_formats,
     open_existing,
 )
+from prep_cli.cache.history import Receipts
 from prep_cli.cache.locations import locations, trials
 from prep_cli.cache.maintenance import maintain
 from prep_cli.cache.manifest import Inputs, Manifest
@@ -68,6 +70,8 @@ class CachedSource:
         """Of the records that were last served, or built to their end."""
         self.is_outdated = False
         """Whether a built-in's older version made the records that were last served."""
+        self.is_stale = False
+        """Whether the records that were last served may differ from the side file's."""
         self.filtered: SideFile | None = None
         """After `SourceSet.apply_filters`, the side file to serve, with its `drops`."""
         self.filtered_sides: list[tuple[str, SideFile]] = []
@@ -174,12 +178,21 @@ class CachedSource:
         return self.run(force=force, reference=reference)[1]
 
     def open_for_restoring(self) -> SideFile:
-        """Return the side file that masked the text: fresh, with whatever numbers it has."""
+        """Return the side file as it is, whatever has become of the source or the pipeline."""
         self.require_file()
         status = self._check_for_reading(None, cached=True, alignment="any")
-        if not status.side_file:
-            raise not_fresh(self.path, status, self.settings)
-        return self._serve(status, warn=False)
+        self.is_stale = not status.side_file
+        if status.side_file:
+            return self._serve(status, warn=False)
+        if status.state == "missing":
+            raise NotCachedError(f"{self.path} has no side file")
+        side_file = SideFile(status.location.path)
+        side_file.attach_source(self.path)
+        return side_file
+
+    @property
+    def receipts(self) -> Receipts:
+        return Receipts(self.reusable[-1].path)
 
     def stream(
         self,
@@ -255,13 +268,21 @@ class CachedSource:
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
         is_recorded = cache and not self.settings.names_pipeline
-        return self.settings.over(
-            recorded_config(self.locations) if is_recorded else PipelineConfig()
-        )
+        return self.settings.over(self.recorded() if is_recorded else PipelineConfig())
+
+    def recorded(self) -> PipelineConfig:
+        return recorded_config(self.locations)
 
     def store(self) -> str:
         """Return what its next side file keeps: "text" or "spans"."""
         return store_for(self.settings, self.locations)
+
+    def current_manifest(self) -> Manifest | None:
+        """Return that of the records last served, or of a side file that another process built."""
+        if self.summary and self.summary.side_file and not self.manifest:
+            with closing(SideFile(self.summary.side_file)) as side_file:
+                self.manifest = side_file.manifest
+        return None if self.source.is_stream else self.manifest
 
     def dropped(self) -> Mapping[str, int] | None:
         """Return how many records each filter has dropped, once they have all been read."""
@@ -391,7 +412,9 @@ class CachedSource:
             for line, masked in stack.enter_context(closing(blocks)):
                 has_started |= line == first_line  # The same bytes are cut into the same blocks.
                 if has_started:
+                    self.is_stale = True
                     yield render(line, masked)
+        self.is_stale = not (self.summary and self.summary.side_file)
         if not has_started or (first_line > 1 and self.inputs[self.path] != served):
             raise PrepError(f"{self.path}: changed while it was being served", "Run prep again.")
 
@@ -428,6 +451,7 @@ class CachedSource:
                 writer,
                 reference,
                 previous,
+                next(iter(open_existing(latest_formats(self.reusable))), None) if writer else None,
             )
             self.summary, self.manifest = yield from build.run(streaming=streaming)
         self.inputs, self.is_outdated = self.manifest.inputs(self.path, pipeline), False

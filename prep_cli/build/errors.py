@@ -80,8 +80,6 @@ def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError
     if status.state == "fresh":
         return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", advice)
     reasons = "; ".join(status.reasons)
-    if status.upgraded:
-        advice = f"Restore any masked text first. {advice}"
     if status.state == "stale":
         return NotCachedError(f"{status.location.path} is stale: {reasons}", advice)
     return NotCachedError(f"{status.location.path}: {reasons}", advice)

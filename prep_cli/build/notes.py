@@ -20,8 +20,8 @@ def explain_rebuild(
 ) -> None:
     path, header = status.location.path, status.header
     for name in status.upgraded:
-        message = f"{name} has a newer version, so text that was masked before may not restore"
-        observer.note_once(f"{path}: rebuilding it; {message}", message)
+        message = f"{name} has a newer version"
+        observer.note_once(f"{path}: rebuilding it, as {message}", message)
     if status.state == "damaged":
         observer.note(f"{path}: {status.reasons[0]}; repairing it")
     elif not (status.is_ours or force):
@@ -42,7 +42,7 @@ def explain_serving(
     """Say what is unusual about a side file that is served. `warning` is a line and a message."""
     path = status.location.path
     if not source.exists:
-        observer.note(f"{source.path} is gone: serving {path} as it is")
+        observer.note_once(f"{source.path} is gone: serving {path} as it is")
     for name in status.upgraded:
         message = f"an older version of {name} made it, and it is served as it is"
         observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer
+from prep_cli.cache.history import Receipt
 from prep_cli.cache.recorded import is_filtered_with_others
 from prep_cli.sources.discovery import expand, gone, stands_for_many
 from prep_cli.sources.files import STDIN, is_stream
@@ -200,6 +202,23 @@ class SourceSet:
                 cached.filtered, cached.filtered_sides = side_file, sides
                 if cached.summary:
                     cached.summary = replace(cached.summary, dropped=cached.dropped())
+
+    @contextmanager
+    def giving_out(self, options: Mapping[str, Any]) -> Iterator[None]:
+        """Keep receipts for `restore` of the text that is read here, with a `Reading`'s keywords.
+
+        A look at the first lines of a side file leaves none.
+        """
+        receipt, is_whole = Receipt.now(options), False
+        try:
+            yield
+            is_whole = True
+        finally:
+            for cached in () if sys.is_finalizing() else self.sources:
+                if cached.is_stale and not cached.source.is_stream:
+                    cached.receipts.add(receipt, None)
+                elif is_whole and (manifest := cached.current_manifest()):
+                    cached.receipts.add(receipt, manifest)
 
     def explainer(self) -> "Explainer":
         """Return the reasons for the drops, after `apply_filters`."""

@@ -1,7 +1,7 @@
 """What a side file says of itself: its header, and the index at its end."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -55,6 +55,11 @@ class BlockEntry(NamedTuple):
     masking: int
     """The checksum of its masked lines and entities, whatever later phases made of them."""
 
+    @property
+    def identity(self) -> tuple[bytes, int, tuple[int, ...]]:
+        """What decides its placeholders, their values, and which records are kept."""
+        return self.key, self.masking, self.totals.dropped
+
     def dump(self) -> list[Any]:
         totals = self.totals.dump()
         return [self.size, self.checksum, self.lines, totals, self.key, self.samples, self.masking]
@@ -79,6 +84,15 @@ class Alignment(NamedTuple):
     def to(cls, reference: "Manifest") -> "Alignment":
         checksums = ascii([block.masking for block in reference.blocks]).encode()
         return cls(reference.source_digest, xxhash.xxh3_128_hexdigest(checksums))
+
+
+class History(NamedTuple):
+    """What became of the values of the side files that this one has replaced."""
+
+    earlier: dict[str, int] = {}  # noqa: RUF012 - it is never changed.
+    """The `masking_digest` and the number of lines of each whose values this one has too."""
+    changed_line: int | None = None
+    """If a rebuild has ever changed a line's values, where the last one to do so began to."""
 
 
 @dataclass(frozen=True)
@@ -158,6 +172,7 @@ class Manifest:
     """How many of a table's fields are null or absent."""
     source_version: str | None = None
     """The ETag or other version of a source at a URL."""
+    history: History = field(default_factory=History)
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -179,6 +194,10 @@ class Manifest:
         settings = (getattr(self.header.config, name) for name in (*OUTPUT_SETTINGS, "key_id"))
         facts = [*(stage.identity for stage in self.active), *settings]
         return xxhash.xxh3_128_hexdigest(json.dumps(facts).encode())
+
+    @property
+    def masking_digest(self) -> str:
+        return xxhash.xxh3_128_hexdigest(ascii([b.identity for b in self.blocks]).encode())
 
     @property
     def side_count(self) -> int:
@@ -230,6 +249,7 @@ class Manifest:
             "alignment": self.alignment,
             "warning": self.warning,
             "missing": self.missing,
+            "history": self.history,
         }
 
     @classmethod
@@ -244,7 +264,19 @@ class Manifest:
         alignment = data["alignment"] and Alignment(*data["alignment"])
         warning, missing = data.get("warning"), int(data.get("missing", 0))
         version = data["source"].get("version")
-        return cls(header, size, digest, fingerprints, blocks, alignment, warning, missing, version)
+        history = History(*data.get("history", ()))
+        return cls(
+            header,
+            size,
+            digest,
+            fingerprints,
+            blocks,
+            alignment,
+            warning,
+            missing,
+            version,
+            history,
+        )
 
 
 def _dump_table(table: Table) -> dict[str, Any]:

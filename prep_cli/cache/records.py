@@ -2,7 +2,7 @@
 
 import json
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, TypedDict
 
@@ -11,6 +11,7 @@ from prep_cli.masking.masked_block import MaskedBlock, integers, needs_spans
 from prep_cli.masking.restore import Restored, restore
 from preprocessors.breaks import FIELD_BREAK, SIDE_BREAK, cut, decode_lines
 from preprocessors.contract import DEFAULT_TEMPLATE
+from preprocessors.errors import PrepError
 
 
 class Entity(TypedDict):
@@ -44,6 +45,13 @@ class Record(tuple[str, list[Entity], str]):
     _template: str | None = DEFAULT_TEMPLATE
     """None if the entities come from a plain `preprocess`."""
 
+    @classmethod
+    def blank(cls, line: int, template: str, text: str = "") -> "Record":
+        """Return a record with no entities, for a text that belongs to no line of the source."""
+        record = cls((text, [], text))
+        record.line, record._template = line, template
+        return record
+
     @property
     def text(self) -> str:
         return self[0]
@@ -57,12 +65,18 @@ class Record(tuple[str, list[Entity], str]):
         return self[2]
 
     def restore(
-        self, text: str, *, locale: str | None = None, source_locale: str | None = None
+        self,
+        text: str,
+        *,
+        locale: str | None = None,
+        source_locale: str | None = None,
+        force: bool = False,
     ) -> Restored:
         """Put this line's entities into `text`, which is what a model made of the masked text.
 
         With `locale`, amounts, dates and times are written as that locale does. `source_locale`
-        says how to read them, and is "en" by default.
+        says how to read them, and is "en" by default. A pseudonym that several values share raises
+        `PrepError`, or with `force` stays as it is.
         """
         if self._template is None:
             raise needs_spans("restore")
@@ -70,7 +84,25 @@ class Record(tuple[str, list[Entity], str]):
         put_back = localizer.restore if localizer else restore
         restored = put_back(text, self.entities, self.original, self._template)
         restored.line, restored.source = self.line, self.source
+        if restored.ambiguous and not force:
+            message = f"line {self.line}: {restored.ambiguous[0]} stands for more than one value"
+            advice = "--force leaves such pseudonyms as they are. With {hash}, each has its own."
+            raise PrepError(f"{self.source}: {message}" if self.source else message, advice)
         return restored
+
+    def with_entities(self, more: Iterable[tuple[str, str, str]]) -> "Record":
+        """Return it with further labels, values and placeholders, each on a line of its own."""
+        text, entities, original = self
+        entities = entities.copy()
+        for label, value, placeholder in more:
+            start, original = len(original) + 1, f"{original}\n{value}"
+            end = len(original)
+            entities.append(
+                Entity(start=start, end=end, label=label, text=value, placeholder=placeholder)
+            )
+        record = Record((text, entities, original))
+        vars(record).update(vars(self))
+        return record
 
 
 class RecordBlock:

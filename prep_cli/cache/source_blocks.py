@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from prep_cli.cache.manifest import Manifest
 from prep_cli.sources.source import Source, SourceBlock
-from preprocessors.errors import PrepError
+from preprocessors.errors import NotCachedError
 
 RECENT_BLOCKS = 64
 
@@ -22,6 +22,8 @@ class SourceBlocks:
     def __init__(self, path: str, manifest: Manifest) -> None:
         config = manifest.header.config
         self._source = Source(path, config.encoding, config.errors, sys.maxsize, config.table)
+        self._size = manifest.source_size
+        """What has been appended since does not keep the rest from being restored."""
         self._keys = [entry.key for entry in manifest.blocks]
         self._blocks: Iterator[SourceBlock] = iter(())
         self._next = len(self._keys)
@@ -31,7 +33,7 @@ class SourceBlocks:
         with _mutex:
             if self._keys[index] not in _recent and index < self._next:
                 reader = self._source.reader()
-                reader.known = set(self._keys)
+                reader.known, reader.stop = set(self._keys), self._size
                 self._blocks, self._next = iter(reader), 0
             while self._keys[index] not in _recent:
                 self._read_next()
@@ -42,8 +44,10 @@ class SourceBlocks:
         self._next += 1
         if block is None or block.key != expected:
             self._next = len(self._keys)
-            advice = "Once nothing writes to it, run prep again."
-            raise PrepError(f"{self._source.name}: changed while it was being read", advice)
+            message = (
+                f"{self._source.name}: changed while it was being read, or since it was masked"
+            )
+            raise NotCachedError(message, "Once nothing writes to it, run prep again.")
         if self._next == len(self._keys):
             self._blocks = iter(())  # This closes the file.
         _recent[block.key] = block

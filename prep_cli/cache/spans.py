@@ -40,6 +40,14 @@ def unpack_spans(source: SourceBlock, payload: memoryview) -> MaskedBlock:
     return replace(masked, **load_verdicts(fields))
 
 
+def unpack_if_same(original: bytes, payload: memoryview) -> MaskedBlock | None:
+    """Do as `unpack_spans`, if these are the lines that the block was made from."""
+    for breaks, hashes in unpack(payload)["hashes"]:
+        if hash_lines(cut(original, breaks)).tobytes() != hashes:
+            return None
+    return unpack_spans(SourceBlock(original, b"", 0, 0, 0), payload)
+
+
 def unpack_hashes(breaks: bytes, payload: memoryview) -> Integers:
     """Return the hash of each of a block's lines, once its rows are cut at `breaks`."""
     hashes = dict(unpack(payload)["hashes"])

@@ -34,12 +34,13 @@ def write_records(output: RecordOutput, request: Request, *, force: bool) -> Non
     keep_freed_memory()
     if output.to == "jsonl":  # While this process renders, a worker must not wait long for it.
         sys.setswitchinterval(0.0003)
-    if output.path is None or output.path == "-":
-        with opened(None, request.sources) as write:
-            output.write(write)
-    elif not output.save(force=force):
-        request.console.detail(f"{output.path} is up to date")
-        touch_for_make(output.path)
+    with request.giving_out(output.reading):
+        if output.path is None or output.path == "-":
+            with opened(None, request.sources) as write:
+                output.write(write)
+        elif not output.save(force=force):
+            request.console.detail(f"{output.path} is up to date")
+            touch_for_make(output.path)
 
 
 def touch_for_make(path: str) -> None:

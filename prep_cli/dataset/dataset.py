@@ -50,12 +50,14 @@ class SelectedRows:
         cls,
         group: int,
         sources: list[list[BlockSlice]],
-        total: int,
+        total: int | None,
         selection: Selection,
         left_out: LeftOut,
     ) -> "SelectedRows":
         ((first_line, block, _),) = sources[0]
-        keep = selection.split.keeps(first_line, block, total)
+        keep = selection.split.keeps(first_line, block, total or 0)
+        if total is not None:
+            keep[max(0, total - first_line + 1) :] = False
         if block.dropped:
             keep &= np.frombuffer(block.dropped, np.uint8) == 0
         mismatched, empty, too_long = np.zeros((3, len(keep)), bool)
@@ -122,6 +124,8 @@ class Dataset:
         self.groups = groups
         self.selection = selection
         self.left_out = LeftOut()
+        self.line_counts = [first.manifest.lines for first, *_ in groups]
+        """How many of each source's lines `selected` reads. Restoring leaves out appended ones."""
         self.blocks = [
             (group, index)
             for group, side_files in enumerate(groups)
@@ -129,11 +133,12 @@ class Dataset:
         ]
 
     def selected(self, number: int) -> SelectedRows:
-        group, total = self.blocks[number][0], self._first(number)[0].first_lines[-1] - 1
+        group = self.blocks[number][0]
         sides = [
             [BlockSlice(file.first_lines[i], file.block(i), rows) for i, rows in slices]
             for file, slices in self._slices(number)
         ]
+        total = self.line_counts[group]
         return SelectedRows.choose(group, sides, total, self.selection, self.left_out)
 
     def encoded(self, number: int, lengths_only: bool = False) -> Encoded:

@@ -95,7 +95,7 @@ def _as_built(
 ) -> Generator[SelectedRows]:
     def choose(group: int, first_line: int, block: MaskedBlock) -> SelectedRows:
         whole = BlockSlice(first_line, block, slice(None))
-        return SelectedRows.choose(group, [[whole]], 0, selection, left_out)
+        return SelectedRows.choose(group, [[whole]], None, selection, left_out)
 
     for group, source in enumerate(sources):
         yield from source.stream(partial(choose, group), **how)

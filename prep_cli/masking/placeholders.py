@@ -100,6 +100,10 @@ class Template:
         before, after = self._spell(label, "\n").split("\n")
         return int(placeholder.removeprefix(before).removesuffix(after), self._base)
 
+    def key_of(self, placeholder: str, label: str) -> tuple[str, int]:
+        """Return what `parse` gives for any spelling of this placeholder."""
+        return fold_label(label) if self.labelled else "", self.number_of(placeholder, label)
+
     def parse(self, match: re.Match[str]) -> tuple[str, int]:
         """Return the folded label and the number or hash of a match of `pattern` or `damaged`."""
         fields = match.groupdict()

@@ -7,7 +7,8 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from prep_cli.masking.placeholders import FAKE, NONE, TOKENIZER_MARK, Template, fold_label, loosely
+from prep_cli.masking.placeholders import FAKE, NONE, TOKENIZER_MARK, Template, loosely
+from prep_cli.masking.pseudonyms import normalize_value
 
 PROBLEMS = ("repaired", "missing", "repeated", "unknown")
 
@@ -28,6 +29,8 @@ class Restored(str):
     """Placeholders that came more often than in the masked text. Each was restored."""
     unknown: Sequence[str] = ()
     """What looks like a placeholder, and is neither this line's nor in its original. It stays."""
+    ambiguous: Sequence[str] = ()
+    """Those of the `unknown` that are a pseudonym of several values."""
     unconverted: Sequence[str] = ()
     """With a locale, the values that could not be read with certainty. They stay as they were."""
 
@@ -41,7 +44,7 @@ class Restored(str):
 def restore(text: str, entities: Sequence[_Entity], original: str, template: str) -> Restored:
     if _as_read(text) == _as_read(original if template == NONE else _mask(entities, original)):
         return Restored(original)
-    if template == NONE or not (entities or _mangled(_template(template), ()).search(text)):
+    if template == NONE or not (entities or mangled_pattern(_template(template), ()).search(text)):
         return Restored(text)
     return _Line(entities, original, _template(template)).restore(text)
 
@@ -51,7 +54,7 @@ def literals_by_line(originals: str, template: str) -> dict[int, list[_Key]]:
     parsed = _template(template)
     if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
         return {}
-    find = _mangled(parsed, ()).finditer
+    find = mangled_pattern(parsed, ()).finditer
     lines = enumerate(sorted(map(parsed.parse, find(line))) for line in originals.split("\n"))
     return {index: keys for index, keys in lines if keys}
 
@@ -81,11 +84,11 @@ class _Line:
     def __init__(self, entities: Sequence[_Entity], original: str, template: Template) -> None:
         self._template = template
         self._keys = {
-            name: (fold_label(label) if template.labelled else "", template.number_of(name, label))
+            name: template.key_of(name, label)
             for name, label in {(entity["placeholder"], entity["label"]) for entity in entities}
         }
         labels = tuple(sorted({entity["label"] for entity in entities}))
-        self._exact, self._mangled = _exact(template, labels), _mangled(template, labels)
+        self._exact, self._mangled = _exact(template, labels), mangled_pattern(template, labels)
         self._damaged = _damaged(template, labels) if template.labelled and labels else None
         self._own_text = [gap for gap, _ in _gaps(entities, original)]
         if template.text == FAKE:  # Stand-ins have no common shape, so only this line's are known.
@@ -182,9 +185,13 @@ class _Line:
                 self._problems["unknown"].append(written)
             return written
         self._uses[key] += 1
+        if self._template.keyed and len(entities) > 1 and _are_different(entities):
+            self._problems["unknown"].append(written)
+            self._problems["ambiguous"].append(written)
+            return written
         if self._uses[key] <= len(slots):
             entity = entities[0] if self._template.numbered else slots[self._uses[key] - 1]
-        elif len(entities) == 1 or self._template.hashed:
+        elif len(entities) == 1 or self._template.keyed:
             entity = entities[0]
             self._problems["repeated"].append(entity["placeholder"])
         else:
@@ -198,6 +205,10 @@ class _Line:
 _template = cache(Template)
 _exact = lru_cache(4096)(Template.exact)
 _damaged = lru_cache(4096)(Template.damaged)
+
+
+def _are_different(entities: Iterable[_Entity]) -> bool:
+    return len({normalize_value(entity["label"], entity["text"]) for entity in entities}) > 1
 
 
 def _count_clues(match: re.Match[str]) -> int:
@@ -224,7 +235,7 @@ def _any_of(names: Iterable[str]) -> re.Pattern[str]:
 
 
 @lru_cache(4096)
-def _mangled(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
+def mangled_pattern(template: Template, labels: tuple[str, ...]) -> re.Pattern[str]:
     """Match these labels' placeholders however mangled, and others where that is no accident."""
     other = "(?-i:[A-Z][A-Z_]{1,63}?)"
     if template.numbered and template.delimited:

@@ -64,7 +64,10 @@ class OutputFolder:
         for parent in () if is_url(self.folder) else map(os.path.dirname, self.paths(source)):
             with writing(parent):
                 os.makedirs(parent, exist_ok=True)
-        return [output.save(force=force) for output in self.outputs.get(source, [])]
+        if not (outputs := self.outputs.get(source)):
+            return []
+        with outputs[0].sources.giving_out(outputs[0].reading):
+            return [output.save(force=force) for output in outputs]
 
     def strays(self) -> list[str]:
         """Return the other files in the folder, if it is to mirror a folder or a pattern."""

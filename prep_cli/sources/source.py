@@ -2,6 +2,7 @@
 
 import os
 import select
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -117,6 +118,8 @@ class Reader(ABC):
         self.source = source
         self.known: Container[bytes] = ()
         """The keys of blocks that have been found valid before."""
+        self.stop = sys.maxsize
+        """How many of the source's bytes are to be read, at most."""
         self.size = 0
         """How many of the source's bytes have been read."""
         self.layout: Layout | None = None
@@ -158,9 +161,11 @@ class Reader(ABC):
     def _read(self) -> Iterator[bytes]:
         """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
         for chunk in self._download() if urls.is_url(self.source.path) else self._read_file():
-            self._hash.update(chunk)
+            self._hash.update(chunk := chunk[: self.stop - self.size])
             self.size += len(chunk)
             yield chunk
+            if self.size == self.stop:
+                return
 
     def _download(self) -> Iterator[bytes]:
         entry = urls.require_file(self.source.path, anew=True)

@@ -49,6 +49,7 @@ _TOP_LEVEL = {
     "output_dir": str,
     "locale": str,
     "source_locale": str,
+    "id": str,
     **_CLUSTER,
     "source": dict,
     "train": dict,

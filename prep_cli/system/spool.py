@@ -4,7 +4,8 @@ import pickle
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import IO, Any, TypeVar
 
 from prep_cli.system.atomic import writing
 
@@ -12,8 +13,8 @@ Item = TypeVar("Item")
 
 
 @contextmanager
-def spooled(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
-    """Read the items to their end, and provide them again. The file has no name."""
+def spooled(items: Iterable[Item]) -> Iterator[Iterable[Item]]:
+    """Read the items to their end, and provide them for one pass after another."""
     with writing(tempfile.gettempdir()):
         file = tempfile.TemporaryFile()  # noqa: SIM115
     with file:
@@ -23,5 +24,16 @@ def spooled(items: Iterable[Item]) -> Iterator[Iterator[Item]]:
                 pickle.dump(item, file)
                 file.flush()
             count += 1
-        file.seek(0)
-        yield (pickle.load(file) for _ in range(count))
+        yield _Spool(file, count)
+
+
+@dataclass
+class _Spool:
+    """Pickled items in a file that has no name."""
+
+    file: IO[bytes]
+    size: int
+
+    def __iter__(self) -> Iterator[Any]:
+        self.file.seek(0)
+        return (pickle.load(self.file) for _ in range(self.size))

@@ -3,7 +3,7 @@
 import pytest
 from harness import prep, status_of, write
 
-from prep_cli import Corpus, NotCachedError
+from prep_cli import Corpus
 from prep_cli.cache.side_file import SideFile
 from preprocessors.rules import Rules
 
@@ -65,8 +65,7 @@ def test_any_other_difference_is_still_stale(upgrade):
     prep("stream", "c.txt", "--cached", "--placeholder", "none", status=3)
     write("c.txt", "pay 6\n")
     prep("stream", "c.txt", "--cached", status=3)
-    with pytest.raises(NotCachedError):
-        Corpus("c.txt").restore(["<NUMBER_1>"])
+    assert list(Corpus("c.txt").restore(["<NUMBER_1>"])) == ["5"]
 
 
 def test_aligned_sources_are_served_with_one_note(upgrade):
@@ -121,6 +120,6 @@ def test_looking_at_it_does_not_rebuild_it(command, upgrade):
     prep("run", "c.txt")
     upgrade()
     assert NOTE in prep(command, "c.txt").stderr
-    assert "Restore any masked text first" in prep("status", "c.txt").stdout
     assert prep("restore", "c.txt", stdin="<NUMBER_1>\n").stdout == "5\n"
-    assert "masked before may not restore" in prep("run", "c.txt").stderr
+    assert "rules has a newer version" in prep("run", "c.txt").stderr
+    assert "other values" in prep("restore", "c.txt", stdin="<NUMBER_1>\n", status=3).stderr

@@ -161,15 +161,13 @@ def test_problems_are_counted_reported_and_fail_a_strict_run():
     ]
 
 
-def test_it_refuses_unequal_counts_a_stale_side_file_and_overwriting():
+def test_it_refuses_unequal_counts_a_missing_side_file_and_overwriting():
     write("c.txt", "1\n2\n")
     assert "has no side file" in prep("restore", "c.txt", stdin="a\nb\n", status=3).stderr
     run("c.txt")
     result = prep("restore", "c.txt", stdin="a\nb\nc\n", status=1)
     assert (result.stdout, "c.txt has 2, and <stdin> has 3" in result.stderr) == ("", True)
     prep("restore", "c.txt", "-o", "c.txt", stdin="a\nb\n", status=2)
-    write("c.txt", "1\n3\n")
-    assert "the source has changed" in prep("restore", "c.txt", stdin="a\nb\n", status=3).stderr
 
 
 def test_from_python():
@@ -183,8 +181,11 @@ def test_from_python():
     with pytest.raises(PrepError, match="line 1 to restore holds a newline"):
         corpus.restore(["a\nb"])
     write("c.txt", "Pay $6\nnow\n")
-    with pytest.raises(NotCachedError):
-        corpus.restore(["", ""])
+    assert list(corpus.restore(["<MONEY_1>", ""])) == ["$5", ""]
+    assert len(corpus) == 2
+    with pytest.raises(NotCachedError, match="rebuilt with other values"):
+        corpus.restore(["<MONEY_1>", ""])
+    assert list(corpus.restore(["<MONEY_1>", ""], force=True)) == ["$6", ""]
 
 
 def test_an_undelimited_template_restores_where_entities_touch_words():

@@ -4,13 +4,14 @@ import ipaddress
 import pickle
 import random
 import re
+from functools import partial
 from hashlib import blake2b
 from pathlib import Path
 
 import pytest
 from harness import TICKETS, prep, records, run, sentences, take_calls, texts, write, write_lines
 
-from prep_cli import Corpus, Pipeline
+from prep_cli import Corpus, Pipeline, PrepError
 from prep_cli.masking.fakes import fake, name_lists
 from prep_cli.masking.pseudonyms import normalize_value
 
@@ -82,8 +83,10 @@ def test_a_new_key_or_template_calls_no_extractor(store):
     take_calls()
     write("key", "another key, just as long")
     assert "the key has changed" in prep("stream", *options, *HASH, "--cached", status=3).stderr
-    prep("restore", "c.txt", "--key-file", "key", stdin="\n".join(before), status=3)
+    restore = partial(prep, "restore", "c.txt", "--key-file", "key", stdin="\n".join(before))
+    assert restore().stdout == Path("c.txt").read_text()
     after = texts(*options, *HASH)
+    assert restore(status=1).stdout == ""
     texts(*options, "--placeholder", "fake", "--key-file", "key")
     assert take_calls() == []
     assert before != after == texts(*options, *HASH, "--no-cache")
@@ -144,6 +147,74 @@ def test_restore_needs_no_key_and_follows_moved_pseudonyms(template):
         entities = random.Random(0).sample(record.entities, len(record.entities))
         restored = record.restore("; ".join(entity["placeholder"] for entity in entities))
         assert restored == "; ".join(entity["text"] for entity in entities)
+
+
+@every_template
+def test_pseudonyms_are_restored_by_value_in_any_line(template):
+    write_lines("c.txt", lines := sentences(60))
+    masked = texts("c.txt", "--placeholder", template, "--key-file", "key")
+    backwards = prep("restore", "c.txt", "--strict", stdin="\n".join(masked[::-1]))
+    assert (backwards.stdout.splitlines(), backwards.stderr) == (lines[::-1], "")
+    summary = prep("restore", "c.txt", stdin=" / ".join(masked[5:9]))
+    assert summary.stdout == " / ".join(lines[5:9]) + "\n"
+    assert "is missing" in summary.stderr
+    prep("restore", "c.txt", "--strict", stdin="\n".join(["", *masked[:0:-1]]), status=1)
+
+
+def test_a_hash_needs_no_id_and_outlasts_a_rebuild():
+    write("t.csv", "id,text\n1,a@a.com\n2,b@b.com\n")
+    _, a, b = (row.split(",")[1] for row in texts("t.csv", "--field", "text", *HASH))
+    write("t.csv", "id,text\n0,c@c.com\n2,b@b.com\n")
+    run("t.csv", "--field", "text", *HASH)
+    counts = prep("restore", "t.csv", stdin=f"text,n\n{b.lower()},7\n")
+    assert counts.stdout == "text,n\nb@b.com,7\n"
+    assert "other values" in prep("restore", "t.csv", stdin=f"text\n{a}\n", status=3).stderr
+
+
+NAMES = ["-p", r"regex label=PER pattern=N\d+", "--placeholder", "fake", "--key-file", "key"]
+
+
+@pytest.fixture
+def twins(key):
+    """Two names that have one stand-in, that stand-in, and a name with another."""
+    pipeline, seen = Pipeline(NAMES[1], placeholder="fake", key_file="key"), {}
+    for record in pipeline.mask_many(f"N{n}" for n in range(1000)):
+        if (first := seen.setdefault(record.text, record.original)) != record.original:
+            return first, record.original, record.text, next(n for n in seen.values() if n != first)
+    raise AssertionError("no two have the same stand-in")
+
+
+def test_a_shared_stand_in_in_one_line_is_never_guessed(twins):
+    ann, bob, stand_in, _ = twins
+    write("c.txt", f"{ann} owes {bob}\n")
+    (masked,) = texts("c.txt", *NAMES)
+    assert prep("restore", "c.txt", stdin=masked).stdout == f"{ann} owes {bob}\n"
+    passive = f"{stand_in} is owed by {stand_in}\n"
+    assert "more than one value" in prep("restore", "c.txt", stdin=passive, status=1).stderr
+    assert prep("restore", "c.txt", "--force", stdin=passive).stdout == passive
+    with pytest.raises(PrepError, match="more than one value"):
+        Corpus("c.txt")[0].restore(passive)
+
+
+def test_a_shared_stand_in_takes_its_lines_value_only_if_the_text_is_in_step(twins):
+    ann, bob, stand_in, other = twins
+    write_lines("c.txt", [f"Refund {ann}", f"Close {bob}", f"Ask {other}"])
+    third = texts("c.txt", *NAMES)[2].split()[1]
+    result = prep("restore", "c.txt", stdin=f"a {stand_in}\nb {stand_in}\nc {third}\n")
+    assert result.stdout == f"a {ann}\nb {bob}\nc {other}\n"
+    for text in f"c {third}\na {stand_in}\nb {stand_in}\n", f"b {stand_in}\na {stand_in}\n\n":
+        assert "more than one value" in prep("restore", "c.txt", stdin=text, status=1).stderr
+
+
+def test_a_word_that_is_another_rows_stand_in_gets_no_value(twins):
+    ann, _, stand_in, other = twins
+    write_lines("t.csv", ["id,text", f"1,{ann}", f"2,{other}"])
+    texts("t.csv", "--field", "text", *NAMES)
+    answer = f"id,reply\n2,Regards {stand_in}\n"
+    assert prep("restore", "t.csv", "--into", "reply", stdin=answer).stdout == answer
+    write_lines("c.txt", [f"Ask {ann}", f"{stand_in} is a word"])
+    masked = "\n".join(texts("c.txt", *NAMES)[::-1])
+    assert "more than one value" in prep("restore", "c.txt", stdin=masked, status=1).stderr
 
 
 def test_a_mangled_hash_is_repaired_and_a_wrong_one_reported():

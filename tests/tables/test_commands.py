@@ -124,10 +124,8 @@ def test_a_table_is_restored_as_rows_or_as_text():
     write("t.csv", "")
     Path("t.csv").write_bytes(TICKETS.encode())
     rows = prep("stream", *BOTH).stdout_bytes
-    edited = rows.replace(b"Mail <EMAIL_1>", b"<NUMBER_1>, write to < email_1 >").replace(
-        b"\n2,", b"\n9,"
-    )
-    restored = TICKETS.replace("Mail", "12, write to").replace("\n2,", "\n9,")
+    edited = rows.replace(b"Mail <EMAIL_1>", b"<NUMBER_1>, write to < email_1 >")
+    restored = TICKETS.replace("Mail", "12, write to")
     assert prep("restore", *BOTH, stdin=edited).stdout_bytes.decode() == restored
 
     text = prep("stream", "t.csv", "--to", "text").stdout_bytes

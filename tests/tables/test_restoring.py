@@ -1,12 +1,21 @@
 """Restoring a table that has been through a spreadsheet, a model or another format."""
 
+import csv
 import json
+import random
+from functools import partial
 from pathlib import Path
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
-from harness import prep, write_lines
+from harness import prep, texts, write, write_lines
+
+from prep_cli import Corpus, PrepError
 
 pytestmark = pytest.mark.usefixtures("folder")
+
+MISNAMED = "restore", "t.csv", "m.csv", "--id", "number"
 
 
 @pytest.fixture
@@ -15,21 +24,98 @@ def tickets(folder):
     prep("run", "t.csv", "--field", "body")
 
 
-def test_sorted_rows_are_noticed(tickets):
+def test_sorted_rows_get_their_own_values(tickets):
     write_lines("m.csv", ["id,Body,state", '"2",<EMAIL_1>,shut', "1,<EMAIL_1>,open"])
-    assert (
-        "m.csv: row 1 has the other fields of another row"
-        in prep("restore", "t.csv", "m.csv").stderr
-    )
-    prep("restore", "t.csv", "m.csv", "--strict", "-o", "r.csv", status=1)
-    assert not Path("r.csv").exists()
-
-
-def test_an_edited_column_is_no_sorting(tickets):
-    write_lines("m.csv", ["id,Body,state", "1,<EMAIL_1>,shut", "2,<EMAIL_1>,shut"])
     result = prep("restore", "t.csv", "m.csv", "--strict")
+    assert result.stdout.split()[1:] == ['"2",b@example.org,shut', "1,a@example.org,open"]
+
+
+def test_an_edited_column_needs_an_id(tickets):
+    write_lines("m.csv", ["id,Body,state", "1,<EMAIL_1>,shut", "2,<EMAIL_1>,shut"])
+    refused = prep("restore", "t.csv", "m.csv", status=1)
+    assert "m.csv: row 1 matches no row of the source in id, state" in refused.stderr
+    assert ("--id" in refused.stderr, refused.stdout) == (True, "")
+    result = prep("restore", "t.csv", "m.csv", "--strict", "--id", "ID")
     assert result.stdout.split()[1:] == ["1,a@example.org,shut", "2,b@example.org,shut"]
     assert result.stderr == ""
+    write("prep.toml", 'id = "id"')
+    assert prep("restore", "t.csv", "m.csv").stdout == result.stdout
+    assert "Both have: id, body, state" in prep(*MISNAMED, status=2).stderr
+
+
+def test_force_leaves_a_row_that_matches_none(tickets):
+    write_lines("m.csv", ["id,Body", "9,<EMAIL_1>", "1,<EMAIL_1>"])
+    result = prep("restore", "t.csv", "m.csv", "--force")
+    assert result.stdout.split()[1:] == ["9,<EMAIL_1>", "1,a@example.org"]
+    assert "1 unknown" in result.stderr
+
+
+def save(name, rows):
+    if name.endswith(".parquet"):
+        pq.write_table(pa.Table.from_pylist(rows), name)
+    elif name.endswith(".jsonl"):
+        write_lines(name, map(json.dumps, rows))
+    else:
+        with open(name, "w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0], delimiter="," if "csv" in name else "\t")
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+@pytest.mark.usefixtures("small_blocks")
+@pytest.mark.parametrize("source", ["s.jsonl", "s.csv", "s.parquet"])
+@pytest.mark.parametrize("answers", ["a.jsonl", "a.tsv", "a.parquet"])
+def test_answers_in_any_order_and_format_with_rows_missing_or_repeated(source, answers):
+    save(source, [{"id": n, "ok": n % 2 > 0, "prompt": f"u{n}@a.com"} for n in range(300)])
+    prep("run", source, "--field", "prompt")
+    ids = random.Random(0).choices(range(300), k=200)
+    save(answers, [{"new": "x", "ok": n % 2 > 0, "ID": n * 1.0, "reply": "<EMAIL_1>"} for n in ids])
+    prep("restore", source, answers, "--into", "reply", "--strict", "-o", "r.jsonl")
+    replies = [json.loads(line)["reply"] for line in Path("r.jsonl").read_text().splitlines()]
+    assert replies == [f"u{n}@a.com" for n in ids]
+
+
+def test_rows_from_python_pair_by_an_inner_key():
+    save("s.jsonl", [{"meta": {"id": n, "seen": 0}, "text": f"u{n}@a.com"} for n in (1, 2)])
+    corpus = Corpus("s.jsonl", fields="text")
+    corpus.run()
+    answers = [{"meta": {"id": n, "seen": 1}, "reply": "Hi <EMAIL_1>"} for n in (2, 1)]
+    rows = corpus.restore(answers, into="reply", id="meta.id", strict=True)
+    assert [row["reply"] for row in rows] == ["Hi u2@a.com", "Hi u1@a.com"]
+    with pytest.raises(PrepError, match="row 1 matches no row"):
+        corpus.restore(answers, into="reply")
+
+
+def test_fields_that_do_not_tell_rows_apart_need_them_all_in_order():
+    rows = ["en,Refund a@a.com", "de,Hallo b@b.com", "en,Close c@c.com", "fr,x", "fr,y"]
+    write_lines("t.csv", ["lang,text", *rows])
+    head, *masked = texts("t.csv", "--field", "text")
+    assert (
+        prep("restore", "t.csv", stdin="\n".join([head, *masked])).stdout.split("\n")[1:-1] == rows
+    )
+    for order, problem in [
+        ([1, 0, 2, 3, 4], "row 2 has the lang of several rows"),
+        ([2], "row 1 has the lang of several rows"),
+        ([2, 1, 0, 3, 4], "out of step"),
+    ]:
+        given = "\n".join([head, *(masked[n] for n in order)])
+        assert problem in prep("restore", "t.csv", stdin=given, status=1).stderr
+    assert prep("restore", "t.csv", stdin=f"{head}\nfr,y\n{masked[1]}").stdout.endswith("b@b.com\n")
+
+
+def test_a_renumbered_index_does_not_pass_for_an_id():
+    write_lines("t.csv", ["n,text", "0,Refund a@a.com", "1,Close b@b.com"])
+    prep("run", "t.csv", "--field", "text")
+    sorted_ = "n,text,reply\n0,Close <EMAIL_1>,<EMAIL_1>\n1,Refund <EMAIL_1>,<EMAIL_1>\n"
+    assert (
+        "out of step" in prep("restore", "t.csv", "--into", "reply", stdin=sorted_, status=1).stderr
+    )
+
+
+def test_without_shared_fields_position_decides_and_no_row_may_be_missing(tickets):
+    restore = partial(prep, "restore", "t.csv", "--into", "reply")
+    assert restore(stdin="reply\nHi\n<EMAIL_1>\n").stdout == "reply\nHi\nb@example.org\n"
+    assert "such as an id" in restore(stdin="reply\n<EMAIL_1>\n", status=1).stderr
 
 
 def test_an_answer_in_a_new_column(tickets):

@@ -1,0 +1,140 @@
+"""Tell whether a side file still has the values that some masked text stands for.
+
+Masked text does not say what it was made from, so two things are kept. A build compares its values
+with those of the side file that it replaces, which gives the `History` in its index. And whatever
+gives out masked text adds a `Receipt` to the user's cache.
+"""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+from prep_cli.cache.container import pack, unpack
+from prep_cli.cache.manifest import BlockEntry, History, Manifest
+from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.sources.source import SourceBlock
+from prep_cli.system.paths import cache_folder, path_token
+
+_KEPT = 64
+"""How many earlier side files, and how many receipts, are remembered for a source."""
+
+_CLOCK_TICK = 0.01
+"""A file's time may lag behind the clock by this many seconds."""
+
+_Values = list[object]
+"""Whether a filter drops a line, and then each of its placeholders with its value."""
+
+
+class HistoryTracker:
+    """A comparison of a build's blocks, in order, with the side file that the build replaces."""
+
+    def __init__(self, old: SideFile) -> None:
+        self._old = old
+        self._remaining = list(enumerate(old.manifest.blocks))[::-1]
+        self._changed_line: int | None = None
+        self._originals: list[bytes] = []
+        self._values: list[_Values] = []
+        """The new lines that wait for the rest of an old block, as cuts may have moved."""
+
+    def add(self, source: SourceBlock, entry: BlockEntry, read: Callable[[], MaskedBlock]) -> None:
+        if not self._remaining:
+            return
+        if not self._values and entry.identity == self._remaining[-1][1].identity:
+            self._remaining.pop()
+            return
+        self._originals += BytesIO(source.data)
+        self._values += _values_by_line(read())
+        while self._remaining and len(self._values) >= self._remaining[-1][1].lines:
+            self._compare()
+
+    def finish(self) -> History:
+        if self._remaining:
+            self._compare()
+        old, changed = self._old.manifest, self._changed_line
+        earlier = old.history.earlier | {old.masking_digest: old.lines}
+        kept = [(digest, lines) for digest, lines in earlier.items() if lines < (changed or 1e99)]
+        return History(dict(kept[-_KEPT:]), changed or old.history.changed_line)
+
+    def _compare(self) -> None:
+        index, entry = self._remaining.pop()
+        original, values = b"".join(self._originals[: entry.lines]), self._values[: entry.lines]
+        del self._originals[: entry.lines], self._values[: entry.lines]
+        pairs = enumerate(zip_longest(self._old_values(index, original), values))
+        if (line := next((n for n, (old, new) in pairs if old != new), None)) is not None:
+            self._changed_line, self._remaining = self._old.first_lines[index] + line, []
+
+    def _old_values(self, index: int, original: bytes) -> list[_Values]:
+        """Return an old block's values. Without text, they are known if its lines are the same."""
+        with suppress(UnusableError):
+            if self._old.has_text:
+                return _values_by_line(self._old.block(index))
+            from prep_cli.cache.spans import unpack_if_same
+
+            if block := self._old.unpack(index, partial(unpack_if_same, original)):
+                return _values_by_line(block)
+        return [[]]
+
+
+def _values_by_line(block: MaskedBlock) -> list[_Values]:
+    lines: list[_Values] = [[bool(drop)] for drop in block.dropped or bytes(block.line_count)]
+    rows = zip(
+        block.entities.line, block.entities.placeholder_id, block.values.split(b"\n"), strict=False
+    )
+    for line, index, value in rows:
+        lines[line] += block.placeholders[index][1], value
+    return lines
+
+
+class Receipt(NamedTuple):
+    """A note that a source's masked text was given out."""
+
+    order: str
+    """The flags that shuffled it, if any."""
+    options: str
+    digest: str | None
+    """The `masking_digest` of its side file, or None if the records were not saved in one."""
+    time: float
+
+    @classmethod
+    def now(cls, options: Mapping[str, Any]) -> "Receipt":
+        """Return one for the keywords of a `Reading`, with no digest yet."""
+        order = f"--shuffle --seed {options.get('seed', 0)}" if options.get("shuffle") else ""
+        given = sorted((k, v) for k, v in options.items() if v and k != "in_memory")
+        return cls(order, repr(given), None, time.time() - _CLOCK_TICK)
+
+
+class Receipts:
+    """The receipts of one side file, in any format. They hold no text."""
+
+    def __init__(self, side_file: str) -> None:
+        self._path = os.path.join(cache_folder("hints"), f"{path_token(side_file)}.receipts")
+        self.all: list[Receipt] = []
+        with suppress(OSError, ValueError, TypeError), open(self._path, "rb") as file:
+            self.all = [Receipt(*fields) for fields in unpack(file.read())]
+
+    def add(self, receipt: Receipt, manifest: Manifest | None) -> None:
+        receipt = receipt._replace(digest=manifest.masking_digest if manifest else None)
+        if self.all and self.all[-1][:-1] == receipt[:-1]:
+            return
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
+            with open(temporary := f"{self._path}.{os.urandom(4).hex()}", "wb") as file:
+                file.write(pack([*self.all, receipt][-_KEPT:]))
+            os.replace(temporary, self._path)
+
+    def behind(self, text: Receipt, *, is_fresh: bool) -> Receipt | None:
+        """Return the last one from before a text was written, with its options if there is one.
+
+        Records that were not saved count only if the side file is stale, and so differs from them.
+        """
+        known = [receipt for receipt in self.all if receipt.digest or not is_fresh]
+        alike = [receipt for receipt in known if receipt.options == text.options]
+        known = alike or [receipt for receipt in known if receipt.digest]
+        earlier = [receipt for receipt in known if receipt.time <= text.time]
+        return earlier[-1] if earlier else next(iter(known), None)

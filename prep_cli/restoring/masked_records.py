@@ -1,0 +1,188 @@
+"""The records that some masked text was made from, as far as their side files still have them."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain
+from typing import Any
+
+from prep_cli.build.aligned import filter_together
+from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.errors import line_counts_differ, require_spans
+from prep_cli.cache.history import Receipt
+from prep_cli.cache.records import Record
+from prep_cli.cache.side_file import SideFile
+from prep_cli.dataset.dataset import Dataset, SelectedRows
+from prep_cli.dataset.reading import Item, Reading, read_dataset
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.placeholders import Template
+from prep_cli.output.lines import Pointer, to_pointers
+from prep_cli.restoring.pairing import UNPAIRED, out_of_step
+from preprocessors.breaks import FIELD_BREAK, count_breaks
+from preprocessors.errors import NotCachedError, PrepError
+
+
+class MaskedRecords:
+    """The records that were given out with the keywords of a `Reading`, in their order.
+
+    `written` is when the masked text was last written, if it is a file.
+    """
+
+    def __init__(
+        self,
+        groups: Sequence[Sequence[CachedSource]],
+        options: Mapping[str, Any],
+        written: float = math.inf,
+    ) -> None:
+        self._reading = Reading.of(**options)
+        self._text = Receipt.now(options)._replace(time=written)
+        self._sources = [group[0] for group in groups]
+        with without_rebuilding():
+            side_files = [[cached.open_for_restoring() for cached in group] for group in groups]
+            filter_together(groups, side_files, CachedSource.open_for_restoring)
+        self._files = [first for first, *_ in side_files]
+        self._dataset = Dataset(side_files, self._reading.selection)
+        self.manifest = self._files[0].manifest
+        self.table = self.manifest.header.config.table
+        self.template = Template(self.manifest.header.config.placeholder)
+        self.is_whole = self._reading == Reading.of() and not self._files[0].drops
+        """Whether every record was given out, once and in order."""
+        self.doubt: PrepError | None = None
+        """Why the side files may not have the values that the text was masked with."""
+        self._lengths: list[list[int]] = []
+        """For each source, how many lines it may have had when it was masked."""
+        for cached, file in zip(self._sources, self._files, strict=True):
+            require_spans(file.manifest, "restore")
+            if problem := self._check_history(cached, file):
+                advice = f"If the text was masked with {file.path} as it is now, pass --force."
+                self.doubt = NotCachedError(f"{cached.path}: {problem}", advice)
+
+    def has_count(self, given: int, side: int | None = None) -> bool:
+        """Tell whether there are so many, without any lines appended since, or else with them.
+
+        With a `side`, it is the lines of that side's text that count.
+        """
+        dataset, order = self._dataset, self._reading.order
+        now = dataset.line_counts
+        is_reordered = order.shuffle and order.windows(dataset.whole_blocks()) > 1
+        earlier = () if is_reordered else zip(*self._lengths, strict=False)
+        for lengths in dict.fromkeys([*earlier, tuple(now)]):
+            dataset.line_counts = list(lengths)
+            if self._count(side) == given:
+                return True
+        dataset.line_counts = now
+        return False
+
+    def count_error(self, name: str, given: int, side: int | None = None) -> PrepError:
+        ours = self._sources[0].path if len(self._sources) == 1 else "the sources"
+        ours, expected = ours if self.is_whole else f"the selection from {ours}", self._count(side)
+        error = line_counts_differ({ours: expected, name: given})
+        if self.is_whole and given < expected:
+            error.advice += " If it is a part, repeat the options that chose it, such as --split."
+        if self.manifest.similarities:
+            error.advice += " With dedup, name all the sources, and join their outputs."
+        return error
+
+    def check_order(self) -> None:
+        """Raise if the records are known to have been given out only in other orders."""
+        orders = [receipt.order for receipt in self._sources[0].receipts.all]
+        if orders and self._text.order not in orders:
+            how = f"with {orders[-1]}" if orders[-1] else "without --shuffle"
+            raise out_of_step(f"{self._sources[0].path} was streamed {how}")
+
+    def at(
+        self, positions: Sequence[int], decode: Callable[[bytes], list[str]]
+    ) -> Iterator[tuple[Record, ...]]:
+        """Yield the sides of the record at each position, or blanks for one that is `UNPAIRED`.
+
+        A record waits in memory from when it is read until its last turn.
+        """
+        last_turn = (
+            None if isinstance(positions, range) else {p: n for n, p in enumerate(positions)}
+        )
+        rows = enumerate(self._pointers(decode))
+        waiting: dict[int, tuple[Pointer, ...]] = {}
+        for turn, position in enumerate(positions):
+            if position == UNPAIRED:
+                yield self._blank(turn + 1, decode)
+                continue
+            while position not in waiting:
+                number, pointers = next(rows)
+                if last_turn is None or number in last_turn:
+                    waiting[number] = pointers
+            yield tuple(block[row] for block, row in waiting[position])
+            if last_turn is None or last_turn[position] == turn:
+                del waiting[position]
+
+    def each(self, split: Callable[[MaskedBlock], Sequence[Item]]) -> Iterator[Item]:
+        """Yield what `split` gives for each record of a block."""
+        return self._read(lambda rows: rows.items(rows.sources[0], lambda _, block: split(block)))
+
+    def blocks(self) -> Iterator[MaskedBlock]:
+        """Yield all the sources' blocks, whatever was selected."""
+        with without_rebuilding():
+            for file in self._files:
+                yield from map(file.block, range(len(file.manifest.blocks)))
+
+    def __len__(self) -> int:
+        return self._count(None)
+
+    def _check_history(self, cached: CachedSource, file: SideFile) -> str | None:
+        manifest, history = file.manifest, file.manifest.history
+        receipt = cached.receipts.behind(self._text, is_fresh=not cached.is_stale)
+        lengths = history.earlier | {manifest.masking_digest: manifest.lines}
+        self._lengths.append([*lengths.values()])
+        if receipt and not receipt.digest:
+            return "it was last masked without saving its side file, which is older"
+        if receipt and receipt.digest in lengths:
+            if receipt.time <= self._text.time or not history.changed_line:
+                self._lengths[-1] = [lengths[receipt.digest]]
+                return None
+        elif not (receipt or history.changed_line):
+            if self._reading.selection.split.by_position and len(set(lengths.values())) > 1:
+                return "it has grown, which moves a split by position"
+            config = manifest.header.config
+            differs = cached.is_stale and cached.settings.over(config) != config
+            return "its side file has another pipeline than is given here" if differs else None
+        where = f", at or after line {history.changed_line:,}" if history.changed_line else ""
+        return f"its side file has been rebuilt with other values since it was masked{where}"
+
+    def _count(self, side: int | None) -> int:
+        if side is not None and self.table:
+            return sum(self._read(partial(_line_counts, side)))
+        if self.is_whole:
+            return sum(self._dataset.line_counts)
+        return sum(self._read(lambda selected: [1] * len(selected.rows)))
+
+    def _pointers(self, decode: Callable[[bytes], list[str]]) -> Iterator[tuple[Pointer, ...]]:
+        names = [cached.path for cached in self._sources] if len(self._sources) > 1 else [None]
+        return self._read(partial(to_pointers, names, decode=decode))
+
+    def _blank(self, line: int, decode: Callable[[bytes], list[str]]) -> tuple[Record, ...]:
+        sides = self.manifest.side_count
+        fields = len(self.table.fields) if self.table and sides == 1 else 1
+        (text,) = decode(FIELD_BREAK * (fields - 1) + b"\n")
+        return (Record.blank(line, self.template.text, text),) * sides
+
+    def _read(self, render: Callable[[SelectedRows], list[Item]]) -> Iterator[Item]:
+        with without_rebuilding():
+            yield from chain.from_iterable(read_dataset(self._dataset, self._reading, render))
+
+
+@contextmanager
+def without_rebuilding() -> Iterator[None]:
+    """Keep an error from advising a rebuild, which would replace the values that are wanted."""
+    try:
+        yield
+    except NotCachedError as error:
+        advice = (
+            "Restoring needs the side file that masked the text, and under --store spans the "
+            "source as it was. Put that back, or name it with --side-file or --cache-dir."
+        )
+        raise NotCachedError(error.message, advice) from None
+
+
+def _line_counts(side: int, selected: SelectedRows) -> list[int]:
+    rows = selected.items(selected.sides[side], lambda _, block: block.masked.split(b"\n")[:-1])
+    return [1 + count_breaks(row) for row in rows]

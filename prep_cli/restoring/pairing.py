@@ -1,0 +1,190 @@
+"""Decide which record each restored line or row belongs to, and notice when that goes wrong."""
+
+import re
+from array import array
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from prep_cli.cache.records import Record
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.restore import Restored
+from prep_cli.output.rows import fill_rows
+from prep_cli.output.tables import row_values, spell_cell
+from prep_cli.sources.table import TableData
+from preprocessors.block import Integers
+from preprocessors.errors import PrepError, UsageError
+
+UNPAIRED = -1
+
+_DECIMAL = re.compile(r"(-?)0*(\d+)(?:\.(\d*?)0*)?")
+_RECENT_LINES = 24
+
+
+def entity_hashes(block: MaskedBlock) -> list[int]:
+    """Return a hash of each row's placeholders and values, which is 0 if it has none."""
+    hashes, (lines, _, _, indices, _) = [0] * block.line_count, block.entities
+    for line, index, value in zip(lines, indices, block.values.split(b"\n"), strict=False):
+        hashes[line] = hash((hashes[line], block.placeholders[index][1], value))
+    return hashes
+
+
+def cell_hashes(table: TableData | None, text: bytes) -> list[dict[str, int]]:
+    """Return each row's filled cells by name, as hashes that are the same in any format."""
+    assert table
+    rows = row_values(table.layout, fill_rows(table, text, lambda: text))
+    return [dict(_hashed(row, "")) for row in rows]
+
+
+def _hashed(values: Mapping[str, Any], parent: str) -> Iterator[tuple[str, int]]:
+    for name, value in values.items():
+        if isinstance(value, dict):
+            yield from _hashed(value, f"{parent}{name}.")
+        elif not isinstance(value, list):
+            cell = value if isinstance(value, str) else spell_cell(value, was_cell=True)
+            # Spreadsheets and pandas respell numbers, truth values and missing ones.
+            if number := _DECIMAL.fullmatch(cell := cell.strip().removeprefix("'")):
+                cell = "{}{}.{}".format(*number.groups(""))
+            elif cell in ("TRUE", "True", "FALSE", "False", "NaN"):
+                cell = cell.lower().replace("nan", "")
+            if cell:
+                yield _fold(parent + name), hash(cell)
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+class CellColumns:
+    """A table as a column of hashes for each field that any row fills. An empty cell is 0."""
+
+    def __init__(self, rows: Iterable[Mapping[str, int]]) -> None:
+        self._cells: dict[str, tuple[array[int], array[int]]] = defaultdict(
+            lambda: (array("q"), array("q"))
+        )
+        self.rows = 0
+        for row in rows:
+            for name, cell in row.items():
+                numbers, cells = self._cells[name]
+                numbers.append(self.rows)
+                cells.append(cell)
+            self.rows += 1
+        self.names = self._cells.keys()
+
+    def keys(self, names: Iterable[str]) -> Integers:
+        """Return a hash of each row's cells in these fields."""
+        keys = np.zeros(self.rows, np.int64)
+        for name in names:
+            numbers, cells = map(np.asarray, self._cells[name])
+            keys[numbers] += cells * (hash(name) | 1)
+        return keys
+
+
+class RowPairing:
+    """The rows that have come back, beside the source's, and the fields by which they pair."""
+
+    def __init__(
+        self,
+        name: str,
+        given: CellColumns,
+        source: CellColumns,
+        masked: Collection[str],
+        into: Collection[str],
+        id: str | None,
+    ) -> None:
+        self._name = name
+        self._given, self._source = given, source
+        shared = [n for n in source.names if n in given.names and n not in map(_fold, into)]
+        self._masked = [name for name in shared if name in map(_fold, masked)]
+        self.fields = [_fold(id)] if id else [n for n in shared if n not in self._masked]
+        if id and _fold(id) not in shared and given.rows:
+            advice = f"Both have: {', '.join(shared) or 'no field'}."
+            raise UsageError(f"--id {id}: {name} and its source do not both have it", advice)
+        self._ours, self._theirs = given.keys(self.fields), source.keys(self.fields)
+
+    def is_in_order(self) -> bool:
+        """Tell whether the fields agree with pairing the rows by position."""
+        return np.array_equal(self._ours, self._theirs)
+
+    def positions(self, entities: Integers) -> Integers:
+        """Return the source row that has each row's fields, given the source's `entity_hashes`.
+
+        Of several such rows, any will do if they all have the same entities, and else none.
+        """
+        order = np.lexsort((entities, self._theirs))
+        keys, entities = self._theirs[order], np.r_[entities[order], 0]
+        first, stop = keys.searchsorted(self._ours), keys.searchsorted(self._ours, "right")
+        is_sure = (first < stop) & (entities[first] == entities[stop - 1])
+        return np.where(is_sure, np.r_[order, 0][first], UNPAIRED)
+
+    def check(self, positions: Integers, entities: Integers) -> None:
+        """Raise if a row is unpaired, or its masked fields show that it is paired wrongly."""
+        for row in np.flatnonzero(positions == UNPAIRED)[:1]:
+            where, fields = f"{self._name}: row {row + 1:,}", ", ".join(self.fields)
+            if self._ours[row] in self._theirs:
+                advice = "Name a field that tells them apart with --id, or keep all rows in order."
+                raise PrepError(f"{where} has the {fields} of several rows of the source", advice)
+            advice = "If some of those fields were edited, name one that was not with --id."
+            raise PrepError(f"{where} matches no row of the source in {fields}", advice)
+        given, due = self._given.keys(self._masked), self._source.keys(self._masked)
+        check_not_moved(self._name, given, due[positions], entities[positions])
+
+
+def check_not_moved(name: str, given: Integers, due: Integers, has_entities: Integers) -> None:
+    """Raise if unchanged masked texts, which are given as hashes, have changed places."""
+    differs = given != due
+    is_moved = differs & np.isin(given, due[differs]) & np.isin(due, given[differs])
+    if is_moved.sum() > 1 and (is_moved & (has_entities != 0)).any():
+        raise out_of_step(f"{name}:{is_moved.argmax() + 1}: it is another record's masked text")
+
+
+def out_of_step(problem: str) -> PrepError:
+    return PrepError(
+        f"{problem}, so the text is out of step with its source",
+        "Repeat the options that chose and ordered it, such as --shuffle and --seed, and keep "
+        "its order. --force goes on anyway.",
+    )
+
+
+class StepCheck:
+    """A watch for texts that stand beside other records than their own.
+
+    A model may drop placeholders, and invent a few. It does not often give others in their place.
+    """
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._given, self._due, self._has_entities = array("q"), array("q"), array("b")
+        self._recent: deque[bool] = deque(maxlen=_RECENT_LINES)
+        self._with_placeholders = self._strays = self._longest_run = 0
+        self._first_stray = ""
+        self.has_unknown = self.has_problems = False
+
+    def add(self, record: Record, text: str, restored: Restored) -> None:
+        self._given.append(hash(text))
+        self._due.append(hash(record.text))
+        self._has_entities.append(bool(record.entities))
+        self.has_problems |= restored.has_problems
+        self.has_unknown |= bool(restored.unknown)
+        if restored.unknown or (record.entities and restored != text):
+            is_stray = bool(restored.unknown and (restored.missing or not record.entities))
+            self._with_placeholders += 1
+            self._recent.append(is_stray)
+            if is_stray:
+                self._strays += 1
+                self._longest_run = max(self._longest_run, sum(self._recent))
+                place = f"{self._name}:{len(self._given)}"
+                self._first_stray = self._first_stray or f"{place}: {restored.unknown[0]}"
+
+    def check_strays(self, *, is_proven: bool) -> None:
+        """Raise if it is out of step. If fields prove the pairing, only a long run counts."""
+        strays, lines = self._strays, self._with_placeholders
+        are_many = strays > 1 and 3 * strays > lines and not is_proven
+        if are_many or 2 * self._longest_run >= _RECENT_LINES:
+            counts = f"as in {strays:,} of the {lines:,} records that have placeholders"
+            raise out_of_step(f"{self._first_stray} is not that record's own, {counts}")
+
+    def check_not_moved(self) -> None:
+        check_not_moved(self._name, *map(np.asarray, (self._given, self._due, self._has_entities)))

@@ -1,0 +1,246 @@
+"""Restore a whole text or table, record by record. Nothing is given back until all is checked."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from io import BytesIO
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from prep_cli.cache.records import Record
+from prep_cli.dataset.reading import Item
+from prep_cli.masking.restore import Restored
+from prep_cli.output.rows import Row, fill_rows, is_formula, split_cells
+from prep_cli.restoring.masked_records import MaskedRecords
+from prep_cli.restoring.pairing import (
+    UNPAIRED,
+    CellColumns,
+    RowPairing,
+    StepCheck,
+    cell_hashes,
+    entity_hashes,
+)
+from prep_cli.restoring.pseudonyms import PseudonymIndex, PseudonymLookup
+from prep_cli.sources.source import SourceBlock
+from prep_cli.system.spool import spooled
+from preprocessors.breaks import (
+    FIELD_BREAK,
+    count_breaks,
+    cut,
+    decode_lines,
+    rejoin,
+    with_newlines,
+)
+from preprocessors.errors import PrepError
+
+_CHUNK = 1024
+
+
+class _Chunk(NamedTuple):
+    """Some of the masked texts, each with its record."""
+
+    records: Sequence[Record]
+    texts: Sequence[str]
+    block: SourceBlock | None = None
+    """The rows that they are the fields of."""
+
+
+@dataclass
+class Restorer:
+    """The records that were given out, beside the blocks that a model has made of them."""
+
+    records: MaskedRecords
+    blocks: Iterable[SourceBlock]
+    """They are read more than once."""
+    name: str
+    stack: ExitStack
+    """It keeps the restored text in a temporary file."""
+    report: Callable[[list[Restored]], object]
+    """It receives the restored records that have problems."""
+    locales: Mapping[str, Any]
+    force: bool = False
+    side: int | None = None
+    """The only one of a table's aligned fields that the blocks stand for."""
+
+    def __post_init__(self) -> None:
+        self._count = sum(block.line_count for block in self.blocks)
+        self._is_keyed = self.records.template.keyed
+        self._is_in_step = True
+        """Whether each text belongs to its record. If not, pseudonyms go by their value alone."""
+        self._is_proven = False
+        """Whether the rows' own fields show that."""
+        # A hash cannot come to stand for another value. At worst, it is no longer known.
+        if self.records.doubt and not (self.force or self.records.template.hashed):
+            raise self.records.doubt
+
+    def texts(self) -> Iterator[Restored]:
+        """Restore texts, each of which stands for a record, or for its first side."""
+        is_paired = self._pair_by_position(None)
+
+        def chunks() -> Iterator[_Chunk]:
+            positions = range(self._count) if is_paired else [UNPAIRED] * self._count
+            rows = self.records.at(positions, decode_lines)
+            for block in self.blocks:
+                records = [row[0] for row in islice(rows, block.line_count)]
+                yield _Chunk(records, decode_lines(block.data))
+
+        return chain.from_iterable(self._restore(chunks, lambda _, lines: lines))
+
+    def lines(self) -> Iterator[bytes]:
+        """Restore `--to text`, in which a row has as many lines as its fields have."""
+        side = self.side or 0
+        if not self._pair_by_position(side):
+            texts = self.texts()
+            return iter(lambda: _encode(islice(texts, _CHUNK)), b"")
+
+        def chunks() -> Iterator[_Chunk]:
+            lines = chain.from_iterable(BytesIO(block.data) for block in self.blocks)
+            rows = self.records.at(range(len(self.records)), _decode)
+            while records := [row[side] for row in islice(rows, _CHUNK)]:
+                originals = _encode(record.original for record in records)
+                given = b"".join(islice(lines, len(records) + count_breaks(originals)))
+                yield _Chunk(records, _decode(rejoin(given, like=originals)))
+
+        return self._restore(chunks, lambda _, lines: with_newlines(_encode(lines)))
+
+    def rows(self, into: Sequence[str], id: str | None, *, to_cells: bool) -> Iterator[list[Row]]:
+        """Restore a table's masked fields, or else those of `into`. The rest stays as it is.
+
+        `to_cells` says that the output is CSV or TSV, in which no cell may become a formula.
+        """
+        side, sides = self.side or 0, self.records.manifest.side_count
+        wanted = slice(side, side + 1) if into or self.side is not None else slice(sides)
+        positions = self._pair_rows(into, id)
+
+        def chunks() -> Iterator[_Chunk]:
+            rows = self.records.at(positions, _decode)
+            for block in self.blocks:
+                records = [one for row in islice(rows, block.line_count) for one in row[wanted]]
+                has_sides = len(records) > block.line_count
+                texts = _decode(cut(block.data, FIELD_BREAK) if has_sides else block.data)
+                yield _Chunk(records, texts, block)
+
+        def render(chunk: _Chunk, restored: list[Restored]) -> list[Row]:
+            records, _, block = chunk
+            assert block
+            assert block.table
+            text = _encode(restored)
+            if into:
+                return fill_rows(block.table, text, lambda: block.data)
+            original = _encode(record.original for record in records)
+            if block.table.layout.format in ("csv", "tsv"):
+                masked = _encode(record.text for record in records)
+                text = _without_apostrophes(text, masked, original, to_cells)
+            return fill_rows(block.table, text, lambda: original if to_cells else text)
+
+        return self._restore(chunks, render)
+
+    def _pair_by_position(self, side: int | None) -> bool:
+        """Tell whether there is a text for each record. Only pseudonyms can do without."""
+        is_paired = self.records.has_count(self._count, side)
+        if not (is_paired or self._is_keyed):
+            raise self.records.count_error(self.name, self._count, side)
+        with self._checking():
+            self.records.check_order()
+        self._is_in_step &= is_paired
+        return is_paired
+
+    def _pair_rows(self, into: Sequence[str], id: str | None) -> Sequence[int]:
+        """Return the position of each row's record: by its other fields, or else its own."""
+        records = self.records
+        assert records.table
+        has_count = records.has_count(self._count)
+        given = CellColumns(row for b in self.blocks for row in cell_hashes(b.table, b.data))
+        source = CellColumns(records.each(lambda block: cell_hashes(block.rest, block.text)))
+        entities = np.fromiter(records.each(entity_hashes), np.int64)
+        pairing = RowPairing(self.name, given, source, records.table.fields, into, id)
+        positions = pairing.positions(entities)
+        is_proven = bool(pairing.fields) and UNPAIRED not in positions
+        if is_in_order := has_count and pairing.is_in_order():
+            positions = np.arange(self._count)
+        with self._checking():
+            if not (pairing.fields or has_count):
+                error = records.count_error(self.name, self._count)
+                error.advice += " Rows may be missing if both files have a field such as an id."
+                raise error
+            pairing.check(positions, entities)
+            if not is_proven:
+                records.check_order()
+            self._is_proven = is_proven
+        return range(self._count) if is_in_order else positions.tolist()
+
+    def _restore(
+        self,
+        chunks: Callable[[], Iterator[_Chunk]],
+        render: Callable[[_Chunk, list[Restored]], Item],
+    ) -> Iterator[Item]:
+        """Restore and check all the chunks, report their problems, and only then give them."""
+        records, check = self.records, StepCheck(self.name)
+        lookup = PseudonymLookup(self._index, self._is_in_step) if self._is_keyed else None
+
+        def restore(chunk: _Chunk) -> tuple[Item, list[Restored]]:
+            lines = []
+            for own, text in zip(chunk.records, chunk.texts, strict=True):
+                record = lookup.extend(own, text) if lookup else own
+                lines.append(line := record.restore(text, **self.locales, force=self.force))
+                check.add(own, text, line)
+                if line.missing and not self._is_in_step:
+                    line.missing = ()
+            return render(chunk, lines), [line for line in lines if line.has_problems]
+
+        done = self.stack.enter_context(spooled(map(restore, chunks())))
+        if self._is_in_step:
+            with self._checking():
+                check.check_not_moved()
+            if lookup and not self._is_proven and (lookup.seems_moved() or not self._is_in_step):
+                self._is_in_step = False
+                return self._restore(chunks, render)
+        if not self.force:
+            if records.doubt and check.has_unknown:
+                raise records.doubt
+            check.check_strays(is_proven=self._is_proven)
+        for _, problems in done if check.has_problems else ():
+            self.report(problems)
+        if lookup and not self._is_in_step:
+            for sides in records.at(range(len(records)), decode_lines):
+                self.report(lookup.unused(sides[self.side or 0]))
+        return (item for item, _ in done)
+
+    @contextmanager
+    def _checking(self) -> Iterator[None]:
+        """Let a failed check of the pairing pass if so forced, or if pseudonyms can do without."""
+        try:
+            yield
+        except PrepError:
+            if self._is_keyed:
+                self._is_in_step = self._is_proven = False
+            elif not self.force:
+                raise
+
+    @cached_property
+    def _index(self) -> PseudonymIndex:
+        return PseudonymIndex(self.records.template, self.records.blocks)
+
+
+def _encode(texts: Iterable[str]) -> bytes:
+    """Undo `_decode`."""
+    return "\n".join([*texts, ""]).encode(errors="surrogateescape")
+
+
+def _decode(data: bytes) -> list[str]:
+    """Decode a block's lines so that each break stays a character of its own."""
+    return data.decode(errors="surrogateescape").split("\n")[:-1]
+
+
+def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cells: bool) -> bytes:
+    """Return the cells as lines, less the apostrophes that prep has put before formulas."""
+    cells = []
+    for cell, as_masked, as_original in zip(
+        *map(split_cells, (restored, masked, original)), strict=True
+    ):
+        is_needless = is_formula(as_masked) and not (to_cells and is_formula(as_original))
+        cells.append(cell.removeprefix(b"'") if is_needless else cell)
+    return b"\n".join([*cells, b""])
