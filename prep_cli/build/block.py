@@ -1,10 +1,14 @@
 """A block's path through a build: reuse what is cached, and have the rest computed."""
 
 from contextlib import suppress
+from dataclasses import replace
+from functools import cache as cache_results
 
 import numpy as np
+from xxhash import xxh3_128_digest
 
 from prep_cli.build.block_result import BlockResult
+from prep_cli.build.columns import Column
 from prep_cli.build.dependencies import DependencyTracker
 from prep_cli.build.finish import (
     BlockTask,
@@ -18,7 +22,9 @@ from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.executors.scheduler import Scheduler
+from prep_cli.masking.title import TitleEntities, title_as_row
 from prep_cli.sources.source import SourceBlock
+from prep_cli.sources.table import Layout
 from prep_cli.stages.handle import StageHandle
 from preprocessors.block import Block
 from preprocessors.breaks import cut
@@ -43,13 +49,13 @@ class BlockProcessor:
         self._scheduler = scheduler
         self._observer = observer
         self._stopped = False
+        self._title_entities = cache_results(self._mask_title)
 
     def stop(self) -> None:
         """End the blocks in flight, which must not go on using stages that other builds need."""
         self._stopped = True
 
     def process(self, source: SourceBlock) -> BlockResult:
-        plan = self._plan
         self._check_running()
 
         # 1. A block that is unchanged in every way is copied from the previous side file.
@@ -59,14 +65,35 @@ class BlockProcessor:
 
         # 2. Any other starts with the results that earlier builds have for its lines. What will
         # reach the stages after masking is not known yet, so each of them may have work to do.
-        columns = self._cache.columns(source)
+        task = BlockTask(source, self._cache.columns(source), self._reference_blocks(source), {})
+        if source.table and source.table.layout.delimiter:
+            task.title = self._title_entities(source.table.layout)
+        return self._finish(task, self._plan)
+
+    def _mask_title(self, layout: Layout) -> TitleEntities | None:
+        """Return the entities above a header. A plain `preprocess` cannot tell where they are."""
+        plan, row = self._plan, title_as_row(layout)
+        if not row:
+            return ()
+        if any(kind.name == "plain" for _, kind in plan.later_stages):
+            return None
+        extractors = [number for number in plan.extractors if number not in plan.whole_fields]
+        plan = replace(plan, extractors=extractors, later_stages=[], filters={})
+        source = SourceBlock(row, xxh3_128_digest(row), 0, 1, 0)
+        task = BlockTask(source, [Column(f, source) for f in self._cache.fingerprints], None, {})
+        masked = self._finish(task, replace(plan, format=None, streaming=True)).masked
+        assert masked
+        _, starts, ends, indices, _ = masked.entities
+        return list(zip(starts, ends, (masked.placeholders[n][1] for n in indices), strict=True))
+
+    def _finish(self, task: BlockTask, plan: BuildPlan) -> BlockResult:
+        source, columns = task.source, task.columns
         extractors = [number for number in plan.extractors if not columns[number].is_complete()]
         later = [number for number, _ in (*plan.later_stages, *plan.filters.values())]
         later += plan.allowlists
-        inline = {
+        task.inline = inline = {
             n: self._handle(n) for n in extractors + later if self._stages[n].runner.is_inline
         }
-        task = BlockTask(source, columns, self._reference_blocks(source), inline)
         share = source.weight / max(1, len(extractors + later) - len(inline))
         weight_left = source.weight
 

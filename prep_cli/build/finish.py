@@ -23,6 +23,7 @@ from prep_cli.filtering.block import filter_input, first_failures
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
+from prep_cli.masking.title import TitleEntities
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.line_error import LineError
@@ -45,6 +46,7 @@ class BlockTask:
     """The stages that the task runs by itself."""
     seconds: dict[int, float] = field(default_factory=dict)
     """What each inline stage has taken, if it has run."""
+    title: TitleEntities | None = None
 
 
 def finish_block(
@@ -81,7 +83,7 @@ def finish_block(
         (line - task.source.first_line, b) for line, b in task.reference
     ]
     masked = mask(original, spans, Template(plan.placeholder), reference, plan.key)
-    masked = replace(masked, rest=task.source.table)
+    masked = replace(masked, rest=task.source.table, title=task.title)
 
     for number, kind in plan.later_stages:
         if kind.name == "plain" and lines is not original:

@@ -63,7 +63,7 @@ class ResultCache:
                 key in previous.by_key
                 and previous.side_file.format == format
                 and manifest.header.store == store
-                and manifest.alignment is None
+                and not (manifest.alignment or manifest.has_older_reader)
                 and previous.column_map == unchanged
                 and [old.key for old in manifest.fingerprints] == keys
                 and len(manifest.active) == len(self._pipeline.stages)

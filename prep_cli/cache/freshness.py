@@ -142,6 +142,9 @@ class FreshnessChecker:
             stages = zip(pipeline.stages, manifest.active, strict=False)
             upgraded = [now.name for now, then in stages if then.key in older_keys(now.key)]
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
+            if manifest.has_older_reader:
+                upgraded.append("the table reader")
+                reasons += [] if self.older_versions else ["the table reader has a newer version"]
             if self.alignment != "any":
                 reasons += self._alignment_changes(manifest, pipeline)
                 reasons += self._side_changes(location, manifest)

@@ -15,6 +15,9 @@ from prep_cli.system.digests import content_digest
 Inputs = dict[str, str | None]
 """The source, then the code and data files, each with its digest or None if it was absent."""
 
+READER_VERSIONS = {"csv": 2, "tsv": 2, "parquet": 2}
+"""Raised whenever a table's reader comes to give other rows for the same bytes."""
+
 
 class Totals(NamedTuple):
     """The counts that a summary reports, for one block or for a whole side file."""
@@ -173,6 +176,8 @@ class Manifest:
     source_version: str | None = None
     """The ETag or other version of a source at a URL."""
     history: History = field(default_factory=History)
+    has_older_reader: bool = False
+    """Whether an older version of its table's reader made it."""
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -250,6 +255,7 @@ class Manifest:
             "warning": self.warning,
             "missing": self.missing,
             "history": self.history,
+            "reader": _reader_version(self.header),
         }
 
     @classmethod
@@ -276,7 +282,12 @@ class Manifest:
             missing,
             version,
             history,
+            data.get("reader", 1) < _reader_version(header),
         )
+
+
+def _reader_version(header: Header) -> int:
+    return READER_VERSIONS.get(table.format, 1) if (table := header.config.table) else 1
 
 
 def _dump_table(table: Table) -> dict[str, Any]:

@@ -61,15 +61,16 @@ def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
 
 
 def _dump_verdicts(masked: MaskedBlock) -> dict[str, Any]:
-    """Return the fields that hold what the filters have decided, if there are any."""
+    """Return the fields that hold what the filters have decided, and a title's entities."""
     checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
-    return {"dropped": compress(masked.dropped), "checks": checks} if checks else {}
+    title = {} if masked.title is None else {"title": masked.title}
+    return title | ({"dropped": compress(masked.dropped), "checks": checks} if checks else {})
 
 
 def load_verdicts(fields: dict[str, Any], checks: bool = True) -> dict[str, Any]:
-    if "dropped" not in fields:
-        return {}
-    return {"dropped": decompress(fields["dropped"]), "checks": _checks(fields) if checks else {}}
+    dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
+    verdicts = _checks(fields) if checks else {}
+    return {"dropped": dropped, "checks": verdicts, "title": fields.get("title")}
 
 
 def unpack_columns(payload: memoryview) -> list[Any]:

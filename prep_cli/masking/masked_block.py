@@ -9,6 +9,7 @@ from functools import cached_property
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
+from prep_cli.masking.title import TitleEntities
 from prep_cli.sources.table import TableData
 from preprocessors.breaks import SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError
@@ -62,6 +63,8 @@ class MaskedBlock:
     """If there are filters, a byte for each line: 0, or the number from 1 of one that drops it."""
     checks: Mapping[str, bytes] = field(default_factory=dict)
     """By filter, its packed `Checks`, or nothing if it cannot decide within this source."""
+    title: TitleEntities | None = None
+    """The entities above a table's header, if they have been looked for."""
 
     @cached_property
     def text(self) -> bytes:
