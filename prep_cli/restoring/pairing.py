@@ -3,7 +3,8 @@
 import re
 from array import array
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.restore import Restored
 from prep_cli.output.rows import fill_rows
-from prep_cli.output.tables import row_values, spell_cell
+from prep_cli.output.tables import Values, row_values, spell_cell
 from prep_cli.sources.table import TableData
 from preprocessors.block import Integers
 from preprocessors.errors import PrepError, UsageError
@@ -20,6 +21,8 @@ from preprocessors.errors import PrepError, UsageError
 UNPAIRED = -1
 
 _DECIMAL = re.compile(r"(-?)0*(\d+)(?:\.(\d*?)0*)?")
+_RESPELT = {"TRUE": "true", "True": "true", "FALSE": "false", "False": "false", "NaN": ""}
+_ROWS_AT_ONCE = 4096
 _RECENT_LINES = 24
 
 
@@ -31,55 +34,54 @@ def entity_hashes(block: MaskedBlock) -> list[int]:
     return hashes
 
 
-def cell_hashes(table: TableData | None, text: bytes) -> list[dict[str, int]]:
-    """Return each row's filled cells by name, as hashes that are the same in any format."""
+def values_of(table: TableData | None, text: bytes) -> Values:
+    """Return each of a block's rows by name, with this text in its fields."""
     assert table
-    rows = row_values(table.layout, fill_rows(table, text, lambda: text))
-    return [dict(_hashed(row, "")) for row in rows]
+    return row_values(table.layout, fill_rows(table, text, lambda: text))
 
 
-def _hashed(values: Mapping[str, Any], parent: str) -> Iterator[tuple[str, int]]:
-    for name, value in values.items():
-        if isinstance(value, dict):
-            yield from _hashed(value, f"{parent}{name}.")
-        elif not isinstance(value, list):
-            cell = value if isinstance(value, str) else spell_cell(value, was_cell=True)
-            # Spreadsheets and pandas respell numbers, truth values and missing ones.
-            if number := _DECIMAL.fullmatch(cell := cell.strip().removeprefix("'")):
-                cell = "{}{}.{}".format(*number.groups(""))
-            elif cell in ("TRUE", "True", "FALSE", "False", "NaN"):
-                cell = cell.lower().replace("nan", "")
-            if cell:
-                yield _fold(parent + name), hash(cell)
+class CellHashes:
+    """A table's cells as hashes, which are the same in any format. An empty cell's is 0."""
+
+    def __init__(self, rows: Iterator[dict[str, Any]]) -> None:
+        self._columns: dict[str, list[tuple[int, Integers]]] = defaultdict(list)
+        """The parts of each field that any row fills, each after the number of its first row."""
+        self.names, self._rows = self._columns.keys(), 0
+        while part := list(islice(rows, _ROWS_AT_ONCE)):
+            self._add(part, "")
+            self._rows += len(part)
+
+    def keys(self, names: Iterable[str]) -> Integers:
+        """Return a hash of each row's cells in these fields."""
+        keys = np.zeros(self._rows, np.int64)
+        for name in names:
+            for start, hashes in self._columns.get(name, ()):
+                keys[start : start + len(hashes)] += hashes * (hash(name) | 1)
+        return keys
+
+    def _add(self, rows: Values, parent: str) -> None:
+        for name in dict.fromkeys(chain.from_iterable(rows)):
+            values = [row.get(name) for row in rows]
+            if dict in map(type, values):
+                self._add([v if isinstance(v, dict) else {} for v in values], f"{parent}{name}.")
+            if (hashes := np.fromiter(map(hash, map(_plain, values)), np.int64)).any():
+                self._columns[_fold(parent + name)].append((self._rows, hashes))
+
+
+def _plain(value: Any) -> str:
+    """Return a value in a spelling that spreadsheets and pandas keep. A list counts as empty."""
+    if type(value) is int:
+        return str(value)
+    if not isinstance(value, str):
+        value = "" if isinstance(value, dict | list) else spell_cell(value, was_cell=True)
+    cell: str = value.strip().removeprefix("'")
+    if number := _DECIMAL.fullmatch(cell):
+        return "{}{}.{}".format(*number.groups("")).removesuffix(".")
+    return _RESPELT.get(cell, cell)
 
 
 def _fold(name: str) -> str:
     return name.strip().casefold()
-
-
-class CellColumns:
-    """A table as a column of hashes for each field that any row fills. An empty cell is 0."""
-
-    def __init__(self, rows: Iterable[Mapping[str, int]]) -> None:
-        self._cells: dict[str, tuple[array[int], array[int]]] = defaultdict(
-            lambda: (array("q"), array("q"))
-        )
-        self.rows = 0
-        for row in rows:
-            for name, cell in row.items():
-                numbers, cells = self._cells[name]
-                numbers.append(self.rows)
-                cells.append(cell)
-            self.rows += 1
-        self.names = self._cells.keys()
-
-    def keys(self, names: Iterable[str]) -> Integers:
-        """Return a hash of each row's cells in these fields."""
-        keys = np.zeros(self.rows, np.int64)
-        for name in names:
-            numbers, cells = map(np.asarray, self._cells[name])
-            keys[numbers] += cells * (hash(name) | 1)
-        return keys
 
 
 class RowPairing:
@@ -88,8 +90,8 @@ class RowPairing:
     def __init__(
         self,
         name: str,
-        given: CellColumns,
-        source: CellColumns,
+        given: CellHashes,
+        source: CellHashes,
         masked: Collection[str],
         into: Collection[str],
         id: str | None,
@@ -99,7 +101,7 @@ class RowPairing:
         shared = [n for n in source.names if n in given.names and n not in map(_fold, into)]
         self._masked = [name for name in shared if name in map(_fold, masked)]
         self.fields = [_fold(id)] if id else [n for n in shared if n not in self._masked]
-        if id and _fold(id) not in shared and given.rows:
+        if id and _fold(id) not in shared and given.names:
             advice = f"Both have: {', '.join(shared) or 'no field'}."
             raise UsageError(f"--id {id}: {name} and its source do not both have it", advice)
         self._ours, self._theirs = given.keys(self.fields), source.keys(self.fields)

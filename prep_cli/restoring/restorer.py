@@ -17,11 +17,11 @@ from prep_cli.output.rows import Row, fill_rows, is_formula, split_cells
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.pairing import (
     UNPAIRED,
-    CellColumns,
+    CellHashes,
     RowPairing,
     StepCheck,
-    cell_hashes,
     entity_hashes,
+    values_of,
 )
 from prep_cli.restoring.pseudonyms import PseudonymIndex, PseudonymLookup
 from prep_cli.sources.source import SourceBlock
@@ -153,8 +153,8 @@ class Restorer:
         records = self.records
         assert records.table
         has_count = records.has_count(self._count)
-        given = CellColumns(row for b in self.blocks for row in cell_hashes(b.table, b.data))
-        source = CellColumns(records.each(lambda block: cell_hashes(block.rest, block.text)))
+        given = CellHashes(row for b in self.blocks for row in values_of(b.table, b.data))
+        source = CellHashes(records.each(lambda block: values_of(block.rest, block.text)))
         entities = np.fromiter(records.each(entity_hashes), np.int64)
         pairing = RowPairing(self.name, given, source, records.table.fields, into, id)
         positions = pairing.positions(entities)
