@@ -24,6 +24,11 @@ _NOT_A_NUMBER = re.compile(rb"%b|(NaN|-?Infinity)" % _STRING)
 _HALF_CHARACTER = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]\w\w)|\\.", re.IGNORECASE)
 _TYPES = {b"{": "an object", b"[": "a list", b"t": "true", b"f": "false"}
 
+_MAX_DEPTH = 200
+"""Converting a row recurses at each level, in Python, pickle and Arrow."""
+_STRINGS = re.compile(_STRING)
+_TO_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b"[]{}"))
+
 
 class JsonlReader(LineReader):
     """A reader of one JSON object on each line. Blank lines are not rows."""
@@ -87,7 +92,9 @@ def _parse(line: bytes) -> _Members:
         line = _HALF_CHARACTER.sub(lambda m: rb"\ufffd" if m[1] else m[0], line)
     try:
         return _members(line, 0)
-    except (msgspec.DecodeError, RecursionError) as error:
+    except RecursionError:
+        raise _too_deep() from None
+    except msgspec.DecodeError as error:
         advice = "JSON Lines has one whole object on each line. `jq -c '.[]'` converts a list."
         raise PrepError(f"the row is not a JSON object: {error}", advice) from None
 
@@ -97,13 +104,30 @@ def _members(data: bytes, offset: int) -> _Members:
     members, end = {}, 0
     for key, value in _decode_object(data).items():
         before = _BEFORE_VALUE.match(data, end)
-        if not (before and data.startswith(value, before.end())):
+        if not (before and data.startswith(value, start := before.end())):
             break
-        members[key] = offset + before.end(), value
-        end = before.end() + len(value)
+        members[key] = offset + start, value
+        end = start + len(value)
+        if end - start > 2 * _MAX_DEPTH and data[start] in b"[{":
+            _check_depth(bytes(value))
     if data[end:].strip(b"{} \t\r"):
         raise PrepError("the row has the same key twice", "Keep one, as only one would be masked.")
     return members
+
+
+def _check_depth(value: bytes) -> None:
+    if value.count(b"[") + value.count(b"{") <= _MAX_DEPTH:
+        return
+    brackets = _STRINGS.sub(b"", value).translate(*_TO_BRACKETS)
+    for _ in range(_MAX_DEPTH):
+        if not (brackets := brackets.replace(b"[]", b"")):
+            return
+    raise _too_deep()
+
+
+def _too_deep() -> PrepError:
+    problem = f"a value is nested more than {_MAX_DEPTH} levels deep"
+    return PrepError(problem, "Flatten it, or store it as a string.")
 
 
 def _find(members: _Members, field: str) -> tuple[int, msgspec.Raw] | None:

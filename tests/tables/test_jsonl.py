@@ -97,7 +97,9 @@ def test_a_field_that_no_row_has_gives_no_row(rows):
         ('{"text": "cut of', "not a JSON object"),
         ('["a list"]', "not a JSON object"),
         ('{"text": "a"} {"text": "b"}', "not a JSON object"),
-        pytest.param('{"deep": ' + "[" * 100_000, "not a JSON object", id="deep"),
+        pytest.param('{"deep": ' + "[" * 100_000, "nested more than 200", id="deep"),
+        pytest.param('{"a": %s}' % ("[" * 201 + "]" * 201), "nested more than 200", id="lists"),
+        pytest.param('{"a":' * 500 + "NaN" + "}" * 500, "nested more than 200", id="objects"),
         ('{"text": 5551234567}', "text is a number, not text"),
         ('{"text": ["a@example.org"]}', "text is a list, not text"),
         ('{"text": "a@example.org", "text": "b"}', "the same key twice"),
@@ -111,6 +113,15 @@ def test_a_broken_row_is_located_and_leaves_no_output(row, problem):
     assert "d.jsonl:3: " in error
     assert problem in error
     assert [path.name for path in Path().iterdir()] == ["d.jsonl"]
+
+
+@pytest.mark.parametrize("output", ["o.jsonl", "o.csv", "o.tsv"])
+@pytest.mark.parametrize(("opening", "closing"), ["[]", ('{"a":', "}")])
+def test_the_deepest_row_can_be_converted(opening, closing, output):
+    deep, wide = f"{opening * 200}1{closing * 200}", json.dumps([{"a": "[[[{"}] * 99)
+    write_lines("d.jsonl", [f'{{"text": "5", "deep": {deep}, "wide": {wide}}}'])
+    prep("stream", "d.jsonl", "--field", "text", "-o", output)
+    assert prep("stream", output, "--field", "text", "--to", "text").stdout.startswith("<NUMBER_1>")
 
 
 def test_half_a_character_can_be_replaced():
