@@ -70,7 +70,13 @@ def mark_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> None:
     for name, similarity in _similarities(groups).items():
         copies = copies or Copies.empty(len(reasons))
         signatures = _signatures(groups, results, name, starts)
-        for positions in find_duplicates(signatures, reasons == 0, similarity, copies):
+        wanted = reasons == 0
+        for group, (start, stop) in zip(groups, pairwise(starts), strict=True):
+            if group[
+                0
+            ].manifest.header.config.table:  # Rows without text still differ in other fields.
+                wanted[start:stop] &= signatures[start:stop].view("<u8").any(axis=1)
+        for positions in find_duplicates(signatures, wanted, similarity, copies):
             reasons[positions] = names.index(name) + 1
         del signatures  # Or a second filter's would be in memory beside them.
 

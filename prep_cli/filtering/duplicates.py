@@ -2,6 +2,7 @@
 
 A record's *signature* is a row of bytes: a 128-bit hash, or 128 MinHashes. Records that agree on a
 *band*, which is a few of those bytes, are candidates, and their whole signatures are compared.
+An empty record's signature is all zeros.
 """
 
 from collections.abc import Iterator
@@ -41,8 +42,14 @@ def add_side(signatures: Signatures, more: Signatures, side: int, side_count: in
     if more.shape[1] == _EXACT_BYTES:
         halves = signatures.view("<u8")
         halves[:] = halves * _MIX + more.view("<u8")
+    elif side_count == 1:
+        signatures[:] = more
     else:  # The sides take turns, so that the share of equal MinHashes is their mean similarity.
-        signatures[:, side::side_count] = more[:, side::side_count]
+        has_text = more.any(axis=1)
+        # Lacking the same side is no similarity, so the first side with text fills such turns.
+        is_first = has_text & ~signatures.any(axis=1)
+        signatures[is_first] = ~more[is_first]
+        signatures[has_text, side::side_count] = more[has_text, side::side_count]
 
 
 def find_duplicates(

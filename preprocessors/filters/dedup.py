@@ -22,6 +22,7 @@ class Dedup(Filter):
     `near`, and 8 for `against`.
     """
 
+    version = 2
     thread_safe = True
     path_options = ("against",)
     thresholds = ("near",)

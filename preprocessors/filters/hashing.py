@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from preprocessors.block import Block, Integers
+from preprocessors.breaks import FIELD_BREAK
 from preprocessors.errors import PrepError
 from preprocessors.filters.words import Hashes, ngrams
 
@@ -18,23 +19,35 @@ _MIX = np.uint32(0x9E3779B1)
 
 
 def text_hashes(block: Block) -> NDArray[np.uint8]:
-    """Return a 128-bit hash of each record."""
-    return np.frombuffer(b"".join(map(xxh3_128_digest, block.data.split(b"\n")[:-1])), np.uint8)
+    """Return a 128-bit hash of each record, or zeros for an empty one."""
+    digests = bytearray().join(map(xxh3_128_digest, block.data.split(b"\n")[:-1]))
+    hashes = np.frombuffer(digests, np.uint8).reshape(-1, 16)
+    hashes[_empty_records(block)] = 0
+    return hashes
 
 
 def minhashes(block: Block, n: int) -> NDArray[np.uint8]:
-    """Return a byte of each MinHash of each record's n-grams.
+    """Return a byte of each MinHash of each record's n-grams, or zeros for an empty one.
 
     Two records agree in a share of these that estimates their Jaccard similarity.
     """
-    hashes, starts = ngrams(block, n)
+    hashes, starts = ngrams(block, n, symbols=True)
     low, high = hashes.astype(np.uint32), (hashes >> 32).astype(np.uint32)
     least, permuted = np.empty((MINHASHES, len(block)), np.uint8), np.empty_like(low)
     for row, multiplier in zip(least, _MULTIPLIERS, strict=True):
         np.multiply(low, multiplier, out=permuted)
         permuted += high
         row[:] = np.minimum.reduceat(permuted, starts) * _MIX >> 24
+    least[:, _empty_records(block)] = 0
     return least.T
+
+
+def _empty_records(block: Block) -> list[int]:
+    """Return the records that have nothing in any of their fields."""
+    data, starts = block.data, block.byte_starts
+    firsts = np.frombuffer(data, np.uint8)[starts[:-1]]
+    likely = np.flatnonzero((firsts == ord("\n")) | (firsts == ord(FIELD_BREAK))).tolist()
+    return [n for n in likely if not data[starts[n] : starts[n + 1] - 1].strip(FIELD_BREAK)]
 
 
 def read_test_set(path: str, n: int) -> Hashes:

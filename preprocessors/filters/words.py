@@ -26,6 +26,20 @@ _PUNCTUATION = re.compile(
 )
 _SEPARATORS = string.punctuation.encode() + BREAKS
 _TO_SPACES = bytes.maketrans(_SEPARATORS, b" " * len(_SEPARATORS))
+_PROSE_SEPARATORS = b";?'\"`_)[]{}" + BREAKS
+_PROSE_TO_SPACES = bytes.maketrans(_PROSE_SEPARATORS, b" " * len(_PROSE_SEPARATORS))
+_PROSE_PUNCTUATION = re.compile(
+    r"[-.,:!(\x80-\xa1«»¿\u060c\u061f\u0964\u2000-\u202f\u2039-\u206f\u3000-\u3003\u3008-\u3011"
+    r"""\ufeff\uff01\uff02\uff07-\uff09\uff0c\uff0e\uff1a\uff1b\uff1f]
+    # But not where it is a sign or part of a number:
+    (?! (?<=[-–.!]) (?<![a-z\d.-].) [a-z\d$€£]  # -5, .5, !x
+      | (?<=\d[-.,:]) \d                        # 1.5, 3:2
+      | (?<=\w-) -?(?!\S)                       # A-, x--
+      | (?<=:) -?\(                             # :(
+      | =                                       # x != 1
+    )""",
+    re.VERBOSE,
+)
 _END = b"\xff"
 """A word that UTF-8 lacks, which stands for the end of a record."""
 
@@ -47,12 +61,13 @@ def count_words(block: Block) -> list[int]:
     ]
 
 
-def ngrams(block: Block, n: int) -> Ngrams:
+def ngrams(block: Block, n: int, *, symbols: bool = False) -> Ngrams:
     """Hash each run of `n` words, whatever their case and the punctuation between them.
 
     A shorter record has one n-gram, of all its words. One with no word has that of its very text.
+    With `symbols`, only the punctuation of prose is ignored, so that C# is not C++.
     """
-    hashes = np.fromiter(map(xxh3_64_intdigest, _words(block)), np.uint64)
+    hashes = np.fromiter(map(xxh3_64_intdigest, _words(block, symbols)), np.uint64)
     is_end = hashes == xxh3_64_intdigest(_END)
     ends = np.flatnonzero(is_end)
     firsts = np.append(0, ends[:-1] + 1)
@@ -70,8 +85,9 @@ def ngrams(block: Block, n: int) -> Ngrams:
     return Ngrams(combined, starts)
 
 
-def _words(block: Block) -> list[bytes]:
+def _words(block: Block, symbols: bool) -> list[bytes]:
     """Return the words in lower case, and `_END`s. A letter of an unspaced script is a word."""
-    text = _PUNCTUATION.sub(" ", block.data.translate(_TO_SPACES).decode().lower())
+    text = block.data.translate(_PROSE_TO_SPACES if symbols else _TO_SPACES).decode().lower()
+    text = (_PROSE_PUNCTUATION if symbols else _PUNCTUATION).sub(" ", text)
     text = _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", text)
     return text.encode().replace(b"\n", b" %b " % _END).split()

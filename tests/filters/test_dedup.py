@@ -105,6 +105,61 @@ def test_near_tells_short_texts_apart():
     assert texts("c.txt", "-p", "dedup near=0.5") == distinct
 
 
+def test_near_tells_symbols_apart():
+    distinct = [
+        "C++",
+        "C#",
+        "C",
+        "x > 1",
+        "x < 1",
+        "x = 1",
+        "x != 1",
+        "x ＞ 1",
+        "-5",
+        "5",
+        ".5",
+        "$5",
+    ]
+    distinct += [
+        "5%",
+        "2*3",
+        "2/3",
+        "2.3",
+        "2-3",
+        "A-",
+        "A",
+        "!a",
+        "good :)",
+        "good :(",
+        "温度-5",
+        "温度5",
+    ]
+    distinct += ["I like to write code in C++.", "I like to write code in C#.", "Hello, world!"]
+    copies = ["hello world", "“Hello” - (world)...", "hello-world", "c++!", "(-5)", "5."]
+    write_lines("c.txt", distinct + copies)
+    assert texts("c.txt", "-p", "dedup near=0.8") == distinct
+
+
+def test_against_ignores_symbols():
+    write("test.txt", "What is 2+3 in C++?\n")
+    write_lines("c.txt", ["**What is 2 + 3 in C**", "other"])
+    assert texts("c.txt", "-p", "dedup against=test.txt") == ["other"]
+
+
+@pytest.mark.parametrize("spec", ["dedup", "dedup near=0.5", "dedup on=masked"])
+@pytest.mark.parametrize(
+    "fields", ["--field a", "--field a --field b", "--field a --field b --aligned"]
+)
+@pytest.mark.parametrize("name", ["t.jsonl", "t.csv", "t.parquet"])
+def test_rows_without_text_are_no_copies(name, fields, spec):
+    rows = [{"a": None, "b": None}, {"n": 1}, {"a": ""}, {}, {"a": "x"}, {"a": "x"}]
+    rows += [{"a": f"w{word}"} for word in "abcdefgh"]
+    write_lines("rows.jsonl", map(json.dumps, rows))
+    prep("stream", "rows.jsonl", "--field", "a", "-o", name)
+    summary = run(name, *fields.split(), "-p", spec)
+    assert (summary["kept"], summary["dropped"]) == (len(rows) - 1, {"dedup": 1})
+
+
 def test_near_in_a_script_without_spaces():
     text = "".join(chr(0x4E00 + 7 * n) for n in range(300))
     write_lines("c.txt", [text, f"{text[:150]}，好{text[150:]}", text[::-1]])
