@@ -1,5 +1,6 @@
 """Records as rows of their table: the source's own, with the masked text in their fields."""
 
+import csv
 import re
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.masking.masked_block import MaskedBlock, integers
 from prep_cli.output.jsonl import escaper
+from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.table import HOLE, ROW_END, Layout, TableData
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut
 from preprocessors.errors import UsageError
@@ -15,6 +17,11 @@ Row = Any
 """A row's bytes with its line end, or for Parquet, an Arrow batch and an index into it."""
 
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
+_ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
+
+
+class _QuotedRow(bytes):
+    """A row of TSV whose quotes enclose cells. In any other, they are text."""
 
 
 class RowRenderer:
@@ -59,11 +66,22 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
         spelt = [cells[hole] for hole in holes]
     else:
         cells = _without_new_formulas(split_cells(text), original)
-        spell = _tsv_cell if layout.format == "tsv" else _csv_speller(layout.delimiter)
+        is_tsv = layout.format == "tsv"
+        spell = _tsv_speller(cells, original) if is_tsv else _csv_speller(layout.delimiter)
         spelt = [spell(cells[hole], before) for hole, before in zip(holes, gaps, strict=False)]
     pieces = [b""] * (len(gaps) + len(spelt))
     pieces[::2], pieces[1::2] = gaps, spelt
-    return b"".join(pieces).replace(LINE_BREAK, b"\n").split(ROW_END)[:-1]
+    rows = b"".join(pieces).replace(LINE_BREAK, b"\n").split(ROW_END)[:-1]
+    if QUOTED in table.rest:
+        return [_QuotedRow(row[:-1]) if row.endswith(QUOTED) else row for row in rows]
+    return rows
+
+
+def tsv_cells(row: bytes, delimiter: str) -> list[str]:
+    """Return the cells of a TSV row that `fill_rows` gave."""
+    if isinstance(row, _QuotedRow):
+        return next(csv.reader([row.decode()], delimiter=delimiter))
+    return row.decode().rstrip("\r\n").split(delimiter)
 
 
 def split_cells(text: bytes) -> list[bytes]:
@@ -84,8 +102,24 @@ def _without_new_formulas(cells: list[bytes], original: Callable[[], bytes]) -> 
     return [b"'" + new if is_formula(new) and not is_formula(old) else new for new, old in pairs]
 
 
-def _tsv_cell(cell: bytes, _: bytes) -> bytes:
-    return cell.replace(b"\t", b" ").replace(LINE_BREAK, b" ")
+def _tsv_speller(
+    cells: list[bytes], original: Callable[[], bytes]
+) -> Callable[[bytes, bytes], bytes]:
+    """Return a function like `_csv_speller`'s that adds no quotes, as the file may be raw."""
+    # If masking hid all that a cell was quoted for, `restore` has read its quotes as text.
+    enclosed: set[bytes] = set()
+    if any(map(_ENCLOSED.fullmatch, cells)):
+        pairs = zip(cells, split_cells(original()), strict=True)
+        enclosed = {new for new, old in pairs if new == b'"%b"' % old}
+
+    def spell(cell: bytes, before: bytes) -> bytes:
+        if before.endswith(b'"'):
+            return cell.replace(b'"', b'""')
+        if cell in enclosed:
+            return b'"%b"' % cell[1:-1].replace(b'"', b'""')
+        return cell.replace(b"\t", b" ").replace(LINE_BREAK, b" ")
+
+    return spell
 
 
 def _csv_speller(delimiter: str) -> Callable[[bytes, bytes], bytes]:

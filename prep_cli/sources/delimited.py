@@ -2,22 +2,21 @@
 
 import codecs
 import csv
+from collections import deque
 from collections.abc import Iterator
 from io import StringIO
 from itertools import chain
 
-from prep_cli.sources.files import LocatedError
 from prep_cli.sources.header import Header, find_header
 from prep_cli.sources.lines import LineReader
-from prep_cli.sources.rows import Cell, RowBlocks
+from prep_cli.sources.quoting import CsvParser, TsvParser
+from prep_cli.sources.rows import QUOTED, Cell, RowBlocks
 from prep_cli.sources.source import Source, SourceBlock
 from prep_cli.sources.table import Layout
 
-_QUOTING_ADVICE = 'A cell with a delimiter, a line break or a " needs quotes, and "" for each ".'
-
 
 class DelimitedReader(LineReader):
-    """A reader of CSV, or of TSV, which has no quoting. Blank lines are not rows.
+    """A reader of CSV or TSV. Blank lines are not rows.
 
     Lines are decoded as Latin-1, so that an offset into one is also an offset into its UTF-8.
     """
@@ -29,9 +28,9 @@ class DelimitedReader(LineReader):
         assert source.table
         self._table = source.table
         self._rows = RowBlocks(source)
-        self._weights: list[float] = []
-        """The weights of the blocks of lines that have been read whole. A block of rows ends at
-        the first row after one, and takes them over."""
+        self._ends: deque[tuple[int, float]] = deque()
+        """The last line and the weight of each block of lines. A block of rows ends with the row
+        that has such a line, however far the parser has looked ahead."""
         self._widest = 0
         # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
         self._newline = "" if source.table.format == "csv" else "\n"
@@ -56,44 +55,24 @@ class DelimitedReader(LineReader):
         lines = self._each_line(chain([first], blocks))
         for _ in range(header.lines):
             next(lines)
-        for line, row, cells in self._parse(lines, header):
-            if row.strip() or header.width == 1:
+        is_tsv, ends = format == "tsv", self._ends
+        parser = (TsvParser if is_tsv else CsvParser)(self.source, header, top)
+        for last_line, row, cells, is_quoted in parser.rows(lines):
+            if row.strip() or (parser.width or header.width) == 1:
                 self._note_columns(len(cells) or 1, header)
-                self._check_width(line, cells or [""], header)
-                self._rows.add(row.encode("latin-1"), self._cells(row, cells or [""], header))
-            if self._rows and self._weights:
-                yield self._rows.take(self.layout, sum(self._weights))
-                self._weights.clear()
+                spelt = row.encode("latin-1") + (QUOTED if is_quoted and is_tsv else b"")
+                self._rows.add(spelt, _cells(row, cells or [""], header.columns, is_quoted))
+            if ends and ends[0][0] <= last_line and self._rows:
+                count = sum(line <= last_line for line, _ in ends)
+                yield self._rows.take(self.layout, sum(ends.popleft()[1] for _ in range(count)))
 
     def _each_line(self, blocks: Iterator[SourceBlock]) -> Iterator[str]:
+        count = 0
         for block in blocks:
-            *lines, last = StringIO(block.data.decode("latin-1"), newline=self._newline)
+            lines = list(StringIO(block.data.decode("latin-1"), newline=self._newline))
+            count += len(lines)
+            self._ends.append((count, block.weight))
             yield from lines
-            self._weights.append(block.weight)
-            yield last
-
-    def _parse(self, lines: Iterator[str], header: Header) -> Iterator[tuple[int, str, list[str]]]:
-        """Yield each row's first line number, its text and its cells."""
-        number = header.lines + 1
-        if self._table.format == "tsv":
-            for line, row in enumerate(lines, number):
-                yield line, row, row.rstrip("\r\n").split(header.delimiter)
-            return
-        taken: list[str] = []
-
-        def take() -> Iterator[str]:
-            for line in lines:
-                taken.append(line)
-                yield line
-
-        try:
-            for cells in csv.reader(take(), delimiter=header.delimiter, strict=True):
-                yield number, "".join(taken), cells
-                number += len(taken)
-                taken.clear()
-        except csv.Error as error:
-            problem = f"the row is not valid CSV: {str(error).partition(' - ')[0]}"
-            raise LocatedError(self.source.name, number, problem, _QUOTING_ADVICE) from None
 
     def _note_columns(self, width: int, header: Header) -> None:
         """Count the fields as seen whose columns a row of this width has."""
@@ -103,26 +82,16 @@ class DelimitedReader(LineReader):
             columns = zip(self._table.fields, header.columns, strict=True)
             self._rows.unseen = {f for f, c in columns if c >= max(width, len(header.names))}
 
-    def _check_width(self, line: int, cells: list[str], header: Header) -> None:
-        """Notice a row that a stray delimiter or line break has moved out of its columns."""
-        if header.names and any(cells[header.width :]):
-            problem = f"the row has {len(cells)} cells, and the header has {header.width}"
-            advice = f"{_QUOTING_ADVICE} The delimiter is {header.delimiter!r}: see --delimiter."
-            if self._table.format == "tsv":
-                advice = "A cell cannot hold a tab. If cells are quoted, pass --from csv."
-            raise LocatedError(self.source.name, line, problem, advice)
-        if len(cells) < header.width or any(cells[header.width :]):
-            self._count_odd("uneven", line, [True])
 
-    def _cells(self, row: str, texts: list[str], header: Header) -> list[Cell | None]:
-        """Return the fields' cells. A quoted one lies inside its quotes."""
-        spans, start = [], 0
-        for text in texts[: max(header.columns) + 1]:
-            quotes = self._table.format == "csv" and row.startswith('"', start)
-            end = start + quotes + len(text) + (text.count('"') if quotes else 0)
-            spans.append((start + quotes, end))
-            start = end + quotes + 1
-        return [
-            Cell(*spans[column], texts[column].encode("latin-1")) if column < len(texts) else None
-            for column in header.columns
-        ]
+def _cells(row: str, texts: list[str], columns: list[int], is_quoted: bool) -> list[Cell | None]:
+    """Return the fields' cells. A quoted one lies inside its quotes."""
+    spans, start = [], 0
+    for text in texts[: max(columns) + 1]:
+        quotes = is_quoted and row.startswith('"', start)
+        end = start + quotes + len(text) + (text.count('"') if quotes else 0)
+        spans.append((start + quotes, end))
+        start = end + quotes + 1
+    return [
+        Cell(*spans[column], texts[column].encode("latin-1")) if column < len(texts) else None
+        for column in columns
+    ]

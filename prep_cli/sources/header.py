@@ -1,10 +1,12 @@
 """The top of a CSV or TSV file: its delimiter, its header, and the columns of the fields."""
 
 import csv
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial, reduce
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prep_cli.sources.rows import no_such_field
 from prep_cli.sources.source import Source
@@ -12,6 +14,8 @@ from preprocessors.errors import UsageError
 
 _DELIMITERS = ",;\t|"
 _TOP_ROWS = 20
+_VALUE = re.compile(r"^\W*\d|\w@\w|://")
+"""What a cell of data may have, and a column's name hardly ever."""
 
 
 class Header(NamedTuple):
@@ -23,6 +27,7 @@ class Header(NamedTuple):
     names: tuple[str, ...]
     """Empty if the file has no header."""
     width: int
+    """Without a header, it is a guess: the first row may be cut off, or be quoted TSV."""
     columns: list[int]
     """The index of each field's column."""
 
@@ -30,6 +35,7 @@ class Header(NamedTuple):
 class _Row(NamedTuple):
     """A row that is not blank."""
 
+    delimiter: str
     last_line: int
     cells: list[str]
 
@@ -37,51 +43,79 @@ class _Row(NamedTuple):
     def filled(self) -> int:
         return sum(map(bool, self.cells))
 
+    @property
+    def has_values(self) -> bool:
+        return any(map(_VALUE.search, self.cells))
+
+    def could_head(self, row: "_Row") -> bool:
+        """Tell whether its cells reach as far as a later row's, as a title's seldom do."""
+        return len(self.cells) >= len(row.cells) and bool(self.cells[-1])
+
 
 def find_header(source: Source, lines: Sequence[str]) -> Header:
     """Return the header among a file's first lines. Fields that are all numbers mean none."""
     assert source.table
     fields, format, given, _ = source.table
     delimiters = given or ("\t" if format == "tsv" else _DELIMITERS)
-    readings = {delimiter: list(_rows(lines, delimiter, format)) for delimiter in delimiters}
+    quoting = csv.QUOTE_NONE if format == "tsv" else csv.QUOTE_MINIMAL
+    readings = {d: list(_rows(lines, d, quoting=quoting)) for d in delimiters}
     if all(map(str.isdecimal, fields)):
         delimiter = _delimiter_without_header(source, readings)
         width = len(readings[delimiter][0].cells) if readings[delimiter] else 0
         return Header(delimiter, 0, (), width, [int(field) - 1 for field in fields])
 
-    tops = [(d, row) for d, rows in readings.items() for row in _possible_headers(rows)]
-    tops.sort(key=lambda top: -top[1].filled)
-    for delimiter, (line, names) in tops:
+    def has_fields(row: _Row) -> bool:
+        return all(columns_named(field, row.cells) for field in fields)
+
+    tops = [row for rows in readings.values() for row in _possible_headers(rows)]
+    if format == "tsv":
+        quoted = list(_possible_headers(_rows(lines, delimiters, strict=True)))
+        tops = quoted if any(map(has_fields, quoted)) else tops
+    if found := sorted(filter(has_fields, tops), key=lambda row: (row.last_line, -row.filled)):
+        delimiter, line, names = reduce(partial(_choose_header, source), found)
         matches = [columns_named(field, names) for field in fields]
-        if all(matches):
-            if len({column for match in matches for column in match}) != len(fields):
-                message = f"{source.name}:{line}: each field must name one column of its own"
-                raise UsageError(message, f"Rename a column. They are: {', '.join(names)}.")
-            return Header(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
-    names = tops[0][1].cells if tops else []
+        if len({column for match in matches for column in match}) != len(fields):
+            message = f"{source.name}:{line}: each field must name one column of its own"
+            raise UsageError(message, f"Rename a column. They are: {', '.join(names)}.")
+        return Header(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
+    names = max(tops, key=lambda row: row.filled).cells if tops else []
     absent = next(field for field in fields if not columns_named(field, names))
     hint = "If the file has no header, give a column's number, from 1."
     if format == "tsv":
-        hint += " If it has quoted cells or another delimiter, pass --from csv."
+        hint += " If it has another delimiter, pass --from csv."
     raise no_such_field(source, absent, names, "its header lacks", hint)
 
 
-def _rows(lines: Sequence[str], delimiter: str, format: str) -> Iterator[_Row]:
-    reader = csv.reader(
-        lines, delimiter=delimiter, quoting=csv.QUOTE_NONE if format == "tsv" else csv.QUOTE_MINIMAL
-    )
+def _rows(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[_Row]:
+    reader = csv.reader(lines, delimiter=delimiter, **dialect)
     with suppress(csv.Error):  # It is reported, with its line, when the rows are read.
         for cells in islice(filter(any, reader), _TOP_ROWS):
-            yield _Row(reader.line_num, cells)
+            yield _Row(delimiter, reader.line_num, cells)
 
 
-def _possible_headers(rows: list[_Row]) -> Iterator[_Row]:
-    """Yield the first row, and each that is fuller than all above it, which may be a title."""
-    fullest = 0
+def _possible_headers(rows: Iterable[_Row]) -> Iterator[_Row]:
+    """Yield the first row, and each that is fuller than all above it, which may be a title.
+
+    A row of values is none if the row above could be its header, though some names are empty.
+    """
+    above = None
     for row in rows:
-        if row.filled > fullest:
-            fullest = row.filled
-            yield row
+        if above and (row.filled <= above.filled or (above.could_head(row) and row.has_values)):
+            continue
+        above = row
+        yield row
+
+
+def _choose_header(source: Source, first: _Row, later: _Row) -> _Row:
+    """Of two rows that name the fields, return the header. The other is a title, or data."""
+    if first.last_line == later.last_line or first.could_head(later):
+        return first
+    if first.filled == 1 and not later.has_values:
+        return later
+    if first.filled > 1 and first.delimiter != later.delimiter:
+        return first
+    message = f"{source.name}: its header may be line {first.last_line} or line {later.last_line}"
+    raise UsageError(message, "Delete any title above the header, and give every column a name.")
 
 
 def columns_named(field: str, names: Sequence[str]) -> list[int]:

@@ -19,9 +19,6 @@ _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
     "nul": "NUL characters, in {:,} of {:,} lines. If that is UTF-16, as PowerShell's >> appends "
     "it, nothing in it is masked: convert it to UTF-8",
-    "uneven": "more or fewer cells than the first row, in {:,} of {:,} lines. Text that a stray "
-    "delimiter or line break has moved into another column is not masked. If cells are quoted, "
-    "pass --from csv",
 }
 
 

@@ -14,6 +14,9 @@ from preprocessors.errors import UsageError, suggest
 FIELD_SEARCH_BLOCKS = 32
 """A field must occur within this many blocks. They wait in memory until it does."""
 
+QUOTED = b"\xfa"
+"""A byte that UTF-8 lacks. In `TableData.rest`, it follows a TSV row that was read as quoted."""
+
 
 class Cell(NamedTuple):
     """A field's text in UTF-8, and the bytes of its row that spell it."""
