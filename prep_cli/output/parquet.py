@@ -106,7 +106,7 @@ def _entities(block: MaskedBlock, type_: Any) -> Any:
 
 def _ids(block: MaskedBlock, _: Any) -> Any:
     ids = Ragged.of(block.outputs["encoder"])
-    offsets = np.append(ids.starts, len(ids.values)).astype(np.int32)
+    offsets = np.r_[ids.starts, len(ids.values)].astype(np.int32)
     return pa.ListArray.from_arrays(offsets, ids.values)
 
 
