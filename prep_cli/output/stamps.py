@@ -18,7 +18,7 @@ from prep_cli.system.paths import cache_folder, is_file, path_token
 from prep_cli.system.permissions import restrict
 from prep_cli.system.urls import is_url
 
-_VERSION = 1
+_VERSION = 2
 """Raised whenever the same records come to be written as other bytes, so that no stamp matches."""
 
 

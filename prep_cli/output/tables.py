@@ -4,7 +4,6 @@ import codecs
 import csv
 import json
 from collections.abc import Iterable, Iterator
-from datetime import datetime
 from io import StringIO
 from itertools import count
 from typing import Any
@@ -13,12 +12,17 @@ import msgspec
 
 from prep_cli.output.files import Write, as_file
 from prep_cli.output.rows import Row, is_formula
-from prep_cli.sources.table import Layout
+from prep_cli.sources.table import Layout, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.errors import PrepError
 
 Values = list[dict[str, Any]]
 """Some rows, each as its values by name."""
+
+_TOO_DEEP = "a row's lists or objects are nested too deeply"
+
+_MAX_PARQUET_DEPTH = 50
+"""Arrow writes deeper files, but reads only 100 levels, of which a list takes two."""
 
 
 def write_table(
@@ -32,13 +36,15 @@ def write_table(
     try:
         if format == "jsonl":
             for rows in values:
-                write(msgspec.json.Encoder(enc_hook=_as_text).encode_lines(rows))
+                write(msgspec.json.Encoder(enc_hook=str).encode_lines(rows))
         elif format == "parquet":
             _write_parquet(values, layout, write)
         else:
             _write_delimited(values, layout, format, write)
-    except ValueError as error:  # Such as for half a character in another field.
+    except (ValueError, OverflowError) as error:  # As for half a character, or the year 10000.
         raise _unconvertible(format, str(error)) from None
+    except RecursionError:
+        raise _unconvertible(format, _TOO_DEEP) from None
 
 
 def _write_as_they_are(layout: Layout, chunks: Iterable[list[Row]], write: Write) -> None:
@@ -55,25 +61,29 @@ def _write_as_they_are(layout: Layout, chunks: Iterable[list[Row]], write: Write
 def row_values(layout: Layout, rows: list[Row]) -> Values:
     """Return each row's values. A cell of CSV or TSV is a string, and no type is guessed."""
     if layout.format == "parquet":
-        from prep_cli.output.parquet_rows import batches_of
+        from prep_cli.output.parquet_rows import parquet_values
 
-        return [values for batch in batches_of(rows) for values in batch.to_pylist()]
+        return parquet_values(rows)
     if layout.format == "jsonl":
         return list(map(json.loads, rows))
+    names, cells = _names(layout), _cells(layout, rows)
+    return [dict(zip(names or map(str, count(1)), row, strict=False)) for row in cells]
+
+
+def _cells(layout: Layout, rows: list[Row]) -> Iterable[list[str]]:
     lines = map(bytes.decode, rows)
-    cells: Iterable[list[str]] = csv.reader(lines, delimiter=layout.delimiter)
     if layout.format == "tsv":
-        cells = (line.rstrip("\r\n").split(layout.delimiter) for line in lines)
-    return [dict(zip(_names(layout) or map(str, count(1)), row, strict=False)) for row in cells]
+        return (line.rstrip("\r\n").split(layout.delimiter) for line in lines)
+    # The reader has raised this limit only if this process has read the source.
+    csv.field_size_limit(max([csv.field_size_limit(), *map(len, rows)]))
+    return csv.reader(lines, delimiter=layout.delimiter)
 
 
 def _names(layout: Layout) -> list[str]:
-    """Return the names of a table's columns. One that is empty or taken gains its number."""
-    columns = layout.columns
-    return [
-        name if name and name not in columns[:index] else f"{name}_{index + 1}".lstrip("_")
-        for index, name in enumerate(columns)
-    ]
+    """Return the names of a table's columns. A heading that is empty becomes its number."""
+    if layout.format == "parquet":
+        return distinct_names(layout.columns)
+    return distinct_names([name or str(number) for number, name in enumerate(layout.columns, 1)])
 
 
 def _write_delimited(chunks: Iterable[Values], layout: Layout, format: str, write: Write) -> None:
@@ -104,15 +114,10 @@ def _write_delimited(chunks: Iterable[Values], layout: Layout, format: str, writ
 
 def spell_cell(value: Any, was_cell: bool) -> str:
     """Return a value as text, which a spreadsheet does not run unless it would have before."""
-    plain = value if isinstance(value, str) else msgspec.to_builtins(value, enc_hook=_as_text)
+    plain = value if isinstance(value, str) else msgspec.to_builtins(value, enc_hook=str)
     if not isinstance(plain, str):
         return "" if plain is None else json.dumps(plain, ensure_ascii=False)
     return f"'{plain}" if not was_cell and is_formula(plain.encode()) else plain
-
-
-def _as_text(value: object) -> str:
-    """Spell what msgspec does not know, such as the times that pyarrow takes from pandas."""
-    return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else str(value)
 
 
 def _tsv_row(cells: list[str]) -> str:
@@ -133,8 +138,9 @@ def _write_parquet(chunks: Iterable[Values], layout: Layout, write: Write) -> No
     def noting_types() -> Iterator[Values]:
         nonlocal schema
         for rows in filter(None, chunks):
-            types = pa.schema(pa.array(rows).type)
-            schema = pa.unify_schemas([schema, types], promote_options="permissive")
+            if _depth(type_ := pa.array(rows).type) > _MAX_PARQUET_DEPTH:
+                raise _unconvertible("parquet", _TOO_DEEP)
+            schema = pa.unify_schemas([schema, pa.schema(type_)], promote_options="permissive")
             yield rows
 
     try:
@@ -144,6 +150,10 @@ def _write_parquet(chunks: Iterable[Values], layout: Layout, write: Write) -> No
     except (pa.ArrowException, OverflowError) as error:
         problem = f"a field's values have no one Parquet type ({error})"
         raise _unconvertible("parquet", problem) from None
+
+
+def _depth(type_: Any) -> int:
+    return 1 + max((_depth(type_.field(n).type) for n in range(type_.num_fields)), default=0)
 
 
 def _unconvertible(format: str, problem: str) -> PrepError:

@@ -1,7 +1,7 @@
 """Tables: which fields are read, and what is kept of the rest of each row."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from prep_cli.sources.compression import split_compression
@@ -56,6 +56,17 @@ class TableData(NamedTuple):
     """The rows as the source spells them, but for each `HOLE`. For Parquet, an Arrow batch."""
     holes: bytes = b""
     """For each hole, the index of its field among all the block's: little-endian uint32."""
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Return the names of columns. One that is taken gains its number, until no column has it."""
+    given, distinct = set(names), dict[str, None]()
+    for number, own in enumerate(names, 1):
+        name = own
+        while name in distinct or (name != own and name in given):
+            name = f"{name}_{number}"
+        distinct[name] = None
+    return list(distinct)
 
 
 def table_format(path: str) -> str | None:

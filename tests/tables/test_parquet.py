@@ -3,13 +3,17 @@
 import datetime
 import gzip
 import json
+import os
+import random
+import re
+import subprocess
 from decimal import Decimal
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import prep, run, write, write_lines
+from harness import PREP, prep, run, write, write_lines
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -134,3 +138,223 @@ def test_parquet_is_converted_to_json_and_csv():
     assert converted("t.parquet", "out.tsv").split("\n")[1] == (
         f'{2**63}\t<NUMBER_1>\t2031-01-02T00:00:00Z\t1.10\t["007"]\tnull'
     )
+
+
+def in_every_container(values, ordered=False):
+    """Return columns that have these values in a dictionary."""
+    flat = pa.array(values).dictionary_encode()
+    flat = pa.DictionaryArray.from_arrays(flat.indices, flat.dictionary, ordered=ordered)
+    offsets = pa.array(range(len(values) + 1), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, flat)
+    return {
+        "flat": flat,
+        "list": lists,
+        "large": pa.LargeListArray.from_arrays(offsets.cast(pa.int64()), flat),
+        "fixed": pa.FixedSizeListArray.from_arrays(flat, 1),
+        "map": pa.MapArray.from_arrays(offsets, ["key"] * len(values), flat),
+        "struct": pa.StructArray.from_arrays([flat, lists], ["a", "b"], mask=flat.is_null()),
+    }
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["-p", "rules", "-p", "dedup"],
+        ["--limit", "3"],
+        ["--shuffle", "--limit", "90"],
+        ["--split", "test", "--test-fraction", "0.3"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.usefixtures("small_blocks")
+def test_a_dictionary_has_no_value_of_a_row_that_is_left_out(options, ordered):
+    users = [None if n % 7 == 1 else f"user-{n:03}" for n in range(300)]
+    texts = pa.array(["abcdefg"[n % 7] * (n % 11 + 1) for n in range(300)]).dictionary_encode()
+    source = pa.table({"n": range(300), "text": texts, **in_every_container(users, ordered)})
+    pq.write_table(source, "t.parquet", compression="none")
+    prep("stream", "t.parquet", "--field", "text", *options, "-o", "out.parquet")
+    output = pq.read_table("out.parquet")
+    kept = output["n"].to_pylist()
+    assert 0 < len(kept) < 300
+    assert output.schema == pq.read_schema("t.parquet")
+    assert output.to_pylist() == source.take(kept).to_pylist()
+    found = set(re.findall(rb"user-\d{3}", Path("out.parquet").read_bytes()))
+    assert found == {users[n].encode() for n in kept if users[n]}
+    assert set(output["text"].chunk(0).dictionary.to_pylist()) == set(output["text"].to_pylist())
+
+
+@pytest.mark.usefixtures("small_blocks")
+def test_an_ordered_dictionary_keeps_its_order_across_row_groups(monkeypatch):
+    monkeypatch.setattr("prep_cli.output.parquet_rows._GROUP_BYTES", 1)
+    sizes = pa.DictionaryArray.from_arrays([3] * 200 + [0, 2], ["S", "M", "L", "XL"], ordered=True)
+    pq.write_table(pa.table({"text": [f"row {n}" for n in range(202)], "size": sizes}), "t.parquet")
+    prep("stream", "t.parquet", "--field", "text", "-o", "out.parquet")
+    assert pq.read_metadata("out.parquet").num_row_groups > 1
+    output = pq.read_table("out.parquet")["size"].combine_chunks()
+    assert output.dictionary.to_pylist() == ["S", "L", "XL"]
+    assert output.to_pylist() == sizes.to_pylist()
+
+
+def test_a_dictionary_is_not_repeated_for_each_block(monkeypatch):
+    monkeypatch.setattr("prep_cli.sources.parquet._MAX_BLOCK_ROWS", 100)
+    users = [random.Random(n).randbytes(16).hex() for n in range(3000)]
+    pq.write_table(pa.table({"text": ["5"] * 3000, **in_every_container(users)}), "t.parquet")
+    prep("run", "t.parquet", "--field", "text", "-o", "out.parquet")
+    for path in "out.parquet", "t.parquet_preprocessed.msgpack":
+        assert os.path.getsize(path) < 2 * os.path.getsize("t.parquet")
+
+
+@pytest.mark.skipif(int(pa.__version__.split(".")[0]) < 21, reason="Parquet has no string views")
+@pytest.mark.usefixtures("small_blocks")
+def test_string_views_are_shuffled():
+    names = pa.array([f"name {n:03}" for n in range(200)], pa.string_view())
+    pq.write_table(pa.table({"text": ["5"] * 200, "name": names}), "t.parquet")
+    prep("stream", "t.parquet", "--field", "text", "--shuffle", "-o", "out.parquet")
+    prep("stream", "t.parquet", "--shuffle", "-o", "out.jsonl")
+    mixed = pq.read_table("out.parquet")["name"].to_pylist()
+    assert mixed != sorted(mixed) == names.to_pylist()
+    assert [json.loads(row)["name"] for row in Path("out.jsonl").read_bytes().splitlines()] == mixed
+
+
+def write_int96(columns):
+    texts = ["5"] * len(next(iter(columns.values())))
+    source = pa.table({"text": texts, **columns})
+    pq.write_table(source, "t.parquet", use_deprecated_int96_timestamps=True, store_schema=False)
+
+
+def test_sparks_times_keep_their_years_and_become_microseconds():
+    times = [datetime.datetime.max, datetime.datetime.min, datetime.datetime(2031, 1, 2), None]
+    maps = pa.array([[("k", t)] for t in times], pa.map_(pa.string(), pa.timestamp("us")))
+    write_int96({"when": times, "inner": [{"n": 1, "all": [t]} for t in times], "map": maps})
+    rows = converted("t.parquet", "out.parquet")
+    assert [(row["when"], *row["inner"]["all"], row["map"][0][1]) for row in rows] == [
+        (time, time, time) for time in times
+    ]
+    assert pq.read_schema("out.parquet").field("when").type == pa.timestamp("us")
+    assert '"when":"9999-12-31T23:59:59.999999"' in converted("t.parquet", "out.jsonl")
+
+
+def test_int96_times_keep_their_nanoseconds_or_are_refused():
+    times = pa.array([-1, 1_900_000_000_123_456_789], pa.timestamp("ns"))
+    write_int96({"when": times})
+    prep("run", "t.parquet", "--field", "text", "-o", "out.parquet")
+    assert pq.read_table("out.parquet")["when"].chunk(0) == times
+    assert pq.read_metadata("out.parquet").schema.column(1).physical_type == "INT96"
+
+    write_int96({"when": times, "until": [datetime.datetime.max] * 2})
+    error = prep("run", "t.parquet", "--field", "text", status=1).stderr
+    assert "t.parquet: its INT96 times have both" in error
+    assert "in microseconds" in error
+
+
+@pytest.mark.parametrize(
+    "long",
+    [
+        {"text": "a" * 2000},
+        {"other": b"a" * 2000},
+        {"text": "a" * 600, "other": b"a" * 600},
+        {"list": ["a" * 100] * 20},
+        {"kind": "a" * 2000},
+    ],
+    ids=lambda row: "+".join(row),
+)
+@pytest.mark.parametrize("number", [1, 71])
+def test_the_line_limit_holds_for_a_whole_row(long, number):
+    rows = [{"text": "5", "other": b"", "list": ["a"], "kind": f"{n:050}"} for n in range(99)]
+    rows[number - 1] |= long
+    source = pa.Table.from_pylist(rows)
+    pq.write_table(source.set_column(3, "kind", source["kind"].dictionary_encode()), "t.parquet")
+    command = "run", "t.parquet", "--field", "text", "--max-line-bytes"
+    error = prep(*command, 1000, status=1).stderr
+    assert f"t.parquet: row {number}: the row is over 1,000 bytes long" in error
+    assert "Raise --max-line-bytes" in error
+    prep(*command, 3000)
+
+
+def test_columns_of_one_name_are_all_kept_and_cannot_be_a_field():
+    inner = pa.StructArray.from_arrays([["a"], ["b"]], ["x", "x"])
+    names = ["text", "n", "n", "n_3", "s"]
+    pq.write_table(pa.table([["5"], ["1"], ["2"], ["3"], inner], names), "t.parquet")
+    row = {"text": "<NUMBER_1>", "n": "1", "n_3_3": "2", "n_3": "3", "s": {"x": "a", "x_2": "b"}}
+    assert json.loads(converted("t.parquet", "out.jsonl")) == row
+    assert converted("t.parquet", "out.csv").startswith("text,n,n_3_3,n_3,s\r\n<NUMBER_1>,1,2,3,")
+    prep("stream", "t.parquet", "--shuffle", "-o", "out.parquet")
+    assert (
+        pq.ParquetFile("out.parquet").read().columns[1:]
+        == (pq.ParquetFile("t.parquet").read().columns[1:])
+    )
+    for field, name in ("n", "n"), ("s.x", "x"):
+        error = prep("run", "t.parquet", "--field", field, status=2).stderr
+        assert f"t.parquet: 2 columns are named {name!r}" in error
+        assert "Rename" in error
+
+
+def test_a_numbered_heading_takes_no_other_columns_name():
+    write("t.csv", "text,a,a,a_3,,5\nx,1,2,3,4,5\n")
+    assert list(json.loads(converted("t.csv", "out.jsonl")).values()) == list("x12345")
+
+
+def test_a_long_cell_is_converted_from_the_side_file():
+    write("t.csv", f"text,other\n5,{'a' * 200_000}\n")
+    prep("run", "t.csv", "--field", "text")
+    subprocess.run([*PREP, "stream", "t.csv", "-o", "out.jsonl"], check=True)
+    assert len(json.loads(Path("out.jsonl").read_bytes())["other"]) == 200_000
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.parquet"])
+@pytest.mark.parametrize("depth", [48, 500, 900])
+@pytest.mark.parametrize("brackets", [("[", "]"), ('{"a": ', "}")], ids=["lists", "objects"])
+def test_deep_json_is_converted_or_refused(brackets, depth, output):
+    deep = f"{brackets[0] * depth}1{brackets[1] * depth}"
+    write("d.jsonl", f'{{"text": "5", "deep": {deep}}}\n')
+    command = [*PREP, "stream", "d.jsonl", "--field", "text", "-o", output]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode:  # How deep is too deep depends on the versions of Python and Arrow.
+        assert "nested too deeply\n  Write the source's own format" in result.stderr
+        assert not os.path.exists(output)
+    elif output == "out.parquet":
+        assert len(pq.read_table(output)) == 1
+    else:
+        assert deep in Path(output).read_text().replace('""', '"')
+
+
+@pytest.mark.parametrize("has_pandas", [True, False])
+def test_nanoseconds_become_the_same_text_with_and_without_pandas(has_pandas):
+    counts = [1, 86_399_000_001_000, None]
+    spelt = {
+        pa.timestamp("ns"): ["1970-01-01T00:00:00.000000001", "1970-01-01T23:59:59.000001"],
+        pa.timestamp("ns", "UTC"): [
+            "1970-01-01T00:00:00.000000001Z",
+            "1970-01-01T23:59:59.000001Z",
+        ],
+        pa.timestamp("ns", "+01:00"): [
+            "1970-01-01T01:00:00.000000001+01:00",
+            "1970-01-02T00:59:59.000001+01:00",
+        ],
+        pa.time64("ns"): ["00:00:00.000000001", "23:59:59.000001"],
+        pa.duration("ns"): ["PT0.000000001S", "PT86399.000001S"],
+    }
+    columns = {str(type_): pa.array(counts, type_) for type_ in spelt}
+    expected = {str(type_): [*texts, None] for type_, texts in spelt.items()}
+    columns["early"] = pa.array([-1] * 3, pa.timestamp("ns"))
+    expected["early"] = ["1969-12-31T23:59:59.999999999"] * 3
+    inner = pa.struct({"all": pa.list_(pa.map_(pa.string(), pa.duration("ns")))})
+    rows = [{"all": [[("k", -86_401_000_000_001)], None, []]}, {"all": None}, None]
+    columns["inner"] = pa.array(rows, inner)
+    expected["inner"] = [{"all": [[["k", "-P1DT1.000000001S"]], None, []]}, *rows[1:]]
+    pq.write_table(pa.table({"text": ["5"] * 3, **columns}), "t.parquet")
+
+    if not has_pandas:  # `python -m` looks in the current folder first.
+        write("pandas.py", "raise ImportError")
+    for output in "out.jsonl", "out.csv":
+        subprocess.run([*PREP, "stream", "t.parquet", "--field", "text", "-o", output], check=True)
+    rows = list(map(json.loads, Path("out.jsonl").read_bytes().splitlines()))
+    assert {name: [row[name] for row in rows] for name in expected} == expected
+    assert ",".join(texts[0] for texts in spelt.values()) in Path("out.csv").read_text()
+
+
+def test_a_year_that_python_lacks_is_refused_in_a_conversion():
+    pq.write_table(pa.table({"text": ["5"], "t": pa.array([2**62], "timestamp[us]")}), "t.parquet")
+    error = prep("stream", "t.parquet", "--field", "text", "-o", "out.jsonl", status=1).stderr
+    assert "cannot be written as jsonl" in error
