@@ -1,5 +1,6 @@
 """The rows of a Parquet source, filled with new text and written with the source's schema."""
 
+import json
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, islice
@@ -19,13 +20,14 @@ from prep_cli.sources.parquet import (
     with_texts,
     without_unused,
 )
-from prep_cli.sources.table import Layout, TableData, distinct_names
+from prep_cli.sources.table import Layout, Partition, TableData, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import PrepError
 
 _GROUP_BYTES = 16 << 20
 _CODECS = ("snappy", "gzip", "brotli", "lz4", "zstd")
+_SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 
 def fill_batch(table: TableData, cells: list[bytes]) -> list[tuple[Any, int]]:
@@ -35,6 +37,30 @@ def fill_batch(table: TableData, cells: list[bytes]) -> list[tuple[Any, int]]:
         texts = list(map(with_newlines, cells[number :: len(fields)]))
         batch = with_texts(batch, field_path(batch.schema, field), texts)
     return [(batch, row) for row in range(len(batch))]
+
+
+def with_constants(rows: list[tuple[Any, int]], partition: Partition) -> list[tuple[Any, int]]:
+    """Return the rows with more columns of strings, each of one value."""
+    batches = {id(batch): batch for batch, _ in rows}
+    for name, value in partition.items():
+        for key, batch in batches.items():
+            column = pa.repeat(pa.scalar(value, pa.string()), len(batch))
+            batches[key] = batch.append_column(name, column)
+    return [(batches[id(batch)], index) for batch, index in rows]
+
+
+def widened_head(head: bytes, names: Iterable[str]) -> bytes:
+    """Return a serialised schema with more columns of strings."""
+    schema = pa.ipc.read_schema(pa.py_buffer(head))
+    fields, metadata = [pa.field(name, pa.string()) for name in names], schema.metadata or {}
+    if _SPARK_SCHEMA in metadata:  # Spark sees only the columns that this lists.
+        spark = json.loads(metadata[_SPARK_SCHEMA])
+        spark["fields"] += [
+            {"name": field.name, "type": "string", "nullable": True, "metadata": {}}
+            for field in fields
+        ]
+        metadata[_SPARK_SCHEMA] = json.dumps(spark)
+    return bytes(pa.schema([*schema, *fields], metadata).serialize())
 
 
 def parquet_values(rows: list[tuple[Any, int]]) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
 """An output of records: which sources go into it, in what form, and whether it is up to date."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,9 +12,11 @@ from prep_cli.output.files import Write, open_file
 from prep_cli.output.stamps import Stamp
 from prep_cli.output.text import render_selection, render_source
 from prep_cli.sources.compression import split_compression
+from prep_cli.sources.discovery import partitions
 from prep_cli.sources.files import is_stream
-from prep_cli.sources.table import Layout, Table, table_format
+from prep_cli.sources.table import Layout, Partition, Table, table_format
 from prep_cli.stages.settings import check_choice
+from prep_cli.system.paths import absolute
 from preprocessors.errors import UsageError, require_extra
 
 FORMS = ("text", "rows", "jsonl", "ids")
@@ -34,6 +36,8 @@ class RecordOutput:
     """`cached`, `cache` and `force`."""
     side: int | None = None
     """Of a parallel corpus, the only side that is wanted."""
+    names: Sequence[str] = ()
+    """The files, folders and patterns that gave the sources."""
 
     def __post_init__(self) -> None:
         check_choice("to", self.to, (None, *FORMS))
@@ -74,7 +78,8 @@ class RecordOutput:
         if all(cached.is_on_shared_storage for cached in members) and not is_stream(self.path):
             from prep_cli.output.shared_storage import write_on_worker
 
-            write = partial(_write_file, self.path, self.to, self.reading, self.side)
+            names = list(map(absolute, self.names))
+            write = partial(_write_file, self.path, self.to, self.reading, self.side, names)
             write_on_worker(write, self.sources, self.path)
         else:
             self.write_file()
@@ -106,14 +111,27 @@ class RecordOutput:
     def _write_rows(self, write: Write) -> None:
         from prep_cli.dataset.reading import Reading, read_records
         from prep_cli.output.rows import RowRenderer
-        from prep_cli.output.tables import write_table
+        from prep_cli.output.tables import add_columns, widened, write_table
 
         side, reading = self.side or 0, Reading.of(**self.reading)
         render = RowRenderer([names[side] for names in self.sources.names], side)
-        with closing(read_records(self.sources.groups, reading, render, **self.how)) as chunks:
+        columns = self._partitions()
+
+        def rows_of(selected: Any) -> list[Any]:
+            rows = render(selected)
+            if rows and render.layout and columns[0]:
+                return add_columns(render.layout, rows, columns[selected.group])
+            return rows
+
+        with closing(read_records(self.sources.groups, reading, rows_of, **self.how)) as chunks:
             first = next(chunks, [])
             if layout := render.layout or self._layout_without_rows():
+                layout = widened(layout, columns[0])
                 write_table(layout, chain([first], chunks), table_format(self.path or ""), write)
+
+    def _partitions(self) -> list[Partition]:
+        """Return the columns that each group's folders name, and that one file would lose."""
+        return partitions([names[self.side or 0] for names in self.sources.names], self.names)
 
     def _layout_without_rows(self) -> Layout | None:
         """Return the layout of a table of which no row was read, and that still has its header."""
@@ -124,10 +142,15 @@ class RecordOutput:
 
     def _options(self) -> object:
         """Return what the output's bytes depend on, besides the records."""
-        return self.to, self.side, sorted(self.reading.items())
+        return self.to, self.side, sorted(self.reading.items()), self._partitions()
 
 
 def _write_file(
-    path: str, to: str | None, reading: Mapping[str, Any], side: int | None, sources: SourceSet
+    path: str,
+    to: str | None,
+    reading: Mapping[str, Any],
+    side: int | None,
+    names: Sequence[str],
+    sources: SourceSet,
 ) -> None:
-    RecordOutput(sources, path, to, reading, {"cached": True}, side).write_file()
+    RecordOutput(sources, path, to, reading, {"cached": True}, side, names).write_file()

@@ -3,7 +3,7 @@
 import codecs
 import csv
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from io import StringIO
 from itertools import count
 from typing import Any
@@ -12,12 +12,14 @@ import msgspec
 
 from prep_cli.output.files import Write, as_file
 from prep_cli.output.rows import Row, is_formula
-from prep_cli.sources.table import Layout, distinct_names
+from prep_cli.sources.table import Layout, Partition, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.errors import PrepError
 
 Values = list[dict[str, Any]]
 """Some rows, each as its values by name."""
+
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 _TOO_DEEP = "a row's lists or objects are nested too deeply"
 
@@ -56,6 +58,70 @@ def _write_as_they_are(layout: Layout, chunks: Iterable[list[Row]], write: Write
     write(layout.head)
     for rows in chunks:
         write(b"".join(rows))
+
+
+def widened(layout: Layout, partition: Partition) -> Layout:
+    """Return the layout of the rows that `add_columns` gives."""
+    if not (names := tuple(_lacking(partition, layout.columns))):
+        return layout
+    if layout.format == "parquet":
+        from prep_cli.output.parquet_rows import widened_head
+
+        head = widened_head(layout.head, names)
+    elif layout.columns:
+        head = _extended(layout.head, _more_cells(layout, names))
+    else:
+        return layout
+    return layout._replace(head=head, columns=layout.columns + names)
+
+
+def add_columns(layout: Layout, rows: list[Row], partition: Partition) -> list[Row]:
+    """Return the rows with these columns at their ends, but for any that they have already."""
+    if not (partition := _lacking(partition, layout.columns)):
+        return rows
+    if layout.format == "parquet":
+        from prep_cli.output.parquet_rows import with_constants
+
+        return with_constants(rows, partition)
+    if layout.format == "jsonl":
+        return [_with_members(row, partition) for row in rows]
+    more, delimiter = _more_cells(layout, partition.values()), layout.delimiter.encode()
+    if not layout.columns:
+        return [_extended(row, more) for row in rows]
+    missing = [len(layout.columns) - (len(cells) or 1) for cells in _cells(layout, rows)]
+    if min(missing) < 0:
+        problem = f"a row is wider than its header, so it cannot gain {', '.join(partition)}"
+        raise PrepError(problem, "Use --output-dir, which keeps the folders that name them.")
+    return [_extended(row, delimiter * n + more) for row, n in zip(rows, missing, strict=True)]
+
+
+def _lacking(partition: Partition, names: Container[str]) -> Partition:
+    return {name: value for name, value in partition.items() if name not in names}
+
+
+def _with_members(row: bytes, partition: Partition) -> bytes:
+    try:
+        names = _decode_members(row)
+    except msgspec.DecodeError:  # As for NaN.
+        names = json.loads(row)
+    if not (members := msgspec.json.encode(_lacking(partition, names))[1:-1]):
+        return row
+    start, brace, end = row.rpartition(b"}")
+    return start + b"," * bool(names) + members + brace + end
+
+
+def _more_cells(layout: Layout, values: Iterable[str | None]) -> bytes:
+    """Spell cells to follow those of a row."""
+    cells = ["", *(value or "" for value in values)]
+    if layout.format == "tsv":
+        return _tsv_row(cells).removesuffix("\n").replace("\t", layout.delimiter).encode()
+    csv.writer(text := StringIO(), delimiter=layout.delimiter).writerow(cells)
+    return text.getvalue().removesuffix("\r\n").encode()
+
+
+def _extended(row: bytes, more: bytes) -> bytes:
+    cells = row.rstrip(b"\r\n")
+    return cells + more + row[len(cells) :]
 
 
 def row_values(layout: Layout, rows: list[Row]) -> Values:

@@ -2,18 +2,45 @@
 
 import os
 import re
+from collections.abc import Sequence
 from functools import cache
 from itertools import pairwise
 
 from prep_cli.sources.files import STDIN, is_stream
-from prep_cli.system.paths import below, exists, is_file, is_folder, is_shown, relative, source_of
+from prep_cli.sources.table import Partition
+from prep_cli.system.paths import (
+    absolute,
+    below,
+    exists,
+    is_file,
+    is_folder,
+    is_inside,
+    is_shown,
+    relative,
+    source_of,
+)
 from prep_cli.system.urls import is_url
 
 _METADATA = re.compile(
     r"(?i:readme|licen[cs]e)(\.(md|txt|rst))?|(dataset_(infos?|dict)|state)\.json"
-    r"|_SUCCESS|_(common_)?metadata"
+    r"|_SUCCESS|_(common_)?metadata|_(committed|started)_(vacuum)?\d+|.*_\$folder\$"
+    r"|deletion_vector_[-\w]+\.bin"
 )
-"""The files that people, Hugging Face's `datasets` and Spark put beside shards."""
+"""The files that people, Hugging Face's `datasets`, Spark and its like put beside shards."""
+
+_METADATA_FOLDERS = {
+    "_temporary",
+    "_spark_metadata",
+    "_delta_log",
+    "_change_data",
+    "_delta_index",
+    "_symlink_format_manifest",
+    "_impala_insert_staging",
+}
+"""They hold unfinished files, logs and old rows, which may have the suffix of the shards."""
+
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 def expand(name: str, folder: str = "") -> list[str]:
@@ -26,9 +53,10 @@ def expand(name: str, folder: str = "") -> list[str]:
     if not stands_for_many(name, folder):
         return [path]
     found = list(filter(_is_source, _entries(name, folder)))
+    root = root_of(path) or os.curdir
+    found = [entry for entry in found if _METADATA_FOLDERS.isdisjoint(_folders(entry, root))]
     if is_folder(path) or name.rstrip(os.sep).endswith("*"):  # Not for a pattern such as *.md.
-        root = root_of(path) or os.curdir
-        found = [entry for entry in found if not _is_metadata(relative(entry, root))]
+        found = [entry for entry in found if not _METADATA.fullmatch(os.path.basename(entry))]
     return found or [path]
 
 
@@ -37,6 +65,29 @@ def root_of(name: str) -> str:
     while _is_pattern(name) and not os.path.isdir(name):
         name = os.path.dirname(name)
     return name
+
+
+def partitions(paths: Sequence[str], names: Sequence[str]) -> list[Partition]:
+    """Return the columns that Hive keeps in the names of each source's folders, as in lang=en/.
+
+    The folders count that lie below the folder or pattern among `names` that gave the source, or
+    below the one that all the sources share. Each source gets every column, if only as null.
+    """
+    if not any("=" in path for path in paths):
+        return [{} for _ in paths]
+    from urllib.parse import unquote
+
+    paths = list(map(absolute, paths))
+    roots = [absolute(root_of(name)) for name in names if stands_for_many(name)]
+    # Not commonpath, which spoils URLs and raises if they are mixed with files.
+    roots.append(os.path.dirname(os.path.commonprefix(paths)))  # noqa: RUF071
+    found = []
+    for path in paths:
+        root = min((root for root in roots if is_inside(path, root)), key=len, default=path)
+        matches = filter(None, map(_PARTITION.fullmatch, _folders(path, root)))
+        found.append({unquote(m[1]): None if m[2] == _NULL else unquote(m[2]) for m in matches})
+    keys = dict.fromkeys(key for columns in found for key in columns)
+    return [keys | columns for columns in found]
 
 
 def gone(name: str) -> list[str]:
@@ -99,10 +150,9 @@ def _matches(pattern: str, folder: str) -> list[str]:
     return sorted(matches)
 
 
-def _is_metadata(relative_path: str) -> bool:
-    """Tell whether a file describes shards, or is one that Spark or Hadoop has not finished."""
-    *folders, name = relative_path.split(os.sep)
-    return "_temporary" in folders or bool(_METADATA.fullmatch(name))
+def _folders(path: str, root: str) -> list[str]:
+    """Return the names of the folders between a root and a file."""
+    return relative(path, root).split(os.sep)[:-1]
 
 
 def _is_pattern(name: str) -> bool:

@@ -13,6 +13,9 @@ _OTHER_SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "tab": "tsv", "pq": "parq
 HOLE, ROW_END = b"\xff", b"\xfe"
 """Bytes that UTF-8 lacks. In `TableData.rest`, they mark a field's place and the end of a row."""
 
+Partition = dict[str, str | None]
+"""The columns that are in the names of a source's folders, with their values."""
+
 
 class Table(NamedTuple):
     """The settings for reading a source as a table."""

@@ -143,3 +143,12 @@ def test_a_source_that_is_gone_is_left_out_with_a_note_and_cleaned(names, last):
 
 def test_too_many_open_files_is_not_blamed_on_permissions():
     assert "ulimit -n" in unreadable("a", OSError(errno.EMFILE, "Too many open files")).advice
+
+
+@pytest.mark.parametrize("name", ["data", "data/**/*", "data/**/*.txt"])
+def test_the_logs_and_markers_of_spark_and_its_like_are_no_sources(name):
+    folders = "_delta_log", "_change_data", "_spark_metadata", "k=1/_temporary/0"
+    markers = "_SUCCESS", "k=1/_committed_123", "_started_123", "_committed_vacuum4", "k=1_$folder$"
+    for path in *markers, *(f"{folder}/0.txt" for folder in folders), "_k=1/_started_a.txt":
+        write(f"data/{path}", "1\n")
+    assert sources(name) == ["data/_k=1/_started_a.txt"]
