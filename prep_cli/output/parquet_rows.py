@@ -1,7 +1,7 @@
 """The rows of a Parquet source, filled with new text and written with the source's schema."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
@@ -49,7 +49,7 @@ def with_constants(rows: list[tuple[Any, int]], partition: Partition) -> list[tu
     return [(batches[id(batch)], index) for batch, index in rows]
 
 
-def widened_head(head: bytes, names: Iterable[str]) -> bytes:
+def widened_head(head: bytes, names: Sequence[str]) -> bytes:
     """Return a serialised schema with more columns of strings."""
     schema = pa.ipc.read_schema(pa.py_buffer(head))
     fields, metadata = [pa.field(name, pa.string()) for name in names], schema.metadata or {}
@@ -60,6 +60,9 @@ def widened_head(head: bytes, names: Iterable[str]) -> bytes:
             for field in fields
         ]
         metadata[_SPARK_SCHEMA] = json.dumps(spark)
+    if pandas := schema.pandas_metadata:  # It may list them, with types that strings do not fit.
+        pandas["columns"] = [column for column in pandas["columns"] if column["name"] not in names]
+        metadata[b"pandas"] = json.dumps(pandas)
     return bytes(pa.schema([*schema, *fields], metadata).serialize())
 
 

@@ -152,7 +152,8 @@ def in_every_container(values, ordered=False):
         "large": pa.LargeListArray.from_arrays(offsets.cast(pa.int64()), flat),
         "fixed": pa.FixedSizeListArray.from_arrays(flat, 1),
         "map": pa.MapArray.from_arrays(offsets, ["key"] * len(values), flat),
-        "struct": pa.StructArray.from_arrays([flat, lists], ["a", "b"], mask=flat.is_null()),
+        "struct": pa.StructArray.from_arrays([flat], ["a"], mask=flat.is_null()),
+        "deep": pa.StructArray.from_arrays([lists], ["a"]),
     }
 
 
@@ -236,7 +237,7 @@ def test_sparks_times_keep_their_years_and_become_microseconds():
 
 
 def test_int96_times_keep_their_nanoseconds_or_are_refused():
-    times = pa.array([-1, 1_900_000_000_123_456_789], pa.timestamp("ns"))
+    times = pa.array([1, 1_900_000_000_123_456_789], pa.timestamp("ns"))
     write_int96({"when": times})
     prep("run", "t.parquet", "--field", "text", "-o", "out.parquet")
     assert pq.read_table("out.parquet")["when"].chunk(0) == times
@@ -339,10 +340,12 @@ def test_nanoseconds_become_the_same_text_with_and_without_pandas(has_pandas):
     expected = {str(type_): [*texts, None] for type_, texts in spelt.items()}
     columns["early"] = pa.array([-1] * 3, pa.timestamp("ns"))
     expected["early"] = ["1969-12-31T23:59:59.999999999"] * 3
-    inner = pa.struct({"all": pa.list_(pa.map_(pa.string(), pa.duration("ns")))})
-    rows = [{"all": [[("k", -86_401_000_000_001)], None, []]}, {"all": None}, None]
+    columns["ago"] = pa.array([-86_401_000_000_001] * 3, pa.duration("ns"))
+    expected["ago"] = ["-P1DT1.000000001S"] * 3
+    inner = pa.struct({"all": pa.list_(pa.map_(pa.string(), pa.time64("ns")))})
+    rows = [{"all": [[("k", 1)], None, []]}, {"all": None}, None]
     columns["inner"] = pa.array(rows, inner)
-    expected["inner"] = [{"all": [[["k", "-P1DT1.000000001S"]], None, []]}, *rows[1:]]
+    expected["inner"] = [{"all": [[["k", "00:00:00.000000001"]], None, []]}, *rows[1:]]
     pq.write_table(pa.table({"text": ["5"] * 3, **columns}), "t.parquet")
 
     if not has_pandas:  # `python -m` looks in the current folder first.

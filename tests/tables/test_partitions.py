@@ -88,6 +88,14 @@ def test_a_column_that_a_file_has_is_not_added():
     assert read("out.parquet") == [{"text": "<NUMBER_1>", "n": n} for n in (1, 2)]
 
 
+def test_pandas_reads_what_it_has_partitioned():
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"text": ["a", "b"], "n": pandas.array([1, 2], "Int64")})
+    frame.to_parquet("data", partition_cols=["n"])
+    prep("run", "data", "--field", "text", "-o", "out.parquet")
+    assert list(pandas.read_parquet("out.parquet")["n"]) == ["1", "2"]
+
+
 def test_sparks_own_schema_gains_the_columns():
     key = b"org.apache.spark.sql.parquet.row.metadata"
     schema = {"type": "struct", "fields": [{"name": "text", "type": "string"}]}
