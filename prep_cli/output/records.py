@@ -142,7 +142,8 @@ class RecordOutput:
 
     def _options(self) -> object:
         """Return what the output's bytes depend on, besides the records."""
-        return self.to, self.side, sorted(self.reading.items()), self._partitions()
+        columns = self._partitions() if self.to == "rows" else None
+        return self.to, self.side, sorted(self.reading.items()), columns
 
 
 def _write_file(
