@@ -89,7 +89,7 @@ class BaseCorpus:
                 cached.settings = replace(cached.settings, use_defaults=True, needs_ids=to == "ids")
             refuse_overwriting(path, own_files(sources.sources))
             sources.check_outside_folders(self._names, [path, folder_path])
-            records, folder = RecordOutput(sources, path, to, selection), None
+            records, folder = RecordOutput(sources, path, to, selection, names=self._names), None
             check_writable(path)
             if folder_path:
                 folder = OutputFolder(folder_path, sources, self._names, to, selection, {})

@@ -102,7 +102,7 @@ class Build:
                 self.observer.note_once(f"{self.source.name}:{line}: {warning}")
 
         alignment = Alignment.to(self.reference.manifest) if self.reference else None
-        lasting = reader.warnings().get("nul") or reader.warnings().get("uneven")
+        lasting = reader.warnings().get("nul")
         manifest = Manifest(
             header,
             reader.size,

@@ -13,6 +13,7 @@ from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.observer import Observer
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.recorded import is_filtered_with_others
+from prep_cli.sources.delta import refuse_deleted_rows
 from prep_cli.sources.discovery import expand, gone, stands_for_many
 from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.sources.table import table_format
@@ -272,6 +273,7 @@ def find_sources(
     for path in paths:
         if path != STDIN and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
             raise PrepError(f"{path}: the folder holds no source", "Check its name.")
+    refuse_deleted_rows(paths)
 
     def is_other_file(path: str) -> bool:
         if path in names or os.path.isdir(path) or table_format(path):

@@ -140,7 +140,7 @@ def restore(
                 format = table_format(output or "")
                 to_cells = (format or given.table.format) in ("csv", "tsv")
                 rows = restorer.rows(into, id or config.keys.get("id"), to_cells=to_cells)
-                write_table(reader.layout, rows, format, write)
+                write_table(records.restore_title(reader.layout), rows, format, write)
         problems.finish(request.console.note, strict=strict, report=report)
 
 

@@ -68,7 +68,7 @@ def run(
             cached.require_file()
     records = folder = None
     if output:
-        records = RecordOutput(request, output, to, selection)
+        records = RecordOutput(request, output, to, selection, names=request.given_names)
         check_writable(output)
     elif request.output_dir:
         folder = OutputFolder(request.output_dir, request, request.given_names, to, selection, {})

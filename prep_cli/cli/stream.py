@@ -64,7 +64,7 @@ def stream(
     if request.output_dir:
         folder = OutputFolder(request.output_dir, request, request.given_names, to, reading, how)
     else:
-        records = RecordOutput(request, output, to, reading, how)
+        records = RecordOutput(request, output, to, reading, how, names=request.given_names)
     check_writable(output)
     if dropped:
         out.write_dropped(dropped, request, **how)

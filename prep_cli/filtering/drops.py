@@ -72,9 +72,8 @@ def mark_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> None:
         signatures = _signatures(groups, results, name, starts)
         wanted = reasons == 0
         for group, (start, stop) in zip(groups, pairwise(starts), strict=True):
-            if group[
-                0
-            ].manifest.header.config.table:  # Rows without text still differ in other fields.
+            # Rows without text still differ in their other fields.
+            if group[0].manifest.header.config.table:
                 wanted[start:stop] &= signatures[start:stop].view("<u8").any(axis=1)
         for positions in find_duplicates(signatures, wanted, similarity, copies):
             reasons[positions] = names.index(name) + 1

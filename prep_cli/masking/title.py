@@ -33,6 +33,16 @@ def with_masked_title(layout: Layout, entities: TitleEntities | None) -> Layout:
     return layout._replace(head=f"{bom}{'' if entities is None else title}{header}".encode())
 
 
+def with_restored_title(given: Layout, source: Layout, entities: TitleEntities | None) -> Layout:
+    """Return a masked table's layout with its source's title, if it has that one unchanged."""
+    if not (entities and given.columns):
+        return given
+    bom, title, header = _split_head(given)
+    if title == _split_head(with_masked_title(source, entities))[1]:
+        title = _split_head(source)[1]
+    return given._replace(head=f"{bom}{title}{header}".encode())
+
+
 def _split_head(layout: Layout) -> tuple[str, str, str]:
     """Return the BOM, the title and the header."""
     head = layout.head.decode()

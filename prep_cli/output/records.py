@@ -8,6 +8,7 @@ from itertools import chain
 from typing import Any
 
 from prep_cli.build.source_set import SourceSet
+from prep_cli.masking.title import with_masked_title
 from prep_cli.output.files import Write, open_file
 from prep_cli.output.stamps import Stamp
 from prep_cli.output.text import render_selection, render_source
@@ -136,9 +137,8 @@ class RecordOutput:
     def _layout_without_rows(self) -> Layout | None:
         """Return the layout of a table of which no row was read, and that still has its header."""
         cached = self.sources.sources[self.side or 0]
-        return (
-            None if cached.source.is_stream else replace(cached.source, table=self.table).layout()
-        )
+        layout = not cached.source.is_stream and replace(cached.source, table=self.table).layout()
+        return with_masked_title(layout, None) if layout else None
 
     def _options(self) -> object:
         """Return what the output's bytes depend on, besides the records."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.masking.masked_block import MaskedBlock, integers
+from prep_cli.masking.title import with_masked_title
 from prep_cli.output.jsonl import escaper
 from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.table import HOLE, ROW_END, Layout, TableData
@@ -35,7 +36,8 @@ class RowRenderer:
 
     def __call__(self, selected: SelectedRows) -> list[Row]:
         def render(_: int, block: MaskedBlock) -> list[Row]:
-            self._check(self._names[selected.group], block.rest and block.rest.layout)
+            layout = block.rest and with_masked_title(block.rest.layout, block.title)
+            self._check(self._names[selected.group], layout)
             assert block.rest
             return fill_rows(block.rest, block.text, block.original)
 

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from prep_cli.output.files import Write, as_file
-from prep_cli.output.rows import Row, is_formula
+from prep_cli.output.rows import Row, is_formula, tsv_cells
 from prep_cli.sources.table import Layout, Partition, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.errors import PrepError
@@ -121,7 +121,7 @@ def _more_cells(layout: Layout, values: Iterable[str | None]) -> bytes:
 
 def _extended(row: bytes, more: bytes) -> bytes:
     cells = row.rstrip(b"\r\n")
-    return cells + more + row[len(cells) :]
+    return type(row)(cells + more + row[len(cells) :])  # A row's type may say how it is quoted.
 
 
 def row_values(layout: Layout, rows: list[Row]) -> Values:
@@ -137,12 +137,11 @@ def row_values(layout: Layout, rows: list[Row]) -> Values:
 
 
 def _cells(layout: Layout, rows: list[Row]) -> Iterable[list[str]]:
-    lines = map(bytes.decode, rows)
-    if layout.format == "tsv":
-        return (line.rstrip("\r\n").split(layout.delimiter) for line in lines)
     # The reader has raised this limit only if this process has read the source.
     csv.field_size_limit(max([csv.field_size_limit(), *map(len, rows)]))
-    return csv.reader(lines, delimiter=layout.delimiter)
+    if layout.format == "tsv":
+        return (tsv_cells(row, layout.delimiter) for row in rows)
+    return csv.reader(map(bytes.decode, rows), delimiter=layout.delimiter)
 
 
 def _names(layout: Layout) -> list[str]:

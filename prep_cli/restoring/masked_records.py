@@ -17,8 +17,10 @@ from prep_cli.dataset.dataset import Dataset, SelectedRows
 from prep_cli.dataset.reading import Item, Reading, read_dataset
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import Template
+from prep_cli.masking.title import with_restored_title
 from prep_cli.output.lines import Pointer, to_pointers
 from prep_cli.restoring.pairing import UNPAIRED, out_of_step
+from prep_cli.sources.table import Layout
 from preprocessors.breaks import FIELD_BREAK, count_breaks
 from preprocessors.errors import NotCachedError, PrepError
 
@@ -124,6 +126,12 @@ class MaskedRecords:
         with without_rebuilding():
             for file in self._files:
                 yield from map(file.block, range(len(file.manifest.blocks)))
+
+    def restore_title(self, layout: Layout) -> Layout:
+        first = next(self.blocks(), None)
+        if not (first and first.rest):
+            return layout
+        return with_restored_title(layout, first.rest.layout, first.title)
 
     def __len__(self) -> int:
         return self._count(None)

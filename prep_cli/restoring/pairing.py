@@ -37,7 +37,13 @@ def entity_hashes(block: MaskedBlock) -> list[int]:
 def values_of(table: TableData | None, text: bytes) -> Values:
     """Return each of a block's rows by name, with this text in its fields."""
     assert table
-    return row_values(table.layout, fill_rows(table, text, lambda: text))
+    try:
+        return row_values(table.layout, fill_rows(table, text, lambda: text))
+    except (ValueError, OverflowError, RecursionError) as error:  # As for a date in the year 10000.
+        advice = "Restore the fields' text instead, with --to text."
+        raise PrepError(
+            f"the rows cannot be paired, as a value cannot be read: {error}", advice
+        ) from None
 
 
 class CellHashes:

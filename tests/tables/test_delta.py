@@ -7,8 +7,9 @@ from glob import glob
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from harness import write, write_lines
+from harness import prep, write, write_lines
 
+from prep_cli import Corpus
 from prep_cli.sources.delta import refuse_deleted_rows
 from preprocessors.errors import PrepError
 
@@ -69,3 +70,14 @@ def test_a_damaged_log_is_refused():
     write(f"t/_delta_log/{1:020}.json", '{"remove": ')
     with pytest.raises(PrepError, match=r"01\.json: it is not a valid Delta log"):
         check()
+
+
+@pytest.mark.parametrize("name", ["t", "t/k=a%20b", "t/**/*.parquet", "t/k=a%20b/old.parquet"])
+def test_a_deletion_is_noticed_after_a_run_and_does_not_stop_cleaning(name):
+    commit(1, {"add": NEW})
+    prep("run", name, "--field", "text")
+    commit(2, {"remove": OLD})
+    assert "old.parquet: it has rows" in prep("stream", name, status=1).stderr
+    with pytest.raises(PrepError, match="it has rows"):
+        list(Corpus("t"))
+    prep("clean", name)

@@ -304,7 +304,7 @@ def test_a_long_cell_is_converted_from_the_side_file():
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.tsv", "out.parquet"])
-@pytest.mark.parametrize("depth", [48, 500, 900])
+@pytest.mark.parametrize("depth", [48, 150, 900])
 @pytest.mark.parametrize("brackets", [("[", "]"), ('{"a": ', "}")], ids=["lists", "objects"])
 def test_deep_json_is_converted_or_refused(brackets, depth, output):
     deep = f"{brackets[0] * depth}1{brackets[1] * depth}"
@@ -312,7 +312,9 @@ def test_deep_json_is_converted_or_refused(brackets, depth, output):
     command = [*PREP, "stream", "d.jsonl", "--field", "text", "-o", output]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode:  # How deep is too deep depends on the versions of Python and Arrow.
-        assert "nested too deeply\n  Write the source's own format" in result.stderr
+        assert (
+            "nested too deeply" if depth < 200 else "d.jsonl:1: a value is nested"
+        ) in result.stderr
         assert not os.path.exists(output)
     elif output == "out.parquet":
         assert len(pq.read_table(output)) == 1

@@ -10,6 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from harness import prep, write
 
+from prep_cli import Corpus
+
 pytestmark = pytest.mark.usefixtures("folder")
 
 FOLDERS = {
@@ -70,8 +72,8 @@ def test_however_the_sources_are_named_but_not_in_a_folder_of_outputs():
 def test_the_rest_of_a_row_keeps_its_bytes_and_a_short_row_is_filled():
     write("data/k=a;b/t.csv", 'text;x\r\n5;"1\r\n"\r\n6\r\n')
     write("data/k=c/t.csv", "text;x\r\n7;\r\n")
-    assert merged("data") == (
-        'text;x;k\r\n<NUMBER_1>;"1\r\n";"a;b"\r\n<NUMBER_1>;;"a;b"\r\n<NUMBER_1>;;c\r\n'
+    assert merged("data", "--field", "x") == (
+        'text;x;k\r\n<NUMBER_1>;"<NUMBER_2>\r\n";"a;b"\r\n<NUMBER_1>;;"a;b"\r\n<NUMBER_1>;;c\r\n'
     )
 
 
@@ -108,3 +110,12 @@ def test_sparks_own_schema_gains_the_columns():
         ("text", "string"),
         ("k", "string"),
     ]
+
+
+def test_a_column_with_one_value_is_kept():
+    write("data/lang=en/a.csv", "text\n5\n")
+    expected = "text,lang\n<NUMBER_1>,en\n"
+    assert merged("data") == merged("data/*/*.csv") == expected
+    prep("run", "data", "--field", "text", "-o", "out.csv")
+    Corpus("data", fields=["text"]).run(output="api.csv")
+    assert Path("out.csv").read_text() == Path("api.csv").read_text() == expected
