@@ -73,7 +73,7 @@ def test_the_rest_of_a_row_keeps_its_bytes_and_a_short_row_is_filled():
     write("data/k=a;b/t.csv", 'text;x\r\n5;"1\r\n"\r\n6\r\n')
     write("data/k=c/t.csv", "text;x\r\n7;\r\n")
     assert merged("data", "--field", "x") == (
-        'text;x;k\r\n<NUMBER_1>;"<NUMBER_2>\r\n";"a;b"\r\n<NUMBER_1>;;"a;b"\r\n<NUMBER_1>;;c\r\n'
+        'text;x;k\r\n<NUMBER_2>;"<NUMBER_1>\r\n";"a;b"\r\n<NUMBER_1>;;"a;b"\r\n<NUMBER_1>;;c\r\n'
     )
 
 
