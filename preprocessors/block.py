@@ -101,7 +101,7 @@ def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:
     if not len(rows):
         return b""
     gaps = np.flatnonzero(np.diff(rows) != 1)
-    firsts, ends = starts[rows[np.append(0, gaps + 1)]], starts[rows[np.append(gaps, -1)] + 1]
+    firsts, ends = starts[rows[np.append([0], gaps + 1)]], starts[rows[np.append(gaps, [-1])] + 1]
     return b"".join(data[a:b] for a, b in zip(firsts.tolist(), ends.tolist(), strict=True))
 
 

@@ -18,7 +18,7 @@ class KeyTable:
         order = np.argsort(keys)
         # A last entry keeps the arrays from being empty, and stands for every absent key.
         self._keys = np.append(keys[order], np.uint64(0))
-        self._values = np.append(values[order], missing).astype(np.int32)
+        self._values = np.append(values[order], [missing]).astype(np.int32)
         self._shift = 64 - (8 * len(self._keys)).bit_length()
         slots = self._slots(self._keys[:-1])
         self._rows = np.full(1 << (64 - self._shift), len(keys), np.int32)

@@ -224,7 +224,8 @@ class Batches:
         rows = rows.truncated(self._format.truncate)
         arrays: dict[str, Any] = {"lengths": rows.lengths}
         if self._format.ragged:
-            arrays |= {"ids": rows.flat().copy(), "offsets": np.append(0, np.cumsum(rows.lengths))}
+            offsets = np.append([0], np.cumsum(rows.lengths))
+            arrays |= {"ids": rows.flat().copy(), "offsets": offsets}
         else:
             arrays["ids"] = rows.padded(pad_id)
         return Batch({name: self._xp.asarray(array) for name, array in arrays.items()})

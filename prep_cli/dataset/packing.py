@@ -54,7 +54,7 @@ class EndedIds:
         records = self.read(block)
         ids = records.sides[0].truncated(self.truncate)
         values, ends = ids.flat(), np.cumsum(ids.lengths, dtype=np.int64)
-        is_open = (np.append(-1, values)[ends] != self.end_id) | (ids.lengths == 0)
+        is_open = (np.append([-1], values)[ends] != self.end_id) | (ids.lengths == 0)
         values = np.insert(values, ends[is_open], self.end_id)
         return records._replace(sides=[Ragged.packed(values, ids.lengths + is_open)])
 

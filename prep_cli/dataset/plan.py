@@ -88,8 +88,8 @@ class Plan:
         order, buckets = self._order, self._buckets
         count = order.windows(self._weights.sum())
         blocks = np.concatenate(order.assign_windows(len(self._counts), count, epoch))
-        starts = np.append(0, np.cumsum(self._counts[blocks]))
-        weights = np.append(0, np.cumsum(self._weights[blocks]))
+        starts = np.append([0], np.cumsum(self._counts[blocks]))
+        weights = np.append([0], np.cumsum(self._weights[blocks]))
         cuts = starts[np.searchsorted(weights, weights[-1] * np.arange(count) / count)]
         if buckets.batch_size:
             # Only the last window has a batch left over, and it has whole ones to split as well.

@@ -172,6 +172,6 @@ def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
     reach = np.maximum.accumulate(end)
     opens = np.append(True, start[1:] >= reach[:-1])
     first = np.flatnonzero(opens)
-    last = np.append(first[1:], len(start)) - 1
+    last = np.append(first[1:], [len(start)]) - 1
     winner = np.lexsort((stage, start - end, np.cumsum(opens)))[first]
     return block.spans_at(start[first], reach[last], spans.label[order[winner]], spans.labels)

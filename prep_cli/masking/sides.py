@@ -40,5 +40,5 @@ def _take(kind: str, output: LineValues, lines: Integers) -> LineValues:
     if kind == "rewriter":
         return LineValues(Block(cut(output.data, SIDE_BREAK)).take(lines).data, b"")
     sizes = np.frombuffer(output.sizes, "<u4")
-    starts = np.append(0, np.cumsum(sizes, dtype=np.int64))
+    starts = np.append([0], np.cumsum(sizes, dtype=np.int64))
     return LineValues(gather(output.data, starts, lines), sizes[lines].tobytes())

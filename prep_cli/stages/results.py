@@ -44,7 +44,7 @@ class Values:
         )
 
     def __getitem__(self, rows: Integers) -> Self:
-        data = gather(self.data, np.append(0, np.cumsum(self.sizes)), rows)
+        data = gather(self.data, np.append([0], np.cumsum(self.sizes)), rows)
         return type(self)(self.line[rows], self.given[rows], self.sizes[rows], data)
 
     def on_lines(self, line: Integers) -> Self:

@@ -30,7 +30,7 @@ def cut_windows(bounds: Integers, window: int) -> Integers:
     lengths = np.diff(bounds)
     parts = [np.tile(lines[(lengths > 0) & (lengths <= size)], 2)]
     for start, end in lines[lengths > size]:
-        starts = np.append(np.arange(start, end - size, size - size // 4), end - size)
+        starts = np.append(np.arange(start, end - size, size - size // 4), [end - size])
         cuts = np.concatenate(([start], (starts[:-1] + size + starts[1:]) // 2, [end]))
         parts.append(np.column_stack((starts, starts + size, cuts[:-1], cuts[1:])))
     windows = np.concatenate(parts)

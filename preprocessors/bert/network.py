@@ -29,7 +29,7 @@ class Network:
         On a GPU this makes one upload, and returns without waiting for the result.
         """
         xp, steps, weights = self.xp, self.steps, self.weights
-        bounds = np.append(0, np.cumsum(lengths))
+        bounds = np.append([0], np.cumsum(lengths))
         position = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
         uploaded = xp.asarray(np.concatenate([ids, position, bounds], dtype=np.int32))
         count = len(ids)

@@ -60,7 +60,7 @@ class TagReader:
         runs, last_words = plain[first[kept]], plain[stop[kept] - 1]
 
         starts = pieces.start[words[runs]].tolist()
-        ends = pieces.end[np.append(words, len(pieces.ids))[last_words + 1] - 1].tolist()
+        ends = pieces.end[np.append(words, [len(pieces.ids)])[last_words + 1] - 1].tolist()
         labels = map(self._labels.__getitem__, tags[runs].tolist())
         spans = tuple(map(Span, starts, ends, labels))
         by_line = np.searchsorted(words[runs], pieces.bounds).tolist()

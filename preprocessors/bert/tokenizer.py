@@ -144,7 +144,7 @@ def _lengths(items: Iterable[Sized]) -> Integers:
 
 def _starts(texts: Iterable[str]) -> Integers:
     """Return where each text starts when they are joined by spaces, and where the next would."""
-    return np.append(0, np.cumsum(_lengths(texts) + 1))
+    return np.append([0], np.cumsum(_lengths(texts) + 1))
 
 
 def _read_vocabulary(

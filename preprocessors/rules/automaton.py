@@ -29,7 +29,7 @@ class Automaton:
             return self.transitions[pairs // width] * width + other.transitions[pairs % width]
 
         reached = np.zeros(len(self.transitions) * width, bool)
-        frontier = np.append(0, start_states)
+        frontier = np.append([0], start_states)
         while len(frontier):
             reached[frontier] = True
             following = successors(frontier)

@@ -47,7 +47,7 @@ def decode_escapes(symbols: Array, table: Table) -> DecodedText:
     rows = np.searchsorted(starts, found)
     sizes[rows], values[rows] = found_sizes, folds.take(codes)
     starts, values, extra = starts[sizes > 0], values[sizes > 0], sizes[sizes > 0] - 1
-    removed = np.append(0, np.cumsum(extra))
+    removed = np.append([0], np.cumsum(extra))
     escapes, decoded = starts - removed[:-1], written
     if len(escapes):
         decoded = np.delete(written, np.repeat(escapes + 1, extra) + np.arange(removed[-1]))

@@ -47,7 +47,7 @@ class Matches(NamedTuple):
     def covering(self, offsets: Integers) -> Integers:
         """Return the row that covers each offset, or -1. The rows must be sorted and disjoint."""
         rows = np.searchsorted(self.start, offsets, side="right") - 1
-        return np.where(offsets < np.append(self.end, 0)[rows], rows, -1)
+        return np.where(offsets < np.append(self.end, [0])[rows], rows, -1)
 
 
 def match_at(

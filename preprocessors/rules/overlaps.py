@@ -43,7 +43,7 @@ def without_overlaps(matches: Matches) -> Matches:
 
 def leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
     """Tell which sorted ranges to keep, so that none overlaps an earlier one that is kept."""
-    keep = starts >= np.append(0, np.maximum.accumulate(ends))[:-1]
+    keep = starts >= np.append([0], np.maximum.accumulate(ends))[:-1]
     # Only the few ranges that are overlapped by dropped ones alone need a loop.
     covered = 0
     for row in np.flatnonzero(starts >= np.maximum.accumulate(ends * keep)).tolist():
@@ -96,7 +96,7 @@ def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> M
     """Return entities that cover both sets. Of two that overlap, the later keeps only its rest."""
     both = Matches.join([preferred, others])
     start, end, rule = both.take(np.lexsort((-both.end, both.start)))
-    covered = np.maximum.accumulate(np.append(0, end))[:-1]
+    covered = np.maximum.accumulate(np.append([0], end))[:-1]
     for row in np.flatnonzero((start < covered) & (covered < end)):
         start[row] = covered[row] + _is_visible(symbols[covered[row] : end[row]]).argmax()
     return Matches(start, end, rule).take(covered < end)

@@ -231,7 +231,7 @@ def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8], table: Tab
         found = np.flatnonzero(symbols == closer[0])
         for index, symbol in enumerate(closer):
             found = found[symbols.take(found + index) == symbol]
-        cuts = np.append(found, len(symbols)).take(np.searchsorted(found, matches.start[urls]))
+        cuts = np.append(found, [len(symbols)]).take(np.searchsorted(found, matches.start[urls]))
         inside = cuts < end[urls]
         for row, cut in zip(urls[inside].tolist(), cuts[inside].tolist(), strict=True):
             if opener.search(symbols.data, matches.start[row] - REACH, matches.start[row]):

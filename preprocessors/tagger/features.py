@@ -129,7 +129,7 @@ def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[st
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
     opens = np.append(True, kinds[1:] != kinds[:-1])
     opens[starts] = True
-    runs = np.append(0, np.cumsum(opens))
+    runs = np.append([0], np.cumsum(opens))
     shape = _Hashes(np.where(kinds == _SIGN, packed, kinds)[opens]).of(runs[starts], runs[ends])
     size = sizes.clip(max=8).astype(np.uint64)
     keys = {
