@@ -30,12 +30,14 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 class _File(click.Path):
-    """A path parameter that may be anything but empty."""
+    """A path or a URL, which may be anything but empty."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if value == "":  # As from a variable that is not set.
+        from prep_cli.system.urls import normalize
+
+        if not (name := normalize(value)):  # As from a variable that is not set.
             self.fail("the name is empty", param, ctx)
-        return value
+        return name
 
 
 FILE = _File()

@@ -85,9 +85,9 @@ class AtomicFile:
 
 
 def prepare_upload(path: str) -> None:
-    """If this is a URL, check its bucket, and make the local folder for its working files."""
+    """If this is a URL, check it, and make the local folder for its working files."""
     if urls.is_url(path):
-        urls.require_bucket(path)
+        urls.require_writable(path)
         with writing(folder := os.path.dirname(local_stand_in(path))):
             os.makedirs(folder, mode=0o700, exist_ok=True)
 

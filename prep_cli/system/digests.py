@@ -42,7 +42,7 @@ def entry_signature(entry: urls.Entry) -> Signature:
     One without a version seems to have just changed, so that nothing about it is remembered.
     """
     version = xxhash.xxh3_128_intdigest((entry.version or "").encode())
-    return entry.size, 0 if entry.version else time.time_ns(), 0, version
+    return entry.size or 0, 0 if entry.version else time.time_ns(), 0, version
 
 
 def is_settled(seen: Signature) -> bool:

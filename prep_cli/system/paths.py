@@ -30,8 +30,8 @@ def is_folder(path: str) -> bool:
 
 
 def absolute(path: str | os.PathLike[str], folder: str = "") -> str:
-    """Return the absolute form of a path that is relative to `folder`. A URL stays as it is."""
-    path = os.fspath(path)
+    """Return the absolute form of a path that is relative to `folder`, or a URL's normal form."""
+    path = urls.normalize(path)
     return path if is_url(path) else os.path.abspath(os.path.join(folder, path))
 
 
@@ -76,7 +76,8 @@ def same_file(one: str, other: str) -> bool:
     try:
         return os.path.samefile(one, other)
     except OSError:
-        return real(one) == real(other)
+        # Of a URL too, as some stores take a//b and a/./b for a/b.
+        return os.path.realpath(one) == os.path.realpath(other)
 
 
 def is_pipe(path: str) -> bool:

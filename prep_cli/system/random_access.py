@@ -36,7 +36,7 @@ class RemoteFile:
     def __init__(self, url: str) -> None:
         self.handle = url
         self._entry = urls.require_file(url, anew=True)
-        self.size = self._entry.size
+        self.size = urls.require_size(url, self._entry)
 
     def read(self, offset: int, size: int) -> bytes:
         return urls.read(self.handle, self._entry, offset, size)

@@ -14,8 +14,11 @@ from typing import Any, NamedTuple
 from preprocessors.errors import PrepError, UsageError, install_advice, require_extra
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]+)://")
-_OBJECT_STORES = {"s3", "s3a", "gs", "gcs", "abfs", "abfss", "az", "oci", "oss"}
+_LOCAL = re.compile(r"(?i)(?:file|local):(?://(?:localhost(?=/))?|(?=/))")
+_ALIASES = {"s3a": "s3", "gcs": "gs", "abfss": "abfs", "az": "abfs", "ssh": "sftp"}
+_OBJECT_STORES = {"s3", "gs", "abfs", "oci", "oss"}
 """These have buckets and no folders, and an upload appears only when it is whole."""
+_HTTP = "http://", "https://"
 
 _PIECE_BYTES = 8 << 20
 SMALL_READ_BYTES = 1 << 14
@@ -29,7 +32,8 @@ class Entry(NamedTuple):
     """What a store says of a URL."""
 
     is_file: bool
-    size: int = 0
+    size: int | None = 0
+    """None if the server does not say, as for a chunked reply."""
     version: str | None = None
     """What changes whenever the bytes do, if the store has such a thing."""
 
@@ -44,6 +48,22 @@ _listed: set[str] = set()
 
 def is_url(path: str) -> bool:
     return "://" in path and bool(_SCHEME.match(path))
+
+
+def normalize(name: str | os.PathLike[str]) -> str:
+    """Return the one spelling of a name that prep uses: a path for file://, and s3:// for s3a://.
+
+    Every name that a user gives passes through here, so that two names of one file compare equal.
+    """
+    name = os.fspath(name)
+    if local := _LOCAL.match(name):  # As in fsspec, ~ is the home folder and %20 is no escape.
+        path = os.path.expanduser(name[local.end() :])
+        return re.sub("^/(?=[A-Za-z]:)", "", path) if os.name == "nt" else path
+    if not is_url(name.lower()):
+        return name
+    scheme, _, path = name.partition("://")
+    scheme = _ALIASES.get(scheme.lower(), scheme.lower())
+    return f"{scheme}://{path.lstrip('/') if scheme in _OBJECT_STORES else path}"
 
 
 def require_local(path: str, option: str) -> None:
@@ -64,9 +84,15 @@ def look_up(url: str, *, anew: bool = False) -> Entry | None:
         return _FOLDER if is_listed_folder else _entries.get(url)
     with _request(url, "read") as (store, path):
         try:
-            entry = _entry(store.info(path))
-        except FileNotFoundError:
+            entry = _entry(url, store.info(path))
+        except FileNotFoundError as error:
+            # Over HTTP, fsspec also calls a file missing if it cannot connect.
+            if url.startswith(_HTTP) and isinstance(error.__cause__, OSError):
+                raise ConnectionError(error.__cause__) from None
             entry = None
+        is_empty = entry and entry.is_file and entry.size == 0
+        if is_empty and any(name.startswith(f"{path}/") for name in store.find(path)):
+            entry = _FOLDER  # Some tools mark a folder with an empty object of its name.
     # fsspec ignores a final slash, and may find an object of that name.
     if entry and url.endswith("/"):
         entry = _FOLDER
@@ -85,9 +111,13 @@ def list_files(folder: str) -> list[str]:
     if prefix not in _listed and look_up(folder):
         with _request(folder, "list") as (store, path):
             root = os.path.join(path, "")
-            for name, info in store.find(path, detail=True).items():
-                if name.startswith(root) and not name.endswith("/"):
-                    _entries[prefix + name.removeprefix(root)] = _entry(info)
+            found = store.find(path, detail=True)
+        folders = {name[:at] for name in found for at, char in enumerate(name) if char == "/"}
+        for name, info in found.items():
+            if name.startswith(root) and not name.endswith(("/", "_$folder$")):
+                url = prefix + name.removeprefix(root)
+                is_marker = name in folders and not info["size"]
+                _entries[url] = _FOLDER if is_marker else _entry(url, info)
         _listed.add(prefix)
     known = list(_entries.items())
     return sorted(url for url, entry in known if entry and entry.is_file and url.startswith(prefix))
@@ -97,6 +127,21 @@ def require_bucket(url: str) -> None:
     scheme, _, path = url.partition("://")
     if scheme in _OBJECT_STORES and not look_up(bucket := f"{scheme}://{path.partition('/')[0]}"):
         raise StorageError(f"{url}: there is no bucket {bucket}", "Check its name, or create it.")
+
+
+def require_writable(url: str) -> None:
+    # A chain such as simplecache://::s3://b/c would hide which file is replaced.
+    if url.startswith(_HTTP) or "::" in url:
+        advice = "Name a path or an object store. For a side file, do so with --cache-dir."
+        raise UsageError(f"{url}: prep does not write over HTTP or through `::`", advice)
+    require_bucket(url)
+
+
+def require_size(url: str, entry: Entry) -> int:
+    if entry.size is None:
+        advice = "Copy it to a disk. For a side file, name a local --cache-dir."
+        raise StorageError(f"{url}: the server gives no size, so parts cannot be read", advice)
+    return entry.size
 
 
 def require_file(url: str, *, anew: bool = False) -> Entry:
@@ -110,17 +155,19 @@ def require_file(url: str, *, anew: bool = False) -> Entry:
 
 def read(url: str, entry: Entry, offset: int, size: int) -> bytes:
     """Return some of a file's bytes. Small parts are kept, as a side file's ends are often read."""
-    stop = min(offset + size, entry.size)
+    stop = min(offset + size, require_size(url, entry))
     if offset >= stop:
         return b""
-    if entry.version and size <= SMALL_READ_BYTES:
-        return _read_once(url, entry.version, offset, stop)
-    return _read(url, offset, stop)
+    reader = _read_once if entry.version and size <= SMALL_READ_BYTES else _read
+    return reader(url, entry, offset, stop)
 
 
 def read_all(url: str, entry: Entry) -> Iterator[bytes]:
     """Yield a file's bytes, a megabyte at a time, and none of a file that has replaced it."""
-    for offset in range(0, entry.size, _PIECE_BYTES):
+    if url.startswith(_HTTP) and (entry.size is None or not _serves_ranges(url)):
+        yield from _read_reply(url, entry)
+        return
+    for offset in range(0, require_size(url, entry), _PIECE_BYTES):
         piece = read(url, entry, offset, _PIECE_BYTES)
         if look_up(url, anew=True) != entry:
             raise _changed(url)
@@ -149,18 +196,47 @@ def remove(url: str) -> None:
     _entries[url] = None
 
 
-def _read(url: str, start: int, stop: int) -> bytes:
+@contextmanager
+def _reply(url: str, **headers: str) -> Iterator[Any]:
+    """Provide an HTTP reply as a file that has not been read yet."""
+    with _request(url, "read") as (store, path):
+        from aiohttp import ClientTimeout
+
+        headers = store.kwargs.get("headers", {}) | headers
+        timeout = ClientTimeout(connect=30, sock_read=300)  # The default ends any reply at 300 s.
+        # With no block size fsspec streams, and with any size it does not ask for one.
+        with store.open(path, block_size=0, size=1, headers=headers, timeout=timeout) as file:
+            yield file
+
+
+def _serves_ranges(url: str) -> bool:
+    with _reply(url, Range="bytes=0-0") as file:
+        return bool(file.r.status == 206)
+
+
+def _read_reply(url: str, entry: Entry) -> Iterator[bytes]:
+    """Yield a whole reply. This is the last resort, as a server may hang up on a slow pipeline."""
+    size = 0
+    with _reply(url) as file:
+        while chunk := file.read(1 << 20):
+            size += len(chunk)
+            yield chunk
+    if entry.size not in (None, size) or look_up(url, anew=True) != entry:
+        raise _changed(url)
+
+
+def _read(url: str, entry: Entry, start: int, stop: int) -> bytes:
     with _request(url, "read") as (store, path):
         data: bytes = store.cat_file(path, start=start, end=stop)
+    if len(data) == entry.size:  # A server may ignore Range, and send the whole file.
+        data = data[start:stop]
     if len(data) != stop - start:
         raise _changed(url)
     return data
 
 
-@lru_cache(1024)
-def _read_once(url: str, version: str, start: int, stop: int) -> bytes:
-    """Do as `_read`, once for each version of the file."""
-    return _read(url, start, stop)
+_read_once = lru_cache(1024)(_read)
+"""Do as `_read`, once for each version of the file."""
 
 
 def _changed(url: str) -> StorageError:
@@ -168,9 +244,12 @@ def _changed(url: str) -> StorageError:
     return StorageError(f"{url}: changed while it was being read", advice)
 
 
-def _entry(info: dict[str, Any]) -> Entry:
+def _entry(url: str, info: dict[str, Any]) -> Entry:
     version = info.get("ETag") or info.get("etag") or info.get("generation")
-    return Entry(info["type"] == "file", info["size"] or 0, str(version) if version else None)
+    size = info.get("size")
+    if size == 0 and url.startswith(_HTTP):  # Some servers answer HEAD so for any chunked reply.
+        size = None
+    return Entry(info["type"] == "file", size, str(version) if version else None)
 
 
 @contextmanager
@@ -179,14 +258,17 @@ def _request(url: str, verb: str) -> Iterator[tuple[Any, str]]:
     require_extra("s3", "fsspec")
     from fsspec.core import url_to_fs
 
+    if url.startswith("s3://") and "?versionId=" in url:  # s3fs would use the latest version.
+        raise UsageError(f"{url}: prep cannot address a version", "Copy it to a key of its own.")
+    found = None
     try:
-        found = url_to_fs(url, use_listings_cache=False)
-    except (ImportError, ValueError) as error:
-        advice = install_advice("s3") if url.startswith("s3") else "See fsspec's list of protocols."
-        raise StorageError(f"{url}: {error}", advice) from None
-    try:
+        found = url_to_fs(url, use_listings_cache=False)  # FTP and others connect here.
         yield found
     except Exception as error:  # Each store's library has error classes of its own.
+        if found is None and isinstance(error, ImportError | ValueError):
+            is_s3 = url.startswith("s3")
+            advice = install_advice("s3") if is_s3 else "See fsspec's list of protocols."
+            raise StorageError(f"{url}: {error}", advice) from None
         advice = "Check the network and the endpoint, and run prep again. Finished work is kept."
         if isinstance(error, PermissionError) or "credentials" in str(error).lower():
             advice = (

@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import fsspec
 import pytest
 from harness import prep, records, run, sentences, spawn, status_of, texts, write
 from s3fs import S3FileSystem
@@ -136,13 +137,12 @@ def test_a_damaged_side_file_is_repaired_and_clean_removes_it(bucket):
     assert bucket.keys() == ["c.txt"]
 
 
-def test_a_store_without_versions_or_atomic_uploads():
-    write("in/c.txt", "pay 5\n")
-    job = "run", f"file://{os.getcwd()}/in", "--output-dir", f"file://{os.getcwd()}/out/a"
-    prep(*job)
-    write("in/c.txt", "5 due\n")
-    prep(*job)
-    assert [path.read_text() for path in Path("out/a").iterdir()] == ["<NUMBER_1> due\n"]
+def test_a_store_without_versions_or_atomic_uploads(bucket):
+    store, root = fsspec.filesystem("memory"), f"memory://{bucket.name}"
+    for line in b"pay 5\n", b"5 due\n":
+        store.pipe(f"{root}/in/c.txt", line)
+        prep("run", f"{root}/in", "--output-dir", f"{root}/out/a")
+    assert list(map(store.cat, store.find(f"{root}/out"))) == [b"<NUMBER_1> due\n"]
 
 
 @pytest.mark.parametrize(
@@ -205,6 +205,46 @@ def test_an_object_does_not_hide_the_folder_of_its_name(bucket):
     assert "is a folder" in prep("run", "c.txt", "-o", bucket / "in", status=2).stderr
     bucket["in"] = b""
     assert texts(bucket / "in/", "--no-cache") == ["inside"]
+
+
+@pytest.mark.parametrize("name", ["in", "in/*"])
+def test_an_empty_object_that_marks_a_folder_is_no_source(name, bucket):
+    for key in "in", "in/sub", "in/sub_$folder$", "in/empty", "in/empty.txt":
+        bucket[key] = b""
+    bucket["in/sub/deep/a.txt"] = b"pay 5\n"
+    prep("run", bucket / name, "--output-dir", "out")
+    written = {str(path): path.read_text() for path in Path("out").rglob("*") if path.is_file()}
+    assert written == {
+        "out/empty": "",
+        "out/empty.txt": "",
+        "out/sub/deep/a.txt": "pay <NUMBER_1>\n",
+    }
+    assert texts(bucket / "in/empty") == []
+
+
+@pytest.mark.parametrize("option", ["-o", "--side-file", "--dropped"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "s3a://{}/c.txt",
+        "S3://{}/c.txt",
+        "s3:///{}/c.txt",
+        "s3://{}//c.txt",
+        "s3://{}/c.txt?versionId=1",
+        "simplecache://::s3://{}/c.txt",
+    ],
+)
+def test_no_other_name_of_an_object_overwrites_it(name, option, bucket):
+    bucket["c.txt"] = b"pay 5\n"
+    prep("run", bucket / "c.txt", "--force", option, name.format(bucket.name), status=2)
+    assert bucket["c.txt"] == b"pay 5\n"
+
+
+def test_s3a_is_s3(bucket):
+    bucket["in/c.txt"], folder = b"pay 5\n", f"s3a://{bucket.name}/in"
+    said = prep("run", bucket / "in/c.txt", "--output-dir", folder, status=2).stderr
+    assert "would destroy" in said
+    assert run(folder)["source"] == bucket / "in/c.txt"
 
 
 def test_no_byte_of_a_replacing_object_is_served(bucket, monkeypatch):
