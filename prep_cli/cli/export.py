@@ -1,7 +1,6 @@
 """`prep export`."""
 
 import os
-from contextlib import ExitStack
 from typing import Any
 
 import click
@@ -57,7 +56,7 @@ def export(
     from prep_cli.output.files import (
         as_file,
         check_writable,
-        open_file,
+        open_files,
         own_files,
         refuse_overwriting,
     )
@@ -88,12 +87,11 @@ def export(
         note(f"{output} is up to date")
         return
 
-    with ExitStack() as stack:
-        write, *write_index = (
-            stack.enter_context(open_file(path, request.sources, originals=originals))
-            for path in paths
-        )
-        dataset = Dataset(stack.enter_context(open_groups(request.groups)), selection)
+    with (
+        open_files(paths, request.sources, originals=originals) as (write, *write_index),
+        open_groups(request.groups) as groups,
+    ):
+        dataset = Dataset(groups, selection)
         if ending == ".parquet":
             from prep_cli.output.parquet import write_parquet
 

@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import filterfalse
 from typing import IO, Any, cast
 
 from prep_cli.build.cached_source import CachedSource
@@ -10,7 +11,7 @@ from prep_cli.cache.locations import locations
 from prep_cli.sources.compression import compressing
 from prep_cli.sources.files import is_stream
 from prep_cli.stages.settings import Settings
-from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.system.atomic import AtomicFile, without_index, writing
 from prep_cli.system.paths import same_file
 from preprocessors.errors import UsageError
 
@@ -43,20 +44,44 @@ def own_files(sources: Sequence[CachedSource]) -> list[str]:
 
 @contextmanager
 def open_file(path: str, sources: Sequence[CachedSource], *, originals: bool) -> Iterator[Write]:
-    """Open an output, which is compressed if its suffix says so.
+    """Do as `open_files`, for one output."""
+    with open_files([path], sources, originals=originals) as (write,):
+        yield write
+
+
+@contextmanager
+def open_files(
+    paths: Sequence[str], sources: Sequence[CachedSource], *, originals: bool
+) -> Iterator[list[Write]]:
+    """Open an output and then any indexes of it. Each is compressed if its suffix says so.
 
     A file is no more readable than the one that it replaces. If it holds `originals`, as any does
     under `--placeholder none`, it is also no more readable than any of the sources.
     """
-    if is_stream(path):  # A device or a pipe must not be renamed over.
-        with writing(path), open(path, "ab") as device, compressing(path, device.write) as write:
-            yield write
-        return
-    with AtomicFile(path, as_private_as=[path, *private_files(sources, originals)]) as file:
+    files, private = dict[str, AtomicFile](), private_files(sources, originals)
+    with ExitStack() as uncommitted:
+        for path in filterfalse(is_stream, paths):  # A device or a pipe must not be renamed over.
+            file = AtomicFile(path, as_private_as=[path, *private])
+            files[path] = uncommitted.enter_context(file)
+        with ExitStack() as stack:
+            yield [stack.enter_context(_writer(path, files.get(path))) for path in paths]
+        for path, file in files.items():
+            refuse_overwriting(path, (name for source in sources for name in source.inputs))
+            file.flush()
+        for index in paths[1:]:
+            uncommitted.enter_context(without_index(index, paths[0]))
+        for file in files.values():
+            file.commit()
+
+
+@contextmanager
+def _writer(path: str, file: AtomicFile | None) -> Iterator[Write]:
+    if file:
         with compressing(path, file.write) as write:
             yield write
-        refuse_overwriting(path, (name for source in sources for name in source.inputs))
-        file.commit()
+    else:
+        with writing(path), open(path, "ab") as device, compressing(path, device.write) as write:
+            yield write
 
 
 def private_files(sources: Sequence[CachedSource], originals: bool) -> list[str]:

@@ -4,16 +4,19 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from typing import Self
 
 from prep_cli.system import urls
+from prep_cli.system.digests import signature
 from prep_cli.system.lock import try_lock
-from prep_cli.system.paths import hidden_beside, is_folder, local_stand_in
+from prep_cli.system.paths import hidden_beside, is_file, is_folder, local_stand_in
 from prep_cli.system.permissions import create
+from prep_cli.system.random_access import open_random_access
 from preprocessors.errors import PrepError, UsageError
 
 _LARGE_WRITE = 1 << 16
+_COPY_BYTES = 8 << 20
 
 
 @contextmanager
@@ -65,13 +68,19 @@ class AtomicFile:
                 start = self._file.tell() - len(data)
                 os.posix_fadvise(self._file.fileno(), start, len(data), os.POSIX_FADV_DONTNEED)
 
-    def commit(self) -> None:
+    def flush(self) -> None:
+        """Do the part of `commit` that may find the disk full."""
         with writing(self._name):
             self._file.flush()
+            if not urls.is_url(self._name):
+                os.fsync(self._file.fileno())
+
+    def commit(self) -> None:
+        self.flush()
+        with writing(self._name):
             if urls.is_url(self._name):
                 urls.upload(self._temporary, self._name)
                 return
-            os.fsync(self._file.fileno())
             if os.name != "posix":  # Elsewhere it stays open, and so locked, until it is in place.
                 self._file.close()
             os.replace(self._temporary, self._path)
@@ -82,6 +91,32 @@ class AtomicFile:
             self._file.close()
         with suppress(OSError):
             os.unlink(self._temporary)
+
+
+@contextmanager
+def without_index(index: str, data: str) -> Iterator[None]:
+    """Remove an index while its data is replaced, so that not even a kill leaves a wrong pair.
+
+    If that fails and the data is still the old file, the index is put back.
+    """
+    if not is_file(index):
+        yield
+        return
+    before = signature(data)
+    with AtomicFile(index, as_private_as=[index], swept=True) as copy:
+        with writing(index), closing(open_random_access(index)) as old:
+            for offset in range(0, old.size, _COPY_BYTES):
+                copy.write(old.read(offset, _COPY_BYTES))
+        copy.flush()
+        try:
+            with writing(index):
+                urls.remove(index) if urls.is_url(index) else os.unlink(os.path.realpath(index))
+            yield
+        except BaseException:
+            with suppress(PrepError):
+                if signature(data) == before:
+                    copy.commit()
+            raise
 
 
 def prepare_upload(path: str) -> None:

@@ -1,9 +1,14 @@
+import errno
+import os
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from harness import prep, records, sentences, write_lines
+
+from prep_cli import PrepError
+from prep_cli.output.tokens import TokenStream
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -17,6 +22,11 @@ def expected():
     return records("c.txt", *PIPELINE)
 
 
+def npz(path):
+    with np.load(path) as arrays:
+        return dict(arrays)
+
+
 def test_arrays(expected):
     ids = [record["ids"] for record in expected]
     width = max(map(len, ids))
@@ -27,7 +37,7 @@ def test_arrays(expected):
     prep("export", "-o", "a.npy", "--ragged")
     assert np.load("a.npy").tolist() == [n for row in ids for n in row]
     prep("export", "-o", "a.npz", "--truncate", 3, "--skip-empty")
-    arrays = np.load("a.npz")
+    arrays = npz("a.npz")
     assert (arrays["ids"].dtype, arrays["ids"].tolist()) == (np.int32, [row[:3] for row in ids[1:]])
     assert (arrays["lines"].tolist(), set(arrays["lengths"])) == (list(range(2, 152)), {3})
 
@@ -63,9 +73,9 @@ def test_aligned_and_several_sources(expected):
     write_lines("d.txt", [f"x {n}" for n in range(151)])
     both = "c.txt", "d.txt", *PIPELINE
     prep("export", *both, "-o", "a.npz", "--ragged")
-    assert np.load("a.npz")["sources"].tolist() == [0] * 151 + [1] * 151
+    assert npz("a.npz")["sources"].tolist() == [0] * 151 + [1] * 151
     prep("export", *both, "--aligned", "-o", "a.npz")
-    assert np.load("a.npz")["ids_2"].shape == (151, 2)
+    assert npz("a.npz")["ids_2"].shape == (151, 2)
     prep("export", *both, "--aligned", "-o", "a.parquet", "--split", "train")
     for row in pq.read_table("a.parquet").to_pylist():
         assert (row["text"], row["original_2"]) == (
@@ -78,6 +88,58 @@ def test_an_empty_source_and_wrong_uses(expected):
     write_lines("e.txt", [])
     for name in "e.npz", "e.parquet":
         prep("export", "e.txt", *PIPELINE, "-o", name)
-    assert (np.load("e.npz")["ids"].shape, pq.read_table("e.parquet").num_rows) == ((0, 0), 0)
+    assert (npz("e.npz")["ids"].shape, pq.read_table("e.parquet").num_rows) == ((0, 0), 0)
     assert ".parquet" in prep("export", "c.txt", "-o", "a.csv", status=2).stderr
     assert "no encoder" in prep("export", "c.txt", "-p", "rules", "-o", "a.npy", status=2).stderr
+
+
+def pair():
+    return {path.name: path.read_bytes() for path in Path().glob("*train*")}
+
+
+@pytest.mark.parametrize(
+    ("owner", "step", "call"),
+    [
+        (TokenStream, "write_index", 1),
+        (os, "fsync", 1),
+        (os, "fsync", 2),
+        (os, "fsync", 3),
+        (os, "replace", 1),
+        (os, "replace", 2),
+    ],
+)
+def test_a_failed_export_leaves_no_wrong_pair(owner, step, call, expected, monkeypatch):
+    prep("export", "-o", "train.bin")
+    old, real, calls = pair(), getattr(owner, step), []
+
+    def failing(*arguments):
+        calls.append(step)
+        if step == "replace":  # What a kill would leave.
+            assert not Path("train.idx").exists()
+        if len(calls) == call:
+            raise OSError(errno.ENOSPC, "No space") if owner is os else PrepError("No space", "")
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, step, failing)
+    assert "No space" in prep("export", "-o", "train.bin", "--truncate", 2, status=1).stderr
+    if (step, call) == ("replace", 2):
+        assert list(pair()) == ["train.bin"]
+    else:
+        assert pair() == old
+
+
+def test_an_export_that_would_destroy_an_input_writes_neither_file(expected):
+    write_lines("train.bin", ["Zoë"])
+    job = "export", "c.txt", "-p", "gazetteer file=train.bin", *PIPELINE, "-o", "train.bin"
+    assert "would destroy" in prep(*job, status=2).stderr
+    assert pair() == {"train.bin": "Zoë\n".encode()}
+
+
+def test_a_failed_upload_leaves_the_old_pair(expected, bucket, monkeypatch):
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    job = "export", "-o", bucket / "train.bin"
+    prep(*job)
+    old = bucket["train.bin"], bucket["train.idx"]
+    bucket.server.drops = lambda method, path: method == "PUT" and path.endswith(".bin")
+    prep(*job, "--truncate", 2, status=1)
+    assert (bucket["train.bin"], bucket["train.idx"]) == old
