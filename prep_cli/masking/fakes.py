@@ -42,7 +42,7 @@ def fake(label: str, value: str, digest: bytes) -> str:
         case "URL":
             return f"https://example.com/{code[:10]}"
         case "PHONE":  # North America keeps 555-0100 to 555-0199 for fiction.
-            return f"{200 + number // 100 % 800}-555-01{number % 100:02}"
+            return f"{_area_code(number // 100)}-555-01{number % 100:02}"
         case "IP" if ":" in value:  # RFC 3849 reserves the range for documentation.
             return f"2001:db8::{digest[8:].hex(':', 2)}"
         case "IP":  # RFC 2544 reserves the range for benchmarks.
@@ -58,6 +58,13 @@ def fake(label: str, value: str, digest: bytes) -> str:
         case "SECRET":
             return f"example-{code}"
     return f"<{label}_{digest[:8].hex()}>"
+
+
+def _area_code(number: int) -> int:
+    """Choose from 200 to 999, but not 911 or another N11 code, which a phone dials at once."""
+    while number % 100 == 11:
+        number //= 800
+    return 200 + number % 800
 
 
 def _invalid_card(digits: str) -> str:
