@@ -19,6 +19,8 @@ _AS_IT_IS = re.compile(r"-?(?:\d+|0\d[\d.]*|[\d ]+/\d+|\d*[¼-¾⅐-⅞]|\d+[e^]
 _VERSION = re.compile(r"\d+(?:\.\d+){2,}")
 _ENGLISH_SCALES = {"lakh": 5, "mn": 6, "mln": 6, "crore": 7, "bn": 9, "bln": 9, "tn": 12, "tln": 12}
 """Those that CLDR lacks, with their powers of ten."""
+_BORROWED_SCALES = {"m": 6, "b": 9, "bn": 9, "t": 12, "tn": 12}
+"""English ones that appear in any language. In Turkish, $5B may thus be billions or thousands."""
 
 
 class Amounts:
@@ -62,6 +64,8 @@ class Amounts:
         if not words("scales").keys().isdisjoint(_fold(tail).split()):  # One that CLDR lacks here.
             return None
         power = self._powers.get(_fold(scale)) if scale else 0
+        if _BORROWED_SCALES.get(_fold(scale), power) != power:
+            return None
         with localcontext(prec=2 * len(text) + 20):  # So that nothing is rounded.
             number = None if power is None else self._number(figures, power, shares_scale)
         if number is None:
@@ -124,7 +128,8 @@ class Amounts:
 def _scales(locale: Locale, length: str) -> dict[int, dict[str, str]]:
     """Return a locale's patterns, such as "0 Millionen", by power of ten and plural form."""
     scales: dict[int, dict[str, str]] = defaultdict(dict)
-    for plural, patterns in locale.compact_decimal_formats[length].items():
+    formats = locale.compact_decimal_formats  # In some versions of Babel, zh has only "short".
+    for plural, patterns in formats.get(length, formats["short"]).items():
         for magnitude, pattern in patterns.items():
             text = pattern.pattern.partition(";")[0].replace("'", "")
             if text.count("0") == 1 and text != "0":

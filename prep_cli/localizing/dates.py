@@ -42,8 +42,8 @@ class Dates:
             self._words |= {"sept": ("month", 9), "tues": ("weekday", 1), "thurs": ("weekday", 3)}
         longest_first = sorted(self._words, key=len, reverse=True)
         self._token = re.compile("|".join([*map(re.escape, longest_first), r"\d+|\S"]))
-        short = source.date_formats["short"].pattern
-        self._day_first = None if str(source) == "en" else short.find("d") < short.find("M")
+        self._day_first = _is_day_first(source)
+        self._has_day_after_year = _order(source.date_formats["long"]) == "ydM"  # As in Kazakh.
         periods = source.day_periods["format"]["abbreviated"]
         self._halves = {_letters(periods["am"]): 0, _letters(periods["pm"]): 12}
         self._halves |= _LATIN_HALVES | _FRENCH_HALVES
@@ -78,6 +78,8 @@ class Dates:
 
     def _read_numeric(self, first: str, second: str, third: str) -> list[tuple[str, int]]:
         if len(first) == 4:
+            if self._has_day_after_year and int(second) != int(third) <= 12:
+                return []
             return [("year", int(first)), ("month", int(second)), ("day", int(third))]
         day, month = int(first), int(second)
         is_ambiguous = day != month and max(day, month) <= 12
@@ -96,7 +98,7 @@ class Dates:
             return "full" if "weekday" in fields else "long"
         if "weekday" not in fields:
             return str(skeletons["MMMMd"].pattern)
-        pattern = skeletons.get("MMMMEd", skeletons["MMMEd"]).pattern
+        pattern = re.sub("M{3,}", "MMMM", skeletons.get("MMMMEd", skeletons["MMMEd"]).pattern)
         return re.sub("(?<![A-Za-z'])(?:E+|ccc+)", "EEEE", pattern)  # The weekday in full.
 
     def convert_time(self, text: str) -> str | None:
@@ -117,6 +119,20 @@ class Dates:
             return None
         length = "medium" if match[4] else "short"
         return format_time(time(hour, minute, second), length, locale=self._target)
+
+
+def _is_day_first(locale: Locale) -> bool | None:
+    """Tell whether 3/4/2031 is in April, or return None if the locale does not settle it."""
+    short, long = _order(locale.date_formats["short"]), _order(locale.date_formats["long"])
+    if short == long == "Mdy" and str(locale) != "en":
+        return False
+    # 2031-04-03 says nothing of it. Spanish in the United States is written both ways.
+    return True if short == "dMy" and long != "Mdy" and locale.territory != "US" else None
+
+
+def _order(pattern: object) -> str:
+    """Return the order of a pattern's year, month and day, as in "dMy"."""
+    return "".join(dict.fromkeys(re.sub("'.*?'|[^yMd]", "", str(pattern))))
 
 
 def _letters(text: str) -> str:

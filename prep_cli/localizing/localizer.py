@@ -26,6 +26,11 @@ _BARE = re.compile(r"[^\w\s]? ?\d{1,3}(?:[.,:]\d+)?")
 """The start of a range that takes its scale word, month or half of the day from the end."""
 _VERSION_CUE = re.compile(r"(?i)(?:\b(?:v|versi\w+|верси\w+|release|section|chapter)\.?|§) ?$")
 _NAME = re.compile(r"[\w,] \w*[A-Z]\w* $")
+_UNREAD_SCALE = re.compile(
+    r"(?i)[ \xa0\u202f-]?(?:[kmbt]|mm|[mbt]l?n|trn|[bm]io|mrd|(?:m|b|tr)ill?|cr|thou|grand"
+    r"|(?:\w+illi(?:on|ard)|hundred|thousand|lakh|lac|crore)s?)\b(?![-'’])"
+)
+"""A scale after a sum that the extractor has left out. The currency must not move between them."""
 
 
 class Localizer:
@@ -89,6 +94,8 @@ class Localizer:
             (may_be_version and _NAME.search(before))  # with Python 3.11
             or re.search(r"\d(?:,|[万億亿만억] ?)$", before)  # 1.5,2.5 and 1億2000万
             or re.match(r",?\d", after)
+            or any(c.lower() != c.upper() for c in before[-1:] + after[:1])  # $5T and MX$5
+            or (label == "MONEY" and _UNREAD_SCALE.match(after))
             or (label == "DATE" and re.match(rf"{_TO}\d\d?(?![/.:]?\d| ?[h年月])", after))
             or (label in ("DATE", "TIME") and ends_range)  # 7-9 p.m. is not 7-21:00.
         )

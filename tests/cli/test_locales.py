@@ -79,6 +79,13 @@ def test_english_values_are_converted(line, locale, expected):
         ("de-CH", "NUMBER", "1’250.5", "1,250.5"),
         ("en-US", "DATE", "3/4/2031", "March 4, 2031"),
         ("en-GB", "DATE", "3/4/2031", "April 3, 2031"),
+        ("en-US", "MONEY", "$5T", "$5 trillion"),
+        ("sv", "DATE", "14/3/2031", "March 14, 2031"),
+        ("sv", "DATE", "2031/3/4", "March 4, 2031"),
+        ("kk", "DATE", "2031.03.04", None),
+        ("tr", "MONEY", "$5B", None),
+        ("sv", "MONEY", "$5tn", None),
+        ("fr", "MONEY", "5 M€", "€5 million"),
         ("fr", "TIME", "7 h 30 du soir", "7:30 PM"),
         ("fr", "PERCENT", "12,5 pour cent", "12.5%"),
         ("es", "DATE", "14 de marzo del 2031", "March 14, 2031"),
@@ -129,6 +136,24 @@ def test_years_codes_and_addresses_stay(line):
 )
 def test_what_is_uncertain_is_left_and_listed(line, left):
     assert localized(line, "de") == (line, left)
+
+
+@pytest.mark.parametrize("source", ["sv", "en-CA", "fr-CA", "en-ZA", "zh", "hu", "es-US", "es-PR"])
+def test_a_locale_that_does_not_settle_the_order_leaves_the_date(source):
+    assert localized("on 3/4/2031", "de", source) == ("on 3/4/2031", ["3/4/2031"])
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["$5T", "$5MM", "$5trn", "$5 T", "$5 B", "$5 K", "$5 bil", "$5 millions", "$5 grand", "MX$5"],
+)
+def test_a_currency_does_not_move_into_what_was_not_read(line):
+    restored, left = localized(line, "de")
+    assert (restored, len(left)) == (line, 1)
+
+
+def test_a_word_after_a_sum_is_not_its_scale():
+    assert localized("a $5 T-shirt, $6 to go", "de") == ("a 5 $ T-shirt, 6 $ to go", [])
 
 
 def test_a_scale_word_that_a_range_shares_is_not_rescaled():
