@@ -129,10 +129,10 @@ def test_a_failed_export_leaves_no_wrong_pair(owner, step, call, expected, monke
 
 
 def test_an_export_that_would_destroy_an_input_writes_neither_file(expected):
-    write_lines("train.bin", ["Zoë"])
+    write_lines("train.bin", ["Zoë\tPER"])
     job = "export", "c.txt", "-p", "gazetteer file=train.bin", *PIPELINE, "-o", "train.bin"
     assert "would destroy" in prep(*job, status=2).stderr
-    assert pair() == {"train.bin": "Zoë\n".encode()}
+    assert pair() == {"train.bin": "Zoë\tPER\n".encode()}
 
 
 def test_a_failed_upload_leaves_the_old_pair(expected, bucket, monkeypatch):
