@@ -136,11 +136,12 @@ def restore(
             if not given.table:
                 for text in restorer.lines():
                     write(text)
-            elif reader.layout:
+            else:
                 format = table_format(output or "")
                 to_cells = (format or given.table.format) in ("csv", "tsv")
                 rows = restorer.rows(into, id or config.keys.get("id"), to_cells=to_cells)
-                write_table(records.restore_title(reader.layout), rows, format, write)
+                if reader.layout:
+                    write_table(records.restore_title(reader.layout), rows, format, write)
         problems.finish(request.console.note, strict=strict, report=report)
 
 

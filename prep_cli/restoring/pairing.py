@@ -127,17 +127,27 @@ class RowPairing:
         is_sure = (first < stop) & (entities[first] == entities[stop - 1])
         return np.where(is_sure, np.r_[order, 0][first], UNPAIRED)
 
+    def unpaired(self, positions: Integers) -> list[int]:
+        """Return the rows that have no position, but for empty ones, which need none."""
+        is_filled = self._given.keys(self._given.names) != 0
+        return list(np.flatnonzero((positions == UNPAIRED) & is_filled))
+
     def check(self, positions: Integers, entities: Integers) -> None:
         """Raise if a row is unpaired, or its masked fields show that it is paired wrongly."""
-        for row in np.flatnonzero(positions == UNPAIRED)[:1]:
+        given, source, is_paired = self._given, self._source, positions != UNPAIRED
+        for row in self.unpaired(positions)[:1]:
             where, fields = f"{self._name}: row {row + 1:,}", ", ".join(self.fields)
             if self._ours[row] in self._theirs:
                 advice = "Name a field that tells them apart with --id, or keep all rows in order."
                 raise PrepError(f"{where} has the {fields} of several rows of the source", advice)
-            advice = "If some of those fields were edited, name one that was not with --id."
+            new = [
+                name for name in self.fields if given.keys([name])[row] not in source.keys([name])
+            ]
+            advice = "If fields were edited or respelt, name one that was not with --id."
+            advice = f"No source row has its {new[0]}. {advice}" if new else advice
             raise PrepError(f"{where} matches no row of the source in {fields}", advice)
-        given, due = self._given.keys(self._masked), self._source.keys(self._masked)
-        check_not_moved(self._name, given, due[positions], entities[positions])
+        ours, due, rows = given.keys(self._masked), source.keys(self._masked), positions[is_paired]
+        check_not_moved(self._name, ours[is_paired], due[rows], entities[rows])
 
 
 def check_not_moved(name: str, given: Integers, due: Integers, has_entities: Integers) -> None:

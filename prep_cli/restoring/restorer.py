@@ -158,7 +158,7 @@ class Restorer:
         entities = np.fromiter(records.each(entity_hashes), np.int64)
         pairing = RowPairing(self.name, given, source, records.table.fields, into, id)
         positions = pairing.positions(entities)
-        is_proven = bool(pairing.fields) and UNPAIRED not in positions
+        is_proven = bool(pairing.fields) and not pairing.unpaired(positions)
         if is_in_order := has_count and pairing.is_in_order():
             positions = np.arange(self._count)
         with self._checking():

@@ -43,6 +43,14 @@ def test_an_edited_column_needs_an_id(tickets):
     assert "Both have: id, body, state" in prep(*MISNAMED, status=2).stderr
 
 
+def test_empty_rows_pass_and_an_empty_file_does_not(tickets):
+    result = prep("restore", "t.csv", "--strict", stdin="id,Body\n,\n2,<EMAIL_1>\n,\n")
+    assert result.stdout == "id,Body\n,\n2,b@example.org\n,\n"
+    assert "t.csv has 2, and <stdin> has 0" in prep("restore", "t.csv", status=1).stderr
+    respelt = prep("restore", "t.csv", stdin="id,Body,state\n1,x,OPEN\n", status=1)
+    assert "No source row has its state" in respelt.stderr
+
+
 def test_force_leaves_a_row_that_matches_none(tickets):
     write_lines("m.csv", ["id,Body", "9,<EMAIL_1>", "1,<EMAIL_1>"])
     result = prep("restore", "t.csv", "m.csv", "--force")
