@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -6,6 +7,8 @@ from cupy_double import Cupy
 
 from preprocessors import kernel
 from preprocessors.device import NoGpuError, open_gpu
+
+os.environ["PYTHONWARNINGS"] = "error"  # For subprocesses, as pyproject.toml has it for this one.
 
 
 @pytest.fixture(scope="session")

@@ -27,7 +27,7 @@ def python(*arguments):
 def test_a_slow_object_spreads_to_workers_without_a_main_guard(home):
     write_lines("c.txt", lines := sentences(70))
     write("t.py", TICKETS)
-    edit = "from t import Tickets\nopen('t.py', 'w').write('raise SystemExit')\n"
+    edit = "from t import Tickets\nwith open('t.py', 'w') as f: f.write('raise SystemExit')\n"
     write("script.py", TICKETS + USE)
     code = {"script": ["script.py"], "cell": ["-c", TICKETS + USE]}.get(home, ["-c", edit + USE])
     result = python(*code)
