@@ -13,6 +13,7 @@ from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.source_set import SourceSet
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
+from prep_cli.system.urls import normalize
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -81,7 +82,7 @@ class BaseCorpus:
 
         if output and output_dir:
             raise UsageError("output excludes output_dir", "Keep one of them.")
-        path, folder_path = (os.fspath(name) if name else None for name in (output, output_dir))
+        path, folder_path = (normalize(name) if name else None for name in (output, output_dir))
         selection = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
         with self._opened(on_cluster=True) as sources:
             for cached in sources.sources:

@@ -70,7 +70,7 @@ class Corpus(BaseCorpus):
             "source_format": from_,
             "delimiter": delimiter,
             "placeholder": placeholder,
-            "key_file": key_file and os.path.abspath(key_file),
+            "key_file": key_file and absolute(key_file),
             "store": store,
             "encoding": encoding,
             "errors": errors,
@@ -88,7 +88,7 @@ class Corpus(BaseCorpus):
             raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
         self._names = [STDIN if name == STDIN else absolute(name) for name in names]
         self._given = {name: value for name, value in given.items() if value is not None}
-        self._config = ConfigFile() if config is None else ConfigFile.load(os.fspath(config))
+        self._config = ConfigFile() if config is None else ConfigFile.load(urls.normalize(config))
         self._logger = Logger()
         self._config.warn_if_foreign(self._logger.note)
         self._options = {"in_memory": in_memory}

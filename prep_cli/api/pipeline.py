@@ -19,6 +19,7 @@ from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import absolute
 from preprocessors.block import Block
 from preprocessors.breaks import encode_line
 from preprocessors.errors import PrepError, UsageError
@@ -40,7 +41,7 @@ class Pipeline:
         device: Literal["auto", "cpu", "gpu"] = "auto",
     ) -> None:
         chosen = as_preprocessors(preprocessors)
-        key_path = os.path.abspath(key_file) if key_file else None
+        key_path = absolute(key_file) if key_file else None
         self._settings = Settings(chosen, placeholder, key_path, device=device, cwd=os.getcwd())
         pipeline = self._settings.pipeline()
         self._identity = [pipeline.config.key_id, *map(_identity, pipeline.stages)]

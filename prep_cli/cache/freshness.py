@@ -193,7 +193,7 @@ class FreshnessChecker:
                 yield "the source is gone"
         elif self._has_version(manifest.source_version, size):
             return
-        elif source.size != size or self._digest_of(source.path) != digest:
+        elif source.size not in (size, None) or self._digest_of(source.path) != digest:
             yield "the source has changed"
 
     def _has_version(self, version: str | None, size: int) -> bool:

@@ -21,6 +21,7 @@ from prep_cli.system.paths import (
     same_file,
     shortest,
 )
+from prep_cli.system.urls import normalize
 from preprocessors.bom import marked_encoding
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -173,7 +174,7 @@ class ConfigFile:
         return shortest(absolute(os.path.expanduser(name), self.folder))
 
     def _expand(self, name: str) -> list[str]:
-        return list(map(self._path, expand(os.path.expanduser(name), self.folder)))
+        return list(map(self._path, expand(normalize(os.path.expanduser(name)), self.folder)))
 
     def _applies(self, name: str, source: str) -> bool:
         if is_inside(real(source), real(self._path(name))):

@@ -7,6 +7,7 @@ from typing import Any
 from prep_cli.api.corpus import Corpus
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.system.atomic import AtomicFile
+from prep_cli.system.urls import normalize
 from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling
@@ -62,12 +63,12 @@ def train(
     sources = Corpus(data, preprocessors, **options)._shards
     return train_on(
         sources,
-        os.fspath(output),
+        normalize(output),
         schedule,
         Labelling(labels, label_map or {}, tag_column),
         Hooks(on_step, on_eval, sources[0].observer.note),
         distil=preprocessors is not None,
-        evaluate_on=None if eval is None else os.fspath(eval),
+        evaluate_on=None if eval is None else normalize(eval),
         valid_fraction=valid_fraction,
         force=force,
     )

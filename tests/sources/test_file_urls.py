@@ -30,13 +30,16 @@ def test_no_option_overwrites_the_source(here):
 
 
 def test_prep_toml_does_not_overwrite_the_source(here):
-    write("prep.toml", f"sources = ['t.txt']\noutput_dir = '{here}'")
+    write("prep.toml", f"sources = ['{here}/t.txt']\noutput_dir = '{here}'")
     assert "would destroy" in prep("run", status=2).stderr
 
 
 def test_python_does_not_overwrite_the_source(here):
     with pytest.raises(PrepError, match="would destroy"):
         Corpus(f"{here}/t.txt").run(output="t.txt")
+    for output in {"output": f"{here}/t.txt"}, {"output_dir": here}:
+        with pytest.raises(PrepError, match="would destroy"):
+            Corpus("t.txt").run(**output)
     with pytest.raises(PrepError, match="source"):
         Corpus("t.txt", side_file=f"{here}/t.txt").run(force=True)
 

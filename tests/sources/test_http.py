@@ -66,6 +66,7 @@ def test_any_reply_is_read_whole(kind, server):
         write_lines("c.txt", sentences(count))
         run(f"{server.url}/{kind}/c.txt", "--cache-dir", "cache", "-o", "out.txt")
         assert Path("out.txt").read_text().splitlines() == texts("c.txt", "--no-cache")
+        assert not run(f"{server.url}/{kind}/c.txt", "--cache-dir", "cache")["rebuilt"]
 
 
 def test_a_reply_that_is_cut_short_is_an_error(server):
