@@ -192,7 +192,15 @@ class Corpus(BaseCorpus):
                 raise UsageError(message, advice)
         fields, id = checked_fields(into), id or self._config.keys.get("id")
         return restore_items(
-            sources.groups, lines, reading, locales, fields, id, strict=strict, force=force
+            sources.groups,
+            self._names,
+            lines,
+            reading,
+            locales,
+            fields,
+            id,
+            strict=strict,
+            force=force,
         )
 
     def __iter__(self) -> Iterator[Record]:

@@ -24,6 +24,7 @@ _NAME = "the text to restore"
 
 def restore_items(
     groups: Sequence[Sequence[CachedSource]],
+    names: Sequence[str],
     items: Iterable[Any],
     reading: Mapping[str, Any],
     locales: Mapping[str, str | None],
@@ -54,7 +55,7 @@ def restore_items(
         else:
             blocks = _line_blocks(chain(first, items), is_table=bool(table))
         given = stack.enter_context(spooled(blocks))
-        records = MaskedRecords(groups, reading)
+        records = MaskedRecords(groups, names, reading)
         restorer = Restorer(records, given, _NAME, stack, problems.extend, locales, force)
         if not is_rows:
             return checked(restorer.texts(), stack.pop_all())

@@ -27,6 +27,8 @@ _KEPT = 64
 _CLOCK_TICK = 0.01
 """A file's time may lag behind the clock by this many seconds."""
 
+_UNSET = None, False, (0, 1)
+
 _Values = list[object]
 """Whether a filter drops a line, and then each of its placeholders with its value."""
 
@@ -58,7 +60,7 @@ class HistoryTracker:
             self._compare()
         old, changed = self._old.manifest, self._changed_line
         earlier = old.history.earlier | {old.masking_digest: old.lines}
-        kept = [(digest, lines) for digest, lines in earlier.items() if lines < (changed or 1e99)]
+        kept = [(key, lines) for key, lines in earlier.items() if not changed or lines < changed]
         return History(dict(kept[-_KEPT:]), changed or old.history.changed_line)
 
     def _compare(self) -> None:
@@ -95,7 +97,7 @@ class Receipt(NamedTuple):
     """A note that a source's masked text was given out."""
 
     order: str
-    """The flags that shuffled it, if any."""
+    """The flags that chose a split or a shard of it, or shuffled it, if any."""
     options: str
     digest: str | None
     """The `masking_digest` of its side file, or None if the records were not saved in one."""
@@ -104,7 +106,12 @@ class Receipt(NamedTuple):
     @classmethod
     def now(cls, options: Mapping[str, Any]) -> "Receipt":
         """Return one for the keywords of a `Reading`, with no digest yet."""
-        order = f"--shuffle --seed {options.get('seed', 0)}" if options.get("shuffle") else ""
+        flags = {
+            "split": f"--split {options.get('split')}",
+            "shuffle": f"--shuffle --seed {options.get('seed', 0)}",
+            "shard": "--shard {}/{}".format(*options.get("shard") or (0, 1)),
+        }
+        order = " ".join(flag for key, flag in flags.items() if options.get(key) not in _UNSET)
         given = sorted((k, v) for k, v in options.items() if v and k != "in_memory")
         return cls(order, repr(given), None, time.time() - _CLOCK_TICK)
 
@@ -120,12 +127,14 @@ class Receipts:
 
     def add(self, receipt: Receipt, manifest: Manifest | None) -> None:
         receipt = receipt._replace(digest=manifest.masking_digest if manifest else None)
-        if self.all and self.all[-1][:-1] == receipt[:-1]:
-            return
+        if not self.all or self.all[-1][:-1] != receipt[:-1]:
+            self.save([*self.all, receipt])
+
+    def save(self, receipts: list[Receipt]) -> None:
         with suppress(OSError):
             os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
             with open(temporary := f"{self._path}.{os.urandom(4).hex()}", "wb") as file:
-                file.write(pack([*self.all, receipt][-_KEPT:]))
+                file.write(pack(receipts[-_KEPT:]))
             os.replace(temporary, self._path)
 
     def behind(self, text: Receipt, *, is_fresh: bool) -> Receipt | None:

@@ -88,6 +88,7 @@ def export(
         return
 
     with (
+        request.giving_out(chosen),
         open_files(paths, request.sources, originals=originals) as (write, *write_index),
         open_groups(request.groups) as groups,
     ):

@@ -152,7 +152,7 @@ _table_options = _together(
         "--from",
         "source_format",
         type=click.Choice(["jsonl", "csv", "tsv", "parquet"]),
-        help="The table's format. Default: by the suffix. Use csv for TSV with quotes.",
+        help="The table's format. Default: by the suffix.",
     ),
     click.option("--delimiter", metavar="CHAR", help="Of CSV. Default: detected among , ; tab |"),
 )

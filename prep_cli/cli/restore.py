@@ -45,7 +45,9 @@ _GROWTH = 16
     help="Restore this other field of MASKED, such as a model's answer to each row. Repeatable.",
 )
 @click.option(
-    "--id", metavar="NAME", help="Pair rows by this field. Default: by all unmasked ones in both."
+    "--id",
+    metavar="NAME",
+    help="Pair rows by this field, or as in custom_id=id. Default: by all unmasked ones in both.",
 )
 @click.option(
     "--force", is_flag=True, help="Go on although MASKED seems not to come from this side file."
@@ -85,7 +87,7 @@ def restore(
     Example:
       prep stream test.en | my-model | prep restore test.en
       prep stream test.en | my-model | prep restore test.en --locale de
-      prep restore tickets.csv answers.jsonl --into reply -o replies.csv
+      prep stream tickets.csv --field body | my-model | prep restore tickets.csv --into reply
     """
     from prep_cli.cli import output as out
     from prep_cli.cli.request import open_sources
@@ -118,7 +120,7 @@ def restore(
             )
             # Whoever writes it may still be building the side file, so it is read to its end first.
             blocks = stack.enter_context(spooled(_blocks(reader)))
-            records = MaskedRecords(request.groups, reading, _written(masked))
+            records = MaskedRecords(request.groups, [source], reading, _written(masked))
             if table and table.fields != (records.table and records.table.fields):
                 flags = shlex.join(records.table.flags()) if records.table else "no --field"
                 raise UsageError(f"{source} was masked with {flags}", "Give the same here.")

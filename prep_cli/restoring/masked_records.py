@@ -11,6 +11,7 @@ from prep_cli.build.aligned import filter_together
 from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import line_counts_differ, require_spans
 from prep_cli.cache.history import Receipt
+from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.dataset import Dataset, SelectedRows
@@ -19,7 +20,9 @@ from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import Template
 from prep_cli.masking.title import with_restored_title
 from prep_cli.output.lines import Pointer, to_pointers
-from prep_cli.restoring.pairing import UNPAIRED, out_of_step
+from prep_cli.output.tables import Values
+from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of
+from prep_cli.sources.discovery import partitions
 from prep_cli.sources.table import Layout
 from preprocessors.breaks import FIELD_BREAK, count_breaks
 from preprocessors.errors import NotCachedError, PrepError
@@ -28,17 +31,20 @@ from preprocessors.errors import NotCachedError, PrepError
 class MaskedRecords:
     """The records that were given out with the keywords of a `Reading`, in their order.
 
-    `written` is when the masked text was last written, if it is a file.
+    `names` are the files, folders and patterns that gave the sources. `written` is when the masked
+    text was last written, if it is a file.
     """
 
     def __init__(
         self,
         groups: Sequence[Sequence[CachedSource]],
+        names: Sequence[str],
         options: Mapping[str, Any],
         written: float = math.inf,
     ) -> None:
         self._reading = Reading.of(**options)
-        self._text = Receipt.now(options)._replace(time=written)
+        self._names = names
+        self._asked = Receipt.now(options)._replace(time=written)
         self._sources = [group[0] for group in groups]
         with without_rebuilding():
             side_files = [[cached.open_for_restoring() for cached in group] for group in groups]
@@ -52,6 +58,8 @@ class MaskedRecords:
         """Whether every record was given out, once and in order."""
         self.doubt: PrepError | None = None
         """Why the side files may not have the values that the text was masked with."""
+        self.is_contested = False
+        """Whether other text was given out too, which this one could be taken for."""
         self._lengths: list[list[int]] = []
         """For each source, how many lines it may have had when it was masked."""
         for cached, file in zip(self._sources, self._files, strict=True):
@@ -60,8 +68,8 @@ class MaskedRecords:
                 advice = f"If the text was masked with {file.path} as it is now, pass --force."
                 self.doubt = NotCachedError(f"{cached.path}: {problem}", advice)
 
-    def has_count(self, given: int, side: int | None = None) -> bool:
-        """Tell whether there are so many, without any lines appended since, or else with them.
+    def trim_to(self, given: int, side: int | None = None) -> bool:
+        """Leave out appended lines if that gives so many records, and tell whether there are now.
 
         With a `side`, it is the lines of that side's text that count.
         """
@@ -88,10 +96,23 @@ class MaskedRecords:
 
     def check_order(self) -> None:
         """Raise if the records are known to have been given out only in other orders."""
-        orders = [receipt.order for receipt in self._sources[0].receipts.all]
-        if orders and self._text.order not in orders:
+        asked, source = self._asked, self._sources[0]
+        orders = [receipt.order for receipt in source.receipts.all if receipt.time <= asked.time]
+        if not orders or orders[-1] == asked.order:
+            return
+        is_cut_by_hand = "" in orders and not self._reading.order.shuffle
+        if asked.order not in orders and not is_cut_by_hand:
             how = f"with {orders[-1]}" if orders[-1] else "without --shuffle"
-            raise out_of_step(f"{self._sources[0].path} was streamed {how}")
+            raise out_of_step(f"{source.path} was streamed {how}")
+        self.is_contested = True
+
+    def forget_others(self) -> None:
+        """Stop expecting text with other values, now that text with these has come back."""
+        for cached, file in zip(self._sources, self._files, strict=True):
+            receipts, lengths = cached.receipts, _lengths(file.manifest)
+            kept = [r for r in receipts.all if not r.digest or r.digest in lengths]
+            if kept != receipts.all:
+                receipts.save(kept)
 
     def at(
         self, positions: Sequence[int], decode: Callable[[bytes], list[str]]
@@ -121,6 +142,16 @@ class MaskedRecords:
         """Yield what `split` gives for each record of a block."""
         return self._read(lambda rows: rows.items(rows.sources[0], lambda _, block: split(block)))
 
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Yield each record's masked row by name, with the columns that its folders stand for."""
+        columns = partitions([cached.path for cached in self._sources], self._names)
+
+        def render(selected: SelectedRows) -> Values:
+            rows = selected.items(selected.sources[0], lambda _, b: values_of(b.rest, b.text))
+            return [more | row for row in rows] if (more := columns[selected.group]) else rows
+
+        return self._read(render)
+
     def blocks(self) -> Iterator[MaskedBlock]:
         """Yield all the sources' blocks, whatever was selected."""
         with without_rebuilding():
@@ -137,24 +168,32 @@ class MaskedRecords:
         return self._count(None)
 
     def _check_history(self, cached: CachedSource, file: SideFile) -> str | None:
-        manifest, history = file.manifest, file.manifest.history
-        receipt = cached.receipts.behind(self._text, is_fresh=not cached.is_stale)
-        lengths = history.earlier | {manifest.masking_digest: manifest.lines}
+        """Return why a side file may lack the text's values, and note the lengths it may have had.
+
+        The receipt from when the text was masked decides, or else the side file's history.
+        """
+        manifest, changed_line = file.manifest, file.manifest.history.changed_line
+        receipt = cached.receipts.behind(self._asked, is_fresh=not cached.is_stale)
+        lengths, by_position = _lengths(manifest), self._reading.selection.split.by_position
         self._lengths.append([*lengths.values()])
         if receipt and not receipt.digest:
             return "it was last masked without saving its side file, which is older"
         if receipt and receipt.digest in lengths:
-            if receipt.time <= self._text.time or not history.changed_line:
-                self._lengths[-1] = [lengths[receipt.digest]]
+            if receipt.time <= self._asked.time or not changed_line:
+                given_out = [receipt.digest, *(r.digest for r in cached.receipts.all if r.digest)]
+                self._lengths[-1] = [lengths[digest] for digest in given_out if digest in lengths]
+                has_moved = by_position and len(set(self._lengths[-1])) > 1
+                self.is_contested |= has_moved or not lengths.keys() >= set(given_out)
                 return None
-        elif not (receipt or history.changed_line):
-            if self._reading.selection.split.by_position and len(set(lengths.values())) > 1:
+        elif not (receipt or changed_line):
+            if by_position and len(set(lengths.values())) > 1:
                 return "it has grown, which moves a split by position"
             config = manifest.header.config
             differs = cached.is_stale and cached.settings.over(config) != config
             return "its side file has another pipeline than is given here" if differs else None
-        where = f", at or after line {history.changed_line:,}" if history.changed_line else ""
-        return f"its side file has been rebuilt with other values since it was masked{where}"
+        where = f", at or after line {changed_line:,}" if changed_line else ""
+        when = "since it was masked" if receipt else "and nothing shows that it was masked again"
+        return f"its side file has been rebuilt with other values{where}, {when}"
 
     def _count(self, side: int | None) -> int:
         if side is not None and self.table:
@@ -189,6 +228,11 @@ def without_rebuilding() -> Iterator[None]:
             "source as it was. Put that back, or name it with --side-file or --cache-dir."
         )
         raise NotCachedError(error.message, advice) from None
+
+
+def _lengths(manifest: Manifest) -> dict[str, int]:
+    """Return the length, by its digest, of each side file whose values this one has."""
+    return manifest.history.earlier | {manifest.masking_digest: manifest.lines}
 
 
 def _line_counts(side: int, selected: SelectedRows) -> list[int]:

@@ -2,12 +2,13 @@
 
 import re
 from array import array
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
@@ -21,9 +22,12 @@ from preprocessors.errors import PrepError, UsageError
 UNPAIRED = -1
 
 _DECIMAL = re.compile(r"(-?)0*(\d+)(?:\.(\d*?)0*)?")
-_RESPELT = {"TRUE": "true", "True": "true", "FALSE": "false", "False": "false", "NaN": ""}
+_RESPELT = {"TRUE": "true", "True": "true", "FALSE": "false", "False": "false"}
+_RESPELT |= dict.fromkeys(["NA", "N/A", "NaN", "nan", "None", "NULL", "null"], "")
 _ROWS_AT_ONCE = 4096
 _RECENT_LINES = 24
+_SAMPLES, _CANDIDATES, _ALIKE = 32, 20_000, 0.6
+"""So many edited texts are compared with so many records, for this share of common words."""
 
 
 def entity_hashes(block: MaskedBlock) -> list[int]:
@@ -47,22 +51,25 @@ def values_of(table: TableData | None, text: bytes) -> Values:
 
 
 class CellHashes:
-    """A table's cells as hashes, which are the same in any format. An empty cell's is 0."""
+    """A table's cells as hashes: one that is the same in any format, and 0 for an empty cell,
+    and one of its exact spelling.
+    """
 
     def __init__(self, rows: Iterator[dict[str, Any]]) -> None:
-        self._columns: dict[str, list[tuple[int, Integers]]] = defaultdict(list)
+        self._columns: dict[str, list[tuple[int, Integers, Integers]]] = defaultdict(list)
         """The parts of each field that any row fills, each after the number of its first row."""
         self.names, self._rows = self._columns.keys(), 0
         while part := list(islice(rows, _ROWS_AT_ONCE)):
             self._add(part, "")
             self._rows += len(part)
 
-    def keys(self, names: Iterable[str]) -> Integers:
+    def keys(self, names: Iterable[str], *, as_spelt: bool = False) -> Integers:
         """Return a hash of each row's cells in these fields."""
         keys = np.zeros(self._rows, np.int64)
-        for name in names:
-            for start, hashes in self._columns.get(name, ()):
-                keys[start : start + len(hashes)] += hashes * (hash(name) | 1)
+        for position, name in enumerate(names):
+            for start, hashes, spellings in self._columns.get(name, ()):
+                factor = hash(f"field {position}") | 1
+                keys[start : start + len(hashes)] += (spellings if as_spelt else hashes) * factor
         return keys
 
     def _add(self, rows: Values, parent: str) -> None:
@@ -71,7 +78,8 @@ class CellHashes:
             if dict in map(type, values):
                 self._add([v if isinstance(v, dict) else {} for v in values], f"{parent}{name}.")
             if (hashes := np.fromiter(map(hash, map(_plain, values)), np.int64)).any():
-                self._columns[_fold(parent + name)].append((self._rows, hashes))
+                spellings = np.fromiter(map(hash, map(str, values)), np.int64)
+                self._columns[_fold(parent + name)].append((self._rows, hashes, spellings))
 
 
 def _plain(value: Any) -> str:
@@ -104,26 +112,37 @@ class RowPairing:
     ) -> None:
         self._name = name
         self._given, self._source = given, source
-        shared = [n for n in source.names if n in given.names and n not in map(_fold, into)]
-        self._masked = [name for name in shared if name in map(_fold, masked)]
-        self.fields = [_fold(id)] if id else [n for n in shared if n not in self._masked]
-        if id and _fold(id) not in shared and given.names:
-            advice = f"Both have: {', '.join(shared) or 'no field'}."
-            raise UsageError(f"--id {id}: {name} and its source do not both have it", advice)
-        self._ours, self._theirs = given.keys(self.fields), source.keys(self.fields)
+        into, masked = {*map(_fold, into)}, {*map(_fold, masked)}
+        shared = [name for name in source.names if name in given.names and name not in into]
+        self._masked = [name for name in shared if name in masked]
+        self._are_kept = bool(into)
+        """Whether the masked fields were only carried along, as the answer is in another."""
+        self.fields = self._source_fields = [name for name in shared if name not in masked]
+        if id:
+            ours, _, theirs = map(_fold, (id, "", id) if _fold(id) in shared else id.partition("="))
+            self.fields, self._source_fields = [ours], [theirs or ours]
+            if given.names and not (ours in given.names and (theirs or ours) in source.names):
+                has = f"It has {', '.join(given.names)}, and its source {', '.join(source.names)}."
+                advice = f"{has} For a field with two names, write --id ITS_NAME=THE_SOURCES."
+                raise UsageError(f"--id {id}: {name} and its source do not both have it", advice)
+        self._given_keys = given.keys(self.fields)
+        self._source_keys = source.keys(self._source_fields)
 
     def is_in_order(self) -> bool:
         """Tell whether the fields agree with pairing the rows by position."""
-        return np.array_equal(self._ours, self._theirs)
+        if not np.array_equal(self._given_keys, self._source_keys):
+            return False
+        given = self._given.keys(self.fields, as_spelt=True)
+        return not _moved(given, self._source.keys(self._source_fields, as_spelt=True)).any()
 
     def positions(self, entities: Integers) -> Integers:
         """Return the source row that has each row's fields, given the source's `entity_hashes`.
 
         Of several such rows, any will do if they all have the same entities, and else none.
         """
-        order = np.lexsort((entities, self._theirs))
-        keys, entities = self._theirs[order], np.r_[entities[order], 0]
-        first, stop = keys.searchsorted(self._ours), keys.searchsorted(self._ours, "right")
+        order = np.lexsort((entities, self._source_keys))
+        keys, entities = self._source_keys[order], np.r_[entities[order], 0]
+        first, stop = (keys.searchsorted(self._given_keys, side) for side in ("left", "right"))
         is_sure = (first < stop) & (entities[first] == entities[stop - 1])
         return np.where(is_sure, np.r_[order, 0][first], UNPAIRED)
 
@@ -133,29 +152,56 @@ class RowPairing:
         return list(np.flatnonzero((positions == UNPAIRED) & is_filled))
 
     def check(self, positions: Integers, entities: Integers) -> None:
-        """Raise if a row is unpaired, or its masked fields show that it is paired wrongly."""
-        given, source, is_paired = self._given, self._source, positions != UNPAIRED
-        for row in self.unpaired(positions)[:1]:
-            where, fields = f"{self._name}: row {row + 1:,}", ", ".join(self.fields)
-            if self._ours[row] in self._theirs:
-                advice = "Name a field that tells them apart with --id, or keep all rows in order."
-                raise PrepError(f"{where} has the {fields} of several rows of the source", advice)
-            new = [
-                name for name in self.fields if given.keys([name])[row] not in source.keys([name])
-            ]
-            advice = "If fields were edited or respelt, name one that was not with --id."
-            advice = f"No source row has its {new[0]}. {advice}" if new else advice
-            raise PrepError(f"{where} matches no row of the source in {fields}", advice)
-        ours, due, rows = given.keys(self._masked), source.keys(self._masked), positions[is_paired]
-        check_not_moved(self._name, ours[is_paired], due[rows], entities[rows])
+        """Raise if a row is unpaired, or its other fields show that it is paired wrongly."""
+        if unpaired := self.unpaired(positions):
+            raise self._unpaired_error(unpaired[0])
+        if not self.fields:
+            self._refuse_renamed_id()
+        is_paired, texts = positions != UNPAIRED, self._source.keys(self._masked)
+        given, rows = self._given.keys(self._masked)[is_paired], positions[is_paired]
+        differs = given != texts[rows]
+        if self._are_kept:  # Where all were edited, a few may have become another's by chance.
+            is_moved = differs & (given != 0) & np.isin(given, texts)
+            are_enough = 20 * is_moved.sum() > differs.sum()
+        else:
+            is_moved = _moved(given, texts[rows])
+            are_enough = is_moved.sum() > 1
+        if are_enough and entities[rows][is_moved].any():
+            row = np.flatnonzero(is_paired)[is_moved.argmax()] + 1
+            raise PrepError(
+                f"{self._name}: row {row:,} has another row's masked text, so it is out of step",
+                "Name a field that has stayed with its row with --id, if only the masked field. "
+                "--force goes on anyway.",
+            )
+
+    def _unpaired_error(self, row: int) -> PrepError:
+        where, fields = f"{self._name}: row {row + 1:,}", ", ".join(self.fields)
+        if self._given_keys[row] in self._source_keys:
+            advice = "Name a field that tells them apart with --id, or keep all rows in order."
+            return PrepError(f"{where} has the {fields} of several rows of the source", advice)
+        advice = "If fields were edited or respelt, name one that was not with --id."
+        for ours, theirs in zip(self.fields, self._source_fields, strict=True):
+            if self._given.keys([ours])[row] not in self._source.keys([theirs]):
+                advice = f"No source row has its {ours}. {advice}"
+                break
+        return PrepError(f"{where} matches no row of the source in {fields}", advice)
+
+    def _refuse_renamed_id(self) -> None:
+        """Raise if a field has the values of one with another name, but not in their order."""
+        columns = {name: self._source.keys([name]) for name in self._source.names}
+        by_values = {np.sort(keys).tobytes(): name for name, keys in columns.items()}
+        for ours in self._given.names:
+            keys = self._given.keys([ours])
+            theirs = by_values.get(np.sort(keys).tobytes(), ours)
+            if theirs != ours and (keys != columns[theirs]).any() and len({*keys}) == len(keys):
+                problem = f"{self._name}: its {ours} is the source's {theirs} in another order"
+                raise PrepError(problem, f"Pass --id {ours}={theirs}, or else --force.")
 
 
-def check_not_moved(name: str, given: Integers, due: Integers, has_entities: Integers) -> None:
-    """Raise if unchanged masked texts, which are given as hashes, have changed places."""
+def _moved(given: Integers, due: Integers) -> NDArray[np.bool_]:
+    """Tell which of these hashes have changed places among themselves."""
     differs = given != due
-    is_moved = differs & np.isin(given, due[differs]) & np.isin(due, given[differs])
-    if is_moved.sum() > 1 and (is_moved & (has_entities != 0)).any():
-        raise out_of_step(f"{name}:{is_moved.argmax() + 1}: it is another record's masked text")
+    return np.asarray(differs & np.isin(given, due[differs]) & np.isin(due, given[differs]))
 
 
 def out_of_step(problem: str) -> PrepError:
@@ -178,14 +224,23 @@ class StepCheck:
         self._recent: deque[bool] = deque(maxlen=_RECENT_LINES)
         self._with_placeholders = self._strays = self._longest_run = 0
         self._first_stray = ""
-        self.has_unknown = self.has_problems = False
+        self._unknown, self._missing = Counter[str](), Counter[str]()
+        self._edited: dict[int, str] = {}
+        self._candidates: list[str] = []
+        self.has_problems = False
 
     def add(self, record: Record, text: str, restored: Restored) -> None:
+        if (number := len(self._given)) < _CANDIDATES:
+            self._candidates.append(record.text)
+            if record.entities and text != record.text and len(self._edited) < _SAMPLES:
+                self._edited[number] = text
         self._given.append(hash(text))
         self._due.append(hash(record.text))
         self._has_entities.append(bool(record.entities))
-        self.has_problems |= restored.has_problems
-        self.has_unknown |= bool(restored.unknown)
+        if restored.has_problems:
+            self.has_problems = True
+            self._unknown.update(restored.unknown)
+            self._missing.update(restored.missing)
         if restored.unknown or (record.entities and restored != text):
             is_stray = bool(restored.unknown and (restored.missing or not record.entities))
             self._with_placeholders += 1
@@ -193,16 +248,49 @@ class StepCheck:
             if is_stray:
                 self._strays += 1
                 self._longest_run = max(self._longest_run, sum(self._recent))
-                place = f"{self._name}:{len(self._given)}"
+                place = f"{self._name}:{number + 1}"
                 self._first_stray = self._first_stray or f"{place}: {restored.unknown[0]}"
+
+    def has_signs(self) -> bool:
+        """Tell whether anything at all suggests that the text is of other records."""
+        return bool(self._unknown or (self._missing and not self._with_placeholders))
 
     def check_strays(self, *, is_proven: bool) -> None:
         """Raise if it is out of step. If fields prove the pairing, only a long run counts."""
         strays, lines = self._strays, self._with_placeholders
-        are_many = strays > 1 and 3 * strays > lines and not is_proven
-        if are_many or 2 * self._longest_run >= _RECENT_LINES:
-            counts = f"as in {strays:,} of the {lines:,} records that have placeholders"
-            raise out_of_step(f"{self._first_stray} is not that record's own, {counts}")
+        displaced = (self._unknown & self._missing).total()  # Lost here, and turned up there.
+        are_many = strays > 1 and 3 * strays > lines
+        are_displaced = displaced > 1 and 6 * displaced > lines
+        if (
+            (are_many or are_displaced) and not is_proven
+        ) or 2 * self._longest_run >= _RECENT_LINES:
+            first = self._first_stray or f"{self._name}: {next(iter(self._unknown))}"
+            counts = f"as in {max(strays, displaced):,} of the {lines:,} that have placeholders"
+            raise out_of_step(f"{first} is not that record's own, {counts}")
 
-    def check_not_moved(self) -> None:
-        check_not_moved(self._name, *map(np.asarray, (self._given, self._due, self._has_entities)))
+    def check_not_moved(self, *, is_strict: bool) -> None:
+        """Raise if unchanged texts have changed places, or edited ones are more like others."""
+        is_moved = _moved(np.asarray(self._given), np.asarray(self._due))
+        if is_moved.sum() > 1 and np.asarray(self._has_entities)[is_moved].any():
+            where = f"{self._name}:{is_moved.argmax() + 1}"
+            raise out_of_step(f"{where}: it is another record's masked text")
+        alike = self._more_like_others()
+        if alike and (is_strict or 2 * len(alike) > max(len(self._edited), 2)):
+            raise out_of_step(f"{self._name}:{alike[0] + 1}: it is more like another record's text")
+
+    def _more_like_others(self) -> list[int]:
+        edited = {n: words for n, text in self._edited.items() if len(words := {*text.split()}) > 2}
+        used = set().union(*edited.values())
+        candidates = ({*text.split()} for text in self._candidates if used)
+        near = [words for words in candidates if len(words & used) >= _ALIKE * len(words)]
+        return [
+            number
+            for number, words in edited.items()
+            if (least := max(_ALIKE, _likeness(words, {*self._candidates[number].split()}) + 0.1))
+            <= 1
+            and any(_likeness(words, other) >= least for other in near)
+        ]
+
+
+def _likeness(first: set[str], second: set[str]) -> float:
+    return (common := len(first & second)) / (len(first) + len(second) - common)

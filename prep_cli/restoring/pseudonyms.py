@@ -113,6 +113,7 @@ class PseudonymLookup:
         else:
             names, words = [*names, *shared], list(filter(index.is_word, {*names, *kept}))
         more = [(*value, name) for name in names for value in index.values[name]]
+        # A word that is also text somewhere gains a second value, itself, and so is ambiguous.
         more += [("PER", word, word) for word in words if word in index.literals]
         return record.with_entities(more) if more else record
 

@@ -21,6 +21,7 @@ from prep_cli.restoring.pairing import (
     RowPairing,
     StepCheck,
     entity_hashes,
+    out_of_step,
     values_of,
 )
 from prep_cli.restoring.pseudonyms import PseudonymIndex, PseudonymLookup
@@ -140,10 +141,10 @@ class Restorer:
 
     def _pair_by_position(self, side: int | None) -> bool:
         """Tell whether there is a text for each record. Only pseudonyms can do without."""
-        is_paired = self.records.has_count(self._count, side)
+        is_paired = self.records.trim_to(self._count, side)
         if not (is_paired or self._is_keyed):
             raise self.records.count_error(self.name, self._count, side)
-        with self._checking():
+        with self._unless_waived():
             self.records.check_order()
         self._is_in_step &= is_paired
         return is_paired
@@ -152,16 +153,16 @@ class Restorer:
         """Return the position of each row's record: by its other fields, or else its own."""
         records = self.records
         assert records.table
-        has_count = records.has_count(self._count)
+        has_count = records.trim_to(self._count)
         given = CellHashes(row for b in self.blocks for row in values_of(b.table, b.data))
-        source = CellHashes(records.each(lambda block: values_of(block.rest, block.text)))
+        source = CellHashes(records.rows())
         entities = np.fromiter(records.each(entity_hashes), np.int64)
         pairing = RowPairing(self.name, given, source, records.table.fields, into, id)
         positions = pairing.positions(entities)
         is_proven = bool(pairing.fields) and not pairing.unpaired(positions)
         if is_in_order := has_count and pairing.is_in_order():
             positions = np.arange(self._count)
-        with self._checking():
+        with self._unless_waived():
             if not (pairing.fields or has_count):
                 error = records.count_error(self.name, self._count)
                 error.advice += " Rows may be missing if both files have a field such as an id."
@@ -177,7 +178,10 @@ class Restorer:
         chunks: Callable[[], Iterator[_Chunk]],
         render: Callable[[_Chunk, list[Restored]], Item],
     ) -> Iterator[Item]:
-        """Restore and check all the chunks, report their problems, and only then give them."""
+        """Restore and check all the chunks, report their problems, and only then give them.
+
+        If pseudonyms turn out to have moved, it starts again, and goes by their values alone.
+        """
         records, check = self.records, StepCheck(self.name)
         lookup = PseudonymLookup(self._index, self._is_in_step) if self._is_keyed else None
 
@@ -193,15 +197,19 @@ class Restorer:
 
         done = self.stack.enter_context(spooled(map(restore, chunks())))
         if self._is_in_step:
-            with self._checking():
-                check.check_not_moved()
+            with self._unless_waived():
+                check.check_not_moved(is_strict=records.is_contested)
             if lookup and not self._is_proven and (lookup.seems_moved() or not self._is_in_step):
                 self._is_in_step = False
                 return self._restore(chunks, render)
         if not self.force:
-            if records.doubt and check.has_unknown:
+            if records.doubt and check.has_signs():
                 raise records.doubt
             check.check_strays(is_proven=self._is_proven)
+            if records.is_contested and not self._is_keyed and check.has_signs():
+                problem = "its placeholders differ, and its source was also masked in another way"
+                raise out_of_step(f"{self.name}: {problem}")
+            records.forget_others()
         for _, problems in done if check.has_problems else ():
             self.report(problems)
         if lookup and not self._is_in_step:
@@ -210,7 +218,7 @@ class Restorer:
         return (item for item, _ in done)
 
     @contextmanager
-    def _checking(self) -> Iterator[None]:
+    def _unless_waived(self) -> Iterator[None]:
         """Let a failed check of the pairing pass if so forced, or if pseudonyms can do without."""
         try:
             yield

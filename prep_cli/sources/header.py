@@ -80,7 +80,7 @@ def find_header(source: Source, lines: Sequence[str]) -> Header:
         return Header(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
     names = max(tops, key=lambda row: row.filled).cells if tops else []
     absent = next(field for field in fields if not columns_named(field, names))
-    hint = "If the file has no header, give a column's number, from 1."
+    hint = "If the file has no header, give a column's number, from 1. Delete any long title."
     if format == "tsv":
         hint += " If it has another delimiter, pass --from csv."
     raise no_such_field(source, absent, names, "its header lacks", hint)
@@ -128,6 +128,7 @@ def columns_named(field: str, names: Sequence[str]) -> list[int]:
 def _delimiter_without_header(source: Source, readings: dict[str, list[_Row]]) -> str:
     widths = {delimiter: [len(row.cells) for row in rows] for delimiter, rows in readings.items()}
     dividing = [delimiter for delimiter, found in widths.items() if found and found[0] > 1]
+    dividing = dividing or [d for d, found in widths.items() if max(found, default=0) > 1]
     # The last row may have been cut off.
     even = [delimiter for delimiter in dividing if len(set(widths[delimiter][:-1])) <= 1]
     choices = even or dividing or [next(iter(readings))]

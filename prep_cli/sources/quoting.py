@@ -2,7 +2,8 @@
 
 import csv
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, takewhile
+from operator import not_
 
 from prep_cli.sources.files import LocatedError
 from prep_cli.sources.header import Header
@@ -24,6 +25,8 @@ class CsvParser:
     def __init__(self, source: Source, header: Header, top: Sequence[str]) -> None:
         self.width = len(header.names)
         """That of the header or the first row. It is 0 until that has been read."""
+        self._unnamed = sum(1 for _ in takewhile(not_, map(str.strip, reversed(header.names))))
+        """How many columns at the end have no name, as after a delimiter that ends the header."""
         self._source = source
         self._header = header
         self._top = top
@@ -36,7 +39,7 @@ class CsvParser:
     def rows(self, lines: Iterator[str]) -> Iterator[ParsedRow]:
         try:
             for cells in self._read_quoted(lines):
-                if len(cells) != self.width:
+                if len(cells) != self.width or self._unnamed:
                     self._check_width(cells)
                 self._line += len(self._taken)
                 yield self._line - 1, "".join(self._taken), cells, True
@@ -65,6 +68,9 @@ class CsvParser:
             return
         self.width = self.width or len(cells)
         columns, delimiter = self._header.columns, self._header.delimiter
+        if self._unnamed and any(cells[self.width - self._unnamed :]):
+            advice = f"{_ADVICE} If it is a column, give it a name in the header."
+            raise self._error("the row has a cell after the last named column", advice)
         if len(cells) > self.width:
             later = range(min(self.width, *columns), len(cells))
             may_leak = any(cells[column] for column in later if column not in columns)
@@ -112,7 +118,7 @@ class TsvParser(CsvParser):
         """Yield the row that starts with this line, or each line read in seeking its end."""
         while line.startswith('"') or f'{self._header.delimiter}"' in line:
             if cells := self._quoted_cells(chain([line], lines)):
-                if len(cells) != self.width:
+                if len(cells) != self.width or self._unnamed:
                     self._check_width(cells)
                 self._line += len(self._taken)
                 yield self._line - 1, "".join(self._taken), cells, True
@@ -129,7 +135,7 @@ class TsvParser(CsvParser):
 
     def _raw(self, line: str) -> ParsedRow:
         cells = line.rstrip("\r\n").split(self._header.delimiter)
-        if len(cells) != self.width:
+        if len(cells) != self.width or self._unnamed:
             self._check_width(cells)
         self._line += 1
         return self._line - 1, line, cells, False

@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 from harness import prep, run, sentences, texts, write, write_lines
 
@@ -188,3 +189,37 @@ def test_a_model_that_drops_and_invents_placeholders_is_only_reported():
     result = prep("restore", "c.txt", stdin=joined(map(" ".join, lines)))
     assert result.stdout.count("\n") == 1000
     assert "is missing" in result.stderr
+
+
+def test_edited_lines_that_were_sorted():
+    rng = random.Random(0)
+    words = [f"w{a}{b}" for a in "abcdefgh" for b in "abcdefgh"]
+    lines = [f"{line} {' '.join(rng.sample(words, 6))}" for line in LINES]
+    masked = sorted(mask(lines=lines).splitlines(), key=lambda line: line[::-1])
+    assert "more like another record's" in refusal(joined(masked), status=1)
+
+
+def test_after_two_maskings_the_least_misfit_is_refused_until_the_later_is_restored():
+    earlier = mask(lines=["Pay 5 to a@example.org", *LINES])
+    later = mask(lines=["Mail b@example.org", *LINES])
+    assert "also masked in another way" in refusal(earlier, status=1)
+    assert restore(later).startswith("Mail b@example.org")
+    assert restore(f"<URL_1> {later}").startswith("<URL_1> Mail b@example.org")
+
+
+def test_late_answers_after_appending_and_streaming_again():
+    masked = mask()
+    mask(lines=[*LINES, "Mail last@example.org"])
+    assert restore(masked) == joined(LINES)
+
+
+def test_another_shard_of_the_same_size():
+    masked = mask("--shard", "0/2")
+    assert "streamed with --shard 0/2" in refusal(masked, "--shard", "1/2", status=1)
+
+
+def test_an_export_counts_as_masking():
+    mask()
+    write_lines("c.txt", LINES[::-1])
+    prep("export", "c.txt", "-o", "c.parquet", "--masked-only")
+    assert restore(joined(pq.read_table("c.parquet")["text"].to_pylist())) == joined(LINES[::-1])

@@ -40,7 +40,7 @@ def test_an_edited_column_needs_an_id(tickets):
     assert result.stderr == ""
     write("prep.toml", 'id = "id"')
     assert prep("restore", "t.csv", "m.csv").stdout == result.stdout
-    assert "Both have: id, body, state" in prep(*MISNAMED, status=2).stderr
+    assert "It has id, body, state, and its source" in prep(*MISNAMED, status=2).stderr
 
 
 def test_empty_rows_pass_and_an_empty_file_does_not(tickets):
@@ -157,3 +157,61 @@ def test_a_later_side_on_its_own():
     assert prep("restore", "p.tsv", "o/p.2.txt", "--field", "2").stdout == "Zahl 7 und 9\n"
     restored = prep("restore", "p.tsv", "--field", "2", stdin=prep("stream", *sides).stdout)
     assert restored.stdout == "Pay <NUMBER_1> and <NUMBER_2>\tZahl 7 und 9\n"
+
+
+def answers(*rows):
+    write_lines("m.jsonl", map(json.dumps, rows))
+    return "m.jsonl", "--into", "reply"
+
+
+def replies(*arguments):
+    return [json.loads(row)["reply"] for row in prep("restore", *arguments).stdout.splitlines()]
+
+
+def test_a_renumbered_part_is_known_by_its_masked_text():
+    write_lines("t.csv", ["n,body", "0,Refund a@example.org", "1,Close b@example.org"])
+    prep("run", "t.csv", "--field", "body")
+    given = "t.csv", *answers({"n": 0, "body": "Close <EMAIL_1>", "reply": "<EMAIL_1>"})
+    assert "row 1 has another row's masked text" in prep("restore", *given, status=1).stderr
+    assert replies(*given, "--id", "body") == ["b@example.org"]
+
+
+def test_an_id_under_another_name(tickets):
+    given = "t.csv", *answers(*({"custom_id": n, "reply": "<EMAIL_1>"} for n in "21"))
+    assert "Pass --id custom_id=id" in prep("restore", *given, status=1).stderr
+    assert replies(*given, "--id", "custom_id=id") == ["b@example.org", "a@example.org"]
+
+
+def test_ids_that_differ_only_in_spelling_are_not_swapped():
+    write_lines("t.csv", ["id,note,body", "1.1,NA,a@example.org", "1.10,NA,b@example.org"])
+    prep("run", "t.csv", "--field", "body")
+    rows = [{"id": n, "note": None, "reply": "<EMAIL_1>"} for n in ("1.1", "1.10")]
+    assert replies("t.csv", *answers(*rows)) == ["a@example.org", "b@example.org"]
+    assert "several rows" in prep("restore", "t.csv", *answers(*rows[::-1]), status=1).stderr
+
+
+def test_partition_columns_pair_rows():
+    for lang in "de", "en":
+        Path(f"d/lang={lang}").mkdir(parents=True)
+        write_lines(f"d/lang={lang}/t.csv", ["id,body", f"1,{lang}@example.org"])
+    prep("run", "d", "--field", "body")
+    rows = [{"id": 1, "lang": lang, "reply": "<EMAIL_1>"} for lang in ("en", "de")]
+    assert replies("d", *answers(*rows)) == ["en@example.org", "de@example.org"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "field", "cause", "status"),
+    [
+        (
+            ["id,body,", "1,hello,", "2,hello, mail a@example.org"],
+            "body",
+            "t.csv:3: the row has",
+            1,
+        ),
+        (["Report", "1;Hi, there;a@example.org", "2;Hi, you;b@example.org"], "2", "--delimiter", 2),
+    ],
+)
+def test_text_beside_its_field_is_refused(lines, field, cause, status):
+    write_lines("t.csv", lines)
+    result = prep("stream", "t.csv", "--field", field, status=status)
+    assert (cause in result.stderr, "example.org" in result.stdout) == (True, False)
