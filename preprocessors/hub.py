@@ -2,12 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from glob import glob
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from preprocessors.contract import Preprocessor
 from preprocessors.errors import PrepError, require_extra
 
 HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
@@ -48,6 +49,35 @@ class LocalModel(NamedTuple):
 
     def missing_file(self) -> str:
         return self.layout.first_missing({path.name for path in self.files()})
+
+
+class UsesHubModel(Preprocessor):
+    """A second base class, for a built-in whose `model` is a folder or a name on the Hub.
+
+    A model from the Hub is known by its commit, and one in a folder by its files.
+    """
+
+    model_options = ("model",)
+    layout: ClassVar[Layout]
+
+    model: str
+    _loaded: LocalModel | None = None
+
+    def revision(self) -> str | None:
+        found = self._local_model()
+        return found.commit if found else None
+
+    def files(self) -> Sequence[str | Path]:
+        found = self._local_model()
+        return found.files() if found and not found.commit else []
+
+    def _fetch_folder(self) -> Path:
+        """Return the model's folder. From now on, the revision is that of this copy."""
+        self._loaded = fetch(self.model, self.layout)
+        return self._loaded.folder
+
+    def _local_model(self) -> LocalModel | None:
+        return self._loaded or find(self.model, self.layout)
 
 
 def find(model: str, layout: Layout) -> LocalModel | None:

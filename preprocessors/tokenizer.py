@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import chain, compress, count, product, starmap
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from preprocessors import hub
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from preprocessors.marked import MarkedBlock
 
 FILE = "tokenizer.json"
-LAYOUT = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
 _SENTINEL = "\ufdd0placeholder\ufdd0"
@@ -45,7 +45,7 @@ _NAMES = {
 """What special tokens are usually called. A tokenizer.json does not say which is which."""
 
 
-class Tokenizer(Encoder):
+class Tokenizer(hub.UsesHubModel, Encoder):
     """Encode with a Hugging Face tokenizer: `model` is its name, its folder or a tokenizer.json.
 
     A placeholder is one id: the tokenizer's own if it has that token, or else one after its last.
@@ -56,7 +56,7 @@ class Tokenizer(Encoder):
 
     version = 3
     thread_safe = True
-    model_options = ("model",)
+    layout = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 
     def __init__(
         self,
@@ -79,19 +79,12 @@ class Tokenizer(Encoder):
         self.labels = tuple(dict.fromkeys([*LABELS, *labels] if placeholders == "tokens" else ()))
         self.per_label = per_label
         self.special_tokens = special_tokens
-        self._loaded: hub.LocalModel | None = None
 
     def revision(self) -> str | None:
-        if self._is_file():
-            return ""
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
-        return checkpoint.commit if checkpoint else None
+        return "" if self._is_file() else super().revision()
 
-    def files(self) -> Sequence[str | os.PathLike[str]]:
-        if self._is_file():
-            return [os.path.expanduser(self.model)]
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
-        return checkpoint.files() if checkpoint and not checkpoint.commit else []
+    def files(self) -> Sequence[str | Path]:
+        return [os.path.expanduser(self.model)] if self._is_file() else super().files()
 
     def load(self) -> None:
         require_extra("tokenizer", "tokenizers")
@@ -99,8 +92,7 @@ class Tokenizer(Encoder):
 
         path = os.path.expanduser(self.model)
         if not self._is_file():
-            self._loaded = hub.fetch(self.model, LAYOUT)
-            path = str(self._loaded.folder / FILE)
+            path = str(self._fetch_folder() / FILE)
         self._path = path
         try:
             native = self._native = tokenizers.Tokenizer.from_file(path)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from preprocessors import hub
 from preprocessors.bert.architecture import read_tags
-from preprocessors.bert.extractor import CONFIG, SETTINGS, WEIGHTS, WINDOW, check_options
-from preprocessors.contract import Extractor, Span
+from preprocessors.bert.extractor import CONFIG, SETTINGS, WEIGHTS, WINDOW, TokenClassifier
+from preprocessors.contract import Span
 from preprocessors.errors import require_extra
 
 if TYPE_CHECKING:
@@ -27,10 +25,10 @@ LAYOUT = hub.Layout(
 )
 
 
-class Transformers(Extractor):
+class Transformers(TokenClassifier):
     """Find entities with any token classifier that the transformers library can load."""
 
-    model_options = ("model",)
+    layout = LAYOUT
 
     def __init__(
         self,
@@ -40,25 +38,16 @@ class Transformers(Extractor):
         min_score: float = 0.0,
         window: int = WINDOW,
     ) -> None:
-        check_options("transformers", labels, min_score, window)
-        self.model = model
-        self.labels = labels
-        self.min_score = min_score
-        self.window = window
-        self._loaded: hub.LocalModel | None = None
+        super().__init__("transformers", model, labels, min_score, window)
 
     def revision(self) -> str | None:
         from importlib.metadata import distributions
 
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
+        checkpoint = self._local_model()
         library = next(iter(distributions(name="transformers")), None)
         if not (checkpoint and library):
             return None
         return f"transformers {library.version} {checkpoint.commit}".rstrip()
-
-    def files(self) -> list[Path]:
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
-        return checkpoint.files() if checkpoint and not checkpoint.commit else []
 
     def load(self) -> None:
         require_extra("transformers", "torch", "transformers")
@@ -66,18 +55,12 @@ class Transformers(Extractor):
         from preprocessors.bert.tags import TagReader
         from preprocessors.bert.torch_model import TorchModel
 
-        self._loaded = hub.fetch(self.model, LAYOUT)
-        tags = read_tags(self._loaded.folder / CONFIG, self.model)
+        folder = self._fetch_folder()
+        tags = read_tags(folder / CONFIG, self.model)
         self._tags = TagReader("transformers", tags, self.labels, self.min_score)
-        self._model = TorchModel(self._loaded.folder, self.model, self.window)
+        self._model = TorchModel(folder, self.model, self.window)
         self._scripts = ScriptCoverage(self._model.tokenizer.native)
-
-    def extract(self, text: str) -> tuple[Span, ...]:
-        return self.extract_batch([text], self.xp)[0]
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
         pieces = self._model.tokenizer.split(texts)
         return self._tags.spans(pieces, self._model.logits(pieces))
-
-    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
-        return self._scripts.count_unknown(texts)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors import hub
@@ -14,6 +13,7 @@ from preprocessors.errors import UsageError, require_extra
 from preprocessors.labels import refuse_no_labels
 
 if TYPE_CHECKING:
+    from preprocessors.bert.scripts import ScriptCoverage
     from preprocessors.device import ArrayModule
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -32,14 +32,41 @@ MEMO_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
 
 
-class Ner(Extractor):
+class TokenClassifier(hub.UsesHubModel, Extractor):
+    """The options and methods that `ner` and `transformers` share."""
+
+    _scripts: ScriptCoverage
+
+    def __init__(
+        self, name: str, model: str, labels: Sequence[str] | None, min_score: float, window: int
+    ) -> None:
+        if not 0 <= min_score <= 1:
+            advice = "Give a probability, from 0 to 1."
+            raise UsageError(f"{name}: min_score is {min_score}", advice)
+        if window < 8:
+            raise UsageError(f"{name}: window is {window}", "Give 8 tokens or more.")
+        refuse_no_labels(name, labels)
+        self.model = model
+        self.labels = labels
+        self.min_score = min_score
+        self.window = window
+
+    def extract(self, text: str) -> Iterable[Span]:
+        (spans,) = self.extract_batch([text], self.xp)
+        return spans
+
+    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
+        return self._scripts.count_unknown(texts)
+
+
+class Ner(TokenClassifier):
     """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier."""
 
     version = 2
     gpu = "preferred"
     thread_safe = True
     neutral_options = ("batch_tokens",)
-    model_options = ("model",)
+    layout = LAYOUT
 
     def __init__(
         self,
@@ -52,25 +79,12 @@ class Ner(Extractor):
         dtype: Literal["float32", "float16"] = "float32",
         truecase: bool = False,
     ) -> None:
-        check_options("ner", labels, min_score, window)
+        super().__init__("ner", model, labels, min_score, window)
         if batch_tokens is not None and batch_tokens < 1:
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
-        self.model = model
-        self.labels = labels
-        self.min_score = min_score
-        self.window = window
         self.batch_tokens = batch_tokens
         self.dtype = dtype
         self.truecase = truecase
-        self._loaded: hub.LocalModel | None = None
-
-    def revision(self) -> str | None:
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
-        return checkpoint.commit if checkpoint else None
-
-    def files(self) -> list[Path]:
-        checkpoint = self._loaded or hub.find(self.model, LAYOUT)
-        return checkpoint.files() if checkpoint and not checkpoint.commit else []
 
     def load(self) -> None:
         require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
@@ -91,8 +105,7 @@ class Ner(Extractor):
                 "ner: dtype=float16 needs a GPU, and this run is on the CPU",
                 "Leave dtype out, or pass --device gpu.",
             )
-        self._loaded = hub.fetch(self.model, LAYOUT)
-        folder = self._loaded.folder
+        folder = self._fetch_folder()
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader("ner", architecture.tags, self.labels, self.min_score)
         factory = (
@@ -109,9 +122,6 @@ class Ner(Extractor):
         self._memo: dict[str, tuple[Span, ...]] = {}
         self._memo_bytes = 0
 
-    def extract(self, text: str) -> tuple[Span, ...]:
-        return self.extract_batch([text], self.xp)[0]
-
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
         # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
         memo = self._memo
@@ -122,14 +132,3 @@ class Ner(Extractor):
         if self._memo_bytes > MEMO_BYTES:
             self._memo, self._memo_bytes = {}, 0
         return [memo[text] for text in texts]
-
-    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
-        return self._scripts.count_unknown(texts)
-
-
-def check_options(name: str, labels: Sequence[str] | None, min_score: float, window: int) -> None:
-    if not 0 <= min_score <= 1:
-        raise UsageError(f"{name}: min_score is {min_score}", "Give a probability, from 0 to 1.")
-    if window < 8:
-        raise UsageError(f"{name}: window is {window}", "Give 8 tokens or more.")
-    refuse_no_labels(name, labels)
