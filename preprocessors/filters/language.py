@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from preprocessors.contract import Check, Filter
+from preprocessors.contract import Check
 from preprocessors.errors import UsageError
 from preprocessors.filters import language_identifier as identifier
 
@@ -23,7 +23,7 @@ SCALE = 10_000
 _INDICES = {code: index for index, code in enumerate(identifier.CODES)}
 
 
-class Language(Filter):
+class Language(identifier.LanguageFilter):
     """Keep the records that are in one of the languages `is`, given as codes such as en,de.
 
     The score, from 0 to 1, is the probability of those languages together. For a long record it is
@@ -36,17 +36,10 @@ class Language(Filter):
     def __init__(self, *, is_: Sequence[str], min_score: float = 0.3) -> None:
         if not is_:
             raise UsageError("language: is= names no language", "Give codes, as in is=en,de.")
-        identifier.check_min_score("language", min_score)
+        super().__init__("language", min_score)
         self.codes = [
             code for word in is_ for code in identifier.parse_language(word, "language: is=")
         ]
-        self.min_score = min_score
-
-    def revision(self) -> str | None:
-        return identifier.model_revision()
-
-    def load(self) -> None:
-        identifier.load_model()
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
         """Return each record's likeliest languages: indices into `CODES`, with probabilities."""

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from preprocessors.contract import Filter
 from preprocessors.errors import UsageError, require_extra, suggest
 
 CODES = """
@@ -47,22 +48,26 @@ def parse_language(word: str, option: str) -> tuple[str, ...]:
     return (code, *_VARIETIES.get(code, ()))
 
 
-def check_min_score(name: str, min_score: float) -> None:
-    if not 0 <= min_score <= 1:
-        raise UsageError(
-            f"{name}: min_score={min_score} is not valid", "Give a number from 0 to 1."
-        )
+class LanguageFilter(Filter):
+    """A filter that runs the identifier, and keeps the records that reach `min_score`."""
 
+    def __init__(self, name: str, min_score: float) -> None:
+        if not 0 <= min_score <= 1:
+            advice = "Give a number from 0 to 1."
+            raise UsageError(f"{name}: min_score={min_score} is not valid", advice)
+        self.min_score = min_score
 
-def model_revision() -> str | None:
-    """Return the identifier's name and version, or None if it is not installed."""
-    spec = find_spec("py3langid")
-    if spec is None or spec.origin is None:
-        return None
-    # Not importlib.metadata: importing it would slow every cache hit down.
-    source = Path(spec.origin).read_text("utf-8")
-    version = re.search(r"__version__ = ['\"](.+)['\"]", source)
-    return f"py3langid {version[1]}" if version else None
+    def revision(self) -> str | None:
+        spec = find_spec("py3langid")
+        if spec is None or spec.origin is None:
+            return None
+        # Not importlib.metadata: importing it would slow every cache hit down.
+        source = Path(spec.origin).read_text("utf-8")
+        version = re.search(r"__version__ = ['\"](.+)['\"]", source)
+        return f"py3langid {version[1]}" if version else None
+
+    def load(self) -> None:
+        load_model()
 
 
 @cache

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from preprocessors.breaks import SIDE_BREAK, with_newlines
-from preprocessors.contract import Check, Filter
+from preprocessors.contract import Check
 from preprocessors.errors import UsageError
 from preprocessors.filters import language_identifier as identifier
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class Pairs(Filter):
+class Pairs(identifier.LanguageFilter):
     """Keep the aligned pairs that look like translations. `languages` has a code for each side.
 
     The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a
@@ -34,17 +34,10 @@ class Pairs(Filter):
             raise UsageError(
                 message, "Give a code for each of the two sides, as in languages=en,de."
             )
-        identifier.check_min_score("pairs", min_score)
+        super().__init__("pairs", min_score)
         self.languages = [
             identifier.parse_language(word, "pairs: languages=") for word in languages
         ]
-        self.min_score = min_score
-
-    def revision(self) -> str | None:
-        return identifier.model_revision()
-
-    def load(self) -> None:
-        identifier.load_model()
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
         import numpy as np
