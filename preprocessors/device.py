@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.errors import PrepError, install_advice
+from preprocessors.errors import PrepError, first_line, install_advice
 
 ArrayModule: TypeAlias = Any
 """numpy or CuPy; `xp` by convention."""
@@ -49,8 +49,7 @@ def open_gpu() -> ArrayModule:
         problem = "CuPy cannot multiply matrices with cuBLAS"
         cupy.asnumpy(twos @ twos)
     except Exception as error:
-        # CuPy wraps a failed import in a page of advice.
-        reason = str(error.__cause__ or error).strip().partition("\n")[0]
+        reason = first_line(error.__cause__ or error)  # CuPy wraps a failed import in advice.
         raise NoGpuError(f"no GPU: {problem} ({reason})", advice) from error
     return cupy
 

@@ -39,6 +39,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     return f"Did you mean {by_folded[near[0]]!r}? " if near else ""
 
 
+def first_line(error: BaseException) -> str:
+    """Return the start of a library's message, which may go on for a page."""
+    return str(error).strip().partition("\n")[0]
+
+
 def install_advice(extra: str) -> str:
     return f"In prep's checkout, run: pip install '.[{extra}]'"
 

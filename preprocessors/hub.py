@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 from preprocessors.contract import Preprocessor
-from preprocessors.errors import PrepError, require_extra
+from preprocessors.errors import PrepError, first_line, require_extra
 
 HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 COMMIT = re.compile(r"[0-9a-fA-F]{5,40}")
@@ -176,7 +176,7 @@ def _download(name: str, revision: str, layout: Layout) -> LocalModel:
             f"{name} has no revision {revision!r}", "After @, give a branch, a tag or a commit."
         ) from error
     except Exception as error:  # Which ones depends on the HTTP library of the installed version.
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        reason = first_line(error) or type(error).__name__
         if copies := _complete_copies(name, layout):
             here = " or ".join(f"model={name}@{copy.commit[:12]}" for copy in copies)
             raise PrepError(

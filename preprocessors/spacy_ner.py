@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from preprocessors.contract import Extractor, Span
-from preprocessors.errors import PrepError, UsageError, require_extra
+from preprocessors.errors import PrepError, UsageError, first_line, require_extra
 from preprocessors.labels import check_known, check_usable, refuse_no_labels
 from preprocessors.words import compose
 
@@ -80,9 +80,8 @@ class Spacy(Extractor):
         try:
             self._nlp = spacy.load(self._folder or self.model)
         except Exception as error:  # A pipeline runs code of its own as it loads.
-            reason = str(error).strip().partition("\n")[0]
             raise PrepError(
-                f"cannot load the spaCy pipeline {self.model}: {reason}",
+                f"cannot load the spaCy pipeline {self.model}: {first_line(error)}",
                 "`python -m spacy validate` says whether it suits this version of spaCy.",
             ) from error
         self._check_labels()

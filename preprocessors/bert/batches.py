@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from preprocessors.block import Integers
+from preprocessors.keys import ranges
 
 SPECIAL_TOKENS = 2
 """[CLS] and [SEP], which enclose each window."""
@@ -50,7 +51,7 @@ def pack(windows: Integers, ids: Integers, cls_id: int, sep_id: int) -> PackedBa
     start, end, core_start, core_end = windows.T
     lengths = end - start + SPECIAL_TOKENS
     first_rows = np.cumsum(lengths) - lengths
-    pieces = np.arange(lengths.sum()) + np.repeat(start - 1 - first_rows, lengths)
+    pieces = ranges(start - 1, lengths)
     tokens = ids.take(pieces, mode="clip")
     tokens[first_rows] = cls_id
     tokens[first_rows + lengths - 1] = sep_id

@@ -14,7 +14,7 @@ from preprocessors.bert.tokenizer import WordPieces, WordPieceTokenizer
 from preprocessors.bert.weights import Floats
 from preprocessors.contract import Span
 from preprocessors.device import Array, to_host
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, first_line
 
 CPU_BATCH_TOKENS = 2048
 GPU_BATCH_TOKENS = 65536
@@ -52,7 +52,7 @@ class Recognizer:
         try:
             to_host(self.network.logits(ids, np.array([len(ids)])))
         except Exception as error:  # NVRTC, the driver and cuBLAS raise different types.
-            reason = str(error).strip().partition("\n")[0] or type(error).__name__
+            reason = first_line(error) or type(error).__name__
             raise PrepError(
                 f"ner cannot run its kernels on this GPU ({reason})",
                 "Pass --device cpu. `prep doctor --gpu` checks the installation.",

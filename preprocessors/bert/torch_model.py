@@ -11,7 +11,7 @@ from preprocessors.bert.line_tokenizer import LineTokenizer
 from preprocessors.bert.tokenizer import WordPieces
 from preprocessors.bert.weights import Floats
 from preprocessors.block import Integers
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, first_line
 
 BATCH_TOKENS = 512
 """Small, so that the windows of a batch are of much the same length and need little padding."""
@@ -36,8 +36,9 @@ class TorchModel:
             tokenizer = transformers.AutoTokenizer.from_pretrained(folder, **local)
             native = tokenizer.backend_tokenizer
         except Exception as error:  # Each architecture has errors of its own.
-            reason = str(error).strip().partition("\n")[0]
-            raise PrepError(f"transformers cannot load {name}: {reason}", ADVICE) from error
+            raise PrepError(
+                f"transformers cannot load {name}: {first_line(error)}", ADVICE
+            ) from error
         if missing := report["missing_keys"]:  # transformers has filled them with random numbers.
             raise PrepError(f"the weights of {name} lack {min(missing)}", ADVICE)
 

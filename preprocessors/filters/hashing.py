@@ -10,7 +10,8 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 from preprocessors.block import Block, Integers
 from preprocessors.breaks import FIELD_BREAK
 from preprocessors.errors import PrepError
-from preprocessors.filters.words import Hashes, ngrams
+from preprocessors.filters.words import ngrams
+from preprocessors.keys import Keys
 
 MINHASHES = 128
 
@@ -50,7 +51,7 @@ def _empty_records(block: Block) -> list[int]:
     return [n for n in likely if not data[starts[n] : starts[n + 1] - 1].strip(FIELD_BREAK)]
 
 
-def read_test_set(path: str, n: int) -> Hashes:
+def read_test_set(path: str, n: int) -> Keys:
     """Return the sorted hashes of the n-grams of a file's lines."""
     advice = "Write its text with: prep stream FILE [--field NAME] --placeholder none -o test.txt"
     if re.search(r"\.(jsonl?|ndjson|[ct]sv|parquet)$", path.lower()):  # Keys would count as words.
@@ -69,7 +70,7 @@ def read_test_set(path: str, n: int) -> Hashes:
     return np.unique(ngrams(Block.of(lines), n).hashes)
 
 
-def count_shared(block: Block, test_set: Hashes, n: int) -> Integers:
+def count_shared(block: Block, test_set: Keys, n: int) -> Integers:
     """Count each record's n-grams that the test set has."""
     hashes, starts = ngrams(block, n)
     is_shared = test_set.take(np.searchsorted(test_set, hashes), mode="clip") == hashes

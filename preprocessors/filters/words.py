@@ -5,13 +5,11 @@ import string
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from preprocessors.block import Block, Integers
 from preprocessors.breaks import BREAKS
-
-Hashes = NDArray[np.uint64]
+from preprocessors.keys import MULTIPLIER, Keys, ranges
 
 _CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff61-\uff9f"
 _CJK += "\U00020000-\U0003ffff"
@@ -43,13 +41,11 @@ _PROSE_PUNCTUATION = re.compile(
 _END = b"\xff"
 """A word that UTF-8 lacks, which stands for the end of a record."""
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
-
 
 class Ngrams(NamedTuple):
     """The hashes of a block's n-grams, and where each record's begin among them."""
 
-    hashes: Hashes
+    hashes: Keys
     starts: Integers
 
 
@@ -76,13 +72,11 @@ def ngrams(block: Block, n: int, *, symbols: bool = False) -> Ngrams:
         hashes[ends[record]] = xxh3_64_intdigest(block.data[start:stop])
 
     counts = np.maximum(ends - firsts - n + 1, 1)
-    starts = np.cumsum(counts) - counts
-    positions = np.repeat(firsts - starts, counts) + np.arange(counts.sum())
-    limits = np.repeat(ends, counts)
+    positions, limits = ranges(firsts, counts), np.repeat(ends, counts)
     combined = np.zeros(len(positions), np.uint64)
     for offset in range(n):
-        combined = combined * _MULTIPLIER + hashes[np.minimum(positions + offset, limits)]
-    return Ngrams(combined, starts)
+        combined = combined * MULTIPLIER + hashes[np.minimum(positions + offset, limits)]
+    return Ngrams(combined, np.cumsum(counts) - counts)
 
 
 def _words(block: Block, symbols: bool) -> list[bytes]:

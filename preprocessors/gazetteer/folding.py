@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers, eights
-from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
-from preprocessors.rules.symbols import decode_at
+from preprocessors.keys import decode_at
+from preprocessors.rules.alphabet import is_unspaced
 
 _WORD, _ATTACHED, _SPACE, _REPLACED, _KNOWN = 1, 2, 4, 8, 16
 """Character flags. An accent is attached to what precedes it, as is a continuation byte."""
@@ -71,13 +71,12 @@ def _kind(character: str) -> int:
     if character.isspace() or character in "’ʼ":
         return _KNOWN | _REPLACED | _SPACE * character.isspace()
     is_mark = unicodedata.category(character).startswith("M")
-    is_spaced = fold_character(character) not in UNSPACED + NAMED_UNSPACED
     is_word = (
         character.isalnum()
         or character == "_"
         or (is_mark and character not in "\ufe0e\ufe0f\u20e3")
     )
-    return _KNOWN | _WORD * (is_word and is_spaced) | _ATTACHED * is_mark
+    return _KNOWN | _WORD * (is_word and not is_unspaced(character)) | _ATTACHED * is_mark
 
 
 _PLAIN_SPACES = bytes.maketrans(b"\t\v\f\r\x1c\x1d\x1e\x1f", b" " * 8)

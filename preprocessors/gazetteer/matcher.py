@@ -13,8 +13,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers
 from preprocessors.gazetteer.folding import FoldedText
-from preprocessors.keys import MULTIPLIER, Keys, KeyTable
-from preprocessors.rules.overlaps import leftmost
+from preprocessors.keys import MULTIPLIER, Keys, KeyTable, leftmost
 
 _IS_TERM, _BEGINS_TERM = 1, 2
 _SLOTS_PER_HASH = 8

@@ -114,6 +114,11 @@ def fold_character(character: str) -> str:
     return OTHER
 
 
+def is_unspaced(character: str) -> bool:
+    """Tell whether a character is a letter of a script that has no spaces between words."""
+    return fold_character(character) in UNSPACED + NAMED_UNSPACED
+
+
 def _fold_letter(name: str) -> str:
     if name.startswith(_UNSPACED_SCRIPTS):
         return UNSPACED

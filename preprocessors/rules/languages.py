@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from babel import Locale, numbers, units
 
-from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
+from preprocessors.rules.alphabet import is_unspaced
 from preprocessors.rules.words import WORDS_FILE
 
 Word = tuple[str, str, Any]
@@ -76,7 +76,6 @@ AMBIGUOUS = """
 """
 """What CLDR gives that is more often another word, or too rare for the letters that it needs."""
 
-_UNSPACED = UNSPACED + NAMED_UNSPACED
 _COUNTS = (1, 2, 5, 11, 21, 100, 1.5)
 """Numbers that between them take every plural form."""
 
@@ -96,7 +95,7 @@ def collect_words() -> dict[str, dict[str, Any]]:
         ]
         for kind, written, meaning in found:
             if (word := _tidy(written)) and word.replace(" ", "_") not in AMBIGUOUS.split():
-                if kind in ("currencies", "percent") and fold_character(word[-1]) in _UNSPACED:
+                if kind in ("currencies", "percent") and is_unspaced(word[-1]):
                     kind = f"unspaced_{kind}"
                 words.setdefault(kind, {}).setdefault(word, meaning)
                 if language.locative and _takes_endings(word):

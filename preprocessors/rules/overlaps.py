@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
+from preprocessors.keys import leftmost, ranges
 from preprocessors.rules.alphabet import INVISIBLE, SEPARATOR, SYMBOLS
 from preprocessors.rules.matching import Matches
 from preprocessors.rules.table import Table
@@ -41,17 +42,6 @@ def without_overlaps(matches: Matches) -> Matches:
     return matches.take(leftmost(matches.start, matches.end) & (matches.start < matches.end))
 
 
-def leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
-    """Tell which sorted ranges to keep, so that none overlaps an earlier one that is kept."""
-    keep = starts >= np.append([0], np.maximum.accumulate(ends))[:-1]
-    # Only the few ranges that are overlapped by dropped ones alone need a loop.
-    covered = 0
-    for row in np.flatnonzero(starts >= np.maximum.accumulate(ends * keep)).tolist():
-        if starts[row] >= covered:
-            keep[row], covered = True, ends[row]
-    return keep
-
-
 def add_joined(
     plain: Matches, joined: Matches, symbols: NDArray[np.uint8], table: Table
 ) -> Matches:
@@ -69,7 +59,8 @@ def add_joined(
     is_worse = splits_entity | np.where(
         has_separator, is_number | swallows_entity, is_number & swallows_entity
     )
-    doubtful = _offsets_in(joined.take(is_worse))
+    worse = joined.take(is_worse)
+    doubtful = ranges(worse.start, worse.end - worse.start)
     readable = doubtful[_is_visible(symbols[doubtful]) & (plain.covering(doubtful) < 0)]
     return _union(joined.take(_contains(joined, readable) | ~is_worse), plain, symbols)
 
@@ -105,12 +96,6 @@ def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> M
 def _contains(matches: Matches, offsets: Integers) -> NDArray[np.bool_]:
     """Tell which matches contain one of these sorted offsets."""
     return np.less(np.searchsorted(offsets, matches.start), np.searchsorted(offsets, matches.end))
-
-
-def _offsets_in(matches: Matches) -> Integers:
-    """Return every offset of these matches, one match after the other."""
-    lengths = matches.end - matches.start
-    return np.repeat(matches.end - np.cumsum(lengths), lengths) + np.arange(lengths.sum())
 
 
 def _is_visible(symbols: NDArray[np.uint8]) -> NDArray[np.bool_]:

@@ -5,7 +5,8 @@ from operator import iand, ior
 
 import numpy as np
 
-from preprocessors.device import Array, ArrayModule
+from preprocessors.device import Array
+from preprocessors.keys import decode_at
 from preprocessors.rules.alphabet import FRACTION, SYMBOLS
 from preprocessors.rules.table import Table
 
@@ -30,18 +31,6 @@ def fold(data: bytes, table: Table) -> Array:
         symbols[leads] = table.folds.take(decode_at(symbols, leads, xp))
         symbols = symbols[begins_code_point]
     return symbols[: len(symbols) // CELL * CELL]
-
-
-def decode_at(utf8: Array, leads: Array, xp: ArrayModule) -> Array:
-    """Return the code points whose first bytes are at `leads`, none of them ASCII."""
-    lead = utf8.take(leads)
-    extra = (lead >= 0xE0).view(xp.uint8) + (lead >= 0xF0).view(xp.uint8)  # bytes beyond two
-    # Decode as if each had four bytes, then shift out those that belong to the next.
-    code = (lead & (0x1F >> extra)).astype(xp.int32)
-    for index in (1, 2, 3):
-        code <<= 6
-        code |= utf8[index:].take(leads) & 0x3F
-    return code >> (12 - 6 * extra)
 
 
 def is_anchor(symbol: Array, following: Array) -> Array:

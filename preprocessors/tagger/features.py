@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from preprocessors.block import Integers
-from preprocessors.keys import MULTIPLIER, Keys
-from preprocessors.rules.alphabet import NAMED_UNSPACED, UNSPACED, fold_character
+from preprocessors.keys import MULTIPLIER, Keys, ranges
+from preprocessors.rules.alphabet import is_unspaced
 
 WINDOW = 2
 """How many tokens away a feature still counts. That many newline tokens pad each line."""
@@ -123,7 +123,7 @@ def _powers(bits: int) -> tuple[Keys, Keys]:
 def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[str, Keys]:
     sizes = ends - starts
     ends = np.cumsum(sizes)
-    packed = characters.take(np.repeat(starts - ends + sizes, sizes) + np.arange(ends[-1]))
+    packed = characters.take(ranges(starts, sizes))
     starts, kinds, letters = ends - sizes, packed >> 24, packed & 0xFFFFFF
     hash_letters = _Hashes(letters).of
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
@@ -185,7 +185,7 @@ def _kind(character: str) -> int:
         return _SIGN if character == "\n" else _SPACE
     if "\u0300" <= character <= "\u036f":
         return _ACCENT
-    if fold_character(character) in UNSPACED + NAMED_UNSPACED:
+    if is_unspaced(character):
         return _HAN if unicodedata.name(character, "").startswith("CJK") else _OTHER_UNSPACED
     if category[0] not in "LMN" or character in "\ufe0e\ufe0f\u20e3":
         return _SIGN

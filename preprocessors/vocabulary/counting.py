@@ -12,12 +12,11 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers, eights
 from preprocessors.breaks import BREAKS
-from preprocessors.keys import Keys, KeyTable
+from preprocessors.keys import LOW_BYTES, Keys, KeyTable, ranges
 
 _SPACES = [chr(code).encode() for code in range(0x3001) if chr(code).isspace()]
 _TO_SPACE = bytes(32 if bytes([byte]) in _SPACES or byte in BREAKS else byte for byte in range(256))
 _ASCII = bytes(range(128))
-_MASKS = np.array([256**size - 1 for size in range(9)], np.uint64)
 _PADDING = np.frombuffer(b" " * 8, "<u8")[0]
 
 
@@ -33,14 +32,11 @@ class SplitText:
         self.starts, ends = np.flatnonzero(is_space[1:] != is_space[:-1]).reshape(-1, 2).T
         sizes = ends - self.starts
         self.is_long = sizes > 8
-        self.keys: Keys = (eights(text[1:])[self.starts] ^ _PADDING) & _MASKS.take(
-            sizes, mode="clip"
-        )
+        masks = LOW_BYTES.take(sizes, mode="clip")
+        self.keys: Keys = (eights(text[1:])[self.starts] ^ _PADDING) & masks
         """A short word's bytes, with zero for a space. A long word's key means nothing."""
         rows = np.flatnonzero(self.is_long)
-        sizes = sizes[rows] + 1
-        shifts = self.starts[rows] - np.cumsum(sizes) + sizes
-        self.long = text.take(np.repeat(shifts, sizes) + np.arange(sizes.sum())).tobytes().split()
+        self.long = text.take(ranges(self.starts[rows], sizes[rows] + 1)).tobytes().split()
 
 
 class WordCounts:

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers
 from preprocessors.filters.quality.checks import COLUMNS, DUPLICATE_SIZES, STOP_WORDS, TOP_SIZES
-from preprocessors.filters.quality.text import Flags, Hashes, Text, combine, hash_runs
+from preprocessors.filters.quality.text import Flags, Text, combine, hash_runs
+from preprocessors.keys import Keys
 
 Counts = Iterator[tuple[str, Integers]]
 """Names of columns, each with a number for every record."""
@@ -141,7 +142,7 @@ def _occurrences(block: Block, *phrases: bytes) -> Integers:
     return np.bincount(lines, minlength=len(block))
 
 
-def _repeats(keys: Hashes) -> tuple[Integers, Flags]:
+def _repeats(keys: Keys) -> tuple[Integers, Flags]:
     """Return for each key how often it occurs, and whether it has occurred before."""
     # Not return_index=True: it takes a stable sort, which is several times slower.
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)

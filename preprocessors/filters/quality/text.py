@@ -12,11 +12,9 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers, eights
 from preprocessors.breaks import with_newlines
+from preprocessors.keys import LOW_BYTES, MULTIPLIER, Keys
 
 Flags = NDArray[np.bool_]
-Hashes = NDArray[np.uint64]
-
-_LOW_BYTES = np.array([256**count - 1 for count in range(9)], np.uint64)
 
 
 class Text:
@@ -59,21 +57,21 @@ class Text:
         return np.bincount(records, weights, len(self.block)).astype(np.int64)
 
     @cached_property
-    def hashes(self) -> Hashes:
+    def hashes(self) -> Keys:
         """A hash of each word, made of its bytes eight at a time."""
         starts, ends = self.block.byte_offsets(self.starts), self.block.byte_offsets(self.ends)
         counts = (ends - starts + 7) // 8
         firsts = np.cumsum(counts) - counts
         offsets = np.repeat(starts - 8 * firsts, counts) + 8 * np.arange(counts.sum())
         pieces = eights(np.frombuffer(self.block.data, np.uint8))[offsets]
-        pieces[firsts + counts - 1] &= _LOW_BYTES[(ends - starts - 1) % 8 + 1]
+        pieces[firsts + counts - 1] &= LOW_BYTES[(ends - starts - 1) % 8 + 1]
         # With the length, a word differs from the same word followed by NUL characters.
         return combine(hash_runs(pieces, firsts), ends - starts)
 
 
-def combine(first: Integers, second: Integers) -> Hashes:
+def combine(first: Integers, second: Integers) -> Keys:
     """Return a 64-bit hash of each pair of numbers, by the mixing steps of SplitMix64."""
-    mixed = (first.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (first.astype(np.uint64) + np.uint64(1)) * MULTIPLIER
     mixed += second.astype(np.uint64, copy=False)
     for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
         mixed ^= mixed >> np.uint64(shift)
@@ -82,7 +80,7 @@ def combine(first: Integers, second: Integers) -> Hashes:
     return mixed
 
 
-def hash_runs(values: Hashes, firsts: Integers) -> Hashes:
+def hash_runs(values: Keys, firsts: Integers) -> Keys:
     """Return a hash of each run of values. A run starts at each of `firsts`, of which one is 0."""
     places = np.arange(len(values)) - np.repeat(firsts, np.diff(firsts, append=len(values)))
     return np.add.reduceat(combine(places, values), firsts)
