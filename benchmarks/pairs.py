@@ -19,7 +19,7 @@ from language import read_news
 from preprocessors.block import Block
 from preprocessors.breaks import SIDE_BREAK
 from preprocessors.filters.pair_features import Features, measure_pair
-from preprocessors.filters.pairs import Pairs
+from preprocessors.filters.pairs import TranslationPairs
 
 IS_GOOD = {"V": True, "F": True, "A": False, "L": False}
 WITHOUT_ENGLISH = [
@@ -48,14 +48,14 @@ def read_crawl(folder: Path) -> Crawl:
 def kept(pairs, *languages: str) -> np.ndarray:
     """Tell which pairs the filter keeps, with its defaults."""
     lines = (SIDE_BREAK.join(side.encode() for side in sides) + b"\n" for sides in pairs)
-    stage = Pairs(languages=languages)
+    stage = TranslationPairs(languages=languages)
     stage.load()
     return stage.check_block(stage.score_block(Block(b"".join(lines)), np))["score"].passes
 
 
 def feature_rows(pairs: list[list[str]], code: str) -> np.ndarray:
     """Return each pair's features and a 1 for the bias, or NaN if it is dropped without them."""
-    languages = Pairs(languages=("en", code)).languages
+    languages = TranslationPairs(languages=("en", code)).languages
     missing = [np.nan] * len(Features._fields)
     return np.array([(*(measure_pair(sides, languages) or missing), 1) for sides in pairs])
 

@@ -15,7 +15,7 @@ HUB_NAME = re.compile(r"((?:\w[\w.-]*/)?\w[\w.-]*)(?:@(\w[\w./-]*))?", re.ASCII)
 COMMIT = re.compile(r"[0-9a-fA-F]{5,40}")
 
 
-class Layout(NamedTuple):
+class ModelLayout(NamedTuple):
     """The files that make a model of some kind."""
 
     extra: str
@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 class LocalModel(NamedTuple):
     """A model on this disk. `commit` is empty unless it came from the Hub."""
 
-    layout: Layout
+    layout: ModelLayout
     folder: Path
     commit: str = ""
 
@@ -58,7 +58,7 @@ class UsesHubModel(Preprocessor):
     """
 
     model_options = ("model",)
-    layout: ClassVar[Layout]
+    layout: ClassVar[ModelLayout]
 
     model: str
     _loaded: LocalModel | None = None
@@ -80,7 +80,7 @@ class UsesHubModel(Preprocessor):
         return self._loaded or find(self.model, self.layout)
 
 
-def find(model: str, layout: Layout) -> LocalModel | None:
+def find(model: str, layout: ModelLayout) -> LocalModel | None:
     """Return the folder `model`, else the local copy of `name[@revision]`, if there is one."""
     folder = os.path.expanduser(model)
     if os.path.isdir(folder):
@@ -89,7 +89,7 @@ def find(model: str, layout: Layout) -> LocalModel | None:
     return _local_copy(match[1], match[2] or "main", layout) if match else None
 
 
-def fetch(model: str, layout: Layout) -> LocalModel:
+def fetch(model: str, layout: ModelLayout) -> LocalModel:
     """Return a complete model, downloading it if need be."""
     if found := find(model, layout):
         _require_complete(model, found.missing_file())
@@ -99,7 +99,7 @@ def fetch(model: str, layout: Layout) -> LocalModel:
     return _download(match[1], match[2] or "main", layout)
 
 
-def _local_copy(name: str, revision: str, layout: Layout) -> LocalModel | None:
+def _local_copy(name: str, revision: str, layout: ModelLayout) -> LocalModel | None:
     try:
         copies, references = _complete_copies(name, layout), _references(name)
     except OSError:  # A cache hit must not fail. A download reports the reason.
@@ -118,7 +118,7 @@ def _local_copy(name: str, revision: str, layout: Layout) -> LocalModel | None:
     return found[0] if len(found) == 1 else None
 
 
-def _complete_copies(name: str, layout: Layout) -> list[LocalModel]:
+def _complete_copies(name: str, layout: ModelLayout) -> list[LocalModel]:
     """Return the snapshots that lack nothing, the last downloaded first."""
     copies = [LocalModel(layout, path, path.name) for path in _repository(name).glob("snapshots/*")]
     return sorted(
@@ -151,7 +151,7 @@ def _hub_cache() -> Path:
     return Path(os.path.expandvars(os.path.expanduser(cache)))
 
 
-def _download(name: str, revision: str, layout: Layout) -> LocalModel:
+def _download(name: str, revision: str, layout: ModelLayout) -> LocalModel:
     require_extra(layout.extra, "huggingface_hub")
     from huggingface_hub import errors, hf_hub_download, model_info
 

@@ -56,7 +56,7 @@ class Tokenizer(hub.UsesHubModel, Encoder):
 
     version = 3
     thread_safe = True
-    layout = hub.Layout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
+    layout = hub.ModelLayout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 
     def __init__(
         self,

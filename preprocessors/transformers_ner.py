@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 TOKENIZER = (*SETTINGS, "special_tokens_map.json", *VOCABULARIES)
 SHARDS, SHARD_INDEX = "model-*.safetensors", f"{WEIGHTS}.index.json"
-LAYOUT = hub.Layout(
+LAYOUT = hub.ModelLayout(
     extra="transformers",
     files=(CONFIG, *TOKENIZER, SHARDS, SHARD_INDEX, WEIGHTS),
     needed=((CONFIG,), (WEIGHTS, SHARD_INDEX), VOCABULARIES),

@@ -27,7 +27,7 @@ BUILT_INS = {
     "length": "preprocessors.filters.length:Length",
     "quality": "preprocessors.filters.quality:Quality",
     "language": "preprocessors.filters.language:Language",
-    "pairs": "preprocessors.filters.pairs:Pairs",
+    "pairs": "preprocessors.filters.pairs:TranslationPairs",
     "dedup": "preprocessors.filters.dedup:Dedup",
     "vocab": "preprocessors.vocabulary:Vocabulary",
     "tokenizer": "preprocessors.tokenizer:Tokenizer",

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 VOCABULARIES = ("vocab.txt", "tokenizer.json", "vocab.json")
 SETTINGS = ("tokenizer_config.json", "added_tokens.json", "merges.txt")
-LAYOUT = hub.Layout(
+LAYOUT = hub.ModelLayout(
     extra="ner",
     files=(CONFIG, *SETTINGS, *VOCABULARIES, WEIGHTS),
     needed=((CONFIG,), (WEIGHTS,), VOCABULARIES),

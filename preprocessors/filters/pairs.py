@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class Pairs(identifier.LanguageFilter):
+class TranslationPairs(identifier.LanguageFilter):
     """Keep the aligned pairs that look like translations. `languages` has a code for each side.
 
     The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a

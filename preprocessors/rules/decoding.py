@@ -11,7 +11,7 @@ from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
 from preprocessors.rules.escapes import find_escapes
 from preprocessors.rules.symbols import CELL
-from preprocessors.rules.table import Table
+from preprocessors.rules.table import RuleTable
 
 _HEX_DIGITS = np.array([int(c, 16) if c in string.hexdigits else -1 for c in map(chr, range(256))])
 
@@ -37,7 +37,7 @@ class DecodedText:
         return offsets + self.removed.take(np.searchsorted(self.escapes, offsets))
 
 
-def decode_escapes(symbols: Array, table: Table) -> DecodedText:
+def decode_escapes(symbols: Array, table: RuleTable) -> DecodedText:
     """Return folded text with its escapes decoded, still in a whole number of cells."""
     written, starts = to_host(symbols), to_host(_likely_escapes(symbols))
     folds = table.host.folds

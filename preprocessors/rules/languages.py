@@ -18,7 +18,7 @@ Word = tuple[str, str, Any]
 """A key of `words.json`, a word, and the month, power of ten or currency that it stands for."""
 
 
-class Language(NamedTuple):
+class CldrLanguage(NamedTuple):
     """A CLDR locale, and what CLDR lacks of it. In a list of words, an underscore is a space."""
 
     locale: str
@@ -32,32 +32,32 @@ class Language(NamedTuple):
 
 
 LANGUAGES = [
-    Language("en"),
-    Language("de", more="maerz=M3 jänner=M1"),
-    Language("fr"),
-    Language("es", "MXN", "teléfono tfno móvil celular llame llama", "setiembre=M9"),
-    Language("ar", "", "هاتف الهاتف جوال اتصل", "في_المائة=% في_المئة=% بالمئة=%", "-"),
-    Language("ar_SY"),
-    Language("cs", "CZK", "volejte mobil", "koruny=CZK", "u i"),
-    Language(
+    CldrLanguage("en"),
+    CldrLanguage("de", more="maerz=M3 jänner=M1"),
+    CldrLanguage("fr"),
+    CldrLanguage("es", "MXN", "teléfono tfno móvil celular llame llama", "setiembre=M9"),
+    CldrLanguage("ar", "", "هاتف الهاتف جوال اتصل", "في_المائة=% في_المئة=% بالمئة=%", "-"),
+    CldrLanguage("ar_SY"),
+    CldrLanguage("cs", "CZK", "volejte mobil", "koruny=CZK", "u i"),
+    CldrLanguage(
         "he", "ILS", "טלפון נייד", 'ליש"ט=GBP שטרלינג=GBP פאונד=GBP יורו=EUR ש"ח=ILS מיליוני=6', "-"
     ),
-    Language(
+    CldrLanguage(
         "hi", "INR", "फोन मोबाइल", "मिलियन=6 बिलियन=9 हजार=3 रुपये=INR फरवरी=M2 अक्तूबर=M10 फीसदी=%"
     ),
-    Language("id", "IDR", "telepon telp hubungi", "poundsterling=GBP"),
-    Language("it", "", "telefono cellulare chiama", "per_cento=%"),
-    Language("ja", "JPY", "携帯 電話番号", "ポンド=GBP ドル=USD"),
-    Language("ko", "KRW", "전화 전화번호", "퍼센트=%"),
-    Language("nl", "", "telefoon bel"),
-    Language("pl", "PLN", "zadzwoń komórka", "proc=% lutym=M2", "u"),
-    Language("pt", "BRL", "telefone telemóvel ligue", "mil_milhões=9"),
-    Language("ru", "RUB", "тел телефон телефону звоните", "долл=USD руб=RUB", "е"),
-    Language("sv", "SEK", "tfn mobil", "procents=% pund=GBP"),
-    Language("tr", "TRY", "telefonu arayın", "tl=TRY avro=EUR sterlin=GBP", "-"),
-    Language("uk", "UAH", "тел телефон телефоном", "дол=USD грн=UAH лютому=M2", "і"),
-    Language("vi", "VND", "điện_thoại sđt", "phần_trăm=% đồng=VND"),
-    Language("zh", "CNY", "电话号码 手机号", "元=CNY"),
+    CldrLanguage("id", "IDR", "telepon telp hubungi", "poundsterling=GBP"),
+    CldrLanguage("it", "", "telefono cellulare chiama", "per_cento=%"),
+    CldrLanguage("ja", "JPY", "携帯 電話番号", "ポンド=GBP ドル=USD"),
+    CldrLanguage("ko", "KRW", "전화 전화번호", "퍼센트=%"),
+    CldrLanguage("nl", "", "telefoon bel"),
+    CldrLanguage("pl", "PLN", "zadzwoń komórka", "proc=% lutym=M2", "u"),
+    CldrLanguage("pt", "BRL", "telefone telemóvel ligue", "mil_milhões=9"),
+    CldrLanguage("ru", "RUB", "тел телефон телефону звоните", "долл=USD руб=RUB", "е"),
+    CldrLanguage("sv", "SEK", "tfn mobil", "procents=% pund=GBP"),
+    CldrLanguage("tr", "TRY", "telefonu arayın", "tl=TRY avro=EUR sterlin=GBP", "-"),
+    CldrLanguage("uk", "UAH", "тел телефон телефоном", "дол=USD грн=UAH лютому=M2", "і"),
+    CldrLanguage("vi", "VND", "điện_thoại sđt", "phần_trăm=% đồng=VND"),
+    CldrLanguage("zh", "CNY", "电话号码 手机号", "元=CNY"),
 ]
 
 IN_EVERY_FORM = ("en", "de", "fr")
@@ -169,7 +169,7 @@ def _currency_words(locale: Locale, own: str) -> Iterator[Word]:
         yield "currencies", numbers.get_currency_symbol(own, locale), own
 
 
-def _listed_words(language: Language) -> Iterator[Word]:
+def _listed_words(language: CldrLanguage) -> Iterator[Word]:
     for cue in language.phone_cues.split():
         yield "phone_cues", cue, None
     for word, meaning in (pair.split("=") for pair in language.more.split()):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, to_host
-from preprocessors.rules.table import Table
+from preprocessors.rules.table import RuleTable
 from preprocessors.rules.table_file import CONTEXT
 
 STATE_BITS = 24
@@ -51,7 +51,11 @@ class Matches(NamedTuple):
 
 
 def match_at(
-    symbols: Array, starts: Array, start_state: int | Integers, table: Table, scalar: ScalarMatcher
+    symbols: Array,
+    starts: Array,
+    start_state: int | Integers,
+    table: RuleTable,
+    scalar: ScalarMatcher,
 ) -> Matches:
     """Return the longest match at each start that has one, as host arrays."""
     xp = table.xp
@@ -85,7 +89,7 @@ def match_at(
     return Matches(*to_host(xp.stack((starts.take(rows), ends, rules)).astype(xp.int32)))
 
 
-def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Table) -> Array:
+def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: RuleTable) -> Array:
     """Advance all cursors. Return their states: a row for each step, a column for each cursor."""
     history = table.xp.empty((steps, len(offsets)), table.xp.int32)
     # No index is out of range. Told to clip, numpy is quicker.
@@ -98,7 +102,7 @@ def _step(symbols: Array, offsets: Array, states: Array, steps: int, table: Tabl
     return history
 
 
-def _last_acceptances(history: Array, table: Table) -> Array:
+def _last_acceptances(history: Array, table: RuleTable) -> Array:
     """Return each cursor's last accepting configuration, with offsets into `history`."""
     xp = table.xp
     configs = history + (xp.arange(1, len(history) + 1, dtype=xp.int32)[:, None] << STATE_BITS)
@@ -113,7 +117,7 @@ class ScalarMatcher:
     That keeps time linear even if every word of a huge line starts a match that runs to its end.
     """
 
-    def __init__(self, symbols: NDArray[np.uint8], table: Table) -> None:
+    def __init__(self, symbols: NDArray[np.uint8], table: RuleTable) -> None:
         self.symbols = symbols
         self.transitions = table.host.transitions.data
         self.width = table.width

@@ -9,10 +9,10 @@ from preprocessors.block import Integers
 from preprocessors.keys import leftmost, ranges
 from preprocessors.rules.alphabet import INVISIBLE, SEPARATOR, SYMBOLS
 from preprocessors.rules.matching import Matches
-from preprocessors.rules.table import Table
+from preprocessors.rules.table import RuleTable
 
 
-def labelled(matches: Matches, labels: Collection[str], table: Table) -> NDArray[np.bool_]:
+def labelled(matches: Matches, labels: Collection[str], table: RuleTable) -> NDArray[np.bool_]:
     """Tell which matches have one of these labels. A look-alike's label is empty."""
     return np.array([label in labels for label in table.labels]).take(matches.rule)
 
@@ -24,7 +24,7 @@ def in_order(matches: Matches) -> Matches:
     return matches.take(rank.argsort(kind="stable"))  # quick, as they are nearly sorted
 
 
-def shorten_numbers(matches: Matches, table: Table) -> Matches:
+def shorten_numbers(matches: Matches, table: RuleTable) -> Matches:
     """End a NUMBER before any other entity that it runs into, as 7,202 does in 7,202-555-0142."""
     start, end, _ = matches
     is_number = labelled(matches, ["NUMBER"], table)
@@ -43,7 +43,7 @@ def without_overlaps(matches: Matches) -> Matches:
 
 
 def add_joined(
-    plain: Matches, joined: Matches, symbols: NDArray[np.uint8], table: Table
+    plain: Matches, joined: Matches, symbols: NDArray[np.uint8], table: RuleTable
 ) -> Matches:
     """Add the entities found without invisible symbols to those found with them.
 
@@ -66,7 +66,7 @@ def add_joined(
 
 
 def add_literal(
-    decoded: Matches, literal: Matches, symbols: NDArray[np.uint8], table: Table
+    decoded: Matches, literal: Matches, symbols: NDArray[np.uint8], table: RuleTable
 ) -> Matches:
     """Add the entities that start at the digits of a percent escape, in the text as written.
 

@@ -27,7 +27,7 @@ from preprocessors.rules.overlaps import (
     without_overlaps,
 )
 from preprocessors.rules.symbols import CELL, MARGIN, REACH, find_starts, fold
-from preprocessors.rules.table import Table
+from preprocessors.rules.table import RuleTable
 
 # How many symbols are filtered at a time, and how many cursors step together. Both bound memory.
 # A CPU is fastest on what fits its cache, a GPU on as much as possible.
@@ -35,7 +35,9 @@ CPU_SIZES = (3 << 19, 1 << 17)
 GPU_SIZES = (1 << 26, 1 << 22)
 
 
-def scan(data: bytes, labels: Sequence[str], table: Table) -> tuple[Integers, Integers, Integers]:
+def scan(
+    data: bytes, labels: Sequence[str], table: RuleTable
+) -> tuple[Integers, Integers, Integers]:
     """Return the entities in order: starts and ends in code points, and indices into `labels`.
 
     Ambiguous text is matched in up to three readings: plain (with escapes decoded), joined (also
@@ -63,7 +65,7 @@ def scan(data: bytes, labels: Sequence[str], table: Table) -> tuple[Integers, In
     return chosen.start - MARGIN, chosen.end - MARGIN, label_by_rule.take(chosen.rule)
 
 
-def _combine(readings: list[Matches], text: DecodedText, table: Table) -> Matches:
+def _combine(readings: list[Matches], text: DecodedText, table: RuleTable) -> Matches:
     """Return the entities of all three readings, at their offsets in the text as it was written."""
     plain, joined, literal = (_choose_entities(matches, table) for matches in readings)
     start, end, rule = add_joined(plain, joined, text.symbols, table)
@@ -71,7 +73,7 @@ def _combine(readings: list[Matches], text: DecodedText, table: Table) -> Matche
     return add_literal(decoded, literal, text.written, table)
 
 
-def _choose_entities(matches: Matches, table: Table) -> Matches:
+def _choose_entities(matches: Matches, table: RuleTable) -> Matches:
     """Resolve the overlaps within one reading, and drop the look-alikes."""
     if not len(matches.rule):
         return matches
@@ -79,7 +81,7 @@ def _choose_entities(matches: Matches, table: Table) -> Matches:
     return chosen.take(~labelled(chosen, [""], table))
 
 
-def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matches, Matches]:
+def _find_matches(text: DecodedText, written: Array, table: RuleTable) -> tuple[Matches, Matches]:
     """Return the best match at every start that has one, in the plain and the joined reading.
 
     The joined reading is a copy of the lines that have an invisible symbol, appended to the text.
@@ -109,7 +111,7 @@ def _find_matches(text: DecodedText, written: Array, table: Table) -> tuple[Matc
     return matches.take(matches.start < size), joined
 
 
-def _find_literal_matches(text: DecodedText, table: Table) -> Matches:
+def _find_literal_matches(text: DecodedText, table: RuleTable) -> Matches:
     """Return the matches that start at the digits of a percent escape, as in LIKE '%20.1.2.3'."""
     symbols = text.written
     signs = text.original_offsets(text.percent_escapes)
@@ -145,7 +147,7 @@ def _offsets_to_join(symbols: NDArray[np.uint8]) -> Integers:
     return np.pad(offsets, (0, MARGIN + -len(offsets) % CELL))  # offset 0 is a margin's newline
 
 
-def _batches(symbols: Array, table: Table) -> Iterator[Array]:
+def _batches(symbols: Array, table: RuleTable) -> Iterator[Array]:
     """Yield all likely starts in order, in at least one batch."""
     window, batch = CPU_SIZES if table.xp is np else GPU_SIZES
     stop = len(symbols) - MARGIN
@@ -155,7 +157,7 @@ def _batches(symbols: Array, table: Table) -> Iterator[Array]:
             yield starts[first : first + batch]
 
 
-def _verify(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
+def _verify(matches: Matches, scalar: ScalarMatcher, table: RuleTable) -> Matches:
     """Drop the cues, and replace what fails its checksum with the best match that needs none."""
     symbols = scalar.symbols
     trimmed = _drop_cues(matches, symbols, table)
@@ -171,7 +173,7 @@ def _verify(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
     return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols, table)])
 
 
-def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Matches:
+def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: RuleTable) -> Matches:
     """Move the start of each match that has a cue to its first digit or `@`."""
     rows = np.flatnonzero(table.cued.take(matches.rule))
     start = matches.start.copy()
@@ -180,7 +182,7 @@ def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Ma
     return matches._replace(start=start)
 
 
-def _follow_cues(matches: Matches, scalar: ScalarMatcher, table: Table) -> Matches:
+def _follow_cues(matches: Matches, scalar: ScalarMatcher, table: RuleTable) -> Matches:
     """Replace each match of a `Cue` with its value, if there is one."""
     if not table.value_states.any():
         return matches
@@ -200,7 +202,7 @@ def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint
 
 
 def _extend_urls(
-    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers, table: Table
+    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers, table: RuleTable
 ) -> Matches:
     """Let each URL go on past its percent escapes: a space ends a URL, but %20 does not.
 
@@ -224,7 +226,7 @@ def _extend_urls(
     return matches._replace(end=end)
 
 
-def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8], table: Table) -> Matches:
+def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8], table: RuleTable) -> Matches:
     """Cut each URL that markup has opened at the end of that markup."""
     urls, end = np.flatnonzero(labelled(matches, ["URL"], table)), matches.end.copy()
     for closer, opener in URL_MARKUP.items():

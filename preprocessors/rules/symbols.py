@@ -8,19 +8,19 @@ import numpy as np
 from preprocessors.device import Array
 from preprocessors.keys import decode_at
 from preprocessors.rules.alphabet import FRACTION, SYMBOLS
-from preprocessors.rules.table import Table
+from preprocessors.rules.table import RuleTable
 
 CELL = 8
 """Symbols are filtered this many at a time, as one 64-bit word."""
 
 REACH = 4 * CELL
-"""The `Table.reach` of `rules`."""
+"""The `RuleTable.reach` of `rules`."""
 
 MARGIN = 8 * CELL
 """The newlines on both sides of the symbols, which make bounds checks unnecessary."""
 
 
-def fold(data: bytes, table: Table) -> Array:
+def fold(data: bytes, table: RuleTable) -> Array:
     """Return the symbols of UTF-8 text between margins, in a whole number of cells."""
     xp = table.xp
     symbols = xp.full(MARGIN + len(data) + MARGIN + CELL, ord("\n"), xp.uint8)
@@ -72,7 +72,7 @@ def _starts_any(anchors: list[bytes], symbols: Array) -> Array:
     return reduce(ior, map(starts, anchors))
 
 
-def find_starts(symbols: Array, begin: int, end: int, table: Table) -> Array:
+def find_starts(symbols: Array, begin: int, end: int, table: RuleTable) -> Array:
     """Return, in order, every offset from `begin` to `end` where a match starts, and some more.
 
     Most prose is far from any anchor, and is dismissed here with a few passes of byte comparisons.

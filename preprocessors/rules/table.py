@@ -15,7 +15,7 @@ from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
 
 
 @dataclass(frozen=True, slots=True)
-class Table:
+class RuleTable:
     """The automaton and the fold, ready to run. `Array` fields are on the device of `xp`."""
 
     name: str
@@ -48,13 +48,13 @@ class Table:
     """Within this many symbols of its start, every match has either an anchor or no space."""
 
     @property
-    def host(self) -> Table:
+    def host(self) -> RuleTable:
         """The same table in numpy arrays."""
         return self if self.xp is np else shipped_table(self.name, np)
 
 
 @cache
-def shipped_table(name: str, xp: ArrayModule) -> Table:
+def shipped_table(name: str, xp: ArrayModule) -> RuleTable:
     """Return an extractor's table, read once and uploaded once."""
     if xp is np:
         return _unpack(name, read_table(name))
@@ -63,14 +63,14 @@ def shipped_table(name: str, xp: ArrayModule) -> Table:
     return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
 
 
-def _unpack(name: str, stored: dict[str, Any]) -> Table:
+def _unpack(name: str, stored: dict[str, Any]) -> RuleTable:
     def joined(array: str, dtype: str, size: int) -> Array:
         chunks = np.frombuffer(stored[f"{array}_chunks"], dtype).reshape(-1, size)
         return chunks.take(np.frombuffer(stored[f"{array}_order"], "<u4") // size, axis=0).ravel()
 
     width = stored["width"]
     start_state, start_state_without_checksums = stored["start_states"]
-    return Table(
+    return RuleTable(
         name=name,
         xp=np,
         folds=joined("folds", "u1", FOLD_CHUNK),

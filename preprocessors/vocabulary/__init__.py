@@ -22,7 +22,7 @@ SPECIAL = ("<pad>", "<unk>", "<s>", "</s>", "<entity>")
 _TABLES = ("special", "overflow", "placeholders", "words")
 
 
-class Counts(NamedTuple):
+class VocabularyCounts(NamedTuple):
     """The words and placeholders that fitting has counted."""
 
     words: WordCounts
@@ -63,21 +63,21 @@ class Vocabulary(Stateful, Encoder):
         self.add_start = add_start
         self.add_end = add_end
 
-    def count_block(self, block: MarkedBlock) -> Counts:
+    def count_block(self, block: MarkedBlock) -> VocabularyCounts:
         from preprocessors.vocabulary.counting import SplitText, WordCounts
 
         seen = Counter(block.placeholders).items()
         kinds = Counter({(*block.kinds[name], name): count for name, count in seen})
-        return Counts(WordCounts(SplitText(block.around(b" "))), kinds, block.template)
+        return VocabularyCounts(WordCounts(SplitText(block.around(b" "))), kinds, block.template)
 
-    def merge(self, counts: Counts, more: Counts) -> Counts:
+    def merge(self, counts: VocabularyCounts, more: VocabularyCounts) -> VocabularyCounts:
         if counts.template != more.template:
             raise PrepError("the sources' placeholders differ", "Give them one --placeholder.")
         counts.words.update(more.words)
         counts.placeholders.update(more.placeholders)
         return counts
 
-    def finish(self, counts: Counts, kept: Any) -> dict[str, Any]:
+    def finish(self, counts: VocabularyCounts, kept: Any) -> dict[str, Any]:
         state = kept or {"template": counts.template, **{name: {} for name in _TABLES}}
         self._check_template(state, counts.template)
         state["special"] = dict(zip(SPECIAL, count()))
