@@ -11,6 +11,6 @@ def check_every_path() -> Iterator[GpuCheck]:
     from preprocessors.rules import gpu_check as rules
     from preprocessors.tagger import gpu_check as tagger
 
-    yield from rules.check_gpu(xp)
-    yield from tagger.check_gpu(xp)
-    yield from bert.check_gpu(xp)
+    yield from rules.check_rules(xp)
+    yield from tagger.check_tagger(xp)
+    yield from bert.check_ner(xp)

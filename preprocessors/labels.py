@@ -98,8 +98,3 @@ def check_usable(name: str, labels: Collection[str]) -> None:
             f"{name}: prep cannot use the model's label {min(unusable)!r}",
             f"{LABEL_RULE} Rename it in a copy of the model{leave_out}.",
         )
-
-
-def searches_urls(chosen: Collection[str], known: Collection[str]) -> bool:
-    """Tell whether a scanner finds URLs that it does not report, and must look inside them."""
-    return "URL" in known and "URL" not in chosen and any(label in chosen for label in INSIDE_URLS)

@@ -14,13 +14,13 @@ from preprocessors.errors import require_extra
 if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
-VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
-TOKENIZER = (*SETTINGS, "special_tokens_map.json", *VOCABULARIES)
+ANY_VOCABULARY = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+TOKENIZER = (*SETTINGS, "special_tokens_map.json", *ANY_VOCABULARY)
 SHARDS, SHARD_INDEX = "model-*.safetensors", f"{WEIGHTS}.index.json"
-LAYOUT = hub.ModelLayout(
+TRANSFORMERS_LAYOUT = hub.ModelLayout(
     extra="transformers",
     files=(CONFIG, *TOKENIZER, SHARDS, SHARD_INDEX, WEIGHTS),
-    needed=((CONFIG,), (WEIGHTS, SHARD_INDEX), VOCABULARIES),
+    needed=((CONFIG,), (WEIGHTS, SHARD_INDEX), ANY_VOCABULARY),
     check=read_tags,
 )
 
@@ -28,7 +28,7 @@ LAYOUT = hub.ModelLayout(
 class Transformers(TokenClassifier):
     """Find entities with any token classifier that the transformers library can load."""
 
-    layout = LAYOUT
+    layout = TRANSFORMERS_LAYOUT
 
     def __init__(
         self,

@@ -6,8 +6,6 @@ from functools import cache
 from threading import Lock
 from typing import Any
 
-from threadpoolctl import ThreadpoolController
-
 _lock = Lock()
 _callers = 0
 _first_limit: Any = None
@@ -15,6 +13,8 @@ _first_limit: Any = None
 
 @cache
 def _libraries() -> Any:
+    from threadpoolctl import ThreadpoolController  # `prep doctor --gpu` works without it.
+
     return ThreadpoolController().select(user_api="blas")
 
 

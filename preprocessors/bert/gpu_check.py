@@ -1,6 +1,6 @@
 """A check of the GPU's forward pass against the CPU's, on seeded weights, with no download."""
 
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from functools import cache
 from importlib.util import find_spec
 from time import perf_counter
@@ -8,6 +8,7 @@ from time import perf_counter
 import numpy as np
 
 from preprocessors.bert.architecture import Architecture
+from preprocessors.bert.blas import one_blas_thread
 from preprocessors.bert.network import Network
 from preprocessors.bert.weights import Floats, TensorSource, arrange_weights
 from preprocessors.block import Integers
@@ -18,7 +19,7 @@ FULL_SIZE = (Architecture("bert", TAGS), Architecture("distilbert", TAGS, layers
 TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
 
 
-def check_gpu(
+def check_ner(
     xp: ArrayModule,
     architectures: tuple[Architecture, ...] = FULL_SIZE,
     cpu_sentences: int = 16,
@@ -38,7 +39,7 @@ def check_gpu(
         shared = lengths[-cpu_sentences:]
 
         cpu = Network(architecture, arrange_weights(tensors, architecture, np, "float32"), np)
-        with _one_core():
+        with one_blas_thread() if find_spec("threadpoolctl") else nullcontext():
             expected, cpu_rate = _measure(cpu, ids[-shared.sum() :], shared)
         for dtype, tolerance in TOLERANCES.items():
             gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
@@ -65,14 +66,6 @@ def seeded_tensors() -> TensorSource:
         return noise
 
     return tensor
-
-
-def _one_core() -> AbstractContextManager[None]:
-    if find_spec("threadpoolctl") is None:
-        return nullcontext()
-    from preprocessors.bert.blas import one_blas_thread
-
-    return one_blas_thread()
 
 
 def _measure(network: Network, ids: Integers, lengths: Integers) -> tuple[Floats, float]:

@@ -15,7 +15,7 @@ from preprocessors.bert.tokenizer import WordPieces, check_size, read_settings
 from preprocessors.errors import PrepError
 from preprocessors.words import compose, split_at_symbols
 
-_WORD = re.compile(r"a[am]*|s+|.m*")
+_WORD_OF_KINDS = re.compile(r"a[am]*|s+|.m*")
 """A word, in a line of the letters that `_kind` gives, with s for a symbol."""
 
 
@@ -46,7 +46,7 @@ class LineTokenizer:
             "s" * (end - start) if is_symbol else "".join(map(_kind, text[start:end]))
             for start, end, is_symbol in split_at_symbols(text)
         )
-        word_starts = {word.start() for word in _WORD.finditer(kinds)}
+        word_starts = {word.start() for word in _WORD_OF_KINDS.finditer(kinds)}
         encoding = self.native.encode(text, add_special_tokens=False)
         covered = word_end = 0
         for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):

@@ -96,7 +96,7 @@ ANY_STREET = rf"""
   | {AT_CAPITAL} {WORDS} ,? [ ] {HOUSE_LAST}
 """
 
-RULES: list[Rule | Cue] = [
+ADDRESSES: list[Rule | Cue] = [
     Rule("ADDRESS", rf"{DIGITS_START} (?<!\d[,:/-]) (?: {ENGLISH} | {FRENCH} | {POSTCODE} )"),
     Rule("ADDRESS", KIND_FIRST),
     Rule("ADDRESS", rf"{START} (?: p\.?[ ]?o\.?[ ]?box | postfach ) [ ] \d+"),

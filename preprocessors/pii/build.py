@@ -21,7 +21,7 @@ RULES: list[Rule | Cue] = [
     *web.IP_RULES,
     *credentials.USERS,
     *identifiers.CUED,
-    *addresses.RULES,
+    *addresses.ADDRESSES,
     *identifiers.BY_FORM,
     addresses.STREET_NAMES,
     Cue(MIXED_WORD, [*identifiers.CODES, *credentials.BASE64_KEYS], included=True),

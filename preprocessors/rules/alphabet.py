@@ -8,7 +8,8 @@ import string
 import unicodedata
 from itertools import groupby
 
-from preprocessors.rules.table_file import ROW_CHUNKS
+ROW_CHUNKS = 11
+"""A table's file cuts each state's row, which has a column a symbol, into this many chunks."""
 
 # Each of these stands for a whole class of characters.
 LATIN = "ø"  # a Latin letter outside ASCII

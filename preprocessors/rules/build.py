@@ -13,13 +13,13 @@ import numpy as np
 import zstandard
 
 from preprocessors.block import Integers
-from preprocessors.rules.alphabet import Alphabet
+from preprocessors.rules.alphabet import ROW_CHUNKS, Alphabet
 from preprocessors.rules.automaton import Automaton
 from preprocessors.rules.compiler import compile_pattern
 from preprocessors.rules.patterns import RULES
 from preprocessors.rules.patterns.common import FLAGS, Cue, Rule
 from preprocessors.rules.symbols import REACH, anchor_places
-from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, table_path
+from preprocessors.rules.table_file import FOLD_CHUNK, table_path
 
 
 def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], reach: int) -> None:

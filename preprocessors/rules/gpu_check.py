@@ -27,9 +27,9 @@ _TEMPLATES = (
 )
 
 
-def check_gpu(xp: ArrayModule, size: int = 32_000_000) -> list[GpuCheck]:
+def check_rules(xp: ArrayModule, size: int = 32_000_000) -> list[GpuCheck]:
     """Scan about `size` bytes of generated text on both devices, in the blocks that suit each."""
-    chunk = _generate(min(size, CPU_BLOCK_BYTES))
+    chunk = _text_with_entities(min(size, CPU_BLOCK_BYTES))
     copies = max(1, size // len(chunk))
     whole = chunk * copies
     rules = Rules()
@@ -51,7 +51,7 @@ def check_gpu(xp: ArrayModule, size: int = 32_000_000) -> list[GpuCheck]:
     return [GpuCheck("rules", agrees, detail, "MB/s", cpu_rate, gpu_rate)]
 
 
-def _generate(size: int) -> bytes:
+def _text_with_entities(size: int) -> bytes:
     rng = random.Random(0)
     lines = rng.choices(_TEMPLATES, weights=[10] * 4 + [1] * 6, k=size // 70 + 1)
     return re.sub("0", lambda _: rng.choice("0123456789"), "\n".join(lines) + "\n").encode()

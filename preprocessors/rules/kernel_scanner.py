@@ -3,16 +3,17 @@
 import struct
 import threading
 from array import array
+from collections.abc import Collection
 from ctypes import Structure, byref, c_char_p, c_int32, c_uint64
 from enum import IntFlag
 from functools import cache, partial
 from typing import Any
 
 from preprocessors import kernel
-from preprocessors.labels import INSIDE_URLS, searches_urls
-from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
+from preprocessors.labels import INSIDE_URLS
+from preprocessors.rules.alphabet import INVISIBLE, OTHER, ROW_CHUNKS, SEPARATOR, SYMBOLS
 from preprocessors.rules.escapes import ESCAPE_SIGNS, URL_MARKUP, find_escapes
-from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
+from preprocessors.rules.table_file import FOLD_CHUNK, read_table
 
 # As the enums of scan.h.
 _Kind = IntFlag("_Kind", "LOOK_ALIKE NUMBER URL INSIDE_URLS USER OTHER_LABEL")
@@ -103,6 +104,11 @@ class KernelScanner:
         if not any(answers := _answer(questions)):  # See `is_opened` in match.c.
             return spans
         return found[0] if (found := scan(answers)) else None
+
+
+def searches_urls(chosen: Collection[str], known: Collection[str]) -> bool:
+    """Tell whether a scanner finds URLs that it does not report, and must look inside them."""
+    return "URL" in known and "URL" not in chosen and any(label in chosen for label in INSIDE_URLS)
 
 
 def _answer(questions: bytes) -> bytes:

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array
-from preprocessors.labels import INSIDE_URLS, searches_urls
+from preprocessors.labels import INSIDE_URLS
 from preprocessors.rules.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.rules.checksums import CHECKSUMS
 from preprocessors.rules.decoding import DecodedText, decode_escapes
 from preprocessors.rules.escapes import URL_MARKUP
+from preprocessors.rules.kernel_scanner import searches_urls
 from preprocessors.rules.matching import Matches, ScalarMatcher, match_at
 from preprocessors.rules.overlaps import (
     add_joined,

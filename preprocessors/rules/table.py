@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Integers
 from preprocessors.device import Array, ArrayModule
-from preprocessors.rules.table_file import FOLD_CHUNK, ROW_CHUNKS, read_table
+from preprocessors.rules.alphabet import ROW_CHUNKS
+from preprocessors.rules.table_file import FOLD_CHUNK, read_table
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,9 +10,8 @@ CONTEXT = 2
 """The automaton reads this many symbols before a match, and accepts this many after it."""
 
 FOLD_CHUNK = 32
-ROW_CHUNKS = 11
 """The fold and the transitions are stored as their distinct chunks, and each chunk's offset among
-those. A chunk has `FOLD_CHUNK` code points, and a state's row is cut into `ROW_CHUNKS`."""
+those. A chunk of the fold has this many code points."""
 
 
 def table_path(name: str) -> str:

@@ -15,8 +15,8 @@ BATCH_SIZE = 64
 _CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
 
 
-def check_gpu(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[GpuCheck]:
-    block, spans = _generate(lines)
+def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[GpuCheck]:
+    block, spans = _lines_with_names(lines)
     tokens = Tokens(block.text)
     trainers, rates = [Trainer(tokens, spans, {}, module) for module in (np, xp)], []
     for trainer in trainers:
@@ -44,7 +44,7 @@ def check_gpu(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[Gpu
     return [training, GpuCheck("tagger", agrees, detail, "sentences/s", *rates)]
 
 
-def _generate(count: int) -> tuple[Block, SpanColumns]:
+def _lines_with_names(count: int) -> tuple[Block, SpanColumns]:
     rng = random.Random(0)
     words = ["".join(rng.choices("aeioubdfgklmnprst", k=rng.randint(2, 9))) for _ in range(5000)]
     lines, spans = [], []

@@ -15,7 +15,7 @@ from tokenizers import BertWordPieceTokenizer
 from preprocessors.bert import Ner
 from preprocessors.errors import PrepError
 from preprocessors.hub import fetch, find
-from preprocessors.transformers_ner import LAYOUT as TRANSFORMERS_LAYOUT
+from preprocessors.transformers_ner import TRANSFORMERS_LAYOUT
 
 BERLIN = [("Berlin", "LOC")]
 

@@ -7,7 +7,7 @@ from neural.models import TINY, TINY_DISTILBERT, save_model
 
 from preprocessors.bert.architecture import read_architecture
 from preprocessors.bert.cpu_steps import CpuSteps
-from preprocessors.bert.gpu_check import FULL_SIZE, check_gpu
+from preprocessors.bert.gpu_check import FULL_SIZE, check_ner
 from preprocessors.bert.gpu_steps import GpuSteps, kernel_source
 from preprocessors.bert.network import Network
 from preprocessors.bert.weights import read_weights
@@ -100,7 +100,7 @@ def test_nvrtc_compiles_the_kernels(architecture, dtype):
 def test_the_gpu_check_covers_both_architectures_and_dtypes_without_the_extra(double, monkeypatch):
     for module in ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"):
         monkeypatch.setitem(sys.modules, module, None)
-    checks = check_gpu(double, (TINY, TINY_DISTILBERT), cpu_sentences=2, gpu_sentences=3)
+    checks = check_ner(double, (TINY, TINY_DISTILBERT), cpu_sentences=2, gpu_sentences=3)
     assert [check.name for check in checks if check.agrees] == [
         "ner bert float32",
         "ner bert float16",
@@ -112,9 +112,9 @@ def test_the_gpu_check_covers_both_architectures_and_dtypes_without_the_extra(do
 @pytest.mark.parametrize("damage", [1.5, np.nan])
 def test_the_gpu_check_notices_a_wrong_kernel(double, monkeypatch, damage):
     monkeypatch.setattr(GpuSteps, "add_gelu", lambda self, x, bias: x * damage)
-    assert [check.agrees for check in check_gpu(double, (TINY,), 2, 3)] == [False, False]
+    assert [check.agrees for check in check_ner(double, (TINY,), 2, 3)] == [False, False]
 
 
 @pytest.mark.gpu
 def test_a_real_gpu_passes_the_check_at_full_size(cupy):
-    assert [check for check in check_gpu(cupy) if not check.agrees] == []
+    assert [check for check in check_ner(cupy) if not check.agrees] == []

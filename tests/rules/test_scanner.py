@@ -8,7 +8,7 @@ from random_text import random_lines
 from preprocessors.block import Block, SpanColumns
 from preprocessors.rules import LABELS, Rules, gpu_check, scanner
 from preprocessors.rules import table as tables
-from preprocessors.rules.gpu_check import check_gpu
+from preprocessors.rules.gpu_check import check_rules
 
 
 @pytest.fixture(autouse=True)
@@ -122,7 +122,7 @@ def test_transfers_do_not_grow_with_the_block(cases, double, copies):
 
 
 def test_gpu_check_passes(xp):
-    (check,) = check_gpu(xp, size=50_000)
+    (check,) = check_rules(xp, size=50_000)
     assert check.agrees
     assert "identical" in check.detail
 
@@ -135,5 +135,5 @@ def test_gpu_check_notices_a_wrong_span(double, monkeypatch):
             return spans
 
     monkeypatch.setattr(gpu_check, "Rules", OffByOne)
-    (check,) = check_gpu(double, size=50_000)
+    (check,) = check_rules(double, size=50_000)
     assert not check.agrees

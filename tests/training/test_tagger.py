@@ -101,7 +101,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
 
 
 def test_training_and_tagging_agree_on_every_device(xp):
-    checks = gpu_check.check_gpu(xp, lines=300, steps=8)
+    checks = gpu_check.check_tagger(xp, lines=300, steps=8)
     assert [(check.name, check.agrees) for check in checks] == [
         ("tagger training", True),
         ("tagger", True),

@@ -30,4 +30,10 @@ LOOK_ALIKES = [
     Rule(None, KEY_FINGERPRINT),
 ]
 
-RULES = [*web.RULES, *dates.RULES, *accounts.RULES, *amounts.RULES, *LOOK_ALIKES]
+RULES = [
+    *web.WEB_RULES,
+    *dates.DATE_RULES,
+    *accounts.ACCOUNT_RULES,
+    *amounts.AMOUNT_RULES,
+    *LOOK_ALIKES,
+]

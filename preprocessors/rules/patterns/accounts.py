@@ -125,7 +125,7 @@ IBAN = rf"{START} (?: {IBAN_FORMS} ) {END}"
 # What logs put before a 64-bit id, which could pass for a card number.
 ID_PREFIX = rf"{START} {any_of('block msg message job task trace span')} _-?"
 
-RULES = [
+ACCOUNT_RULES = [
     Rule(None, rf"\d{{17,19}} {DIGITS_END}", cue=rf"{START} blk_-?"),
     Rule(None, rf"\d{{19}} {DIGITS_END}", cue=ID_PREFIX),
     Rule("IBAN", IBAN, checksum="mod 97"),

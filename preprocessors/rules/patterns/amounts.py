@@ -126,7 +126,7 @@ CURRENCY_LAST = rf"""
 ARTICLE = any_of("der die das de[mns] im zu[mr] beim vom seine[mnrs]? ihre[mnrs]? ihr")
 GERMAN_ORDINAL = r"[1-9]\d{0,2} \. [ ] (?! (?-i: [^A-Z] ) )"
 
-RULES = [
+AMOUNT_RULES = [
     Rule("MONEY", CURRENCY_FIRST),
     Rule("MONEY", CURRENCY_LAST),
     Rule("PERCENT", PERCENT),

@@ -1,6 +1,7 @@
 """Patterns for DATE and TIME."""
 
-from preprocessors.rules.alphabet import LATIN, LETTER, MARK
+from preprocessors.rules import alphabet
+from preprocessors.rules.alphabet import LETTER, MARK
 from preprocessors.rules.patterns.common import (
     AFTER_SPACE,
     DIGITS_END,
@@ -31,7 +32,7 @@ ISO_TIME = rf"""(?:
 MERIDIEM = rf"(?: [ ]? [ap] (?: \.[ ]?m\. | (?: \.[ ]? | [ ] )? m {END} | [ ]\.[ ]m[ ]\. ) )"
 FRENCH_HOUR = rf"{HOUR} [ ]? (?: h | heures? ) {END}"
 AFTER_A = rf"(?<=[à{MARK}][ ])"  # "à 8 h" is a time, "8 h" alone a duration
-PART_OF_DAY = rf"(?: du[ ]matin | du[ ]soir | de[ ]l'apr (?: {LATIN} | e{MARK}? ) s-midi )"
+PART_OF_DAY = rf"(?: du[ ]matin | du[ ]soir | de[ ]l'apr (?: {alphabet.LATIN} | e{MARK}? ) s-midi )"
 
 # 8:30 p.m., 8:30p, 14.30 Uhr, 06:05:00Z, T060500, 7 o'clock, 14 h 30, à 8 h, 14時30分
 TIME = rf"""
@@ -108,7 +109,7 @@ HOUR_WORD = any_of("uur horas giờ часов часа")
 TIME_IN_ANY_LANGUAGE = rf"""
     {DIGITS_START} (?<!\d:) {HOUR_OF_12} (?: [:.]{SIXTY} )? (?: [ ]{HOUR_WORD} )?
     [ ] {listed_word("periods")}
-  | (?<![{LATIN}\d._@-]) {listed("periods_first")} [ ]? (?: {HOUR_OF_12} | 0 )
+  | (?<![{alphabet.LATIN}\d._@-]) {listed("periods_first")} [ ]? (?: {HOUR_OF_12} | 0 )
     (?: [ ]? [時时点시] (?: [ ]? (?: [0-5]?\d [分분] | 半 | 반 ) )?
       | [:.]{SIXTY} {DIGITS_END} | [ ]बजे )
 """
@@ -173,7 +174,7 @@ CJK_DATE = rf"""
     )
 """
 
-RULES = [
+DATE_RULES = [
     Rule("DATE", WORDED_DATE),
     Rule("DATE", DATE_IN_ANY_LANGUAGE),
     Rule("DATE", ISO_DATE),

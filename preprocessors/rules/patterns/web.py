@@ -150,7 +150,7 @@ IP_RULES = [
     Rule("IP", rf"{DIGITS_START} {IPV4_ADDRESS}"),
     Rule("IP", IPV6_ADDRESS),
 ]
-RULES = [
+WEB_RULES = [
     *EMAIL_RULES,
     Rule("URL", WEB_URL),
     Rule("URL", OTHER_URL),
