@@ -13,7 +13,7 @@ import ahocorasick_rs
 from timing import MB, PREP, measure, show
 
 from prep_cli.system.limits import keep_freed_memory
-from preprocessors.gazetteer.matcher import Matcher
+from preprocessors.builtins.gazetteer.matcher import Matcher
 
 TERMS = 100_000
 

@@ -18,8 +18,8 @@ from language import read_news
 
 from preprocessors.block import Block
 from preprocessors.breaks import SIDE_BREAK
-from preprocessors.filters.pair_features import Features, measure_pair
-from preprocessors.filters.pairs import TranslationPairs
+from preprocessors.builtins.filters.pair_features import Features, measure_pair
+from preprocessors.builtins.filters.pairs import TranslationPairs
 
 IS_GOOD = {"V": True, "F": True, "A": False, "L": False}
 WITHOUT_ENGLISH = [

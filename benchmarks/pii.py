@@ -25,8 +25,8 @@ from faker.config import AVAILABLE_LOCALES
 from presidio_analyzer import PatternRecognizer, predefined_recognizers
 
 from preprocessors.block import Block
-from preprocessors.pii import Pii
-from preprocessors.rules import Rules
+from preprocessors.builtins.pii import Pii
+from preprocessors.builtins.rules import Rules
 
 Ranges = list[tuple[int, int]]
 Tool = Callable[[list[str]], list[Ranges]]

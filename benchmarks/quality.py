@@ -19,7 +19,7 @@ from timing import MB, show
 from prep_cli.system.limits import keep_freed_memory
 from preprocessors.block import Block
 from preprocessors.breaks import encode_line
-from preprocessors.filters.quality import Quality
+from preprocessors.builtins.filters.quality import Quality
 
 BATCH = 400
 """Documents in a block: about a megabyte."""

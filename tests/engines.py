@@ -12,8 +12,8 @@ from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.output.jsonl import to_jsonl
 from prep_cli.sources.source import SourceBlock
 from preprocessors import kernel
-from preprocessors.pii import Pii
-from preprocessors.rules import Rules
+from preprocessors.builtins.pii import Pii
+from preprocessors.builtins.rules import Rules
 
 PIPELINES = {
     "rules": [Rules()],

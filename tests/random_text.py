@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 
-from preprocessors.rules import alphabet
-from preprocessors.rules.build import alphabet_for
-from preprocessors.rules.patterns import RULES
-from preprocessors.rules.table import shipped_table
+from preprocessors.builtins.rules.build import alphabet_for
+from preprocessors.builtins.rules.patterns import RULES
+from preprocessors.builtins.rules.table import shipped_table
+from preprocessors.helpers import alphabet
 
 ALPHABET = alphabet_for(RULES)
 SYMBOLS = alphabet.SYMBOLS + "".join(

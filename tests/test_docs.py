@@ -15,7 +15,7 @@ from harness import PREP, ROOT, prep, write, write_lines
 
 from prep_cli.cli.main import cli
 from prep_cli.stages.config_file import ConfigFile
-from preprocessors.hub import _hub_cache
+from preprocessors.helpers.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 HUB_CACHE = str(_hub_cache())

@@ -30,8 +30,8 @@ from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.system.paths import absolute, relative
 from prep_cli.system.threads import ordered_map
+from preprocessors.builtins.rules import TableExtractor
 from preprocessors.errors import UsageError
-from preprocessors.rules import TableExtractor
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""

@@ -31,7 +31,7 @@ from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.results import Scores
 from preprocessors.block import Block, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
-from preprocessors.rules import TableExtractor
+from preprocessors.builtins.rules import TableExtractor
 
 
 @dataclass

@@ -21,7 +21,7 @@ from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.system.digests import line_hashes
 from prep_cli.system.zstd import compress
 from preprocessors import kernel
-from preprocessors.rules import TableExtractor
+from preprocessors.builtins.rules import TableExtractor
 
 
 def kernel_extractors(pipeline: ResolvedPipeline) -> list[TableExtractor]:

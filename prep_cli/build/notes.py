@@ -9,8 +9,8 @@ from prep_cli.cache.locations import Location, locations
 from prep_cli.sources.source import Source
 from prep_cli.sources.table import table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
+from preprocessors.builtins.rules import TableExtractor
 from preprocessors.errors import UsageError
-from preprocessors.rules import TableExtractor
 
 LARGE_RUN_BYTES = 64 << 20
 

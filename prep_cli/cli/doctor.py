@@ -54,7 +54,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
 
 def _check_gpu(*, show: bool) -> "list[GpuCheck]":
     from prep_cli.system.limits import keep_freed_memory
-    from preprocessors.gpu_checks import check_every_path
+    from preprocessors.builtins.gpu_checks import check_every_path
 
     keep_freed_memory()
     checks = []

@@ -8,7 +8,7 @@ from babel import Locale
 from babel.numbers import format_decimal, get_decimal_symbol, get_group_symbol
 from babel.units import format_unit
 
-from preprocessors.rules.words import words
+from preprocessors.builtins.rules.words import words
 
 _SYMBOL = r"(?:[A-Z][A-Z.]{0,3} ?)?[$¢-¥฿₠-⃀＄￡￥]"
 _AROUND = rf"(?:{_SYMBOL}|[A-Z]{{3}}|Rs\.?)#(?: [A-Z]{{3}}| dollars)?"

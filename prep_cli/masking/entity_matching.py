@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any
 from unicodedata import decimal, normalize
 
-from preprocessors.rules.words import words
+from preprocessors.builtins.rules.words import words
 
 _AMOUNTS = {"NUMBER", "PERCENT", "MONEY"}
 _CODES = {"PHONE", "CREDIT_CARD", "IBAN"}

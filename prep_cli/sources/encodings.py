@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 
 from prep_cli.sources.files import EncodingError
-from preprocessors.bom import marked_encoding
 from preprocessors.errors import UsageError
+from preprocessors.helpers.bom import marked_encoding
 
 
 def canonical_encoding(name: str) -> str:

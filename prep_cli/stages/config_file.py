@@ -22,8 +22,8 @@ from prep_cli.system.paths import (
     shortest,
 )
 from prep_cli.system.urls import normalize
-from preprocessors.bom import marked_encoding
 from preprocessors.errors import PrepError, UsageError, suggest
+from preprocessors.helpers.bom import marked_encoding
 
 NAME = "prep.toml"
 

@@ -17,9 +17,9 @@ from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.system.paths import is_pipe
 from prep_cli.system.urls import require_local
+from preprocessors.builtins.filters.dedup import Dedup
 from preprocessors.contract import Filter, Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
-from preprocessors.filters.dedup import Dedup
 
 _OPTION = re.compile(r""" (\w+)=(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 """One option in a key, as `_key` spells it."""

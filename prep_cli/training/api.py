@@ -13,8 +13,8 @@ from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling
 from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
 from prep_cli.training.scoring import Scores
+from preprocessors.builtins.tagger.model_file import FORMAT, unpack_arrays
 from preprocessors.errors import UsageError
-from preprocessors.tagger.model_file import FORMAT, unpack_arrays
 
 Path = str | os.PathLike[str]
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import hidden_beside, remove_link
+from preprocessors.builtins.tagger.model_file import pack_arrays, unpack_arrays
 from preprocessors.device import Array, to_host
 from preprocessors.errors import PrepError
-from preprocessors.tagger.model_file import pack_arrays, unpack_arrays
 
 
 @dataclass

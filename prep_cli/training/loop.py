@@ -17,13 +17,13 @@ from prep_cli.training.dataset import Teacher, TrainingData
 from prep_cli.training.example import Example
 from prep_cli.training.scoring import Scores, score
 from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.builtins.tagger.features import Tokens
+from preprocessors.builtins.tagger.model import Model
+from preprocessors.builtins.tagger.model_file import VERSION, dump_model
+from preprocessors.builtins.tagger.trainer import Trainer
 from preprocessors.device import gpu_name, open_gpu, to_host
 from preprocessors.errors import UsageError
 from preprocessors.labels import check_known
-from preprocessors.tagger.features import Tokens
-from preprocessors.tagger.model import Model
-from preprocessors.tagger.model_file import VERSION, dump_model
-from preprocessors.tagger.trainer import Trainer
 
 EPOCHS, STEPS = 10, 300
 """By default, training lasts for at least both."""

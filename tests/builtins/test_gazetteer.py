@@ -7,7 +7,7 @@ import pytest
 from harness import prep, run, sentences, texts, write, write_lines
 
 from prep_cli import Corpus
-from preprocessors.gazetteer.matcher import Matcher
+from preprocessors.builtins.gazetteer.matcher import Matcher
 
 pytestmark = pytest.mark.usefixtures("folder")
 

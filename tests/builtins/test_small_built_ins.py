@@ -5,7 +5,7 @@ from unicodedata import normalize
 import pytest
 from harness import prep, texts, write_lines
 
-from preprocessors.normalize import Normalize
+from preprocessors.builtins.normalize import Normalize
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -29,7 +29,7 @@ from harness import (
 
 from prep_cli.cli import output
 from prep_cli.system import digests
-from preprocessors.rules import Rules
+from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -5,7 +5,7 @@ from harness import prep, status_of, write
 
 from prep_cli import Corpus
 from prep_cli.cache.side_file import SideFile
-from preprocessors.rules import Rules
+from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder")
 

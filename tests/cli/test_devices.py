@@ -9,12 +9,13 @@ from harness import ROOT, prep, records, run, sentences, texts, write, write_lin
 
 from prep_cli import Corpus, Extractor, PrepError, Span
 from prep_cli.stages import loaded
-from preprocessors import device, gpu_checks
-from preprocessors.bert import gpu_check as bert_check
+from preprocessors import device
 from preprocessors.block import SpanColumns
-from preprocessors.rules import Rules
-from preprocessors.rules import gpu_check as rules_check
-from preprocessors.tagger import gpu_check as tagger_check
+from preprocessors.builtins import gpu_checks
+from preprocessors.builtins.ner import gpu_check as bert_check
+from preprocessors.builtins.rules import Rules
+from preprocessors.builtins.rules import gpu_check as rules_check
+from preprocessors.builtins.tagger import gpu_check as tagger_check
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -27,7 +27,7 @@ from prep_cli.cache.side_file import SideFile
 from prep_cli.executors.dask import connection
 from prep_cli.sources.source import Reader
 from prep_cli.system import digests
-from preprocessors.rules import Rules
+from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder")
 

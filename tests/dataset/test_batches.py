@@ -9,8 +9,8 @@ from harness import write_lines
 
 from prep_cli import AlignedCorpus, Corpus, UsageError
 from prep_cli.dataset import batches as module
+from preprocessors.builtins.rules import Rules
 from preprocessors.device import to_host
-from preprocessors.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from harness import prep, records, run, texts, write, write_lines
 
-from preprocessors.filters import language_identifier as identifier
-from preprocessors.filters.pair_features import measure_pair, score_pair
+from preprocessors.builtins.filters import language_identifier as identifier
+from preprocessors.builtins.filters.pair_features import measure_pair, score_pair
 
 pytestmark = pytest.mark.usefixtures("folder")
 

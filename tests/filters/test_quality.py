@@ -13,8 +13,8 @@ from harness import ROOT
 from prep_cli.stages.options import convert_options, parameters
 from preprocessors.block import Block
 from preprocessors.breaks import FIELD_BREAK, encode_line
+from preprocessors.builtins.filters.quality import Quality
 from preprocessors.errors import UsageError
-from preprocessors.filters.quality import Quality
 
 PROSE = """\
 The harbour was quiet when the first boats came back with their catch.
@@ -156,7 +156,9 @@ def test_long_words_that_differ_in_one_place_are_different():
 
 
 def test_making_the_filter_does_not_import_numpy():
-    code = "import sys, preprocessors.filters.quality as q; q.Quality(); print(*sys.modules)"
+    code = (
+        "import sys, preprocessors.builtins.filters.quality as q; q.Quality(); print(*sys.modules)"
+    )
     modules = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True)
     assert "numpy" not in modules.split()
 

@@ -6,7 +6,7 @@ import pytest
 from neural.models import VOCABULARY
 from tokenizers import AddedToken
 
-from preprocessors.bert.tokenizer import WordPieceTokenizer
+from preprocessors.builtins.ner.tokenizer import WordPieceTokenizer
 
 transformers = pytest.importorskip("transformers")
 

@@ -4,7 +4,7 @@ import pytest
 from neural.models import entities, loaded, lookup_weights, save_model, save_roberta
 from tokenizers import Tokenizer, models
 
-from preprocessors.bert import casing
+from preprocessors.builtins.ner import casing
 
 TAGS = {"Maria": "B-PER", "Var": "I-PER", "Berlin": "B-LOC"}
 BY_FREQUENCY = "the in The it river bank said York BBC River May may Bank In".split()  # noqa: SIM905

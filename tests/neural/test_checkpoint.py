@@ -12,10 +12,10 @@ from neural.models import TINY, VOCABULARY, entities, loaded, lookup_weights, sa
 from safetensors.numpy import load_file, save_file
 from tokenizers import BertWordPieceTokenizer
 
-from preprocessors.bert import Ner
+from preprocessors.builtins.ner import Ner
+from preprocessors.builtins.transformers_ner import TRANSFORMERS_LAYOUT
 from preprocessors.errors import PrepError
-from preprocessors.hub import fetch, find
-from preprocessors.transformers_ner import TRANSFORMERS_LAYOUT
+from preprocessors.helpers.hub import fetch, find
 
 BERLIN = [("Berlin", "LOC")]
 
@@ -161,7 +161,7 @@ def test_a_cache_hit_imports_nothing_heavy(hub):
     loaded("acme/ner")
     done = python("""
 import sys
-from preprocessors.bert import Ner
+from preprocessors.builtins.ner import Ner
 ner = Ner(model="acme/ner")
 print(ner.revision(), ner.files(), sys.modules.keys() & {"numpy", "tokenizers", "huggingface_hub"})
 """)
@@ -174,14 +174,14 @@ print(ner.revision(), ner.files(), sys.modules.keys() & {"numpy", "tokenizers", 
 def test_the_cache_is_where_huggingface_hub_has_it(variable, tmp_path):
     code = """
 from huggingface_hub.constants import HF_HUB_CACHE
-from preprocessors.hub import _hub_cache
+from preprocessors.helpers.hub import _hub_cache
 print(str(_hub_cache()) == HF_HUB_CACHE)
 """
     assert python(code, **{variable: str(tmp_path)}).stdout == "True\n"
 
 
 def test_no_network_and_no_local_copy(tmp_path):
-    code = "from preprocessors.bert import Ner; Ner().load()"
+    code = "from preprocessors.builtins.ner import Ner; Ner().load()"
     done = python(code, HF_HUB_OFFLINE="1", HF_HUB_CACHE=str(tmp_path))
     assert "cannot download dslim/bert-base-NER, and there is no local copy" in done.stderr
     assert "pass model=FOLDER" in done.stderr

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from neural.models import entities, loaded
 
-from preprocessors import hub
-from preprocessors.bert.extractor import LAYOUT
-from preprocessors.bert.tokenizer import WordPieceTokenizer
+from preprocessors.builtins.ner.extractor import LAYOUT
+from preprocessors.builtins.ner.tokenizer import WordPieceTokenizer
+from preprocessors.helpers import hub
 
 pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

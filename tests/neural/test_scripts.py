@@ -39,7 +39,7 @@ def test_a_script_is_covered_by_long_pieces_or_many_characters(pieces, expected)
 @pytest.mark.parametrize("spec", ["ner model=model", "own.py:InWorkers model=model"])
 def test_many_shards_get_one_warning(command, spec):
     model_with(CYRILLIC)
-    write("own.py", "from preprocessors.bert import Ner\nclass InWorkers(Ner): pass\n")
+    write("own.py", "from preprocessors.builtins.ner import Ner\nclass InWorkers(Ner): pass\n")
     for n in range(3):
         write_lines(f"{n}.txt", [f"{RUSSIAN} {n}", f"so {n}"])
     stderr = prep(command, "0.txt", "1.txt", "2.txt", "-j", 2, "-p", spec).stderr

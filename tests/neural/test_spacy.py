@@ -4,8 +4,8 @@ import sys
 import numpy as np
 import pytest
 
+from preprocessors.builtins.spacy_ner import CONTEXT, PART, Spacy, needed_components
 from preprocessors.errors import PrepError, UsageError
-from preprocessors.spacy_ner import CONTEXT, PART, Spacy, needed_components
 
 spacy = pytest.importorskip("spacy")
 
@@ -123,7 +123,7 @@ def test_an_installed_pipeline_is_known_by_its_version_and_checksums(tmp_path, m
 def test_a_cache_hit_does_not_import_spacy(trained):
     code = f"""
 import sys
-from preprocessors.spacy_ner import Spacy
+from preprocessors.builtins.spacy_ner import Spacy
 extractor = Spacy(model={str(trained)!r})
 extractor.revision(), extractor.files()
 print(sys.modules.keys() & {{"spacy", "numpy"}})"""

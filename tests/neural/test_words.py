@@ -3,7 +3,7 @@ from unicodedata import normalize
 
 import pytest
 
-from preprocessors.words import compose, split_at_symbols
+from preprocessors.helpers.ner_text import compose, split_at_symbols
 
 
 @pytest.mark.parametrize(

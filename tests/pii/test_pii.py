@@ -8,7 +8,7 @@ import string
 
 import pytest
 
-from preprocessors.pii import Pii
+from preprocessors.builtins.pii import Pii
 
 MARK = re.compile("«[A-Z_]+:(.*?)»")
 

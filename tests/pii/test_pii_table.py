@@ -11,13 +11,13 @@ import pytest
 from counting import CountingTransitions
 
 from preprocessors.block import Block
+from preprocessors.builtins.pii import LABELS, Pii, identifiers
+from preprocessors.builtins.pii.build import ANCHORS, REACH, RULES
+from preprocessors.builtins.rules import scanner
+from preprocessors.builtins.rules.build import alphabet_for, build_automaton, build_prefilter
+from preprocessors.builtins.rules.table import shipped_table
+from preprocessors.builtins.rules.table_file import CONTEXT, read_table
 from preprocessors.errors import UsageError
-from preprocessors.pii import LABELS, Pii, identifiers
-from preprocessors.pii.build import ANCHORS, REACH, RULES
-from preprocessors.rules import scanner
-from preprocessors.rules.build import alphabet_for, build_automaton, build_prefilter
-from preprocessors.rules.table import shipped_table
-from preprocessors.rules.table_file import CONTEXT, read_table
 
 # When this changes, so do users' results: add a line with the next `Pii.version`.
 DIGEST_BY_VERSION = {1: "352f48cffea29161"}
@@ -61,7 +61,7 @@ def rows(lines, xp=np):
 
 
 def test_the_table_is_built_from_the_current_patterns(table):
-    stored, rebuild = read_table("pii"), "run `python -m preprocessors.pii.build`"
+    stored, rebuild = read_table("pii"), "run `python -m preprocessors.builtins.pii.build`"
     built = build_automaton(RULES) | build_prefilter(ANCHORS, REACH)
     assert [name for name in built if stored[name] != built[name]] == [], rebuild
     assert all(table.folds[ord(c)] == n for c, n in alphabet_for(RULES).letters.items()), rebuild
@@ -113,5 +113,5 @@ def test_a_wrong_label_is_a_usage_error():
 
 
 def test_a_cache_hit_does_not_import_numpy():
-    script = "import sys; from preprocessors.pii import Pii; Pii(); print(*sys.modules)"
+    script = "import sys; from preprocessors.builtins.pii import Pii; Pii(); print(*sys.modules)"
     assert "numpy" not in subprocess.check_output([sys.executable, "-c", script], text=True).split()

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
+from preprocessors.builtins.rules import LABELS, Rules
 from preprocessors.contract import Span
-from preprocessors.rules import LABELS, Rules
 
 MARKED = re.compile(r"⟦(\w+) (.*?)⟧")
 

@@ -8,8 +8,8 @@ import unicodedata
 
 import pytest
 
+from preprocessors.builtins.rules import LABELS, Rules
 from preprocessors.contract import Span
-from preprocessors.rules import LABELS, Rules
 
 SPELLINGS = {
     "URL": """

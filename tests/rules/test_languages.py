@@ -7,9 +7,9 @@ import unicodedata
 import pytest
 from harness import prep, write_lines
 
-from preprocessors.rules import Rules
-from preprocessors.rules.languages import LANGUAGES, collect_words
-from preprocessors.rules.words import words
+from preprocessors.builtins.rules import Rules
+from preprocessors.builtins.rules.languages import LANGUAGES, collect_words
+from preprocessors.builtins.rules.words import words
 
 TRANSLATIONS = {
     "⟦DATE March 14, 2031⟧": """
@@ -135,6 +135,6 @@ def test_digits_that_the_first_side_leaves_readable_stay_so(as_fields):
 def test_another_language_is_one_line(monkeypatch):
     assert "toukokuuta" not in words("months")
     finnish = [*LANGUAGES[:1], LANGUAGES[0]._replace(locale="fi")]
-    monkeypatch.setattr("preprocessors.rules.languages.LANGUAGES", finnish)
+    monkeypatch.setattr("preprocessors.builtins.rules.languages.LANGUAGES", finnish)
     found = collect_words()
     assert (found["months"]["toukokuuta"], found["scales"]["miljoonaa"]) == (5, 6)

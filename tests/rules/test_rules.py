@@ -10,10 +10,10 @@ import pytest
 from random_text import random_lines
 
 from preprocessors.block import Block
+from preprocessors.builtins.rules import LABELS, Rules
+from preprocessors.builtins.rules.table import shipped_table
 from preprocessors.errors import UsageError
 from preprocessors.labels import INSIDE_URLS
-from preprocessors.rules import LABELS, Rules
-from preprocessors.rules.table import shipped_table
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -71,20 +71,27 @@ def test_wrong_labels_are_a_usage_error(labels, message):
 
 
 def modules_after(code):
-    script = f"import sys; from preprocessors.rules import Rules; {code}; print(*sys.modules)"
+    script = (
+        f"import sys; from preprocessors.builtins.rules import Rules; {code}; print(*sys.modules)"
+    )
     output = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True)
     return set(output.split())
 
 
 def test_a_cache_hit_imports_nothing_heavy():
     modules = modules_after("Rules()")
-    assert not [name for name in modules if name.startswith(("numpy", "preprocessors.rules."))]
+    assert not [
+        name for name in modules if name.startswith(("numpy", "preprocessors.builtins.rules."))
+    ]
 
 
 def test_scanning_needs_neither_the_patterns_nor_their_compiler():
     modules = modules_after("Rules().extract('a' * 999 + '@example.org')")
-    assert "preprocessors.rules.table_file" in modules
-    assert not modules & {"preprocessors.rules.patterns", "preprocessors.rules.compiler"}
+    assert "preprocessors.builtins.rules.table_file" in modules
+    assert not modules & {
+        "preprocessors.builtins.rules.patterns",
+        "preprocessors.builtins.rules.compiler",
+    }
 
 
 def test_accuracy_on_public_gold(shared_data):

@@ -6,9 +6,9 @@ from counting import CountingTransitions
 from random_text import random_lines
 
 from preprocessors.block import Block, SpanColumns
-from preprocessors.rules import LABELS, Rules, gpu_check, scanner
-from preprocessors.rules import table as tables
-from preprocessors.rules.gpu_check import check_rules
+from preprocessors.builtins.rules import LABELS, Rules, gpu_check, scanner
+from preprocessors.builtins.rules import table as tables
+from preprocessors.builtins.rules.gpu_check import check_rules
 
 
 @pytest.fixture(autouse=True)

@@ -4,18 +4,18 @@ import unicodedata
 import numpy as np
 import pytest
 
-from preprocessors.rules import LABELS
-from preprocessors.rules.alphabet import SYMBOLS, Alphabet
-from preprocessors.rules.build import alphabet_for, build_automaton, build_prefilter
-from preprocessors.rules.compiler import compile_pattern
-from preprocessors.rules.matching import STATE_MASK
-from preprocessors.rules.patterns import RULES
-from preprocessors.rules.patterns.common import FLAGS
-from preprocessors.rules.symbols import MARGIN, REACH, fold, is_anchor
-from preprocessors.rules.table import shipped_table
-from preprocessors.rules.table_file import CONTEXT, read_table
+from preprocessors.builtins.rules import LABELS
+from preprocessors.builtins.rules.build import alphabet_for, build_automaton, build_prefilter
+from preprocessors.builtins.rules.compiler import compile_pattern
+from preprocessors.builtins.rules.matching import STATE_MASK
+from preprocessors.builtins.rules.patterns import RULES
+from preprocessors.builtins.rules.patterns.common import FLAGS
+from preprocessors.builtins.rules.symbols import MARGIN, REACH, fold, is_anchor
+from preprocessors.builtins.rules.table import shipped_table
+from preprocessors.builtins.rules.table_file import CONTEXT, read_table
+from preprocessors.helpers.alphabet import SYMBOLS, Alphabet
 
-REBUILD = "the table is stale: run `python -m preprocessors.rules.build`"
+REBUILD = "the table is stale: run `python -m preprocessors.builtins.rules.build`"
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from prep_cli.masking.mask import mask
 from prep_cli.masking.placeholders import Template
 from prep_cli.output.jsonl import to_jsonl
 from preprocessors.block import Block, SpanColumns
+from preprocessors.builtins.rules import Rules
 from preprocessors.contract import DEFAULT_TEMPLATE
-from preprocessors.rules import Rules
 
 
 def masked(line, *found, template=DEFAULT_TEMPLATE):

@@ -13,10 +13,10 @@ from harness import ROOT, prep, run, spawn, texts, wait_until, write, write_line
 
 from prep_cli import Corpus, PrepError, evaluate, train
 from prep_cli.training import loop
+from preprocessors.builtins.tagger import crf, gpu_check
+from preprocessors.builtins.tagger.model_file import pack_arrays, read_model, unpack_arrays
+from preprocessors.builtins.tagger.tags import penalties
 from preprocessors.device import to_host
-from preprocessors.tagger import crf, gpu_check
-from preprocessors.tagger.model_file import pack_arrays, read_model, unpack_arrays
-from preprocessors.tagger.tags import penalties
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -1,0 +1,58 @@
+"""The `pairs` filter. Cache hits import this module, so libraries load late."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from preprocessors.breaks import SIDE_BREAK, with_newlines
+from preprocessors.builtins.filters import language_identifier as identifier
+from preprocessors.contract import Check
+from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from preprocessors.block import Block
+    from preprocessors.device import ArrayModule
+
+
+class TranslationPairs(identifier.LanguageFilter):
+    """Keep the aligned pairs that look like translations. `languages` has a code for each side.
+
+    The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a
+    side has no word, or is a copy of the other. A pair needs `min_score` to stay.
+    """
+
+    sees = "pair"
+    thresholds = ("min_score",)
+    score_type = "<f2"
+
+    def __init__(self, *, languages: Sequence[str], min_score: float = 0.5) -> None:
+        if len(languages) != 2:
+            message = f"pairs: languages={','.join(languages)} is not valid"
+            raise UsageError(
+                message, "Give a code for each of the two sides, as in languages=en,de."
+            )
+        super().__init__("pairs", min_score)
+        self.languages = [
+            identifier.parse_language(word, "pairs: languages=") for word in languages
+        ]
+
+    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+        import numpy as np
+
+        from preprocessors.builtins.filters.pair_features import measure_pair, score_pair
+
+        pairs = map(_decode_sides, block.data.split(b"\n")[:-1])
+        scores = [score_pair(measure_pair(sides, self.languages)) for sides in pairs]
+        return np.array(scores, self.score_type).reshape(-1, 1)
+
+    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+        score = scores[:, 0].astype(float).round(3)
+        return {"score": Check(score, score >= self.min_score)}
+
+
+def _decode_sides(line: bytes) -> list[str]:
+    first, _, second = line.partition(SIDE_BREAK)
+    return [with_newlines(side).decode(errors="surrogateescape") for side in (first, second)]

@@ -1,0 +1,19 @@
+"""The `pii` extractor. Cache hits import this module, so it loads neither numpy nor the table."""
+
+from collections.abc import Sequence
+
+from preprocessors.builtins.rules import TableExtractor
+from preprocessors.labels import PII_LABELS as LABELS
+
+
+class Pii(TableExtractor):
+    """Find contact details, identifiers, user names and secrets, by their form and cue words.
+
+    Dates, amounts and plain numbers stay as they are. Names of people need `ner`. `labels` chooses
+    which kinds to report and never changes how a line is read.
+    """
+
+    version = 1
+
+    def __init__(self, *, labels: Sequence[str] = LABELS) -> None:
+        super().__init__("pii", labels, LABELS)

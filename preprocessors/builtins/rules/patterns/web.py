@@ -1,0 +1,164 @@
+"""Patterns for URL, EMAIL, IP, MENTION and HASHTAG."""
+
+from preprocessors.builtins.rules.patterns.common import (
+    AFTER_COLOUR,
+    ALNUM,
+    DIGITS_END,
+    DIGITS_START,
+    END,
+    LATIN,
+    SPACED,
+    START,
+    UNSPACED,
+    WORD,
+    Rule,
+    any_of,
+    cue,
+)
+from preprocessors.helpers.alphabet import JOINER, LETTER
+
+OCTET = r"(?: 25[0-5] | 2[0-4]\d | [01]?\d?\d )"
+IPV4 = rf"{OCTET} (?: \.{OCTET} ){{3}}"
+HEXTET = r"[0-9a-f]{1,4}"
+# The counts leave room for one group too many, as the 12 of 12:2001:db8::1 looks like a group.
+IPV6 = rf"""(?:
+    (?: {HEXTET}: ){{6,7}} {IPV4}
+  | {HEXTET} (?: :{HEXTET} ){{7}} (?: : \d{{0,3}} [a-f] [0-9a-f]{{0,3}} )?    # but no port
+  | (?: {HEXTET}: ){{1,8}} : (?: (?: {HEXTET}: ){{0,6}} (?: {IPV4} | {HEXTET} ) )?
+  | :: (?: {HEXTET}: ){{0,6}} (?: {IPV4} | {HEXTET} )
+)"""
+# As tcpdump writes it. The address takes it along, as no lookahead reaches far enough to tell
+# 192.0.2.1.443 from the version 1.2.3.4.5.
+DOTTED_PORT = r"(?: \.[1-9]\d{1,4} )"
+IPV4_ADDRESS = rf"(?: (?!0) {IPV4} {DOTTED_PORT} | {IPV4} ) {DIGITS_END}"
+IPV6_ADDRESS = rf"""
+    (?: {START} | {AFTER_COLOUR} )
+    (?: (?<!\w\[) | (?! \d{{0,3}} :: \d{{0,3}} \] ) )    # not the slice in a[1::2]
+    (?: (?<! [ ]- | :: ) | (?! \w:: ) )                  # nor -d::300, or the tail of a::1::2
+    (?! \d::: )                                          # nor the end of a line of /etc/shadow
+    {IPV6} {DOTTED_PORT}? {DIGITS_END} (?!::)
+"""
+
+NAME = rf"[\d{SPACED}]+ (?: -+ [\d{SPACED}]+ )*"  # one part of a host name
+MACHINE = rf"{NAME} (?: _+ {NAME} )*"
+ENDING = rf"(?: xn--[a-z0-9]+ | [a-z]{{2,}} | [{LETTER}]{{2,}} )"
+HOST = rf"(?: {MACHINE} \. )* {NAME} \. {ENDING}"
+PORT = r"(?: :\d{1,5} )"
+
+# A path ends before closing punctuation, an unmatched bracket or the --> of a comment.
+PATH_LAST = rf"(?: (?!-->) [\d{SPACED}_/=\#+&%$-] )"
+PATH_INNER = rf"(?: (?!-->) [\d{SPACED}_/=\#+&%~$.,;:!?@*'|^–-] )"
+JSON_INNER = rf'(?: {PATH_INNER} | ["\\{UNSPACED}] )'
+UNSPACED_WORD = rf"[{UNSPACED}] [\d{UNSPACED}{JOINER}]*"
+PATH_GROUP = rf"""(?:
+    \( {PATH_INNER}* \)
+  | \[ (?! /[a-z]+\] ) {JSON_INNER}* \]    # not the [/url] of BBCode
+  | \{{ (?: {JSON_INNER} | [\[\]] | \{{ {JSON_INNER}* \}} )* \}}
+  | (?<==) " [\d{SPACED}] {PATH_INNER}* "
+    # A script without spaces may start a part of the path. Elsewhere it is the text going on.
+  | (?<=[/=\#_+]) {UNSPACED_WORD}
+  | (?<=_) \( {UNSPACED_WORD} \)
+)"""
+PATH_REST = rf"(?: {PATH_GROUP} | {PATH_INNER} )* (?: {PATH_GROUP} | {PATH_LAST} )"
+PATH = rf"(?: [/?\#] {PATH_REST} | / )"
+
+LOGIN = rf"""(?: [\d{SPACED}_.%+~@-]* (?: : [^\s/"<>{UNSPACED}]* )? @ )"""
+# The host has an ending, or is a machine on the local network.
+WEB_URL = rf"""
+    https?://t\.co/[a-z0-9]+ (?: \? {PATH_REST} )?    # tweets run text on after their short links
+  | https?:// {LOGIN}? (?:
+        (?: {HOST} | {IPV4} | \[ [0-9a-f:.]+ (?: %\w+ )? \] | localhost ) {END} {PORT}? {PATH}?
+      | {MACHINE} (?![{WORD}{LETTER}]) (?![.-][{WORD}{UNSPACED}]) {PORT}? {PATH}?
+      | {NAME} \. [{UNSPACED}]+ {PATH}
+    )
+"""
+SCHEME_WORD = r"[a-z]+ (?: \d [a-z]* )?"  # more digits would cost thousands of states
+SCHEME = rf"""
+    {START} (?! [a-z0-9-]* https?: )    # a word that runs into a web address is not a scheme
+    {SCHEME_WORD} (?: [+-] {SCHEME_WORD} )*
+"""
+# Other schemes put all sorts of things after the slashes: no host, several, or ;password=x.
+OTHER_URL = rf"(?: {SCHEME} | (?<=\d) ) :// {LOGIN}? {PATH_REST}"
+
+# Without a scheme, only the ending tells example.de from build.py or "done.it works". So these
+# lists leave out top-level domains that are also common words or file extensions.
+GENERIC_DOMAIN = any_of("com org net edu gov")
+OTHER_DOMAIN = any_of("""
+    info biz mil io co tv fm ly gg eu xyz aero asia mobi museum travel academy
+    ae ar au bg br ca ch cl cn cz de dk ee es fi fr gr hk hr hu ie il ir jp ke kr kz lt lu lv
+    mx ng nl nz ph pk ro ru se sg si sk th tr tw ua uk vn za
+""")
+BARE_URL = rf"""
+    (?<![{WORD}{LETTER}@$]) (?<![{WORD}][.-])
+    (?:
+        www\d?\. {HOST}
+      | (?: {NAME} \. )+ (?:
+            (?: {GENERIC_DOMAIN} | co | ac ) \. (?-i: [a-z]{{2}} )
+          | {GENERIC_DOMAIN}
+          | (?-i: {OTHER_DOMAIN} ) (?!\()    # not the call self.log.info(
+        )
+    )
+    (?![{WORD}@]) (?![.-][{ALNUM}]) {PORT}? {PATH}?
+"""
+CODE_NAME = rf"""
+    {START} (?: (?: java | scala | system ) \. (?: io | net ) | (?: log | logger ) \.info ) {END}
+"""
+# A path makes more endings credible.
+AMBIGUOUS_DOMAIN = any_of("ai am app at be cc dev gd gl im in is it me ms no pl pt st to us")
+SHORT_LINK = rf"""
+    (?<![{WORD}@$/]) (?<![{WORD}][.-]) (?: {NAME} \. )+
+    (?-i: {AMBIGUOUS_DOMAIN} ) / {PATH_REST}
+"""
+
+MAIL_LETTER = rf"[\d{SPACED}_]"
+MAIL_JOINT = r"(?: \.\.? | ['%] | -+ )"
+MAILBOX = rf"""(?<!{MAIL_LETTER}) (?:
+    {MAIL_LETTER}+ (?: {MAIL_JOINT} {MAIL_LETTER}+ )*
+    (?: \+ (?: {MAIL_LETTER} | [.+=-] )* | \. | -* )    # = only in a tag: in to=ana it ends a key
+  | (?<![{UNSPACED}]) [{UNSPACED}]+ (?: [._] [{UNSPACED}]+ )*
+)"""
+# None of these is a top-level domain, so logo@2x.png is not an address.
+FILE_EXTENSION = any_of(r"""
+    png apng jpe?g gif webp avif hei[cf] svgz? bmp ico icns tiff? psd eps pdf jxl tga dds ktx
+    mp\d m\d[av] webm avi mkv ogg wav woff ttf otf eot s?css m?js json html? xml txt wasm min
+    tgz tar gz bz\d xz zst rar jar whl gem deb rpm dmg exe
+""")
+# What only starts like an extension, as .gift does. The exceptions are extensions in turn.
+LONGER_ENDING = rf"(?! avif | svgz | tiff | json | html ) {FILE_EXTENSION} [a-z]+"
+MAIL_HOST = rf"""
+    (?: {MACHINE} \. )* {NAME} \. (?: (?! {FILE_EXTENSION} ) {ENDING} | {LONGER_ENDING} )
+"""
+EMAIL = rf"{MAILBOX} {JOINER}* @ {JOINER}* {MAIL_HOST}"
+# These two extensions are domains too, so it takes a version or a scale to tell: a@1.2.3.zip
+VERSIONED_FILE = rf"""
+    {MAILBOX} @ (?: \d+\.\d+\.\d+ (?: -[a-z]+ )? | \d (?: \.\d+ )? x ) \. (?: zip | mov )
+"""
+
+# Digits alone are a phone number, an IP address or a price.
+HANDLE = rf"@ \d* [{LATIN}_] [{WORD}]* (?: [.-] (?!https?:) [{WORD}]+ )* (?![{WORD}@])"
+
+TAG_LETTER = rf"[{SPACED}{UNSPACED}]"
+HASHTAG = rf"""
+    (?<![\d{SPACED}_&])    # not C#, page#top or &#x41
+    \# [\d_]* {TAG_LETTER} (?: {TAG_LETTER} | [\d_{JOINER}] )*
+"""
+
+EMAIL_RULES = [Rule(None, VERSIONED_FILE), Rule("EMAIL", EMAIL)]
+IP_RULES = [
+    Rule(None, rf"{START} [a-f]{{0,4}} :: [a-f]{{0,4}} {END}"),  # Face::add is code
+    Rule(None, IPV4_ADDRESS, cue=cue("version kernel chrome edg opr")),
+    Rule("IP", rf"{DIGITS_START} {IPV4_ADDRESS}"),
+    Rule("IP", IPV6_ADDRESS),
+]
+WEB_RULES = [
+    *EMAIL_RULES,
+    Rule("URL", WEB_URL),
+    Rule("URL", OTHER_URL),
+    Rule(None, CODE_NAME),
+    Rule("URL", BARE_URL),
+    Rule("URL", SHORT_LINK),
+    *IP_RULES,
+    Rule("MENTION", rf"(?<![{WORD}!@\#$%&*]) {HANDLE}"),
+    Rule("MENTION", HANDLE, cue=rf"{START} rt"),  # a retweet: RT@ana
+    Rule("HASHTAG", HASHTAG),
+]

@@ -1,0 +1,284 @@
+"""The `tokenizer` encoder. Cache hits import this module, so libraries load late."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, compress, count, product, starmap
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from preprocessors.builtins.vocabulary import check_ids
+from preprocessors.contract import STAND_IN, Encoder
+from preprocessors.errors import PrepError, UsageError, require_extra
+from preprocessors.helpers import hub
+from preprocessors.labels import PII_LABELS, RULES_LABELS, check_label
+
+if TYPE_CHECKING:
+    from preprocessors.block import Integers
+    from preprocessors.device import ArrayModule
+    from preprocessors.marked import MarkedBlock
+
+
+FILE = "tokenizer.json"
+LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
+
+_SENTINEL = "\ufdd0placeholder\ufdd0"
+"""An added token that replaces every placeholder while encoding. No text should have U+FDD0."""
+
+_NAMES = {
+    "pad_token": ("[PAD]", "<pad>", "<|pad|>"),
+    "eos_token": (
+        "<|endoftext|>",
+        "<|end_of_text|>",
+        "<｜end▁of▁sentence｜>",
+        "<eos>",
+        "</s>",
+        "[SEP]",
+    ),
+    "bos_token": ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<bos>", "<s>"),
+    "cls_token": ("[CLS]",),
+    "sep_token": ("[SEP]",),
+    "mask_token": ("[MASK]", "<mask>"),
+}
+"""What special tokens are usually called. A tokenizer.json does not say which is which."""
+
+
+class Tokenizer(hub.UsesHubModel, Encoder):
+    """Encode with a Hugging Face tokenizer: `model` is its name, its folder or a tokenizer.json.
+
+    A placeholder is one id: the tokenizer's own if it has that token, or else one after its last.
+    Those are for the labels of `rules` and `ner`, and for any more in `labels`: `per_label` each,
+    and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS]. With
+    `placeholders=text`, they are encoded as any other text is, and no id is new.
+    """
+
+    version = 3
+    thread_safe = True
+    layout = hub.ModelLayout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        labels: Sequence[str] = (),
+        per_label: int = 20,
+        special_tokens: bool = True,
+        placeholders: str = "tokens",
+    ) -> None:
+        for label in labels:
+            check_label("tokenizer", label)
+        if per_label < 1:
+            raise UsageError(f"tokenizer: per_label={per_label} is not valid", "Give 1 or more.")
+        if placeholders not in ("tokens", "text"):
+            message = f"tokenizer: placeholders={placeholders} is not valid"
+            raise UsageError(message, "Give tokens or text.")
+        self.model = model
+        self.placeholders = placeholders
+        self.labels = tuple(dict.fromkeys([*LABELS, *labels] if placeholders == "tokens" else ()))
+        self.per_label = per_label
+        self.special_tokens = special_tokens
+
+    def revision(self) -> str | None:
+        return "" if self._is_file() else super().revision()
+
+    def files(self) -> Sequence[str | Path]:
+        return [os.path.expanduser(self.model)] if self._is_file() else super().files()
+
+    def load(self) -> None:
+        require_extra("tokenizer", "tokenizers")
+        import tokenizers
+
+        path = os.path.expanduser(self.model)
+        if not self._is_file():
+            path = str(self._fetch_folder() / FILE)
+        self._path = path
+        try:
+            native = self._native = tokenizers.Tokenizer.from_file(path)
+        except Exception as error:  # The library raises plain Exception.
+            advice = "Name a tokenizer.json, as save_pretrained writes it."
+            raise PrepError(f"tokenizer: cannot read {path}: {error}", advice) from None
+        padding = native.padding
+        native.no_padding()
+        native.no_truncation()
+        native.encode_special_tokens = True  # A line's own "[SEP]" is text like any other.
+        added = native.get_added_tokens_decoder().items()
+        self._specials = {number: token.content for number, token in added if token.special}
+        self._has_special = re.compile(
+            "|".join(map(re.escape, self._specials.values())) or "(?!)"
+        ).search
+        taken = {*native.get_vocab().values(), *native.encode("").ids}
+        self._first = max(*taken, padding["pad_id"] if padding else 0) + 1
+        self.id_count = self._first + len(self.labels) * (self.per_label + 1)
+        self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
+        self.end_id = self._known(self._special("eos_token"))
+        pad_id = padding["pad_id"] if padding else self._known(*_NAMES["pad_token"])
+        if pad_id is None and self.placeholders == "text":
+            pad_id = self.end_id or 0
+        self.pad_id = self.id_count if pad_id is None else pad_id
+        self.id_count += pad_id is None
+        self._has_holes = len(set(native.get_vocab().values())) < self._first
+        self._sentinel_id = self._add_sentinel()
+        if self._sentinel_id in taken:
+            raise PrepError(
+                f"tokenizer: {path} gives the id {self._sentinel_id} to no token, but uses it",
+                "List that token under added_tokens in a copy of the file.",
+            )
+        if isinstance(native.model, tokenizers.models.BPE):
+            native.model.dropout = None  # It splits words at random, for training.
+        # Llama's normalizer starts each stretch of text with a space, also after a placeholder.
+        self._adds_space = "  " in native.decode(native.encode(f"{_SENTINEL} a").ids)
+
+    def _add_sentinel(self) -> int:
+        """Add the token that stands for every placeholder, and return its id."""
+        import tokenizers
+
+        native = self._native
+        if self._has_holes:
+            native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
+        normalized = self.placeholders == "tokens" and _keep_spaces(native)
+        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=normalized)])
+        return self._known(_SENTINEL) or 0
+
+    def encode(self, text: str) -> list[int]:
+        """Return a line's ids. Any text that looks like a known placeholder counts as one."""
+        from preprocessors.marked import MarkedBlock
+
+        kinds = product(self.labels, range(self.per_label, 0, -1))
+        by_spelling = {self._format(label, n): (label, n) for label, n in kinds}
+        block = MarkedBlock.guess(text, by_spelling, self.template)
+        block.kinds = {name: by_spelling[name] for name in block.kinds}
+        return list(self.encode_block(block, self.xp)[0].tolist())
+
+    def encode_block(self, block: MarkedBlock, xp: ArrayModule) -> tuple[Integers, Integers]:
+        import numpy as np
+
+        if self.placeholders == "text":
+            lines, placeholders = block.unmarked, []
+        else:
+            lines = [line.replace(STAND_IN, _SENTINEL) for line in block.lines_around]
+            placeholders = block.placeholders
+        encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
+        by_line = [encoding.ids for encoding in encoded]
+        for row in compress(range(len(lines)), map(self._has_special, lines)):
+            by_line[row] = self._without_specials(encoded[row])
+        ids = np.fromiter(chain.from_iterable(by_line), np.int32)
+        id_of = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
+        ids[ids == self._sentinel_id] = [id_of[name] for name in placeholders]
+        return ids, np.fromiter(map(len, by_line), np.int64, len(by_line))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """Return the text of these ids, without special tokens."""
+        numbers = [number for number in map(int, ids) if number != self.pad_id]
+        check_ids(numbers, self.id_count or 0)
+        shown = [number if number < self._first else self._sentinel_id for number in numbers]
+        text, *pieces = self._native.decode(shown).split(_SENTINEL)
+        added = (divmod(n - self._first, self.per_label + 1) for n in numbers if n >= self._first)
+        for (label, n), piece in zip(added, pieces, strict=True):
+            text += self._format(self.labels[label], n + 1)
+            text += piece.removeprefix(" ") if self._adds_space else piece
+        return str(text)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the tokenizer with a token for each new id, for `AutoTokenizer` to load."""
+        import tokenizers
+
+        added = self._added_tokens()
+        saved = tokenizers.Tokenizer.from_str(self._with_vocabulary(added))
+        saved.no_padding()
+        saved.no_truncation()
+        if normalized := self.placeholders == "tokens" and _keep_spaces(saved):
+            spellings = starmap(self._format, product(self.labels, range(1, self.per_label + 2)))
+            added += [token for token in spellings if self._known(token) is not None]
+        saved.add_tokens([tokenizers.AddedToken(token, normalized=normalized) for token in added])
+        config = {role: self._special(role) for role in _NAMES} | {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "pad_token": saved.id_to_token(self.pad_id),
+            "unk_token": None if self.unknown_id is None else saved.id_to_token(self.unknown_id),
+        }
+        os.makedirs(folder, exist_ok=True)
+        saved.save(os.path.join(folder, FILE))
+        with open(os.path.join(folder, "tokenizer_config.json"), "w") as file:
+            json.dump({key: value for key, value in config.items() if value}, file, indent=2)
+
+    def _added_tokens(self) -> list[str]:
+        """Return a token for each new id. A spelling that has an id already gets a filler."""
+        tokens: dict[str, None] = {}
+        for label, n in product(self.labels, range(1, self.per_label + 2)):
+            token = self._format(label, n)
+            is_taken = token in tokens or self._known(token) is not None
+            tokens[f"<|unused_{label}_{n}|>" if is_taken else token] = None
+        return [*tokens, "<|pad|>"] if self.pad_id >= self._first else [*tokens]
+
+    def _with_vocabulary(self, tokens: list[str]) -> str:
+        """Return the tokenizer.json, changed if need be so that these tokens get the next ids.
+
+        The library numbers a new token by how many there are, which is a taken id if the ids have
+        a hole. A token that the model already has keeps the model's id.
+        """
+        with open(self._path, "rb") as file:
+            saved = json.load(file)
+        if self._has_holes and isinstance(vocabulary := saved["model"]["vocab"], dict):
+            vocabulary.update(zip(tokens, count(self._first)))  # Unigram's is a list.
+        return json.dumps(saved)
+
+    def _special(self, role: str) -> str | None:
+        return next((name for name in _NAMES[role] if name in self._specials.values()), None)
+
+    def _without_specials(self, encoding: Any) -> list[int]:
+        """Return the ids, with unknown for the special tokens that Unigram found in the text."""
+        return [
+            self.unknown_id
+            if number in self._specials and not is_added and self.unknown_id is not None
+            else number
+            for number, is_added in zip(encoding.ids, encoding.special_tokens_mask, strict=True)
+        ]
+
+    def _id_of(self, placeholder: str, label: str, n: int) -> int:
+        if (known := self._known(placeholder)) is not None:
+            return known
+        if label not in self.labels:
+            family = PII_LABELS if label in PII_LABELS else (label,)
+            wanted = [name for name in dict.fromkeys([*self.labels, *family]) if name not in LABELS]
+            advice = f"Give it labels={','.join(wanted)}, or placeholders=text."
+            raise PrepError(f"it has no ids for the label {label}", advice)
+        place = min(max(n, 1) - 1, self.per_label)
+        return self._first + self.labels.index(label) * (self.per_label + 1) + place
+
+    def _known(self, *tokens: Any) -> int | None:
+        found = (self._native.token_to_id(token) for token in tokens if isinstance(token, str))
+        return next((number for number in found if number is not None), None)
+
+    def _format(self, label: str, n: int) -> str:
+        return self.template.format(label=label, n=n)
+
+    def _is_file(self) -> bool:
+        return self.model.endswith(".json") or os.path.isfile(self.model)
+
+
+def _keep_spaces(tokenizer: Any) -> bool:
+    """Make a SentencePiece tokenizer keep the spaces around added tokens. Tell whether it is one.
+
+    As stored, it drops the space before such a token and invents one after it. The tokens must be
+    added as `normalized`, so that only the line's end is stripped. Other text keeps its ids.
+    """
+    from tokenizers import Regex, normalizers, pre_tokenizers
+
+    if not tokenizer.pre_tokenizer:
+        return False
+    stored = json.loads(tokenizer.pre_tokenizer.__getstate__())
+    *before, last = stored.get("pretokenizers") or [stored]
+    normalizer = tokenizer.normalizer or normalizers.Sequence([])
+    if (
+        last.get("prepend_scheme") not in ("always", "first")
+        or before not in ([], [{"type": "WhitespaceSplit"}])
+        or normalizer.normalize_str(_SENTINEL) != _SENTINEL
+    ):
+        return False
+    if before:
+        tidy = [normalizers.Replace(Regex(r"\s+"), " "), normalizers.Strip(left=False)]
+        tokenizer.normalizer = normalizers.Sequence([normalizer, *tidy])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(last["replacement"], "first", last["split"])
+    return True

@@ -1,0 +1,1 @@
+"""What several built-ins share. None of it is part of the contract."""
