@@ -11,7 +11,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        compiling = runpy.run_path(os.path.join(self.root, "preprocessors/kernel/compiling.py"))
+        compiling = runpy.run_path(os.path.join(self.root, "preprocessors/kernel/__init__.py"))
         try:
             library = compiling["compile_kernel"]()
         except OSError as error:

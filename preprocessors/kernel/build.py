@@ -2,7 +2,7 @@
 
 import sys
 
-from preprocessors.kernel.compiling import compile_kernel
+from preprocessors.kernel import compile_kernel
 
 if __name__ == "__main__":
     try:

@@ -5,7 +5,7 @@ from unicodedata import normalize
 import pytest
 from harness import prep, texts, write_lines
 
-from preprocessors.builtins.normalize import Normalize
+from preprocessors.builtins.rewriters import Normalize
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -12,10 +12,7 @@ from prep_cli.stages import loaded
 from preprocessors import device
 from preprocessors.block import SpanColumns
 from preprocessors.builtins import gpu_checks
-from preprocessors.builtins.ner import gpu_check as bert_check
 from preprocessors.builtins.rules import Rules
-from preprocessors.builtins.rules import gpu_check as rules_check
-from preprocessors.builtins.tagger import gpu_check as tagger_check
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -92,15 +89,15 @@ def test_without_a_gpu_auto_falls_back_and_gpu_gives_the_reason(folder):
 
 
 def test_doctor_fails_if_a_path_disagrees(gpu, monkeypatch):
-    check_rules = partial(rules_check.check_rules, size=5000)
-    monkeypatch.setattr(rules_check, "check_rules", check_rules)
-    monkeypatch.setattr(bert_check, "check_ner", lambda xp: [])
-    monkeypatch.setattr(tagger_check, "check_tagger", lambda xp: [])
+    check_rules = partial(gpu_checks.check_rules, size=5000)
+    monkeypatch.setattr(gpu_checks, "check_rules", check_rules)
+    monkeypatch.setattr(gpu_checks, "check_ner", lambda xp: [])
+    monkeypatch.setattr(gpu_checks, "check_tagger", lambda xp: [])
     found = json.loads(prep("doctor", "--gpu", "--json").stdout)
     assert (found["gpu"], [check["agrees"] for check in found["gpu_checks"]]) == (gpu, [True])
     assert found["packages"]["numpy"]
     wrong = lambda xp: [replace(check, agrees=False) for check in check_rules(xp)]  # noqa: E731
-    monkeypatch.setattr(rules_check, "check_rules", wrong)
+    monkeypatch.setattr(gpu_checks, "check_rules", wrong)
     assert "FAILED" in prep("doctor", "--gpu", status=1).stdout
 
 

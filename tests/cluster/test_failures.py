@@ -109,7 +109,7 @@ def test_a_run_waits_for_a_worker_and_resumes_after_its_scheduler_is_lost(own_cl
     ("file", "addition", "theirs"),
     [
         ("prep_cli/__init__.py", "__version__ = '0.0.9'", "has prep 0.0.9"),
-        ("preprocessors/builtins/normalize.py", "# Edited.", f"has prep {__version__} (code"),
+        ("preprocessors/builtins/rewriters.py", "# Edited.", f"has prep {__version__} (code"),
         ("prep_cli/__init__.py", "raise ImportError", "has no prep"),
     ],
 )

@@ -24,7 +24,7 @@ from prep_cli import Corpus
 from prep_cli.cache.side_file import SideFile
 from prep_cli.output.jsonl import to_jsonl
 from preprocessors.builtins.gazetteer import Gazetteer
-from preprocessors.builtins.truecase import Truecase
+from preprocessors.builtins.rewriters import Truecase
 from preprocessors.builtins.vocabulary import Vocabulary
 
 both_sides = pytest.mark.parametrize("side", ["en", "de"])

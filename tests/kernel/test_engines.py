@@ -10,7 +10,6 @@ from harness import prep, run, sentences, texts, write, write_lines
 
 from prep_cli.build import notes
 from preprocessors import kernel
-from preprocessors.kernel import compiling
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -62,17 +61,17 @@ def test_a_large_run_says_once_how_to_get_the_kernel(size, chosen, count, monkey
 
 
 def test_a_library_of_other_source_code_is_never_loaded(monkeypatch):
-    monkeypatch.setattr(compiling, "FOLDER", ".")
+    monkeypatch.setattr(kernel, "FOLDER", ".")
     write("a.c", "int a;")
-    before = compiling.library_path()
+    before = kernel.library_path()
     write("a.c", "int b;")
-    assert compiling.library_path() != before
+    assert kernel.library_path() != before
 
 
 def test_compiling_without_a_compiler_says_what_to_do(monkeypatch):
-    before = sorted(Path(compiling.FOLDER).glob("kernel-*"))
+    before = sorted(Path(kernel.FOLDER).glob("kernel-*"))
     monkeypatch.setenv("CC", "no-such-compiler")
     command = [sys.executable, "-m", "preprocessors.kernel.build"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, "Install gcc or clang" in result.stderr) == (1, True)
-    assert sorted(Path(compiling.FOLDER).glob("kernel-*")) == before
+    assert sorted(Path(kernel.FOLDER).glob("kernel-*")) == before

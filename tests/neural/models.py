@@ -7,9 +7,9 @@ import numpy as np
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from preprocessors.builtins.gpu_checks import TAGS, seeded_tensors
 from preprocessors.builtins.ner import Ner
 from preprocessors.builtins.ner.architecture import NAMES, Architecture
-from preprocessors.builtins.ner.gpu_check import TAGS, seeded_tensors
 from preprocessors.builtins.ner.weights import arrange_weights
 
 WORDS = ["and", "so", "on", "said", "in", "Maria", "Var", "##ga", "Berlin", "maria", "jose"]

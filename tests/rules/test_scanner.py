@@ -6,9 +6,10 @@ from counting import CountingTransitions
 from random_text import random_lines
 
 from preprocessors.block import Block, SpanColumns
-from preprocessors.builtins.rules import LABELS, Rules, gpu_check, scanner
+from preprocessors.builtins import gpu_checks
+from preprocessors.builtins.gpu_checks import check_rules
+from preprocessors.builtins.rules import LABELS, Rules, scanner
 from preprocessors.builtins.rules import table as tables
-from preprocessors.builtins.rules.gpu_check import check_rules
 
 
 @pytest.fixture(autouse=True)
@@ -134,6 +135,6 @@ def test_gpu_check_notices_a_wrong_span(double, monkeypatch):
             spans.end[-1] += xp is double
             return spans
 
-    monkeypatch.setattr(gpu_check, "Rules", OffByOne)
+    monkeypatch.setattr(gpu_checks, "Rules", OffByOne)
     (check,) = check_rules(double, size=50_000)
     assert not check.agrees

@@ -13,7 +13,8 @@ from harness import ROOT, prep, run, spawn, texts, wait_until, write, write_line
 
 from prep_cli import Corpus, PrepError, evaluate, train
 from prep_cli.training import loop
-from preprocessors.builtins.tagger import crf, gpu_check
+from preprocessors.builtins import gpu_checks
+from preprocessors.builtins.tagger import crf
 from preprocessors.builtins.tagger.model_file import pack_arrays, read_model, unpack_arrays
 from preprocessors.builtins.tagger.tags import penalties
 from preprocessors.device import to_host
@@ -101,7 +102,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
 
 
 def test_training_and_tagging_agree_on_every_device(xp):
-    checks = gpu_check.check_tagger(xp, lines=300, steps=8)
+    checks = gpu_checks.check_tagger(xp, lines=300, steps=8)
     assert [(check.name, check.agrees) for check in checks] == [
         ("tagger training", True),
         ("tagger", True),
