@@ -19,7 +19,7 @@ BUILT_INS = {
     "gazetteer": "preprocessors.builtins.gazetteer:Gazetteer",
     "ner": "preprocessors.builtins.ner:Ner",
     "spacy": "preprocessors.builtins.spacy_ner:Spacy",
-    "transformers": "preprocessors.builtins.transformers_ner:Transformers",
+    "transformers": "preprocessors.builtins.ner:Transformers",
     "tagger": "preprocessors.builtins.tagger:Tagger",
     "allow": "preprocessors.builtins.allow:Allow",
     "normalize": "preprocessors.builtins.rewriters:Normalize",

@@ -13,7 +13,7 @@ from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling
 from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
 from prep_cli.training.scoring import Scores
-from preprocessors.builtins.tagger.model_file import FORMAT, unpack_arrays
+from preprocessors.builtins.tagger.model import FORMAT, unpack_arrays
 from preprocessors.errors import UsageError
 
 Path = str | os.PathLike[str]

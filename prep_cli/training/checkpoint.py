@@ -8,7 +8,7 @@ from typing import Any
 
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import hidden_beside, remove_link
-from preprocessors.builtins.tagger.model_file import pack_arrays, unpack_arrays
+from preprocessors.builtins.tagger.model import pack_arrays, unpack_arrays
 from preprocessors.device import Array, to_host
 from preprocessors.errors import PrepError
 

@@ -18,8 +18,7 @@ from prep_cli.training.example import Example
 from prep_cli.training.scoring import Scores, score
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.builtins.tagger.features import Tokens
-from preprocessors.builtins.tagger.model import Model
-from preprocessors.builtins.tagger.model_file import VERSION, dump_model
+from preprocessors.builtins.tagger.model import VERSION, Model, dump_model
 from preprocessors.builtins.tagger.trainer import Trainer
 from preprocessors.device import gpu_name, open_gpu, to_host
 from preprocessors.errors import UsageError

@@ -13,9 +13,13 @@ import numpy as np
 
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.builtins.ner.architecture import Architecture
-from preprocessors.builtins.ner.blas import one_blas_thread
-from preprocessors.builtins.ner.network import Network
-from preprocessors.builtins.ner.weights import Floats, TensorSource, arrange_weights
+from preprocessors.builtins.ner.network import (
+    Floats,
+    Network,
+    TensorSource,
+    arrange_weights,
+    one_blas_thread,
+)
 from preprocessors.builtins.rules import Rules
 from preprocessors.builtins.tagger.features import Tokens
 from preprocessors.builtins.tagger.trainer import Trainer

@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from preprocessors.builtins.gpu_checks import TAGS, seeded_tensors
 from preprocessors.builtins.ner import Ner
 from preprocessors.builtins.ner.architecture import NAMES, Architecture
-from preprocessors.builtins.ner.weights import arrange_weights
+from preprocessors.builtins.ner.network import arrange_weights
 
 WORDS = ["and", "so", "on", "said", "in", "Maria", "Var", "##ga", "Berlin", "maria", "jose"]
 LETTERS = [*string.ascii_letters, "ë"]

@@ -4,7 +4,7 @@ import pytest
 from neural.models import entities, loaded, lookup_weights, save_model, save_roberta
 from tokenizers import Tokenizer, models
 
-from preprocessors.builtins.ner import casing
+from preprocessors.builtins.ner import tokenizer
 
 TAGS = {"Maria": "B-PER", "Var": "I-PER", "Berlin": "B-LOC"}
 BY_FREQUENCY = "the in The it river bank said York BBC River May may Bank In".split()  # noqa: SIM905
@@ -27,9 +27,9 @@ BY_FREQUENCY = "the in The it river bank said York BBC River May may Bank In".sp
     ],
 )
 def test_capitals_follow_the_vocabulary_and_the_neighbours(line, expected, monkeypatch):
-    monkeypatch.setattr(casing, "COMMON_WORDS", 4)
+    monkeypatch.setattr(tokenizer, "COMMON_WORDS", 4)
     vocabulary = {word: n for n, word in enumerate(BY_FREQUENCY)}
-    restorer = casing.CaseRestorer(Tokenizer(models.WordPiece(vocabulary)))
+    restorer = tokenizer.CaseRestorer(Tokenizer(models.WordPiece(vocabulary)))
     assert restorer.restore(line) == expected
 
 

@@ -12,8 +12,7 @@ from neural.models import TINY, VOCABULARY, entities, loaded, lookup_weights, sa
 from safetensors.numpy import load_file, save_file
 from tokenizers import BertWordPieceTokenizer
 
-from preprocessors.builtins.ner import Ner
-from preprocessors.builtins.transformers_ner import TRANSFORMERS_LAYOUT
+from preprocessors.builtins.ner import TRANSFORMERS_LAYOUT, Ner
 from preprocessors.errors import PrepError
 from preprocessors.helpers.hub import fetch, find
 

@@ -5,9 +5,10 @@ import pytest
 from neural.models import TINY, VOCABULARY, entities, loaded, lookup_weights, save_model
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from preprocessors.builtins.ner import Ner, extractor, recognizer
-from preprocessors.builtins.ner.batches import count_fitting, cut_windows
+from preprocessors.builtins import ner as extractor
+from preprocessors.builtins.ner import Ner, recognizer
 from preprocessors.builtins.ner.network import Network
+from preprocessors.builtins.ner.recognizer import count_fitting, cut_windows
 from preprocessors.errors import PrepError, UsageError
 
 TAGS = {"Maria": "B-PER", "Var": "I-PER", "##ga": "B-ORG", "Berlin": "B-LOC", "jose": "B-PER"}

@@ -7,10 +7,13 @@ from neural.models import TINY, TINY_DISTILBERT, save_model
 
 from preprocessors.builtins.gpu_checks import FULL_SIZE, check_ner
 from preprocessors.builtins.ner.architecture import read_architecture
-from preprocessors.builtins.ner.cpu_steps import CpuSteps
-from preprocessors.builtins.ner.gpu_steps import GpuSteps, kernel_source
-from preprocessors.builtins.ner.network import Network
-from preprocessors.builtins.ner.weights import read_weights
+from preprocessors.builtins.ner.network import (
+    CpuSteps,
+    GpuSteps,
+    Network,
+    kernel_source,
+    read_weights,
+)
 from preprocessors.device import to_host
 
 # Sizes that fill neither a warp nor a pack, as TinyBERT's do not.

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from neural.models import entities, loaded
 
-from preprocessors.builtins.ner.extractor import LAYOUT
+from preprocessors.builtins.ner import LAYOUT
 from preprocessors.builtins.ner.tokenizer import WordPieceTokenizer
 from preprocessors.helpers import hub
 

@@ -9,7 +9,7 @@ import pytest
 from neural.models import TINY, entities, loaded, lookup_weights, save_model, save_roberta
 from safetensors.numpy import load_file, save_file
 
-from preprocessors.builtins.transformers_ner import Transformers
+from preprocessors.builtins.ner import Transformers
 from preprocessors.errors import PrepError
 
 torch, transformers = pytest.importorskip("torch"), pytest.importorskip("transformers")
@@ -89,7 +89,7 @@ def test_the_library_and_the_files_identify_a_model_without_heavy_imports(tmp_pa
     (save_model(tmp_path) / "optimizer.pt").touch()
     code = f"""
 import sys
-from preprocessors.builtins.transformers_ner import Transformers
+from preprocessors.builtins.ner import Transformers
 model = Transformers(model={str(tmp_path)!r})
 print(model.revision(), *(path.name for path in model.files()))
 print(sys.modules.keys() & {{"numpy", "torch", "transformers"}})

@@ -14,9 +14,8 @@ from harness import ROOT, prep, run, spawn, texts, wait_until, write, write_line
 from prep_cli import Corpus, PrepError, evaluate, train
 from prep_cli.training import loop
 from preprocessors.builtins import gpu_checks
-from preprocessors.builtins.tagger import crf
-from preprocessors.builtins.tagger.model_file import pack_arrays, read_model, unpack_arrays
-from preprocessors.builtins.tagger.tags import penalties
+from preprocessors.builtins.tagger import model
+from preprocessors.builtins.tagger.model import pack_arrays, penalties, read_model, unpack_arrays
 from preprocessors.device import to_host
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -89,7 +88,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
         float,
     )
     shares = np.exp(totals) / np.exp(totals).sum(axis=1, keepdims=True)
-    total, chances, transition_counts = crf.forward_backward(
+    total, chances, transition_counts = model.forward_backward(
         xp.asarray(scores), xp.asarray(transitions), xp
     )
     assert float(total) == pytest.approx(np.log(np.exp(totals).sum(axis=1)).sum(), abs=1e-4)
@@ -97,7 +96,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
     assert to_host(chances) == pytest.approx(expected, abs=1e-5)
     expected = np.einsum("lp,psa,psb->ab", shares, np.eye(9)[before], np.eye(9)[paths])
     assert to_host(transition_counts) == pytest.approx(expected, abs=1e-5)
-    best = crf.viterbi(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(transitions), xp)
+    best = model.viterbi(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(transitions), xp)
     assert to_host(best).T.tolist() == paths[totals.argmax(axis=1)].tolist()
 
 

@@ -1,4 +1,4 @@
-"""The `ner` extractor: a BERT-like token classifier on numpy or CuPy, without torch.
+"""The `ner` and `transformers` extractors: their options, and their identity in the cache.
 
 A cache hit imports only `extractor` and `architecture`, so they use only the standard library.
 `recognizer` runs the rest: `tokenizer` splits lines into WordPieces, `batches` packs them,
@@ -7,6 +7,190 @@ A cache hit imports only `extractor` and `architecture`, so they use only the st
 which scripts a vocabulary covers. Only the `transformers` extractor imports `torch_model`.
 """
 
-from preprocessors.builtins.ner.extractor import Ner
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Literal
+
+from preprocessors.builtins.ner.architecture import ROBERTA_TYPES, read_architecture, read_tags
+from preprocessors.contract import Extractor, Span
+from preprocessors.errors import UsageError, require_extra
+from preprocessors.helpers import hub
+from preprocessors.labels import refuse_no_labels
+
+if TYPE_CHECKING:
+    from preprocessors.builtins.ner.tokenizer import ScriptCoverage
+    from preprocessors.device import ArrayModule
+
 
 __all__ = ["Ner"]
+
+CONFIG, WEIGHTS = "config.json", "model.safetensors"
+VOCABULARIES = ("vocab.txt", "tokenizer.json", "vocab.json")
+SETTINGS = ("tokenizer_config.json", "added_tokens.json", "merges.txt")
+LAYOUT = hub.ModelLayout(
+    extra="ner",
+    files=(CONFIG, *SETTINGS, *VOCABULARIES, WEIGHTS),
+    needed=((CONFIG,), (WEIGHTS,), VOCABULARIES),
+    check=read_architecture,
+)
+
+# Half of what BERT accepts. Taggers are trained on sentences, and miss names far into an input.
+WINDOW = 256
+MEMO_BYTES = 64 << 20
+BYTES_PER_ENTRY = 300
+
+
+class TokenClassifier(hub.UsesHubModel, Extractor):
+    """The options and methods that `ner` and `transformers` share."""
+
+    _scripts: ScriptCoverage
+
+    def __init__(
+        self, name: str, model: str, labels: Sequence[str] | None, min_score: float, window: int
+    ) -> None:
+        if not 0 <= min_score <= 1:
+            advice = "Give a probability, from 0 to 1."
+            raise UsageError(f"{name}: min_score is {min_score}", advice)
+        if window < 8:
+            raise UsageError(f"{name}: window is {window}", "Give 8 tokens or more.")
+        refuse_no_labels(name, labels)
+        self.model = model
+        self.labels = labels
+        self.min_score = min_score
+        self.window = window
+
+    def extract(self, text: str) -> Iterable[Span]:
+        (spans,) = self.extract_batch([text], self.xp)
+        return spans
+
+    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
+        return self._scripts.count_unknown(texts)
+
+
+class Ner(TokenClassifier):
+    """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier."""
+
+    version = 2
+    gpu = "preferred"
+    thread_safe = True
+    neutral_options = ("batch_tokens",)
+    layout = LAYOUT
+
+    def __init__(
+        self,
+        *,
+        model: str = "dslim/bert-base-NER",
+        labels: Sequence[str] | None = None,
+        min_score: float = 0.0,
+        window: int = WINDOW,
+        batch_tokens: int | None = None,
+        dtype: Literal["float32", "float16"] = "float32",
+        truecase: bool = False,
+    ) -> None:
+        super().__init__("ner", model, labels, min_score, window)
+        if batch_tokens is not None and batch_tokens < 1:
+            raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
+        self.batch_tokens = batch_tokens
+        self.dtype = dtype
+        self.truecase = truecase
+
+    def load(self) -> None:
+        require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
+        import numpy as np
+
+        from preprocessors.builtins.ner.network import Network, read_weights
+        from preprocessors.builtins.ner.recognizer import Recognizer, TagReader
+        from preprocessors.builtins.ner.tokenizer import (
+            CaseRestorer,
+            RobertaTokenizer,
+            ScriptCoverage,
+            WordPieceTokenizer,
+        )
+
+        xp = self.xp or np
+        if self.dtype == "float16" and xp is np:
+            raise UsageError(
+                "ner: dtype=float16 needs a GPU, and this run is on the CPU",
+                "Leave dtype out, or pass --device gpu.",
+            )
+        folder = self._fetch_folder()
+        architecture = read_architecture(folder / CONFIG, self.model)
+        tags = TagReader("ner", architecture.tags, self.labels, self.min_score)
+        factory = (
+            RobertaTokenizer if architecture.model_type in ROBERTA_TYPES else WordPieceTokenizer
+        )
+        tokenizer = factory(folder, architecture.vocabulary)
+        self._scripts = ScriptCoverage(tokenizer.native)
+        self._case = CaseRestorer(tokenizer.native) if self.truecase else None
+        weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
+        network = Network(architecture, weights, xp)
+        self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
+        if xp is not np:
+            self._recognizer.compile_kernels()
+        self._memo: dict[str, tuple[Span, ...]] = {}
+        self._memo_bytes = 0
+
+    def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
+        # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
+        memo = self._memo
+        new = [text for text in dict.fromkeys(texts) if text not in memo]
+        cased = list(map(self._case.restore, new)) if self._case else new
+        memo.update(zip(new, self._recognizer.find(cased), strict=True))
+        self._memo_bytes += sum(map(len, new)) + BYTES_PER_ENTRY * len(new)
+        if self._memo_bytes > MEMO_BYTES:
+            self._memo, self._memo_bytes = {}, 0
+        return [memo[text] for text in texts]
+
+
+ANY_VOCABULARY = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+TOKENIZER = (*SETTINGS, "special_tokens_map.json", *ANY_VOCABULARY)
+SHARDS, SHARD_INDEX = "model-*.safetensors", f"{WEIGHTS}.index.json"
+TRANSFORMERS_LAYOUT = hub.ModelLayout(
+    extra="transformers",
+    files=(CONFIG, *TOKENIZER, SHARDS, SHARD_INDEX, WEIGHTS),
+    needed=((CONFIG,), (WEIGHTS, SHARD_INDEX), ANY_VOCABULARY),
+    check=read_tags,
+)
+
+
+class Transformers(TokenClassifier):
+    """Find entities with any token classifier that the transformers library can load."""
+
+    layout = TRANSFORMERS_LAYOUT
+
+    def __init__(
+        self,
+        *,
+        model: str,
+        labels: Sequence[str] | None = None,
+        min_score: float = 0.0,
+        window: int = WINDOW,
+    ) -> None:
+        super().__init__("transformers", model, labels, min_score, window)
+
+    def revision(self) -> str | None:
+        from importlib.metadata import distributions
+
+        checkpoint = self._local_model()
+        library = next(iter(distributions(name="transformers")), None)
+        if not (checkpoint and library):
+            return None
+        return f"transformers {library.version} {checkpoint.commit}".rstrip()
+
+    def load(self) -> None:
+        require_extra("transformers", "torch", "transformers")
+        from preprocessors.builtins.ner.recognizer import TagReader
+        from preprocessors.builtins.ner.tokenizer import ScriptCoverage
+        from preprocessors.builtins.ner.torch_model import TorchModel
+
+        folder = self._fetch_folder()
+        tags = read_tags(folder / CONFIG, self.model)
+        self._tags = TagReader("transformers", tags, self.labels, self.min_score)
+        self._model = TorchModel(folder, self.model, self.window)
+        self._scripts = ScriptCoverage(self._model.tokenizer.native)
+
+    def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
+        pieces = self._model.tokenizer.split(texts)
+        return self._tags.spans(pieces, self._model.logits(pieces))

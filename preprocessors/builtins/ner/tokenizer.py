@@ -1,21 +1,76 @@
-"""The WordPiece tokenizer, which gives the ids of pieces and their offsets in the lines."""
+"""From lines to the ids of pieces: the tokenizers, and what their vocabularies tell of a text."""
 
+import re
 import unicodedata
 from array import array
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass
+from functools import cache, cached_property
 from itertools import pairwise
+from math import inf
 from pathlib import Path
 from typing import Any
+from unicodedata import category
 
 import numpy as np
 import tokenizers
 from numpy.typing import NDArray
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from preprocessors.block import Integers
 from preprocessors.builtins.ner.architecture import USE_ANOTHER, read_json
 from preprocessors.errors import PrepError
 from preprocessors.helpers.ner_text import compose, split_at_symbols
+
+UNSPACED_SCRIPTS = ("Han", "Kana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+_ALIASES = {"Cjk": "Han", "Ideographic": "Han", "Hiragana": "Kana", "Katakana": "Kana"}
+
+# An English vocabulary has the single letters of many scripts. One that was made for a script has
+# many longer pieces too, or thousands of characters.
+ENOUGH_LONG_PIECES = 100
+ENOUGH_CHARACTERS = 1000
+
+
+@cache
+def script_of(character: str) -> str:
+    """Return a letter's script, going by its Unicode name, or "" for any other character."""
+    if not character.isalpha():
+        return ""
+    name = unicodedata.name(unicodedata.normalize("NFKD", character)[0], "")
+    script = name.replace("-", " ").partition(" ")[0].title()
+    return _ALIASES.get(script, script)
+
+
+class ScriptCoverage:
+    """The scripts that a tokenizer's vocabulary covers. Latin always counts as one."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    def count_unknown(self, texts: Iterable[str]) -> Counter[str]:
+        """Count, by script, the lines with a third or more of their letters in uncovered ones."""
+        lines = Counter[str]()
+        for text in texts:
+            if not text.isascii():
+                letters = Counter(filter(None, map(script_of, text)))
+                unknown = [s for s in letters if s != "Latin" and s not in self._covered]
+                if unknown and 3 * sum(letters[s] for s in unknown) >= letters.total():
+                    lines[max(unknown, key=letters.__getitem__)] += 1
+        return lines
+
+    @cached_property
+    def _covered(self) -> set[str]:
+        characters, long_pieces = Counter[str](), Counter[str]()
+        decoded = (self._tokenizer.decode([n]) for n in range(self._tokenizer.get_vocab_size()))
+        for piece in {piece.strip("# ") for piece in decoded} - {""}:
+            (long_pieces if len(piece) > 1 else characters)[script_of(piece[0])] += 1
+        return {
+            script
+            for script in characters | long_pieces
+            if long_pieces[script] >= ENOUGH_LONG_PIECES or characters[script] >= ENOUGH_CHARACTERS
+        }
+
 
 WORDPIECE_CLASSES = ("BertTokenizer", "DistilBertTokenizer")
 MEMO_ENTRIES = 500_000
@@ -171,3 +226,149 @@ def _read_vocabulary(
         tokenizers.AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
         for _, token in sorted(added.items())
     ]
+
+
+_WORD_OF_KINDS = re.compile(r"a[am]*|s+|.m*")
+"""A word, in a line of the letters that `_kind` gives, with s for a symbol."""
+
+
+class LineTokenizer:
+    """A model's own tokenizer, run on whole lines, with words found from their characters.
+
+    As in BERT, punctuation and symbols split words. In a script without spaces, each piece is one.
+    """
+
+    def __init__(self, native: Tokenizer) -> None:
+        native.no_padding()
+        native.no_truncation()
+        native.encode_special_tokens = True
+        # RoBERTa's own would trim offsets, and can cut a line's first letter.
+        native.post_processor = processors.ByteLevel(trim_offsets=False)
+        self.native = native
+
+    def split(self, texts: Sequence[str]) -> WordPieces:
+        rows = [(line, *piece) for line, text in enumerate(texts) for piece in self._pieces(text)]
+        line, ids, start, end, starts_word, is_symbol = np.array(rows, np.int64).reshape(-1, 6).T
+        bounds = np.searchsorted(line, np.arange(len(texts) + 1))
+        return WordPieces(bounds, ids, line, start, end, starts_word != 0, is_symbol != 0)
+
+    def _pieces(self, text: str) -> Iterator[tuple[int, int, int, bool, bool]]:
+        """Yield each piece's id, start and end, whether it starts a word, and if it is a symbol."""
+        text, offsets = compose(text)
+        kinds = "".join(
+            "s" * (end - start) if is_symbol else "".join(map(_kind, text[start:end]))
+            for start, end, is_symbol in split_at_symbols(text)
+        )
+        word_starts = {word.start() for word in _WORD_OF_KINDS.finditer(kinds)}
+        encoding = self.native.encode(text, add_special_tokens=False)
+        covered = word_end = 0
+        for piece, (start, end) in zip(encoding.ids, encoding.offsets, strict=True):
+            # A piece may hold the space before it. A bare tab is no part of the next word.
+            start = end - len(text[start:end].lstrip() or text[start:end].lstrip(" "))
+            is_space = not text[start : start + 1].strip()
+            # Several pieces can share a character: its bytes, or a bare marker for the space.
+            is_new = start > covered or (start == covered and start in word_starts)
+            starts_word = not covered or (is_new and not is_space)
+            covered = max(covered, end, start + 1)
+            word_end = word_end if is_space else end
+            is_symbol = is_space or kinds[start] == "s"
+            yield piece, offsets[start], offsets[word_end], starts_word, is_symbol
+
+
+class RobertaTokenizer(LineTokenizer):
+    """The tokenizer in the folder of a RoBERTa or XLM-R model."""
+
+    def __init__(self, folder: Path, embeddings: int) -> None:
+        settings = read_settings(folder, ("RobertaTokenizer", "XLMRobertaTokenizer"))
+        try:
+            native = _read_native(folder)
+        except Exception as error:  # tokenizers raises nothing more specific.
+            raise PrepError(
+                f"cannot read the tokenizer in {folder}: {error}", USE_ANOTHER
+            ) from error
+        if isinstance(native.model, models.BPE):  # As in transformers, the settings win.
+            prefix = bool(settings.get("add_prefix_space"))
+            native.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
+        super().__init__(native)
+        cls_id, sep_id = native.token_to_id("<s>"), native.token_to_id("</s>")
+        if cls_id is None or sep_id is None:
+            raise PrepError(f"the vocabulary in {folder} lacks <s> or </s>", USE_ANOTHER)
+        self.cls_id, self.sep_id = cls_id, sep_id
+        added = [n for n, token in native.get_added_tokens_decoder().items() if not token.special]
+        check_size(folder, [native.get_vocab_size(with_added_tokens=False) - 1, *added], embeddings)
+
+
+def _read_native(folder: Path) -> Tokenizer:
+    if (path := folder / "tokenizer.json").is_file() or not (folder / "vocab.json").is_file():
+        return Tokenizer.from_file(str(path))
+    native = Tokenizer(models.BPE.from_file(str(folder / "vocab.json"), str(folder / "merges.txt")))
+    added = read_json(path) if (path := folder / "added_tokens.json").is_file() else {}
+    native.add_tokens(sorted(added, key=added.__getitem__))
+    return native
+
+
+@cache
+def _kind(character: str) -> str:
+    """Return a: part of a word, m: a mark or joiner, or ".": anything else."""
+    if category(character) in ("Mn", "Mc", "Cf"):
+        return "m"
+    is_letter = character.isalnum() or character == "\ufffd"
+    return "a" if is_letter and script_of(character) not in UNSPACED_SCRIPTS else "."
+
+
+# Not the endings of it's, don't and we'll.
+_WORD = re.compile(r"(?<!\w)(?!(?<=['’])(?:[stdm]|ll|re|ve)\b)(?:[^\W\d_][\u0300-\u036f]*)+")
+_NO_VOWELS = re.compile("[b-df-hj-np-tv-xz]+")
+
+# A vocabulary lists words from the commonest down, so ranks stand in for frequencies. The limits
+# favour capitals, as a needless one misleads a model less than a missing one.
+COMMON_WORDS = 100
+MAX_RATIO = 2
+MAX_RATIO_BESIDE_A_CAPITAL = 6
+
+
+class CaseRestorer:
+    """A guesser of capitals. It never changes a line's length, so offsets hold for both."""
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        vocabulary = tokenizer.get_vocab()
+        pieces = sorted(vocabulary, key=vocabulary.__getitem__)
+        if "<s>" in vocabulary:  # RoBERTa and XLM-R mark the pieces that start a word.
+            pieces = [tokenizer.decode([vocabulary[p]]).strip() for p in pieces if p[:1] in "Ġ▁"]
+        words = (piece for piece in pieces if len(piece) > 1 and piece.isalpha())
+        self._ranks = {word: rank for rank, word in enumerate(words, 1)}
+
+    def restore(self, text: str) -> str:
+        """Return a line that is all in lower or upper case with likely capitals, others as is."""
+        if not (text.islower() or text.isupper()):
+            return text
+        text = text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
+        words = list(_WORD.finditer(text))
+        guesses = [self._with_capitals(word[0]) for word in words]
+        is_capital = [ratio < MAX_RATIO for _, ratio in guesses]
+        neighbours = [
+            (n, n + 1)
+            for n, (left, right) in enumerate(pairwise(words))
+            if text[left.end() : right.start()] in (" ", "-")
+        ]
+        for n, other in [*neighbours, *(pair[::-1] for pair in reversed(neighbours))]:
+            is_capital[other] |= is_capital[n] and guesses[other][1] < MAX_RATIO_BESIDE_A_CAPITAL
+
+        characters = list(text)
+        for n, (word, (spelling, _)) in enumerate(zip(words, guesses, strict=True)):
+            if (is_capital[n] or n == 0) and len(spelling) == len(word[0]):
+                characters[word.start() : word.end()] = spelling
+        return "".join(characters)
+
+    def _with_capitals(self, word: str) -> tuple[str, float]:
+        """Return a word's usual spelling with capitals, and the ratio of its rank to the word's."""
+        if len(word) == 1:
+            return word.upper(), inf if word == "a" else 0
+        ranks = self._ranks
+        spelling = min(word.capitalize(), word.upper(), key=lambda form: ranks.get(form, inf))
+        if word not in ranks:  # Most likely a name or an acronym.
+            is_acronym = spelling not in ranks and _NO_VOWELS.fullmatch(word)
+            return word.upper() if is_acronym else spelling, 0
+        if ranks[word] <= COMMON_WORDS:
+            return word.capitalize(), inf
+        return spelling, ranks.get(spelling, inf) / ranks[word]

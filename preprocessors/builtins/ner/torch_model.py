@@ -7,10 +7,9 @@ import torch
 import transformers
 
 from preprocessors.block import Integers
-from preprocessors.builtins.ner.batches import SPECIAL_TOKENS, count_fitting, cut_windows
-from preprocessors.builtins.ner.line_tokenizer import LineTokenizer
-from preprocessors.builtins.ner.tokenizer import WordPieces
-from preprocessors.builtins.ner.weights import Floats
+from preprocessors.builtins.ner.network import Floats
+from preprocessors.builtins.ner.recognizer import SPECIAL_TOKENS, count_fitting, cut_windows
+from preprocessors.builtins.ner.tokenizer import LineTokenizer, WordPieces
 from preprocessors.errors import PrepError, first_line
 
 BATCH_TOKENS = 512

@@ -31,7 +31,7 @@ class Tagger(Extractor):
     def load(self) -> None:
         import numpy as np
 
-        from preprocessors.builtins.tagger.model_file import read_model
+        from preprocessors.builtins.tagger.model import read_model
 
         self._model = read_model(self.model).on(self.xp or np)
         check_known("tagger", self.labels or (), self._model.labels)

@@ -7,11 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers, SpanColumns
-from preprocessors.builtins.tagger.crf import forward_backward
 from preprocessors.builtins.tagger.features import CONTEXT_FEATURES, WORD_FEATURES, Tokens
-from preprocessors.builtins.tagger.model import BLANK_ROWS, Model
-from preprocessors.builtins.tagger.tags import (
+from preprocessors.builtins.tagger.model import (
+    BLANK_ROWS,
     FORBIDDEN,
+    Model,
+    forward_backward,
     padded_indices,
     penalties,
     split_long_lines,
