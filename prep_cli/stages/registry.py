@@ -24,11 +24,11 @@ BUILT_INS = {
     "allow": "preprocessors.builtins.allow:Allow",
     "normalize": "preprocessors.builtins.rewriters:Normalize",
     "truecase": "preprocessors.builtins.rewriters:Truecase",
-    "length": "preprocessors.builtins.filters.length:Length",
+    "length": "preprocessors.builtins.filters:Length",
     "quality": "preprocessors.builtins.filters.quality:Quality",
     "language": "preprocessors.builtins.filters.language:Language",
     "pairs": "preprocessors.builtins.filters.pairs:TranslationPairs",
-    "dedup": "preprocessors.builtins.filters.dedup:Dedup",
+    "dedup": "preprocessors.builtins.filters:Dedup",
     "vocab": "preprocessors.builtins.vocabulary:Vocabulary",
     "tokenizer": "preprocessors.builtins.tokenizer:Tokenizer",
 }

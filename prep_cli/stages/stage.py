@@ -17,7 +17,7 @@ from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.system.paths import is_pipe
 from prep_cli.system.urls import require_local
-from preprocessors.builtins.filters.dedup import Dedup
+from preprocessors.builtins.filters import Dedup
 from preprocessors.contract import Filter, Plain, Preprocessor, Stateful
 from preprocessors.errors import UsageError
 

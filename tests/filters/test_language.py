@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from harness import prep, records, run, texts, write, write_lines
 
-from preprocessors.builtins.filters import language_identifier as identifier
+from preprocessors.builtins.filters import language
 from preprocessors.builtins.filters.pair_features import measure_pair, score_pair
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -46,11 +46,11 @@ def test_other_languages_and_scores_process_no_line():
 
 def test_a_long_record_scores_its_share_in_the_language():
     text = "\n".join([SENTENCES["de"]] * 100 + [SENTENCES["en"]] * 300)
-    assert identifier.identify(text)["en"] == pytest.approx(0.75, abs=0.08)
+    assert language.identify(text)["en"] == pytest.approx(0.75, abs=0.08)
 
 
 def test_the_listed_codes_are_the_models():
-    assert sorted(identifier.identify("any text")) == sorted(identifier.CODES)
+    assert sorted(language.identify("any text")) == sorted(language.CODES)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +104,7 @@ def test_a_pair_is_scored_again_when_either_side_changes(sides):
 
 @pytest.mark.parametrize("code", ["de", "ru", "zh", "ja"])
 def test_no_script_is_punished(code):
-    languages = [identifier.parse_language(each, "") for each in ("en", code)]
+    languages = [language.parse_language(each, "") for each in ("en", code)]
     assert score_pair(measure_pair([SENTENCES["en"], SENTENCES[code]], languages)) > 0.7
 
 

@@ -1,14 +1,19 @@
-"""The `language` filter. Cache hits import this module, so libraries load late."""
+"""The `language` filter, and the identifier that `pairs` shares. Libraries load late."""
 
 from __future__ import annotations
 
+import math
+import re
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
+from importlib.util import find_spec
 from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from preprocessors.builtins.filters import language_identifier as identifier
-from preprocessors.contract import Check
-from preprocessors.errors import UsageError
+from preprocessors.contract import Check, Filter
+from preprocessors.errors import UsageError, require_extra, suggest
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -16,14 +21,104 @@ if TYPE_CHECKING:
     from preprocessors.block import Block
     from preprocessors.device import ArrayModule
 
+
+CODES = """
+    ace af am an ar ary arz as az ba bcl be bg bn br bs ca crh cs cy da de dz el en eo es et eu ext
+    fa fi fo fr fuv fy ga gcf gcr gd gl gom grc gu gug guw ha hbo he hi hr ht hu hy id ig is it ja
+    jv ka kab kik kk km kn ko ku ky la lb lg lij ln lo lt ltg lv mg mk ml mn mr ms mt my ne nl nn no
+    nso oc om or pa pcm pl ps pt qu ro ru rw sa sdh se si sk sl sn so sq sr st sv sw ta te tg th tk
+    tl tr tt ug uk ur uz uzs vec vi vo wa wuu xh yo yue zh zu zxx
+""".split()  # noqa: SIM905
+"""The model's languages, listed so that options are checked without loading it. zxx is none."""
+
+_VARIETIES = {"ar": ("ary", "arz"), "he": ("hbo",), "zh": ("wuu", "yue")}
+"""What else a code stands for. The model often takes the standard language for one of these."""
+
+_SYNONYMS = {"nb": "no", "iw": "he", "fil": "tl", "arb": "ar", "cmn": "zh"}
+_MISTAKES = {
+    "cn": "zh", "cz": "cs", "dk": "da", "gr": "el", "jp": "ja", "kr": "ko", "ua": "uk", "vn": "vi",
+    "ara": "ar", "chi": "zh", "dut": "nl", "eng": "en", "fre": "fr", "ger": "de", "ita": "it",
+    "jap": "ja", "jpn": "ja", "pol": "pl", "por": "pt", "rus": "ru", "spa": "es", "swe": "sv",
+}  # fmt: skip
+"""Country codes, and the first three letters of names, with the code that is probably meant."""
+
+PIECE_LENGTH = 400
+MAX_PIECES = 16
+
+
+def parse_language(word: str, option: str) -> tuple[str, ...]:
+    """Return the model's codes for a tag such as `de` or `zh-CN`. An error starts with `option`."""
+    code = re.split("[-_]", word.lower())[0]
+    code = _SYNONYMS.get(code, code)
+    if code not in CODES:
+        hint = suggest(_MISTAKES.get(code[:3], code), CODES)
+        message = f"{option} has an unknown language code, {word!r}"
+        raise UsageError(message, f"{hint}The codes are {', '.join(CODES)}.")
+    return (code, *_VARIETIES.get(code, ()))
+
+
+class LanguageFilter(Filter):
+    """A filter that runs the identifier, and keeps the records that reach `min_score`."""
+
+    def __init__(self, name: str, min_score: float) -> None:
+        if not 0 <= min_score <= 1:
+            advice = "Give a number from 0 to 1."
+            raise UsageError(f"{name}: min_score={min_score} is not valid", advice)
+        self.min_score = min_score
+
+    def revision(self) -> str | None:
+        spec = find_spec("py3langid")
+        if spec is None or spec.origin is None:
+            return None
+        # Not importlib.metadata: importing it would slow every cache hit down.
+        source = Path(spec.origin).read_text("utf-8")
+        version = re.search(r"__version__ = ['\"](.+)['\"]", source)
+        return f"py3langid {version[1]}" if version else None
+
+    def load(self) -> None:
+        load_model()
+
+
+@cache
+def load_model() -> Any:
+    require_extra("language", "py3langid")
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+
+
+def identify(text: str) -> dict[str, float]:
+    """Return each language's probability, the highest first.
+
+    A long text gets the mean over pieces of it, which is about the share of it in each language.
+    """
+    pieces = _sample_pieces(" ".join(text.split()))
+    rankings = [load_model().rank(piece.lower()) for piece in pieces]
+    if len(rankings) == 1:
+        return dict(rankings[0])
+    totals: Counter[str] = Counter()
+    for ranking in rankings:
+        totals.update(dict(ranking))
+    return {code: total / len(pieces) for code, total in totals.most_common()}
+
+
+def _sample_pieces(text: str) -> list[str]:
+    """Cut a text into equal parts, and return the middle of each, or all of it if it is short."""
+    count = min(math.ceil(len(text) / PIECE_LENGTH), MAX_PIECES) or 1
+    length = min(math.ceil(len(text) / count), PIECE_LENGTH)
+    middles = ((2 * part + 1) * len(text) // (2 * count) for part in range(count))
+    starts = (max(middle - length // 2, 0) for middle in middles)
+    return [text[start : start + length] for start in starts]
+
+
 STORED_LANGUAGES = 5
 SCALE = 10_000
 """Probabilities are stored as whole numbers, multiplied by this."""
 
-_INDICES = {code: index for index, code in enumerate(identifier.CODES)}
+_INDICES = {code: index for index, code in enumerate(CODES)}
 
 
-class Language(identifier.LanguageFilter):
+class Language(LanguageFilter):
     """Keep the records that are in one of the languages `is`, given as codes such as en,de.
 
     The score, from 0 to 1, is the probability of those languages together. For a long record it is
@@ -37,9 +132,7 @@ class Language(identifier.LanguageFilter):
         if not is_:
             raise UsageError("language: is= names no language", "Give codes, as in is=en,de.")
         super().__init__("language", min_score)
-        self.codes = [
-            code for word in is_ for code in identifier.parse_language(word, "language: is=")
-        ]
+        self.codes = [code for word in is_ for code in parse_language(word, "language: is=")]
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
         """Return each record's likeliest languages: indices into `CODES`, with probabilities."""
@@ -48,7 +141,7 @@ class Language(identifier.LanguageFilter):
         rows = [
             (_INDICES[code], round(probability * SCALE))
             for text in block.lines
-            for code, probability in islice(identifier.identify(text).items(), STORED_LANGUAGES)
+            for code, probability in islice(identify(text).items(), STORED_LANGUAGES)
         ]
         return np.array(rows, self.score_type).reshape(-1, 2 * STORED_LANGUAGES)
 

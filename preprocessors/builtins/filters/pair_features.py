@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from preprocessors.builtins.filters.language_identifier import identify
+from preprocessors.builtins.filters.language import identify
 
 
 class Features(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from preprocessors.breaks import SIDE_BREAK, with_newlines
-from preprocessors.builtins.filters import language_identifier as identifier
+from preprocessors.builtins.filters import language
 from preprocessors.contract import Check
 from preprocessors.errors import UsageError
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class TranslationPairs(identifier.LanguageFilter):
+class TranslationPairs(language.LanguageFilter):
     """Keep the aligned pairs that look like translations. `languages` has a code for each side.
 
     The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a
@@ -35,9 +35,7 @@ class TranslationPairs(identifier.LanguageFilter):
                 message, "Give a code for each of the two sides, as in languages=en,de."
             )
         super().__init__("pairs", min_score)
-        self.languages = [
-            identifier.parse_language(word, "pairs: languages=") for word in languages
-        ]
+        self.languages = [language.parse_language(word, "pairs: languages=") for word in languages]
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
         import numpy as np
