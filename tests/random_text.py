@@ -6,8 +6,8 @@ import sys
 import numpy as np
 
 from preprocessors.builtins.rules.build import alphabet_for
+from preprocessors.builtins.rules.matching import shipped_table
 from preprocessors.builtins.rules.patterns import RULES
-from preprocessors.builtins.rules.table import shipped_table
 from preprocessors.helpers import alphabet
 
 ALPHABET = alphabet_for(RULES)

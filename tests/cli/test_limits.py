@@ -102,7 +102,7 @@ def test_a_lock_that_fails_is_not_waited_for(number, monkeypatch):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-@pytest.mark.parametrize("module", ["click", "numpy", "preprocessors.builtins.rules.table"])
+@pytest.mark.parametrize("module", ["click", "numpy", "preprocessors.builtins.rules.matching"])
 @pytest.mark.parametrize(
     "sending", ["send()", "as_import_error()", "weakref.finalize(set(), send); time.sleep(9)"]
 )

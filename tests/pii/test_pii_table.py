@@ -11,12 +11,12 @@ import pytest
 from counting import CountingTransitions
 
 from preprocessors.block import Block
-from preprocessors.builtins.pii import LABELS, Pii, identifiers
+from preprocessors.builtins.pii import LABELS, Pii, build
 from preprocessors.builtins.pii.build import ANCHORS, REACH, RULES
 from preprocessors.builtins.rules import scanner
 from preprocessors.builtins.rules.build import alphabet_for, build_automaton, build_prefilter
-from preprocessors.builtins.rules.table import shipped_table
-from preprocessors.builtins.rules.table_file import CONTEXT, read_table
+from preprocessors.builtins.rules.kernel_scanner import CONTEXT, read_table
+from preprocessors.builtins.rules.matching import shipped_table
 from preprocessors.errors import UsageError
 
 # When this changes, so do users' results: add a line with the next `Pii.version`.
@@ -90,7 +90,7 @@ def test_a_line_alone_has_the_spans_that_it_has_in_a_block(lines, xp):
 
 
 def test_every_cue_word_works():
-    words = identifiers.ID_WORDS.replace("*", "").split()
+    words = build.ID_WORDS.replace("*", "").split()
     lines = [f"{word.replace('_', ' ')} 48213" for word in words]
     assert [line for line, spans in zip(lines, rows(lines), strict=True) if not spans] == []
 

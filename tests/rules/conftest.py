@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from random_text import ALPHABET, SYMBOLS
 
-from preprocessors.builtins.rules.escapes import ESCAPE, URL_MARKUP, code_point_of
+from preprocessors.builtins.rules.kernel_scanner import ESCAPE, URL_MARKUP, code_point_of
+from preprocessors.builtins.rules.matching import shipped_table
 from preprocessors.builtins.rules.patterns import RULES
 from preprocessors.builtins.rules.patterns.common import FLAGS
-from preprocessors.builtins.rules.table import shipped_table
 from preprocessors.contract import Span
 from preprocessors.helpers.alphabet import INVISIBLE, LETTER, OTHER, SEPARATOR, UNSPACED
 

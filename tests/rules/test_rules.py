@@ -11,7 +11,7 @@ from random_text import random_lines
 
 from preprocessors.block import Block
 from preprocessors.builtins.rules import LABELS, Rules
-from preprocessors.builtins.rules.table import shipped_table
+from preprocessors.builtins.rules.matching import shipped_table
 from preprocessors.errors import UsageError
 from preprocessors.labels import INSIDE_URLS
 
@@ -87,10 +87,10 @@ def test_a_cache_hit_imports_nothing_heavy():
 
 def test_scanning_needs_neither_the_patterns_nor_their_compiler():
     modules = modules_after("Rules().extract('a' * 999 + '@example.org')")
-    assert "preprocessors.builtins.rules.table_file" in modules
+    assert "preprocessors.builtins.rules.kernel_scanner" in modules
     assert not modules & {
         "preprocessors.builtins.rules.patterns",
-        "preprocessors.builtins.rules.compiler",
+        "preprocessors.builtins.rules.build",
     }
 
 

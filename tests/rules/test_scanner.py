@@ -8,8 +8,7 @@ from random_text import random_lines
 from preprocessors.block import Block, SpanColumns
 from preprocessors.builtins import gpu_checks
 from preprocessors.builtins.gpu_checks import check_rules
-from preprocessors.builtins.rules import LABELS, Rules, scanner
-from preprocessors.builtins.rules import table as tables
+from preprocessors.builtins.rules import LABELS, Rules, matching, scanner
 
 
 @pytest.fixture(autouse=True)
@@ -96,10 +95,10 @@ def test_an_entity_of_any_length_is_whole(xp):
     ],
 )
 def test_steps_grow_with_the_length_of_a_line_and_no_faster(unit, monkeypatch):
-    table = tables.shipped_table("rules", np)
+    table = matching.shipped_table("rules", np)
     transitions = CountingTransitions(table.transitions)
     counting = replace(table, transitions=transitions)
-    monkeypatch.setattr(tables, "shipped_table", lambda name, xp: counting)
+    monkeypatch.setattr(matching, "shipped_table", lambda name, xp: counting)
     monkeypatch.setattr(scanner, "CPU_SIZES", (2048, 256))
 
     def steps(length):

@@ -5,14 +5,23 @@ import numpy as np
 import pytest
 
 from preprocessors.builtins.rules import LABELS
-from preprocessors.builtins.rules.build import alphabet_for, build_automaton, build_prefilter
-from preprocessors.builtins.rules.compiler import compile_pattern
-from preprocessors.builtins.rules.matching import STATE_MASK
+from preprocessors.builtins.rules.build import (
+    alphabet_for,
+    build_automaton,
+    build_prefilter,
+    compile_pattern,
+)
+from preprocessors.builtins.rules.kernel_scanner import CONTEXT, read_table
+from preprocessors.builtins.rules.matching import (
+    MARGIN,
+    REACH,
+    STATE_MASK,
+    fold,
+    is_anchor,
+    shipped_table,
+)
 from preprocessors.builtins.rules.patterns import RULES
 from preprocessors.builtins.rules.patterns.common import FLAGS
-from preprocessors.builtins.rules.symbols import MARGIN, REACH, fold, is_anchor
-from preprocessors.builtins.rules.table import shipped_table
-from preprocessors.builtins.rules.table_file import CONTEXT, read_table
 from preprocessors.helpers.alphabet import SYMBOLS, Alphabet
 
 REBUILD = "the table is stale: run `python -m preprocessors.builtins.rules.build`"

@@ -1,4 +1,4 @@
-"""List the rules of `pii`, and build their table: `python -m preprocessors.builtins.pii.build`.
+"""The patterns of `pii`, and their table: `python -m preprocessors.builtins.pii.build`.
 
 The match that starts first wins, then the longest, then the earliest in `RULES`. After a change,
 raise `Pii.version`, and record the new digest in `tests/pii/test_pii_table.py`.
@@ -7,24 +7,454 @@ Rules that can match from the same character multiply the table's states, so put
 a `Cue` where you can: its value is matched from a start state of its own.
 """
 
-from preprocessors.builtins.pii import addresses, credentials, identifiers
 from preprocessors.builtins.rules.build import write_table
-from preprocessors.builtins.rules.patterns import web
-from preprocessors.builtins.rules.patterns.common import START, Cue, Rule
+from preprocessors.builtins.rules.patterns import KEY_FINGERPRINT, UUID, contacts, quantities
+from preprocessors.builtins.rules.patterns.common import (
+    DIGITS_END,
+    DIGITS_START,
+    END,
+    LATIN,
+    SPACED,
+    START,
+    UNSPACED,
+    Cue,
+    Rule,
+    any_of,
+)
+from preprocessors.builtins.rules.patterns.contacts import MAILBOX
+from preprocessors.helpers import alphabet
+from preprocessors.helpers.alphabet import CURRENCY, LETTER, OTHER
+
+QUOTE = r"""(?: \\{0,3} ["'`] )"""  # JSON inside JSON has backslashes
+ASSIGNED = rf"(?: {QUOTE}? \]? [ \t]{{0,16}} (?: => | := | [:=] ) [ \t]* {QUOTE}? )"
+NAME_START = r"(?-i: (?<![a-z]) | (?![a-z]) )"  # also inside DB_PASSWORD and dbPassword
+
+TOKEN_PREFIX = r"""(?-i:
+    gh[pousr]_ | github_pat_ | gl (?: pat | dt | rt | ptt | cbt | oas ) - | npm_ | pypi- | dckr_pat_
+  | [sr]k_ (?: live | test ) _ | whsec_ | sq0 (?: atp | csp ) - | shp (?: at | ca | pa | ss ) _
+  | sk- (?: proj | ant | or | svcacct | admin ) - | hf_ | gsk_ | xox[a-z]- | xapp- | SG\. | ATATT
+  | AIza | GOCSPX- | ya29\. | hv[sbr]\. | do[opr]_v1_ | tskey- | glsa_ | AGE-SECRET-KEY- | eyJ
+)"""
+TOKEN = rf"""{START} (?:
+    (?! (?: npm | hf | pypi ) [_-] [a-z]{{1,12}} [_-] )    # not npm_config_user_agent
+    {TOKEN_PREFIX} [\w-]{{20,}} (?: \.[\w+/-]+ )* =* | eyJ [\w-]+ (?: \.[\w-]{{10,}} ){{2}}
+  | (?: sk- | key- | dapi ) [a-z0-9]{{32,}}                # OpenAI, Mailgun, Databricks
+  | (?-i: A[KS]IA [A-Z0-9]{{16}} ) {END}                   # AWS
+  | \$ (?: [156y] | 2[abxy] | apr1 | argon2i?d? ) \$ [\w./$=,+]{{22,}} (?<!,)    # a password's hash
+)"""
+TELEGRAM_TOKEN = r"(?<=\d:) (?-i:AA) [\w-]{33,}"
+
+# A key in Base64 has both cases and a digit, unlike a hash, a word or most paths.
+BASE64 = r"[a-zA-Z0-9+/]"
+MIXED_CASE = r"(?-i: (?! [^A-Z]{20} | [^a-z]{20} | /[a-zA-Z][a-z]{2,4}/ ) )"
+BASE64_KEY = rf"(?<![\w+/.:\#-]) {MIXED_CASE} {BASE64}{{40,}} =* (?![\w+/-]) (?!\.\w)"
+LAST_KEY_LINE = rf"""
+    (?<!.) (?: {MIXED_CASE} {BASE64}{{20,}} | {BASE64}{{2,}} == | {BASE64}{{3,}} = ) (?![^\r])
+"""
+BASE64_KEYS = [Rule("SECRET", BASE64_KEY), Rule("SECRET", LAST_KEY_LINE)]
+KEY_HEADER = r"(?-i: PRIVATE[ ]KEY (?: [ ]BLOCK )? ) ----- \s*"
+KEY_BODY = rf"{BASE64}{{16}} (?: \s* [a-z0-9+/=] )*"
+
+PASSWORD_WORD = any_of("""
+    password passwd passphrase passcode passwort kennwort wachtwoord mot_de_passe contraseña senha
+    hasło haslo heslo lösenord salasana şifre parola пароль 密码 パスワード 비밀번호
+""")
+KEY_KIND = any_of("api access account app auth client encryption license master private secret")
+# DB_PASSWORD=, apiKey:, smtp_pass=, ;pwd=, key="Password" value=, --password, <password>
+PASSWORD_ASSIGNED = rf"""(?:
+    {NAME_START} (?<!no) (?: {PASSWORD_WORD} | {KEY_KIND} [_-]? key ) | (?<=ss) word
+  | (?<=\w[_.]) (?: pass | pwd | pw | secret | token )
+  | (?<=[;?&"]) (?: pass | pwd | secret ) | {START} (?-i: SECRET | TOKEN | [Pp]wd )
+) (?: "[ ]value )? {ASSIGNED}
+  | (?<=--) password [ ] {QUOTE}? (?!-) | (?<=<) password > (?! [ ,] )
+"""
+# & and ; are part of a password, unless another setting follows them.
+UNQUOTED = r"""
+    [^\s&;"'`=] (?: (?!</) [^\s&;"] )* (?: [&;] [^\s&;"=]* (?![^\s&;"]) )* (?<![,;'`\\])
+"""
+PASSWORD = rf"""
+    (?<=\\") [^"]* [^"\\] | (?<=") (?: [^"\\] | \\. )+ | (?<=') [^']+ | (?<=`) [^`]+ | {UNQUOTED}
+"""
+NO_PASSWORD = rf"""
+    {any_of("null none nil undefined true false yes no required string str")} [)}}]? (?![a-z])
+  | < [\w ]+ > | \[ [a-z]+ \] | \$ (?-i: [A-Z_]+ ) | \$? \{{ [^}}]* \}}+ | \$\( \S+
+  | (?: os | self | process ) \. \S+ | [a-z_.]+ \(\) | [!-/:-@\[{{|]+
+"""
+# After a mere word, it takes a digit to tell a secret from the next word.
+PASSWORD_IN_PROSE = rf"""
+    {START} password [ ]for (?: [ ]the | [ ]my )? [ ][a-z]+ [ ]is[ ] {QUOTE}?
+  | {START} {PASSWORD_WORD} (?: [ ] {any_of("is was to ist es est")} :? )? [ ] {QUOTE}?
+  | {START} (?: pass | pw | secret ) : [ ] {QUOTE}?
+"""
+WITH_DIGIT = r"""[^\s\d"']{0,16} \d [^\s"']* (?<![.,])"""
+
+TOKEN_NAME = any_of("""
+    token csrftoken secret key pwd auth credential sig signature j?session(?:id)? (?:php)?sessid sid
+""")
+PIN_NAME = any_of("pin cv[vc] otp verification_code security_code")
+TOKEN_CUE = rf"""
+    (?: {START} {TOKEN_NAME} | (?-i: (?<=[a-z]) (?: Secret | Token ) ) ) {ASSIGNED}
+  | {START} (?: bearer | token | api[ ]key ) [ ] (?: is[ ] )?
+  | (?<=m/) services/ (?-i: (?=T[A-Z\d]) ) | (?<=i/) webhooks/    # Slack's and Discord's
+"""
+ANY_TOKEN = r"""
+    (?-i: (?! [a-zA-Z/][a-z_./-]{11} | [A-Z_]{12} ) )
+    (?: [\w+/.~-]{23,} | (?!\D{12}) [\w+/.~-]{11,} ) [\w+/~-] =*
+"""
+URL_LOGIN = r"""[^\s/:"<>]* : (?! \d{1,5}/ | \$\{ ) [^\s"<>]+ (?=@)"""
+LOGIN_NAME = r"[a-z] [\w.-]* (?=@)"
+
+
+def secret_after(cue: str, value: str, unless: str = "") -> Cue:
+    return Cue(cue, [*([Rule(None, unless)] if unless else []), Rule("SECRET", value)])
+
+
+SECRETS: list[Rule | Cue] = [
+    Rule("SECRET", TOKEN),
+    Rule("SECRET", TELEGRAM_TOKEN),
+    Cue("://", [Rule("SECRET", URL_LOGIN), Rule("USER", LOGIN_NAME)]),
+    secret_after(KEY_HEADER, KEY_BODY),
+    secret_after(PASSWORD_ASSIGNED, PASSWORD, unless=NO_PASSWORD),
+    secret_after(PASSWORD_IN_PROSE, WITH_DIGIT, unless=r"\S{1,5} (?<![.,])"),
+    secret_after(TOKEN_CUE, ANY_TOKEN),
+    secret_after(rf"{START} authorization {ASSIGNED} (?: basic | bearer ) [ ]", r"[\w+/.~=-]{8,}"),
+    secret_after(rf"(?<=[ ]-) (?: u | -user ) [ ] {QUOTE}?", r"""[a-z][\w.@-]{0,30} : [^\s"']+"""),
+    secret_after(rf"{START} {PIN_NAME} (?: {ASSIGNED} | [ ]is[ ] )", rf"\d+ {END}"),
+]
+
+NAME_LETTER = rf"[\d_{SPACED}{UNSPACED}]"
+# ana.lee, CORP\ana, but not the next key of "user= host=a"
+USER_NAME = rf"""
+    {NAME_LETTER}+ (?: (?: [.@-] | \\{{1,2}} ) {NAME_LETTER}+ )* (?! {NAME_LETTER} | = )
+"""
+NO_USER = Rule(None, any_of(r"null none true false unknown user username public shared \d{1,4}"))
+USER_WORD = any_of("""
+    login logname account_name benutzer benutzername utilisateur usuario usuário utente użytkownik
+    gebruikersnaam логин пользователь 用户名
+""")
+BEFORE_USER = any_of("""
+    invalid illegal authenticating disconnected_from opened_for closed_for failed_for
+""")
+USER_CUE = rf"""
+    (?: {NAME_START} r?user (?: [ _-]? (?: name | id ) )? | {START} (?: uid | {USER_WORD} ) )
+    {ASSIGNED}
+  | {START} (?:
+        (?: accepted | failed | \[sudo\] ) [ ] (?: password | publickey | keyboard-interactive/pam )
+        [ ]for[ ] (?: invalid[ ]user[ ] )?
+      | {BEFORE_USER} [ ]user[ ] {QUOTE}?
+      | user (?: name )? [ ] {QUOTE} | (?: (?<=--) username | my[ ]username[ ]is ) [ ]
+      | session [ ]\d+ [ ]of[ ]user[ ] | e?uid=\d+\( | sudo: [ ]{{2,}}
+    )
+"""
+HOME = r"""
+    (?<=/) (?<![mg]/) home/    # not example.com/home/page
+  | (?<=[/\\]) (?: (?-i:Users) | (?<=\\) users ) (?: / | \\+ | (?=\t) )
+"""
+# The \t of C:\Users\tom is read as an escape, so a folder may start with a tab.
+FOLDER = rf"""
+    \t? {NAME_LETTER}+ (?: [.-] {NAME_LETTER}+ )* (?: (?: [ ] {NAME_LETTER}+ ){{1,2}} (?=\\) )?
+"""
+
+USERS: list[Rule | Cue] = [
+    Cue(USER_CUE, [NO_USER, Rule("USER", USER_NAME)]),
+    Cue(HOME, [NO_USER, Rule("USER", FOLDER)]),
+    Cue(rf"{START} ssh [ ]", [Rule("USER", LOGIN_NAME)]),
+    Cue(r"(?<=\.\d | \d\d) [ ]-[ ]", [Rule("USER", r"[a-z] [\w.-]* (?=[ ]\[)")]),  # an access log
+    Rule("USER", rf"{MAILBOX} @ [a-z] [\w-]* (?: (?=:[~/]) | (?=[ ]~) )"),  # a shell's prompt
+]
+
+UPPER = r"(?-i:[A-Z])"
+PUNCTUATION = rf"""(?: [ "']{{0,2}} [:=] \s* ["'\#]? | [ .:=\#|"'\\_(){OTHER}-]{{1,4}} )"""
+FILLER = rf"(?: [ _] (?! {UPPER}{{1,3}} [ -] ) [{SPACED}]{{1,10}} | (?-i: Id | No | Number ) )"
+
+
+def cue(words: str) -> str:
+    """Return a pattern for one of these words, perhaps one more word, and punctuation.
+
+    A word that ends in * may have any ending. A word in capitals must be in capitals.
+    """
+    words = " ".join(f"(?-i:{word})" if word.isupper() else word for word in words.split())
+    return rf"""(?<![\d{SPACED}]) {any_of(words).replace("*", f"[{SPACED}]{{0,5}}")} (?:
+        {FILLER} (?!-) {PUNCTUATION} | {PUNCTUATION} | [{UNSPACED}]{{0,3}} (?<=[{UNSPACED}]) [: ]*
+    )"""
+
+
+PHONE_WORDS = """
+    phone* telephone* tel telf tlf tfno téléphone tél teléfon* mobile mobil móvil celular handy fax
+    whatsapp тел телефон* τηλ* هاتف טלפון फोन 电话 電話 手机 전화
+"""
+ID_WORDS = """
+    id ids identity identifier passport* licence* license* ssn SIN nino nhs mrn npi DEA EIN TIN
+    itin tfn abn VAT tax_id insurance policy_no member_id medicare medicaid patient account acct
+    iban routing sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis*
+    personalausweis reisepass* führerschein* kennzeichen steuernummer konto* passeport permis
+    immatriculation NIR siret dni NIE nif cif nhc NASS nss curp RUT cuit cédula pasaporte
+    matrícula expediente cpf cnpj RG cnh passaporte passaporto fiscale patente targa bsn
+    paspoort* kenteken pesel NIP regon paszport* dowod* jazdy rej rejestracyjny personnummer CPR
+    hetu cnp oib jmbg kimlik tckn plaka pasaport NIK npwp cccd паспорт* инн снилс полис* іпн
+    госномер αφμ αμκα ταυτότητ* διαβατήρι* هوية الهوية جواز ملی זהות דרכון आधार पासपोर्ट 身份证 护照
+    customer employee 车牌 账号 旅券 免許 口座 여권 주민 บัตร
+"""
+NUMBER_WORDS = """
+    number no nr num numer* número nummer numara* nomor číslo szám* số номер* αριθμ* رقم شماره מספר
+    संख्या नंबर 号 번호 เลข
+"""
+# What a log counts or measures.
+MEASURE = any_of("""
+    size length count total bytes packets blocks? sectors? offset inode time timestamp ts date
+    created updated expires exp iat epoch duration elapsed ms amount price sum balance limit max
+    pid port line version build seq memory free used population views isbn iso bug
+""")
+UNIT = any_of("""
+    usd eur gbp chf pln rub inr euros? dollars? zł руб 元 円 원 bytes? bits? [kmg]i?b [kmg]?hz
+    [mn]s seconds km kg sectors blocks files rows
+""")
+
+YEAR = quantities.CENTURY_YEAR
+DATE = rf"""(?:
+    {YEAR} [./-] \d\d? [./-] \d\d? (?: [t_-] \d\d (?: [._-]? \d\d ){{0,2}} (?: \.\d+ )? z? )?
+  | {quantities.DAY} [./-] {quantities.DAY} [./-] {YEAR} | {YEAR} [/-] {YEAR}
+)"""
+DATES = rf"{DIGITS_START} {DATE} (?: [/-] {DATE} )? {END}"
+STAMP = (
+    rf"{YEAR} {quantities.PADDED_MONTH} [0-3]\d (?: [t_-]? [0-2]\d [0-5]\d [0-5]\d z? )? (?!-\d)"
+)
+FIGURE = r"(?: \d{1,3} (?: [ .]\d{3} )+ | \d+ )"
+AMOUNT = rf"""
+    {FIGURE} (?: ,\d\d (?!,) | [ ]? (?: [%{CURRENCY}] | {UNIT} ) )
+  | (?: \d+ \.\d+ | \d+ 0000 | \d{{1,3}} (?: [ .]\d{{3}} )* [ .]000 ) (?![./-]\d)
+"""
+LOOK_ALIKES: list[Rule | Cue] = [
+    Rule(None, UUID),
+    Rule(None, KEY_FINGERPRINT),
+    Rule(None, DATES),
+    Rule(None, rf"{DIGITS_START} (?: {STAMP} | {AMOUNT} | {YEAR} (?: [ ]{YEAR} )+ ) {END}"),
+    Cue(
+        rf"{START} (?: {MEASURE} | (?<=_) at ) {PUNCTUATION}",
+        [Rule(None, r"\d+ (?: -[\dx]+ ){3,4} | \d+ x?")],
+    ),
+    Cue(rf"[${CURRENCY}] [ ]?", [Rule(None, rf"{FIGURE} (?!\d)")]),
+    Cue(r'(?<=\d) "[ ]', [Rule(None, r"\d{3} [ ] \d+")]),  # an access log's status and size
+]
+
+# AB 12 34 56 C, 12.345.678-K, WVW0 0000 04RZ PEJE V
+CUED_ID = rf"""
+    (?: {UPPER}{{1,4}} [ -] (?: {UPPER}{{1,2}} [ -] )? | [a-z]{{1,3}}-
+      | [{LETTER}{UNSPACED}]{{1,2}}
+    )? [a-z]{{0,6}} \d
+    (?: [a-z\d{LETTER}] | [./_] \d | - [a-z\d]
+      | [ ] (?-i: [A-Z]{{0,3}} \d [A-Z\d]* | [A-Z]{{1,4}} ) {END} (?![:,]\d)
+    )* {END}
+"""
+# After a cue, these are still no identifier: a date, an amount, mp3s, anything short.
+NO_ID = rf"""(?:
+    {DATES} | \d{{1,3}} (?: [ .]\d{{3}} | \.\d\d? | 000 ) | \d+ [ ]? {UNIT} | {YEAR} [/-] \d\d
+  | (?-i: [a-z]+ \d\d? [a-z]+ ) | [\w.]{{1,4}}
+) {END}"""
+ID_VALUES = [Rule(None, NO_ID), Rule("ID", f"{UUID} | {CUED_ID}")]
+# Any word with a colon, or an abbreviation in capitals, is taken for the name of a number.
+NUMBER_CUE = rf"""
+    {cue(NUMBER_WORDS)} | {START} {UPPER}{{3,6}} [ ] (?=\d)
+  | (?<=[{SPACED}{UNSPACED}.]) : [ ]* (?=\d) | {START} n [{LETTER}{OTHER}] [ .]*
+"""
+CUED_NUMBER = rf"(?! \d{{1,4}}/ ) \d (?: [/-]? \d ){{5,}} {DIGITS_END} (?!,\d)"
+
+MAC = rf"""{START} (?:
+    [0-9a-f]{{2}} (?: (?: :[0-9a-f]{{2}} ){{5}} | (?: -[0-9a-f]{{2}} ){{5}} )
+  | [0-9a-f]{{4}} (?: \.[0-9a-f]{{4}} ){{2}}
+) {DIGITS_END}"""
+MISTYPED_IBAN = rf"""{START} (?-i:
+    {any_of(" ".join(contacts.IBAN_COUNTRIES_BY_LENGTH.values()))} \d\d (?:
+        [A-Z\d]{{4}} \d [A-Z\d]{{6,}}
+      | [ -] [A-Z\d]{{4}} (?: [ -] \d [A-Z\d]{{3}} ){{2,}} (?: [ -] \d [A-Z\d]{{0,2}} )?
+    )
+) {END}"""
+MISTYPED_CARD = rf"{DIGITS_START} [3-6]\d{{3}} (?: [ -]\d{{4}} ){{3}} {DIGITS_END} (?!-\d)"
+PHONES = (
+    contacts.INTERNATIONAL,
+    contacts.NORTH_AMERICAN,
+    contacts.AREA_IN_BRACKETS,
+    contacts.TRUNK_PREFIX,
+)
+
+NOT_A_VERSION = rf"(?! \d{{1,3}} \.\d [.-]\d | \d \.\d\d [.-]\d | {contacts.IPV4} )"
+# 078-05-1120, 12.345.678/0001-95, 12.345.678-K, but no path that starts with a date
+PUNCTUATED = rf"""
+    (?<!\d[,:/-]) {NOT_A_VERSION} (?! \d{{1,4}} / \d\d / )
+    \d (?: [./-]? \d ){{8,}} (?: -? {UPPER} )?
+  | (?: \d\d? \.\d{{3}} \.\d{{3}} | \d{{7,}} ) - (?: \d | {UPPER} ) | \d{{8,}}
+"""
+# 943 476 5919, 1 85 07 75 123 456 78, but not a row of small numbers
+SPACED_DIGITS = r"""
+    (?<!\d[,:/-]) (?! \d{9} | (?: \d\d [ ] ){4} | (?: \d [ ] ){3} )
+    \d (?: [ ]?\d ){8,} (?: -\d\d? )? (?![,:/-]\d)
+"""
+# Number plates, and other codes with spaces or with few digits.
+PLATE = r"""(?-i:
+    (?! ID | N[OR] | IN | OF | TO ) [A-Z]{2} \d? [ ] \d{5,} (?: [A-Z] | [ ][B-D] )?
+  | [A-Z]{2} (?: [ ]\d\d ){3} [ ][A-D] | [A-Z]{2} \d{2,4} (?: [ ]\d{2,4} ){2,}
+  | [A-Z]{2} [ -]? \d\d? [ -]? [A-Z]{1,3} [ -]? \d{4} | [A-Z]{2} \d\d [ ]? [A-Z]{3}
+  | [A-Z]{2,3} [ -]? \d{3} [ -]? (?![GMT]B) [A-Z]{2} | [A-Z]{1,3} - \d{2,4} - [A-Z]{1,3}
+  | [A-Z]{1,3} - [A-Z]{1,2} [ -] \d{3,4} [EH]?
+  | \d\d (?: - [A-Z]{1,3} - | [ ] (?! [AP]M | TO | OF | IN | X ) [A-Z]{1,3} [ ] )
+    (?! 19 | 20 ) \d{3,5}
+)"""
+# AB123456, RSSMRA85T10A562S, INC-0012345, ABCDE1234F
+CAPITALS_AND_DIGITS = r"""(?-i:
+    (?: [A-Z]{1,5} - )? (?: [A-Z]{0,6} \d ){5} (?: -? [A-Z\d] )*
+  | [A-Z]{5} \d{4} [A-Z] | \d{4} [B-DF-HJ-NP-TV-Z]{3}
+)"""
+# In small letters it takes more, as they are also names of files and products.
+LETTERS_AND_DIGITS = r"""
+    (?: [a-z]{1,5} \d{6} | \d{7,} [a-z] | [a-z]{1,2} (?: \d{3} [a-z] \d{3} | \d{5} [a-z] ) )
+    [a-z\d]*
+"""
+WALLET = r"""
+    0x [0-9a-f]{40} | (?: bc | ltc ) 1 [a-z\d]{25,}
+  | (?-i: [13] (?! [^A-Z]{20} | [^a-z]{20} ) [a-zA-Z\d]{25,34} )
+"""
+# A plain number, a hash, an address in memory, a screen's size, a vulnerability
+NO_CODE = r"""
+    0x [0-9a-f]{1,16} | \d{3,4} x \d{3,4} | cve-\d+-\d+
+  | (?-i: \d* [a-f]+ \d+ [a-f] [0-9a-f]* ) | \d+
+"""
+
+
+def by_form(*patterns: str) -> list[Rule]:
+    return [Rule("ID", rf"{DIGITS_START} (?: {pattern} ) {DIGITS_END}") for pattern in patterns]
+
+
+CUED: list[Rule | Cue] = [
+    Rule("MAC", MAC),
+    Rule("IBAN", contacts.IBAN, checksum="mod 97"),
+    Rule("IBAN", MISTYPED_IBAN),
+    Rule("CREDIT_CARD", contacts.ISSUED_CARD, checksum="Luhn"),
+    Rule("CREDIT_CARD", MISTYPED_CARD),
+    Cue(contacts.CARD_CUE, [Rule("CREDIT_CARD", contacts.ANY_CARD), *ID_VALUES]),
+    Cue(
+        rf"{contacts.PHONE_CUE} | {cue(PHONE_WORDS)}",
+        [Rule(None, DATES), Rule("PHONE", contacts.ANY_PHONE)],
+    ),
+    # A request_id is a program's, and identifies nobody.
+    Cue(rf"(?: (?<!_) | (?!id) ) {cue(ID_WORDS)}", ID_VALUES),
+]
+BY_FORM: list[Rule | Cue] = [
+    *LOOK_ALIKES,
+    *(Rule("PHONE", pattern) for pattern in PHONES),
+    Cue(NUMBER_CUE, [Rule("ID", CUED_NUMBER)]),
+    *by_form(PUNCTUATED, SPACED_DIGITS, PLATE),
+]
+CODES = [Rule(None, NO_CODE), *by_form(CAPITALS_AND_DIGITS, LETTERS_AND_DIGITS, WALLET)]
+
+CAPITAL = rf"(?-i: [A-Z{alphabet.LATIN}äé] )"  # the fold loses the case of other letters
+AT_CAPITAL = rf"(?-i: (?=[A-Z{alphabet.LATIN}{alphabet.LETTER}äé]) )"
+NAME = rf"{CAPITAL} [{LATIN}'-]*"
+
+US_STATE = """(?:
+    A[KLRZ] | C[AOT] | D[CE] | FL | GA | HI | I[ALN] | K[SY] | LA | M[ADEINOST] | N[CDEHJMVY]
+  | O[HKR] | PA | RI | S[CD] | T[NX] | UT | V[AT] | W[AIVY]
+)"""
+# The United States, Brazil, the United Kingdom and Canada
+POSTCODE = rf"""(?-i:
+    {US_STATE} [ ] \d{{5}} (?: -\d{{4}} )? | \d{{5}} - \d{{3,4}}
+  | [A-PR-UWYZ] [A-HK-Y]? \d [A-Z\d]? [ ] \d (?! [GMT]B | ST | ND | RD | TH ) [ABD-HJLNP-UW-Z]{{2}}
+  | [ABCEGHJ-NPRSTVXY] \d [A-Z] [ ]? \d [A-Z] \d
+) {DIGITS_END} (?!-\d)"""
+# Other postcodes look like any number, so they need a town, and a street or comma before them.
+TOWN = rf"""(?:
+    (?: \d{{4,5}} | \d\d-\d{{3}} | \d{{3}}[ ]\d\d | \d{{4}} (?: -\d{{3}} | [ ]? (?-i: [A-Z]{{2}} ) )
+    ) [ ] {CAPITAL} (?-i: [{LATIN}] ) [{LATIN}-]*
+)"""
+LISTED_TOWN = rf"(?! \d{{4}} [ ] . (?-i: [^A-Z] ) | \d\d000 ) {TOWN}"  # not a year or an amount
+AND_TOWN = rf"(?: ,? [ ] {TOWN} )?"
+HOUSE = r"(?! (?: 19 | 20 ) \d\d ) \d{1,4} [a-z]? (?: [/-] \d{1,4} [a-z]? )?"  # not a year
+HOUSE_LAST = rf"{HOUSE} {END} (?! [.,:]\d | % ) {AND_TOWN}"
+
+ENGLISH_KIND = any_of("""
+    street st avenue ave road rd boulevard blvd lane ln drive dr court ct place pl terrace way
+    square crescent close parkway pkwy highway hwy circle trail gardens mews
+""")
+FLAT = rf"(?: \.? ,? [ ] {any_of('apt apartment suite ste unit flat')} \.? [ ] \#? \w{{1,4}} )"
+# 221B Baker Street, 350 W 5th Ave., Suite 12
+ENGLISH = rf"""
+    (?: \d\d?/ )? \d{{1,5}} [a-z]? [ ] (?! (?: hard | google | flash | usb ) [ ]drive ) (?:
+        (?: (?: {NAME} | [NSEW]\. | \d{{1,3}} (?: st | nd | rd | th ) ) [ ] ){{1,3}}
+        {AT_CAPITAL} {ENGLISH_KIND}
+      | (?! way | for | the | and | more ) [a-z]{{3,}} [ ] (?: street | avenue )
+    ) (?: [ ] (?-i: [NS][EW] ) )? {FLAT}? {END}
+"""
+FRENCH = rf"""
+    \d{{1,4}} (?: [ ]? (?: bis | ter ) )? ,? [ ]
+    {any_of("rue avenue boulevard bd allée impasse chemin quai")} [ ]
+    (?: (?: de | du | des | la ) [ ] | [dl]' )* (?: g[ée]n[ée]ral[ ] | docteur[ ] )?
+    {NAME} (?: [ ] {NAME} )? {AND_TOWN}
+"""
+LEADING_KIND = any_of("""
+    c/ avenida avda[.]? av[.] paseo plaza carrer carretera ctra[.]? camino rua praça travessa via
+    viale piazza corso ulica aleja strada jalan jl[.]
+""")
+# Calle de Alcalá 42, ul. Długa 5/7
+KIND_FIRST = rf"""
+    (?<![\d{SPACED}]) (?: {AT_CAPITAL} {LEADING_KIND} | {any_of("calle ul[.] ул[.] улица вул[.]")} )
+    [ ] (?: (?: d[aeio][ls]? | della ) [ ] )? (?: l[ao]s? [ ] )?
+    {AT_CAPITAL} (?: [{SPACED}'.-] | [ ] (?: {AT_CAPITAL} | (?=[dl][aeio]) ) ){{2,20}}
+    ,? [ ] (?: (?: n[o{alphabet.LETTER}{alphabet.OTHER}] | д ) \.? [ ]? )? {HOUSE_LAST}
+"""
+TRAILING_KIND = any_of("""
+    straße strasse str[.] weg platz gasse allee straat laan gracht plein gatan vägen gade vej veien
+    katu
+""")
+# Hauptstraße 5, Berliner Str. 12a
+WORD_AND_NUMBER = (
+    rf"{START} {CAPITAL} [{LATIN}-]+ (?: (?<=er) [ ] [{LATIN}]{{3,7}} )? \.? [ ] (?=\d)"
+)
+KIND_LAST = rf"[{LATIN}-]{{2,}} [ ]? {TRAILING_KIND} [ ] {HOUSE_LAST}"
+EAST_ASIAN = rf"""
+    [{UNSPACED}]{{2}} (?: 路 | 街 ) \d{{1,4}} 号
+  | {START} \d\d? 丁目 \d{{1,3}} (?: (?: 番 | - ) \d{{1,3}} )* (?: 番 | 号 )?
+"""
+POSTCODE_WORD = any_of("""
+    zip zip.?code post.?code postal.?code plz postleitzahl code_postal código_postal c[.]p cep
+    kod_pocztowy pin.?code индекс 邮编
+""")
+
+ADDRESS_WORD = any_of("""
+    address street adresse anschrift adres dirección domicilio indirizzo endereço адрес
+""")
+WORDS = rf"[{SPACED}] [{SPACED}'./-]* (?: ,? [ ] [{SPACED}] [{SPACED}'./-]* ){{0,4}}"
+# After such a word, a street may be of any kind.
+ANY_STREET = rf"""
+    {HOUSE} ,? (?: [ ] {AT_CAPITAL} [{SPACED}'-]+ ){{1,4}}
+  | {AT_CAPITAL} {WORDS} ,? [ ] {HOUSE_LAST}
+"""
+
+ADDRESSES: list[Rule | Cue] = [
+    Rule("ADDRESS", rf"{DIGITS_START} (?<!\d[,:/-]) (?: {ENGLISH} | {FRENCH} | {POSTCODE} )"),
+    Rule("ADDRESS", KIND_FIRST),
+    Rule("ADDRESS", rf"{START} (?: p\.?[ ]?o\.?[ ]?box | postfach ) [ ] \d+"),
+    Rule("ADDRESS", EAST_ASIAN),
+    Cue(rf'{START} {ADDRESS_WORD} "? : \s* "?', [Rule("ADDRESS", ANY_STREET)]),
+    Cue(r", [ ] (?=\d\d)", [Rule("ADDRESS", LISTED_TOWN)]),
+    Cue(
+        rf"""(?<![\d.{SPACED}]) {POSTCODE_WORD} (?: [ ]is )? [ .:="']{{1,4}}""",
+        [Rule("ADDRESS", rf"(?: \d{{4,8}} | \d{{2,5}} [ -] \d{{2,4}} ) {DIGITS_END}")],
+    ),
+]
+STREET_NAMES = Cue(WORD_AND_NUMBER, [Rule("ADDRESS", KIND_LAST)], included=True)
 
 # Up to where a word first has both a letter and a digit, or else up to its padding.
 MIXED_WORD = rf"{START} (?: [a-z+/]+ (?: -? (?=\d) | ==? (?![^\r]) ) | \d+ (?=[a-z+/=]) )"
 
 RULES: list[Rule | Cue] = [
-    *credentials.SECRETS,
-    *web.EMAIL_RULES,
-    *web.IP_RULES,
-    *credentials.USERS,
-    *identifiers.CUED,
-    *addresses.ADDRESSES,
-    *identifiers.BY_FORM,
-    addresses.STREET_NAMES,
-    Cue(MIXED_WORD, [*identifiers.CODES, *credentials.BASE64_KEYS], included=True),
+    *SECRETS,
+    *contacts.EMAIL_RULES,
+    *contacts.IP_RULES,
+    *USERS,
+    *CUED,
+    *ADDRESSES,
+    *BY_FORM,
+    STREET_NAMES,
+    Cue(MIXED_WORD, [*CODES, *BASE64_KEYS], included=True),
 ]
 
 # Text is scanned only near a digit, an @, an inner dot, a long word or one of these. Every match,

@@ -34,7 +34,7 @@ class TableExtractor(Extractor):
         import numpy as np
 
         from preprocessors import kernel
-        from preprocessors.builtins.rules.table import shipped_table
+        from preprocessors.builtins.rules.matching import shipped_table
 
         if not kernel.library() or self.xp not in (None, np):
             shipped_table(self.table, self.xp or np)
@@ -66,8 +66,8 @@ class TableExtractor(Extractor):
         return kernel_scanner(self.table, self.labels).scan(lines) if kernel.library() else None
 
     def _scan(self, data: bytes, xp: ArrayModule) -> tuple[Integers, Integers, Integers]:
+        from preprocessors.builtins.rules.matching import shipped_table
         from preprocessors.builtins.rules.scanner import scan
-        from preprocessors.builtins.rules.table import shipped_table
 
         return scan(data, self.labels, shipped_table(self.table, xp))
 

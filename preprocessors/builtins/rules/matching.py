@@ -1,4 +1,4 @@
-"""The matcher: it runs the automaton from many starts at once, with a cursor for each.
+"""Matching on numpy or CuPy: the table, text folded to symbols, and the automaton's cursors.
 
 A *configuration* is an offset and the state there, packed as `offset << STATE_BITS | state`. So the
 later of two accepting configurations is the greater, and 0 means none.
@@ -6,15 +6,265 @@ later of two accepting configurations is the greater, and 0 means none.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import string
+from dataclasses import dataclass, replace
+from functools import cache, reduce
+from itertools import chain
+from operator import iand, ior
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.block import Integers
-from preprocessors.builtins.rules.table import RuleTable
-from preprocessors.builtins.rules.table_file import CONTEXT
-from preprocessors.device import Array, to_host
+from preprocessors.builtins.rules.kernel_scanner import (
+    CONTEXT,
+    FOLD_CHUNK,
+    find_escapes,
+    read_table,
+)
+from preprocessors.device import Array, ArrayModule, to_host
+from preprocessors.helpers.alphabet import FRACTION, ROW_CHUNKS, SYMBOLS
+from preprocessors.helpers.arrays import decode_at
+
+
+@dataclass(frozen=True, slots=True)
+class RuleTable:
+    """The automaton and the fold, ready to run. `Array` fields are on the device of `xp`."""
+
+    name: str
+    """The extractor that the table belongs to."""
+    xp: ArrayModule
+    folds: Array
+    """By code point, its symbol. ASCII stands for itself."""
+    width: int
+    """The number of symbols."""
+    transitions: Array
+    """At `state + symbol`, the next state's row. A state is its row times `width`; 0 is dead."""
+    can_start: Array
+    """At `previous * width + symbol`, whether a match can start at that symbol."""
+    start_state: int
+    start_state_without_checksums: int
+    first_accepting: int
+    """The states from this one on accept."""
+    accepting_rule: Array
+    """At `state // width`, the rule that accepts there. Rules count from 1."""
+    labels: list[str]
+    """By rule number, as are the next four."""
+    checksums: NDArray[np.str_]
+    cued: NDArray[np.bool_]
+    value_states: Integers
+    """For a `Cue`, the state that its value is matched from. 0 for other rules."""
+    included: NDArray[np.bool_]
+    anchors: list[bytes]
+    """What the prefilter looks for besides `symbols.is_anchor`, in any case. `?` is any symbol."""
+    reach: int
+    """Within this many symbols of its start, every match has either an anchor or no space."""
+
+    @property
+    def host(self) -> RuleTable:
+        """The same table in numpy arrays."""
+        return self if self.xp is np else shipped_table(self.name, np)
+
+
+@cache
+def shipped_table(name: str, xp: ArrayModule) -> RuleTable:
+    """Return an extractor's table, read once and uploaded once."""
+    if xp is np:
+        return _unpack(name, read_table(name))
+    host = shipped_table(name, np)
+    fields = ("folds", "transitions", "can_start", "accepting_rule")
+    return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
+
+
+def _unpack(name: str, stored: dict[str, Any]) -> RuleTable:
+    def joined(array: str, dtype: str, size: int) -> Array:
+        chunks = np.frombuffer(stored[f"{array}_chunks"], dtype).reshape(-1, size)
+        return chunks.take(np.frombuffer(stored[f"{array}_order"], "<u4") // size, axis=0).ravel()
+
+    width = stored["width"]
+    start_state, start_state_without_checksums = stored["start_states"]
+    return RuleTable(
+        name=name,
+        xp=np,
+        folds=joined("folds", "u1", FOLD_CHUNK),
+        width=width,
+        transitions=joined("transitions", "<u2", width // ROW_CHUNKS),
+        can_start=np.frombuffer(stored["can_start"], bool),
+        start_state=start_state * width,
+        start_state_without_checksums=start_state_without_checksums * width,
+        first_accepting=stored["first_accepting"] * width,
+        accepting_rule=np.frombuffer(stored["accepting_rule"], np.uint8),
+        labels=stored["labels"],
+        checksums=np.array(stored["checksums"]),
+        cued=np.array(stored["cued"]),
+        value_states=np.array(stored["value_states"], np.int32) * width,
+        included=np.array(stored["included"]),
+        anchors=stored["anchors"],
+        reach=stored["reach"],
+    )
+
+
+CELL = 8
+"""Symbols are filtered this many at a time, as one 64-bit word."""
+
+REACH = 4 * CELL
+"""The `RuleTable.reach` of `rules`."""
+
+MARGIN = 8 * CELL
+"""The newlines on both sides of the symbols, which make bounds checks unnecessary."""
+
+
+def fold(data: bytes, table: RuleTable) -> Array:
+    """Return the symbols of UTF-8 text between margins, in a whole number of cells."""
+    xp = table.xp
+    symbols = xp.full(MARGIN + len(data) + MARGIN + CELL, ord("\n"), xp.uint8)
+    symbols[MARGIN : MARGIN + len(data)] = xp.asarray(np.frombuffer(data, np.uint8))
+    leads = xp.flatnonzero(symbols >= 0xC0)
+    if len(leads):
+        begins_code_point = symbols.view(xp.int8) >= -0x40
+        symbols[leads] = table.folds.take(decode_at(symbols, leads, xp))
+        symbols = symbols[begins_code_point]
+    return symbols[: len(symbols) // CELL * CELL]
+
+
+def is_anchor(symbol: Array, following: Array) -> Array:
+    """Tell which symbols are rare in prose and typical of entities: 7, @, #, the dot of a.b."""
+    joins = ((symbol == ord(".")) | (symbol == ord(":"))) & (following > ord("."))
+    signs = (symbol == ord("@")) | (symbol == ord("#")) | (symbol == SYMBOLS.index(FRACTION))
+    return (symbol - ord("0") < 10) | signs | joins
+
+
+def anchor_places(anchors: list[bytes]) -> list[list[Array]]:
+    """Return what `find_starts` looks for, each as the symbols that may stand at its places.
+
+    The last is a word so long that it fills two cells, wherever it starts.
+    """
+    symbols = np.arange(256, dtype=np.uint8)
+    pairs = is_anchor(symbols[:, None], symbols[None, :])
+    found = [
+        [(pairs == following).all(axis=1), *([] if following.all() else [following])]
+        for following in np.unique(pairs, axis=0)
+        if following.any()
+    ]
+    found += [
+        [(symbols | 0x20 == symbol | 0x20) | (symbol == ord("?")) for symbol in anchor]
+        for anchor in anchors
+    ]
+    single = np.any([places[0] for places in found if len(places) == 1], axis=0)
+    longer = [places for places in found if len(places) > 1]
+    return [[single], *longer, [symbols > ord(" ")] * (3 * CELL - 1)]
+
+
+def _starts_any(anchors: list[bytes], symbols: Array) -> Array:
+    """Tell where one of the anchors starts, for all but the last cell of the symbols."""
+    lower = symbols | 0x20  # which also confuses some signs, and so only lets more through
+
+    def starts(anchor: bytes) -> Array:
+        known = [(place, symbol) for place, symbol in enumerate(anchor) if symbol != ord("?")]
+        return reduce(iand, (lower[i : i - CELL] == symbol | 0x20 for i, symbol in known))
+
+    return reduce(ior, map(starts, anchors))
+
+
+def find_starts(symbols: Array, begin: int, end: int, table: RuleTable) -> Array:
+    """Return, in order, every offset from `begin` to `end` where a match starts, and some more.
+
+    Most prose is far from any anchor, and is dismissed here with a few passes of byte comparisons.
+    """
+    xp = table.xp
+    stop = end + table.reach + CELL
+    window = symbols[begin:stop]
+    anchors = is_anchor(window, symbols[begin + 1 : stop + 1])
+    if table.anchors:
+        anchors |= _starts_any(table.anchors, symbols[begin : stop + CELL])
+    anchored = anchors.view(xp.uint64) != 0
+    unbroken = (window <= ord(" ")).view(xp.uint64) == 0
+    candidate = anchored[:-1] | (unbroken[:-1] & unbroken[1:])
+    count = (end - begin) // CELL
+    near = candidate[:count].copy()
+    for distance in range(1, table.reach // CELL + 1):
+        near |= candidate[distance : distance + count]
+    cells = xp.flatnonzero(near)
+
+    previous = symbols[begin - 1 : end - 1].reshape(-1, CELL).take(cells, axis=0)
+    current = symbols[begin:end].reshape(-1, CELL).take(cells, axis=0)
+    pairs = previous.astype(xp.uint16) * table.width + current
+    opening = xp.flatnonzero(table.can_start.take(pairs))
+    return begin + cells.take(opening // CELL) * CELL + (opening & (CELL - 1))
+
+
+_HEX_DIGITS = np.array([int(c, 16) if c in string.hexdigits else -1 for c in map(chr, range(256))])
+
+
+@dataclass(frozen=True, slots=True)
+class DecodedText:
+    """Symbols in which each escape has become one symbol. All arrays are on the host."""
+
+    symbols: NDArray[np.uint8]
+    written: NDArray[np.uint8]
+    """The symbols before decoding."""
+    escapes: Integers
+    """The offsets of the symbols that were escapes."""
+    percent_escapes: Integers
+    """The offsets of those that were percent escapes."""
+    removed: Integers
+    """At `n`, how much shorter the first `n` escapes have made the text."""
+
+    def original_offsets(self, offsets: Integers) -> Integers:
+        """Turn offsets into `symbols` into offsets into the text as it was written."""
+        if not len(self.escapes):
+            return offsets
+        return offsets + self.removed.take(np.searchsorted(self.escapes, offsets))
+
+
+def decode_escapes(symbols: Array, table: RuleTable) -> DecodedText:
+    """Return folded text with its escapes decoded, still in a whole number of cells."""
+    written, starts = to_host(symbols), to_host(_likely_escapes(symbols))
+    folds = table.host.folds
+    sizes, values = _decode_json_escapes(written, starts, folds)
+    others = chain.from_iterable(find_escapes(written.data, starts[sizes == 0].data))
+    found, found_sizes, codes = np.fromiter(others, np.int64).reshape(-1, 3).T
+    rows = np.searchsorted(starts, found)
+    sizes[rows], values[rows] = found_sizes, folds.take(codes)
+    starts, values, extra = starts[sizes > 0], values[sizes > 0], sizes[sizes > 0] - 1
+    removed = np.append([0], np.cumsum(extra))
+    escapes, decoded = starts - removed[:-1], written
+    if len(escapes):
+        decoded = np.delete(written, np.repeat(escapes + 1, extra) + np.arange(removed[-1]))
+        decoded = np.pad(decoded, (0, -len(decoded) % CELL), constant_values=ord("\n"))
+        decoded[escapes] = values
+    return DecodedText(decoded, written, escapes, escapes[written[starts] == ord("%")], removed)
+
+
+def _decode_json_escapes(
+    written: NDArray[np.uint8], starts: Integers, folds: NDArray[np.uint8]
+) -> tuple[Integers, NDArray[np.uint8]]:
+    """Return the size and symbol of each \\uXXXX, and size 0 at other starts.
+
+    This is a fast path for `ESCAPE`: JSON may have such an escape for every letter.
+    """
+    found = (written[starts] == ord("\\")) & (written[starts + 1] == ord("u"))
+    found &= written[starts - 1] != ord("\\")
+    codes = np.zeros(len(starts), np.int32)
+    for place in range(2, 6):
+        codes = codes << 4 | _HEX_DIGITS.take(written[place:].take(starts))
+    found &= codes >= ord(" ")  # not a bad digit, which is negative, or a control character
+    return found * 6, folds.take(codes * found)
+
+
+def _likely_escapes(symbols: Array) -> Array:
+    """Return the offsets where `ESCAPE` could match. Searching with it would double a scan."""
+    found = symbols < 0x1C  # control characters,
+    found &= symbols - ord("\t") > ord("\r") - ord("\t")  # but no tab or line break
+    for sign in b"%&\\\x7f":
+        found |= symbols == sign
+    # Few cells have any, and it is quicker to look for those first.
+    cells = found.reshape(-1, CELL)
+    (rows,) = (found.view(np.uint64) != 0).nonzero()
+    row, column = cells.take(rows, axis=0).nonzero()
+    return rows.take(row) * CELL + column
+
 
 STATE_BITS = 24
 STATE_MASK = (1 << STATE_BITS) - 1

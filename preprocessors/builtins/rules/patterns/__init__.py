@@ -16,7 +16,7 @@ Python's Unicode version. Raise `Rules.version`, and record the new digest in
 `tests/rules/test_rules.py`. If `pii` shares the pattern, do the same for it.
 """
 
-from preprocessors.builtins.rules.patterns import accounts, amounts, dates, web
+from preprocessors.builtins.rules.patterns import contacts, quantities
 from preprocessors.builtins.rules.patterns.common import END, START, Rule
 
 UUID = rf"{START} [0-9a-f]{{8}} (?: -[0-9a-f]{{4}} ){{3}} -[0-9a-f]{{12}} {END}"
@@ -31,9 +31,9 @@ LOOK_ALIKES = [
 ]
 
 RULES = [
-    *web.WEB_RULES,
-    *dates.DATE_RULES,
-    *accounts.ACCOUNT_RULES,
-    *amounts.AMOUNT_RULES,
+    *contacts.WEB_RULES,
+    *quantities.DATE_RULES,
+    *contacts.ACCOUNT_RULES,
+    *quantities.AMOUNT_RULES,
     *LOOK_ALIKES,
 ]
