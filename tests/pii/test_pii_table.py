@@ -11,8 +11,8 @@ import pytest
 from counting import CountingTransitions
 
 from preprocessors.block import Block
-from preprocessors.builtins.pii import LABELS, Pii, build
-from preprocessors.builtins.pii.build import ANCHORS, REACH, RULES
+from preprocessors.builtins.pii import LABELS, Pii, patterns
+from preprocessors.builtins.pii.patterns import ANCHORS, REACH, RULES
 from preprocessors.builtins.rules import scanner
 from preprocessors.builtins.rules.build import alphabet_for, build_automaton, build_prefilter
 from preprocessors.builtins.rules.kernel_scanner import CONTEXT, read_table
@@ -61,7 +61,7 @@ def rows(lines, xp=np):
 
 
 def test_the_table_is_built_from_the_current_patterns(table):
-    stored, rebuild = read_table("pii"), "run `python -m preprocessors.builtins.pii.build`"
+    stored, rebuild = read_table("pii"), "run `python -m preprocessors.builtins.pii.patterns`"
     built = build_automaton(RULES) | build_prefilter(ANCHORS, REACH)
     assert [name for name in built if stored[name] != built[name]] == [], rebuild
     assert all(table.folds[ord(c)] == n for c, n in alphabet_for(RULES).letters.items()), rebuild
@@ -90,7 +90,7 @@ def test_a_line_alone_has_the_spans_that_it_has_in_a_block(lines, xp):
 
 
 def test_every_cue_word_works():
-    words = build.ID_WORDS.replace("*", "").split()
+    words = patterns.ID_WORDS.replace("*", "").split()
     lines = [f"{word.replace('_', ' ')} 48213" for word in words]
     assert [line for line, spans in zip(lines, rows(lines), strict=True) if not spans] == []
 

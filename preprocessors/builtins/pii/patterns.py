@@ -1,4 +1,4 @@
-"""The patterns of `pii`, and their table: `python -m preprocessors.builtins.pii.build`.
+"""The patterns of `pii`, and their table: `python -m preprocessors.builtins.pii.patterns`.
 
 The match that starts first wins, then the longest, then the earliest in `RULES`. After a change,
 raise `Pii.version`, and record the new digest in `tests/pii/test_pii_table.py`.
