@@ -11,9 +11,9 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 class KernelHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        compiling = runpy.run_path(os.path.join(self.root, "preprocessors/kernel/__init__.py"))
+        kernel = runpy.run_path(os.path.join(self.root, "preprocessors/kernel/__init__.py"))
         try:
-            library = compiling["compile_kernel"]()
+            library = kernel["compile_kernel"]()
         except OSError as error:
             self.app.display_warning(f"prep is built without its kernel: {error}")
             return

@@ -2,7 +2,6 @@
 
 import random
 import re
-import time
 from collections.abc import Iterator
 from contextlib import nullcontext
 from functools import cache
@@ -43,6 +42,21 @@ _TEMPLATES = (
 )
 
 
+BATCH_SIZE = 64
+_CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
+
+TAGS = ("O", *(f"{side}-{label}" for label in ("PER", "ORG", "LOC", "MISC") for side in "BI"))
+FULL_SIZE = (Architecture("bert", TAGS), Architecture("distilbert", TAGS, layers=6))
+TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
+
+
+def check_every_path() -> Iterator[GpuCheck]:
+    xp = open_gpu()
+    yield from check_rules(xp)
+    yield from check_tagger(xp)
+    yield from check_ner(xp)
+
+
 def check_rules(xp: ArrayModule, size: int = 32_000_000) -> list[GpuCheck]:
     """Scan about `size` bytes of generated text on both devices, in the blocks that suit each."""
     chunk = _text_with_entities(min(size, CPU_BLOCK_BYTES))
@@ -52,15 +66,15 @@ def check_rules(xp: ArrayModule, size: int = 32_000_000) -> list[GpuCheck]:
     rules.extract_block(Block(chunk), np)  # warm up: read the table, compile the kernels
     rules.extract_block(Block(whole), xp)
 
-    began = time.perf_counter()
+    began = perf_counter()
     on_cpu = [rules.extract_block(Block(chunk), np) for _ in range(copies)]
-    switched = time.perf_counter()
+    switched = perf_counter()
     on_gpu = rules.extract_block(Block(whole), xp)
-    ended = time.perf_counter()
+    ended = perf_counter()
 
     lines = chunk.count(b"\n")
     expected = SpanColumns.join([s.on_lines(s.line + i * lines) for i, s in enumerate(on_cpu)])
-    agrees = np.array_equal(_rows(on_gpu), _rows(expected))
+    agrees = on_gpu.pack() == expected.pack()
     detail = f"{len(expected):,} spans, {'identical' if agrees else 'not the same on the GPU'}"
     megabytes = len(whole) / 1e6
     cpu_rate, gpu_rate = megabytes / (switched - began), megabytes / (ended - switched)
@@ -73,15 +87,8 @@ def _text_with_entities(size: int) -> bytes:
     return re.sub("0", lambda _: rng.choice("0123456789"), "\n".join(lines) + "\n").encode()
 
 
-def _rows(spans: SpanColumns) -> Integers:
-    return np.column_stack((spans.line, spans.start, spans.end, spans.label))
-
-
-BATCH_SIZE = 64
-_CUES = {"PER": "asked", "LOC": "near", "ORG": "joined"}
-
-
 def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[GpuCheck]:
+    """Train and tag on both devices, with the same batches of generated sentences."""
     block, spans = _lines_with_names(lines)
     tokens = Tokens(block.text)
     trainers, rates = [Trainer(tokens, spans, {}, module) for module in (np, xp)], []
@@ -89,9 +96,9 @@ def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[
         rng = np.random.default_rng(0)
         for step in range(steps + 1):
             if step == 1:  # The first compiles the kernels.
-                began = time.perf_counter()
+                began = perf_counter()
             trainer.learn(rng.integers(lines, size=BATCH_SIZE), rng)
-        rates.append(steps * BATCH_SIZE / (time.perf_counter() - began))
+        rates.append(steps * BATCH_SIZE / (perf_counter() - began))
     on_cpu, on_gpu = (to_host(trainer.arrays["weights"]) for trainer in trainers)
     gap = float(np.abs(on_cpu - on_gpu).max())
     detail = f"weights differ by at most {gap:.1e}"
@@ -100,9 +107,9 @@ def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[
     found, rates = [], []
     for model in (trainers[0].model().on(module) for module in (np, xp)):
         model.tag(tokens)
-        began = time.perf_counter()
+        began = perf_counter()
         found.append(model.tag(Tokens(block.text)))
-        rates.append(lines / (time.perf_counter() - began))
+        rates.append(lines / (perf_counter() - began))
     # Sums in another order can flip a near-tie.
     differing = sum(a != b for a, b in zip(*(spans.by_line(lines) for spans in found), strict=True))
     agrees = differing <= lines / 1000 and len(found[0]) > 0
@@ -122,11 +129,6 @@ def _lines_with_names(count: int) -> tuple[Block, SpanColumns]:
     return Block.of(lines), SpanColumns.of(spans)
 
 
-TAGS = ("O", *(f"{side}-{label}" for label in ("PER", "ORG", "LOC", "MISC") for side in "BI"))
-FULL_SIZE = (Architecture("bert", TAGS), Architecture("distilbert", TAGS, layers=6))
-TOLERANCES = {"float32": 1e-4, "float16": 5e-2}
-
-
 def check_ner(
     xp: ArrayModule,
     architectures: tuple[Architecture, ...] = FULL_SIZE,
@@ -141,9 +143,9 @@ def check_ner(
     checks = []
     for architecture in architectures:
         tensors = seeded_tensors()
-        random = np.random.default_rng(0)
-        lengths = np.minimum(random.integers(8, 49, gpu_sentences), architecture.window)
-        ids = random.integers(architecture.vocabulary, size=lengths.sum())
+        rng = np.random.default_rng(0)
+        lengths = np.minimum(rng.integers(8, 49, gpu_sentences), architecture.window)
+        ids = rng.integers(architecture.vocabulary, size=lengths.sum())
         shared = lengths[-cpu_sentences:]
 
         cpu = Network(architecture, arrange_weights(tensors, architecture, np, "float32"), np)
@@ -163,11 +165,11 @@ def check_ner(
 
 def seeded_tensors() -> TensorSource:
     """Return a source of random tensors, scaled so that every step of the network matters."""
-    random = np.random.default_rng(0)
+    rng = np.random.default_rng(0)
 
     @cache
     def tensor(name: str, shape: tuple[int, ...]) -> Floats:
-        noise: Floats = random.random(tuple(map(abs, shape)), np.float32) - np.float32(0.5)
+        noise: Floats = rng.random(tuple(map(abs, shape)), np.float32) - np.float32(0.5)
         noise *= 0.25 if len(shape) == 1 else (4 / shape[1]) ** 0.5
         if len(shape) == 1 and name.endswith(".weight"):  # A layer norm's weight.
             noise += 1
@@ -182,10 +184,3 @@ def _measure(network: Network, ids: Integers, lengths: Integers) -> tuple[Floats
     started = perf_counter()
     logits = to_host(network.logits(ids, lengths))
     return logits, len(lengths) / (perf_counter() - started)
-
-
-def check_every_path() -> Iterator[GpuCheck]:
-    xp = open_gpu()
-    yield from check_rules(xp)
-    yield from check_tagger(xp)
-    yield from check_ner(xp)

@@ -2,6 +2,8 @@
 
 It is loaded through ctypes, so a call releases the GIL. It may decline any call, and the caller
 then does the same work in Python and numpy, with the same result.
+
+The build hook runs this file alone to compile the kernel, so it imports nothing of prep.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-// The longest match at every start, as `rules/symbols.py` and `rules/matching.py` find them.
+// The longest match at every start, as `rules/matching.py` finds them.
 //
 // A processor cannot guess where a word ends, so the loops here count in place of branching.
 

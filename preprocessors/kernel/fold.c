@@ -1,4 +1,4 @@
-// Checking UTF-8, and folding it to symbols as `rules/symbols.py` does.
+// Checking UTF-8, and folding it to symbols as `rules/matching.py` does.
 
 #include "scan.h"
 

@@ -1,4 +1,4 @@
-// Overlap resolution within a line, as in `rules/overlaps.py`, which gives the reasons.
+// Overlap resolution within a line, as in `rules/scanner.py`, which gives the reasons.
 
 #include "scan.h"
 

@@ -2,7 +2,7 @@
 
 #include "kernel.h"
 
-enum { CONTEXT = 2, FOLD_CHUNK = 32 }; // As in `rules/table_file.py`.
+enum { CONTEXT = 2, FOLD_CHUNK = 32 }; // As in `rules/kernel_scanner.py`.
 enum { MARGIN = 16 };
 // A rule's kind and its flags, as in `rules/kernel_scanner.py`.
 enum { LOOK_ALIKE = 1, NUMBER = 2, URL = 4, INSIDE_URLS = 8, USER = 16, OTHER_LABEL = 32 };
@@ -31,7 +31,7 @@ typedef struct {
     int32_t anchor_reach, long_word_reach, cue_reach; // How far before those a match may start.
     int32_t width;                                    // The number of symbols.
     int32_t start_state, start_state_without_checksums, first_accepting;
-    int32_t invisible, separator, other; // Symbols of `rules/alphabet.py`.
+    int32_t invisible, separator, other; // Symbols of `helpers/alphabet.py`.
     int32_t searches_urls;               // Whether the chosen labels are sought inside URLs.
 } Table;
 

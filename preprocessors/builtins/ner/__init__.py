@@ -1,10 +1,9 @@
 """The `ner` and `transformers` extractors: their options, and their identity in the cache.
 
-A cache hit imports only `extractor` and `architecture`, so they use only the standard library.
-`recognizer` runs the rest: `tokenizer` splits lines into WordPieces, `batches` packs them,
-`network` scores them with `cpu_steps` or `gpu_steps`, and `tags` turns the scores into spans.
-`line_tokenizer` splits lines for RoBERTa and XLM-R, `casing` restores capitals, and `scripts` knows
-which scripts a vocabulary covers. Only the `transformers` extractor imports `torch_model`.
+They run token classifiers: `ner` a BERT-like one on numpy or CuPy, without torch. A cache hit
+imports only this module and `architecture`, so they use only the standard library. `recognizer`
+runs the rest: `tokenizer` splits lines into pieces, `network` scores them, and the scores become
+spans. `transformers` is for the models that `ner` cannot run, and alone imports `torch_model`.
 """
 
 from __future__ import annotations
@@ -23,8 +22,6 @@ if TYPE_CHECKING:
     from preprocessors.builtins.ner.tokenizer import ScriptCoverage
     from preprocessors.device import ArrayModule
 
-
-__all__ = ["Ner"]
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 VOCABULARIES = ("vocab.txt", "tokenizer.json", "vocab.json")

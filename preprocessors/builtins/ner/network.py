@@ -252,7 +252,7 @@ def _pack(architecture: Architecture, dtype: np.dtype[Any]) -> int:
 
 
 class GpuSteps:
-    """The GPU's implementation of `CpuSteps`."""
+    """The steps of `CpuSteps`, each as one launch of a kernel in kernels.cu."""
 
     def __init__(self, architecture: Architecture, dtype: np.dtype[Any], xp: ArrayModule) -> None:
         self.architecture = architecture
@@ -334,7 +334,10 @@ def _libraries() -> Any:
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread. The limit is process-wide, so the last caller lifts it."""
+    """Limit BLAS to one thread, since the callers already fill the cores.
+
+    The limit is process-wide, so the last caller lifts it.
+    """
     global _callers, _first_limit
     with _lock:
         limit = _libraries().limit(limits=1)

@@ -135,7 +135,10 @@ class PendingLines(NamedTuple):
 
 
 class Recognizer:
-    """A tokenizer, a network and a tag reader, which together turn lines into spans."""
+    """A tokenizer, a network and a tag reader, which together turn lines into spans.
+
+    The steps are ordered so that a GPU computes while the host tokenizes.
+    """
 
     def __init__(
         self,

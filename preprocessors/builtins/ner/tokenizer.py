@@ -235,7 +235,8 @@ _WORD_OF_KINDS = re.compile(r"a[am]*|s+|.m*")
 class LineTokenizer:
     """A model's own tokenizer, run on whole lines, with words found from their characters.
 
-    As in BERT, punctuation and symbols split words. In a script without spaces, each piece is one.
+    It is for pieces that do not say where a word starts, such as RoBERTa's and XLM-R's. As in BERT,
+    punctuation and symbols split words. In a script without spaces, each piece is one.
     """
 
     def __init__(self, native: Tokenizer) -> None:
@@ -328,7 +329,10 @@ MAX_RATIO_BESIDE_A_CAPITAL = 6
 
 
 class CaseRestorer:
-    """A guesser of capitals. It never changes a line's length, so offsets hold for both."""
+    """A guesser of capitals, from the spellings in a cased model's vocabulary.
+
+    It never changes a line's length, so offsets hold for both.
+    """
 
     def __init__(self, tokenizer: Tokenizer) -> None:
         vocabulary = tokenizer.get_vocab()

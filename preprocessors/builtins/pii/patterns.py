@@ -25,6 +25,8 @@ from preprocessors.builtins.rules.patterns.contacts import MAILBOX
 from preprocessors.helpers import alphabet
 from preprocessors.helpers.alphabet import CURRENCY, LETTER, OTHER
 
+# SECRET and USER
+
 QUOTE = r"""(?: \\{0,3} ["'`] )"""  # JSON inside JSON has backslashes
 ASSIGNED = rf"(?: {QUOTE}? \]? [ \t]{{0,16}} (?: => | := | [:=] ) [ \t]* {QUOTE}? )"
 NAME_START = r"(?-i: (?<![a-z]) | (?![a-z]) )"  # also inside DB_PASSWORD and dbPassword
@@ -162,6 +164,8 @@ USERS: list[Rule | Cue] = [
     Cue(r"(?<=\.\d | \d\d) [ ]-[ ]", [Rule("USER", r"[a-z] [\w.-]* (?=[ ]\[)")]),  # an access log
     Rule("USER", rf"{MAILBOX} @ [a-z] [\w-]* (?: (?=:[~/]) | (?=[ ]~) )"),  # a shell's prompt
 ]
+
+# ID and MAC, and what `pii` adds to PHONE, CREDIT_CARD and IBAN
 
 UPPER = r"(?-i:[A-Z])"
 PUNCTUATION = rf"""(?: [ "']{{0,2}} [:=] \s* ["'\#]? | [ .:=\#|"'\\_(){OTHER}-]{{1,4}} )"""
@@ -346,6 +350,8 @@ BY_FORM: list[Rule | Cue] = [
 ]
 CODES = [Rule(None, NO_CODE), *by_form(CAPITALS_AND_DIGITS, LETTERS_AND_DIGITS, WALLET)]
 
+# ADDRESS: a street with its number, and postcodes
+
 CAPITAL = rf"(?-i: [A-Z{alphabet.LATIN}äé] )"  # the fold loses the case of other letters
 AT_CAPITAL = rf"(?-i: (?=[A-Z{alphabet.LATIN}{alphabet.LETTER}äé]) )"
 NAME = rf"{CAPITAL} [{LATIN}'-]*"
@@ -441,6 +447,8 @@ ADDRESSES: list[Rule | Cue] = [
     ),
 ]
 STREET_NAMES = Cue(WORD_AND_NUMBER, [Rule("ADDRESS", KIND_LAST)], included=True)
+
+# All the rules, and what the prefilter looks for
 
 # Up to where a word first has both a letter and a digit, or else up to its padding.
 MIXED_WORD = rf"{START} (?: [a-z+/]+ (?: -? (?=\d) | ==? (?![^\r]) ) | \d+ (?=[a-z+/=]) )"

@@ -1,6 +1,7 @@
 """Compile patterns into the scanner's table: `python -m preprocessors.builtins.rules.build`.
 
-The automaton reads `CONTEXT` symbols before the match and as many after it, which is how far a
+Each pattern becomes an automaton that matches exactly as `re` does, and the table is their union.
+An automaton reads `CONTEXT` symbols before the match and as many after it, which is how far a
 pattern may look behind its start and ahead of its end.
 """
 

@@ -1,4 +1,8 @@
-"""The parts of scanning that need no numpy: a table's file, escapes, and the kernel's scanner."""
+"""The parts of scanning that need no numpy: a table's file, escapes, and the kernel's scanner.
+
+Escapes such as `\\n`, `%2B` and `&#64;`, and markup, are matched by `re` and not by a table. The
+kernel's scanner finds what `scanner.py` finds.
+"""
 
 import html
 import os

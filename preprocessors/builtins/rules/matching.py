@@ -57,7 +57,7 @@ class RuleTable:
     """For a `Cue`, the state that its value is matched from. 0 for other rules."""
     included: NDArray[np.bool_]
     anchors: list[bytes]
-    """What the prefilter looks for besides `symbols.is_anchor`, in any case. `?` is any symbol."""
+    """What the prefilter looks for besides `is_anchor`, in any case. `?` is any symbol."""
     reach: int
     """Within this many symbols of its start, every match has either an anchor or no space."""
 

@@ -31,6 +31,7 @@ from preprocessors.helpers.arrays import leftmost, ranges
 from preprocessors.labels import INSIDE_URLS
 
 Characters = NDArray[np.uint8]
+"""Many numbers for a checksum. Each column is one number in ASCII, with any spacing."""
 
 
 def passes_luhn(columns: Characters) -> NDArray[np.bool_]:

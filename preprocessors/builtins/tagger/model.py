@@ -1,5 +1,7 @@
 """The tagger's model, a linear-chain CRF over hashed features: its tags, algorithms and file.
 
+The model file is a `.npz` of plain arrays. It holds no pickle, and is checked on loading.
+
 - `about`: JSON with `format`, `version`, `labels`, and `training`, which says whose labels it had.
 - `keys`, `widths`: each feature's 64-bit hash, and its number of rows in `weights`: one a position.
 - `weights`: after five rows of zeros, a column for outside, then begin, inside, end and single for
@@ -27,6 +29,8 @@ from preprocessors.helpers.arrays import Keys, KeyTable
 from preprocessors.labels import LABEL
 
 BEGIN, INSIDE, END, SINGLE = range(4)
+"""The tags are BIOES: 0 for outside, where each line starts and ends, then these for each label."""
+
 FORBIDDEN = -1e4
 """The score of an impossible tag or transition. It is finite, so that no sum becomes NaN."""
 

@@ -9,7 +9,7 @@ Patterns are Python's, verbose, ignore case, and see text folded to `alphabet.SY
   characters and classes. Lookarounds reach at most two characters beyond the match: for more left
   context, give the rule a `cue`.
 - A sign or Latin letter outside ASCII must be listed in `alphabet.py`, or go through `any_of`.
-- Within its first 32 characters, a match has an anchor (`symbols.is_anchor`) or no space.
+- Within its first 32 characters, a match has an anchor (`matching.is_anchor`) or no space.
 
 After a change, run `python -m preprocessors.builtins.rules.build`, which takes the fold from that
 Python's Unicode version. Raise `Rules.version`, and record the new digest in

@@ -20,7 +20,7 @@ class Rule:
     cue: str = ""
     """What must come just before. It holds no digit or `@`, and the pattern starts with one."""
     checksum: str = ""
-    """The name in `checksums.CHECKSUMS` of a test that the match must pass."""
+    """The name in `scanner.CHECKSUMS` of a test that the match must pass."""
 
 
 @dataclass(frozen=True, slots=True)

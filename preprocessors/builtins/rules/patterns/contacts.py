@@ -19,6 +19,8 @@ from preprocessors.builtins.rules.patterns.common import (
 )
 from preprocessors.helpers.alphabet import JOINER, LETTER
 
+# URL, EMAIL, IP, MENTION and HASHTAG
+
 OCTET = r"(?: 25[0-5] | 2[0-4]\d | [01]?\d?\d )"
 IPV4 = rf"{OCTET} (?: \.{OCTET} ){{3}}"
 HEXTET = r"[0-9a-f]{1,4}"
@@ -164,6 +166,8 @@ WEB_RULES = [
     Rule("MENTION", HANDLE, cue=rf"{START} rt"),  # a retweet: RT@ana
     Rule("HASHTAG", HASHTAG),
 ]
+
+# PHONE, CREDIT_CARD and IBAN
 
 GAP = r"(?: [ +] | [ ]? [/–-] [ ]? )"  # a URL's query has + for a space
 BRACKET_GAP = rf"(?: {GAP} | [ +]?\( | \)[ +-]? | \)[ ]?\( )"

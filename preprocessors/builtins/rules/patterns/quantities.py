@@ -20,6 +20,8 @@ from preprocessors.builtins.rules.patterns.common import (
 from preprocessors.helpers import alphabet
 from preprocessors.helpers.alphabet import CURRENCY, FRACTION, LETTER, MARK
 
+# DATE and TIME
+
 HOUR = r"(?: [01]?\d | 2[0-4] )"
 HOUR_OF_12 = r"(?: 1[0-2] | 0?[1-9] )"
 SIXTY = r"[0-5]\d"
@@ -192,6 +194,8 @@ DATE_RULES = [
     Rule("TIME", FRENCH_HOUR, cue=rf"{START} vers [ ]"),
     Rule("TIME", rf"{HOUR} \.{SIXTY} {DIGITS_END}", cue=rf"{AFTER_SPACE} {CLOCK_WORD} [ ]"),
 ]
+
+# NUMBER, PERCENT and MONEY
 
 # Unlike other entities, an amount is not cut out of an identifier such as x_1.
 AMOUNT_START = rf"(?<![{WORD}]) (?<!\d\.)"
