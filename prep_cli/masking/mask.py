@@ -170,7 +170,7 @@ def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
     stage = np.repeat(np.arange(len(found)), [len(part) for part in found])[order]
     start, end = start[order], end[order]
     reach = np.maximum.accumulate(end)
-    opens = np.append(True, start[1:] >= reach[:-1])
+    opens = np.append([True], start[1:] >= reach[:-1])
     first = np.flatnonzero(opens)
     last = np.append(first[1:], [len(start)]) - 1
     winner = np.lexsort((stage, start - end, np.cumsum(opens)))[first]

@@ -69,7 +69,7 @@ def ngrams(block: Block, n: int, *, symbols: bool = False) -> Ngrams:
     hashes = np.fromiter(map(xxh3_64_intdigest, _words(block, symbols)), np.uint64)
     is_end = hashes == xxh3_64_intdigest(_END)
     ends = np.flatnonzero(is_end)
-    firsts = np.append(0, ends[:-1] + 1)
+    firsts = np.append([0], ends[:-1] + 1)
     for record in np.flatnonzero(firsts == ends).tolist():
         start, stop = block.byte_starts[record : record + 2]
         hashes[ends[record]] = xxh3_64_intdigest(block.data[start:stop])

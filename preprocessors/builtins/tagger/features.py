@@ -62,12 +62,12 @@ class Tokens:
         characters = _look_up(np.frombuffer(spaced.encode("utf-32-le"), "<i4"))
         indices = None
         if (is_accent := characters >> 24 == _ACCENT).any():
-            indices = np.flatnonzero(np.append(~is_accent, True))
+            indices = np.flatnonzero(np.append(~is_accent, [True]))
             characters = characters[~is_accent]
         kinds = (characters >> 24).astype(np.uint8)
         joined = (kinds[1:] >= _UPPER) & (kinds[:-1] >= _UPPER)
-        starts = np.flatnonzero((kinds != _SPACE) & np.append(True, ~joined))
-        ends = np.flatnonzero((kinds != _SPACE) & np.append(~joined, True)) + 1
+        starts = np.flatnonzero((kinds != _SPACE) & np.append([True], ~joined))
+        ends = np.flatnonzero((kinds != _SPACE) & np.append(~joined, [True])) + 1
 
         distinct, self.word_index = np.unique(
             _Hashes(characters).of(starts, ends), return_inverse=True
@@ -127,7 +127,7 @@ def _describe(characters: Integers, starts: Integers, ends: Integers) -> dict[st
     starts, kinds, letters = ends - sizes, packed >> 24, packed & 0xFFFFFF
     hash_letters = _Hashes(letters).of
     # A shape has a character for each run of a kind, as Xx for Berlin. A sign is its own shape.
-    opens = np.append(True, kinds[1:] != kinds[:-1])
+    opens = np.append([True], kinds[1:] != kinds[:-1])
     opens[starts] = True
     runs = np.append([0], np.cumsum(opens))
     shape = _Hashes(np.where(kinds == _SIGN, packed, kinds)[opens]).of(runs[starts], runs[ends])

@@ -159,7 +159,7 @@ def _lines(text: Text) -> Counts:
 def _ngrams(text: Text) -> Counts:
     """Count the characters in each record's most frequent n-gram, and in its repeated ones."""
     characters_before = np.concatenate(([0], np.cumsum(text.ends - text.starts)))
-    record_of = np.append(text.record, -1)
+    record_of = np.append(text.record, [-1])
     firsts, keys = np.arange(len(text.record)), combine(text.record, text.hashes)
     for n in chain(TOP_SIZES, DUPLICATE_SIZES):
         fits = record_of[firsts + n - 1] == record_of[firsts]
@@ -172,7 +172,7 @@ def _ngrams(text: Text) -> Counts:
             yield f"top_{n}gram", _top(text, record_of[repeats], frequencies[is_repeat], lengths)
         else:
             # Each repeat is cut short where the next starts, so that no word counts twice.
-            ends = np.minimum(repeats + n, np.append(repeats[1:], len(text.record)))
+            ends = np.minimum(repeats + n, np.append(repeats[1:], [len(text.record)]))
             lengths = characters_before[ends] - characters_before[repeats]
             yield f"duplicate_{n}grams", text.total(record_of[repeats], lengths)
         # Only an n-gram that repeats can start a longer one that does. In prose, few are left.
