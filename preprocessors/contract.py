@@ -91,6 +91,26 @@ class Extractor(Preprocessor):
         return SpanColumns.of(self.extract_batch(block.lines, xp))
 
 
+class KernelExtractor(Extractor):
+    """Provisional: an extractor that can hand its spans to the kernel, without numpy."""
+
+    labels: tuple[str, ...]
+
+    def extract_packed(self, lines: bytes) -> bytes | None:
+        """Return the spans as the kernel packs them, or None. It may be called before `load`."""
+        raise NotImplementedError
+
+
+class FieldExtractor(Extractor):
+    """Provisional: an extractor whose spans count in only one field of a table.
+
+    The field is read from the unloaded instance, which a plugin has only if passed as an object.
+    """
+
+    name: str
+    """The field, as --field names it."""
+
+
 class Allowlist(Preprocessor):
     """Provisional: a built-in that says which of the extractors' spans stay unmasked.
 
@@ -179,12 +199,6 @@ class Filter(Preprocessor):
     score_type: ClassVar[str] = "<f8"
     """Provisional: the numpy type in which what `score_block` gives is cached."""
 
-    sees: Literal["original", "masked", "pair"] = "original"
-    """Provisional: what a built-in gets. A pair is a line with `SIDE_BREAK` between two sides."""
-
-    similarity: float | None = None
-    """Provisional: for `dedup`, whose scores are hashes, the share in which copies agree."""
-
     def keep(self, text: str) -> bool:
         """Tell whether a record stays. A table's row may have newlines."""
         raise NotImplementedError(f"{type(self).__name__} defines no keep(text) or score(text)")
@@ -210,6 +224,16 @@ class Filter(Preprocessor):
         raise NotImplementedError
 
 
+class ComparingFilter(Filter):
+    """Provisional: a filter that compares the two sides of a pair, or a record with all others."""
+
+    sees: Literal["original", "masked", "pair"] = "original"
+    """What it gets. A pair is a line with `SIDE_BREAK` between two sides."""
+
+    similarity: float | None = None
+    """If its scores are hashes by which prep finds duplicates, the share in which copies agree."""
+
+
 class Stateful(Preprocessor):
     """A second base class, for a preprocessor of any kind whose state `prep fit` learns.
 
@@ -218,6 +242,9 @@ class Stateful(Preprocessor):
     """
 
     path_options: ClassVar[tuple[str, ...]] = ("state",)
+
+    state_errors: ClassVar[tuple[type[Exception], ...]] = ()
+    """Provisional: the errors from `load` that mean a damaged state, and not faulty code."""
 
     fitted: Any = None
     """What `finish` returned, as JSON gives it back. Set from the state file before `load`."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from preprocessors.contract import Extractor, Span
+from preprocessors.contract import FieldExtractor, Span
 from preprocessors.labels import check_label
 
 
-class WholeField(Extractor):
+class WholeField(FieldExtractor):
     """Mask all of a table's field, such as a column of names or account numbers.
 
     `name` must be a --field too. Each line of the field is one entity, less the spaces around it.

@@ -29,6 +29,7 @@ class Truecase(Stateful, Rewriter):
     """
 
     thread_safe = True
+    state_errors = (KeyError, TypeError, ValueError, AttributeError)
 
     def count_block(self, block: MarkedBlock) -> Counter[str]:
         text = b"\n".join([b"", block.around()]).decode(errors="surrogateescape")

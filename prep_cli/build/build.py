@@ -30,8 +30,8 @@ from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.system.paths import absolute, relative
 from prep_cli.system.threads import ordered_map
+from preprocessors.contract import KernelExtractor
 from preprocessors.errors import UsageError
-from preprocessors.rules import TableExtractor
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
@@ -149,7 +149,7 @@ class Build:
             self.pipeline.config, cwd, self.settings.part_of, generation, recorded, plan.store
         )
 
-    def _kernel_extractors(self, cache: ResultCache) -> list[TableExtractor]:
+    def _kernel_extractors(self, cache: ResultCache) -> list[KernelExtractor]:
         """Return the extractors if the kernel is to do this build, which then loads no stage."""
         is_pickle = self.writer and self.writer.location.format == "pickle"
         is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.is_cluster

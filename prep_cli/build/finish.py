@@ -31,7 +31,7 @@ from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.results import Scores
 from preprocessors.block import Block, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
-from preprocessors.rules import TableExtractor
+from preprocessors.contract import KernelExtractor
 
 
 @dataclass
@@ -116,7 +116,7 @@ def finish_block(
 def finish_declined(
     source: SourceBlock,
     plan: BuildPlan,
-    extractors: Sequence[TableExtractor],
+    extractors: Sequence[KernelExtractor],
     fingerprints: Sequence[Fingerprint],
 ) -> BlockResult:
     """Finish a block that the kernel has declined."""

@@ -21,13 +21,13 @@ from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.system.digests import line_hashes
 from prep_cli.system.zstd import compress
 from preprocessors import kernel
-from preprocessors.rules import TableExtractor
+from preprocessors.contract import KernelExtractor
 
 
-def kernel_extractors(pipeline: ResolvedPipeline) -> list[TableExtractor]:
+def kernel_extractors(pipeline: ResolvedPipeline) -> list[KernelExtractor]:
     """Return a pipeline's extractors if the kernel can do all of its work, and else nothing."""
     instances = (stage.instance for stage in pipeline.stages if stage.is_built_in)
-    extractors = [instance for instance in instances if isinstance(instance, TableExtractor)]
+    extractors = [instance for instance in instances if isinstance(instance, KernelExtractor)]
     config = pipeline.config
     is_usual = not (
         config.table or pipeline.key or pipeline.reference or config.placeholder == NONE
@@ -42,7 +42,7 @@ class KernelProcessor:
     def __init__(
         self,
         plan: BuildPlan,
-        extractors: list[TableExtractor],
+        extractors: list[KernelExtractor],
         fingerprints: list[Fingerprint],
         scheduler: Scheduler,
         observer: Observer,
@@ -66,7 +66,7 @@ class KernelProcessor:
 
 
 def finish_in_kernel(
-    source: SourceBlock, plan: BuildPlan, extractors: Sequence[TableExtractor]
+    source: SourceBlock, plan: BuildPlan, extractors: Sequence[KernelExtractor]
 ) -> BlockResult | None:
     """Do as `finish_block` does, or return None if the kernel declines any step."""
     found, timings = [], {}

@@ -10,7 +10,6 @@ from prep_cli.sources.source import Source
 from prep_cli.sources.table import table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from preprocessors.errors import UsageError
-from preprocessors.rules import TableExtractor
 
 LARGE_RUN_BYTES = 64 << 20
 
@@ -71,7 +70,7 @@ def suggest_kernel(observer: Observer, pipeline: ResolvedPipeline, size: int) ->
     """Say how to get the kernel, if it is missing and would save time on this many bytes."""
     from preprocessors import kernel
 
-    scans = any(isinstance(stage.instance, TableExtractor) for stage in pipeline.stages)
+    scans = any(stage.uses_kernel for stage in pipeline.stages)
     if size >= LARGE_RUN_BYTES and scans and kernel.is_missing():
         observer.note_once(
             f"this run would be quicker with the compiled kernel. {kernel.HOW_TO_GET}"

@@ -9,8 +9,8 @@ from prep_cli.masking.pseudonyms import Key
 from prep_cli.sources.header import columns_named
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
+from preprocessors.contract import FieldExtractor
 from preprocessors.errors import UsageError
-from preprocessors.field import WholeField
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class BuildPlan:
 
     extractors: list[int]
     whole_fields: dict[int, list[bool]]
-    """For each `field` extractor, which of a row's fields it masks."""
+    """For each `FieldExtractor`, which of a row's fields it masks."""
     allowlists: list[int]
     later_stages: list[tuple[int, Kind]]
     """The stages that work on the masked text, in order."""
@@ -74,7 +74,7 @@ def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
     fields = pipeline.config.table.fields if pipeline.config.table else ()
     chosen = {}
     for number, stage in enumerate(pipeline.stages):
-        if isinstance(stage.instance, WholeField):
+        if isinstance(stage.instance, FieldExtractor):
             name = stage.instance.name
             if not (columns := columns_named(name, fields)):
                 message = f"field: {name!r} is not among the fields that are read"

@@ -41,7 +41,7 @@ class Kind(NamedTuple):
 
 
 class FilterInfo(NamedTuple):
-    """What a build and its readers need to know of a filter, as `Filter` defines it."""
+    """What a build and its readers need to know of a filter, as the contract defines it."""
 
     thresholds: tuple[str, ...]
     sees: str = "original"

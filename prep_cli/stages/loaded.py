@@ -20,7 +20,7 @@ from prep_cli.stages.stage import declared_files
 from prep_cli.stages.state_file import read_state
 from prep_cli.stages.thresholds import thresholds_of
 from preprocessors.block import Block
-from preprocessors.contract import Encoder, Filter, Preprocessor, Stateful
+from preprocessors.contract import ComparingFilter, Encoder, Filter, Preprocessor, Stateful
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
 
@@ -168,9 +168,7 @@ def _load_with_state(instance: Preprocessor, name: str) -> None:
     object.__setattr__(instance, "fitted", read_state(instance, name))
     try:
         type(instance).load(instance)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        if not type(instance).__module__.startswith("preprocessors."):
-            raise  # In a plugin, it is more likely a fault of the code.
+    except type(instance).state_errors as error:
         message = f"{instance.state}: the state is damaged: {error!r}"
         raise PrepError(message, "Fit it again.") from error
 
@@ -181,11 +179,9 @@ def _special_ids(encoder: Encoder) -> dict[str, int | None]:
 
 
 def _filter_info(instance: Preprocessor) -> FilterInfo | None:
-    if not isinstance(instance, Filter):
-        return None
-    if not type(instance).__module__.startswith("preprocessors."):
-        return FilterInfo(thresholds_of(instance))  # Its options may have any names.
-    return FilterInfo(thresholds_of(instance), instance.sees, instance.similarity)
+    if isinstance(instance, ComparingFilter):
+        return FilterInfo(thresholds_of(instance), instance.sees, instance.similarity)
+    return FilterInfo(thresholds_of(instance)) if isinstance(instance, Filter) else None
 
 
 def _choose_device(device: str, preference: str) -> tuple[ArrayModule, str | None]:

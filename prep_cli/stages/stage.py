@@ -17,9 +17,15 @@ from prep_cli.stages.options import convert_options, parameters
 from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
 from prep_cli.system.paths import is_pipe
 from prep_cli.system.urls import require_local
-from preprocessors.contract import Filter, Plain, Preprocessor, Stateful
+from preprocessors.contract import (
+    ComparingFilter,
+    Filter,
+    KernelExtractor,
+    Plain,
+    Preprocessor,
+    Stateful,
+)
 from preprocessors.errors import UsageError
-from preprocessors.filters.dedup import Dedup
 
 _OPTION = re.compile(r""" (\w+)=(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 """One option in a key, as `_key` spells it."""
@@ -118,7 +124,12 @@ class Stage:
 
     @property
     def is_dedup(self) -> bool:
-        return isinstance(self.instance, Dedup) and self.instance.similarity is not None
+        return isinstance(self.instance, ComparingFilter) and self.instance.similarity is not None
+
+    @property
+    def uses_kernel(self) -> bool:
+        """Whether the compiled kernel, if there is one, does its work."""
+        return isinstance(self.instance, KernelExtractor)
 
     def can_inline(self, device: str) -> bool:
         """Tell whether any process can load it and run it on whole blocks, on the CPU."""

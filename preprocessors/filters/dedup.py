@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from preprocessors.contract import Check, Filter
+from preprocessors.contract import Check, ComparingFilter
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class Dedup(Filter):
+class Dedup(ComparingFilter):
     """Keep the first of each set of duplicates, across all the sources.
 
     `near` is the Jaccard similarity of word n-grams from which records count as duplicates.

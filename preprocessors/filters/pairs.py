@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from preprocessors.breaks import SIDE_BREAK, with_newlines
-from preprocessors.contract import Check, Filter
+from preprocessors.contract import Check, ComparingFilter
 from preprocessors.errors import UsageError
 from preprocessors.filters import language_identifier as identifier
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class Pairs(Filter):
+class Pairs(ComparingFilter):
     """Keep the aligned pairs that look like translations. `languages` has a code for each side.
 
     The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from preprocessors.contract import Extractor, Span
+from preprocessors.contract import KernelExtractor, Span
 from preprocessors.errors import UsageError, suggest
 from preprocessors.labels import RULES_LABELS as LABELS
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class TableExtractor(Extractor):
+class TableExtractor(KernelExtractor):
     """An extractor that runs the scanner on a prebuilt table, and reports the chosen labels."""
 
     gpu = "on request"

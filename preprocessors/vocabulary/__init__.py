@@ -40,6 +40,7 @@ class Vocabulary(Stateful, Encoder):
     """
 
     thread_safe = True
+    state_errors = (KeyError, TypeError, ValueError, AttributeError)
     neutral_options = ("size", "min_count", "per_label")
     pad_id, unknown_id, start_id, end_id, _entity_id = range(len(SPECIAL))
 

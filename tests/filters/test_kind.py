@@ -183,3 +183,36 @@ def test_length_counts_words_in_any_script(line, words):
     assert texts("w.txt", "-p", f"length min={words} max={words}") == [line]
     characters = f"length unit=characters min={len(line)} max={len(line)}"
     assert [run("w.txt", "-p", characters)[key] for key in ("kept", "processed")] == [1, 0]
+
+
+def test_options_may_have_the_names_of_declarations():
+    source = """
+        from dataclasses import dataclass
+
+        from prep_cli import Filter
+
+        @dataclass
+        class Seeing(Filter):
+            sees: str = "pair"
+            similarity: float = 0.9
+
+            def keep(self, text):
+                return self.sees in text
+    """
+    write("f.py", source)
+    assert texts("c.txt", "-p", "f.py:Seeing sees=cc similarity=0.5") == ["cccccc"]
+    assert texts("c.txt", "-p", "f.py:Seeing") == []
+
+
+def test_a_plugin_can_declare_that_it_sees_the_masked_text():
+    source = """
+        from preprocessors.contract import ComparingFilter
+
+        class HasEntity(ComparingFilter):
+            sees = "masked"
+
+            def keep(self, text):
+                return "<" in text
+    """
+    write("f.py", source)
+    assert texts("c.txt", "-p", "rules", "-p", "f.py:HasEntity") == ["bb <NUMBER_1>"] * 2
