@@ -115,7 +115,9 @@ def _results(runner: StageRunner, kind: Kind, lines: Sequence[str]) -> list[Any]
         parts = list(runner.run(MarkedBlock.of(lines), np.arange(len(lines))))
     except LineError as error:
         raise PrepError(f"on {lines[error.index]!r}: {error.message}", error.advice) from error
-    return [line for _, result in parts for line in _by_line(result.rows, result.line_count, kind)]
+    return [
+        line for _, result in parts for line in _by_line(result.output, result.line_count, kind)
+    ]
 
 
 def _by_line(rows: Any, count: int, kind: Kind) -> list[Any]:

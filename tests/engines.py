@@ -5,12 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
 
-from prep_cli.build.finish import finish_declined
+from prep_cli.build.columns import Column
+from prep_cli.build.finish import BlockTask, DirectCaller, finish_block
 from prep_cli.build.kernel_block import finish_in_kernel
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.output.jsonl import to_jsonl
 from prep_cli.sources.source import SourceBlock
+from prep_cli.stages.loaded import LoadedStage
 from preprocessors import kernel
 from preprocessors.pii import Pii
 from preprocessors.rules import Rules
@@ -29,6 +31,12 @@ def numpy_engine():
     return patch.dict(os.environ, PREP_ENGINE="numpy")
 
 
+def caller_of(extractor):
+    stage = LoadedStage(extractor, extractor.table)
+    stage.load("cpu")
+    return DirectCaller(lambda method, block: method(stage, block))
+
+
 def check_block(data, extractors, template=TEMPLATES[0], store="text"):
     """Compare a block's frame and JSON Lines. Return the masked block, or None if declined."""
     source = SourceBlock(data, b"key", 1, data.count(b"\n"), len(data))
@@ -38,8 +46,11 @@ def check_block(data, extractors, template=TEMPLATES[0], store="text"):
     if not (found := finish_in_kernel(source, plan, extractors)):
         return None
     with numpy_engine():
-        fingerprints = [Fingerprint("", None, None, kind="extractor") for _ in extractors]
-        expected = finish_declined(source, plan, extractors, fingerprints)
+        columns = [
+            Column(Fingerprint("", None, None, kind="extractor"), source) for _ in extractors
+        ]
+        stages = dict(enumerate(map(caller_of, extractors)))
+        expected = finish_block(BlockTask(source, columns, stages), plan)
         jsonl = to_jsonl(998, expected.masked, "é.txt")
     assert found.masked == expected.masked
     assert (found.frame, found.entry) == (expected.frame, expected.entry)

@@ -4,10 +4,11 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from prep_cli.build.columns import Column
-from prep_cli.build.finish import BlockTask, finish_block
+from prep_cli.build.finish import BlockTask, DirectCaller, StageCaller, finish_block
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
@@ -16,10 +17,10 @@ from prep_cli.sources import chunker
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.line_error import LineError
+from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
-from preprocessors.block import Block
 from preprocessors.breaks import encode_line
 from preprocessors.errors import PrepError, UsageError
 
@@ -74,42 +75,33 @@ class _LoadedPipeline:
         pipeline = settings.pipeline()
         self.process_id = os.getpid()
         self._mutex = threading.Lock()
-        self._executor = LocalExecutor(1)
-        self._handles = [
+        executor = LocalExecutor(1)
+        handles = [
             StageHandle(stage, settings.device, in_workers=stage.plugin is not None)
             for stage in pipeline.stages
         ]
-        weakref.finalize(self, _unload, self._executor, self._handles, self.process_id)
-        self._stages = []
-        for handle in self._handles:
-            info = self._executor.load_stage(handle)[0]
+        weakref.finalize(self, _unload, executor, handles, self.process_id)
+        self._fingerprints = []
+        self._stages: dict[int, StageCaller] = {}
+        for number, handle in enumerate(handles):
+            name, (info, _) = handle.stage.name, executor.call_stage(handle, LoadedStage.describe)
             if info.filter:
-                message = f"{handle.stage.name} is a filter, and a Pipeline drops no text"
+                message = f"{name} is a filter, and a Pipeline drops no text"
                 raise UsageError(message, "Leave it out, or use a Corpus.")
-            stage = Fingerprint(handle.stage.name, None, None, kind=info.kind, ids=info.ids)
-            self._stages.append(stage)
-        self._plan = BuildPlan.of(self._stages, pipeline, None, "text", streaming=True)
+            self._fingerprints.append(Fingerprint(name, None, None, kind=info.kind, ids=info.ids))
+            self._stages[number] = DirectCaller(partial(executor.call_stage, handle))
+        self._plan = BuildPlan.of(self._fingerprints, pipeline, None, "text", streaming=True)
 
     def process(self, source: SourceBlock) -> Iterator[Record]:
-        task = BlockTask(source, [Column(stage, source) for stage in self._stages], None, {})
+        columns = [Column(fingerprint, source) for fingerprint in self._fingerprints]
         try:
             with self._mutex:
-                masked = finish_block(task, self._plan, self._complete_column, self._check).masked
+                masked = finish_block(BlockTask(source, columns, self._stages), self._plan).masked
         except LineError as error:
             message = f"text {source.first_line + error.index}: {error.message}"
             raise PrepError(message, error.advice) from error.__cause__
         assert masked
         return RecordBlock(source.first_line, masked).records(0, source.line_count)
-
-    def _complete_column(self, task: BlockTask, number: int, block: Block) -> None:
-        column = task.columns[number]
-        while len(lines := column.missing()):
-            with LineError.among(lines):
-                result = self._executor.run_stage(self._handles[number], block.take(lines))
-            column.add(lines[: result.line_count], result.rows)
-
-    def _check(self, _: BlockTask, number: int, block: Block) -> bytes:
-        return bytes(self._executor.run_stage(self._handles[number], block).rows)
 
 
 def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:

@@ -29,8 +29,10 @@ class BlockResult:
     entry: BlockEntry | None = None
     processed: int = 0
     """How many of its lines were given to any stage."""
-    inline_results: dict[int, tuple[float, Any]] = field(default_factory=dict)
-    """For each inline stage that ran, its seconds, and its dumped column if the block is saved."""
+    seconds: dict[int, float] = field(default_factory=dict)
+    """What each stage that ran has taken."""
+    dumped: dict[int, Any] = field(default_factory=dict)
+    """Those stages' columns, for the journal. The kernel and an unsaved block give none."""
 
 
 def index_entry(

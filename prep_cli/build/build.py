@@ -1,15 +1,17 @@
 """One build of a source: reuse what is cached, compute the rest, and write the side file."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from typing import TYPE_CHECKING
 
+from prep_cli.build.block import BlockProcessor
 from prep_cli.build.block_result import BlockResult
 from prep_cli.build.dependencies import DependencyTracker, InputChangedError
 from prep_cli.build.errors import line_counts_differ, needs_ids, needs_text, require_spans
-from prep_cli.build.kernel_block import KernelProcessor, kernel_extractors
+from prep_cli.build.kernel_block import kernel_extractors
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.plan import BuildPlan
 from prep_cli.build.result_cache import ResultCache
@@ -26,12 +28,17 @@ from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
+from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
+from prep_cli.stages.stage import Stage
 from prep_cli.system.paths import absolute, relative
 from prep_cli.system.threads import ordered_map
 from preprocessors.contract import KernelExtractor
 from preprocessors.errors import UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.executors.stage_runner import StageRunner
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
@@ -66,23 +73,20 @@ class Build:
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
         history = HistoryTracker(self.replaced) if self.replaced else None
-        process: Callable[[SourceBlock], BlockResult]
         try:
             with ExitStack() as stack:
-                if extractors := self._kernel_extractors(cache):
-                    stages, fingerprints = [], cache.fingerprints
-                    plan = self._plan(fingerprints, streaming)
-                    process = KernelProcessor(
-                        plan, extractors, fingerprints, self.scheduler, self.observer
-                    ).process
-                else:
-                    stages = self._load_stages(cache, stack)
-                    plan = self._plan([stage.fingerprint for stage in stages], streaming)
-                    process = self._block_processor(plan, stages, cache, stack)
+                stages = self._track_stages(cache, stack)
+                if not (extractors := self._kernel_extractors(cache)):
+                    self._load_stages(stages, cache)
+                plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                processor = BlockProcessor(
+                    plan, stages, extractors, cache, self.reference, self.scheduler, self.observer
+                )
+                stack.callback(processor.stop)
                 header = self._header(plan)
                 if writer:
                     writer.add_header(header, bool(plan.filters))
-                for block, result in self._process(process, cache.follow(reader), stages, stack):
+                for block, result in self._process(processor, cache.follow(reader), stack):
                     lines, processed = lines + block.line_count, processed + result.processed
                     totals = Totals.sum([totals, result.totals])
                     if writer and result.entry:
@@ -150,7 +154,7 @@ class Build:
         )
 
     def _kernel_extractors(self, cache: ResultCache) -> list[KernelExtractor]:
-        """Return the extractors if the kernel is to do this build, which then loads no stage."""
+        """Return the extractors if the kernel is to try each block before a stage is loaded."""
         is_pickle = self.writer and self.writer.location.format == "pickle"
         is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.is_cluster
         if cache.inherited or is_pickle or is_elsewhere or self.reference:
@@ -160,24 +164,28 @@ class Build:
             fingerprint.kind = "extractor"
         return extractors
 
-    def _load_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
+    def _track_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
+        def open_runner(stage: Stage) -> "StageRunner":
+            runner = self.scheduler.runner(stage, self.settings.device, self._cores)
+            return stack.enter_context(runner)
+
+        return [
+            DependencyTracker(stage, fingerprint, partial(open_runner, stage))
+            for stage, fingerprint in zip(self.pipeline.stages, cache.fingerprints, strict=False)
+        ]
+
+    def _load_stages(self, stages: list[DependencyTracker], cache: ResultCache) -> None:
         # The workers start first, so that they import numpy while this process does.
         size = 0 if self.previous else self.source.size or 0
-        self.scheduler.executor.expect(size, f"{__package__}.block")
-        stages = []
-        for number, stage in enumerate(self.pipeline.stages):
-            runner = stack.enter_context(
-                self.scheduler.runner(stage, self.settings.device, self._cores)
-            )
-            stages.append(DependencyTracker(runner, cache.fingerprints[number]))
+        self.scheduler.executor.expect(size, f"{__package__}.finish")
+        for number, stage in enumerate(stages):
+            stage.runner()  # Even unused, it knows which files a plugin wrote for other sources.
             # A stage that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one, and verdicts are never cached.
-            kind = cache.fingerprints[number].kind
-            if number not in cache.inherited or kind in ("filter", "allowlist"):
-                stages[-1].start()
+            if number not in cache.inherited or stage.fingerprint.kind in ("filter", "allowlist"):
+                stage.start()
         if self.settings.device == "gpu" and not self._gpu(stages):
             self.scheduler.executor.require_gpu()
-        return stages
 
     def _gpu(self, stages: list[DependencyTracker]) -> str | None:
         gpus = (stage.info.gpu for stage in stages if stage.info and stage.info.gpu)
@@ -196,7 +204,6 @@ class Build:
 
     def _check_request(self, stages: list[Fingerprint]) -> None:
         """Raise if the stages do not give what is asked for."""
-        plain = [stage.name for stage in stages if stage.kind == "plain"]
         if self.settings.needs_ids and not encoder_among(stages):
             raise needs_ids(self.source.path)
         table = self.source.table
@@ -211,40 +218,30 @@ class Build:
             if theirs != (ours := self.pipeline.config.placeholder):
                 message = f"aligned sources have the placeholders {theirs} and {ours}"
                 raise UsageError(message, "Give them the same --placeholder.")
-            if plain:
-                raise needs_spans("--aligned", plain[0])
-
-    def _block_processor(
-        self, plan: BuildPlan, stages: list[DependencyTracker], cache: ResultCache, stack: ExitStack
-    ) -> Callable[[SourceBlock], BlockResult]:
-        from prep_cli.build.block import BlockProcessor
-
-        processor = BlockProcessor(
-            plan, stages, cache, self.reference, self.scheduler, self.observer
-        )
-        stack.callback(processor.stop)
-        return processor.process
+            for stage in stages:
+                if stage.kind and KINDS[stage.kind].hides_spans:
+                    raise needs_spans("--aligned", stage.name)
 
     def _process(
-        self,
-        process: Callable[[SourceBlock], BlockResult],
-        blocks: Iterable[SourceBlock],
-        stages: list[DependencyTracker],
-        stack: ExitStack,
+        self, processor: BlockProcessor, blocks: Iterable[SourceBlock], stack: ExitStack
     ) -> Generator[tuple[SourceBlock, BlockResult]]:
         """Start to process several blocks at once, and return them in order."""
-        size = self.source.size
+        size, stages = self.source.size, processor.stages
         self.observer.begin(self.source.name, size)
         stack.callback(self.observer.end)
 
         def attempt(block: SourceBlock) -> tuple[SourceBlock, BlockResult]:
             try:
-                return block, process(block)
+                return block, processor.process(block)
             except LineError as error:
                 line = block.first_line + error.index
                 raise self.source.error_at(line, error.message, error.advice) from error.__cause__
 
-        if size is not None and size < _UNTHREADED_BYTES and not stages:
+        if (
+            size is not None
+            and size < _UNTHREADED_BYTES
+            and (processor.kernel_extractors or not stages)
+        ):
             return stack.enter_context(closing(attempt(block) for block in blocks))
         # A block's thread may wait for a process that does the work, so there are more threads
         # than cores.

@@ -7,7 +7,7 @@ import numpy as np
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS
-from prep_cli.stages.results import Values, dump_rows, hash_lines, in_line_order, load_rows
+from prep_cli.stages.results import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
 from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import count_breaks
@@ -38,7 +38,7 @@ class Column:
     def is_complete(self) -> bool:
         return bool(self._known.all())
 
-    def add(self, lines: Integers, rows: SpanColumns | Values) -> None:
+    def add(self, lines: Integers, rows: Rows) -> None:
         """Take the results of missing lines, whose `line` is an index into `lines`."""
         self._known[lines] = True
         self._parts.append(rows.on_lines(lines[rows.line]))

@@ -2,10 +2,12 @@
 
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
+from prep_cli.stages.stage import Stage
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
 from preprocessors.errors import PrepError
@@ -25,18 +27,28 @@ class DependencyTracker:
     What the runner has read for another source counts too, as it may still be in memory.
     """
 
-    def __init__(self, runner: "StageRunner", fingerprint: Fingerprint) -> None:
-        self.runner = runner
-        self.stage = runner.stage
+    def __init__(
+        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], "StageRunner"]
+    ) -> None:
+        self.stage = stage
         self.fingerprint = fingerprint
         self.info: StageInfo | None = None
+        self._open_runner = open_runner
+        self._runner: StageRunner | None = None
         self._reads_seen = 0
         self._mutex = threading.Lock()
 
-    def start(self) -> None:
-        """Load the stage, unless that has been done."""
+    def runner(self) -> "StageRunner":
+        """Return the stage's runner. A build that the kernel does alone never opens one."""
+        with self._mutex:
+            self._runner = self._runner or self._open_runner()
+            return self._runner
+
+    def start(self) -> "StageRunner":
+        """Load the stage, unless that has been done, and return its runner."""
+        runner = self.runner()
         if self.info is None:
-            info = self.runner.start()
+            info = runner.start()
             self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
             if info.filter:
                 self.fingerprint.filter = info.filter
@@ -44,12 +56,13 @@ class DependencyTracker:
             self.update(0.0)
             self._note_revision(info.revision)
             self.info = info
+        return runner
 
     def update(self, seconds: float) -> None:
         """Record the time and the files of new results, before those are saved."""
         with self._mutex:
             self.fingerprint.seconds += seconds
-            for path, digest in self.runner.read[self._reads_seen :]:
+            for path, digest in self._runner.read[self._reads_seen :] if self._runner else ():
                 for dependency in dependency_paths(self.stage, path):
                     if self.fingerprint.files.setdefault(dependency, digest) != digest:
                         self._changed(dependency)
@@ -57,7 +70,7 @@ class DependencyTracker:
 
     def finish(self) -> None:
         """Raise if a file has changed under the preprocessor."""
-        written = self.runner.written
+        written = self._runner.written if self._runner else ()
         for dependency, digest in list(self.fingerprint.files.items()):
             path = dependency.locate(self.stage)
             now = content_digest(path)
@@ -79,7 +92,7 @@ class DependencyTracker:
 
     def _changed(self, dependency: DependencyPath) -> None:
         path = dependency.locate(self.stage)
-        if path not in self.runner.written:
+        if not (self._runner and path in self._runner.written):
             raise InputChangedError(
                 f"{shortest(path)}: changed while {self.stage.name} was using it",
                 "Run prep again once nothing writes to it.",

@@ -1,11 +1,10 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_en
 from prep_cli.build.columns import Column
 from prep_cli.build.plan import BuildPlan
 from prep_cli.cache import container
-from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
@@ -25,56 +23,85 @@ from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.masking.title import TitleEntities
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.handle import StageHandle, call_stage
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.results import Scores
-from preprocessors.block import Block, SpanColumns, enclosing
+from prep_cli.stages.results import FilterScores, Items, Rows, StageResult
+from preprocessors.block import Block, Integers, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
-from preprocessors.contract import KernelExtractor
+
+
+class StageCaller(Protocol):
+    """The way from a block's task to one stage."""
+
+    def call(self, method: Callable[..., Any], items: Items, /) -> StageResult[Any]:
+        """Call a method of the `LoadedStage` once."""
+
+    def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
+        """Run the stage on these lines of a block. Yield parts of them as they are done."""
+
+
+class DirectCaller(NamedTuple):
+    """A `StageCaller` that makes one call after the other, and saves nothing."""
+
+    call: Callable[..., Any]
+
+    def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
+        while len(lines):
+            with LineError.among(lines):
+                result = self.call(LoadedStage.process, block.take(lines))
+            yield lines[: result.line_count], result
+            lines = lines[result.line_count :]
 
 
 @dataclass
 class BlockTask:
-    """A block, with all that is needed to process it in any process."""
+    """A block, with its results so far and the stages that can give the rest."""
 
     source: SourceBlock
     columns: list[Column]
-    reference: list[NumberedBlock] | None
+    stages: dict[int, StageCaller]
+    reference: list[NumberedBlock] | None = None
     """In an aligned source, the first source's blocks that have the same lines."""
-    inline: dict[int, StageHandle]
-    """The stages that the task runs by itself."""
-    seconds: dict[int, float] = field(default_factory=dict)
-    """What each inline stage has taken, if it has run."""
     title: TitleEntities | None = None
+    seconds: dict[int, float] = field(default_factory=dict)
+    """What each stage has taken, if it has run."""
+
+    def run(self, stage: int, block: Block) -> Any:
+        """Return a stage's rows for the block as it sees it, and compute those that are missing."""
+        column = self.columns[stage]
+        if not column.is_complete():
+            with self.locating_errors(stage):
+                for lines, result in self.stages[stage].run(block, column.missing()):
+                    column.add(lines, result.output)
+                    column.processed[lines] = True
+                    self.seconds[stage] = self.seconds.get(stage, 0.0) + result.seconds
+        return column.rows()
+
+    def judge(self, stage: int, items: Items) -> bytes:
+        """Return a filter's or an allowlist's verdicts, which are never cached."""
+        return bytes(self.stages[stage].call(LoadedStage.judge, items).output)
+
+    @contextmanager
+    def locating_errors(self, stage: int) -> Iterator[None]:
+        """Convert an error's index among a stage's lines to that of its row."""
+        try:
+            yield
+        except LineError as error:
+            rows = enclosing(self.source.data, self.columns[stage].breaks, b"")
+            error.index = int(rows[error.index])
+            raise
 
 
-def finish_block(
-    task: BlockTask,
-    plan: BuildPlan,
-    complete_column: Callable[[BlockTask, int, Block], None],
-    check: Callable[[BlockTask, int, Block], bytes],
-) -> BlockResult:
-    """Find, mask, rewrite, encode, filter and pack a block.
-
-    `complete_column` runs a stage. `check` asks for verdicts that are not cached: a filter's on
-    its scores, or an allowlist's on the text of spans.
-    """
+def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
+    """Find, mask, rewrite, encode, filter and pack a block."""
     original = Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
-
-    def results(number: int, block: Block) -> Any:
-        if not task.columns[number].is_complete():
-            with locating_errors(task, number):
-                complete_column(task, number, block)
-        return task.columns[number].rows()
-
     spans = [
-        _in_fields(results(number, lines), original, plan.whole_fields.get(number))
+        _in_fields(task.run(number, lines), original, plan.whole_fields.get(number))
         for number in plan.extractors
     ]
     for number in plan.allowlists:
-        spans = [_not_allowed(found, lines, partial(check, task, number)) for found in spans]
+        spans = [_not_allowed(found, lines, partial(task.judge, number)) for found in spans]
     if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.
         uncut = Block(with_newlines(original.data)) if b"\r" in original.data else lines
         spans = [moved(found, uncut, original) for found in spans]
@@ -86,13 +113,13 @@ def finish_block(
     masked = replace(masked, rest=task.source.table, title=task.title)
 
     for number, kind in plan.later_stages:
-        if kind.name == "plain" and lines is not original:
+        if kind.hides_spans and lines is not original:
             raise needs_spans("a row of several lines or fields")
         block = original
         if not kind.sees_original:
             block = marked(masked, for_encoder=kind.name == "encoder").cut(kind.breaks)
         task.columns[number].forget_changed(block)
-        values = results(number, block)
+        values = task.run(number, block)
         masked = masked.with_output(
             kind.name, LineValues(values.data, values.sizes.astype("<u4").tobytes())
         )
@@ -101,49 +128,17 @@ def finish_block(
     for name, (number, info) in plan.filters.items():
         if (texts := filter_input(info.sees, original.data, masked, reference)) is not None:
             task.columns[number].forget_changed(texts)
-            scores = results(number, texts).data
+            scores = task.run(number, texts).data
             if not info.similarity:  # Duplicates are found when the sources are read.
-                with locating_errors(task, number):
-                    checks[name] = check(task, number, Scores(scores, len(scores) // len(texts)))
+                width = len(scores) // len(texts)
+                with task.locating_errors(number):
+                    checks[name] = task.judge(number, FilterScores(scores, width))
     if checks:
         masked = replace(
             masked, checks=checks, dropped=first_failures(checks.values(), len(original))
         )
 
     return _pack(task, plan, masked)
-
-
-def finish_declined(
-    source: SourceBlock,
-    plan: BuildPlan,
-    extractors: Sequence[KernelExtractor],
-    fingerprints: Sequence[Fingerprint],
-) -> BlockResult:
-    """Finish a block that the kernel has declined."""
-
-    def extract(task: BlockTask, number: int, block: Block) -> None:
-        began, column = perf_counter(), task.columns[number]
-        column.add(column.missing(), extractors[number].extract_block(block, np))
-        column.processed[:] = True
-        task.seconds[number] = perf_counter() - began
-
-    columns = [Column(fingerprint, source) for fingerprint in fingerprints]
-    return finish_block(BlockTask(source, columns, None, {}), plan, extract, check_inline)
-
-
-def run_inline(task: BlockTask, number: int, block: Block) -> None:
-    """Complete a column by running its stage in this process."""
-    lines = task.columns[number].missing()
-    with LineError.among(lines):
-        result = call_stage(task.inline[number], LoadedStage.process, block.take(lines))
-    task.columns[number].add(lines, result.rows)
-    task.columns[number].processed[lines] = True
-    task.seconds[number] = result.seconds
-
-
-def check_inline(task: BlockTask, number: int, block: Block) -> bytes:
-    """Return a stage's verdicts, made in this process."""
-    return bytes(call_stage(task.inline[number], LoadedStage.process, block).rows)
 
 
 def _in_fields(spans: SpanColumns, rows: Block, is_chosen: list[bool] | None) -> SpanColumns:
@@ -161,18 +156,6 @@ def _not_allowed(spans: SpanColumns, lines: Block, allows: Callable[[Block], byt
     bounds = zip((base + spans.start).tolist(), (base + spans.end).tolist(), strict=True)
     allowed = allows(Block.of(lines.text[start:end] for start, end in bounds))
     return spans[~np.frombuffer(allowed, bool)]
-
-
-@contextmanager
-def locating_errors(task: BlockTask, number: int) -> Iterator[None]:
-    """Convert an error's index among a stage's lines to that of its row."""
-    try:
-        yield
-    except LineError as error:
-        error.index = int(
-            enclosing(task.source.data, task.columns[number].breaks, b"")[error.index]
-        )
-        raise
 
 
 def _count_processed(task: BlockTask) -> int:
@@ -206,8 +189,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     totals = Totals(masked.count_entities(), len(masked.mismatched), len(ids), unknown, dropped)
     streamed = masked if plan.streaming else None
     if plan.format is None:
-        inline_results = {number: (seconds, None) for number, seconds in task.seconds.items()}
-        return BlockResult(totals, streamed, b"", None, processed, inline_results)
+        return BlockResult(totals, streamed, b"", None, processed, task.seconds)
 
     dumped = [column.dump() for column in task.columns]
     if plan.store == "spans":
@@ -221,5 +203,5 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     )
     frame = container.frame(plan.format, payload, records)
     entry = index_entry(source, masked, totals, frame)
-    results = {number: (seconds, dumped[number]) for number, seconds in task.seconds.items()}
-    return BlockResult(totals, streamed, frame, entry, processed, results)
+    fresh = {number: dumped[number] for number in task.seconds}
+    return BlockResult(totals, streamed, frame, entry, processed, task.seconds, fresh)

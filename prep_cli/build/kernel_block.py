@@ -1,6 +1,6 @@
-"""A block's short path: found, masked and packed by the kernel, on a thread and without numpy.
+"""The short path: a block is found, masked and packed by the kernel, on a thread and without numpy.
 
-It is for new lines of text and a pipeline of `rules` or `pii`, and gives the bytes that `block.py`
+It is for new lines of text and a pipeline of `rules` or `pii`, and gives the bytes that `finish.py`
 would. Nothing is journalled, as finding spans again is quicker than reading them back.
 """
 
@@ -8,12 +8,9 @@ import time
 from collections.abc import Sequence
 
 from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_entry
-from prep_cli.build.observer import Observer
 from prep_cli.build.plan import BuildPlan
-from prep_cli.cache.fingerprint import Fingerprint
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.payload import pack_block, pack_spans
-from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.kernel_mask import PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Template
 from prep_cli.sources.source import SourceBlock
@@ -36,35 +33,6 @@ def kernel_extractors(pipeline: ResolvedPipeline) -> list[KernelExtractor]:
     return extractors if fits and kernel.library() else []
 
 
-class KernelProcessor:
-    """The part of a build that takes one block through the kernel. Thread-safe."""
-
-    def __init__(
-        self,
-        plan: BuildPlan,
-        extractors: list[KernelExtractor],
-        fingerprints: list[Fingerprint],
-        scheduler: Scheduler,
-        observer: Observer,
-    ) -> None:
-        self._plan = plan
-        self._extractors = extractors
-        self._fingerprints = fingerprints
-        self._scheduler = scheduler
-        self._observer = observer
-
-    def process(self, source: SourceBlock) -> BlockResult:
-        arguments = source, self._plan, self._extractors
-        if not (result := self._scheduler.call_here(finish_in_kernel, *arguments)):
-            from prep_cli.build.finish import finish_declined
-
-            result = self._scheduler.executor.call(finish_declined, *arguments, self._fingerprints)
-        for number, (seconds, _) in result.inline_results.items():
-            self._fingerprints[number].seconds += seconds
-        self._observer.advance(source.weight)
-        return result
-
-
 def finish_in_kernel(
     source: SourceBlock, plan: BuildPlan, extractors: Sequence[KernelExtractor]
 ) -> BlockResult | None:
@@ -75,7 +43,7 @@ def finish_in_kernel(
         if (spans := extractor.extract_packed(source.data)) is None:
             return None
         found.append(PackedSpans(spans, extractor.labels))
-        timings[number] = time.perf_counter() - began, None
+        timings[number] = time.perf_counter() - began
     if sum(spans.size for spans in found) > MAX_LINE_ENTITIES:
         return None
     entities = merge_packed(*found) if len(found) == 2 else found[0]

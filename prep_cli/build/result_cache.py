@@ -13,12 +13,13 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import older_keys
 from prep_cli.system.digests import content_digest
+from preprocessors.breaks import cut
 
 if TYPE_CHECKING:
     from prep_cli.build.columns import Column
     from prep_cli.build.previous import ColumnMap, PreviousSideFile
-    from prep_cli.stages.results import StageResult
-    from preprocessors.block import Block, Integers
+    from prep_cli.stages.results import Rows, StageResult
+    from preprocessors.block import Integers
 
 CARRIED = 3
 """How many extractors' spans are kept after they have left the pipeline."""
@@ -92,13 +93,15 @@ class ResultCache:
             self._journal.add(number, self.fingerprints[number], entry)
 
     def save_lines(
-        self, number: int, source: SourceBlock, block: Block, lines: Integers, result: StageResult
+        self, number: int, source: SourceBlock, lines: Integers, result: StageResult[Rows]
     ) -> None:
         """Journal a stage's results for some lines of a block."""
         from prep_cli.stages.results import dump_rows, hash_lines
+        from preprocessors.block import Block
 
         if self._journal:
-            dumped = (result.dumped or dump_rows(result.rows)) | {"known": None}
+            dumped = (result.dumped or dump_rows(result.output)) | {"known": None}
+            block = Block(cut(source.data, self.fingerprints[number].breaks))
             # A block that took one time slice is quick to redo, and not worth hashing by line.
             hashes = (
                 b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()

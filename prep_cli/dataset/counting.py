@@ -18,7 +18,7 @@ from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source
 from prep_cli.stages.fitter import Fitter
-from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.kinds import KINDS, Kind
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.stage import Spec, Stage, stage_of
@@ -77,14 +77,11 @@ def _count_blocks(
             source, numbers, records = item
             block = records.cut(kind.breaks)
             try:
-                if runner.is_inline:
-                    result = executor.call(call_stage, runner.handle, Fitter.process, block)
-                else:
-                    ((_, result),) = runner.run(block, np.arange(len(block)))
+                result = runner.call(Fitter.count, block)
             except LineError as error:
                 line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
                 raise source.error_at(line, error.message, error.advice) from error
-            return Counts(len(numbers), result.rows)
+            return Counts(len(numbers), result.output)
 
         # A generator, which `ordered_map` closes: it may hold a side file's lock.
         inputs = (item for c in sources for item in _read_inputs(c, kind, split, kept.get(c.path)))

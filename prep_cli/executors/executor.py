@@ -4,22 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from prep_cli.executors.worker import Arguments, Result
-    from prep_cli.stages.file_tracing import FileAccesses
     from prep_cli.stages.handle import StageHandle
-    from prep_cli.stages.loaded import StageInfo
-    from prep_cli.stages.results import StageResult
-    from preprocessors.block import Block
 
 
 class Executor(ABC):
     """A place where tasks and stages run. Any thread may call it, and waits for the result."""
 
     calls_per_core = 1
-    """How many calls of `run_stage` it takes to keep one core busy."""
+    """How many calls of `call_stage` it takes to keep one core busy."""
     is_cluster = False
     shares_storage = False
     """Whether other machines read and write the sources' files by themselves."""
@@ -45,12 +41,10 @@ class Executor(ABC):
         """Tell whether a task can load and run this stage by itself, wherever it is."""
 
     @abstractmethod
-    def load_stage(self, handle: StageHandle) -> tuple[StageInfo, FileAccesses]:
-        """Load a stage for the first time, and return what that shows."""
-
-    @abstractmethod
-    def run_stage(self, handle: StageHandle, block: Block) -> StageResult:
-        """Run a loaded stage on a block's first lines, for one time slice."""
+    def call_stage(
+        self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
+    ) -> Result:
+        """Do `handle.call` where the stage runs. The first call must be of `describe`."""
 
     @abstractmethod
     def unload_stage(self, handle: StageHandle) -> None:

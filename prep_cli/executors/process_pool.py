@@ -39,8 +39,8 @@ class ProcessPool:
     queue up. A group has a worker for each concurrent caller.
     """
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, cores: int) -> None:
+        self._cores = cores
         self._module = __name__
         self._expected = self._calls = 0
         self._workers: dict[str | None, set[Worker]] = defaultdict(set)
@@ -130,7 +130,7 @@ class ProcessPool:
             Worker.stop([worker])
 
     def _spawn_shared(self, calls: int) -> None:
-        most = self._size - 1 if self._size <= _FEW_WORKERS else self._size
+        most = self._cores - 1 if self._cores <= _FEW_WORKERS else self._cores
         with self._mutex:
             shared = self._workers[None]
             while not self._closed and len(shared) < min(most, calls // _CALLS_PER_WORKER):

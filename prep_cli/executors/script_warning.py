@@ -3,6 +3,7 @@
 import threading
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 from prep_cli.stages.results import StageResult
 
@@ -22,7 +23,7 @@ class ScriptWarning:
         self._warned = False
         self._mutex = threading.RLock()
 
-    def add(self, result: StageResult) -> None:
+    def add(self, result: StageResult[Any]) -> None:
         with self._mutex:
             self._lines += result.line_count
             self._unknown.update(result.unknown_scripts)

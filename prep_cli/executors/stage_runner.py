@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +17,13 @@ from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.stages.handle import StageHandle, pack_object
 from prep_cli.stages.line_error import LineError
-from prep_cli.stages.loaded import StageInfo
-from prep_cli.stages.results import StageResult
+from prep_cli.stages.loaded import LoadedStage, StageInfo
+from prep_cli.stages.results import Items, Output, Rows, StageResult, in_line_order
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
+
+StageMethod = Callable[[Any, Any], StageResult[Output]]
+"""`LoadedStage.process` or `judge`, or `Fitter.count`."""
 
 _SECONDS_BEFORE_MOVING = 0.5
 """An object from Python that is done within this long is not worth sending to workers."""
@@ -60,7 +64,7 @@ class StageRunner:
         self._slots = threading.Semaphore(self._width)
         self._may_move = stage.spec is None and stage.key is not None and cores > 1
         self._seconds_here = 0.0
-        self._waiting_for_gpu: deque[tuple[Block, Future[StageResult]]] = deque()
+        self._waiting_for_gpu: deque[tuple[Block, Future[StageResult[Rows]]]] = deque()
         self._logging, self._exclusive = threading.Lock(), threading.Lock()
 
     def is_current(self) -> bool:
@@ -84,16 +88,22 @@ class StageRunner:
                     raise
         return self._info
 
-    def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult]]:
+    def call(self, method: StageMethod[Output], items: Items) -> StageResult[Output]:
+        """Make one call of the started stage, on any free core."""
+        if self.is_inline:
+            return self._executor.call(self.handle.call, method, items)
+        return self._threads.submit(self._run, method, items).result()
+
+    def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
         """Run the stage on these lines of a block. Yield parts of them as they are done."""
         if self.start().joins_blocks:
             with LineError.among(lines):
                 yield lines, self._run_joined(block.take(lines))
             return
 
-        def run_slice(share: Integers) -> tuple[Integers, StageResult]:
-            with self._slots, LineError.among(share):
-                return share, self._run(block.take(share))
+        def run_slice(share: Integers) -> tuple[Integers, StageResult[Rows]]:
+            with LineError.among(share):
+                return share, self._run(LoadedStage.process, block.take(share))
 
         running = {self._threads.submit(run_slice, lines)}
         try:
@@ -122,7 +132,7 @@ class StageRunner:
     def _load(self) -> StageInfo:
         declared = self.stage.declared_files()
         self._log(FileAccesses([(path, content_digest(path)) for path in declared]))
-        info, accesses = self._executor.load_stage(self.handle)
+        info, accesses = self._executor.call_stage(self.handle, LoadedStage.describe)
         self._log(accesses)
         if info.no_gpu:
             self._note(f"{self.stage.name} runs on the CPU: {info.no_gpu}")
@@ -132,22 +142,24 @@ class StageRunner:
             self.handle = replace(self.handle, device="cpu")
         return info
 
-    def _run(self, block: Block) -> StageResult:
-        if self.stage.spec is None and (self._may_move or not self.stage.is_thread_safe):
-            with self._exclusive:
-                if self._may_move and self._seconds_here > _SECONDS_BEFORE_MOVING:
-                    self._move_to_workers()
-                if not self.handle.in_workers:
-                    result = self._call(block)
-                    self._seconds_here += result.seconds
-                    return result
-        return self._call(block)
+    def _run(self, method: StageMethod[Output], items: Items) -> StageResult[Output]:
+        """Wait for the stage's turn, and call it."""
+        with self._slots:
+            if self.stage.spec is None and (self._may_move or not self.stage.is_thread_safe):
+                with self._exclusive:
+                    if self._may_move and self._seconds_here > _SECONDS_BEFORE_MOVING:
+                        self._move_to_workers()
+                    if not self.handle.in_workers:
+                        result = self._call(method, items)
+                        self._seconds_here += result.seconds
+                        return result
+            return self._call(method, items)
 
-    def _call(self, block: Block) -> StageResult:
+    def _call(self, method: StageMethod[Output], items: Items) -> StageResult[Output]:
         if self._failure:
             raise self._failure
         try:
-            result = self._executor.run_stage(self.handle, block)
+            result = self._executor.call_stage(self.handle, method, items)
         except WorkerDiedError as error:
             raise LineError(f"{error.message} on this line or soon after", error.advice) from None
         self._log(result.accesses)
@@ -166,28 +178,28 @@ class StageRunner:
             handle = replace(
                 self.handle, in_workers=True, pickled=pack_object(stage.instance, stage.code)
             )
-            self._log(self._executor.load_stage(handle)[1])
+            self._log(self._executor.call_stage(handle, LoadedStage.describe)[1])
             self.handle = handle
         except Exception as error:  # Pickling an object, or loading it, can raise anything.
             self._note(f"{stage.name} stays on one core, as it cannot be sent to workers: {error}")
         self._may_move = False
 
-    def _run_joined(self, block: Block) -> StageResult:
+    def _run_joined(self, block: Block) -> StageResult[Rows]:
         """Run a block on the GPU, joined with all others that are waiting for it by then."""
-        result: Future[StageResult] = Future()
+        result: Future[StageResult[Rows]] = Future()
         block.starts  # noqa: B018 - found now, on this thread, rather than while the GPU waits.
         self._waiting_for_gpu.append((block, result))
         with self._slots:
             if not result.done():
                 self._run_waiting()
             # If the joined blocks failed, each is tried alone, which finds the one at fault.
-            return self._call(block) if result.cancelled() else result.result()
+            return self._call(LoadedStage.process, block) if result.cancelled() else result.result()
 
     def _run_waiting(self) -> None:
         waiting = [self._waiting_for_gpu.popleft() for _ in range(len(self._waiting_for_gpu))]
         try:
-            joined = self._call(Block.join([block for block, _ in waiting]))
-            spans = joined.rows[np.argsort(joined.rows.line, kind="stable")]
+            joined = self._call(LoadedStage.process, Block.join([block for block, _ in waiting]))
+            spans = in_line_order(joined.output)
             first, seconds = 0, joined.seconds / len(waiting)
             for block, result in waiting:
                 part = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]

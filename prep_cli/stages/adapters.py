@@ -2,10 +2,10 @@
 
 import json
 import math
-import pickle
 import struct
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from numbers import Real
 from operator import index
 from typing import Any
@@ -16,12 +16,14 @@ from prep_cli.masking.protect import rewrite_protected
 from prep_cli.stages.checks import Checks
 from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.line_error import LineError
-from prep_cli.stages.results import Scores, Values
+from prep_cli.stages.results import FilterScores, Rows, Values
 from preprocessors.block import Block, SpanColumns
 from preprocessors.contract import STAND_IN, Check, Filter, Preprocessor, Span
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
+
+_COMPACT_JSON = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":"))
 
 
 class Adapter:
@@ -43,20 +45,9 @@ class Adapter:
             raise UsageError(f"{name} has no {kind.method} method", advice)
 
     def call_line(self, line: str) -> Any:
-        """Return a line's result, checked as far as it can be on its own."""
-        raise NotImplementedError
+        return self.convert(self._line_method(line))
 
     def call_batch(self, lines: list[str]) -> list[Any]:
-        return list(map(self.call_line, lines))
-
-    def collect(self, block: Block, results: list[Any]) -> SpanColumns | Values:
-        """Return the results of a block's first lines as rows."""
-        return Values.of(block, list(map(len, results)), b"".join(results))
-
-    def call_block(self, block: Block) -> SpanColumns | Values | bytes:
-        return self.collect(block, self.call_batch(block.lines))
-
-    def _batch_results(self, lines: list[str]) -> list[Any]:
         call = getattr(self.preprocessor, f"{self.kind.method}_batch")
         results = list(call(list(lines), self.preprocessor.xp))
         if len(results) != len(lines):
@@ -64,30 +55,59 @@ class Adapter:
                 f"it returned {len(results)} results for {len(lines)} lines",
                 "Return one for every line, in order, even where there is nothing to say.",
             )
-        return results
+        return list(map(self.convert, results))
+
+    def call_block(self, block: Block) -> Rows:
+        raise NotImplementedError
+
+    def convert(self, result: Any) -> Any:
+        """Check one line's result as far as it can be on its own, and return it for `collect`."""
+        raise NotImplementedError
+
+    def collect(self, block: Block, results: list[Any]) -> Rows:
+        """Return the results of a block's first lines as rows."""
+        return Values.of(block, list(map(len, results)), b"".join(results))
+
+    def judge(self, items: Any) -> bytes:
+        """Return verdicts, which are never cached. Only filters and allowlists give any."""
+        raise NotImplementedError
+
+    @cached_property
+    def _line_method(self) -> Callable[[str], Any]:
+        method: Callable[[str], Any] = getattr(self.preprocessor, self.kind.method)
+        return method
 
 
 class ExtractorAdapter(Adapter):
     """The adapter of extractors, whose results are spans."""
 
-    def call_line(self, line: str) -> list[Span]:
-        return _as_spans(self.preprocessor.extract(line))
+    def call_block(self, block: Block) -> SpanColumns:
+        return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
 
-    def call_batch(self, lines: list[str]) -> list[list[Span]]:
-        return list(map(_as_spans, self._batch_results(lines)))
+    def convert(self, result: Iterable[Span] | None) -> list[Span]:
+        advice = "Yield or return prep_cli.Span(start, end, label), with two integers and a string."
+        if result is None:
+            raise PrepError("it returned None", advice)
+        spans = list(result)
+        for span in spans:
+            try:
+                fits = max(abs(index(span.start)), abs(index(span.end))) < 1 << 62
+                if fits and isinstance(span.label, str):
+                    continue
+            except (AttributeError, TypeError):
+                pass
+            raise PrepError(f"it gave {span!r}, which is not a valid span", advice)
+        return spans
 
     def collect(self, block: Block, results: list[list[Span]]) -> SpanColumns:
         return _checked(block, SpanColumns.of(results))
 
-    def call_block(self, block: Block) -> SpanColumns:
-        return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
-
 
 class AllowlistAdapter(Adapter):
-    """The adapter of `allow`. Its result is a byte for each span."""
+    """The adapter of allowlists. A verdict is a byte for the text of each span."""
 
-    def call_block(self, block: Block) -> bytes:
-        return bytes(self.preprocessor.allows_block(block))
+    def judge(self, items: Block) -> bytes:
+        return bytes(self.preprocessor.allows_block(items))
 
 
 class RewriterAdapter(Adapter):
@@ -98,17 +118,18 @@ class RewriterAdapter(Adapter):
         return rewrite_protected([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
 
     def call_batch(self, lines: list[str]) -> list[str]:
-        return rewrite_protected(
-            lines, lambda texts: list(map(_as_line, self._batch_results(texts)))
-        )
-
-    def collect(self, block: Block, results: list[str]) -> Values:
-        return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
+        return rewrite_protected(lines, super().call_batch)
 
     def call_block(self, block: Block) -> Values:
         assert isinstance(block, MarkedBlock)
         lines = self.preprocessor.rewrite_block(block.lines_around, self.preprocessor.xp)
         return self._values(block, block.refill(lines))
+
+    def convert(self, result: object) -> str:
+        return _as_line(result)
+
+    def collect(self, block: Block, results: list[str]) -> Values:
+        return self._values(block, "\n".join([*results, ""]).encode(errors="surrogateescape"))
 
     def _values(self, block: Block, data: bytes) -> Values:
         return Values.of(block, np.diff(Block(data).byte_starts), data)
@@ -118,21 +139,28 @@ class EncoderAdapter(Adapter):
     """The adapter of encoders. A value is the ids, as little-endian 32-bit integers."""
 
     def call_line(self, line: str) -> bytes:
-        return _as_ids(self.preprocessor.encode(line.replace(STAND_IN, "")))
+        return self.convert(self.preprocessor.encode(line.replace(STAND_IN, "")))
 
     def call_batch(self, lines: list[str]) -> list[bytes]:
-        unmarked = [line.replace(STAND_IN, "") for line in lines]
-        return list(map(_as_ids, self._batch_results(unmarked)))
+        return super().call_batch([line.replace(STAND_IN, "") for line in lines])
 
     def call_block(self, block: Block) -> Values:
         ids, lengths = self.preprocessor.encode_block(block, self.preprocessor.xp)
         if len(lengths) != len(block) or lengths.sum() != len(ids):
             raise PrepError("its lengths do not fit its lines and ids", "Fix the plugin.")
-        return Values.of(block, 4 * lengths, _as_ids(ids))
+        return Values.of(block, 4 * lengths, self.convert(ids))
+
+    def convert(self, result: Any) -> bytes:
+        ids = np.asarray(list(result) if isinstance(result, Iterator) else result)
+        fits = ids.size == 0 or (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
+        if ids.ndim != 1 or not fits:
+            advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
+            raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
+        return ids.astype("<i4", copy=False).tobytes()
 
 
 class FilterAdapter(Adapter):
-    """The adapter of filters. A value is a record's scores, which a second call checks."""
+    """The adapter of filters. A value is a record's scores, and the verdicts are `Checks`."""
 
     def check_methods(self, name: str) -> None:
         cls = type(self.preprocessor)
@@ -142,64 +170,57 @@ class FilterAdapter(Adapter):
             advice = "Write keep(self, text), or else score(self, text) and accept(self, score)."
             raise UsageError(f"{name} has no {'accept' if has_score else 'keep'} method", advice)
 
-    def call_line(self, line: str) -> bytes:
-        return _as_score(self.preprocessor.score(line))
-
-    def call_batch(self, lines: list[str]) -> list[bytes]:
-        return list(map(_as_score, self._batch_results(lines)))
-
-    def call_block(self, block: Block) -> Values | bytes:
-        if isinstance(block, Scores):
-            return Checks.of(self.check(block)).pack()
+    def call_block(self, block: Block) -> Values:
         scores = self.preprocessor.score_block(block, self.preprocessor.xp)
         data = np.asarray(scores, self.preprocessor.score_type).tobytes()
         return Values.of(block, np.full(len(block), len(data) // len(block)), data)
 
-    def check(self, block: Scores) -> dict[str, Check]:
-        scores = np.frombuffer(block.data, self.preprocessor.score_type)
+    def convert(self, result: object) -> bytes:
+        if not isinstance(result, Real | np.bool_) or not math.isfinite(result):
+            advice = "Return True or False from keep, or a finite number from score."
+            raise PrepError(f"it returned {result!r:.80}", advice)
+        return struct.pack("<d", result)
+
+    def judge(self, items: FilterScores) -> bytes:
+        scores = np.frombuffer(items.data, self.preprocessor.score_type)
         if self.takes_blocks:
-            return dict(self.preprocessor.check_block(scores.reshape(len(block), -1)))
-        passes = [_as_verdict(self.preprocessor.accept(score)) for score in scores.tolist()]
-        return {"score": Check(scores, np.array(passes))}
+            return Checks.of(self.preprocessor.check_block(scores.reshape(len(items), -1))).pack()
+        passes = np.array(list(map(self._accepts, scores.tolist())))
+        return Checks.of({"score": Check(scores, passes)}).pack()
+
+    def _accepts(self, score: float) -> bool:
+        if (verdict := self.preprocessor.accept(score)) is None:
+            raise PrepError("its accept returned None", "Return True or False.")
+        return bool(verdict)
 
 
 class PlainAdapter(Adapter):
     """The adapter of a plain `preprocess`. A value is two lines: text, and entities as JSON."""
 
-    def call_line(self, line: str) -> bytes:
-        return _as_record(self.preprocessor.preprocess(line))
+    def convert(self, result: object) -> bytes:
+        if not (isinstance(result, tuple | list) and len(result) == 2):
+            raise PrepError(f"it returned {result!r:.80}", "Return a pair: (text, entities).")
+        text = _as_line(result[0])
+        try:
+            return f"{text}\n{_COMPACT_JSON.encode(result[1])}\n".encode()
+        except (TypeError, ValueError, RecursionError) as error:
+            advice = "Use what JSON has: lists, dicts, strings, finite numbers, booleans and None."
+            message = f"it returned entities that cannot be stored: {error}"
+            raise PrepError(message, advice) from None
 
 
-class CountingAdapter(Adapter):
-    """The adapter for fitting. Counts are pickled, as their classes may be a plugin's own."""
-
-    def __init__(self, preprocessor: Any) -> None:
-        super().__init__(preprocessor)
-        self.takes_blocks = True
-
-    def call_block(self, block: Block) -> Any:
-        return pickle.dumps(self.preprocessor.count_block(block), pickle.HIGHEST_PROTOCOL)
+_ADAPTERS = {
+    "filter": FilterAdapter,
+    "extractor": ExtractorAdapter,
+    "allowlist": AllowlistAdapter,
+    "plain": PlainAdapter,
+    "rewriter": RewriterAdapter,
+    "encoder": EncoderAdapter,
+}
 
 
 def adapter_for(preprocessor: Preprocessor) -> Adapter:
-    adapter: Adapter = globals()[kinds_of(preprocessor)[0].adapter](preprocessor)
-    return adapter
-
-
-def _as_spans(result: Iterable[Span] | None) -> list[Span]:
-    advice = "Yield or return prep_cli.Span(start, end, label), with two integers and a string."
-    if result is None:
-        raise PrepError("it returned None", advice)
-    spans = list(result)
-    for span in spans:
-        try:
-            fits = max(abs(index(span.start)), abs(index(span.end))) < 1 << 62
-            if fits and isinstance(span.label, str):
-                continue
-        except (AttributeError, TypeError):
-            pass
-        raise PrepError(f"it gave {span!r}, which is not a valid span", advice)
-    return spans
+    return _ADAPTERS[kinds_of(preprocessor)[0].name](preprocessor)
 
 
 def _checked(block: Block, spans: SpanColumns) -> SpanColumns:
@@ -235,37 +256,3 @@ def _as_line(text: object) -> str:
         what = f"it returned text that cannot be stored: {text[error.start]!r} is not a character"
         raise PrepError(what, "Return valid Unicode.") from None
     return text
-
-
-def _as_ids(result: Any) -> bytes:
-    ids = np.asarray(list(result) if isinstance(result, Iterator) else result)
-    is_valid = ids.size == 0 or (ids.dtype.kind in "iu" and 0 <= ids.min() <= ids.max() < 1 << 31)
-    if ids.ndim != 1 or not is_valid:
-        advice = "Return a sequence of whole numbers from 0 to 2**31 - 1."
-        raise PrepError(f"it returned {result!r:.80}, which cannot be stored as ids", advice)
-    return ids.astype("<i4", copy=False).tobytes()
-
-
-def _as_score(result: object) -> bytes:
-    if not isinstance(result, Real | np.bool_) or not math.isfinite(result):
-        advice = "Return True or False from keep, or a finite number from score."
-        raise PrepError(f"it returned {result!r:.80}", advice)
-    return struct.pack("<d", result)
-
-
-def _as_verdict(result: object) -> bool:
-    if result is None:
-        raise PrepError("its accept returned None", "Return True or False.")
-    return bool(result)
-
-
-def _as_record(result: object) -> bytes:
-    if not (isinstance(result, tuple | list) and len(result) == 2):
-        raise PrepError(f"it returned {result!r:.80}", "Return a pair: (text, entities).")
-    text = _as_line(result[0])
-    try:
-        entities = json.dumps(result[1], ensure_ascii=False, allow_nan=False, separators=(",", ":"))
-        return f"{text}\n{entities}\n".encode()
-    except (TypeError, ValueError, RecursionError) as error:
-        advice = "Use what JSON has: lists, dicts, strings, finite numbers, booleans and None."
-        raise PrepError(f"it returned entities that cannot be stored: {error}", advice) from None

@@ -6,26 +6,25 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from prep_cli.stages.adapters import CountingAdapter
-from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.loaded import LoadedStage, StageInfo
 from prep_cli.stages.plugins import describe_failure
+from prep_cli.stages.results import StageResult
 from prep_cli.stages.state_file import dump_state, read_state, state_path
 from preprocessors.contract import Stateful
 from preprocessors.errors import PrepError
+from preprocessors.marked import MarkedBlock
 
 
 class Fitter(LoadedStage):
-    """A loaded stage that learns its state: `process` counts, `merge` adds up, `finish` ends."""
+    """A loaded stage that learns its state: `count` blocks, `merge` the counts, `finish`."""
 
     _preprocessor: Any
     _counts: Any = None
 
     def load(self, device: str) -> None:
         """Get ready to count. The preprocessor's own `load` would need the state."""
-        self._adapter = CountingAdapter(self._preprocessor)
         self._trace_declared_files()
-        self.info = StageInfo(kinds_of(self._preprocessor)[0].name)
+        self.info = StageInfo(self._adapter.kind.name)
 
     def state_file(self) -> str | None:
         """Return the absolute path of the state file, if the preprocessor is stateful."""
@@ -38,8 +37,12 @@ class Fitter(LoadedStage):
         if needed or os.path.exists(state_path(self._preprocessor)):
             read_state(self._preprocessor, self._name)
 
+    def count(self, block: MarkedBlock) -> StageResult[bytes]:
+        """Return a block's counts, pickled, as their classes may be a plugin's own."""
+        return self._call_once(lambda part: _pickled(self._preprocessor.count_block(part)), block)
+
     def merge(self, counts: bytes) -> None:
-        """Add what `process` has counted, in any process, to the counts so far."""
+        """Add what `count` has returned, in any process, to the counts so far."""
         more = pickle.loads(counts)
         with self._reporting_failure():
             first = self._counts is None
@@ -47,7 +50,7 @@ class Fitter(LoadedStage):
 
     def merged(self) -> bytes:
         """Return the counts so far, for another `Fitter` to merge."""
-        return pickle.dumps(self._counts, pickle.HIGHEST_PROTOCOL)
+        return _pickled(self._counts)
 
     def finish(self, keep: bool) -> tuple[bytes, str]:
         """Return the state file's content, and a short description of it."""
@@ -64,3 +67,7 @@ class Fitter(LoadedStage):
         except (Exception, SystemExit) as error:
             what, advice = describe_failure(error)
             raise PrepError(f"{self._name} failed: {what}", advice) from error
+
+
+def _pickled(counts: object) -> bytes:
+    return pickle.dumps(counts, pickle.HIGHEST_PROTOCOL)

@@ -41,26 +41,25 @@ class StageHandle:
         stage = replace(self.stage, instance=None)
         return StageHandle, (stage, self.device, self.fitting, self.in_workers, None, self.token)
 
+    def call(self, method: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a method of `LoadedStage` on the stage in this process, loading it if need be."""
+        self.load()
+        return method(_loaded[self.token], *arguments)
+
+    def load(self, pickled: bytes | None = None) -> None:
+        """Load the stage in this process, unless that has been done."""
+        if self.token not in _loaded:
+            with loading(self.stage.name):
+                preprocessor, tracer = _instantiate(self.stage, pickled)
+            loaded = (Fitter if self.fitting else LoadedStage)(
+                preprocessor, self.stage.name, tracer
+            )
+            loaded.load(self.device)
+            _loaded[self.token] = loaded
+
     def unload(self) -> None:
         """Forget the loaded stage in this process."""
         _loaded.pop(self.token, None)
-
-
-def call_stage(handle: StageHandle, method: Callable[..., Result], *arguments: Any) -> Result:
-    """Call a method of `LoadedStage` on the stage in this process, loading it if need be."""
-    load_stage(handle)
-    return method(_loaded[handle.token], *arguments)
-
-
-def load_stage(handle: StageHandle, pickled: bytes | None = None) -> None:
-    """Load the stage in this process, unless that has been done."""
-    if handle.token not in _loaded:
-        with loading(handle.stage.name):
-            preprocessor, tracer = _instantiate(handle.stage, pickled)
-        factory = Fitter if handle.fitting else LoadedStage
-        loaded = factory(preprocessor, handle.stage.name, tracer)
-        loaded.load(handle.device)
-        _loaded[handle.token] = loaded
 
 
 def describe_plugin(stage: Stage) -> Description:

@@ -22,14 +22,14 @@ class Kind(NamedTuple):
     base: type[Preprocessor]
     method: str
     """The method for one line. Those for many lines end in `_batch` and `_block`."""
-    adapter: str
-    """The class in `adapters` that calls those methods and checks their results."""
     sees_original: bool
     """Whether it gets the original lines. If not, it gets the masked and rewritten ones."""
     gives_spans: bool = False
     """Whether its results are spans to mask. If not, they are a string of bytes for each line."""
     gives_text: bool = False
     """Whether its results are a record's text, or ids from which that can be read."""
+    hides_spans: bool = False
+    """Whether it finds and masks by itself, so that prep cannot tell where its entities are."""
     breaks: bytes = BREAKS
     """Where a table's row is cut into the texts that it gets. Its results are cached by those."""
 
@@ -51,20 +51,12 @@ class FilterInfo(NamedTuple):
 KINDS = {
     kind.name: kind
     for kind in (
-        Kind("filter", Filter, "score", "FilterAdapter", sees_original=True, breaks=SIDE_BREAK),
-        Kind("extractor", Extractor, "extract", "ExtractorAdapter", True, gives_spans=True),
-        Kind("allowlist", Allowlist, "allows", "AllowlistAdapter", sees_original=True),
-        Kind("plain", Plain, "preprocess", "PlainAdapter", sees_original=True, gives_text=True),
-        Kind("rewriter", Rewriter, "rewrite", "RewriterAdapter", False, gives_text=True),
-        Kind(
-            "encoder",
-            Encoder,
-            "encode",
-            "EncoderAdapter",
-            False,
-            gives_text=True,
-            breaks=SIDE_BREAK,
-        ),
+        Kind("filter", Filter, "score", sees_original=True, breaks=SIDE_BREAK),
+        Kind("extractor", Extractor, "extract", sees_original=True, gives_spans=True),
+        Kind("allowlist", Allowlist, "allows", sees_original=True),
+        Kind("plain", Plain, "preprocess", sees_original=True, gives_text=True, hides_spans=True),
+        Kind("rewriter", Rewriter, "rewrite", sees_original=False, gives_text=True),
+        Kind("encoder", Encoder, "encode", sees_original=False, gives_text=True, breaks=SIDE_BREAK),
     )
 }
 """By name, in an order in which no kind depends on a later one, but for `dedup on=masked`."""

@@ -1,6 +1,6 @@
 """A loaded stage: calls its preprocessor, times it, and finds the line on which it fails."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from importlib.util import find_spec
@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.stages.adapters import Adapter, adapter_for
+from prep_cli.stages.adapters import adapter_for
 from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
 from prep_cli.stages.kinds import FilterInfo, kinds_of
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.plugins import describe_failure
-from prep_cli.stages.results import Scores, StageResult
+from prep_cli.stages.results import Items, Output, Rows, StageResult
 from prep_cli.stages.stage import declared_files
 from prep_cli.stages.state_file import read_state
 from prep_cli.stages.thresholds import thresholds_of
@@ -57,7 +57,7 @@ class LoadedStage:
         self, preprocessor: Preprocessor, name: str, tracer: FileAccessTracer | None = None
     ) -> None:
         self._preprocessor = preprocessor
-        self._adapter: Adapter = adapter_for(preprocessor)
+        self._adapter = adapter_for(preprocessor)
         self._name = name
         self._tracer = tracer
         self._batch_size = 8
@@ -87,30 +87,41 @@ class LoadedStage:
         """Return what loading has shown, and the files that it used."""
         return self.info, self._take_accesses()
 
-    def process(self, block: Block) -> StageResult:
+    def process(self, block: Block) -> StageResult[Rows]:
         """Process at least one line of a block, and as many as one time slice allows."""
+        if self._adapter.takes_blocks:
+            return self._call_once(self._adapter.call_block, block)
         began = perf_counter()
-        results: list[Any] = []
-        scripts: Mapping[str, int] = {}
+        done: list[Any] = []
+        with self._working(done):
+            self._call_until(block.lines, done, began + _SLICE_SECONDS)
+            rows = self._adapter.collect(block, done)
+            scripts = self._preprocessor.count_unknown_scripts(block.lines[: len(done)])
+        return StageResult(len(done), rows, perf_counter() - began, self._take_accesses(), scripts)
+
+    def judge(self, items: Items) -> StageResult[bytes]:
+        """Return a filter's verdicts on its scores, or an allowlist's on the text of spans."""
+        return self._call_once(self._adapter.judge, items)
+
+    def _call_once(self, method: Callable[[Any], Output], items: Items) -> StageResult[Output]:
+        """Give all the items to one call."""
+        began = perf_counter()
+        with self._working():
+            output = _locating_failure(
+                lambda part: method(items.take(np.arange(part.start, part.stop))), range(len(items))
+            )
+        return StageResult(len(items), output, perf_counter() - began, self._take_accesses())
+
+    @contextmanager
+    def _working(self, done: Sized = ()) -> Iterator[None]:
+        """Trace the preprocessor. A failure that names no line is on the first that is not done."""
         try:
             with self._tracing():
-                if self._adapter.takes_blocks or isinstance(block, Scores):
-                    line_count, rows = len(block), self._call_block(block)
-                else:
-                    self._call_until(block.lines, results, began + _SLICE_SECONDS)
-                    line_count, rows = len(results), self._adapter.collect(block, results)
-                    scripts = self._preprocessor.count_unknown_scripts(block.lines[:line_count])
+                yield
         except (Exception, SystemExit) as error:
-            failure = error if isinstance(error, LineError) else _failure_at(len(results), error)
+            failure = error if isinstance(error, LineError) else _failure_at(len(done), error)
             message = f"{self._name} failed: {failure.message}"
             raise LineError(message, failure.advice, failure.index) from error.__cause__ or error
-        return StageResult(line_count, rows, perf_counter() - began, self._take_accesses(), scripts)
-
-    def _call_block(self, block: Block) -> Any:
-        def call(part: range) -> Any:
-            return self._adapter.call_block(block.take(np.arange(part.start, part.stop)))
-
-        return _locating_failure(call, range(len(block)))
 
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         """Add the result of each line to `results`, until they end or the time is up."""

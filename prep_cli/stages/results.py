@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
@@ -51,48 +51,53 @@ class Values:
         return replace(self, line=line)
 
 
-class Scores(Block):
-    """A filter's scores in place of lines, `width` bytes each. Given these, it checks them."""
+Rows = SpanColumns | Values
+"""What a stage gives for lines, and a column caches."""
 
-    def __init__(self, data: bytes, width: int) -> None:
-        super().__init__(data)
-        self.width = width
-        self.byte_starts = np.arange(0, len(data) + 1, width)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.data, self.width)
+Output = TypeVar("Output")
 
 
 @dataclass(frozen=True)
-class StageResult:
-    """The result of one call of a stage, for the first `line_count` lines of a block."""
+class FilterScores:
+    """A filter's scores for some records, end to end, with `width` bytes for each."""
+
+    data: bytes
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.data) // self.width
+
+    def take(self, records: Integers) -> Self:
+        return replace(self, data=np.frombuffer(self.data, f"V{self.width}")[records].tobytes())
+
+
+Items = Block | FilterScores
+"""What one call of a stage is given."""
+
+
+@dataclass(frozen=True)
+class StageResult(Generic[Output]):
+    """The result of one call of a stage, for the first `line_count` items that it was given."""
 
     line_count: int
-    rows: Any
-    """`SpanColumns` or `Values`, a filter's packed `Checks`, or pickled counts when fitting."""
+    output: Output
     seconds: float
     accesses: FileAccesses = field(default_factory=FileAccesses)
     unknown_scripts: Mapping[str, int] = field(default_factory=dict)
     """How many of the lines are in each script that the stage's model barely knows."""
     dumped: dict[str, Any] | None = None
-    """The rows as `dump_rows` gives them, if they have come from another process."""
+    """Rows as `dump_rows` gives them, if they have come from another process."""
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Send the rows compressed, as the receiver needs them so for its journal anyway."""
-        if isinstance(self.rows, bytes):
-            return StageResult, (self.line_count, self.rows, self.seconds, self.accesses)
+        """Send rows compressed, as the receiver needs them so for its journal anyway."""
         facts = self.seconds, self.accesses, self.unknown_scripts
-        return _load_result, (self.line_count, dump_rows(self.rows), *facts)
+        if isinstance(self.output, Rows):
+            return _load_result, (self.line_count, dump_rows(self.output), *facts)
+        return StageResult, (self.line_count, self.output, *facts)
 
 
-def _load_result(
-    line_count: int,
-    dumped: dict[str, Any],
-    seconds: float,
-    accesses: FileAccesses,
-    scripts: Mapping[str, int],
-) -> StageResult:
-    return StageResult(line_count, load_rows(dumped), seconds, accesses, scripts, dumped)
+def _load_result(line_count: int, dumped: dict[str, Any], *facts: Any) -> StageResult[Rows]:
+    return replace(StageResult(line_count, load_rows(dumped), *facts), dumped=dumped)
 
 
 def in_line_order(rows: Any) -> Any:
@@ -100,7 +105,7 @@ def in_line_order(rows: Any) -> Any:
     return rows if is_sorted else rows[np.argsort(rows.line, kind="stable")]
 
 
-def dump_rows(rows: SpanColumns | Values) -> dict[str, Any]:
+def dump_rows(rows: Rows) -> dict[str, Any]:
     """Return rows as a side file stores them. `Values` must have a row for every line."""
     if isinstance(rows, Values):
         sizes = compress(rows.sizes.astype("<u4").tobytes())
@@ -113,7 +118,7 @@ def dump_rows(rows: SpanColumns | Values) -> dict[str, Any]:
     return {"labels": spans.labels, "table": compress(planes)}
 
 
-def load_rows(dumped: dict[str, Any]) -> SpanColumns | Values:
+def load_rows(dumped: dict[str, Any]) -> Rows:
     if "table" not in dumped:
         sizes = np.frombuffer(decompress(dumped["sizes"]), "<u4").astype(np.int64)
         given = np.frombuffer(dumped["given"], "<u8")

@@ -16,12 +16,8 @@ from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.worker import Arguments, Result, WorkerDiedError
 from prep_cli.sources.files import open_source
-from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.stages.handle import StageHandle
-from prep_cli.stages.loaded import StageInfo
-from prep_cli.stages.results import StageResult
 from prep_cli.stages.settings import Settings
-from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
 _UPLOAD_BYTES = 8 << 20
@@ -73,17 +69,18 @@ class DaskExecutor(Executor):
         needs_no_files = handle.fitting or (not stage.declared_files() and stage.revision() == "")
         return self._local.can_inline(handle) and needs_no_files
 
-    def load_stage(self, handle: StageHandle) -> tuple[StageInfo, FileAccesses]:
-        if self.can_inline(handle):
-            return self._local.load_stage(handle)
-        if max(self._threads, default=0) > 1:
-            advice = "start them with --nworkers N --nthreads 1 to use all"
-            self._note(f"{handle.stage.name} uses one core of each worker: {advice}")
-        self._stages[handle.token] = RemoteStage(handle, self._local.pool, self._call)
-        return self._stages[handle.token].load()
-
-    def run_stage(self, handle: StageHandle, block: Block) -> StageResult:
-        return self._stages[handle.token].process(block)
+    def call_stage(
+        self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
+    ) -> Result:
+        if handle.token not in self._stages:
+            if self.can_inline(handle):
+                return self._local.call_stage(handle, method, *arguments)
+            if max(self._threads, default=0) > 1:
+                advice = "start them with --nworkers N --nthreads 1 to use all"
+                self._note(f"{handle.stage.name} uses one core of each worker: {advice}")
+            self._stages[handle.token] = RemoteStage(handle, self._local, self._call)
+        result: Result = self._stages[handle.token].call(method, *arguments)
+        return result
 
     def unload_stage(self, handle: StageHandle) -> None:
         """Unload it on this machine. The workers do so when the connection is closed."""

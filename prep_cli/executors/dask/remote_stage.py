@@ -14,12 +14,11 @@ from prep_cli.executors.dask.bundle import StageBundle, absolute, option_words
 from prep_cli.executors.dask.path_tracing import PathLookups, listing
 from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
 from prep_cli.stages.file_tracing import FileAccesses
-from prep_cli.stages.handle import StageHandle, call_stage
-from prep_cli.stages.loaded import LoadedStage, StageInfo
-from prep_cli.stages.results import StageResult
+from prep_cli.stages.handle import StageHandle
+from prep_cli.stages.loaded import LoadedStage
+from prep_cli.stages.results import Items
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import is_inside, shortest
-from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
 
@@ -45,25 +44,25 @@ class RemoteStage:
         """What workers have read, and whether this machine has it under that name."""
         self._mutex = threading.Lock()
 
-    def load(self) -> tuple[StageInfo, FileAccesses]:
-        info, accesses = self._call_probe(LoadedStage.describe)
-        self._probed, self._revision = accesses, info.revision
-        return info, accesses
-
-    def process(self, block: Block) -> StageResult:
+    def call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a method of the loaded stage: `describe` in the probe, and any other on a worker."""
+        if method is LoadedStage.describe:
+            info, self._probed = self._call_probe(method)
+            self._revision = info.revision
+            return info, self._probed
         with self._mutex:
-            bundle = self._bundle = self._bundle or self._make_bundle(block)
-        report: stage_process.Report = self._submit(bundle, stage_process.process, block)
+            bundle = self._bundle = self._bundle or self._make_bundle(method, *arguments)
+        report: stage_process.Report = self._submit(bundle, stage_process.call, method, *arguments)
         read = [*self._probed.read, *filter(self._is_ours, report.result.accesses.read)]
         self._check_lookups(report)
         return replace(report.result, accesses=FileAccesses(read, self._probed.written))
 
     def _call_probe(self, method: Callable[..., Any], *arguments: Any) -> Any:
         on_cpu = replace(self._handle, device="cpu")
-        return self._pool.call_in(self._probe, partial(call_stage, on_cpu, method, *arguments))
+        return self._pool.call_in(self._probe, partial(on_cpu.call, method, *arguments))
 
-    def _make_bundle(self, block: Block) -> StageBundle:
-        first = self._call_probe(LoadedStage.process, block.take(np.arange(1))).accesses
+    def _make_bundle(self, method: Callable[..., Any], items: Items) -> StageBundle:
+        first = self._call_probe(method, items.take(np.arange(1))).accesses
         self._lookups = self._pool.call_in(self._probe, path_tracing.lookups)
         self._pool.close_group(self._probe.key)
         self._probed.read += first.read

@@ -2,22 +2,21 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prep_cli.executors.dask import path_tracing
 from prep_cli.executors.dask.bundle import StageBundle, is_installed, mirrored
 from prep_cli.executors.dask.path_tracing import PathLookups
 from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
-from prep_cli.stages.handle import StageHandle, call_stage
+from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.results import StageResult
+from prep_cli.stages.results import Items, StageResult
 from prep_cli.stages.stage import Stage, stage_of
 from prep_cli.system.digests import file_digest
 from prep_cli.system.paths import is_inside
-from preprocessors.block import Block
 from preprocessors.errors import PrepError
 
 DECLARE = "A file that it first needs after line one reaches the workers only if files() names it."
@@ -46,7 +45,7 @@ def start(bundle: StageBundle, root: str) -> str | None:
         path_tracing.install()
     with _with_client_paths():
         _handle = replace(bundle.handle, stage=_relocated(bundle, root))
-        info, accesses = call_stage(_handle, LoadedStage.describe)
+        info, accesses = _handle.call(LoadedStage.describe)
     if info.revision != bundle.revision:
         raise PrepError(
             f"{stage.name} is {info.revision} on a worker, and {bundle.revision} here",
@@ -59,14 +58,14 @@ def start(bundle: StageBundle, root: str) -> str | None:
 class Report(NamedTuple):
     """A result, with all that was ever read or looked for: an earlier report may be lost."""
 
-    result: StageResult
+    result: StageResult[Any]
     mirror: PathLookups
     elsewhere: PathLookups
 
 
-def process(block: Block) -> Report:
+def call(method: Callable[..., StageResult[Any]], items: Items) -> Report:
     with _with_client_paths():
-        result = call_stage(_handle, LoadedStage.process, block)
+        result = _handle.call(method, items)
     _remember(result.accesses)
     read = [
         (_client_path(path), digest)
