@@ -104,7 +104,7 @@ def _check_in_a_corpus(preprocessor: object, kind: Kind, lines: list[str]) -> No
             [kept.get(n, "no record") for n in range(2, len(lines) + 2)] for kept in by_line
         )
         _compare(lines, first, second, "in a second run")
-        if kind.name != "plain":
+        if not kind.hides_spans:
             for record in records:
                 restored = record.restore(record.text)
                 _require(not restored.has_problems, f"{record.text!r} cannot be restored")

@@ -119,9 +119,10 @@ class LoadedStage:
             with self._tracing():
                 yield
         except (Exception, SystemExit) as error:
-            failure = error if isinstance(error, LineError) else _failure_at(len(done), error)
-            message = f"{self._name} failed: {failure.message}"
-            raise LineError(message, failure.advice, failure.index) from error.__cause__ or error
+            what, advice = describe_failure(error)
+            line = error.index if isinstance(error, LineError) else len(done)
+            cause = error.__cause__ or error
+            raise LineError(f"{self._name} failed: {what}", advice, line) from cause
 
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         """Add the result of each line to `results`, until they end or the time is up."""
@@ -207,18 +208,14 @@ def _choose_device(device: str, preference: str) -> tuple[ArrayModule, str | Non
     return np, None
 
 
-def _locating_failure(call: Callable[[range], Any], lines: range) -> Any:
+def _locating_failure(call: Callable[[range], Output], lines: range) -> Output:
     """Make the call, and if it raises, find on which line."""
     try:
         return call(lines)
     except LineError:
         raise
     except (Exception, SystemExit) as error:
-        raise _failure_at(_bisect(call, lines), error) from error
-
-
-def _failure_at(line: int, error: BaseException) -> LineError:
-    return LineError(*describe_failure(error), line)
+        raise LineError(*describe_failure(error), _bisect(call, lines)) from error
 
 
 def _bisect(call: Callable[[range], object], lines: range) -> int:
