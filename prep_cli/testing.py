@@ -104,7 +104,7 @@ def _check_in_a_corpus(preprocessor: object, kind: Kind, lines: list[str]) -> No
             [kept.get(n, "no record") for n in range(2, len(lines) + 2)] for kept in by_line
         )
         _compare(lines, first, second, "in a second run")
-        if kind.name != "plain":
+        if not kind.hides_spans:
             for record in records:
                 restored = record.restore(record.text)
                 _require(not restored.has_problems, f"{record.text!r} cannot be restored")
@@ -115,7 +115,9 @@ def _results(runner: StageRunner, kind: Kind, lines: Sequence[str]) -> list[Any]
         parts = list(runner.run(MarkedBlock.of(lines), np.arange(len(lines))))
     except LineError as error:
         raise PrepError(f"on {lines[error.index]!r}: {error.message}", error.advice) from error
-    return [line for _, result in parts for line in _by_line(result.rows, result.line_count, kind)]
+    return [
+        line for _, result in parts for line in _by_line(result.output, result.line_count, kind)
+    ]
 
 
 def _by_line(rows: Any, count: int, kind: Kind) -> list[Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from preprocessors.contract import Check, Filter
+from preprocessors.contract import Check, ComparingFilter, Filter
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Length(Filter):
         return {self.unit: Check(lengths, (self.min <= lengths) & (lengths <= most))}
 
 
-class Dedup(Filter):
+class Dedup(ComparingFilter):
     """Keep the first of each set of duplicates, across all the sources.
 
     `near` is the Jaccard similarity of word n-grams from which records count as duplicates.

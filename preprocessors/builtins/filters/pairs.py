@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from preprocessors.breaks import SIDE_BREAK, with_newlines
 from preprocessors.builtins.filters import language
-from preprocessors.contract import Check
+from preprocessors.contract import Check, ComparingFilter
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-class TranslationPairs(language.LanguageFilter):
+class TranslationPairs(language.LanguageFilter, ComparingFilter):
     """Keep the aligned pairs that look like translations. `languages` has a code for each side.
 
     The score, from 0 to 1, weighs the sides' languages, lengths, digits and symbols. It is 0 if a
