@@ -81,7 +81,7 @@ class Build:
                     process = self._block_processor(plan, stages, cache, stack)
                 header = self._header(plan)
                 if writer:
-                    writer.add_header(header, bool(plan.filters))
+                    writer.add_header(header)
                 for block, result in self._process(process, cache.follow(reader), stages, stack):
                     lines, processed = lines + block.line_count, processed + result.processed
                     totals = Totals.sum([totals, result.totals])

@@ -49,11 +49,8 @@ def unseal(data: bytes) -> Any:
     return unpack(data)
 
 
-def head(format: str, pipeline: dict[str, Any], has_filters: bool = False) -> bytes:
-    # What needs nothing that version 1 lacks is written as that, so an older prep can read it.
-    is_new = pipeline["table"] or has_filters or pipeline["key_id"] or pipeline["store"] != "text"
-    version = VERSION if is_new else 1
-    sealed = seal({"signature": SIGNATURE, "version": version, "pipeline": pipeline})
+def head(format: str, pipeline: dict[str, Any]) -> bytes:
+    sealed = seal({"signature": SIGNATURE, "version": VERSION, "pipeline": pipeline})
     return _wrap_head(format, sealed)
 
 

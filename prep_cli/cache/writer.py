@@ -71,8 +71,8 @@ class SideFileWriter:
             self._file = self._cleanup.enter_context(file)
             return journal
 
-    def add_header(self, header: Header, has_filters: bool) -> None:
-        self.add(container.head(self.location.format, header.dump(), has_filters))
+    def add_header(self, header: Header) -> None:
+        self.add(container.head(self.location.format, header.dump()))
 
     def add(self, frame: bytes) -> None:
         with self._mutex:

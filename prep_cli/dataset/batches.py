@@ -94,7 +94,7 @@ class Batches:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._groups = [list(map(SideFile, group)) for group in state.pop("_paths")]
-        for group, drops in zip(self._groups, state.pop("_drops", ()), strict=False):
+        for group, drops in zip(self._groups, state.pop("_drops"), strict=True):
             group[0].drops = drops
         vars(self).update(state, _process_id=os.getpid())
         self._xp = open_gpu() if self._format.device == "gpu" else np

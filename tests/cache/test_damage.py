@@ -124,7 +124,7 @@ def test_lengths_are_checked_before_anything_is_allocated(format):
 def test_a_newer_format_is_named_and_kept(format, monkeypatch):
     with monkeypatch.context() as future:
         future.setattr(container, "VERSION", 7)
-        write("c.txt", "pay 5\n")  # With a filter, it is written in the latest version.
+        write("c.txt", "pay 5\n")
         prep("run", "c.txt", "-p", "length", "--format", format)
     side_file = Path(f"c.txt_preprocessed.{format}")
     before = side_file.read_bytes()

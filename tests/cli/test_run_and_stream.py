@@ -80,7 +80,7 @@ def test_the_msgpack_side_file_is_a_sequence_of_msgpack_objects():
     prep("run", "c.txt")
     with open("c.txt_preprocessed.msgpack", "rb") as file:
         header, *blocks, index, trailer = msgpack.Unpacker(file)
-    assert (header["version"], header["pipeline"]["preprocessors"]) == (1, ["rules"])
+    assert (header["version"], header["pipeline"]["preprocessors"]) == (2, ["rules"])
     assert len(blocks) == len(index["blocks"]) > 5
     assert header["signature"] == trailer[-1]
 
