@@ -4,9 +4,8 @@ In a pickle, each part is a bytes object that is pushed and popped, and the inde
 So `pickle.load` sees only the records, while prep reads only the parts and unpickles nothing.
 """
 
-import pickle
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
 
 import msgpack
 import xxhash
@@ -18,6 +17,8 @@ MAX_HEADER_BYTES = 1 << 20
 _SIGNED = b"\x84" + msgpack.packb("signature") + msgpack.packb(SIGNATURE)
 _PROTOCOL = b"\x80\x03"
 _HEADER_OFFSET = {"msgpack": 0, "pickle": 7}  # The protocol, then BINBYTES and its length.
+
+Stored = TypeVar("Stored")
 
 
 class MalformedError(Exception):
@@ -31,6 +32,17 @@ def pack(value: object) -> bytes:
 
 def unpack(data: bytes | memoryview) -> Any:
     return msgpack.unpackb(data, unicode_errors="surrogateescape")
+
+
+def from_map(cls: type[Stored], data: dict[str, Any], **given: Any) -> Stored:
+    """Make a dataclass or named tuple of a map's values, but for the fields that are `given`.
+
+    Arrays become tuples, other keys are ignored, and a field that the map lacks has its default.
+    `msgspec.convert` does this too, but importing it would slow a cache hit by 7%.
+    """
+    found = {name: data[name] for name in cls.__annotations__ if name in data}
+    fields = {name: tuple(value) if type(value) is list else value for name, value in found.items()}
+    return cls(**fields | given)
 
 
 def checksum(data: bytes | memoryview) -> int:
@@ -72,6 +84,8 @@ def read_head(format: str, data: bytes) -> tuple[dict[str, Any], int]:
 def frame(format: str, payload: bytes, records: Iterable[tuple[Any, ...]]) -> bytes:
     if format == "msgpack":
         return payload
+    import pickle
+
     # Protocol 3 numbers its memo explicitly. Later ones count it, and then go wrong if spliced.
     appends = pickle.dumps(list(records), 3).removeprefix(_PROTOCOL + b"]q\x00")[:-1]
     return _hidden(payload) + appends

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from prep_cli.cache.container import from_map
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
 from prep_cli.stages.kinds import KINDS, FilterInfo
 from prep_cli.stages.stage import Stage
@@ -34,35 +35,18 @@ class Fingerprint:
     """A filter's key without its thresholds."""
 
     def dump(self) -> dict[str, Any]:
-        fields: dict[str, Any] = {
-            "name": self.name,
-            "key": self.key,
-            "revision": self.revision,
-            "files": [[d.base, d.path, d.primary, digest] for d, digest in self.files.items()],
-            "seconds": self.seconds,
-            "kind": self.kind,
-            "ids": self.ids,
-        }
+        fields = dict(vars(self), files=[[*path, digest] for path, digest in self.files.items()])
+        del fields["filter"], fields["score_key"]
         if self.filter:
-            fields["filter"] = {
-                "thresholds": self.filter.thresholds,
-                "sees": self.filter.sees,
-                "similarity": self.filter.similarity,
-                "score_key": self.score_key,
-            }
+            fields["filter"] = self.filter._asdict() | {"score_key": self.score_key}
         return fields
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Fingerprint":
-        files = {
-            DependencyPath(str(base), str(path), primary): digest
-            for base, path, primary, digest in data["files"]
-        }
-        name, seconds, ids = str(data["name"]), float(data["seconds"]), dict(data["ids"])
-        loaded = cls(name, data["key"], data["revision"], files, seconds, data["kind"], ids)
+        files = {DependencyPath(*path): digest for *path, digest in data["files"]}
+        loaded = from_map(cls, data, files=files)
         if info := data.get("filter"):
-            loaded.filter = FilterInfo(tuple(info["thresholds"]), info["sees"], info["similarity"])
-            loaded.score_key = info["score_key"]
+            loaded.filter, loaded.score_key = from_map(FilterInfo, info), info["score_key"]
         return loaded
 
     @property

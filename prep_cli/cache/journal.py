@@ -16,7 +16,7 @@ from prep_cli.system.atomic import writing
 from prep_cli.system.paths import remove_link
 from prep_cli.system.permissions import create
 
-_VERSION = 1
+_OPENING = ["corpus-prep journal", 1]  # With the version of its format.
 _PREFIX = struct.Struct("<IQ")  # An entry's size and checksum.
 _SYNC_SECONDS = 10
 _WORTH_KEEPING_SECONDS = 1
@@ -43,7 +43,6 @@ class Journal:
         self.fingerprints: list[Fingerprint] = []
         """Those of earlier, unfinished builds."""
         self._path = path
-        self._opening = ["corpus-prep journal", _VERSION]
         self._by_key: dict[bytes, list[tuple[int, int]]] = {}
         self._by_line: list[tuple[int, int, int]] = []
         self._numbers: dict[int, tuple[int, Fingerprint]] = {}
@@ -53,9 +52,8 @@ class Journal:
         self._source = source
         self._closed = False
         self._file: BinaryIO | None = None
-        if os.path.lexists(
-            path
-        ):  # Otherwise the first result creates it, and many builds save none.
+        # Otherwise the first result creates it, and many builds save none.
+        if os.path.lexists(path):
             self._open(resume)
 
     def entries(self, key: bytes, first_line: int, lines: int) -> Iterator[tuple[int, Entry]]:
@@ -107,13 +105,13 @@ class Journal:
             self._end = self._scan(file) if resume else 0
             file.truncate(self._end)
             if not self._end:
-                self._append(self._opening)
+                self._append(_OPENING)
             unless_begun.pop_all()
         return file
 
     def _scan(self, file: BinaryIO) -> int:
         """Index the entries up to the first torn one, and return where that begins."""
-        if self._read(0) != self._opening:
+        if self._read(0) != _OPENING:
             return 0
         while entry := self._read(offset := file.tell()):
             match entry:

@@ -1,12 +1,13 @@
 """What a side file says of itself: its header, and the index at its end."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import xxhash
 
+from prep_cli.cache.container import from_map
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
 from prep_cli.sources.table import Table
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
@@ -114,47 +115,15 @@ class Header:
     store: str = "text"
 
     def dump(self) -> dict[str, Any]:
-        return {
-            "preprocessors": self.config.preprocessors,
-            "placeholder": self.config.placeholder,
-            "encoding": self.config.encoding,
-            "errors": self.config.errors,
-            "aligned_to": self.config.aligned_to,
-            "table": self.config.table and _dump_table(self.config.table),
-            "cwd": self.cwd,
-            "part_of": self.part_of,
-            "generation": self.generation,
-            "sides": self.sides,
-            "key_id": self.config.key_id,
-            "store": self.store,
-        }
+        """Return its fields and those of its `config` as one map."""
+        fields, table = asdict(self), self.config.table
+        config: dict[str, Any] = fields.pop("config")
+        return config | {"table": table and table._asdict()} | fields
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
-        specs, whole = (
-            tuple(spec if spec is None else str(spec) for spec in stored)
-            for stored in (data["preprocessors"], data["part_of"] or ())
-        )
-        placeholder, errors = str(data["placeholder"]), str(data["errors"])
-        table = _load_table(data["table"]) if data.get("table") else None
-        config = PipelineConfig(
-            specs,
-            placeholder,
-            data["encoding"],
-            errors,
-            data["aligned_to"],
-            table,
-            data.get("key_id"),
-        )
-        generation, sides = int(data.get("generation", 0)), tuple(map(str, data.get("sides", ())))
-        return cls(
-            config,
-            str(data["cwd"]),
-            whole or None,
-            generation,
-            sides,
-            str(data.get("store", "text")),
-        )
+        table = from_map(Table, data["table"]) if data.get("table") else None
+        return from_map(cls, data, config=from_map(PipelineConfig, data, table=table))
 
 
 @dataclass(frozen=True)
@@ -261,44 +230,23 @@ class Manifest:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Manifest":
         """Read what `dump` gave, or raise KeyError, TypeError or ValueError."""
-        fingerprints = [Fingerprint.load(fingerprint) for fingerprint in data["stamps"]]
-        blocks = [BlockEntry.load(block) for block in data["blocks"]]
-        header = Header.load(data["pipeline"])
-        if len(fingerprints) < len(header.config.preprocessors):
+        header, source = Header.load(data["pipeline"]), data["source"]
+        if len(data["stamps"]) < len(header.config.preprocessors):
             raise ValueError("a fingerprint is missing")
-        size, digest = data["source"]["size"], data["source"]["digest"]
-        alignment = data["alignment"] and Alignment(*data["alignment"])
-        warning, missing = data.get("warning"), int(data.get("missing", 0))
-        version = data["source"].get("version")
-        history = History(*data.get("history", ()))
-        return cls(
-            header,
-            size,
-            digest,
-            fingerprints,
-            blocks,
-            alignment,
-            warning,
-            missing,
-            version,
-            history,
-            data.get("reader", 1) < _reader_version(header),
+        return from_map(
+            cls,
+            data,
+            header=header,
+            source_size=source["size"],
+            source_digest=source["digest"],
+            source_version=source.get("version"),
+            fingerprints=list(map(Fingerprint.load, data["stamps"])),
+            blocks=list(map(BlockEntry.load, data["blocks"])),
+            alignment=data["alignment"] and Alignment(*data["alignment"]),
+            history=History(*data.get("history", ())),
+            has_older_reader=data.get("reader", 1) < _reader_version(header),
         )
 
 
 def _reader_version(header: Header) -> int:
     return READER_VERSIONS.get(table.format, 1) if (table := header.config.table) else 1
-
-
-def _dump_table(table: Table) -> dict[str, Any]:
-    return {
-        "fields": table.fields,
-        "format": table.format,
-        "delimiter": table.delimiter,
-        "aligned": table.aligned,
-    }
-
-
-def _load_table(data: dict[str, Any]) -> Table:
-    fields = tuple(map(str, data["fields"]))
-    return Table(fields, str(data["format"]), data["delimiter"], bool(data["aligned"]))

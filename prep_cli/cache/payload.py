@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from prep_cli.cache.container import pack, unpack
+from prep_cli.cache.container import from_map, pack, unpack
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.table import Layout, TableData
 from prep_cli.system.zstd import compress, decompress
@@ -10,19 +10,15 @@ from prep_cli.system.zstd import compress, decompress
 
 def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
     """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
-    return pack(
-        _dump_verdicts(masked)
-        | {
-            "masked": compress(masked.masked),
-            "template": masked.template,
-            "kinds": masked.placeholders,
-            "entities": compress(masked.table),
-            "values": compress(masked.values),
-            "mismatched": masked.mismatched,
-            "columns": columns,
-            "outputs": outputs,
-            "table": masked.rest and _dump_table(masked.rest),
-        }
+    return _pack(
+        masked,
+        masked=compress(masked.masked),
+        kinds=masked.placeholders,
+        entities=compress(masked.table),
+        values=compress(masked.values),
+        columns=columns,
+        outputs=outputs,
+        table=masked.rest and _dump_table(masked.rest),
     )
 
 
@@ -30,17 +26,19 @@ def pack_spans(
     masked: MaskedBlock, spans: bytes, columns: list[Any], hashes: list[tuple[bytes, bytes]]
 ) -> bytes:
     """Serialise a block under `--store spans`. `spans.py` reads it."""
-    return pack(
-        _dump_verdicts(masked)
-        | {
-            "template": masked.template,
-            "kinds": compress(pack(masked.placeholders)),
-            "spans": spans,
-            "mismatched": masked.mismatched,
-            "columns": columns,
-            "hashes": hashes,
-        }
-    )
+    kinds = compress(pack(masked.placeholders))
+    return _pack(masked, kinds=kinds, spans=spans, columns=columns, hashes=hashes)
+
+
+def _pack(block: MaskedBlock, **fields: Any) -> bytes:
+    """Serialise these fields, and those that a block has whether or not its text is stored."""
+    fields |= {"template": block.template, "mismatched": block.mismatched}
+    if block.title is not None:
+        fields["title"] = block.title
+    if block.checks:
+        fields["dropped"] = compress(block.dropped)
+        fields["checks"] = [(name, compress(packed)) for name, packed in block.checks.items()]
+    return pack(fields)
 
 
 def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
@@ -60,14 +58,8 @@ def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
     return block
 
 
-def _dump_verdicts(masked: MaskedBlock) -> dict[str, Any]:
-    """Return the fields that hold what the filters have decided, and a title's entities."""
-    checks = [(name, compress(packed)) for name, packed in masked.checks.items()]
-    title = {} if masked.title is None else {"title": masked.title}
-    return title | ({"dropped": compress(masked.dropped), "checks": checks} if checks else {})
-
-
 def load_verdicts(fields: dict[str, Any], checks: bool = True) -> dict[str, Any]:
+    """Return what the filters have decided, and a title's entities."""
     dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
     verdicts = _checks(fields) if checks else {}
     return {"dropped": dropped, "checks": verdicts, "title": fields.get("title")}
@@ -110,28 +102,8 @@ def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> Line
 
 
 def _dump_table(table: TableData) -> dict[str, Any]:
-    layout = table.layout
-    return {
-        "format": layout.format,
-        "fields": layout.fields,
-        "head": layout.head,
-        "columns": layout.columns,
-        "delimiter": layout.delimiter,
-        "types": layout.types,
-        "compression": layout.compression,
-        "rest": compress(table.rest),
-        "holes": compress(table.holes),
-    }
+    return table.layout._asdict() | {"rest": compress(table.rest), "holes": compress(table.holes)}
 
 
 def _load_table(data: dict[str, Any]) -> TableData:
-    layout = Layout(
-        data["format"],
-        tuple(data["fields"]),
-        data["head"],
-        tuple(data["columns"]),
-        data["delimiter"],
-        data["types"],
-        data["compression"],
-    )
-    return TableData(layout, decompress(data["rest"]), decompress(data["holes"]))
+    return TableData(from_map(Layout, data), decompress(data["rest"]), decompress(data["holes"]))
