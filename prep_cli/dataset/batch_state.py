@@ -15,34 +15,17 @@ from preprocessors.errors import PrepError, UsageError
 
 STATE_VERSION = 1
 
+_SELECTING = "skip_empty", "max_length", "skip_mismatched"
+
 
 def state_settings(
     selection: Selection, order: Order, buckets: Buckets, format: BatchFormat
 ) -> dict[str, Any]:
     """Return the settings that decide which lines each step has, as plain values."""
-    settings = {
-        "split": selection.split.split,
-        "skip_empty": selection.skip_empty,
-        "max_length": selection.max_length,
-        "skip_mismatched": selection.skip_mismatched,
-        "valid_fraction": selection.split.valid_fraction,
-        "test_fraction": selection.split.test_fraction,
-        "split_by": selection.split.split_by,
-        "shuffle": order.shuffle,
-        "seed": order.seed,
-        "epochs": order.epochs,
-        "shard": order.shard[0],
-        "window": order.window,
-        "batch_size": buckets.batch_size,
-        "max_tokens": buckets.max_tokens,
-        "bucket": buckets.bucket,
-        "drop_last": buckets.drop_last,
-        "shards": order.shard[1],
-        "max_steps": format.max_steps,
-        "truncate": format.truncate,
-        "pack": format.pack,
-        "end_id": format.end_id,
-    }
+    chosen = vars(selection.split) | {name: getattr(selection, name) for name in _SELECTING}
+    shard = {"shard": order.shard[0], "shards": order.shard[1]}
+    settings = chosen | vars(order) | shard | vars(buckets) | vars(format)
+    del settings["ragged"], settings["device"]  # These change only the arrays.
     return {name: np.asarray(value).item() for name, value in settings.items()}
 
 

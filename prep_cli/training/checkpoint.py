@@ -39,13 +39,13 @@ class Checkpoint:
         self._identity = identity
 
     def save(self, progress: Progress, current: Mapping[str, Array]) -> None:
-        about: dict[str, Any] = {name: getattr(progress, name) for name in _COUNTS}
-        arrays = {f"best {name}": array for name, array in progress.arrays.items()} | dict(current)
+        about = vars(progress) | {"identity": self._identity}
+        best = {f"best {name}": array for name, array in about.pop("arrays").items()}
+        arrays = {name: to_host(array) for name, array in {**best, **current}.items()}
         with writing(self.path):
             remove_link(self.path)
         with AtomicFile(self.path) as file:
-            on_host = {name: to_host(array) for name, array in arrays.items()}
-            file.write(pack_arrays(about | {"identity": self._identity}, on_host))
+            file.write(pack_arrays(about, arrays))
             file.commit()
 
     def load(self) -> tuple[Progress, dict[str, Array]] | None:
@@ -67,7 +67,3 @@ class Checkpoint:
     def remove(self) -> None:
         with suppress(OSError):
             os.unlink(self.path)
-
-
-_COUNTS = "step", "sentences", "last_loss", "total_loss", "seconds", "best_step", "best_f1"
-"""The fields of `Progress` that are stored under their names."""
