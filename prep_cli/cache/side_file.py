@@ -17,7 +17,7 @@ from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.files import unreadable
 from prep_cli.system.digests import StatCache, signature
 from prep_cli.system.paths import absolute
-from prep_cli.system.random_access import open_random_access
+from prep_cli.system.storage import storage_of
 from prep_cli.system.threads import ordered_map
 from prep_cli.system.urls import SMALL_READ_BYTES
 from preprocessors.breaks import with_newlines
@@ -80,7 +80,7 @@ class SideFile:
         if os.path.exists(path) and not os.path.isfile(path):
             raise UnusableError(path, "foreign", "prep did not write it: it is not a regular file")
         try:
-            self._file = open_random_access(path)
+            self._file = storage_of(path).open(path)
         except OSError as error:
             raise unreadable(path, error) from error
         try:

@@ -1,17 +1,16 @@
 """Delta tables, whose folders keep the rows that their logs have deleted."""
 
-import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from typing import Any
-from urllib.parse import unquote
 
 from prep_cli.sources.files import unreadable
-from prep_cli.system import urls
-from prep_cli.system.paths import absolute, below, is_shown, relative
+from prep_cli.system.paths import absolute, relative, shown_below
+from prep_cli.system.storage import storage_of
+from prep_cli.system.urls import StorageError
 from preprocessors.errors import PrepError, require_extra
 
 _INNER_FOLDER = re.compile(r".+=.*|\w\w")
@@ -40,6 +39,8 @@ def refuse_deleted_rows(paths: Iterable[str]) -> None:
 
 def _whole_files(table: str) -> set[str] | None:
     """Return the files that a table has with all their rows, or None if no log names any."""
+    from urllib.parse import unquote
+
     files: dict[str, bool] = {}
     for path in _log_files(table):
         try:
@@ -59,19 +60,17 @@ def _whole_files(table: str) -> set[str] | None:
 def _log_files(table: str) -> list[str]:
     """Return the last checkpoint's files and the commits from then on, in order."""
     found: list[str] = []
-    with suppress(urls.StorageError):  # A bucket may let files be read and not listed.
-        found = below(os.path.join(table, "_delta_log"), is_shown)
+    with suppress(StorageError):  # A bucket may let files be read and not listed.
+        found = shown_below(os.path.join(table, "_delta_log"))
     logs = {path: m for path in found if (m := _LOG_FILE.fullmatch(os.path.basename(path)))}
     start = max((match[1] for match in logs.values() if match[2] != ".json"), default="")
     return [path for path, match in logs.items() if match[1] >= start]
 
 
 def _actions(path: str) -> Iterator[dict[str, Any]]:
-    if urls.is_url(path):
-        data = b"".join(urls.read_all(path, urls.require_file(path)))
-    else:
-        with open(path, "rb") as file:
-            data = file.read()
+    import json
+
+    data = storage_of(path).read(path)
     if path.endswith(".json"):
         yield from map(json.loads, filter(bytes.strip, data.splitlines()))
         return

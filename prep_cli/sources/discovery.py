@@ -10,13 +10,12 @@ from prep_cli.sources.files import STDIN, is_stream
 from prep_cli.sources.table import Partition
 from prep_cli.system.paths import (
     absolute,
-    below,
     exists,
     is_file,
     is_folder,
     is_inside,
-    is_shown,
     relative,
+    shown_below,
     source_of,
 )
 from prep_cli.system.urls import is_url
@@ -118,14 +117,14 @@ def _entries(name: str, folder: str) -> list[str]:
     path, real = os.path.join(folder, name), cache(os.path.realpath)
     entries: dict[tuple[str, str], str] = {}
     for match in [path] if os.path.isdir(path) else _matches(name, folder):
-        for entry in below(match, is_shown) if os.path.isdir(match) else [match]:
+        for entry in shown_below(match) if os.path.isdir(match) else [match]:
             parent, base = os.path.split(entry.rstrip(os.sep))
             entries.setdefault((real(parent), base), _plain(entry))
     return sorted(entries.values())
 
 
 def _url_entries(name: str) -> list[str]:
-    found = below(root_of(name), is_shown)
+    found = shown_below(root_of(name))
     if not _is_pattern(name):
         return found
     from fsspec.utils import glob_translate

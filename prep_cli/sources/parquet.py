@@ -11,7 +11,7 @@ from prep_cli.sources.rows import RowBlocks, no_such_field
 from prep_cli.sources.source import Reader, SourceBlock
 from prep_cli.sources.table import Layout
 from prep_cli.system.atomic import writing
-from prep_cli.system.urls import is_url
+from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 require_extra("arrow", "pyarrow")
@@ -52,7 +52,8 @@ class ParquetReader(Reader):
     def _seekable(self) -> Iterator[IO[bytes]]:
         """Provide the file, or a copy if it is a pipe, remote or compressed."""
         head, chunks = peek(self._read())
-        if head.startswith(b"PAR1") and not (self.source.is_stream or is_url(self.source.path)):
+        can_seek = not (self.source.is_stream or storage_of(self.source.path).is_remote)
+        if head.startswith(b"PAR1") and can_seek:
             for _ in chunks:  # For the digest.
                 pass
             with open(self.source.path, "rb") as file:

@@ -5,6 +5,7 @@ import select
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from pkgutil import resolve_name
 
@@ -13,18 +14,13 @@ import xxhash
 from prep_cli.sources.files import STDIN, LocatedError, is_stream, open_source, unreadable
 from prep_cli.sources.table import Layout, Table, TableData
 from prep_cli.system import urls
-from prep_cli.system.digests import (
-    Signature,
-    StatCache,
-    entry_signature,
-    file_digest,
-    is_settled,
-    signature,
-)
+from prep_cli.system.digests import Signature, StatCache, file_digest, is_settled, signature
 from prep_cli.system.paths import exists
+from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError
 
 MAX_LINE_BYTES = 16 << 20
+_CHUNK_BYTES = 1 << 20
 
 READERS = {
     "lines": "prep_cli.sources.lines:LineReader",
@@ -64,14 +60,11 @@ class Source:
     @property
     def size(self) -> int | None:
         """Its size in bytes as it is stored, or None if it is not a regular file."""
-        if urls.is_url(self.path):
-            return (entry := urls.look_up(self.path)) and entry.size
-        is_file = os.path.isfile(self.path) and not self.is_stream
-        return os.path.getsize(self.path) if is_file else None
+        return None if self.is_stream else storage_of(self.path).size(self.path)
 
     def check_readable(self) -> None:
         """Raise a clear error now if it cannot be opened."""
-        if urls.is_url(self.path):
+        if storage_of(self.path).is_remote:
             urls.require_file(self.path)
         elif not self.is_stream:
             os.close(open_source(self.path))
@@ -160,32 +153,31 @@ class Reader(ABC):
 
     def _read(self) -> Iterator[bytes]:
         """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
-        for chunk in self._download() if urls.is_url(self.source.path) else self._read_file():
-            self._hash.update(chunk := chunk[: self.stop - self.size])
-            self.size += len(chunk)
-            yield chunk
-            if self.size == self.stop:
-                return
-
-    def _download(self) -> Iterator[bytes]:
-        entry = urls.require_file(self.source.path, anew=True)
-        self._settled_as, self.version = entry_signature(entry), entry.version
-        return urls.read_all(self.source.path, entry)
+        try:
+            for chunk in self._read_pipe() if self.source.is_stream else self._read_file():
+                self._hash.update(chunk := chunk[: self.stop - self.size])
+                self.size += len(chunk)
+                yield chunk
+                if self.size == self.stop:
+                    return
+        except OSError as error:
+            self.source.check_readable()  # It knows the usual causes, and has better advice.
+            raise unreadable(self.source.name, error) from error
 
     def _read_file(self) -> Iterator[bytes]:
-        may_pause = self.source.is_stream and os.name == "posix"
+        with closing(storage_of(self.source.path).open(self.source.path)) as file:
+            self._settled_as = file.opened_as if is_settled(file.opened_as) else None
+            self.version = file.version
+            yield from file.chunks(_CHUNK_BYTES)
+
+    def _read_pipe(self) -> Iterator[bytes]:
         with open(open_source(self.source.path), "rb", buffering=0) as file:
-            if (seen := signature(file.fileno())) and is_settled(seen):
-                self._settled_as = seen
-            try:
-                while True:
-                    if may_pause and not select.select([file], [], [], 0.1)[0]:
-                        self._paused = True
-                        yield b""
-                        self._paused = False
-                        select.select([file], [], [])
-                    if not (chunk := file.read(1 << 20)):
-                        break
-                    yield chunk
-            except OSError as error:
-                raise unreadable(self.source.name, error) from error
+            while True:
+                if os.name == "posix" and not select.select([file], [], [], 0.1)[0]:
+                    self._paused = True
+                    yield b""
+                    self._paused = False
+                    select.select([file], [], [])
+                if not (chunk := file.read(_CHUNK_BYTES)):
+                    return
+                yield chunk

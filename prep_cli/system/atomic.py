@@ -12,7 +12,7 @@ from prep_cli.system.digests import signature
 from prep_cli.system.lock import try_lock
 from prep_cli.system.paths import hidden_beside, is_file, is_folder, local_stand_in
 from prep_cli.system.permissions import create
-from prep_cli.system.random_access import open_random_access
+from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError
 
 _LARGE_WRITE = 1 << 16
@@ -45,8 +45,10 @@ class AtomicFile:
         if os.path.basename(path) in ("", os.curdir, os.pardir) or is_folder(path):
             raise UsageError(f"{path}: is a folder", "Name a file.")
         self._name = path
-        self._path = os.path.realpath(local_stand_in(path))
-        self._temporary = hidden_beside(self._path, f"{os.urandom(4).hex()}.tmp")
+        self._storage = storage_of(path)
+        beside = os.path.realpath(local_stand_in(path))
+        self._path = path if self._storage.is_remote else beside
+        self._temporary = hidden_beside(beside, f"{os.urandom(4).hex()}.tmp")
         prepare_upload(path)
         if not swept:
             _remove_abandoned(path)
@@ -72,19 +74,13 @@ class AtomicFile:
         """Do the part of `commit` that may find the disk full."""
         with writing(self._name):
             self._file.flush()
-            if not urls.is_url(self._name):
+            if not self._storage.is_remote:
                 os.fsync(self._file.fileno())
 
     def commit(self) -> None:
         self.flush()
         with writing(self._name):
-            if urls.is_url(self._name):
-                urls.upload(self._temporary, self._name)
-                return
-            if os.name != "posix":  # Elsewhere it stays open, and so locked, until it is in place.
-                self._file.close()
-            os.replace(self._temporary, self._path)
-            self._file.close()
+            self._storage.put(self._file, self._temporary, self._path)
 
     def discard(self) -> None:
         with suppress(OSError):
@@ -102,15 +98,15 @@ def without_index(index: str, data: str) -> Iterator[None]:
     if not is_file(index):
         yield
         return
-    before = signature(data)
+    storage, before = storage_of(index), signature(data)
     with AtomicFile(index, as_private_as=[index], swept=True) as copy:
-        with writing(index), closing(open_random_access(index)) as old:
+        with writing(index), closing(storage.open(index)) as old:
             for offset in range(0, old.size, _COPY_BYTES):
                 copy.write(old.read(offset, _COPY_BYTES))
         copy.flush()
         try:
             with writing(index):
-                urls.remove(index) if urls.is_url(index) else os.unlink(os.path.realpath(index))
+                storage.remove(storage.real(index))
             yield
         except BaseException:
             with suppress(PrepError):
@@ -121,7 +117,7 @@ def without_index(index: str, data: str) -> Iterator[None]:
 
 def prepare_upload(path: str) -> None:
     """If this is a URL, check it, and make the local folder for its working files."""
-    if urls.is_url(path):
+    if storage_of(path).is_remote:
         urls.require_writable(path)
         with writing(folder := os.path.dirname(local_stand_in(path))):
             os.makedirs(folder, mode=0o700, exist_ok=True)

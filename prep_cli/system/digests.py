@@ -4,14 +4,14 @@ import os
 import struct
 import time
 from collections.abc import Callable, Iterable
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
 
 import xxhash
 
-from prep_cli.system import urls
 from prep_cli.system.limits import is_out_of_descriptors
 from prep_cli.system.paths import cache_folder, files_in, is_file, path_token
+from prep_cli.system.storage import DISK, storage_of
+from prep_cli.system.storage import Signature as Signature
 
 STAT_CACHE_BYTES = 16 << 20
 """Smaller files are always read: it takes a few milliseconds."""
@@ -19,48 +19,31 @@ STAT_CACHE_BYTES = 16 << 20
 SETTLED_NS = 2_000_000_000
 """Within one tick of the file system's clock, a file can change and keep its times."""
 
-Signature = tuple[int, int, int, int]
-
 Hints = dict[tuple[str, str], bytes]
 """Entries of the stat cache, by file and fact. They hold wherever the signature is the same."""
 
 
 def signature(file: str | int) -> Signature | None:
     """Return what changes whenever a file does, or None if there is no such file."""
-    if isinstance(file, str) and urls.is_url(file):
-        return (entry := urls.look_up(file, anew=True)) and entry_signature(entry)
-    try:
-        stat = os.stat(file)
-    except OSError:
-        return None
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
-
-
-def entry_signature(entry: urls.Entry) -> Signature:
-    """Return the signature of a file at a URL, with its version in place of the inode.
-
-    One without a version seems to have just changed, so that nothing about it is remembered.
-    """
-    version = xxhash.xxh3_128_intdigest((entry.version or "").encode())
-    return entry.size or 0, 0 if entry.version else time.time_ns(), 0, version
+    return storage_of(file).signature(file) if isinstance(file, str) else DISK.signature(file)
 
 
 def is_settled(seen: Signature) -> bool:
     """Tell whether any change from now on is sure to alter this signature."""
+    if not (changed := max(seen[1:3])):  # It has a version instead of times.
+        return True
     # On Windows, ctime is the time of creation: a restored mtime would hide an edit.
-    return os.name == "posix" and time.time_ns() - max(seen[1:3]) > SETTLED_NS
+    return os.name == "posix" and time.time_ns() - changed > SETTLED_NS
 
 
 def file_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
     """Return the digest of a regular file's bytes, or None if it is missing or unreadable."""
     if not is_file(path):
         return None
-    recall = partial(StatCache(path, "digest").recall, trust=use_stat_cache)
-    if urls.is_url(path):
-        return recall(path, lambda: _digest(urls.read_all(path, urls.require_file(path))))
     try:
-        with open(path, "rb", buffering=0) as file:
-            return recall(file.fileno(), lambda: _digest(iter(partial(file.read, 1 << 18), b"")))
+        with closing(storage_of(path).open(path)) as file:
+            cache, compute = StatCache(path, "digest"), lambda: _digest(file.chunks(1 << 18))
+            return cache.recall(file.handle, compute, trust=use_stat_cache, seen=file.opened_as)
     except OSError as error:
         if is_out_of_descriptors(error):  # That says nothing of the file.
             raise
@@ -95,9 +78,19 @@ class StatCache:
         self._file = path
         self._fact = fact
 
-    def recall(self, file: int | str, compute: Callable[[], str], *, trust: bool = True) -> str:
-        """Return the fact about the open file or the URL, from the cache or else from `compute`."""
-        before = signature(file)
+    def recall(
+        self,
+        file: int | str,
+        compute: Callable[[], str],
+        *,
+        trust: bool = True,
+        seen: Signature | None = None,
+    ) -> str:
+        """Return the fact about the open file or the URL, from the cache or else from `compute`.
+
+        `seen` spares a request, if the caller has only just taken the file's signature.
+        """
+        before = seen or signature(file)
         if before is None or not self._is_worth_keeping(before):
             return compute()
         if trust and (value := self._read(before)):
@@ -135,7 +128,7 @@ class StatCache:
         return value if line == _line(now, value) else None
 
     def _is_worth_keeping(self, seen: Signature) -> bool:
-        return seen[0] >= STAT_CACHE_BYTES or urls.is_url(self._file)
+        return seen[0] >= STAT_CACHE_BYTES or storage_of(self._file).is_remote
 
     def _path(self) -> str:
         return os.path.join(cache_folder("hints"), f"{path_token(self._file)}.{self._fact}")

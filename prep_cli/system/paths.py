@@ -3,13 +3,12 @@
 import os
 import stat
 import sys
-from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import xxhash
 
-from prep_cli.system import urls
-from prep_cli.system.urls import is_url
+from prep_cli.system.storage import storage_of
+from prep_cli.system.urls import is_url, normalize
 
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
 """The suffix of a side file, by its format."""
@@ -18,25 +17,25 @@ NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 
 
 def exists(path: str) -> bool:
-    return bool(urls.look_up(path)) if is_url(path) else os.path.exists(path)
+    return storage_of(path).exists(path)
 
 
 def is_file(path: str) -> bool:
-    return urls.is_file(path) if is_url(path) else os.path.isfile(path)
+    return storage_of(path).is_file(path)
 
 
 def is_folder(path: str) -> bool:
-    return exists(path) and not is_file(path) if is_url(path) else os.path.isdir(path)
+    return storage_of(path).is_folder(path)
 
 
 def absolute(path: str | os.PathLike[str], folder: str = "") -> str:
     """Return the absolute form of a path that is relative to `folder`, or a URL's normal form."""
-    path = urls.normalize(path)
+    path = normalize(path)
     return path if is_url(path) else os.path.abspath(os.path.join(folder, path))
 
 
 def real(path: str) -> str:
-    return path.rstrip("/") if is_url(path) else os.path.realpath(path)
+    return storage_of(path).real(path)
 
 
 def cache_folder(name: str) -> str:
@@ -121,27 +120,10 @@ def counts_in_folder(name: str) -> bool:
 
 def files_in(folder: str) -> list[str]:
     """Return the files that count below a folder, in order."""
-    return [path for path in below(folder, counts_in_folder) if not os.path.isdir(path)]
+    found = storage_of(folder).below(folder, counts_in_folder)
+    return [path for path in found if not os.path.isdir(path)]
 
 
-def below(folder: str, wanted: Callable[[str], bool]) -> list[str]:
-    """Return the files below a folder, and the folders that cannot be listed, in order.
-
-    Links are followed, but not in a circle. `wanted` is asked about each name on the way.
-    """
-    if is_url(folder):
-        found = urls.list_files(folder)
-        return [url for url in found if all(map(wanted, relative(url, folder).split(os.sep)))]
-
-    def walk(parent: str, ancestors: set[str]) -> Iterator[str]:
-        if (resolved := real(parent)) in ancestors:
-            return
-        try:
-            names = os.listdir(parent)
-        except OSError:
-            yield parent
-            return
-        for path in (os.path.join(parent, name) for name in filter(wanted, names)):
-            yield from walk(path, ancestors | {resolved}) if os.path.isdir(path) else [path]
-
-    return sorted(walk(folder, set())) if os.path.isdir(folder) else []
+def shown_below(folder: str) -> list[str]:
+    """Return the files below a folder but for hidden ones, and any folder that cannot be read."""
+    return storage_of(folder).below(folder, is_shown)

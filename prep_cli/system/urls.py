@@ -28,7 +28,7 @@ class StorageError(PrepError):
     """The error for a request that has failed. It says nothing of the file, so it ends the work."""
 
 
-class Entry(NamedTuple):
+class UrlEntry(NamedTuple):
     """What a store says of a URL."""
 
     is_file: bool
@@ -38,9 +38,9 @@ class Entry(NamedTuple):
     """What changes whenever the bytes do, if the store has such a thing."""
 
 
-_FOLDER = Entry(is_file=False)
+_FOLDER = UrlEntry(is_file=False)
 
-_entries: dict[str, Entry | None] = {}
+_entries: dict[str, UrlEntry | None] = {}
 """What is known of each URL since the last `forget`."""
 _listed: set[str] = set()
 """The folders, each with a final slash, of which `_entries` has every file."""
@@ -77,7 +77,7 @@ def forget() -> None:
     _entries.clear()
 
 
-def look_up(url: str, *, anew: bool = False) -> Entry | None:
+def look_up(url: str, *, anew: bool = False) -> UrlEntry | None:
     """Return a URL's entry, or None if nothing is there."""
     if not anew and (url in _entries or url.startswith(tuple(_listed))):
         is_listed_folder = os.path.join(url, "") in _listed
@@ -98,11 +98,6 @@ def look_up(url: str, *, anew: bool = False) -> Entry | None:
         entry = _FOLDER
     _entries[url] = entry
     return entry
-
-
-def is_file(url: str) -> bool:
-    entry = look_up(url)
-    return entry is not None and entry.is_file
 
 
 def list_files(folder: str) -> list[str]:
@@ -137,14 +132,14 @@ def require_writable(url: str) -> None:
     require_bucket(url)
 
 
-def require_size(url: str, entry: Entry) -> int:
+def require_size(url: str, entry: UrlEntry) -> int:
     if entry.size is None:
         advice = "Copy it to a disk. For a side file, name a local --cache-dir."
         raise StorageError(f"{url}: the server gives no size, so parts cannot be read", advice)
     return entry.size
 
 
-def require_file(url: str, *, anew: bool = False) -> Entry:
+def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     if not (entry := look_up(url, anew=anew)):
         require_bucket(url)
         raise PrepError(f"{url}: no such file", "Check its name.")
@@ -153,7 +148,7 @@ def require_file(url: str, *, anew: bool = False) -> Entry:
     return entry
 
 
-def read(url: str, entry: Entry, offset: int, size: int) -> bytes:
+def read(url: str, entry: UrlEntry, offset: int, size: int) -> bytes:
     """Return some of a file's bytes. Small parts are kept, as a side file's ends are often read."""
     stop = min(offset + size, require_size(url, entry))
     if offset >= stop:
@@ -162,8 +157,8 @@ def read(url: str, entry: Entry, offset: int, size: int) -> bytes:
     return reader(url, entry, offset, stop)
 
 
-def read_all(url: str, entry: Entry) -> Iterator[bytes]:
-    """Yield a file's bytes, a megabyte at a time, and none of a file that has replaced it."""
+def read_all(url: str, entry: UrlEntry, size: int = 1 << 20) -> Iterator[bytes]:
+    """Yield a file's bytes, about `size` at a time, and none of a file that has replaced it."""
     if url.startswith(_HTTP) and (entry.size is None or not _serves_ranges(url)):
         yield from _read_reply(url, entry)
         return
@@ -171,7 +166,7 @@ def read_all(url: str, entry: Entry) -> Iterator[bytes]:
         piece = read(url, entry, offset, _PIECE_BYTES)
         if look_up(url, anew=True) != entry:
             raise _changed(url)
-        yield from (piece[start : start + (1 << 20)] for start in range(0, len(piece), 1 << 20))
+        yield from (piece[start : start + size] for start in range(0, len(piece), size))
 
 
 def upload(file: str, url: str) -> None:
@@ -214,7 +209,7 @@ def _serves_ranges(url: str) -> bool:
         return bool(file.r.status == 206)
 
 
-def _read_reply(url: str, entry: Entry) -> Iterator[bytes]:
+def _read_reply(url: str, entry: UrlEntry) -> Iterator[bytes]:
     """Yield a whole reply. This is the last resort, as a server may hang up on a slow pipeline."""
     size = 0
     with _reply(url) as file:
@@ -225,7 +220,7 @@ def _read_reply(url: str, entry: Entry) -> Iterator[bytes]:
         raise _changed(url)
 
 
-def _read(url: str, entry: Entry, start: int, stop: int) -> bytes:
+def _read(url: str, entry: UrlEntry, start: int, stop: int) -> bytes:
     with _request(url, "read") as (store, path):
         data: bytes = store.cat_file(path, start=start, end=stop)
     if len(data) == entry.size:  # A server may ignore Range, and send the whole file.
@@ -244,12 +239,12 @@ def _changed(url: str) -> StorageError:
     return StorageError(f"{url}: changed while it was being read", advice)
 
 
-def _entry(url: str, info: dict[str, Any]) -> Entry:
+def _entry(url: str, info: dict[str, Any]) -> UrlEntry:
     version = info.get("ETag") or info.get("etag") or info.get("generation")
     size = info.get("size")
     if size == 0 and url.startswith(_HTTP):  # Some servers answer HEAD so for any chunked reply.
         size = None
-    return Entry(info["type"] == "file", size, str(version) if version else None)
+    return UrlEntry(info["type"] == "file", size, str(version) if version else None)
 
 
 @contextmanager
