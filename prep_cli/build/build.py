@@ -59,10 +59,11 @@ class Build:
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
-        began, writer, reader = time.perf_counter(), self.writer, self.source.reader()
+        began, writer = time.perf_counter(), self.writer
         previous, resume = self.previous or (), self.previous is not None
         journal = writer.begin(self.source.path, resume=resume) if writer else None
-        reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
+        known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
+        reader = self.source.reader(known=known)
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
         history = HistoryTracker(self.replaced) if self.replaced else None

@@ -32,8 +32,7 @@ class SourceBlocks:
     def __getitem__(self, index: int) -> SourceBlock:
         with _mutex:
             if self._keys[index] not in _recent and index < self._next:
-                reader = self._source.reader()
-                reader.known, reader.stop = set(self._keys), self._size
+                reader = self._source.reader(known=set(self._keys), stop=self._size)
                 self._blocks, self._next = iter(reader), 0
             while self._keys[index] not in _recent:
                 self._read_next()

@@ -3,7 +3,7 @@
 import codecs
 import csv
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from io import StringIO
 from itertools import chain
 
@@ -23,8 +23,8 @@ class DelimitedReader(LineReader):
 
     keeps_crlf = True
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
+        super().__init__(source, known, stop)
         assert source.table
         self._table = source.table
         self._rows = RowBlocks(source)

@@ -1,7 +1,7 @@
 """The reader of JSON Lines. It decodes only the chosen fields, and keeps all else as it is."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import msgspec
 
@@ -35,8 +35,8 @@ class JsonlReader(LineReader):
 
     keeps_crlf = True
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
+        super().__init__(source, known, stop)
         assert source.table
         self._fields = source.table.fields
         self._rows = RowBlocks(source)

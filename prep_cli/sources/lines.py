@@ -2,7 +2,7 @@
 
 import codecs
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from itertools import compress, count
 from operator import ne
 
@@ -27,8 +27,8 @@ class LineReader(Reader):
 
     keeps_crlf = False
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
+        super().__init__(source, known, stop)
         self.is_marked = False
         """Whether the source has a BOM, or another encoding than UTF-8."""
         self._lines = 0
@@ -79,7 +79,7 @@ class LineReader(Reader):
             weighed += weight
             line, self._lines = self._lines + 1, chunker.next_line - 1
             key = xxhash.xxh3_128_digest(data)
-            if key not in self.known and (valid := self._valid(data, line, encoding)) is not data:
+            if key not in self._known and (valid := self._valid(data, line, encoding)) is not data:
                 data, key = valid, xxhash.xxh3_128_digest(valid)
             if b"\0" in data:
                 self._count_odd("nul", line, (b"\0" in text for text in data.split(b"\n")))

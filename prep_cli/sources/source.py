@@ -69,9 +69,13 @@ class Source:
         elif not self.is_stream:
             os.close(open_source(self.path))
 
-    def reader(self) -> "Reader":
-        """Return a reader for one pass over its blocks."""
-        reader: Reader = resolve_name(READERS[self.table.format if self.table else "lines"])(self)
+    def reader(self, *, known: Container[bytes] = (), stop: int = sys.maxsize) -> "Reader":
+        """Return a reader for one pass over its blocks, which reads at most `stop` bytes.
+
+        `known` has the keys of blocks that have been found valid before.
+        """
+        format = self.table.format if self.table else "lines"
+        reader: Reader = resolve_name(READERS[format])(self, known, stop)
         return reader
 
     def layout(self) -> Layout | None:
@@ -107,12 +111,8 @@ class SourceBlock:
 class Reader(ABC):
     """One pass over a source. A format's reader turns `_read`'s bytes into blocks."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         self.source = source
-        self.known: Container[bytes] = ()
-        """The keys of blocks that have been found valid before."""
-        self.stop = sys.maxsize
-        """How many of the source's bytes are to be read, at most."""
         self.size = 0
         """How many of the source's bytes have been read."""
         self.layout: Layout | None = None
@@ -121,6 +121,8 @@ class Reader(ABC):
         """How many of a table's fields were null or absent, once reading has ended."""
         self.version: str | None = None
         """The ETag or other version of a source at a URL, if it was the same from start to end."""
+        self._known = known
+        self._stop = stop
         self._hash = xxhash.xxh3_128()
         self._paused = False
         self._settled_as: Signature | None = None
@@ -155,10 +157,10 @@ class Reader(ABC):
         """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
         try:
             for chunk in self._read_pipe() if self.source.is_stream else self._read_file():
-                self._hash.update(chunk := chunk[: self.stop - self.size])
+                self._hash.update(chunk := chunk[: self._stop - self.size])
                 self.size += len(chunk)
                 yield chunk
-                if self.size == self.stop:
+                if self.size == self._stop:
                     return
         except OSError as error:
             self.source.check_readable()  # It knows the usual causes, and has better advice.
