@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from io import StringIO
 from itertools import chain
 
-from prep_cli.sources.header import Header, find_header
+from prep_cli.sources.header import TableHeader, find_header
 from prep_cli.sources.lines import LineReader
 from prep_cli.sources.quoting import CsvParser, TsvParser
 from prep_cli.sources.rows import QUOTED, Cell, RowBlocks
@@ -74,7 +74,7 @@ class DelimitedReader(LineReader):
             self._ends.append((count, block.weight))
             yield from lines
 
-    def _note_columns(self, width: int, header: Header) -> None:
+    def _note_columns(self, width: int, header: TableHeader) -> None:
         """Count the fields as seen whose columns a row of this width has."""
         if width > self._widest:
             self._widest = width

@@ -18,7 +18,7 @@ _VALUE = re.compile(r"^\W*\d|\w@\w|://")
 """What a cell of data may have, and a column's name hardly ever."""
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     """What the first rows of a file show."""
 
     delimiter: str
@@ -32,7 +32,7 @@ class Header(NamedTuple):
     """The index of each field's column."""
 
 
-class _Row(NamedTuple):
+class _TopRow(NamedTuple):
     """A row that is not blank."""
 
     delimiter: str
@@ -47,12 +47,12 @@ class _Row(NamedTuple):
     def has_values(self) -> bool:
         return any(map(_VALUE.search, self.cells))
 
-    def could_head(self, row: "_Row") -> bool:
+    def could_head(self, row: "_TopRow") -> bool:
         """Tell whether its cells reach as far as a later row's, as a title's seldom do."""
         return len(self.cells) >= len(row.cells) and bool(self.cells[-1])
 
 
-def find_header(source: Source, lines: Sequence[str]) -> Header:
+def find_header(source: Source, lines: Sequence[str]) -> TableHeader:
     """Return the header among a file's first lines. Fields that are all numbers mean none."""
     assert source.table
     fields, format, given, _ = source.table
@@ -62,9 +62,9 @@ def find_header(source: Source, lines: Sequence[str]) -> Header:
     if all(map(str.isdecimal, fields)):
         delimiter = _delimiter_without_header(source, readings)
         width = len(readings[delimiter][0].cells) if readings[delimiter] else 0
-        return Header(delimiter, 0, (), width, [int(field) - 1 for field in fields])
+        return TableHeader(delimiter, 0, (), width, [int(field) - 1 for field in fields])
 
-    def has_fields(row: _Row) -> bool:
+    def has_fields(row: _TopRow) -> bool:
         return all(columns_named(field, row.cells) for field in fields)
 
     tops = [row for rows in readings.values() for row in _possible_headers(rows)]
@@ -77,7 +77,7 @@ def find_header(source: Source, lines: Sequence[str]) -> Header:
         if len({column for match in matches for column in match}) != len(fields):
             message = f"{source.name}:{line}: each field must name one column of its own"
             raise UsageError(message, f"Rename a column. They are: {', '.join(names)}.")
-        return Header(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
+        return TableHeader(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
     names = max(tops, key=lambda row: row.filled).cells if tops else []
     absent = next(field for field in fields if not columns_named(field, names))
     hint = "If the file has no header, give a column's number, from 1."
@@ -86,14 +86,14 @@ def find_header(source: Source, lines: Sequence[str]) -> Header:
     raise no_such_field(source, absent, names, "its header lacks", hint)
 
 
-def _rows(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[_Row]:
+def _rows(lines: Sequence[str], delimiter: str, **dialect: Any) -> Iterator[_TopRow]:
     reader = csv.reader(lines, delimiter=delimiter, **dialect)
     with suppress(csv.Error):  # It is reported, with its line, when the rows are read.
         for cells in islice(filter(any, reader), _TOP_ROWS):
-            yield _Row(delimiter, reader.line_num, cells)
+            yield _TopRow(delimiter, reader.line_num, cells)
 
 
-def _possible_headers(rows: Iterable[_Row]) -> Iterator[_Row]:
+def _possible_headers(rows: Iterable[_TopRow]) -> Iterator[_TopRow]:
     """Yield the first row, and each that is fuller than all above it, which may be a title.
 
     A row of values is none if the row above could be its header, though some names are empty.
@@ -106,7 +106,7 @@ def _possible_headers(rows: Iterable[_Row]) -> Iterator[_Row]:
         yield row
 
 
-def _choose_header(source: Source, first: _Row, later: _Row) -> _Row:
+def _choose_header(source: Source, first: _TopRow, later: _TopRow) -> _TopRow:
     """Of two rows that name the fields, return the header. The other is a title, or data."""
     if first.last_line == later.last_line or first.could_head(later):
         return first
@@ -125,7 +125,7 @@ def columns_named(field: str, names: Sequence[str]) -> list[int]:
     return exact or [index for index, name in enumerate(names) if name.strip().casefold() == folded]
 
 
-def _delimiter_without_header(source: Source, readings: dict[str, list[_Row]]) -> str:
+def _delimiter_without_header(source: Source, readings: dict[str, list[_TopRow]]) -> str:
     widths = {delimiter: [len(row.cells) for row in rows] for delimiter, rows in readings.items()}
     dividing = [delimiter for delimiter, found in widths.items() if found and found[0] > 1]
     # The last row may have been cut off.

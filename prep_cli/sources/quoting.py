@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from prep_cli.sources.files import LocatedError
-from prep_cli.sources.header import Header
+from prep_cli.sources.header import TableHeader
 from prep_cli.sources.source import Source
 
 ParsedRow = tuple[int, str, list[str], bool]
@@ -21,7 +21,7 @@ class _RowTooLongError(Exception):
 class CsvParser:
     """A parser of rows in which a cell that starts with a quote is always quoted."""
 
-    def __init__(self, source: Source, header: Header, top: Sequence[str]) -> None:
+    def __init__(self, source: Source, header: TableHeader, top: Sequence[str]) -> None:
         self.width = len(header.names)
         """That of the header or the first row. It is 0 until that has been read."""
         self._source = source
@@ -94,7 +94,7 @@ class TsvParser(CsvParser):
     The first quote may come anywhere in a file, so each row that has one is tried both ways.
     """
 
-    def __init__(self, source: Source, header: Header, top: Sequence[str]) -> None:
+    def __init__(self, source: Source, header: TableHeader, top: Sequence[str]) -> None:
         super().__init__(source, header, top)
         head = "".join(top[: header.lines])
         has_quoted_name = any(f'"{name}"' in head for name in header.names if name)
