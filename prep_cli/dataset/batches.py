@@ -199,9 +199,8 @@ class Batches:
         sides = list(map(self._side, chosen.sides, self._pad_ids))
         batch = Batch(sides[0], **self._origins(chosen), step=step, epoch=window.epoch)
         for name, values in self._per_line.items():
-            batch[name] = self._xp.asarray(
-                values[self._lines_before[chosen.groups] + chosen.lines - 1]
-            )
+            rows = self._lines_before[chosen.groups] + chosen.lines - 1
+            batch[name] = self._xp.asarray(values[rows])
         if len(sides) > 1:
             batch["sides"] = sides
         return batch
@@ -209,25 +208,22 @@ class Batches:
     def _packed(self, plan: PackedPlan, step: int) -> Batch | None:
         if (rows := plan.rows(step)) is None:
             return None
-        arrays = {"ids": rows.ids, "lengths": rows.lengths, "positions": rows.positions}
-        batch = Batch({name: self._xp.asarray(array) for name, array in arrays.items()})
+        batch = self._on_device(ids=rows.ids, lengths=rows.lengths, positions=rows.positions)
         return Batch(batch, **self._origins(rows.records), step=step, epoch=rows.epoch)
 
-    def _origins(self, records: Encoded) -> dict[str, Any]:
+    def _origins(self, records: Encoded) -> Batch:
         """Return the records' `lines`, and if there are several sources, their `sources`."""
-        arrays = {"lines": records.lines} | (
-            {"sources": records.groups} if len(self._groups) > 1 else {}
-        )
-        return {name: self._xp.asarray(array) for name, array in arrays.items()}
+        sources = {"sources": records.groups} if len(self._groups) > 1 else {}
+        return self._on_device(lines=records.lines, **sources)
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
         rows = rows.truncated(self._format.truncate)
-        arrays: dict[str, Any] = {"lengths": rows.lengths}
-        if self._format.ragged:
-            offsets = np.append([0], np.cumsum(rows.lengths))
-            arrays |= {"ids": rows.flat().copy(), "offsets": offsets}
-        else:
-            arrays["ids"] = rows.padded(pad_id)
+        if not self._format.ragged:
+            return self._on_device(lengths=rows.lengths, ids=rows.padded(pad_id))
+        offsets = np.append([0], np.cumsum(rows.lengths))
+        return self._on_device(lengths=rows.lengths, ids=rows.flat().copy(), offsets=offsets)
+
+    def _on_device(self, **arrays: Any) -> Batch:
         return Batch({name: self._xp.asarray(array) for name, array in arrays.items()})
 
     @cached_property

@@ -1,8 +1,7 @@
 """Export ids as `.npy` or `.npz`, a block at a time."""
 
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
 from typing import IO, Any
 
 from numpy.lib import format as npy
@@ -46,19 +45,25 @@ class Arrays:
         self._write_ids(0, file)
 
     def write_npz(self, file: IO[bytes]) -> None:
-        writers: dict[str, Callable[[IO[bytes]], None]] = {}
-        for side in range(len(self._pad_ids)):
-            ending = f"_{side + 1}" if side else ""
-            writers[f"ids{ending}"] = partial(self._write_ids, side)
-            writers[f"lengths{ending}"] = partial(self._write_lengths, side)
-        writers["lines"] = self._write_lines
-        if len(self._dataset.groups) > 1:
-            writers["sources"] = self._write_sources
         with zipfile.ZipFile(file, "w") as archive:
-            for name, write in writers.items():
+
+            def member(name: str) -> IO[bytes]:
                 # With a name alone, the entry would bear the time, and no two exports be the same.
-                with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as member:
-                    write(member)
+                return archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True)
+
+            def write_by_line(name: str, dtype: str, chunks: Iterable[Any]) -> None:
+                with member(name) as entry:
+                    write_array(entry, (self.lines,), dtype, chunks)
+
+            for side in range(len(self._pad_ids)):
+                ending = f"_{side + 1}" if side else ""
+                with member(f"ids{ending}") as entry:
+                    self._write_ids(side, entry)
+                lengths = (part.sides[side].lengths for part in self._parts())
+                write_by_line(f"lengths{ending}", "<i4", lengths)
+            write_by_line("lines", "<i8", (part.lines for part in self._parts()))
+            if len(self._dataset.groups) > 1:
+                write_by_line("sources", "<i4", (part.groups for part in self._parts()))
 
     def _write_ids(self, side: int, file: IO[bytes]) -> None:
         blocks = (part.sides[side] for part in self._parts())
@@ -73,17 +78,6 @@ class Arrays:
             for start in range(0, len(ids.lengths), step)
         )
         write_array(file, (self.lines, width), "<i4", padded)
-
-    def _write_lengths(self, side: int, file: IO[bytes]) -> None:
-        write_array(
-            file, (self.lines,), "<i4", (part.sides[side].lengths for part in self._parts())
-        )
-
-    def _write_lines(self, file: IO[bytes]) -> None:
-        write_array(file, (self.lines,), "<i8", (part.lines for part in self._parts()))
-
-    def _write_sources(self, file: IO[bytes]) -> None:
-        write_array(file, (self.lines,), "<i4", (part.groups for part in self._parts()))
 
     def _parts(self) -> Iterator[Encoded]:
         for block in range(len(self._dataset.blocks)):

@@ -90,9 +90,8 @@ class ParquetReader(Reader):
             for path, column in zip(paths, texts, strict=True):
                 column.validate(full=True)  # That it is UTF-8.
                 batch = with_texts(batch, path, [b""] * len(batch))
-            for row in zip(
-                *(text.cast(pa.large_binary()).to_pylist() for text in texts), strict=True
-            ):
+            cells = [text.cast(pa.large_binary()).to_pylist() for text in texts]
+            for row in zip(*cells, strict=True):
                 rows.add_texts(row)
             if rows:
                 yield rows.take(self.layout, self.size * len(rows) / total, _serialise(batch))
