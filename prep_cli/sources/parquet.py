@@ -45,9 +45,6 @@ class ParquetReader(Reader):
                 problem = f"{self.source.name}: it is not valid Parquet: {error}"
                 raise PrepError(problem, "Fetch or write the file again.") from None
 
-    def warnings(self) -> dict[str, tuple[int, str]]:
-        return {}
-
     @contextmanager
     def _seekable(self) -> Iterator[IO[bytes]]:
         """Provide the file, or a copy if it is a pipe, remote or compressed."""

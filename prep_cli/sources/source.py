@@ -131,9 +131,9 @@ class Reader(ABC):
     def __iter__(self) -> Iterator[SourceBlock]:
         """Yield the blocks. The same bytes must always be cut into the same blocks."""
 
-    @abstractmethod
     def warnings(self) -> dict[str, tuple[int, str]]:
         """Return what was odd about the text so far: by topic, its first line and a message."""
+        return {}
 
     @property
     def digest(self) -> str:

@@ -3,13 +3,10 @@
 import os
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import BinaryIO
-
-import xxhash
 
 from prep_cli.system import urls
 
@@ -44,29 +41,6 @@ class LocalFile:
         with self._seeking:
             self.handle = -1
             self._close()
-
-
-class RemoteFile:
-    """A file at a URL. If it is replaced, `read` gives the new bytes, and `chunks` raises."""
-
-    def __init__(self, url: str) -> None:
-        self.handle = url
-        self._entry = urls.require_file(url, anew=True)
-        self.opened_as = _url_signature(self._entry)
-        self.version = self._entry.version
-
-    @property
-    def size(self) -> int:
-        return urls.require_size(self.handle, self._entry)
-
-    def read(self, offset: int, size: int) -> bytes:
-        return urls.read(self.handle, self._entry, offset, size)
-
-    def chunks(self, size: int) -> Iterator[bytes]:
-        return urls.read_all(self.handle, self._entry, size)
-
-    def close(self) -> None:
-        """Do nothing, as nothing is held open."""
 
 
 class Disk:
@@ -147,7 +121,7 @@ class Remote:
     """The stores that fsspec reaches, with the methods of `Disk`."""
 
     is_remote = True
-    open = RemoteFile
+    open = urls.RemoteFile
 
     def exists(self, url: str) -> bool:
         return bool(urls.look_up(url))
@@ -165,7 +139,7 @@ class Remote:
         return (entry := urls.look_up(url)) and entry.size
 
     def signature(self, url: str) -> Signature | None:
-        return (entry := urls.look_up(url, anew=True)) and _url_signature(entry)
+        return (entry := urls.look_up(url, anew=True)) and entry.signature
 
     def version(self, url: str) -> tuple[str | None, int | None] | None:
         return (entry := urls.look_up(url)) and (entry.version, entry.size)
@@ -174,7 +148,7 @@ class Remote:
         return True  # Only a request can tell, and its failure is a clear error.
 
     def read(self, url: str) -> bytes:
-        return b"".join(urls.read_all(url, urls.require_file(url)))
+        return b"".join(urls.RemoteFile(url, anew=False).chunks(1 << 20))
 
     def below(self, folder: str, wanted: Callable[[str], bool]) -> list[str]:
         names = {url: os.path.relpath(url, folder).split(os.sep) for url in urls.list_files(folder)}
@@ -206,12 +180,3 @@ def storage_of(path: str) -> Disk | Remote:
 def _stat_signature(file: str | int) -> Signature:
     stat = os.stat(file)
     return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
-
-
-def _url_signature(entry: urls.UrlEntry) -> Signature:
-    """Return the signature of a file at a URL, with its version in place of the inode.
-
-    One without a version seems to have just changed, so that nothing about it is remembered.
-    """
-    version = xxhash.xxh3_128_intdigest((entry.version or "").encode())
-    return entry.size or 0, 0 if entry.version else time.time_ns(), 0, version

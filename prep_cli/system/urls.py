@@ -6,10 +6,13 @@ freshness asks anew.
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+import xxhash
 
 from preprocessors.errors import PrepError, UsageError, install_advice, require_extra
 
@@ -36,6 +39,15 @@ class UrlEntry(NamedTuple):
     """None if the server does not say, as for a chunked reply."""
     version: str | None = None
     """What changes whenever the bytes do, if the store has such a thing."""
+
+    @property
+    def signature(self) -> tuple[int, int, int, int]:
+        """A file's signature, with its version in place of the inode.
+
+        One without a version seems to have just changed, so that nothing about it is remembered.
+        """
+        version = xxhash.xxh3_128_intdigest((self.version or "").encode())
+        return self.size or 0, 0 if self.version else time.time_ns(), 0, version
 
 
 _FOLDER = UrlEntry(is_file=False)
@@ -132,13 +144,6 @@ def require_writable(url: str) -> None:
     require_bucket(url)
 
 
-def require_size(url: str, entry: UrlEntry) -> int:
-    if entry.size is None:
-        advice = "Copy it to a disk. For a side file, name a local --cache-dir."
-        raise StorageError(f"{url}: the server gives no size, so parts cannot be read", advice)
-    return entry.size
-
-
 def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     if not (entry := look_up(url, anew=anew)):
         require_bucket(url)
@@ -148,25 +153,58 @@ def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     return entry
 
 
-def read(url: str, entry: UrlEntry, offset: int, size: int) -> bytes:
-    """Return some of a file's bytes. Small parts are kept, as a side file's ends are often read."""
-    stop = min(offset + size, require_size(url, entry))
-    if offset >= stop:
-        return b""
-    reader = _read_once if entry.version and size <= SMALL_READ_BYTES else _read
-    return reader(url, entry, offset, stop)
+class RemoteFile:
+    """A file at a URL, as the store describes it now, or unless `anew`, as it last did."""
 
+    def __init__(self, url: str, *, anew: bool = True) -> None:
+        self.handle = url
+        self._entry = require_file(url, anew=anew)
+        self.opened_as = self._entry.signature
+        self.version = self._entry.version
 
-def read_all(url: str, entry: UrlEntry, size: int = 1 << 20) -> Iterator[bytes]:
-    """Yield a file's bytes, about `size` at a time, and none of a file that has replaced it."""
-    if url.startswith(_HTTP) and (entry.size is None or not _serves_ranges(url)):
-        yield from _read_reply(url, entry)
-        return
-    for offset in range(0, require_size(url, entry), _PIECE_BYTES):
-        piece = read(url, entry, offset, _PIECE_BYTES)
-        if look_up(url, anew=True) != entry:
-            raise _changed(url)
-        yield from (piece[start : start + size] for start in range(0, len(piece), size))
+    @property
+    def size(self) -> int:
+        if self._entry.size is None:
+            problem = f"{self.handle}: the server gives no size, so parts cannot be read"
+            advice = "Copy it to a disk. For a side file, name a local --cache-dir."
+            raise StorageError(problem, advice)
+        return self._entry.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return some bytes. Small parts are kept, as a side file's ends are often read.
+
+        If another file has replaced it, the bytes are that one's.
+        """
+        stop = min(offset + size, self.size)
+        if offset >= stop:
+            return b""
+        reader = _read_once if self.version and size <= SMALL_READ_BYTES else _read
+        return reader(self.handle, self._entry, offset, stop)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """Yield its bytes, `size` at a time, and none of a file that has replaced it."""
+        url = self.handle
+        if url.startswith(_HTTP) and (self._entry.size is None or not _serves_ranges(url)):
+            yield from self._whole_reply(size)
+            return
+        for offset in range(0, self.size, _PIECE_BYTES):
+            piece = self.read(offset, _PIECE_BYTES)
+            if look_up(url, anew=True) != self._entry:
+                raise _changed(url)
+            yield from (piece[start : start + size] for start in range(0, len(piece), size))
+
+    def close(self) -> None:
+        """Do nothing, as nothing is held open."""
+
+    def _whole_reply(self, size: int) -> Iterator[bytes]:
+        """Yield one reply. This is the last resort, as a server may hang up on a slow pipeline."""
+        total = 0
+        with _reply(self.handle) as file:
+            while chunk := file.read(size):
+                total += len(chunk)
+                yield chunk
+        if self._entry.size not in (None, total) or look_up(self.handle, anew=True) != self._entry:
+            raise _changed(self.handle)
 
 
 def upload(file: str, url: str) -> None:
@@ -207,17 +245,6 @@ def _reply(url: str, **headers: str) -> Iterator[Any]:
 def _serves_ranges(url: str) -> bool:
     with _reply(url, Range="bytes=0-0") as file:
         return bool(file.r.status == 206)
-
-
-def _read_reply(url: str, entry: UrlEntry) -> Iterator[bytes]:
-    """Yield a whole reply. This is the last resort, as a server may hang up on a slow pipeline."""
-    size = 0
-    with _reply(url) as file:
-        while chunk := file.read(1 << 20):
-            size += len(chunk)
-            yield chunk
-    if entry.size not in (None, size) or look_up(url, anew=True) != entry:
-        raise _changed(url)
 
 
 def _read(url: str, entry: UrlEntry, start: int, stop: int) -> bytes:

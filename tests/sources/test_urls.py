@@ -53,13 +53,13 @@ def test_a_changed_object_of_the_same_size_is_stale(bucket):
 
 
 def test_an_object_that_changes_while_it_is_read_is_an_error(bucket, monkeypatch):
-    bucket["c.txt"], read_all = b"pay 5\n", urls.read_all
+    bucket["c.txt"], chunks = b"pay 5\n", urls.RemoteFile.chunks
 
     def changing(*arguments):
-        yield from read_all(*arguments)
+        yield from chunks(*arguments)
         bucket["c.txt"] = b"pay 6\n"
 
-    monkeypatch.setattr(urls, "read_all", changing)
+    monkeypatch.setattr(urls.RemoteFile, "chunks", changing)
     assert "changed while it was being read" in prep("run", bucket / "c.txt", status=1).stderr
     assert bucket.keys() == ["c.txt"]
 
@@ -250,7 +250,7 @@ def test_s3a_is_s3(bucket):
 def test_no_byte_of_a_replacing_object_is_served(bucket, monkeypatch):
     monkeypatch.setattr(urls, "_PIECE_BYTES", 4)
     url, bucket["c.txt"] = bucket / "c.txt", b"old line\n"
-    pieces = urls.read_all(url, urls.require_file(url, anew=True))
+    pieces = urls.RemoteFile(url).chunks(1 << 20)
     assert next(pieces) == b"old "
     bucket["c.txt"] = b"new LINE\n"
     with pytest.raises(urls.StorageError, match="changed while it was being read"):
