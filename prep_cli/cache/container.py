@@ -40,9 +40,11 @@ def from_map(cls: type[Stored], data: dict[str, Any], **given: Any) -> Stored:
     Arrays become tuples, other keys are ignored, and a field that the map lacks has its default.
     `msgspec.convert` does this too, but importing it would slow a cache hit by 7%.
     """
-    found = {name: data[name] for name in cls.__annotations__ if name in data}
-    fields = {name: tuple(value) if type(value) is list else value for name, value in found.items()}
-    return cls(**fields | given)
+    for name in cls.__annotations__:
+        if name in data and name not in given:
+            value = data[name]
+            given[name] = tuple(value) if type(value) is list else value
+    return cls(**given)
 
 
 def checksum(data: bytes | memoryview) -> int:

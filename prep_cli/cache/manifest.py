@@ -233,16 +233,16 @@ class Manifest:
         header, source = Header.load(data["pipeline"]), data["source"]
         if len(data["stamps"]) < len(header.config.preprocessors):
             raise ValueError("a fingerprint is missing")
-        return from_map(
-            cls,
-            data,
-            header=header,
-            source_size=source["size"],
-            source_digest=source["digest"],
-            source_version=source.get("version"),
-            fingerprints=list(map(Fingerprint.load, data["stamps"])),
-            blocks=list(map(BlockEntry.load, data["blocks"])),
+        return cls(
+            header,
+            source["size"],
+            source["digest"],
+            list(map(Fingerprint.load, data["stamps"])),
+            list(map(BlockEntry.load, data["blocks"])),
             alignment=data["alignment"] and Alignment(*data["alignment"]),
+            warning=data.get("warning"),
+            missing=data.get("missing", 0),
+            source_version=source.get("version"),
             history=History(*data.get("history", ())),
             has_older_reader=data.get("reader", 1) < _reader_version(header),
         )
