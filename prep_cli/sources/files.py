@@ -22,9 +22,14 @@ class EncodingError(LocatedError):
     """The error for bytes that are not valid in the file's encoding."""
 
 
+def names_stream(source: str) -> bool:
+    """Tell whether the name alone makes a source a stream, even if it leads to a regular file."""
+    return source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
 def is_stream(source: str) -> bool:
     """Tell whether the source can be read only once, and so has no side file."""
-    if source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/")):
+    if names_stream(source):
         return True
     try:
         mode = os.stat(source).st_mode

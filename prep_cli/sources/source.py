@@ -11,7 +11,14 @@ from pkgutil import resolve_name
 
 import xxhash
 
-from prep_cli.sources.files import STDIN, LocatedError, is_stream, open_source, unreadable
+from prep_cli.sources.files import (
+    STDIN,
+    LocatedError,
+    is_stream,
+    names_stream,
+    open_source,
+    unreadable,
+)
 from prep_cli.sources.table import Layout, Table, TableData
 from prep_cli.system import urls
 from prep_cli.system.digests import Signature, StatCache, file_digest, is_settled, signature
@@ -60,7 +67,7 @@ class Source:
     @property
     def size(self) -> int | None:
         """Its size in bytes as it is stored, or None if it is not a regular file."""
-        return None if self.is_stream else storage_of(self.path).size(self.path)
+        return None if names_stream(self.path) else storage_of(self.path).size(self.path)
 
     def check_readable(self) -> None:
         """Raise a clear error now if it cannot be opened."""

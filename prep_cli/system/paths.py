@@ -106,7 +106,8 @@ def shortest(path: str) -> str:
 
 def source_of(path: str) -> str | None:
     """Return the source whose side file has this name, if it is a side file's name."""
-    return next((path.removesuffix(s) for s in SUFFIXES.values() if path.endswith(s)), None)
+    source, separator, format = path.rpartition("_preprocessed.")
+    return source if separator and format in SUFFIXES else None
 
 
 def is_shown(name: str) -> bool:

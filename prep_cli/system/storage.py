@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from stat import S_ISREG
 from typing import BinaryIO
 
 from prep_cli.system import urls
@@ -57,7 +58,12 @@ class Disk:
         return os.path.realpath(path)
 
     def size(self, path: str) -> int | None:
-        return os.path.getsize(path) if os.path.isfile(path) else None
+        """Return the size of a regular file."""
+        try:
+            found = os.stat(path)
+        except (OSError, ValueError):
+            return None
+        return found.st_size if S_ISREG(found.st_mode) else None
 
     def signature(self, file: str | int) -> Signature | None:
         try:
