@@ -66,10 +66,11 @@ class Build:
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
-        began, writer, reader = time.perf_counter(), self.writer, self.source.reader()
+        began, writer = time.perf_counter(), self.writer
         previous, resume = self.previous or (), self.previous is not None
         journal = writer.begin(self.source.path, resume=resume) if writer else None
-        reader.known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
+        known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
+        reader = self.source.reader(known=known)
         cache = ResultCache(self.pipeline, previous, journal)
         lines, processed, totals, entries = 0, 0, Totals(), []
         history = HistoryTracker(self.replaced) if self.replaced else None
@@ -85,7 +86,7 @@ class Build:
                 stack.callback(processor.stop)
                 header = self._header(plan)
                 if writer:
-                    writer.add_header(header, bool(plan.filters))
+                    writer.add_header(header)
                 for block, result in self._process(processor, cache.follow(reader), stack):
                     lines, processed = lines + block.line_count, processed + result.processed
                     totals = Totals.sum([totals, result.totals])

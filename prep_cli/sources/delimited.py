@@ -3,11 +3,11 @@
 import codecs
 import csv
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from io import StringIO
 from itertools import chain
 
-from prep_cli.sources.header import Header, find_header
+from prep_cli.sources.header import TableHeader, find_header
 from prep_cli.sources.lines import LineReader
 from prep_cli.sources.quoting import CsvParser, TsvParser
 from prep_cli.sources.rows import QUOTED, Cell, RowBlocks
@@ -23,8 +23,8 @@ class DelimitedReader(LineReader):
 
     keeps_crlf = True
 
-    def __init__(self, source: Source) -> None:
-        super().__init__(source)
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
+        super().__init__(source, known, stop)
         assert source.table
         self._table = source.table
         self._rows = RowBlocks(source)
@@ -74,7 +74,7 @@ class DelimitedReader(LineReader):
             self._ends.append((count, block.weight))
             yield from lines
 
-    def _note_columns(self, width: int, header: Header) -> None:
+    def _note_columns(self, width: int, header: TableHeader) -> None:
         """Count the fields as seen whose columns a row of this width has."""
         if width > self._widest:
             self._widest = width

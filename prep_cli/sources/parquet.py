@@ -11,7 +11,7 @@ from prep_cli.sources.rows import RowBlocks, no_such_field
 from prep_cli.sources.source import Reader, SourceBlock
 from prep_cli.sources.table import Layout
 from prep_cli.system.atomic import writing
-from prep_cli.system.urls import is_url
+from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 require_extra("arrow", "pyarrow")
@@ -45,14 +45,12 @@ class ParquetReader(Reader):
                 problem = f"{self.source.name}: it is not valid Parquet: {error}"
                 raise PrepError(problem, "Fetch or write the file again.") from None
 
-    def warnings(self) -> dict[str, tuple[int, str]]:
-        return {}
-
     @contextmanager
     def _seekable(self) -> Iterator[IO[bytes]]:
         """Provide the file, or a copy if it is a pipe, remote or compressed."""
         head, chunks = peek(self._read())
-        if head.startswith(b"PAR1") and not (self.source.is_stream or is_url(self.source.path)):
+        can_seek = not (self.source.is_stream or storage_of(self.source.path).is_remote)
+        if head.startswith(b"PAR1") and can_seek:
             for _ in chunks:  # For the digest.
                 pass
             with open(self.source.path, "rb") as file:
@@ -89,9 +87,8 @@ class ParquetReader(Reader):
             for path, column in zip(paths, texts, strict=True):
                 column.validate(full=True)  # That it is UTF-8.
                 batch = with_texts(batch, path, [b""] * len(batch))
-            for row in zip(
-                *(text.cast(pa.large_binary()).to_pylist() for text in texts), strict=True
-            ):
+            cells = [text.cast(pa.large_binary()).to_pylist() for text in texts]
+            for row in zip(*cells, strict=True):
                 rows.add_texts(row)
             if rows:
                 yield rows.take(self.layout, self.size * len(rows) / total, _serialise(batch))

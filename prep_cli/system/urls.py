@@ -6,10 +6,13 @@ freshness asks anew.
 
 import os
 import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
+
+import xxhash
 
 from preprocessors.errors import PrepError, UsageError, install_advice, require_extra
 
@@ -28,7 +31,7 @@ class StorageError(PrepError):
     """The error for a request that has failed. It says nothing of the file, so it ends the work."""
 
 
-class Entry(NamedTuple):
+class UrlEntry(NamedTuple):
     """What a store says of a URL."""
 
     is_file: bool
@@ -37,10 +40,19 @@ class Entry(NamedTuple):
     version: str | None = None
     """What changes whenever the bytes do, if the store has such a thing."""
 
+    @property
+    def signature(self) -> tuple[int, int, int, int]:
+        """A file's signature, with its version in place of the inode.
 
-_FOLDER = Entry(is_file=False)
+        One without a version seems to have just changed, so that nothing about it is remembered.
+        """
+        version = xxhash.xxh3_128_intdigest((self.version or "").encode())
+        return self.size or 0, 0 if self.version else time.time_ns(), 0, version
 
-_entries: dict[str, Entry | None] = {}
+
+_FOLDER = UrlEntry(is_file=False)
+
+_entries: dict[str, UrlEntry | None] = {}
 """What is known of each URL since the last `forget`."""
 _listed: set[str] = set()
 """The folders, each with a final slash, of which `_entries` has every file."""
@@ -77,7 +89,7 @@ def forget() -> None:
     _entries.clear()
 
 
-def look_up(url: str, *, anew: bool = False) -> Entry | None:
+def look_up(url: str, *, anew: bool = False) -> UrlEntry | None:
     """Return a URL's entry, or None if nothing is there."""
     if not anew and (url in _entries or url.startswith(tuple(_listed))):
         is_listed_folder = os.path.join(url, "") in _listed
@@ -98,11 +110,6 @@ def look_up(url: str, *, anew: bool = False) -> Entry | None:
         entry = _FOLDER
     _entries[url] = entry
     return entry
-
-
-def is_file(url: str) -> bool:
-    entry = look_up(url)
-    return entry is not None and entry.is_file
 
 
 def list_files(folder: str) -> list[str]:
@@ -137,14 +144,7 @@ def require_writable(url: str) -> None:
     require_bucket(url)
 
 
-def require_size(url: str, entry: Entry) -> int:
-    if entry.size is None:
-        advice = "Copy it to a disk. For a side file, name a local --cache-dir."
-        raise StorageError(f"{url}: the server gives no size, so parts cannot be read", advice)
-    return entry.size
-
-
-def require_file(url: str, *, anew: bool = False) -> Entry:
+def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     if not (entry := look_up(url, anew=anew)):
         require_bucket(url)
         raise PrepError(f"{url}: no such file", "Check its name.")
@@ -153,25 +153,58 @@ def require_file(url: str, *, anew: bool = False) -> Entry:
     return entry
 
 
-def read(url: str, entry: Entry, offset: int, size: int) -> bytes:
-    """Return some of a file's bytes. Small parts are kept, as a side file's ends are often read."""
-    stop = min(offset + size, require_size(url, entry))
-    if offset >= stop:
-        return b""
-    reader = _read_once if entry.version and size <= SMALL_READ_BYTES else _read
-    return reader(url, entry, offset, stop)
+class RemoteFile:
+    """A file at a URL, as the store describes it now, or unless `anew`, as it last did."""
 
+    def __init__(self, url: str, *, anew: bool = True) -> None:
+        self.handle = url
+        self._entry = require_file(url, anew=anew)
+        self.opened_as = self._entry.signature
+        self.version = self._entry.version
 
-def read_all(url: str, entry: Entry) -> Iterator[bytes]:
-    """Yield a file's bytes, a megabyte at a time, and none of a file that has replaced it."""
-    if url.startswith(_HTTP) and (entry.size is None or not _serves_ranges(url)):
-        yield from _read_reply(url, entry)
-        return
-    for offset in range(0, require_size(url, entry), _PIECE_BYTES):
-        piece = read(url, entry, offset, _PIECE_BYTES)
-        if look_up(url, anew=True) != entry:
-            raise _changed(url)
-        yield from (piece[start : start + (1 << 20)] for start in range(0, len(piece), 1 << 20))
+    @property
+    def size(self) -> int:
+        if self._entry.size is None:
+            problem = f"{self.handle}: the server gives no size, so parts cannot be read"
+            advice = "Copy it to a disk. For a side file, name a local --cache-dir."
+            raise StorageError(problem, advice)
+        return self._entry.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return some bytes. Small parts are kept, as a side file's ends are often read.
+
+        If another file has replaced it, the bytes are that one's.
+        """
+        stop = min(offset + size, self.size)
+        if offset >= stop:
+            return b""
+        reader = _read_once if self.version and size <= SMALL_READ_BYTES else _read
+        return reader(self.handle, self._entry, offset, stop)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """Yield its bytes, `size` at a time, and none of a file that has replaced it."""
+        url = self.handle
+        if url.startswith(_HTTP) and (self._entry.size is None or not _serves_ranges(url)):
+            yield from self._whole_reply(size)
+            return
+        for offset in range(0, self.size, _PIECE_BYTES):
+            piece = self.read(offset, _PIECE_BYTES)
+            if look_up(url, anew=True) != self._entry:
+                raise _changed(url)
+            yield from (piece[start : start + size] for start in range(0, len(piece), size))
+
+    def close(self) -> None:
+        """Do nothing, as nothing is held open."""
+
+    def _whole_reply(self, size: int) -> Iterator[bytes]:
+        """Yield one reply. This is the last resort, as a server may hang up on a slow pipeline."""
+        total = 0
+        with _reply(self.handle) as file:
+            while chunk := file.read(size):
+                total += len(chunk)
+                yield chunk
+        if self._entry.size not in (None, total) or look_up(self.handle, anew=True) != self._entry:
+            raise _changed(self.handle)
 
 
 def upload(file: str, url: str) -> None:
@@ -214,18 +247,7 @@ def _serves_ranges(url: str) -> bool:
         return bool(file.r.status == 206)
 
 
-def _read_reply(url: str, entry: Entry) -> Iterator[bytes]:
-    """Yield a whole reply. This is the last resort, as a server may hang up on a slow pipeline."""
-    size = 0
-    with _reply(url) as file:
-        while chunk := file.read(1 << 20):
-            size += len(chunk)
-            yield chunk
-    if entry.size not in (None, size) or look_up(url, anew=True) != entry:
-        raise _changed(url)
-
-
-def _read(url: str, entry: Entry, start: int, stop: int) -> bytes:
+def _read(url: str, entry: UrlEntry, start: int, stop: int) -> bytes:
     with _request(url, "read") as (store, path):
         data: bytes = store.cat_file(path, start=start, end=stop)
     if len(data) == entry.size:  # A server may ignore Range, and send the whole file.
@@ -244,12 +266,12 @@ def _changed(url: str) -> StorageError:
     return StorageError(f"{url}: changed while it was being read", advice)
 
 
-def _entry(url: str, info: dict[str, Any]) -> Entry:
+def _entry(url: str, info: dict[str, Any]) -> UrlEntry:
     version = info.get("ETag") or info.get("etag") or info.get("generation")
     size = info.get("size")
     if size == 0 and url.startswith(_HTTP):  # Some servers answer HEAD so for any chunked reply.
         size = None
-    return Entry(info["type"] == "file", size, str(version) if version else None)
+    return UrlEntry(info["type"] == "file", size, str(version) if version else None)
 
 
 @contextmanager
