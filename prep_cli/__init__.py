@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from prep_cli.api.aligned import AlignedCorpus as AlignedCorpus
     from prep_cli.api.corpus import Corpus as Corpus
     from prep_cli.api.pipeline import Pipeline as Pipeline
+    from prep_cli.api.training import evaluate as evaluate
+    from prep_cli.api.training import train as train
     from prep_cli.build.observer import Summary as Summary
     from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
     from prep_cli.dataset.batches import Batch as Batch
     from prep_cli.dataset.batches import Batches as Batches
-    from prep_cli.dataset.fitting import Fitted as Fitted
     from prep_cli.masking.restore import Restored as Restored
-    from prep_cli.training.api import evaluate as evaluate
-    from prep_cli.training.api import train as train
     from prep_cli.training.dataset import Teacher as Teacher
+    from prep_cli.training.fitting import Fitted as Fitted
     from prep_cli.training.loop import Step as Step
     from prep_cli.training.loop import Trained as Trained
     from prep_cli.training.scoring import Mistake as Mistake
@@ -45,9 +45,9 @@ _EXPORTS = {
     "prep_cli.build.observer": ["Summary"],
     "prep_cli.cache.records": ["Entity", "Record"],
     "prep_cli.dataset.batches": ["Batch", "Batches"],
-    "prep_cli.dataset.fitting": ["Fitted"],
+    "prep_cli.training.fitting": ["Fitted"],
     "prep_cli.masking.restore": ["Restored"],
-    "prep_cli.training.api": ["evaluate", "train"],
+    "prep_cli.api.training": ["evaluate", "train"],
     "prep_cli.training.dataset": ["Teacher"],
     "prep_cli.training.loop": ["Step", "Trained"],
     "prep_cli.training.scoring": ["Mistake", "Score", "Scores"],

@@ -52,3 +52,7 @@ def require_extra(extra: str, *modules: str) -> None:
     """Raise, with the install command, unless all the modules of an extra are installed."""
     if missing := [module for module in modules if find_spec(module) is None]:
         raise PrepError(f"{extra} needs {', '.join(missing)}: not installed", install_advice(extra))
+
+
+def counted(number: int, singular: str, plural: str = "") -> str:
+    return f"{number:,} {singular if number == 1 else plural or f'{singular}s'}"

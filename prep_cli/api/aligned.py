@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from prep_cli.api.base import BaseCorpus, Form, Path
 from prep_cli.api.corpus import Corpus
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.observer import Summary
-from prep_cli.build.source_set import SourceSet
 from prep_cli.cache.records import Record
+from prep_cli.job.sources import SourceSet
 from prep_cli.sources.table import checked_fields
+from prep_cli.stages.settings import Policy
 from prep_cli.system import urls
 from preprocessors.errors import UsageError
 
@@ -54,7 +55,7 @@ class AlignedCorpus(BaseCorpus):
                 else Corpus(side, preprocessors, **options)
                 for side in sources
             )
-        self._names = [name for side in self.sides for name in side._names]
+        self._logger = self.sides[0]._logger
         self._options = {"skip_mismatched": skip_mismatched, **self.sides[0]._options}
 
     def run(
@@ -77,8 +78,8 @@ class AlignedCorpus(BaseCorpus):
         **reading: "Unpack[ReadingOptions]",
     ) -> Iterator[tuple[Record, ...]]:
         """Yield tuples of records as `Corpus.stream` does, once every side is up to date."""
-        how = {"cached": cached, "cache": cache, "force": force}
-        return self._read(how, reading, split_fields=True)
+        policy = Policy(cached=cached, cache=cache, force=force)
+        return self._read(policy, reading, split_fields=True)
 
     def __iter__(self) -> Iterator[tuple[Record, ...]]:
         return self.stream()
@@ -87,7 +88,8 @@ class AlignedCorpus(BaseCorpus):
         if len(self.sides) == 1:
             return self.sides[0]._sources()
         urls.forget()
-        return SourceSet([copy.copy(side._cached) for side in self.sides], aligned=True)
+        group = [side._first for side in self.sides]
+        return SourceSet([group], [source.path for source in group], self.sides[0]._config)
 
 
 def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
@@ -97,8 +99,9 @@ def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
         raise UsageError("each side must be one file", "Join a side's shards, or use a table.")
     for side in sides:
         (alone,) = side._shards
-        settings = replace(alone.settings, sides=tuple(side._cached.path for side in sides))
-        reference = None if side is sides[0] else sides[0]._cached
-        side._shards = [CachedSource(alone.path, settings, alone.observer, reference)]
+        settings = replace(alone.settings, sides=tuple(side._first.path for side in sides))
+        reference = None if side is sides[0] else sides[0]._first
+        side._shards = [ConfiguredSource(alone.path, settings, reference)]
+        side._first.check()
         side._records = copy.copy(side._records)
     return sides

@@ -9,16 +9,16 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from prep_cli.api.base import BaseCorpus, Form, Logger, Path
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.api.record_cache import Part, RecordCache, object_stages
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.observer import Summary
-from prep_cli.build.source_set import SourceSet, find_sources
 from prep_cli.cache.records import Record
-from prep_cli.dataset.record_cache import Part, RecordCache, object_stages
+from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.files import STDIN
 from prep_cli.sources.table import checked_fields
 from prep_cli.stages.config_file import ConfigFile
-from prep_cli.stages.settings import as_preprocessors
+from prep_cli.stages.settings import Policy, as_preprocessors
 from prep_cli.system import urls
 from prep_cli.system.paths import absolute
 from preprocessors.contract import Encoder
@@ -94,17 +94,17 @@ class Corpus(BaseCorpus):
         self._options = {"in_memory": in_memory}
         urls.forget()
         self._is_many = len(names) > 1 or stands_for_many(self._names[0])
-        self._records = RecordCache(in_memory=in_memory, named=self._is_many)
+        self._records = RecordCache(in_memory=in_memory, named=self._is_many, observer=self._logger)
         self._shards = self._find()
         """As they were last listed."""
         self._parts: list[Part] = []
         self._starts: list[int] = []
         """How many records `len` last found before each of the `_parts`, and in all."""
-        self._cached.settings.pipeline()  # A misspelt name is reported here, not at line one.
+        _ = self._first.settings.pipeline  # A misspelt name is reported here, not at line one.
 
     def __repr__(self) -> str:
         source = self._names if len(self._names) > 1 else self._names[0]
-        return f"Corpus({source!r}, {self._cached.settings.preprocessors!r})"
+        return f"Corpus({source!r}, {self._first.settings.preprocessors!r})"
 
     def run(
         self,
@@ -140,16 +140,16 @@ class Corpus(BaseCorpus):
         `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
         file, and `force` always regenerates. The other keywords are `prep stream`'s.
         """
-        how = {"cached": cached, "cache": cache, "force": force}
+        policy = Policy(cached=cached, cache=cache, force=force)
         if reading:
-            return (record for (record,) in self._read(how, reading, split_fields=False))
-        return self._stream_all(how)
+            return (record for (record,) in self._read(policy, reading, split_fields=False))
+        return self._stream_all(policy)
 
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `save` and special ids."""
         from prep_cli.stages.loaded import LoadedStage
 
-        pipeline = self._cached.settings.pipeline()
+        pipeline = self._first.changed().settings.pipeline
         for stage in pipeline.stages:
             if isinstance(stage.instance, Encoder):
                 encoder = copy.deepcopy(stage.instance) if stage.key else stage.instance
@@ -181,27 +181,19 @@ class Corpus(BaseCorpus):
         from prep_cli.api.restore import restore_items
         from prep_cli.dataset.reading import ReadingOptions
         from prep_cli.dataset.selection import refuse_others
+        from prep_cli.restoring.restorer import RestoreOptions
 
         refuse_others(reading, ReadingOptions)
         locales = self._config.locales(locale, source_locale)
-        sources = self._sources()
-        for stage in object_stages(sources.sources[0]):
+        for stage in object_stages(self._first):
             if stage.key is None:
                 advice = "Keep the records, and call record.restore(text) for each."
                 message = f"{stage.name} has no identity, so no side file is trusted"
                 raise UsageError(message, advice)
-        fields, id = checked_fields(into), id or self._config.keys.get("id")
-        return restore_items(
-            sources.groups,
-            self._names,
-            lines,
-            reading,
-            locales,
-            fields,
-            id,
-            strict=strict,
-            force=force,
-        )
+        id = id or self._config.keys.get("id")
+        with self._job(Policy(cached=True, as_is=True), reading=reading) as job:
+            how = RestoreOptions(locales, tuple(checked_fields(into)), id, strict, force)
+            return restore_items(job, lines, how)
 
     def __iter__(self) -> Iterator[Record]:
         return self.stream()
@@ -209,10 +201,11 @@ class Corpus(BaseCorpus):
     def __len__(self) -> int:
         if not self._is_many:
             return self._records.count(self._shards)
-        with self._opened() as sources:
-            parts = [sources.sources] if sources.is_filtered_together() else sources.groups
-            starts = list(accumulate(map(self._records.count, parts), initial=0))
-        self._shards, self._parts, self._starts = sources.sources, list(parts), starts
+        with self._job(Policy(check_blocks=False)) as job:
+            opener = job.opener
+            parts = [job.sources] if opener.is_filtered_together() else opener.groups
+            starts = list(accumulate((self._records.count(p, opener) for p in parts), initial=0))
+        self._shards, self._parts, self._starts = job.sources, list(parts), starts
         return starts[-1]
 
     @overload
@@ -230,30 +223,28 @@ class Corpus(BaseCorpus):
             index %= total
         number = bisect_right(self._starts, index) - 1
         part, (start, stop) = self._parts[number], self._starts[number : number + 2]
-        is_there = all(shard.source.exists for shard in part)
+        is_there = all(shard.file.exists for shard in part)
         if not is_there or self._records.count(part) != stop - start:
             self._starts = []
             return self[index]
         return self._records.get(part, index - start)
 
     @property
-    def _cached(self) -> CachedSource:
+    def _first(self) -> ConfiguredSource:
         """The only source, or the first."""
         return self._shards[0]
 
-    def _find(self) -> list[CachedSource]:
-        config, given, logger = self._config, self._given, self._logger
-        if not self._is_many:
-            return [CachedSource.configured(self._names[0], config, given, logger)]
-        paths = find_sources(self._names, config, given, logger)
-        return SourceSet.of(paths, config, given, logger, aligned=False).sources
+    def _find(self) -> list[ConfiguredSource]:
+        how = self._config, self._given, self._logger
+        return [source for (source,) in configure_sources(find_sources(self._names, *how), *how)]
 
     def _sources(self) -> SourceSet:
         urls.forget()
-        return SourceSet(self._find() if self._is_many else [copy.copy(self._cached)], False)
+        shards = self._find() if self._is_many else self._shards
+        return SourceSet([[shard] for shard in shards], self._names, self._config)
 
-    def _stream_all(self, how: dict[str, bool]) -> Iterator[Record]:
-        with self._opened() as sources, sources.giving_out({}):
-            sources.apply_filters(**how)
-            for source in sources.sources:
-                yield from self._records.stream(source, **how)
+    def _stream_all(self, policy: Policy) -> Iterator[Record]:
+        with self._job(policy) as job, job.opener.giving_out({}) as opener:
+            opener.apply_filters()
+            for source in opener.sources:
+                yield from self._records.stream(opener, source)

@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -44,7 +45,7 @@ class Pipeline:
         chosen = as_preprocessors(preprocessors)
         key_path = absolute(key_file) if key_file else None
         self._settings = Settings(chosen, placeholder, key_path, device=device, cwd=os.getcwd())
-        pipeline = self._settings.pipeline()
+        pipeline = replace(self._settings).pipeline
         self._identity = [pipeline.config.key_id, *map(_identity, pipeline.stages)]
         """`datasets` knows a function by its pickle, which so changes with code, data or key."""
         self._loaded: _LoadedPipeline | None = None
@@ -73,7 +74,7 @@ class _LoadedPipeline:
     """The stages, loaded for one process. A plugin that a spec names runs in a worker."""
 
     def __init__(self, settings: Settings) -> None:
-        pipeline = settings.pipeline()
+        pipeline = settings.pipeline
         self.process_id = os.getpid()
         self._mutex = threading.Lock()
         executor = LocalExecutor(1)

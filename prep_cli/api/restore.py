@@ -2,16 +2,16 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from itertools import chain, islice, starmap
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.job.job import Job
 from prep_cli.masking.restore import Restored
 from prep_cli.restoring.masked_records import MaskedRecords
-from prep_cli.restoring.restorer import Restorer
+from prep_cli.restoring.restorer import RestoreOptions, Restorer
 from prep_cli.sources.source import Source, SourceBlock
 from prep_cli.sources.table import Table
 from prep_cli.system.spool import spooled
@@ -22,23 +22,13 @@ _CHUNK = 1024
 _NAME = "the text to restore"
 
 
-def restore_items(
-    groups: Sequence[Sequence[CachedSource]],
-    names: Sequence[str],
-    items: Iterable[Any],
-    reading: Mapping[str, Any],
-    locales: Mapping[str, str | None],
-    into: Sequence[str],
-    id: str | None,
-    *,
-    strict: bool,
-    force: bool,
-) -> Iterator[Any]:
+def restore_items(job: Job, items: Iterable[Any], how: RestoreOptions) -> Iterator[Any]:
     """Restore strings or rows. Whatever is wrong with them as a whole is raised now."""
     if isinstance(items, str):
         raise TypeError("restore takes a line for each record, not one string")
     first = list(islice(items := iter(items), 1))
-    table = groups[0][0].settings.table or groups[0][0].recorded().table
+    table = job.sources[0].settings.table or job.sources[0].recorded().table
+    into, strict = how.into, how.strict
     is_rows = bool(table) and any(isinstance(item, Mapping) for item in first)
     if into and first and not is_rows:
         raise UsageError("into is for the rows of a table", "Pass each row as a dict.")
@@ -55,11 +45,11 @@ def restore_items(
         else:
             blocks = _line_blocks(chain(first, items), is_table=bool(table))
         given = stack.enter_context(spooled(blocks))
-        records = MaskedRecords(groups, names, reading)
-        restorer = Restorer(records, given, _NAME, stack, problems.extend, locales, force)
+        records = MaskedRecords(job.opener, job.names, job.reading)
+        restorer = Restorer(records, given, _NAME, stack, problems.extend, how)
         if not is_rows:
             return checked(restorer.texts(), stack.pop_all())
-        rows = chain.from_iterable(restorer.rows(into, id, to_cells=False))
+        rows = chain.from_iterable(restorer.rows(how.id, to_cells=False))
         for line in problems if strict else ():
             _complete(line, all_due=not into)
         return checked(map(json.loads, rows), stack.pop_all())

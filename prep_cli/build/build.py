@@ -63,6 +63,7 @@ class Build:
     """The side files to reuse. If it is None, the journal is not reused either."""
     replaced: SideFile | None
     """The side file that the source has had so far."""
+    needs_ids: bool
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
@@ -205,7 +206,7 @@ class Build:
 
     def _check_request(self, stages: list[Fingerprint]) -> None:
         """Raise if the stages do not give what is asked for."""
-        if self.settings.needs_ids and not encoder_among(stages):
+        if self.needs_ids and not encoder_among(stages):
             raise needs_ids(self.source.path)
         table = self.source.table
         sides = table.fields if table and table.aligned else self.settings.sides

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.errors import not_replaceable
 from prep_cli.build.observer import Observer
 from prep_cli.cache.freshness import CacheStatus
@@ -27,8 +28,7 @@ class NoDestinationError(PrepError):
 
 @contextmanager
 def open_writer(
-    source: str,
-    settings: Settings,
+    configured: ConfiguredSource,
     status: CacheStatus,
     observer: Observer,
     *,
@@ -36,8 +36,8 @@ def open_writer(
     wait: bool,
 ) -> Iterator[SideFileWriter | None]:
     """Provide a writer that holds the lock, or None if another prep has it and we do not `wait`."""
-    format = status.location.format
-    if status.state == "foreign":  # An older script's pickle does not choose the format.
+    source, settings, format = configured.path, configured.settings, status.location.format
+    if status.state == "foreign":  # Another program's pickle does not choose the format.
         format = settings.format or "msgpack"
     is_named = settings.side_file or settings.cache_dir
     choices = (
@@ -74,9 +74,6 @@ def open_writer(
         if writer.is_committed and not settings.part_of:
             with suppress(OSError):
                 os.unlink(location.trial)
-        if writer.is_committed and location != choices[-1]:
-            with suppress(OSError):  # Readers would come to this older one first.
-                os.unlink(choices[-1].path)
 
 
 def _check_replaceable(source: str, settings: Settings, location: Location, force: bool) -> None:

@@ -14,11 +14,6 @@ from prep_cli.system.paths import absolute, relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 
-def check_cache_options(*, cached: bool, cache: bool, force: bool) -> None:
-    if cached and (force or not cache):
-        raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
-
-
 def needs_ids(source: str) -> UsageError:
     return UsageError(
         f"{source} has no ids, as its pipeline has no encoder",

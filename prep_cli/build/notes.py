@@ -1,11 +1,11 @@
 """What a user is told when a source is built or served."""
 
 import shlex
-from collections.abc import Iterable
 
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.observer import Observer
 from prep_cli.cache.freshness import CacheStatus, read_header
-from prep_cli.cache.locations import Location, locations
+from prep_cli.cache.locations import locations
 from prep_cli.sources.source import Source
 from prep_cli.sources.table import table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
@@ -15,8 +15,9 @@ LARGE_RUN_BYTES = 64 << 20
 
 
 def explain_rebuild(
-    observer: Observer, source: str, settings: Settings, status: CacheStatus, force: bool
+    observer: Observer, configured: ConfiguredSource, status: CacheStatus, force: bool
 ) -> None:
+    source, settings = configured.path, configured.settings
     path, header = status.location.path, status.header
     for name in status.upgraded:
         message = f"{name} has a newer version"
@@ -35,18 +36,19 @@ def explain_rebuild(
             observer.detail(f"{source}: {reason}")
 
 
-def explain_serving(
-    observer: Observer, source: Source, status: CacheStatus, warning: tuple[int, str] | None
-) -> None:
-    """Say what is unusual about a side file that is served. `warning` is a line and a message."""
-    path = status.location.path
+def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, warn: bool) -> None:
+    """Say what is unusual about a side file that is served, and if so asked, about its source."""
+    assert status.side_file
+    path, manifest = status.location.path, status.side_file.manifest
     if not source.exists:
         observer.note_once(f"{source.path} is gone: serving {path} as it is")
     for name in status.upgraded:
         message = f"an older version of {name} made it, and it is served as it is"
         observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)
-    if warning:
-        observer.note_once("{}:{}: {}".format(source.path, *warning))
+    if warn and manifest.warning:
+        observer.note_once("{}:{}: {}".format(source.path, *manifest.warning))
+    if warn and not manifest.header.config.table:
+        warn_if_table(observer, source.path)
 
 
 def warn_if_table(observer: Observer, source: str) -> None:
@@ -59,9 +61,9 @@ def warn_if_table(observer: Observer, source: str) -> None:
         observer.note_once(f"{source}: {message}", "no field")
 
 
-def warn_of_stored_text(observer: Observer, source: str, known: Iterable[Location]) -> None:
+def warn_of_stored_text(observer: Observer, source: str) -> None:
     """Point out the side files that have the text of a source for which only spans are wanted."""
-    for location in dict.fromkeys([*known, *locations(source, Settings())]):
+    for location in locations(source, Settings()):
         if (header := read_header(location)) and header.store == "text":
             observer.note(f"{location.path} still has the text: remove it")
 

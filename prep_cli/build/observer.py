@@ -1,7 +1,8 @@
 """Progress, notes and summaries: what the library reports to its caller."""
 
+import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -103,6 +104,10 @@ class Observer:
 
     def detail(self, message: str) -> None:
         """Receive a message that only `--verbose` shows."""
+
+    def stdout(self, sources: Sequence[str]) -> Callable[[bytes], object]:
+        """Return what writes these sources' records to the standard output."""
+        return sys.stdout.buffer.write
 
     def prepare(self) -> None:
         """Get ready for a build. It is called before numpy is imported."""

@@ -4,21 +4,21 @@ import os
 import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from itertools import groupby
-from typing import Literal
 
 from prep_cli.cache.locations import Location, locations
 from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Source
-from prep_cli.stages.settings import OUTPUT_SETTINGS, ResolvedPipeline, Settings
+from prep_cli.stages.settings import OUTPUT_SETTINGS, Policy, ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import absolute, exists, real, relative, shortest
-from prep_cli.system.urls import StorageError, is_url, look_up
+from prep_cli.system.storage import storage_of
+from prep_cli.system.urls import StorageError
 from preprocessors.errors import PrepError
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
@@ -40,14 +40,6 @@ class CacheStatus:
     """The built-ins that now have a newer version than the one that made it."""
 
     @classmethod
-    def fresh(
-        cls, location: Location, side_file: SideFile, source: str, pipeline: ResolvedPipeline
-    ) -> "CacheStatus":
-        side_file.attach_source(source)
-        inputs = side_file.manifest.inputs(source, pipeline)
-        return cls(location, "fresh", [], side_file.manifest.header, side_file, inputs)
-
-    @classmethod
     def unusable(cls, location: Location, error: UnusableError) -> "CacheStatus":
         return cls(location, error.state, [error.reason], error.header)
 
@@ -63,20 +55,16 @@ class FreshnessChecker:
 
     source: Source
     settings: Settings
-    pipeline: ResolvedPipeline | None
-    """If None, each side file is judged by the one that it records, which is never run."""
+    policy: Policy
     reference: SideFile | None
     """The fresh side file of the source that this one is to be aligned to."""
-    _: KW_ONLY
-    check_blocks: bool = False
-    use_stat_cache: bool = True
-    source_may_be_gone: bool = False
-    older_versions: bool = False
-    """Whether the results of a built-in's older version pass for fresh."""
-    alignment: Literal["as asked", "as recorded", "any"] = "as asked"
 
     def __post_init__(self) -> None:
-        self._digest_of = cache(partial(content_digest, use_stat_cache=self.use_stat_cache))
+        policy, settings = self.policy, self.settings
+        self.pipeline = settings.pipeline if settings.names_pipeline else None
+        """If None, each side file is judged by the one that it records, which is never run."""
+        self._takes_older = policy.cached or policy.older_versions
+        self._digest_of = cache(partial(content_digest, use_stat_cache=not policy.verify))
 
     def best(self, candidates: list[Location]) -> CacheStatus:
         """Return the first side file that is fresh, or else the one nearest to being so."""
@@ -89,40 +77,16 @@ class FreshnessChecker:
                 found.append(status)
         return min(found, key=lambda status: _PREFERENCE.index(status.state))
 
-    def best_for_run(self, candidates: list[Location]) -> CacheStatus:
-        """Do as `best`, but call it fresh only if a reader that names no pipeline agrees."""
-        status = self.best(candidates)
-        if not (status.side_file and status.header and self.pipeline) or self.settings.part_of:
-            return status
-        ours, header = status.location, status.header
-        reader = FreshnessChecker(self.source, replace(self.settings, reference=None), None, None)
-        reader._digest_of = self._digest_of
-
-        # The reader looks in the user's own cache first.
-        for location in candidates:
-            if location.is_fallback and not ours.is_fallback and reader.check(location).side_file:
-                return self.check(location)
-        # Of two formats, it takes the one that was written last.
-        for location in latest_formats(locations(self.source.path, self.settings)):
-            is_sibling = location.is_fallback == ours.is_fallback and location.path != ours.path
-            if is_sibling and not self.check(location).side_file:
-                reason = f"{shortest(location.path)} was written after it"
-                return CacheStatus(ours, "stale", [reason], header)
-        # It goes by the recorded specs, which may no longer hold: a plugin has moved, say.
-        same_cwd = recorded_cwd(ours, header) == self.pipeline.cwd
-        if same_cwd and header.config == self.pipeline.config and not header.part_of:
-            return status
-        as_recorded = reader.check(ours)
-        return status if as_recorded.side_file else as_recorded
-
     def check(self, location: Location) -> CacheStatus:
         if not exists(location.path):
             return CacheStatus(location, "missing", ["there is no side file yet"])
-        if not (is_url(location.path) or os.access(location.path, os.R_OK)):
+        if not storage_of(location.path).may_read(location.path):
             return CacheStatus(location, "missing", ["it is someone else's and cannot be read"])
         try:
             with ExitStack() as unless_fresh:
-                side_file = unless_fresh.enter_context(closing(SideFile(location.path)))
+                side_file = unless_fresh.enter_context(
+                    closing(SideFile(location.path, self.source.path))
+                )
                 if self.settings.side_file and not self.settings.format:
                     location = location._replace(format=side_file.format)
                 if (status := self._check_open(location, side_file)).side_file:
@@ -144,8 +108,8 @@ class FreshnessChecker:
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if manifest.has_older_reader:
                 upgraded.append("the table reader")
-                reasons += [] if self.older_versions else ["the table reader has a newer version"]
-            if self.alignment != "any":
+                reasons += [] if self._takes_older else ["the table reader has a newer version"]
+            if not self.policy.as_is:
                 reasons += self._alignment_changes(manifest, pipeline)
                 reasons += self._side_changes(location, manifest)
         except PrepError as error:
@@ -154,12 +118,27 @@ class FreshnessChecker:
             reasons = [error.message]
         if side_file.format != location.format:
             reasons.append(f"the format was {side_file.format} and is now {location.format}")
-        if self.check_blocks and not (reasons and self.use_stat_cache):
-            side_file.verify(use_stat_cache=self.use_stat_cache)
+        policy = self.policy
+        if policy.is_run and not reasons:
+            reasons = self._recorded_changes(location, manifest)
+        if policy.verify or (
+            policy.check_blocks and not (reasons or policy.cached or policy.force)
+        ):
+            side_file.verify(use_stat_cache=not policy.verify)
         if reasons:
             return CacheStatus(location, "stale", reasons, header, upgraded=upgraded)
-        status = CacheStatus.fresh(location, side_file, self.source.path, pipeline)
-        return replace(status, upgraded=upgraded)
+        inputs = manifest.inputs(self.source.path, pipeline)
+        return CacheStatus(location, "fresh", [], header, side_file, inputs, upgraded)
+
+    def _recorded_changes(self, location: Location, manifest: Manifest) -> list[str]:
+        """Return what a reader that names no pipeline would find: a plugin may have moved, say."""
+        header, ours = manifest.header, self.settings.pipeline
+        is_same = (recorded_cwd(location, header), header.config) == (ours.cwd, ours.config)
+        if self.settings.part_of or (is_same and not header.part_of):
+            return []
+        settings = replace(self.settings, preprocessors=None, reference=None)
+        reader = FreshnessChecker(self.source, settings, Policy(check_blocks=False), None)
+        return reader.check(location).reasons
 
     def _expected_pipeline(self, location: Location, manifest: Manifest) -> ResolvedPipeline:
         """Return the pipeline to compare with: as it was given, and otherwise as it is recorded."""
@@ -174,13 +153,10 @@ class FreshnessChecker:
             ]
             pipeline = ResolvedPipeline(stages, self.settings.over(header.config, cwd), cwd)
         table = pipeline.config.table
-        if (
-            self.alignment == "any"
-            and table
-            and header.config.table == table._replace(aligned=True)
-        ):
+        if self.policy.as_is and table and header.config.table == table._replace(aligned=True):
             pipeline = replace(pipeline, config=replace(pipeline.config, table=header.config.table))
-        if self.alignment == "as asked" or pipeline.reference:
+        # Only a run drops an alignment: text that was masked with it may be waiting to be restored.
+        if self.policy.is_run or pipeline.reference:
             return pipeline
         path = recorded_reference(location, header)
         config = replace(pipeline.config, aligned_to=path and relative(path, pipeline.cwd))
@@ -189,7 +165,7 @@ class FreshnessChecker:
     def _source_changes(self, manifest: Manifest) -> Iterator[str]:
         source, size, digest = self.source, manifest.source_size, manifest.source_digest
         if not source.exists:
-            if not self.source_may_be_gone:
+            if not self.policy.cached:
                 yield "the source is gone"
         elif self._has_version(manifest.source_version, size):
             return
@@ -198,9 +174,10 @@ class FreshnessChecker:
 
     def _has_version(self, version: str | None, size: int) -> bool:
         """Tell whether the source is at a URL, and known by its version to be unchanged."""
-        may_trust = version and self.use_stat_cache and is_url(self.source.path)
-        entry = look_up(self.source.path, anew=True) if may_trust else None
-        return entry is not None and (entry.version, entry.size) == (version, size)
+        if not version or self.policy.verify:
+            return False
+        (storage := storage_of(path := self.source.path)).refresh(path)
+        return storage.version(path) == (version, size)
 
     def _pipeline_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         for setting in OUTPUT_SETTINGS:
@@ -225,7 +202,7 @@ class FreshnessChecker:
             yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
             return
         for fingerprint, stage in zip(manifest.active, pipeline.stages, strict=True):
-            if self.older_versions and fingerprint.key in older_keys(stage.key):
+            if self._takes_older and fingerprint.key in older_keys(stage.key):
                 fingerprint = replace(fingerprint, key=stage.key)
             yield from fingerprint.differences(stage, self._digest_of)
 
@@ -240,7 +217,7 @@ class FreshnessChecker:
             yield f"it was not aligned to {reference}"
             return
         now = self._digest_of(pipeline.reference)
-        if now != then.source_digest and (now or not self.source_may_be_gone):
+        if now != then.source_digest and (now or not self.policy.cached):
             yield f"{reference}, to which it is aligned, {'has changed' if now else 'is gone'}"
             return
         if self.reference:
@@ -255,26 +232,28 @@ class FreshnessChecker:
     def _side_changes(self, location: Location, manifest: Manifest) -> Iterator[str]:
         """Yield a reason if a reader of this source alone would be told of the wrong sides."""
         settings = self.settings
-        if manifest.filters and self.pipeline and (settings.sides or settings.use_defaults):
+        if manifest.filters and self.pipeline and (settings.sides or self.policy.is_run):
             then = recorded_sides(location.path, manifest.header)
             if list(map(real, then)) != list(map(real, settings.sides)):
                 yield "it was filtered beside other sources"
 
 
 def latest_formats(candidates: list[Location]) -> list[Location]:
-    """Return the locations without the format that was written first, wherever both exist."""
+    """Return the locations without the format that was written first, wherever both exist.
+
+    They do if a build was killed before it had removed the other, or an earlier release kept both.
+    """
     kept = []
     for _, group in groupby(candidates, key=lambda location: location.is_fallback):
         formats = list(group)
         existing = [location for location in formats if exists(location.path)]
-        kept += [max(existing, key=_write_order)] if len(existing) > 1 else existing or formats
+        kept += [max(existing, key=_generation)] if len(existing) > 1 else existing or formats
     return kept
 
 
 def next_generation(candidates: list[Location]) -> int:
     """Return the number by which a new side file comes after all those that exist."""
-    headers = filter(None, map(read_header, candidates))
-    return 1 + max((header.generation for header in headers), default=0)
+    return 1 + max(0, *map(_generation, candidates))
 
 
 def read_manifest(location: Location) -> Manifest | None:
@@ -311,11 +290,8 @@ def _open_if_readable(location: Location) -> SideFile | None:
         return None
 
 
-def _write_order(location: Location) -> tuple[int, float]:
-    """Return a sort key. Times decide only between files that have no generation."""
-    if not (header := read_header(location)):
-        return -1, 0
-    return header.generation, 0 if is_url(location.path) else os.path.getmtime(location.path)
+def _generation(location: Location) -> int:
+    return header.generation if (header := read_header(location)) else -1
 
 
 def recorded_reference(location: Location, header: Header) -> str | None:

@@ -201,6 +201,11 @@ class Manifest:
         """Return `totals.dropped` by the filters' names."""
         return dict(zip_longest(self.filters, totals.dropped, fillvalue=0))  # type: ignore[arg-type]
 
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """What two side files share only if they have the same records."""
+        return self.source_digest, self.pipeline_digest, self.masking_digest
+
     def inputs(self, source: str, pipeline: ResolvedPipeline) -> Inputs:
         inputs: Inputs = {source: self.source_digest}
         if pipeline.key and pipeline.key.path:

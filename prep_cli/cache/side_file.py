@@ -4,6 +4,7 @@ import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
@@ -73,10 +74,11 @@ class UnusableError(NotCachedError):
 class SideFile:
     """An open side file."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, source: str | None = None) -> None:
+        """`block` takes any text that the file lacks from its `source`."""
         self.path = path
         self.drops: Drops | None = None
-        """Set by `mark_drops`, and then every block's `dropped`."""
+        """In a copy made `with_drops`, they give every block its `dropped`."""
         if os.path.exists(path) and not os.path.isfile(path):
             raise UnusableError(path, "foreign", "prep did not write it: it is not a regular file")
         try:
@@ -89,15 +91,17 @@ class SideFile:
             self.close()
             raise
         self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
+        if source and not self.has_text:
+            self._source_blocks = SourceBlocks(absolute(source), self.manifest)
 
     @property
     def has_text(self) -> bool:
         return self.manifest.header.store == "text"
 
-    def attach_source(self, path: str) -> None:
-        """Name the source that it is fresh for, from which `block` takes any text that it lacks."""
-        if not self.has_text:
-            self._source_blocks = SourceBlocks(absolute(path), self.manifest)
+    def with_drops(self, drops: Drops | None) -> "SideFile":
+        marked = copy(self)
+        marked.drops = drops
+        return marked
 
     def close(self) -> None:
         """Close the file. Do so before a rebuild: Windows cannot rename over an open file."""

@@ -6,7 +6,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
-from prep_cli.cli.terminal import counted
+from preprocessors.errors import counted
 
 
 @click.command(cls=Command)
@@ -21,16 +21,16 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
       prep clean corpus.txt
     """
     from prep_cli.cache.clean import Cleaner
-    from prep_cli.cli.request import open_sources
+    from prep_cli.cli.request import open_job
+    from prep_cli.stages.settings import Policy
 
-    request = open_sources(sources, shared, cleaning=True, reading=False)
-    console, cleaner = request.console, Cleaner(request.console.note)
-    listed, total = console.lists(len(request.sources)), 0
-    for cached in request.sources:
-        removed = list(cleaner.clean(cached.path, cached.locations))
+    job, console = open_job(sources, shared, Policy(reads=False), find="also gone")
+    cleaner, listed, total = Cleaner(console.note), console.lists(len(job.sources)), 0
+    for source in job.sources:
+        removed = list(cleaner.clean(source.path, source.locations))
         total += len(removed)
         if listed:
-            nothing = f"{cached.path}: nothing to remove"
+            nothing = f"{source.path}: nothing to remove"
             console.note(f"removed {', '.join(removed)}" if removed else nothing)
     if not listed:
-        console.note(f"removed {counted(total, 'file')} of {len(request.sources):,} sources")
+        console.note(f"removed {counted(total, 'file')} of {len(job.sources):,} sources")

@@ -4,13 +4,13 @@ import os
 import select
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.observer import Observer, Summary
-from prep_cli.cli.terminal import counted, describe_drops, device_name, printable, say
-from preprocessors.errors import PrepError
+from prep_cli.cli.terminal import describe_drops, device_name, printable, say, writing_stdout
+from preprocessors.errors import PrepError, UsageError, counted
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -54,10 +54,16 @@ class Console(Observer):
         if self.verbose:
             self.note(message)
 
-    def prepare(self) -> None:
-        from prep_cli.system.limits import keep_freed_memory
+    def stdout(self, sources: Sequence[str]) -> Callable[[bytes], object]:
+        """Refuse `prep stream x >> x`, which would read its own output."""
+        for source in filter(os.path.isfile, sources):
+            with suppress(OSError):
+                if os.path.samestat(os.fstat(sys.stdout.fileno()), os.stat(source)):
+                    advice = "Redirect to another file."
+                    raise UsageError(f"{source}: stdout is the source itself", advice)
+        return _write_stdout
 
-        keep_freed_memory()
+    def prepare(self) -> None:
         # prep keeps the cores busy itself, and BLAS's idle threads slow numpy's import.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -142,3 +148,15 @@ def _reader_has_left() -> bool:
             poll.register(sys.stdout, select.POLLERR)
             return any(event & select.POLLERR for _, event in poll.poll(0))
     return False
+
+
+def _write_stdout(data: bytes) -> None:
+    if sys.stdout.isatty():
+        if data == b"PAR1":  # It is written by itself.
+            raise UsageError("Parquet is not for a terminal", "Use -o, or --to text.")
+        data = printable(data.decode()).encode()
+    view = memoryview(data)
+    with writing_stdout():
+        while view:  # With PYTHONUNBUFFERED, a write may be partial.
+            view = view[sys.stdout.buffer.write(view) or 0 :]
+        sys.stdout.buffer.flush()

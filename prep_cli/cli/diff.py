@@ -10,7 +10,6 @@ import click
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
 from prep_cli.cli.terminal import (
-    counted,
     encodable,
     escape_controls,
     printable,
@@ -18,6 +17,7 @@ from prep_cli.cli.terminal import (
     report_json,
     writing_stdout,
 )
+from preprocessors.errors import counted
 
 if TYPE_CHECKING:
     from prep_cli.output.differences import Change, Differences
@@ -41,23 +41,18 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
       prep run corpus.txt
       prep diff corpus.txt -p 'rules labels=URL,EMAIL' -p 'length min=5'
     """
-    from prep_cli.build.aligned import filter_together
-    from prep_cli.build.trial import open_recorded, run_trial
     from prep_cli.cli.reports import diff_json
-    from prep_cli.cli.request import open_sources
+    from prep_cli.cli.request import open_job
+    from prep_cli.job.trial import run_trial
     from prep_cli.output.differences import Differences, changes
 
-    request = open_sources(sources, shared)
-    groups = [list(map(open_recorded, group)) for group in request.groups]
-    filter_together(request.groups, groups)
-    recorded = [side_file for group in groups for side_file in group]
-    if request.sources[0].settings.preprocessors is None:
-        request.console.note("no -p is given, so the new pipeline is the default: rules")
+    job, console = open_job(sources, shared)
+    if job.sources[0].settings.preprocessors is None:
+        console.note("no -p is given, so the new pipeline is the default: rules")
     total, shown = Differences(), _SHOWN if limit is None else limit
-    for old, trial in zip(recorded, run_trial(request, recorded).sources, strict=True):
-        assert trial.filtered
-        own, name = Differences(), f"{printable(trial.path)}:" if len(recorded) > 1 else ""
-        for change in changes(old, trial.filtered):
+    for path, old, new in run_trial(job.opener):
+        own, name = Differences(), f"{printable(path)}:" if len(job.sources) > 1 else ""
+        for change in changes(old, new):
             if total.changed < shown and not as_json:
                 _show(f"{name}{change.line}", change)
             own.add(change)
@@ -65,7 +60,7 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
         own.lines = old.manifest.lines
         total.lines += own.lines
         if as_json:
-            report_json(diff_json(trial.path, own))
+            report_json(diff_json(path, own))
     if not as_json:
         _sum_up(total, shown)
 

@@ -7,7 +7,8 @@ import click
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
 from prep_cli.cli.reports import eval_json, mistake_json
-from prep_cli.cli.terminal import counted, report, report_json
+from prep_cli.cli.terminal import report, report_json
+from preprocessors.errors import counted
 
 if TYPE_CHECKING:
     from prep_cli.training.scoring import Scores
@@ -27,23 +28,19 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
       prep eval test.conll -p ner --labels PER,ORG,LOC
     """
     import json
-    from contextlib import ExitStack
+    from contextlib import nullcontext
 
-    from prep_cli.cli import output as out
-    from prep_cli.cli.request import open_sources
-    from prep_cli.output.files import refuse_overwriting
+    from prep_cli.cli.request import open_job
+    from prep_cli.job.outputs import Outputs
 
     labelling = options.take(shared, *options.LABELLING)
-    request = open_sources([gold], shared, several=False, outputs=[mistakes])
-    request.console.prepare()
+    job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
+    console.prepare()
     from prep_cli.training.evaluation import evaluate_pipeline
     from prep_cli.training.gold import Labelling
 
-    refuse_overwriting(mistakes, [gold])
-    with ExitStack() as stack:
-        file = out.opened(mistakes, request.sources, originals=True)
-        write = stack.enter_context(file) if mistakes else None
-        scores = evaluate_pipeline(request.sources[0], Labelling(**labelling))
+    with job.writing(mistakes, originals=True) if mistakes else nullcontext() as write:
+        scores = evaluate_pipeline(job.opener, Labelling(**labelling))
         if write:
             lines = (f"{json.dumps(mistake_json(mistake))}\n" for mistake in scores.mistakes)
             write("".join(lines).encode())
@@ -52,7 +49,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     else:
         _print(scores)
     if extra := [label for label, score in scores.labels.items() if not score.gold]:
-        request.console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
+        console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
 
 
 def _print(scores: "Scores") -> None:

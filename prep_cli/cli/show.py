@@ -3,10 +3,10 @@
 import os
 import re
 import sys
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from functools import partial
-from itertools import islice
+from itertools import islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -17,9 +17,7 @@ from prep_cli.cli.terminal import encodable, escape_controls, printable, writing
 from preprocessors.errors import UsageError, suggest
 
 if TYPE_CHECKING:
-    from prep_cli.build.cached_source import CachedSource
-    from prep_cli.filtering.reasons import Reason
-    from prep_cli.output.annotated import AnnotatedLine, LineSelector
+    from prep_cli.output.annotated import AnnotatedLine
 
 _COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
 _PAGE_LINES = 2000
@@ -59,51 +57,38 @@ def show(
     Example:
       prep show corpus.txt --label PHONE --limit 20
     """
-    from prep_cli.cli import output as out
-    from prep_cli.cli.request import open_sources
+    from prep_cli.build.errors import with_spans
+    from prep_cli.cli.request import open_job
+    from prep_cli.job.outputs import Outputs
     from prep_cli.output.annotated import LineSelector
-    from prep_cli.output.files import own_files, refuse_overwriting
+    from prep_cli.stages.settings import Policy
 
     wanted = [label.strip() for joined in labels for label in joined.split(",")]
     selector = LineSelector(lines, wanted)
-    request = open_sources(sources, shared, streaming=html is None, outputs=[html])
-    if html and len(request.sources) > 1:
+    policy, outputs = Policy(cache=not no_cache, older_versions=True), Outputs(others=[html])
+    job, console = open_job(sources, shared, policy, outputs, streaming=html is None)
+    if html and len(job.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     if html and dropped:
         raise UsageError("--html excludes --dropped", "Keep one of them.")
-    refuse_overwriting(html, own_files(request.sources))
-    with out.opened(html, request.sources, originals=True) as write:
-        request.apply_filters(always=dropped, cache=not no_cache, older_versions=True)
-        explainer = request.explainer() if dropped else None
-        for number, cached in enumerate(request.sources):
-            reasons = explainer.of_group(0 if request.aligned else number) if explainer else None
-            with closing(_chosen(cached, selector, reasons, not no_cache)) as chosen:
+    with job.writing(html, originals=True) as write:
+        job.opener.apply_filters()
+        explainer = job.opener.explainer() if dropped else None
+        for number, source in enumerate(job.sources):
+            reasons = explainer.of_group(0 if job.opener.aligned else number) if explainer else None
+            with closing(job.opener.blocks(source, partial(with_spans, "show"))) as blocks:
+                wanted_blocks = takewhile(lambda block: block[0] <= selector.last_line, blocks)
+                chosen = (line for block in wanted_blocks for line in selector.of(*block, reasons))
                 if html:
-                    write(_page(cached.path, chosen, _PAGE_LINES if limit is None else limit))
+                    write(_page(source.path, chosen, _PAGE_LINES if limit is None else limit))
                     continue
-                name = f"{printable(cached.path)}:" if len(request.sources) > 1 else ""
+                name = f"{printable(source.path)}:" if len(job.sources) > 1 else ""
                 for line in islice(chosen, limit):
                     _echo(name, line)
     if lines or limit:  # A label may be in the lines that were not read.
         return
     for label in sorted(set(wanted) - selector.seen_labels):
-        request.console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
-
-
-def _chosen(
-    cached: "CachedSource",
-    selector: "LineSelector",
-    reasons: "Iterator[Reason] | None",
-    cache: bool,
-) -> "Generator[AnnotatedLine]":
-    from prep_cli.build.errors import with_spans
-
-    render = partial(with_spans, "show")
-    with closing(cached.stream(render, cache=cache, older_versions=True)) as blocks:
-        for first_line, block in blocks:
-            if first_line > selector.last_line:
-                return
-            yield from selector.of(first_line, block, reasons)
+        console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
 
 
 def _echo(name: str, line: "AnnotatedLine") -> None:

@@ -1,17 +1,15 @@
 """`prep stats`."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
 from prep_cli.cli.reports import provenance_json
-from prep_cli.cli.terminal import counted, describe_drops, escape_controls, report, report_json
-
-if TYPE_CHECKING:
-    from prep_cli.build.cached_source import CachedSource
+from prep_cli.cli.terminal import describe_drops, escape_controls, report, report_json
+from preprocessors.errors import counted
 
 
 @click.command(cls=Command)
@@ -47,40 +45,41 @@ def stats(
       prep stats corpus.txt --top 10
     """
     from prep_cli.build.errors import with_spans
-    from prep_cli.cli.request import open_sources
+    from prep_cli.build.opening import Opened
+    from prep_cli.cli.request import open_job
     from prep_cli.masking.placeholders import Template
     from prep_cli.output.statistics import CorpusStats, in_natural_order
+    from prep_cli.stages.settings import Policy
 
-    request = open_sources(sources, shared)
-    how = {"cache": not no_cache, "older_versions": True}
-    request.apply_filters(**how)
-    members = request.sources
+    job, _ = open_job(sources, shared, Policy(cache=not no_cache, older_versions=True))
+    opener, members = job.opener, job.sources
+    opener.apply_filters()
     in_all, in_any = CorpusStats(), set[str]()
 
-    def show(cached: "CachedSource | None", counts: CorpusStats, in_use: set[str]) -> None:
-        name = cached.path if cached else None
+    def show(opened: "Opened | None", counts: CorpusStats, in_use: set[str]) -> None:
+        name = opened.summary.source if opened else None
         if as_json:
             fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
             report_json(
-                {"source": name} | fields | provenance_json(cached.manifest if cached else None)
+                {"source": name} | fields | provenance_json(opened.manifest if opened else None)
             )
         elif not placeholders:
             _print(name or f"All {counted(len(members), 'source')}", counts.summary(top))
 
     sums_up = total or (len(members) > 1 and not as_json)
-    for cached in members:
+    for source in members:
         counts, in_use = CorpusStats(), set[str]()
-        for _, block in cached.stream(partial(with_spans, "stats"), **how):
+        for _first_line, block in opener.blocks(source, partial(with_spans, "stats")):
             if placeholders or not Template(block.template).keyed:  # A pseudonym is a value.
                 in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
             if as_json or not placeholders:
                 counts.add_block(block)
-        counts.dropped.update(cached.dropped())
+        counts.dropped.update(opener.opened[source].summary.dropped)
         in_any |= in_use
         if sums_up:
             in_all.update(counts)
         if not total:
-            show(cached, counts, in_use)
+            show(opener.opened[source], counts, in_use)
     if sums_up:
         show(None, in_all, in_any)
     if placeholders and not as_json:

@@ -6,8 +6,8 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
-from prep_cli.cli.terminal import counted, report, report_json
-from preprocessors.errors import NotCachedError
+from prep_cli.cli.terminal import report, report_json
+from preprocessors.errors import NotCachedError, counted
 
 
 @click.command(cls=Command)
@@ -27,16 +27,19 @@ def status(
       prep status corpus.txt --verify
     """
     from prep_cli.build.errors import not_fresh
-    from prep_cli.cli.request import open_sources
+    from prep_cli.build.opening import check_source
+    from prep_cli.cli.request import open_job
+    from prep_cli.stages.settings import Policy
 
+    job, _ = open_job(sources, shared, Policy(verify=verify, reads=False))
     all_fresh = True
-    for cached in open_sources(sources, shared, reading=False).sources:
-        found = cached.status(verify=verify)
+    for source in job.sources:
+        found = check_source(source, job.policy)
         manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None
         if as_json:
             fields = {
-                "source": cached.path,
+                "source": source.path,
                 "side_file": found.location.path,
                 "status": found.state,
                 "reasons": found.reasons,
@@ -51,11 +54,11 @@ def status(
             entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(fingerprint.name for fingerprint in manifest.active)
             contents = f"{lines}, {entities}, by {names}"
-            report(f"{cached.path}: fresh\n  {found.location.path}: {contents}")
+            report(f"{source.path}: fresh\n  {found.location.path}: {contents}")
         else:
-            report(f"{cached.path}: {found.state}")
+            report(f"{source.path}: {found.state}")
             for reason in found.reasons:
                 report(f"  {found.location.path}: {reason}")
-            report(f"  {not_fresh(cached.path, found, cached.settings).advice}")
+            report(f"  {not_fresh(source.path, found, source.settings).advice}")
     if check and not all_fresh:
         click.get_current_context().exit(NotCachedError.exit_status)

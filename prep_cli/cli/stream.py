@@ -6,7 +6,7 @@ import click
 
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
-from prep_cli.cli.terminal import counted
+from preprocessors.errors import counted
 
 
 @click.command(cls=Command)
@@ -38,48 +38,24 @@ def stream(
       prep stream corpus.txt --to jsonl | head -3
       prep stream tickets.csv --field subject --field body -o shared.csv
     """
-    from prep_cli.cli import output as out
-    from prep_cli.cli.request import open_sources
-    from prep_cli.output.files import check_writable, own_files, refuse_overwriting
-    from prep_cli.output.folder import OutputFolder
-    from prep_cli.output.records import RecordOutput
+    from prep_cli.cli.request import open_job
+    from prep_cli.cli.run_report import report_dropped, report_folder
+    from prep_cli.job.outputs import Outputs
+    from prep_cli.stages.settings import Policy
 
-    streaming = output in (None, "-") and not shared["output_dir"]
+    policy = Policy(cached=cached, cache=not no_cache, force=force)
+    outputs = Outputs(output, shared.pop("output_dir"), to, dropped=dropped)
+    streaming = output in (None, "-") and not outputs.folder
     reading = options.take_reading(shared, streaming) | options.take(shared, "in_memory")
-    shared["needs_ids"] = to == "ids"
-    request = open_sources(
-        sources, shared, needed=cached, streaming=streaming, outputs=[output, dropped]
-    )
-    how, console = {"cached": cached, "cache": not no_cache, "force": force}, request.console
-    request.check_skipping(reading)
+    job, console = open_job(sources, shared, policy, outputs, reading, streaming=streaming)
     if "seed" in reading and "shuffle" not in reading:
         console.note("--seed does nothing without --shuffle")
-    refuse_overwriting(output, own_files(request.sources))
-    refuse_overwriting(dropped, [*own_files(request.sources), *filter(None, [output])])
-    if not cached:
-        for member in request.sources:
-            member.source.check_readable()
-
-    records = folder = None
-    if request.output_dir:
-        folder = OutputFolder(request.output_dir, request, request.given_names, to, reading, how)
-    else:
-        records = RecordOutput(request, output, to, reading, how, names=request.given_names)
-    check_writable(output)
-    if dropped:
-        out.write_dropped(dropped, request, **how)
-    request.apply_filters(**how)
-    if folder:
-        written = [done for name in folder.outputs for done in folder.save(name, force=force)]
-        out.report_folder(folder, written, request)
-    elif records:
-        out.write_records(records, request, force=force)
-    for member in request.sources:
-        if member.summary and (request.aligned or console.lists(len(request.sources))):
-            console.summarise(member.summary)
-        elif member.manifest and (request.aligned or member.manifest.side_count > 1):
-            count = member.manifest.totals.mismatched
-            if count:
-                console.note(f"{member.path}: {counted(count, 'mismatched line')}")
-    if len(request.groups) > 1 or not request.sources[0].summary:
-        out.report_dropped(request)
+    report_folder(job, job.write())
+    summaries = [opened.summary for opened in filter(None, map(job.opener.opened.get, job.sources))]
+    for summary in summaries:
+        if summary.rebuilt and (job.opener.aligned or console.lists(len(job.sources))):
+            console.summarise(summary)
+        elif summary.mismatched:
+            console.note(f"{summary.source}: {counted(summary.mismatched, 'mismatched line')}")
+    if len(job.opener.groups) > 1 or not (summaries and summaries[0].rebuilt):
+        report_dropped(job)

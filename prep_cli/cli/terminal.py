@@ -76,10 +76,6 @@ def silence(output: TextIO) -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
 
 
-def counted(number: int, singular: str, plural: str = "") -> str:
-    return f"{number:,} {singular if number == 1 else plural or f'{singular}s'}"
-
-
 def describe_drops(dropped: Mapping[str, int], total: int) -> str:
     """Say how many of `total` records are kept, and how many each filter drops."""
     by_filter = ", ".join(f"{count:,} by {name}" for name, count in dropped.items())

@@ -7,8 +7,8 @@ import click
 from prep_cli.cli import options
 from prep_cli.cli.help import Command
 from prep_cli.cli.reports import train_json
-from prep_cli.cli.terminal import counted, device_name, report_json
-from preprocessors.errors import UsageError
+from prep_cli.cli.terminal import device_name, report_json
+from preprocessors.errors import UsageError, counted
 
 if TYPE_CHECKING:
     from prep_cli.cli.console import Console
@@ -54,7 +54,8 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
-    from prep_cli.cli.request import open_sources
+    from prep_cli.cli.request import open_job
+    from prep_cli.job.outputs import Outputs
     from prep_cli.stages.config_file import ConfigFile
 
     keys, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_TRAIN_KEYS)
@@ -64,16 +65,16 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     if not (names := sources or keys.get("sources")) or "output" not in keys:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
         raise UsageError("train needs its data, and a name for the model", advice)
-    request = open_sources(names, shared, outputs=[keys["output"]])
-    request.console.prepare()
-    from prep_cli.training.api import train_on
+    job, console = open_job(names, shared, outputs=Outputs(others=[keys["output"]]))
+    console.prepare()
+    from prep_cli.api.training import train_on
     from prep_cli.training.gold import Labelling
     from prep_cli.training.loop import Schedule
 
-    data, distil = request.sources, bool(shared["preprocessors"] or "preprocessors" in keys)
+    data, distil = job.opener, bool(shared["preprocessors"] or "preprocessors" in keys)
     if distil and not shared["preprocessors"]:
         teacher = {"preprocessors": keys["preprocessors"], "cwd": keys["cwd"]}
-        data = [cached.changed(**teacher) for cached in data]
+        data = data.part(*([source.changed(**teacher)] for source in job.sources))
     schedule = Schedule(**{name: keys[name] for name in _SCHEDULE if name in keys})
     labelling = Labelling(**{name: keys[name] for name in options.LABELLING if name in keys})
     try:
@@ -82,15 +83,15 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
             keys["output"],
             schedule,
             labelling,
-            _hooks(request.console),
+            _hooks(console),
             distil=distil,
             evaluate_on=keys.get("eval"),
             valid_fraction=keys.get("valid_fraction"),
             force=force,
         )
     finally:
-        request.console.end()
-    _summarise(trained, request.console)
+        console.end()
+    _summarise(trained, console)
     if as_json:
         report_json(train_json(trained))
 

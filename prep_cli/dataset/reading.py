@@ -1,15 +1,14 @@
 """Read the selected lines in the order that was asked for."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from prep_cli.build.aligned import open_groups
-from prep_cli.build.cached_source import CachedSource
 from prep_cli.build.errors import needs_text
+from prep_cli.build.opener import Opener
 from prep_cli.cache.source_blocks import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.order import Order, OrderOptions
@@ -52,22 +51,18 @@ class Reading:
 
 
 def read_records(
-    groups: Sequence[Sequence[CachedSource]],
-    reading: Reading,
-    render: Callable[[SelectedRows], list[Item]],
-    **how: bool,
+    opener: Opener, reading: Reading, render: Callable[[SelectedRows], list[Item]]
 ) -> Generator[list[Item]]:
-    """Yield lists of what `render` makes of each line. `how` is `cached`, `cache` and `force`."""
+    """Yield lists of what `render` makes of each line."""
     with ExitStack() as stack:
-        if reading.is_one_pass and all(len(group) == 1 for group in groups):
+        if reading.is_one_pass and not opener.aligned:
             left_out = LeftOut()
-            sources = [source for (source,) in groups]
-            selections = _as_built(sources, reading.selection, left_out, how)
+            selections = _as_built(opener, reading.selection, left_out)
             chunks = _limited([map(render, stack.enter_context(closing(selections)))], reading)
         else:
-            dataset = Dataset(stack.enter_context(open_groups(groups, **how)), reading.selection)
+            dataset = Dataset(opener.open_all(), reading.selection)
             chunks, left_out = read_dataset(dataset, reading, render), dataset.left_out
-        stack.callback(left_out.report, groups[0][0].observer.note)
+        stack.callback(left_out.report, opener.runtime.observer.note)
         yield from chunks
 
 
@@ -90,15 +85,13 @@ def _limited(epochs: Iterable[Iterable[list[Item]]], reading: Reading) -> Iterat
             return
 
 
-def _as_built(
-    sources: Sequence[CachedSource], selection: Selection, left_out: LeftOut, how: dict[str, Any]
-) -> Generator[SelectedRows]:
+def _as_built(opener: Opener, selection: Selection, left_out: LeftOut) -> Generator[SelectedRows]:
     def choose(group: int, first_line: int, block: MaskedBlock) -> SelectedRows:
         whole = BlockSlice(first_line, block, slice(None))
         return SelectedRows.choose(group, [[whole]], None, selection, left_out)
 
-    for group, source in enumerate(sources):
-        yield from source.stream(partial(choose, group), **how)
+    for group, source in enumerate(opener.sources):
+        yield from opener.blocks(source, partial(choose, group))
 
 
 def _epochs(

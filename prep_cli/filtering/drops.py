@@ -49,8 +49,8 @@ class FilterResults(NamedTuple):
         return FilterResults(list(self.failures), hashes)
 
 
-def mark_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> None:
-    """Set the `drops` of the side files. Duplicates are sought among records that pass the rest.
+def find_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> list[Drops]:
+    """Return each group's drops. Duplicates are sought among records that pass the rest.
 
     A side file's results are read from it, unless they are `known`.
     """
@@ -79,10 +79,10 @@ def mark_drops(groups: Groups, known: Mapping[SideFile, FilterResults]) -> None:
             reasons[positions] = names.index(name) + 1
         del signatures  # Or a second filter's would be in memory beside them.
 
-    for group, part, start in zip(groups, parts, starts, strict=False):
-        counts = {name: int(np.count_nonzero(part == n)) for n, name in enumerate(names, 1)}
-        for side_file in group:
-            side_file.drops = Drops(counts, part, start, copies)
+    def counts(part: NDArray[np.uint8]) -> dict[str, int]:
+        return {name: int(np.count_nonzero(part == n)) for n, name in enumerate(names, 1)}
+
+    return [Drops(counts(part), part, at, copies) for part, at in zip(parts, starts, strict=False)]
 
 
 def _mark_failures(

@@ -37,7 +37,9 @@ class Explainer:
     def __init__(self, groups: Sequence[Sequence[tuple[str, SideFile]]]) -> None:
         """Take each source's path and side file, or those of each side of a parallel corpus."""
         self._groups = groups
-        self._firsts = [drops.first if (drops := group[0][1].drops) else 0 for group in groups]
+        self._firsts = [
+            drops.first if group and (drops := group[0][1].drops) else 0 for group in groups
+        ]
 
     def __iter__(self) -> Iterator[Reason]:
         for number in range(len(self._groups)):

@@ -7,9 +7,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from prep_cli.build.aligned import filter_together
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.errors import line_counts_differ, require_spans
+from prep_cli.build.opener import Opener
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.records import Record
@@ -37,7 +37,7 @@ class MaskedRecords:
 
     def __init__(
         self,
-        groups: Sequence[Sequence[CachedSource]],
+        opener: Opener,
         names: Sequence[str],
         options: Mapping[str, Any],
         written: float = math.inf,
@@ -45,10 +45,10 @@ class MaskedRecords:
         self._reading = Reading.of(**options)
         self._names = names
         self._asked = Receipt.now(options)._replace(time=written)
-        self._sources = [group[0] for group in groups]
+        self._sources = [group[0] for group in opener.groups]
+        self._opener = opener
         with without_rebuilding():
-            side_files = [[cached.open_for_restoring() for cached in group] for group in groups]
-            filter_together(groups, side_files, CachedSource.open_for_restoring)
+            side_files = opener.open_all()
         self._files = [first for first, *_ in side_files]
         self._dataset = Dataset(side_files, self._reading.selection)
         self.manifest = self._files[0].manifest
@@ -62,11 +62,11 @@ class MaskedRecords:
         """Whether other text was given out too, which this one could be taken for."""
         self._lengths: list[list[int]] = []
         """For each source, how many lines it may have had when it was masked."""
-        for cached, file in zip(self._sources, self._files, strict=True):
+        for source, file in zip(self._sources, self._files, strict=True):
             require_spans(file.manifest, "restore")
-            if problem := self._check_history(cached, file):
+            if problem := self._check_history(source, file):
                 advice = f"If the text was masked with {file.path} as it is now, pass --force."
-                self.doubt = NotCachedError(f"{cached.path}: {problem}", advice)
+                self.doubt = NotCachedError(f"{source.path}: {problem}", advice)
 
     def trim_to(self, given: int, side: int | None = None) -> bool:
         """Leave out appended lines if that gives so many records, and tell whether there are now.
@@ -108,8 +108,8 @@ class MaskedRecords:
 
     def forget_others(self) -> None:
         """Stop expecting text with other values, now that text with these has come back."""
-        for cached, file in zip(self._sources, self._files, strict=True):
-            receipts, lengths = cached.receipts, _lengths(file.manifest)
+        for source, file in zip(self._sources, self._files, strict=True):
+            receipts, lengths = source.receipts, _lengths(file.manifest)
             kept = [r for r in receipts.all if not r.digest or r.digest in lengths]
             if kept != receipts.all:
                 receipts.save(kept)
@@ -144,7 +144,7 @@ class MaskedRecords:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Yield each record's masked row by name, with the columns that its folders stand for."""
-        columns = partitions([cached.path for cached in self._sources], self._names)
+        columns = partitions([source.path for source in self._sources], self._names)
 
         def render(selected: SelectedRows) -> Values:
             rows = selected.items(selected.sources[0], lambda _, b: values_of(b.rest, b.text))
@@ -167,20 +167,21 @@ class MaskedRecords:
     def __len__(self) -> int:
         return self._count(None)
 
-    def _check_history(self, cached: CachedSource, file: SideFile) -> str | None:
+    def _check_history(self, source: ConfiguredSource, file: SideFile) -> str | None:
         """Return why a side file may lack the text's values, and note the lengths it may have had.
 
         The receipt from when the text was masked decides, or else the side file's history.
         """
         manifest, changed_line = file.manifest, file.manifest.history.changed_line
-        receipt = cached.receipts.behind(self._asked, is_fresh=not cached.is_stale)
+        is_stale = self._opener.opened[source].is_stale
+        receipt = source.receipts.behind(self._asked, is_fresh=not is_stale)
         lengths, by_position = _lengths(manifest), self._reading.selection.split.by_position
         self._lengths.append([*lengths.values()])
         if receipt and not receipt.digest:
             return "it was last masked without saving its side file, which is older"
         if receipt and receipt.digest in lengths:
             if receipt.time <= self._asked.time or not changed_line:
-                given_out = [receipt.digest, *(r.digest for r in cached.receipts.all if r.digest)]
+                given_out = [receipt.digest, *(r.digest for r in source.receipts.all if r.digest)]
                 self._lengths[-1] = [lengths[digest] for digest in given_out if digest in lengths]
                 has_moved = by_position and len(set(self._lengths[-1])) > 1
                 self.is_contested |= has_moved or not lengths.keys() >= set(given_out)
@@ -189,7 +190,7 @@ class MaskedRecords:
             if by_position and len(set(lengths.values())) > 1:
                 return "it has grown, which moves a split by position"
             config = manifest.header.config
-            differs = cached.is_stale and cached.settings.over(config) != config
+            differs = is_stale and source.settings.over(config) != config
             return "its side file has another pipeline than is given here" if differs else None
         where = f", at or after line {changed_line:,}" if changed_line else ""
         when = "since it was masked" if receipt else "and nothing shows that it was masked again"
@@ -203,7 +204,7 @@ class MaskedRecords:
         return sum(self._read(lambda selected: [1] * len(selected.rows)))
 
     def _pointers(self, decode: Callable[[bytes], list[str]]) -> Iterator[tuple[Pointer, ...]]:
-        names = [cached.path for cached in self._sources] if len(self._sources) > 1 else [None]
+        names = [source.path for source in self._sources] if len(self._sources) > 1 else [None]
         return self._read(partial(to_pointers, names, decode=decode))
 
     def _blank(self, line: int, decode: Callable[[bytes], list[str]]) -> tuple[Record, ...]:

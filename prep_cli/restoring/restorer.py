@@ -40,6 +40,16 @@ from preprocessors.errors import PrepError
 _CHUNK = 1024
 
 
+class RestoreOptions(NamedTuple):
+    """The options of `prep restore` that Python has too."""
+
+    locales: Mapping[str, Any]
+    into: tuple[str, ...]
+    id: str | None
+    strict: bool
+    force: bool
+
+
 class _Chunk(NamedTuple):
     """Some of the masked texts, each with its record."""
 
@@ -61,8 +71,7 @@ class Restorer:
     """It keeps the restored text in a temporary file."""
     report: Callable[[list[Restored]], object]
     """It receives the restored records that have problems."""
-    locales: Mapping[str, Any]
-    force: bool = False
+    how: RestoreOptions
     side: int | None = None
     """The only one of a table's aligned fields that the blocks stand for."""
 
@@ -74,7 +83,7 @@ class Restorer:
         self._is_proven = False
         """Whether the rows' own fields show that."""
         # A hash cannot come to stand for another value. At worst, it is no longer known.
-        if self.records.doubt and not (self.force or self.records.template.hashed):
+        if self.records.doubt and not (self.how.force or self.records.template.hashed):
             raise self.records.doubt
 
     def texts(self) -> Iterator[Restored]:
@@ -107,12 +116,12 @@ class Restorer:
 
         return self._restore(chunks, lambda _, lines: with_newlines(_encode(lines)))
 
-    def rows(self, into: Sequence[str], id: str | None, *, to_cells: bool) -> Iterator[list[Row]]:
+    def rows(self, id: str | None, *, to_cells: bool) -> Iterator[list[Row]]:
         """Restore a table's masked fields, or else those of `into`. The rest stays as it is.
 
         `to_cells` says that the output is CSV or TSV, in which no cell may become a formula.
         """
-        side, sides = self.side or 0, self.records.manifest.side_count
+        side, sides, into = self.side or 0, self.records.manifest.side_count, self.how.into
         wanted = slice(side, side + 1) if into or self.side is not None else slice(sides)
         positions = self._pair_rows(into, id)
 
@@ -189,7 +198,7 @@ class Restorer:
             lines = []
             for own, text in zip(chunk.records, chunk.texts, strict=True):
                 record = lookup.extend(own, text) if lookup else own
-                lines.append(line := record.restore(text, **self.locales, force=self.force))
+                lines.append(line := record.restore(text, **self.how.locales, force=self.how.force))
                 check.add(own, text, line)
                 if line.missing and not self._is_in_step:
                     line.missing = ()
@@ -202,7 +211,7 @@ class Restorer:
             if lookup and not self._is_proven and (lookup.seems_moved() or not self._is_in_step):
                 self._is_in_step = False
                 return self._restore(chunks, render)
-        if not self.force:
+        if not self.how.force:
             if records.doubt and check.has_signs():
                 raise records.doubt
             check.check_strays(is_proven=self._is_proven)
@@ -225,7 +234,7 @@ class Restorer:
         except PrepError:
             if self._is_keyed:
                 self._is_in_step = self._is_proven = False
-            elif not self.force:
+            elif not self.how.force:
                 raise
 
     @cached_property

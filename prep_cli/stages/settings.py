@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, SupportsIndex
 
 from prep_cli.masking.placeholders import NONE, Template
@@ -112,10 +113,6 @@ class Settings:
     """All the sources of the parallel corpus that it belongs to. Filters drop from them all."""
     part_of: tuple[str | None, ...] | None = None
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
-    needs_ids: bool = False
-    """A pipeline without an encoder is refused before line one."""
-    use_defaults: bool = False
-    """What is not given is the default, as for `prep run`, whatever a side file records."""
 
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))
@@ -136,6 +133,9 @@ class Settings:
 
             object.__setattr__(self, "encoding", canonical_encoding(self.encoding))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "pipeline"}
+
     @property
     def cores(self) -> int:
         return self.jobs or usable_cores()
@@ -143,7 +143,7 @@ class Settings:
     @property
     def names_pipeline(self) -> bool:
         """Whether they decide the pipeline. If not, a reader gets the one that is recorded."""
-        return self.use_defaults or self.preprocessors is not None
+        return self.preprocessors is not None
 
     @property
     def folder(self) -> str:
@@ -155,13 +155,13 @@ class Settings:
             return None
         return Table(tuple(self.fields), self.source_format, self.delimiter, self.aligned_fields)
 
-    def for_source(self, path: str) -> "Settings":
-        """Return the settings with the format of this source, if it is to be read as a table."""
-        if self.fields:
-            return replace(self, source_format=self.source_format or require_table_format(path))
-        if self.source_format or self.delimiter:
+    def for_source(self, path: str, reference: str | None) -> "Settings":
+        """Return the settings with this source's reference, and its format if it is a table."""
+        if not self.fields and (self.source_format or self.delimiter):
             raise UsageError("--from and --delimiter need --field", "Name the field with the text.")
-        return self
+        format = (self.source_format or require_table_format(path)) if self.fields else None
+        is_same = (format, reference) == (self.source_format, self.reference)
+        return self if is_same else replace(self, source_format=format, reference=reference)
 
     def for_lines(self) -> "Settings":
         """Return the settings for a file that is no table, whatever the others are."""
@@ -184,8 +184,12 @@ class Settings:
     def source(self, path: str) -> Source:
         return Source(path, self.encoding, self.errors or "strict", self.max_line_bytes, self.table)
 
+    @cached_property
     def pipeline(self) -> ResolvedPipeline:
-        """Return the pipeline to run, with defaults for whatever was not given."""
+        """The pipeline to run, with defaults for whatever was not given.
+
+        It is resolved once, so each job makes its own copy of the settings.
+        """
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
         stages = [make_stage(preprocessor, self.folder) for preprocessor in chosen]
         config = self.over(PipelineConfig())
@@ -196,6 +200,44 @@ class Settings:
             raise UsageError(f"the placeholder {config.placeholder} needs a key", advice)
         config = replace(config, key_id=key.id_for(config.placeholder))
         return ResolvedPipeline(stages, config, self.folder, key)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a job accepts of a side file, and what it may do if there is none that it accepts."""
+
+    is_run: bool = False
+    """What is not given is the default. For a reader, it is what the side file records."""
+    cached: bool = False
+    """Never build. The source may be gone."""
+    cache: bool = True
+    """If false, no side file is read or kept."""
+    force: bool = False
+    """Build from nothing."""
+    older_versions: bool = False
+    """The results of a built-in's older version pass for fresh, as they do if `cached`."""
+    as_is: bool = False
+    """Take the side file whatever has become of the source or the pipeline, as `restore` must."""
+    needs_ids: bool = False
+    """A pipeline without an encoder is refused before line one."""
+    check_blocks: bool = True
+    """Look for damage before the first block is read, unless there could be no repair."""
+    verify: bool = False
+    """Read every byte, even of large files that seem untouched."""
+    reads: bool = True
+    """False for a job that only looks at side files, or removes them."""
+    on_cluster: bool = False
+    """Use the cluster that the settings name, if they do."""
+    shows_progress: bool = False
+    """Also while a side file is read. A build always shows it."""
+
+    def __post_init__(self) -> None:
+        if self.cached and (self.force or not self.cache):
+            raise UsageError("--cached excludes --force and --no-cache", "Keep one of them.")
+
+    def for_reference(self) -> "Policy":
+        """Return the policy for the source that another is aligned to, which is needed whole."""
+        return replace(self, cache=True, force=False, check_blocks=True, verify=False)
 
 
 def as_preprocessors(given: Iterable[object] | object | None) -> tuple[object, ...] | None:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from typing import TypeVar
 
@@ -57,3 +58,21 @@ def ordered_map(
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
         room.release()
+
+
+def threaded_map(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Generator[Result]:
+    """Do as `ordered_map`, but read `items` on this thread, and wait for calls that have begun."""
+    if threads <= 1:
+        yield from map(function, items)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            while pending and (pending[0].done() or len(pending) > threads):
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

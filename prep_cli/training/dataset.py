@@ -4,9 +4,9 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from prep_cli.build.aligned import open_groups
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.errors import require_spans
+from prep_cli.build.opener import Opener
 from prep_cli.dataset.selection import Split
 from prep_cli.training.conll import NotGoldError
 from prep_cli.training.evaluation import spans_by_line
@@ -41,33 +41,31 @@ class TrainingData:
 
 
 def load_training_data(
-    sources: Sequence[CachedSource],
+    opener: Opener,
     labelling: Labelling,
     *,
     distil: bool,
     evaluate_on: str | None,
     valid_fraction: float | None,
 ) -> TrainingData:
-    if not sources:
-        raise UsageError("there is nothing to train on", "Name a file.")
-    first = sources[0]
+    first, note = opener.sources[0], opener.runtime.observer.note
     if evaluate_on and valid_fraction is not None:
         raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
     # Before the teacher's hours, so that a mistake here does not come after them.
     valid: list[Example] = []
     if evaluate_on:
         settings = replace(first.settings.for_lines(), side_file=None)
-        valid = labelling.read(CachedSource(evaluate_on, settings, first.observer))
+        valid = labelling.read(ConfiguredSource(evaluate_on, settings), note)
     fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
     split = Split("valid", fraction)
     if distil:
-        examples, teacher = _ask_teacher(sources, labelling)
+        examples, teacher = _ask_teacher(opener, labelling)
     else:
-        examples, teacher = _read(sources, labelling), None
+        examples, teacher = _read(opener, labelling), None
     held = split.by_their_hashes(Block.of(example.text for example in examples).data).tolist()
     train = [example for example, is_held in zip(examples, held, strict=True) if not is_held]
     valid += [example for example, is_held in zip(examples, held, strict=True) if is_held]
-    labelling.check(note := first.observer.note)
+    labelling.check(note)
     learnt = {span.label for example in train for span in example.spans}
     asked = {span.label for example in valid for span in example.spans}
     if not learnt:
@@ -81,31 +79,30 @@ def load_training_data(
     return TrainingData(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
 
 
-def _read(sources: Sequence[CachedSource], labelling: Labelling) -> list[Example]:
+def _read(opener: Opener, labelling: Labelling) -> list[Example]:
     try:
-        return [example for gold in sources for example in labelling.read(gold)]
+        note = opener.runtime.observer.note
+        return [example for gold in opener.sources for example in labelling.read(gold, note)]
     except NotGoldError as error:
         advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
         raise PrepError(error.message, advice) from None
 
 
-def _ask_teacher(
-    sources: Sequence[CachedSource], labelling: Labelling
-) -> tuple[list[Example], Teacher]:
+def _ask_teacher(opener: Opener, labelling: Labelling) -> tuple[list[Example], Teacher]:
     examples: list[Example] = []
     seconds, names = 0.0, dict[str, None]()
-    for source in sources:
-        if looks_like_gold(source):
-            advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
-            raise UsageError(f"{source.path} is gold data, not a corpus", advice)
-        with open_groups([[source]]) as ((side_file,),):
-            require_spans(side_file.manifest, "train")
-            for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
-                rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
-                for line, (text, spans) in block.kept(enumerate(rows, first_line)):
-                    examples += _each_line(Example(text, labelling.apply(spans), line))
-        if source.summary:
-            source.observer.summarise(source.summary)
+    for gold in filter(looks_like_gold, opener.sources):
+        advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
+        raise UsageError(f"{gold.path} is gold data, not a corpus", advice)
+    for source in opener.sources:
+        ((side_file,),) = opener.part([source]).open_all()
+        require_spans(side_file.manifest, "train")
+        for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
+            rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
+            for line, (text, spans) in block.kept(enumerate(rows, first_line)):
+                examples += _each_line(Example(text, labelling.apply(spans), line))
+        if (summary := opener.opened[source].summary).rebuilt:
+            opener.runtime.observer.summarise(summary)
         extractors = [stage for stage in side_file.manifest.active if stage.kind == "extractor"]
         seconds += sum(fingerprint.seconds for fingerprint in extractors)
         names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import islice
 
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.build.configured import ConfiguredSource
 from prep_cli.stages.settings import check_number
 from prep_cli.training.conll import read_conll
 from prep_cli.training.example import Example
@@ -32,13 +32,13 @@ class Labelling:
         for label in (*(self.labels or ()), *self.label_map.values()):
             check_label("the labels", label)
 
-    def read(self, gold: CachedSource) -> list[Example]:
+    def read(self, gold: ConfiguredSource, note: Callable[[str], None]) -> list[Example]:
         examples = [
             example._replace(
                 spans=self.apply(example.spans),
                 exhaustive=example.exhaustive and frozenset(map(self._rename, example.exhaustive)),
             )
-            for example in _parse(gold, self.tag_column, gold.observer.note, whole=True)
+            for example in _parse(gold, self.tag_column, note, whole=True)
         ]
         _check_labels(examples, gold.path)
         return examples
@@ -81,8 +81,8 @@ def _check_labels(examples: list[Example], name: str) -> None:
         )
 
 
-def looks_like_gold(source: CachedSource) -> bool:
-    if source.source.is_stream or source.source.table:
+def looks_like_gold(source: ConfiguredSource) -> bool:
+    if source.file.is_stream or source.file.table:
         return False
     try:
         return any(_parse(source, None, lambda _: None, whole=False))
@@ -91,9 +91,9 @@ def looks_like_gold(source: CachedSource) -> bool:
 
 
 def _parse(
-    gold: CachedSource, tag_column: int | None, note: Callable[[str], None], whole: bool
+    gold: ConfiguredSource, tag_column: int | None, note: Callable[[str], None], whole: bool
 ) -> Iterator[Example]:
-    reader, name = replace(gold.source, table=None).reader(), gold.source.name
+    reader, name = replace(gold.file, table=None).reader(), gold.file.name
     blocks = islice(reader, None if whole else 1)
     lines = [line for block in blocks for line in block.data.decode().split("\n")[:-1]]
     first = next((line for line in lines if line.strip()), None)

@@ -9,8 +9,7 @@ from contextlib import suppress
 
 import xxhash
 
-from prep_cli.build.source_set import SourceSet
-from prep_cli.output.files import private_files
+from prep_cli.build.opener import Opener
 from prep_cli.sources.files import is_stream
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.digests import file_digest, signature
@@ -25,26 +24,33 @@ _VERSION = 2
 class Stamp:
     """The record of what one output was made from, and of the bytes that it then had."""
 
-    def __init__(self, output: str, sources: SourceSet, options: object) -> None:
+    def __init__(self, output: str, opener: Opener, options: object) -> None:
         self._output = output
-        self._sources = sources
+        self._opener = opener
         self._options = options
         self._path = os.path.join(cache_folder("hints"), f"{path_token(output)}.output")
-        self._has_pipe = any(map(is_stream, (output, *(c.path for c in sources.sources))))
+        self._has_pipe = any(map(is_stream, (output, *(source.path for source in opener.sources))))
 
     def is_current(self) -> bool:
         """Tell whether the output has what the sources and options would give now."""
-        if not self._has_pipe and is_file(self._output):
+        opener = self._opener
+        if (
+            not self._has_pipe
+            and is_file(self._output)
+            and all(map(opener.if_fresh, opener.sources))
+        ):
             with suppress(OSError), open(self._path, "rb") as file:
                 return file.read() == self._content()
         return False
 
     def refresh(self, has_originals: bool) -> None:
         """Leave a current output as private as a new one, and no older than its inputs."""
-        members = self._sources.sources
-        for original in private_files(members, has_originals):
+        for original in self._opener.private_files(originals=has_originals):
             restrict(self._output, original)
-        touch_after(self._output, (p for cached in members for p in (cached.path, *cached.inputs)))
+        touch_after(self._output, self._opener.inputs)
+        if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites that prep does not know.
+            with suppress(OSError):
+                os.utime(self._output)
 
     def save(self) -> None:
         if not self._has_pipe:
@@ -56,10 +62,9 @@ class Stamp:
     def _content(self) -> bytes:
         identify = signature if is_url(self._output) else file_digest
         facts = [_VERSION, self._output, identify(self._output), self._options]
-        for cached in self._sources.sources:
-            side_file = None if cached.manifest else cached.status(verify=False).side_file
-            if manifest := side_file.manifest if side_file else cached.manifest:
-                facts += manifest.source_digest, [block.checksum for block in manifest.blocks]
-            drops = cached.filtered and cached.filtered.drops
-            facts += cached.path, drops and drops.digest
+        for source in self._opener.sources:
+            opened = self._opener.opened[source]
+            checksums = [block.checksum for block in opened.manifest.blocks]
+            drops = opened.drops and opened.drops.digest
+            facts += opened.manifest.source_digest, checksums, source.path, drops
         return xxhash.xxh3_128_hexdigest(ascii(facts).encode()).encode()

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep_cli.build.aligned import count_lines, spanning
-from prep_cli.build.cached_source import CachedSource
-from prep_cli.build.source_task import SAME_FILES, call_on_sources
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.opener import Opener
+from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.build.schedule import count_lines, spanning
 from prep_cli.cache.manifest import Inputs
 from prep_cli.dataset.selection import Mask, Split
 from prep_cli.executors.local import LocalExecutor
@@ -21,6 +23,7 @@ from prep_cli.stages.fitter import Fitter
 from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.kinds import KINDS, Kind
 from prep_cli.stages.line_error import LineError
+from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import Spec, Stage, stage_of
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
@@ -41,12 +44,12 @@ class Counts(NamedTuple):
 
 
 def count_sources(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
 ) -> Generator[Counts]:
     """Count on all cores. `kept` says by source which records the filters keep."""
-    is_shared = all(cached.is_on_shared_storage for cached in sources)
-    with spanning(sources):
-        yield from (_count_on_workers if is_shared else _count_blocks)(stage, split, kept, sources)
+    is_shared = opener.runtime.is_for_workers(opener.sources)
+    with spanning(opener.sources, opener.runtime.observer):
+        yield from (_count_on_workers if is_shared else _count_blocks)(stage, split, kept, opener)
 
 
 @contextmanager
@@ -61,16 +64,15 @@ def open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
 
 
 def _count_blocks(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
 ) -> Generator[Counts]:
-    first = sources[0]
+    sources, scheduler = opener.sources, opener.runtime.scheduler
     with ExitStack() as stack:
-        scheduler = stack.enter_context(first.use_scheduler())
         executor = scheduler.executor
-        cores = first.settings.jobs or executor.cores
+        cores = (sources[0].settings.jobs and opener.runtime.cores) or executor.cores
         runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
         if runner.is_inline:
-            executor.expect(sum(cached.source.size or 0 for cached in sources), Fitter.__module__)
+            executor.expect(sum(source.file.size or 0 for source in sources), Fitter.__module__)
         kind = KINDS[runner.start().kind]
 
         def count(item: _Lines) -> Counts:
@@ -84,50 +86,59 @@ def _count_blocks(
             return Counts(len(numbers), result.output)
 
         # A generator, which `ordered_map` closes: it may hold a side file's lock.
-        inputs = (item for c in sources for item in _read_inputs(c, kind, split, kept.get(c.path)))
+        inputs = (
+            item for c in sources for item in _read_inputs(opener, c, kind, split, kept.get(c.path))
+        )
         yield from ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
 
 
 def _count_on_workers(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], sources: Sequence[CachedSource]
+    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
 ) -> Generator[Counts]:
     """Have a worker count each whole source, and check that it has seen this machine's files."""
 
-    def count(cached: CachedSource) -> Counts:
+    def count(source: ConfiguredSource) -> Counts:
         assert stage.spec
-        own = {cached.path: kept[cached.path]} if cached.path in kept else {}
-        task = partial(_count_whole, stage.spec, stage.cwd, split, own)
-        counts, inputs = call_on_sources(task, [cached])
+        own = {source.path: kept[source.path]} if source.path in kept else {}
+        task = partial(_count_whole, stage.spec, stage.cwd, split, own, source)
+        counts, inputs = opener.runtime.call(task, [source])
         for path, digest in inputs.items():
             if content_digest(path) != digest:
                 raise PrepError(f"{shortest(path)}: a worker sees other bytes", SAME_FILES)
         return counts
 
-    assert sources[0].scheduler
-    counted = ordered_map(count, sources, sources[0].scheduler.executor.cores * CALLS_IN_FLIGHT)
+    counted = ordered_map(
+        count, opener.sources, opener.runtime.scheduler.executor.cores * CALLS_IN_FLIGHT
+    )
     with closing(counted):
         yield from (counts for counts in counted if counts.lines)
 
 
 def _count_whole(
-    spec: Spec, cwd: str, split: Split, kept: Mapping[str, Mask], sources: list[CachedSource]
+    spec: Spec,
+    cwd: str,
+    split: Split,
+    kept: Mapping[str, Mask],
+    source: ConfiguredSource,
+    runtime: Runtime,
 ) -> tuple[Counts, Inputs]:
     stage, lines = stage_of(spec, cwd), 0
-    with open_fitter(stage) as call, closing(_count_blocks(stage, split, kept, sources)) as counted:
+    opener = Opener([[source]], Policy(), runtime)
+    with open_fitter(stage) as call, closing(_count_blocks(stage, split, kept, opener)) as counted:
         read = dict(call(Fitter.describe)[1].read)
         for counts in counted:
             lines += counts.lines
             call(Fitter.merge, counts.data)
-        return Counts(lines, call(Fitter.merged)), read | sources[0].inputs
+        return Counts(lines, call(Fitter.merged)), read | opener.inputs
 
 
 def _read_inputs(
-    cached: CachedSource, kind: Kind, split: Split, kept: Mask | None
+    opener: Opener, source: ConfiguredSource, kind: Kind, split: Split, kept: Mask | None
 ) -> Generator[_Lines]:
-    total = count_lines(cached) if split.by_position else 0
+    total = count_lines(source) if split.by_position else 0
     in_split = None  # In a parallel corpus, the first source decides the split.
-    if cached.reference and split.by_hash:
-        parts = cached.reference.stream(lambda line, block: split.keeps(line, block, total))
+    if source.reference and split.by_hash:
+        parts = opener.blocks(source.reference, lambda line, block: split.keeps(line, block, total))
         in_split = np.concatenate([np.zeros(0, bool), *parts])
 
     def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
@@ -135,8 +146,8 @@ def _read_inputs(
         lines = slice(first_line - 1, first_line - 1 + len(block))
         wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
         rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
-        return cached.source, (rows + first_line).tolist(), block.take(rows)
+        return source.file, (rows + first_line).tolist(), block.take(rows)
 
-    cache = bool(cached.settings.preprocessors)
-    with closing(cached.stream(prepare, cache=cache, show_progress=True)) as blocks:
+    policy = Policy(cache=bool(source.settings.preprocessors), shows_progress=True)
+    with closing(replace(opener, policy=policy).blocks(source, prepare)) as blocks:
         yield from (item for item in blocks if item[1])

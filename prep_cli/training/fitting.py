@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import NamedTuple
 
-from prep_cli.build.aligned import check_line_counts, open_groups
-from prep_cli.build.cached_source import CachedSource
-from prep_cli.build.source_set import SourceSet
-from prep_cli.dataset.counting import count_sources, open_fitter
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.opener import Opener
+from prep_cli.build.schedule import check_line_counts
 from prep_cli.dataset.selection import Mask, Split
 from prep_cli.stages.fitter import Fitter
 from prep_cli.stages.kinds import KINDS, Kind
@@ -18,6 +17,7 @@ from prep_cli.stages.settings import PipelineConfig
 from prep_cli.stages.stage import Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
+from prep_cli.training.counting import count_sources, open_fitter
 from preprocessors.errors import PrepError, UsageError
 
 
@@ -39,7 +39,7 @@ class FitTask(NamedTuple):
     state: str
     depth: int
     """How many stateful stages come before it."""
-    source: CachedSource
+    source: ConfiguredSource
     """With the stages before it as its pipeline."""
 
 
@@ -52,21 +52,21 @@ class _Step(NamedTuple):
     state: str | None
 
 
-def fit(sources: SourceSet, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
+def fit(opener: Opener, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
     """Write each state file, after those of the stages that come before its own."""
     by_state: dict[str, list[FitTask]] = {}
     planner = _Planner()
-    has_filters = any(map(planner.filters, sources.sources))
-    for cached in sources.sources:
-        cached.source.check_readable()
-        tasks = list(planner.tasks(cached))
-        needs_passes = len(tasks) > 1 or split.by_position or cached.reference or has_filters
-        if cached.source.is_stream and needs_passes:
+    has_filters = any(map(planner.filters, opener.sources))
+    for source in opener.sources:
+        source.file.check_readable()
+        tasks = list(planner.tasks(source))
+        needs_passes = len(tasks) > 1 or split.by_position or source.reference or has_filters
+        if source.file.is_stream and needs_passes:
             what = "several stateful stages need" if len(tasks) > 1 else "these options need"
-            message = f"{cached.path} can be read only once, and {what} several passes"
+            message = f"{source.path} can be read only once, and {what} several passes"
             raise UsageError(message, "Save it to a file first.")
-        if cached.reference:
-            check_line_counts([cached.reference, cached])
+        if source.reference:
+            check_line_counts([source.reference, source], [source.reference.path, source.path])
         for task in tasks:
             by_state.setdefault(task.state, []).append(task)
     if not by_state:
@@ -77,8 +77,8 @@ def fit(sources: SourceSet, split: Split, *, keep_state: bool) -> Iterator[Fitte
             call(Fitter.check_state, keep_state)
     unfitted = set(by_state)
     for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
-        kept = _kept_by_filters(planner.ready(sources, unfitted)) if has_filters else {}
-        yield _fit_stage(tasks, split, kept, keep_state)
+        kept = _kept_by_filters(planner.ready(opener, unfitted)) if has_filters else {}
+        yield _fit_stage(opener, tasks, split, kept, keep_state)
         unfitted.remove(tasks[0].state)
 
 
@@ -88,34 +88,35 @@ class _Planner:
     def __init__(self) -> None:
         self._known: dict[object, tuple[Kind, str | None]] = {}
 
-    def tasks(self, cached: CachedSource) -> Iterator[FitTask]:
-        steps = self._steps(cached)
+    def tasks(self, source: ConfiguredSource) -> Iterator[FitTask]:
+        steps = self._steps(source)
         states: list[str] = []
         for position, (_, stage, kind, state) in enumerate(steps):
             if state in states:
                 message = f"two stages have the state {shortest(state)}"
                 raise UsageError(message, "Give each its own.")
             if state:
-                before = self._cut(cached, [] if kind.sees_original else steps[:position])
+                before = self._cut(source, [] if kind.sees_original else steps[:position])
                 yield FitTask(stage, state, len(states), before)
                 states.append(state)
 
-    def filters(self, cached: CachedSource) -> bool:
-        return any(step.kind.name == "filter" for step in self._steps(cached))
+    def filters(self, source: ConfiguredSource) -> bool:
+        return any(step.kind.name == "filter" for step in self._steps(source))
 
-    def ready(self, sources: SourceSet, unfitted: set[str]) -> SourceSet:
+    def ready(self, opener: Opener, unfitted: set[str]) -> Opener:
         """Return the sources with the stages before the first that has yet to be fitted."""
-        cut: list[CachedSource] = []
-        for cached in sources.sources:
-            steps = takewhile(lambda step: step.state not in unfitted, self._steps(cached))
-            cut.append(self._cut(cached, list(steps)))
-            if sources.aligned and len(cut) > 1:
-                cut[-1].reference = cut[0]
-        return SourceSet(cut, sources.aligned)
 
-    def _steps(self, cached: CachedSource) -> list[_Step]:
+        def cut(source: ConfiguredSource) -> ConfiguredSource:
+            steps = takewhile(lambda step: step.state not in unfitted, self._steps(source))
+            return self._cut(source, list(steps))
+
+        groups = (list(map(cut, group)) for group in opener.groups)
+        aligned = ([first, *(replace(s, reference=first) for s in rest)] for first, *rest in groups)
+        return opener.part(*aligned)
+
+    def _steps(self, source: ConfiguredSource) -> list[_Step]:
         """Return the stages in the order of their kinds."""
-        stages = enumerate(cached.settings.pipeline().stages)
+        stages = enumerate(source.settings.pipeline.stages)
         steps = (_Step(number, stage, *self._kind_and_state(stage)) for number, stage in stages)
         return sorted(steps, key=lambda step: list(KINDS).index(step.kind.name))
 
@@ -126,42 +127,34 @@ class _Planner:
                 self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
         return self._known[key]
 
-    def _cut(self, cached: CachedSource, steps: Sequence[_Step]) -> CachedSource:
+    def _cut(self, source: ConfiguredSource, steps: Sequence[_Step]) -> ConfiguredSource:
         """Return the source with only these stages, and its reference with none after masking."""
-        given = cached.settings.preprocessors or ("rules",)
-        whole = cached.settings.over(PipelineConfig()).preprocessors
+        given = source.settings.preprocessors or ("rules",)
+        whole = source.settings.over(PipelineConfig()).preprocessors
         chosen = [given[number] for number in sorted(step.number for step in steps)]
-        settings = replace(cached.settings, preprocessors=chosen, part_of=whole)
-        if reference := cached.reference:
+        settings = replace(source.settings, preprocessors=chosen, part_of=whole)
+        if reference := source.reference:
             early = [step for step in self._steps(reference) if step.kind.sees_original]
             reference = self._cut(reference, early)
-        return CachedSource(cached.path, settings, cached.observer, reference, cached.scheduler)
+        return ConfiguredSource(source.path, settings, reference)
 
 
-def _kept_by_filters(sources: SourceSet) -> dict[str, Mask]:
+def _kept_by_filters(opener: Opener) -> dict[str, Mask]:
     """Tell, by source, which of its records the filters keep."""
-    if sources.sources[0].is_on_shared_storage:
-        for _, failure in list(sources.run(force=False)):
-            if failure:
-                raise failure
-    with open_groups(sources.groups) as groups:
-        return {
-            cached.path: side_file.drops.reasons == 0
-            for cached, side_file in zip(sources.sources, chain(*groups), strict=True)
-            if side_file.drops
-        }
+    pairs = zip(opener.sources, chain(*opener.open_all()), strict=True)
+    return {source.path: file.drops.reasons == 0 for source, file in pairs if file.drops}
 
 
 def _fit_stage(
-    tasks: list[FitTask], split: Split, kept: dict[str, Mask], keep_state: bool
+    opener: Opener, tasks: list[FitTask], split: Split, kept: dict[str, Mask], keep_state: bool
 ) -> Fitted:
     """Merge the counts of all the sources in one process, and write the state."""
     began, (stage, state, *_), lines = time.perf_counter(), tasks[0], 0
-    sources = [task.source for task in tasks]
+    opener = opener.part(*([task.source] for task in tasks))
     # A state, such as a vocabulary, may hold the sources' words.
-    models = [state, *(path for cached in sources for path in cached.originals())]
+    models = [state, *opener.private_files(originals=True)]
     with AtomicFile(state, as_private_as=models) as file, open_fitter(stage) as call:
-        with closing(count_sources(stage, split, kept, sources)) as counted:
+        with closing(count_sources(stage, split, kept, opener)) as counted:
             for counts in counted:
                 lines += counts.lines
                 call(Fitter.merge, counts.data)

@@ -5,17 +5,19 @@ from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from functools import partial
 
-from prep_cli.build.aligned import filter_together
-from prep_cli.build.cached_source import CachedSource
+from prep_cli.api.record_index import RecordIndex
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.observer import Observer
+from prep_cli.build.opener import Opener
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import UnusableError
-from prep_cli.dataset.record_index import RecordIndex
 from prep_cli.masking.pseudonyms import KEY_VARIABLE
+from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system import urls
 from prep_cli.system.digests import content_digest
 
-Part = Sequence[CachedSource]
+Part = Sequence[ConfiguredSource]
 """The sources of one index: a single one, or all of them if they are filtered together."""
 
 _OPEN_INDEXES = 4
@@ -25,7 +27,8 @@ _OPEN_INDEXES = 4
 class RecordCache:
     """The `RecordIndex` of each part that was read last, or with `in_memory`, of them all."""
 
-    def __init__(self, *, in_memory: bool, named: bool) -> None:
+    def __init__(self, *, in_memory: bool, named: bool, observer: Observer) -> None:
+        self._observer = observer
         self.in_memory = in_memory
         self._named = named
         """Whether records say their source."""
@@ -34,14 +37,14 @@ class RecordCache:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_indexes": {}}  # They hold open files.
 
-    def stream(self, source: CachedSource, **how: bool) -> Generator[Record]:
-        """Yield a source's records. `how` is `cached`, `cache` and `force`."""
-        with closing(self._blocks(source, how)) as blocks:
+    def stream(self, opener: Opener, source: ConfiguredSource) -> Generator[Record]:
+        with closing(self._blocks(opener, source)) as blocks:
             for block in blocks:
                 yield from block.kept_records()
 
-    def count(self, part: Part) -> int:
-        return len(self._current(part))
+    def count(self, part: Part, shared: Opener | None = None) -> int:
+        """Count a part's records. A `shared` opener keeps the stages loaded for the next part."""
+        return len(self._current(part, shared))
 
     def get(self, part: Part, position: int | slice) -> Record | list[Record]:
         with suppress(UnusableError):
@@ -56,48 +59,55 @@ class RecordCache:
     def forget(self, path: str) -> None:
         self._indexes.pop((path,), None)
 
-    def _blocks(self, source: CachedSource, how: dict[str, bool]) -> Generator[RecordBlock]:
-        in_memory = self.in_memory and not source.filtered  # Then other sources matter too.
-        index = self._valid_index([source]) if in_memory and not how["force"] else None
+    def _blocks(self, opener: Opener, source: ConfiguredSource) -> Generator[RecordBlock]:
+        # One that is open already is filtered with others, which then matter too.
+        in_memory = self.in_memory and source not in opener.opened
+        index = self._valid_index([source]) if in_memory and not opener.policy.force else None
         if index is not None and index.memory is not None:
             yield from index.memory
             return
         self.close_side_files()
         memory, identity = [], _identity(source)
         render = partial(RecordBlock, source=self._name(source))
-        with closing(source.stream(render, **how)) as blocks:
+        with closing(opener.blocks(source, render)) as blocks:
             for block in blocks:
                 if in_memory:
                     memory.append(block)
                 yield block
-        if in_memory and not source.is_outdated:
-            self._indexes[source.path,] = RecordIndex.in_memory(memory, source.inputs, identity)
+        if in_memory and not (opened := opener.opened[source]).is_stale:
+            self._indexes[source.path,] = RecordIndex.in_memory(memory, opened.inputs, identity)
 
-    def _current(self, part: Part, check_blocks: bool = False) -> RecordIndex:
+    def _current(
+        self, part: Part, shared: Opener | None = None, check_blocks: bool = False
+    ) -> RecordIndex:
         if (index := self._valid_index(part)) is None:
-            if part[0].source.is_stream:
+            if part[0].file.is_stream:
                 raise TypeError(f"{part[0].path} can only be iterated over, once")
             self._indexes.pop(_paths(part), None)
             if sum(index.memory is None for index in self._indexes.values()) >= _OPEN_INDEXES:
                 self.close_side_files()
-            index = self._indexes[_paths(part)] = self._open(part, check_blocks)
+            groups = [[source] for source in part]
+            own = Opener.of(groups, Policy(check_blocks=check_blocks), self._observer)
+            with own.runtime:
+                index = self._open(shared.part(*groups) if shared else own)
+            self._indexes[_paths(part)] = index
         return index
 
-    def _open(self, part: Part, check_blocks: bool) -> RecordIndex:
+    def _open(self, opener: Opener) -> RecordIndex:
         urls.forget()
-        identity = _identity(part[0])
-        side_files = [source.open(check_blocks=check_blocks) for source in part]
-        groups = filter_together([[source] for source in part], [[file] for file in side_files])
-        inputs = {path: digest for source in part for path, digest in source.inputs.items()}
-        inputs |= {path: file.manifest.source_digest for sides in groups for path, file in sides}
-        named = zip(map(self._name, part), side_files, strict=True)
-        return RecordIndex.of(list(named), inputs, identity)
+        part, identity = opener.sources, _identity(opener.sources[0])
+        named = [(self._name(s), file) for s, (file,) in zip(part, opener.open_all(), strict=True)]
+        sides = (side for source in part for side in opener.opened[source].sides)
+        inputs = opener.inputs | {path: file.manifest.source_digest for path, file in sides}
+        for source in part:  # The index alone keeps the files open.
+            del opener.opened[source]
+        return RecordIndex.of(named, inputs, identity)
 
     def _valid_index(self, part: Part) -> RecordIndex | None:
         index, only = self._indexes.get(_paths(part)), part[0].path if len(part) == 1 else None
         return index if index is not None and index.holds(only, _identity(part[0])) else None
 
-    def _name(self, source: CachedSource) -> str | None:
+    def _name(self, source: ConfiguredSource) -> str | None:
         return source.path if self._named else None
 
 
@@ -105,13 +115,13 @@ def _paths(part: Part) -> tuple[str, ...]:
     return tuple(source.path for source in part)
 
 
-def object_stages(source: CachedSource) -> list[Stage]:
+def object_stages(source: ConfiguredSource) -> list[Stage]:
     """Return the stages that were passed as objects."""
     given = source.settings.preprocessors or ()
     return [make_stage(item, os.getcwd()) for item in given if not isinstance(item, str)]
 
 
-def _identity(source: CachedSource) -> list[object]:
+def _identity(source: ConfiguredSource) -> list[object]:
     """Return what may change between two calls, beside the source and the stages' files."""
     key_file = source.settings.key_file
     key = content_digest(key_file) if key_file else os.environ.get(KEY_VARIABLE)

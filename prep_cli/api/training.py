@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from prep_cli.api.corpus import Corpus
-from prep_cli.build.cached_source import CachedSource
-from prep_cli.system.atomic import AtomicFile
+from prep_cli.build.opener import Opener
+from prep_cli.job.outputs import Outputs
 from prep_cli.system.urls import normalize
 from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
@@ -30,7 +30,8 @@ def evaluate(
 ) -> Scores:
     """Score a pipeline on gold data, as `prep eval` does. `options` are `Corpus`'s keywords."""
     labelling = Labelling(labels, label_map or {}, tag_column)
-    return evaluate_pipeline(Corpus(gold, preprocessors, **options)._cached, labelling)
+    with Corpus(gold, preprocessors, **options)._job() as job:
+        return evaluate_pipeline(job.opener, labelling)
 
 
 def train(
@@ -60,22 +61,23 @@ def train(
     `Corpus`'s keywords.
     """
     schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
-    sources = Corpus(data, preprocessors, **options)._shards
-    return train_on(
-        sources,
-        normalize(output),
-        schedule,
-        Labelling(labels, label_map or {}, tag_column),
-        Hooks(on_step, on_eval, sources[0].observer.note),
-        distil=preprocessors is not None,
-        evaluate_on=None if eval is None else normalize(eval),
-        valid_fraction=valid_fraction,
-        force=force,
-    )
+    outputs = Outputs(others=[normalize(output)])
+    with Corpus(data, preprocessors, **options)._job(outputs=outputs) as job:
+        return train_on(
+            job.opener,
+            normalize(output),
+            schedule,
+            Labelling(labels, label_map or {}, tag_column),
+            Hooks(on_step, on_eval, job.observer.note),
+            distil=preprocessors is not None,
+            evaluate_on=None if eval is None else normalize(eval),
+            valid_fraction=valid_fraction,
+            force=force,
+        )
 
 
 def train_on(
-    sources: Sequence[CachedSource],
+    opener: Opener,
     output: str,
     schedule: Schedule,
     labelling: Labelling,
@@ -89,17 +91,18 @@ def train_on(
     """Load the data and train: the part that `train` and `prep train` share."""
     _check_output(output)
     dataset = load_training_data(
-        sources, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
+        opener, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
     )
-    return Training(dataset, schedule, output, sources[0].settings.device).run(hooks, force=force)
+    return Training(dataset, schedule, output, opener.sources[0].settings.device).run(
+        hooks, force=force
+    )
 
 
 def _check_output(path: str) -> None:
-    """Refuse, before any work, a path that cannot be written or that holds something else."""
+    """Refuse, before any work, a path that holds something else."""
     if path == "-" or (os.path.exists(path) and not _is_replaceable(path)):
         message = f"{path} exists and is not a tagger model; refusing to overwrite"
         raise UsageError(message, "Name another file for the model.")
-    AtomicFile(path).discard()
 
 
 def _is_replaceable(path: str) -> bool:

@@ -1,0 +1,306 @@
+"""The one way to open a source: a `Policy` goes in, and an `Opened` comes out.
+
+The choice between reading a side file and building it is made here.
+"""
+
+import time
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Self
+
+from prep_cli.build import notes
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.errors import needs_ids, not_fresh, wanted_config
+from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.cache.clean import maintain
+from prep_cli.cache.freshness import CacheStatus, FreshnessChecker, latest_formats, open_existing
+from prep_cli.cache.history import Receipt
+from prep_cli.cache.locations import Location, trials
+from prep_cli.cache.manifest import Inputs, Manifest
+from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
+from prep_cli.sources.files import pipe_error
+from prep_cli.stages.settings import PipelineConfig, Policy
+from prep_cli.system.digests import signature
+from preprocessors.errors import NotCachedError, PrepError
+
+if TYPE_CHECKING:
+    from prep_cli.cache.writer import SideFileWriter
+
+
+@dataclass(frozen=True)
+class Opened:
+    """A source's records: where they are, what they depend on, and what it took to get them.
+
+    Another process can be sent one, and then reads the same records with no further check.
+    """
+
+    summary: Summary
+    manifest: Manifest
+    inputs: Inputs
+    side_file: SideFile | None = None
+    """The open file. If there is none, `records` opens the one that the summary names."""
+    is_stale: bool = False
+    """Whether the policy has let a side file pass that a run would replace."""
+    drops: Drops | None = None
+    sides: Sequence[tuple[str, SideFile]] = ()
+    """With `drops`, the path and side file of each side that had a say in them."""
+
+    @classmethod
+    def of(cls, source: str, side_file: SideFile, inputs: Inputs) -> Self:
+        """Return the records of a side file that did not have to be built."""
+        manifest = side_file.manifest
+        summary = Summary(source, side_file.path, manifest.lines, 0, 0, False, "cpu")
+        return cls(summary.with_totals(manifest.totals, manifest), manifest, inputs, side_file)
+
+    def __getstate__(self) -> dict[str, Any]:
+        drops = self.drops and self.drops._replace(copies=None)
+        return vars(self) | {"side_file": None, "sides": (), "drops": drops}
+
+    @property
+    def is_saved(self) -> bool:
+        return bool(self.side_file or self.summary.side_file)
+
+    def records(self) -> SideFile:
+        source, ours = self.summary.source, self.manifest
+        side_file = self.side_file or SideFile(self.summary.side_file or "", source)
+        if self.side_file or side_file.manifest.identity == ours.identity:
+            return side_file.with_drops(self.drops) if self.drops else side_file
+        message = f"{source}: its side file has just been replaced, or a worker sees other files"
+        raise NotCachedError(message, f"Run prep again. {SAME_FILES}")
+
+    def closed(self) -> "Opened":
+        if self.side_file:
+            self.side_file.close()
+        return replace(self, side_file=None)
+
+    def with_summary(self, **changes: Any) -> "Opened":
+        return replace(self, summary=replace(self.summary, **changes))
+
+
+def check_source(
+    source: ConfiguredSource, policy: Policy, reference: SideFile | None = None
+) -> CacheStatus:
+    """Tell whether a source has a side file that the policy accepts, and if not, why."""
+    source.require_file()
+    if policy.is_run:
+        source.file.check_readable()
+    if source.reference and not (reference or policy.as_is):
+        reference = check_source(source.reference, policy.for_reference()).side_file
+    checker = FreshnessChecker(source.file, source.settings, policy, reference)
+    if (status := checker.best(source.locations)).state == "missing":
+        source.file.check_readable()
+    return status
+
+
+def open_if_fresh(
+    source: ConfiguredSource, policy: Policy, observer: Observer, reference: SideFile | None = None
+) -> Opened | CacheStatus:
+    """Open a source if that takes no build, and else return what the check has found."""
+    began = time.perf_counter()
+    if source.reference and not (reference or policy.as_is):
+        first = open_if_fresh(source.reference, policy.for_reference(), observer)
+        if not isinstance(first, Opened):
+            return first
+        reference = first.records()
+    status = check_source(source, policy, reference)
+    side_file, path = status.side_file, status.location.path
+    if policy.as_is and not side_file and status.state != "missing":
+        return replace(Opened.of(source.path, SideFile(path, source.path), {}), is_stale=True)
+    if side_file and policy.force:
+        side_file.close()
+    if not side_file or policy.force:
+        return status
+    if not (source.file.exists or side_file.has_text):
+        message = f"{source.path} is gone, and under --store spans {path} has no text"
+        raise NotCachedError(message, "Put the source back.")
+    notes.explain_serving(observer, source.file, status, warn=not policy.as_is)
+    if policy.needs_ids and not side_file.manifest.encoder:
+        raise needs_ids(source.path)
+    if policy.is_run:
+        maintain(status.location, source.path, source.settings, status.inputs)
+    opened = Opened.of(source.path, side_file, status.inputs)
+    opened = opened.with_summary(seconds=time.perf_counter() - began)
+    return replace(opened, is_stale=bool(status.upgraded))
+
+
+def open_source(
+    source: ConfiguredSource, policy: Policy, runtime: Runtime, reference: SideFile | None = None
+) -> Opened:
+    """Return a source with a fresh side file, which is built if the policy allows it."""
+    reference = reference or _open_reference(source, policy, runtime)
+    status = open_if_fresh(source, policy, runtime.observer, reference)
+    if isinstance(status, Opened):
+        return status
+    before = signature(status.location.path)
+    _require_rebuildable(source, policy, status)
+    if stage := source.settings.pipeline.stage_with_pipe:
+        raise pipe_error(f"{stage.name}: {stage.pipe}")
+    from prep_cli.build.destination import open_writer
+
+    with open_writer(source, status, runtime.observer, force=policy.force, wait=True) as writer:
+        assert writer
+        # Another prep may have built it while this one waited for the lock.
+        if signature(writer.location.path) != before:
+            status = open_if_fresh(source, policy, runtime.observer, reference)
+            if isinstance(status, Opened):
+                return status
+        notes.explain_rebuild(runtime.observer, source, status, policy.force)
+        (built,) = _build(source, policy, runtime, writer, reference, streaming=False)
+        assert isinstance(built, Opened)
+        return replace(built, side_file=SideFile(writer.location.path, source.path))
+
+
+def stream_source(
+    source: ConfiguredSource,
+    policy: Policy,
+    runtime: Runtime,
+    render: Render[Rendered],
+    known: Opened | None,
+    receipt: Receipt | None,
+) -> Generator[Rendered, None, Opened]:
+    """Do as `open_source`, unless the result is `known`, and yield each block when it is ready.
+
+    A stream waits for no other prep's lock, and builds without saving where it cannot save. It then
+    keeps the `receipt`, so that its text is not restored from an older side file.
+    """
+    observer, found = runtime.observer, known or None
+    if not (known or policy.cached):
+        source.file.check_readable()
+    reference = None if known else _open_reference(source, policy, runtime)
+    status, next_line = None, 1
+    if not known and (policy.cached or (policy.cache and not source.file.is_stream)):
+        checked = open_if_fresh(source, replace(policy, check_blocks=False), observer, reference)
+        found, status = (checked, None) if isinstance(checked, Opened) else (None, checked)
+    if found:
+        side_file = found.records()
+        try:
+            shown = observer if policy.shows_progress else Observer()
+            with closing(_read(source.path, side_file, render, shown, runtime.cores)) as blocks:
+                for index, block in enumerate(blocks, 1):
+                    yield block
+                    next_line = side_file.first_lines[index]
+            return found
+        except UnusableError as error:  # The build goes on from the damaged block.
+            if found.drops:
+                raise
+            side_file.close()
+            location = next(at for at in source.locations if at.path == side_file.path)
+            status = CacheStatus.unusable(Location(location.path, side_file.format), error)
+            reference = reference or _open_reference(source, policy, runtime)
+
+    built, has_started = None, False
+    try:
+        with ExitStack() as stack:
+            writer = _try_writer(source, policy, status, observer, stack) if status else None
+            policy = replace(policy, force=policy.force or not status)
+            items = _build(source, policy, runtime, writer, reference, streaming=True)
+            for item in stack.enter_context(closing(items)):
+                if isinstance(item, Opened):
+                    built = item
+                elif has_started := has_started or item[0] == next_line:
+                    yield render(*item)  # The same bytes are cut into the same blocks.
+    finally:
+        if receipt and has_started and not (source.file.is_stream or (built and built.is_saved)):
+            source.receipts.add(receipt, None)
+    assert built
+    if found and next_line > 1 and built.manifest.source_digest != found.manifest.source_digest:
+        raise PrepError(f"{source.path}: changed while it was being served", "Run prep again.")
+    return built
+
+
+def _open_reference(source: ConfiguredSource, policy: Policy, runtime: Runtime) -> SideFile | None:
+    if not source.reference or policy.as_is:
+        return None
+    return open_source(source.reference, policy.for_reference(), runtime).records()
+
+
+def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: CacheStatus) -> None:
+    """Raise unless the policy lets a side file be built.
+
+    A recorded pipeline is served, never run: a side file must not choose what code runs.
+    """
+    settings = source.settings
+    if not policy.cached:
+        source.file.check_readable()
+    is_default = wanted_config(status, settings) == settings.over(PipelineConfig())
+    if policy.cached or not (is_default or policy.is_run):
+        raise not_fresh(source.path, status, settings)
+
+
+def _read(
+    source: str, side_file: SideFile, render: Render[Rendered], observer: Observer, cores: int
+) -> Generator[Rendered]:
+    """Yield a side file's blocks, and report the progress in bytes of its source."""
+    manifest = side_file.manifest
+    line_bytes = manifest.source_size / max(1, manifest.lines)
+    observer.begin(source, manifest.source_size)
+    with closing(side_file.blocks(render, cores)) as blocks:
+        try:
+            for block, entry in zip(blocks, manifest.blocks, strict=True):
+                yield block
+                observer.advance(line_bytes * entry.lines)
+        finally:
+            observer.end()
+
+
+def _try_writer(
+    source: ConfiguredSource,
+    policy: Policy,
+    status: CacheStatus,
+    observer: Observer,
+    stack: ExitStack,
+) -> "SideFileWriter | None":
+    from prep_cli.build.destination import NoDestinationError, open_writer
+
+    _require_rebuildable(source, policy, status)
+    if source.settings.pipeline.stage_with_pipe:
+        return None
+    try:
+        writing = open_writer(source, status, observer, force=policy.force, wait=False)
+        writer = stack.enter_context(writing)
+    except NoDestinationError as error:
+        observer.note(f"{error.message}; not saving")
+        writer = None
+    notes.explain_rebuild(observer, source, status, policy.force)
+    return writer
+
+
+def _build(
+    source: ConfiguredSource,
+    policy: Policy,
+    runtime: Runtime,
+    writer: "SideFileWriter | None",
+    reference: SideFile | None,
+    *,
+    streaming: bool,
+) -> Generator[NumberedBlock | Opened]:
+    """Yield the blocks if `streaming`, and last of all the result."""
+    from prep_cli.build.build import Build
+
+    observer, settings, known = runtime.observer, source.settings, source.all_locations
+    notes.suggest_kernel(observer, settings.pipeline, source.file.size or 0)
+    if not source.file.table:
+        notes.warn_if_table(observer, source.path)
+    observer.prepare()
+    jobs = settings.jobs and min(settings.jobs, runtime.cores)
+    build = Build(
+        source.file,
+        settings.pipeline,
+        replace(settings, store=source.store() if writer else None, jobs=jobs),
+        observer,
+        runtime.scheduler,
+        writer,
+        reference,
+        None if policy.force else open_existing([*known, *source.also_reusable, *trials(known)]),
+        next(iter(open_existing(latest_formats(known))), None) if writer else None,
+        policy.needs_ids,
+    )
+    summary, manifest = yield from build.run(streaming=streaming)
+    inputs = manifest.inputs(source.path, settings.pipeline)
+    if writer and summary.side_file:
+        maintain(writer.location, source.path, settings, inputs, is_new=True)
+    if manifest.header.store == "spans":
+        notes.warn_of_stored_text(observer, source.path)
+    yield Opened(summary, manifest, inputs)

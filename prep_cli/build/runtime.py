@@ -1,0 +1,203 @@
+"""Where a job's work runs, and how a task takes whole sources to another process.
+
+On one machine, such a task suits a small source. Under `--shared-storage`, it suits any.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+
+from prep_cli.build.configured import ConfiguredSource, Group
+from prep_cli.build.observer import Observer
+from prep_cli.masking.pseudonyms import KEY_VARIABLE
+from prep_cli.stages.settings import Policy, Settings
+from prep_cli.system import urls
+from prep_cli.system.digests import Hints, load_hints, store_hints
+from prep_cli.system.limits import allow_open_files
+from prep_cli.system.paths import absolute
+from prep_cli.system.permissions import current_umask
+from prep_cli.system.threads import usable_cores
+from preprocessors.errors import PrepError, UsageError, require_extra
+
+if TYPE_CHECKING:
+    from prep_cli.executors.executor import Executor
+    from prep_cli.executors.scheduler import Scheduler
+
+SAME_FILES = "Under --shared-storage, every machine must see the same files at the same paths."
+
+Result = TypeVar("Result")
+
+_stage_notes: list[str] = []
+"""The notes of the scheduler for tasks, which outlives each of them."""
+
+
+class Runtime(ExitStack):
+    """The observer and the scheduler of one job. A cache hit starts no scheduler.
+
+    `cluster` has the settings that name one. If `is_shared`, stages stay loaded between builds.
+    """
+
+    def __init__(
+        self,
+        observer: Observer,
+        cores: int,
+        cluster: Settings | None = None,
+        is_shared: bool = False,
+    ) -> None:
+        super().__init__()
+        self.observer = observer
+        self.cores = cores
+        self.cluster = cluster
+        self.shares_storage = bool(cluster and cluster.shared_storage)
+        self._is_shared = is_shared or bool(cluster)
+        self._scheduler: Scheduler | None = None
+        self._mutex = threading.Lock()
+
+    @classmethod
+    def of(cls, sources: Group, policy: Policy, observer: Observer) -> "Runtime":
+        """Return the one that the sources' settings ask for."""
+        cluster = sources[0].settings if policy.on_cluster else None
+        if cluster and cluster.scheduler is None:
+            if cluster.shared_storage:
+                raise UsageError(
+                    "--shared-storage needs --scheduler", "Give the cluster's address."
+                )
+            cluster = None
+        if cluster:
+            require_extra("dask", "distributed")
+            given = (item for source in sources for item in source.settings.preprocessors or ())
+            if not all(isinstance(item, str) for item in given):
+                advice = "Name its class by a spec, as in 'file.py:Object'."
+                raise UsageError("a cluster cannot run a preprocessor that is an object", advice)
+        if len(sources) > 1:
+            allow_open_files(len(sources))
+        jobs = {source.settings.jobs for source in sources}
+        return cls(observer, max(n or usable_cores() for n in jobs), cluster, len(sources) > 1)
+
+    @property
+    def scheduler(self) -> "Scheduler":
+        with self._mutex:
+            self._scheduler = self._scheduler or self._start()
+        return self._scheduler
+
+    def _start(self) -> "Scheduler":
+        from prep_cli.executors.local import LocalExecutor
+        from prep_cli.executors.scheduler import Scheduler
+
+        executor: Executor = LocalExecutor(self.cores)
+        if self.cluster:
+            self.observer.prepare()
+            from prep_cli.executors.dask.executor import DaskExecutor
+
+            executor = DaskExecutor(self.cluster, self.observer.note)
+        return self.enter_context(Scheduler(executor, self.observer.note, shared=self._is_shared))
+
+    @property
+    def workers(self) -> int | None:
+        """How many the cluster has, if it has been used."""
+        return self._scheduler.executor.cluster_size if self._scheduler else None
+
+    def is_for_workers(self, sources: Group) -> bool:
+        """Tell whether a cluster's workers are to read and write these sources' files."""
+        return self.shares_storage and not any(source.file.is_stream for source in sources)
+
+    def call(
+        self, task: Callable[["Runtime"], Result], sources: Group, outputs: Sequence[str] = ()
+    ) -> Result:
+        """Run a task that opens these files by itself, on any free core. Pass on its notes."""
+        client = _ClientState.of(sources, outputs) if self.shares_storage else None
+        result, log, hints = self.scheduler.executor.call(_call, task, client)
+        store_hints(hints)
+        for message in log.details:
+            self.observer.detail(message)
+        for message, topic in log.notes:
+            self.observer.note_once(message, topic)
+        return result
+
+
+class _TaskRuntime(Runtime):
+    """The runtime inside a task: one core, with the stages that earlier tasks have loaded."""
+
+    def _start(self) -> "Scheduler":
+        return _one_core_scheduler()
+
+
+@cache
+def _one_core_scheduler() -> "Scheduler":
+    from prep_cli.executors.local import LocalExecutor
+    from prep_cli.executors.scheduler import Scheduler
+
+    return Scheduler(LocalExecutor(1), _stage_notes.append, shared=True)
+
+
+class _Log(Observer):
+    """An observer that keeps a task's messages for the calling process to show."""
+
+    def __init__(self) -> None:
+        self.notes: list[tuple[str, str | None]] = []
+        self.details: list[str] = []
+
+    def note(self, message: str) -> None:
+        self.note_once(message)
+
+    def note_once(self, message: str, topic: str | None = None) -> None:
+        self.notes.append((message, topic))
+
+    def detail(self, message: str) -> None:
+        self.details.append(message)
+
+
+class _ClientState(NamedTuple):
+    """What a task takes from the client to another machine."""
+
+    cwd: str
+    umask: int
+    key: str
+    sources: Sequence[ConfiguredSource]
+    paths: list[str]
+    """The files that both sides check."""
+    hints: Hints
+    """What is known of those, so that neither side reads a file that the other has checked."""
+
+    @classmethod
+    def of(cls, sources: Group, outputs: Sequence[str]) -> "_ClientState":
+        members = [*sources, *filter(None, (source.reference for source in sources))]
+        paths = [*outputs, *(source.path for source in members)]
+        paths += [found.path for s in members for found in s.locations if not found.is_fallback]
+        key = os.environ.get(KEY_VARIABLE, "")
+        return cls(os.getcwd(), current_umask(), key, sources, paths, load_hints(paths))
+
+    def enter(self) -> None:
+        """Make this process like the client's, and raise unless it sees the sources' files."""
+        try:
+            with suppress(OSError):
+                os.chdir(self.cwd)
+            has_relative_paths = any(path != absolute(path) for path in self.paths)
+            if has_relative_paths and not os.path.isdir(self.cwd):
+                raise PrepError(f"{self.cwd}: no such folder")
+            os.umask(self.umask)
+            os.environ[KEY_VARIABLE] = self.key
+            store_hints(self.hints)
+            urls.forget()
+            for source in self.sources:
+                source.file.check_readable()
+                _ = source.settings.pipeline
+        except urls.StorageError as error:
+            raise urls.StorageError(f"{error.message} (on a worker)", error.advice) from None
+        except PrepError as error:
+            raise PrepError(f"{error.message} (on a worker)", SAME_FILES) from None
+
+
+def _call(
+    task: Callable[[Runtime], Result], client: _ClientState | None
+) -> tuple[Result, _Log, Hints]:
+    if client:
+        client.enter()
+    with _TaskRuntime(log := _Log(), 1) as runtime:
+        result = task(runtime)
+    while _stage_notes:
+        log.note(_stage_notes.pop(0))
+    return result, log, load_hints(client.paths if client else ())

@@ -1,0 +1,217 @@
+"""`Job`: what a command, or a call from Python, asks for. Both front ends make one."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+from prep_cli.build.configured import Group
+from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.opener import Opener
+from prep_cli.job.folder import OutputFolder
+from prep_cli.job.outputs import Outputs, check_outputs, open_files
+from prep_cli.job.records import RecordOutput
+from prep_cli.job.sources import SourceSet, check_read_alike
+from prep_cli.output.files import Write
+from prep_cli.sources.delta import refuse_deleted_rows
+from prep_cli.sources.files import is_stream
+from prep_cli.stages.settings import Policy
+from prep_cli.system.threads import threaded_map
+from preprocessors.errors import PrepError, UsageError
+
+if TYPE_CHECKING:
+    from prep_cli.dataset.dataset import SelectedRows
+    from prep_cli.dataset.reading import Item
+    from prep_cli.job.export import Export
+
+_MAX_WRITERS = 8
+"""Compressing releases the GIL, and the rest of writing does not."""
+
+_WRITERS_ON_A_CLUSTER = 256
+"""They only wait for workers, whose number is not known until one is needed."""
+
+
+class RunReport:
+    """What has come of a run. The command's report also prints it as it comes."""
+
+    def __init__(self) -> None:
+        self.summaries: list[Summary] = []
+        self.failures: dict[str, PrepError] = {}
+        self.written: list[bool] = []
+        """For each file in the output folder, whether it had to be written."""
+
+    def add(self, summary: Summary) -> None:
+        self.summaries.append(summary)
+
+    def add_failure(self, source: str, error: PrepError) -> None:
+        self.failures[source] = error
+
+    def finish(self) -> None:
+        """Raise if any source has failed."""
+        for error in self.failures.values():
+            raise error
+
+
+class Job:
+    """Sources, a policy and outputs, which are checked together before any work is done.
+
+    `reading` has the keywords of a `Reading`. Leaving its context stops its workers.
+    """
+
+    def __init__(
+        self,
+        sources: SourceSet,
+        observer: Observer,
+        policy: Policy = Policy(),  # noqa: B008
+        outputs: Outputs = Outputs(),  # noqa: B008
+        reading: Mapping[str, Any] = {},
+    ) -> None:
+        if outputs.path and outputs.folder:
+            raise UsageError("-o excludes --output-dir", "Keep one of them.")
+        if policy.is_run and not (outputs.path or outputs.folder):
+            outputs = replace(outputs, folder=sources.config.output_dir)
+        policy = replace(policy, needs_ids=policy.needs_ids or outputs.to == "ids")
+        self.opener = opener = Opener.of(sources.groups, policy, observer)
+        self.sources, self.names, self.config = opener.sources, sources.names, sources.config
+        self.policy, self.outputs, self.reading, self.observer = policy, outputs, reading, observer
+        if policy.reads:
+            check_read_alike(opener)
+        if policy.reads and not policy.as_is:
+            refuse_deleted_rows([source.path for source in self.sources])
+        if reading.get("skip_mismatched") and not opener.aligned:
+            table = self.sources[0].config().table
+            if not (table and table.aligned):
+                advice = "Name the translations, and add it."
+                raise UsageError("--skip-mismatched needs --aligned", advice)
+        self.folder = None
+        if outputs.folder:
+            self.folder = OutputFolder(outputs.folder, opener, self.names, outputs.to, reading)
+        check_outputs(outputs, self.folder.paths if self.folder else {}, opener, sources)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.opener.runtime.close()
+
+    def run(self, report: RunReport) -> None:
+        """Bring the side files and outputs up to date. One source's failure stops no other."""
+        from prep_cli.output.depfile import depfile_text
+
+        outputs, opened = self.outputs, self.opener.opened
+        for source in () if outputs.path else self.sources:
+            source.require_file()
+        records = self._output(outputs.path) if outputs.path else None
+        pipes = [group for group in self.opener.groups if any(s.file.is_stream for s in group)]
+        groups = [group for group in self.opener.groups if group not in pipes]
+        with ExitStack() as stack:
+            write_rules = outputs.depfile and stack.enter_context(self.writing(outputs.depfile))
+            for group, failure, written in stack.enter_context(closing(self._built(groups))):
+                report.written += written
+                if failure:
+                    report.add_failure(group[0].path, failure)
+                for source in () if failure else group:
+                    report.add(opened[source].summary)
+            report.finish()
+            self._write_dropped()
+            if records:
+                self._write(records)
+            for source in (source for group in pipes for source in group):
+                report.add(opened[source].summary)
+            if write_rules:
+                write_rules(depfile_text(self._prerequisites()))
+
+    def write(self) -> list[bool]:
+        """Write the records as they are read or built. Tell of each file whether it was written."""
+        for source in () if self.policy.cached else self.sources:
+            source.file.check_readable()
+        records = None if self.folder else self._output(self.outputs.path)
+        self._write_dropped()
+        if records:
+            return [self._write(records)]
+        assert self.folder
+        self.opener.apply_filters()
+        return [written for group in self.opener.groups for written in self.folder.save(group)]
+
+    def read(self, render: "Callable[[SelectedRows], list[Item]]") -> "Generator[list[Item]]":
+        """Yield lists of what `render` makes of each record that is chosen."""
+        from prep_cli.dataset.reading import Reading, read_records
+
+        self.opener.apply_filters()
+        with self.opener.giving_out(self.reading) as opener:
+            yield from read_records(opener, Reading.of(**self.reading), render)
+
+    def export(self, export: "Export") -> str | None:
+        """Write an export and describe it, or return None if it is up to date."""
+        self.opener.apply_filters()
+        with self.opener.giving_out(self.reading) as opener:
+            return export.save(opener, self.reading)
+
+    @contextmanager
+    def writing(self, path: str | None, *, originals: bool = False) -> Iterator[Write]:
+        """Open one of its outputs, or for None or `-`, the standard output."""
+        if path is None or path == "-":
+            yield self.observer.stdout([source.path for source in self.sources])
+        else:
+            with open_files([path], self.opener, originals=originals) as (write,):
+                yield write
+
+    def _output(self, path: str | None) -> RecordOutput:
+        return RecordOutput(self.opener, path, self.outputs.to, self.reading, names=self.names)
+
+    def _built(self, groups: list[Group]) -> Generator[tuple[Group, PrepError | None, list[bool]]]:
+        """Open these groups, and write each one's files in the folder while the next are built."""
+        opener, folder = self.opener, self.folder
+
+        def save(
+            done: tuple[Group, PrepError | None],
+        ) -> tuple[Group, PrepError | None, list[bool]]:
+            group, failure = done
+            try:
+                return group, failure, folder.save(group) if folder and not failure else []
+            except PrepError as error:
+                if len(groups) == 1:
+                    raise
+                return group, error, []
+
+        with closing(opener.open_each(groups)) as opening:
+            done: Iterable[tuple[Group, PrepError | None]] = opening
+            if opener.is_filtered_together():
+                done = list(opening)
+                if any(failure for _, failure in done):  # What the others keep depends on that one.
+                    folder = None
+                    for source, opened in opener.opened.items():
+                        opener.opened[source] = opened.with_summary(dropped=None)
+                else:
+                    opener.open_all()
+            writers = min(opener.runtime.cores, len(groups), _MAX_WRITERS)
+            if opener.runtime.shares_storage:
+                writers = max(_WRITERS_ON_A_CLUSTER, 2 * (self.sources[0].settings.jobs or 0))
+            yield from threaded_map(save, done, writers if folder else 1)
+
+    def _write(self, records: RecordOutput) -> bool:
+        self.opener.apply_filters()
+        with self.opener.giving_out(self.reading) as opener:
+            records = replace(records, opener=opener)
+            if records.path and records.path != "-":
+                return records.save()
+            with self.writing(None) as write:
+                records.write(write)
+        return True
+
+    def _write_dropped(self) -> None:
+        if self.outputs.dropped:
+            from prep_cli.output.dropped import write_reasons
+
+            with self.writing(self.outputs.dropped) as write:
+                write_reasons(self.opener.explainer(), write)
+
+    def _prerequisites(self) -> dict[tuple[str, ...], dict[str, str | None]]:
+        """Return the inputs of each side file and of the outputs that are made from it."""
+        path, config = self.outputs.path, dict.fromkeys(filter(None, [self.config.path]))
+        shared, rules = [path] if path and not is_stream(path) else [], {}
+        for source in self.sources:
+            if side_file := (opened := self.opener.opened[source]).summary.side_file:
+                targets = self.folder.paths.get(source.path, []) if self.folder else shared
+                rules[*targets, side_file] = opened.inputs | config
+        return rules

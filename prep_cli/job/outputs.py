@@ -1,0 +1,171 @@
+"""A job's outputs. Each is checked before the work, and appears only when it is whole."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import filterfalse
+
+from prep_cli.build.configured import Group
+from prep_cli.build.opener import Opener
+from prep_cli.cache.locations import locations
+from prep_cli.job.sources import SourceSet
+from prep_cli.output.files import Write
+from prep_cli.sources.compression import compressing
+from prep_cli.sources.discovery import stands_for_many
+from prep_cli.sources.files import is_stream
+from prep_cli.stages.settings import Settings
+from prep_cli.system.atomic import AtomicFile, without_index, writing
+from prep_cli.system.paths import (
+    counts_in_folder,
+    is_folder,
+    is_inside,
+    real,
+    relative,
+    same_file,
+    shortest,
+)
+from prep_cli.system.urls import is_url
+from preprocessors.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """All that a job writes, besides side files."""
+
+    path: str | None = None
+    folder: str | None = None
+    to: str | None = None
+    """The form of the records."""
+    depfile: str | None = None
+    dropped: str | None = None
+    others: Sequence[str | None] = ()
+    """Files that its caller writes, such as a report."""
+    spared: Sequence[str] = ()
+    """Files that its caller reads, besides the sources."""
+
+    @property
+    def files(self) -> list[str]:
+        named = filter(None, [self.path, self.depfile, self.dropped, *self.others])
+        return list(filterfalse(is_stream, named))
+
+
+def check_outputs(
+    outputs: Outputs, in_folder: Mapping[str, list[str]], opener: Opener, given: SourceSet
+) -> None:
+    """Raise unless every output may be written. Each guard on outputs is here.
+
+    `in_folder` has each source's files in the output folder.
+    """
+    files, first, config = outputs.files, opener.sources[0].settings, given.config.path
+    for path in filter(None, [*files, first.side_file]):
+        if config and same_file(path, config):
+            advice = "Name another file."
+            raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
+    if opener.policy.reads:
+        _check_outside_folders(
+            [*files, outputs.folder, first.cache_dir], opener.sources, given.names
+        )
+    inputs = [*_own_files(opener.sources), *outputs.spared] if files or in_folder else []
+    if outputs.depfile and any(map(is_url, [*inputs, outputs.path or "", outputs.folder or ""])):
+        raise UsageError("--depfile cannot name URLs, as Make does not see them", "Leave it out.")
+    for number, path in enumerate(files):
+        _refuse_overwriting(path, [*inputs, *files[:number]])
+    taken = {
+        os.path.realpath(path): path for path in [*inputs, *files, config] if in_folder and path
+    }
+    for source, paths in in_folder.items():
+        for path in paths:
+            if other := taken.get(target := os.path.realpath(path)):
+                message = f"{path}: writing it for {source} would destroy {other}"
+                raise UsageError(message, "Name another folder, or the sources' parent.")
+            taken[target] = f"the output of {source}"
+    for path in files:  # Or this would be raised after all the work.
+        with AtomicFile(path), compressing(path, len):
+            pass
+
+
+@contextmanager
+def open_files(paths: Sequence[str], opener: Opener, *, originals: bool) -> Iterator[list[Write]]:
+    """Open an output and then any indexes of it. Each is compressed if its suffix says so.
+
+    A file is no more readable than the one that it replaces. If it holds `originals`, as any does
+    under `--placeholder none`, it is also no more readable than any of the sources.
+    """
+    files, private = dict[str, AtomicFile](), opener.private_files(originals=originals)
+    with ExitStack() as uncommitted:
+        for path in filterfalse(is_stream, paths):  # A device or a pipe must not be renamed over.
+            file = AtomicFile(path, as_private_as=[path, *private])
+            files[path] = uncommitted.enter_context(file)
+        with ExitStack() as stack:
+            yield [stack.enter_context(_writer(path, files.get(path))) for path in paths]
+        for path, file in files.items():
+            _refuse_overwriting(path, opener.inputs)
+            file.flush()
+        for index in paths[1:]:
+            uncommitted.enter_context(without_index(index, paths[0]))
+        for file in files.values():
+            file.commit()
+
+
+@contextmanager
+def _writer(path: str, file: AtomicFile | None) -> Iterator[Write]:
+    if file:
+        with compressing(path, file.write) as write:
+            yield write
+    else:
+        with writing(path), open(path, "ab") as device, compressing(path, device.write) as write:
+            yield write
+
+
+def _refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
+    for path in inputs:
+        if same_file(output, path):
+            raise UsageError(f"{output}: writing it would destroy {path}", "Name another file.")
+
+
+def _own_files(sources: Group) -> list[str]:
+    """Return the sources, their keys, and every path at which one of them may have a side file."""
+    paths, usual = [source.path for source in sources], Settings()
+    paths += filter(None, {source.settings.key_file for source in sources})
+    for source in sources:
+        paths += [found.path for found in (*source.locations, *locations(source.path, usual))]
+    return paths
+
+
+def _check_outside_folders(
+    outputs: Sequence[str | None], sources: Group, names: Sequence[str]
+) -> None:
+    """Raise if an output or a pipeline's file lies in a folder or pattern among `names`."""
+    if not (many := list(filter(stands_for_many, names))):
+        return
+    files = {path for path in outputs if path and not is_stream(path)} | {*_pipeline_files(sources)}
+    folders = [real(name) for name in many if is_folder(name)]
+    found = [real(s.path) for s in sources if files and s.path not in names]
+    for path in sorted(map(real, files)):
+        is_found = any(is_inside(source, path) for source in found)
+        if is_found or any(_would_be_found(path, folder) for folder in folders):
+            raise UsageError(
+                f"{shortest(path)} is inside a source folder and would be read as input",
+                "Keep it elsewhere, or name the sources by a pattern that leaves it out.",
+            )
+
+
+def _pipeline_files(sources: Group) -> Iterator[str]:
+    """Yield the key, and the files that the stages are known to use before they are loaded."""
+    yield from filter(None, {source.settings.key_file for source in sources})
+    named = [source.settings for source in sources if source.settings.preprocessors]
+    for settings in {id(settings): settings for settings in named}.values():
+        for stage in settings.pipeline.stages:
+            yield from stage.declared_files()
+            if stage.plugin and stage.spec:
+                yield from filter(None, [stage.plugin.file])
+                for option, value in stage.spec.options.items():
+                    path = os.path.join(stage.cwd, value)
+                    if option == "state" or os.path.isfile(path):
+                        yield path
+
+
+def _would_be_found(path: str, folder: str) -> bool:
+    steps = relative(path, folder).split(os.sep)
+    return is_inside(path, folder) and all(map(counts_in_folder, steps))
