@@ -3,7 +3,7 @@
 import shlex
 import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -113,11 +113,13 @@ class Opener:
 
     def blocks(self, source: ConfiguredSource, render: Render[Rendered]) -> Generator[Rendered]:
         """Yield a source's blocks from its side file, or else as they are built."""
-        known = self._saved(source)
+        saved, known = self._saved(source), None
+        with suppress(NotCachedError):  # If another prep has replaced it since, it is opened anew.
+            known = saved and saved.reopened()
         opened = yield from stream_source(
             source, self.policy, self.runtime, render, known, self.receipt
         )
-        self.opened[source] = opened if known else opened.closed()
+        self.opened[source] = opened if saved and saved.side_file else opened.closed()
 
     def is_filtered_together(self) -> bool:
         """Tell whether no record can be read until all the sources have been built."""

@@ -63,12 +63,19 @@ class Opened:
         return bool(self.side_file or self.summary.side_file)
 
     def records(self) -> SideFile:
-        source, ours = self.summary.source, self.manifest
+        side_file = self.side_file or self.reopened().side_file
+        assert side_file
+        return side_file.with_drops(self.drops) if self.drops else side_file
+
+    def reopened(self) -> "Opened":
+        source = self.summary.source
         side_file = self.side_file or SideFile(self.summary.side_file or "", source)
-        if self.side_file or side_file.manifest.identity == ours.identity:
-            return side_file.with_drops(self.drops) if self.drops else side_file
-        message = f"{source}: its side file has just been replaced, or a worker sees other files"
-        raise NotCachedError(message, f"Run prep again. {SAME_FILES}")
+        if not self.side_file and side_file.manifest.identity != self.manifest.identity:
+            message = (
+                f"{source}: its side file has just been replaced, or a worker sees other files"
+            )
+            raise NotCachedError(message, f"Run prep again. {SAME_FILES}")
+        return replace(self, side_file=side_file)
 
     def closed(self) -> "Opened":
         if self.side_file:

@@ -128,7 +128,8 @@ class RecordOutput:
 
     def _as_task(self, path: str, runtime: Runtime) -> object:
         """Write the file, and return what the client can know it by."""
-        replace(self, opener=replace(self.opener, runtime=runtime))._write_file(path)
+        opened = {source: one.reopened() for source, one in self.opener.opened.items()}
+        replace(self, opener=replace(self.opener, runtime=runtime, opened=opened))._write_file(path)
         if version := storage_of(path).version(path):
             return version
         StatCache(path, "digest").remember(signature(path), digest := file_digest(path))

@@ -27,7 +27,7 @@ from harness import (
     write_lines,
 )
 
-from prep_cli.cli import output
+from prep_cli.job.job import Job
 from prep_cli.system import digests
 from preprocessors.builtins.rules import Rules
 
@@ -378,7 +378,7 @@ def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, ali
 
         return call
 
-    monkeypatch.setattr(output, "write_records", after_another_run(output.write_records))
+    monkeypatch.setattr(Job, "_write", after_another_run(Job._write))
     prep("run", "a.txt", "b.txt", "-o", "masked.txt", *aligned)
     assert Path("masked.txt").read_text().split() == ["<NUMBER_1>", "<NUMBER_2>"] * 2
 

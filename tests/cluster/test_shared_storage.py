@@ -20,9 +20,9 @@ from harness import (
     write_extractor,
     write_lines,
 )
-from prep_cli.build.source_task import _ClientState
 
 from prep_cli import Corpus, UsageError
+from prep_cli.build.runtime import _ClientState
 from prep_cli.cache.side_file import SideFile
 from prep_cli.executors.dask import connection
 from prep_cli.sources.source import Reader
