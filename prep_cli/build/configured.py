@@ -62,7 +62,7 @@ class ConfiguredSource:
 
     def recorded(self) -> PipelineConfig:
         """Return the settings of its side file, fresh or not, or without one, the defaults."""
-        header = self._header()
+        header = self.header()
         return header.config if header else PipelineConfig()
 
     def config(self, *, cache: bool = True) -> PipelineConfig:
@@ -72,7 +72,7 @@ class ConfiguredSource:
 
     def store(self) -> str:
         """Return what its next side file keeps. One without text gets it back only on request."""
-        return self.settings.store or ((header := self._header()) and header.store) or "text"
+        return self.settings.store or ((header := self.header()) and header.store) or "text"
 
     def is_filtered_with_others(self, *, cache: bool) -> bool:
         """Tell whether other records may decide which of its own are kept: copies, or sides."""
@@ -116,7 +116,8 @@ class ConfiguredSource:
                 "Use `prep stream` without --cached, or save it to a file first.",
             )
 
-    def _header(self) -> Header | None:
+    def header(self) -> Header | None:
+        """Return that of its side file, in any format, fresh or not."""
         return next(filter(None, map(read_header, latest_formats(self.all_locations))), None)
 
 

@@ -1,7 +1,6 @@
 """A job's sources with what opens them. Each is opened once, and filters see them all."""
 
 import shlex
-import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -142,7 +141,7 @@ class Opener:
         """Provide itself, and keep receipts for `restore` of the text that is read to its end."""
         receipt = Receipt.now(reading)
         yield replace(self, receipt=receipt)
-        for source in () if sys.is_finalizing() else self.sources:
+        for source in self.sources:
             if (opened := self._saved(source)) and not source.file.is_stream:
                 source.receipts.add(receipt, opened.manifest)
 

@@ -3,10 +3,12 @@
 The choice between reading a side file and building it is made here.
 """
 
+import sys
 import time
 from collections.abc import Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from prep_cli.build import notes
@@ -37,8 +39,10 @@ class Opened:
     """
 
     summary: Summary
-    manifest: Manifest
     inputs: Inputs
+    identity: tuple[str, ...]
+    known_manifest: Manifest | None
+    """It grows with the source, and so is not sent."""
     side_file: SideFile | None = None
     """The open file. If there is none, `records` opens the one that the summary names."""
     is_stale: bool = False
@@ -52,11 +56,16 @@ class Opened:
         """Return the records of a side file that did not have to be built."""
         manifest = side_file.manifest
         summary = Summary(source, side_file.path, manifest.lines, 0, 0, False, "cpu")
-        return cls(summary.with_totals(manifest.totals, manifest), manifest, inputs, side_file)
+        summary = summary.with_totals(manifest.totals, manifest)
+        return cls(summary, inputs, manifest.identity, manifest, side_file)
 
     def __getstate__(self) -> dict[str, Any]:
         drops = self.drops and self.drops._replace(copies=None)
-        return vars(self) | {"side_file": None, "sides": (), "drops": drops}
+        return vars(Opened(self.summary, self.inputs, self.identity, None, drops=drops))
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return self.known_manifest or self.records().manifest
 
     @property
     def is_saved(self) -> bool:
@@ -70,7 +79,7 @@ class Opened:
     def reopened(self) -> "Opened":
         source = self.summary.source
         side_file = self.side_file or SideFile(self.summary.side_file or "", source)
-        if not self.side_file and side_file.manifest.identity != self.manifest.identity:
+        if not self.side_file and side_file.manifest.identity != self.identity:
             message = (
                 f"{source}: its side file has just been replaced, or a worker sees other files"
             )
@@ -96,8 +105,12 @@ def check_source(
     if source.reference and not (reference or policy.as_is):
         reference = check_source(source.reference, policy.for_reference()).side_file
     checker = FreshnessChecker(source.file, source.settings, policy, reference)
-    if (status := checker.best(source.locations)).state == "missing":
-        source.file.check_readable()
+    if (status := checker.best(source.locations)).state != "missing":
+        return status
+    source.file.check_readable()
+    if source.settings.format and not policy.as_is and (header := source.header()):
+        reason = "the side file has the other format"  # A build would replace it.
+        return CacheStatus(status.location, "stale", [reason], header)
     return status
 
 
@@ -209,7 +222,8 @@ def stream_source(
                 elif has_started := has_started or item[0] == next_line:
                     yield render(*item)  # The same bytes are cut into the same blocks.
     finally:
-        if receipt and has_started and not (source.file.is_stream or (built and built.is_saved)):
+        is_lost = has_started and not (source.file.is_stream or (built and built.is_saved))
+        if receipt and is_lost and not sys.is_finalizing():
             source.receipts.add(receipt, None)
     assert built
     if found and next_line > 1 and built.manifest.source_digest != found.manifest.source_digest:
@@ -310,4 +324,4 @@ def _build(
         maintain(writer.location, source.path, settings, inputs, is_new=True)
     if manifest.header.store == "spans":
         notes.warn_of_stored_text(observer, source.path)
-    yield Opened(summary, manifest, inputs)
+    yield Opened(summary, inputs, manifest.identity, manifest)

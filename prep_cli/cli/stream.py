@@ -51,11 +51,12 @@ def stream(
     if "seed" in reading and "shuffle" not in reading:
         console.note("--seed does nothing without --shuffle")
     report_folder(job, job.write())
-    summaries = [opened.summary for opened in filter(None, map(job.opener.opened.get, job.sources))]
-    for summary in summaries:
+    read = list(filter(None, map(job.opener.opened.get, job.sources)))
+    for opened in read:
+        summary = opened.summary
         if summary.rebuilt and (job.opener.aligned or console.lists(len(job.sources))):
             console.summarise(summary)
-        elif summary.mismatched:
+        elif summary.mismatched and (job.opener.aligned or opened.manifest.side_count > 1):
             console.note(f"{summary.source}: {counted(summary.mismatched, 'mismatched line')}")
-    if len(job.opener.groups) > 1 or not (summaries and summaries[0].rebuilt):
+    if len(job.opener.groups) > 1 or not (read and read[0].summary.rebuilt):
         report_dropped(job)

@@ -74,10 +74,10 @@ class Job:
         self.opener = opener = Opener.of(sources.groups, policy, observer)
         self.sources, self.names, self.config = opener.sources, sources.names, sources.config
         self.policy, self.outputs, self.reading, self.observer = policy, outputs, reading, observer
-        if policy.reads:
-            check_read_alike(opener)
         if policy.reads and not policy.as_is:
             refuse_deleted_rows([source.path for source in self.sources])
+        if policy.reads:
+            check_read_alike(opener)
         if reading.get("skip_mismatched") and not opener.aligned:
             table = self.sources[0].config().table
             if not (table and table.aligned):

@@ -165,8 +165,9 @@ def test_a_strangers_pickle_is_not_in_the_way_of_msgpack():
 
 
 def test_run_repairs_what_readers_come_to_first():
-    side_file = build("msgpack", 300)
+    kept = (side_file := build("msgpack", 300)).read_bytes()
     build("pickle", 300)
+    side_file.write_bytes(kept)  # As if that run had been killed before it removed this.
     flip(side_file, side_file.stat().st_size // 2)
     assert run("c.txt")["processed"] == 0
     assert len(texts("--cached")) == 300

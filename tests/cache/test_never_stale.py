@@ -336,7 +336,9 @@ def test_the_latest_run_wins_whatever_the_files_times(formats):
     write("c.txt", "mail k@example.org 5\n")
     numbers = ["-p", "rules labels=NUMBER", "--format", formats[0]]
     prep("run", "c.txt", *numbers)
+    kept = (older := Path(f"c.txt_preprocessed.{formats[0]}")).read_bytes()
     prep("run", "c.txt", "-p", "rules", "--format", formats[1])
+    older.write_bytes(kept)  # As if that run had been killed before it removed this.
     os.utime(f"c.txt_preprocessed.{formats[1]}", (0, 0))
     assert texts("--cached") == texts() == ["mail <EMAIL_1> <NUMBER_1>"]
     assert prep("restore", "c.txt", stdin="<EMAIL_1>\n").stdout == "k@example.org\n"
@@ -355,10 +357,13 @@ def test_an_earlier_run_is_not_served_because_the_latest_is_stale():
     assert "has changed" in prep("stream", "--cached", status=3).stderr
 
 
-def test_both_formats_of_one_pipeline_stay_fresh():
+@pytest.mark.parametrize("command", ["run", "stream"])
+def test_writing_one_format_removes_the_other(command):
     write("c.txt", "1\n")
-    rebuilt = [run("c.txt", "--format", name)["rebuilt"] for name in ["msgpack", "pickle"] * 2]
-    assert rebuilt == [True, True, False, False]
+    for name in ["msgpack", "pickle"] * 2:
+        prep(command, "c.txt", "--format", name)
+        assert [path.suffix for path in Path().glob("c.txt_*")] == [f".{name}"]
+    assert run("c.txt", "--format", "msgpack")["processed"] == 0
 
 
 @pytest.mark.parametrize("aligned", [[], ["--aligned"]])
@@ -442,3 +447,11 @@ def test_a_database_that_is_named_by_a_uri(uri):
         with closing(sqlite3.connect("my words.db")) as database:
             database.executescript(f"drop table if exists t; create table t as select '{word}'")
         assert texts("c.txt", "-p", "p.py:Plugin") == [expected]
+
+
+def test_a_reader_of_the_other_format_does_not_replace_a_recorded_pipeline():
+    write("c.txt", "pay 5\n")
+    prep("run", "c.txt", "-p", "pii")
+    refused = prep("stream", "c.txt", "--format", "pickle", status=3)
+    assert "prep run c.txt -p pii --format pickle" in refused.stderr
+    assert texts("c.txt") == ["pay 5"]

@@ -140,8 +140,9 @@ def test_no_other_file_has_text(monkeypatch):
 
     for _ in Corpus("d/c.txt", "rules labels=EMAIL").stream(force=True):
         look()
-    for _ in Corpus("d/c.txt", "rules").stream(cache=False, shuffle=True, limit=1):
-        look()
+    remove = tempfile.TemporaryDirectory.cleanup
+    monkeypatch.setattr(tempfile.TemporaryDirectory, "cleanup", lambda own: (look(), remove(own)))
+    list(Corpus("d/c.txt", "rules").stream(cache=False, shuffle=True, limit=1))
     assert {path.suffix for path in seen} >= {".trial", ".journal", ".msgpack"}
     assert not any(seen.values())
 
@@ -191,7 +192,7 @@ def test_what_needs_text_is_refused(options, reason, monkeypatch):
 def test_another_side_file_with_text_is_pointed_out():
     write("c.txt", "pay 5\n")
     run("c.txt", "--format", "pickle")
-    said = prep("run", "c.txt", "--format", "msgpack", *SPANS).stderr
+    said = prep("run", "c.txt", "--cache-dir", "cache", *SPANS).stderr
     assert "c.txt_preprocessed.pickle still has the text" in said
 
 

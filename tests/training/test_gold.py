@@ -1,5 +1,6 @@
 import gzip
 import json
+import logging
 import random
 import re
 from collections import Counter
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("folder")
 
 
 def read(path, **options):
-    examples = Labelling(**options).read(Corpus(path)._cached)
+    examples = Labelling(**options).read(Corpus(path)._first, logging.getLogger("prep").warning)
     return [(e.text, [(e.text[s.start : s.end], s.label) for s in e.spans]) for e in examples]
 
 
