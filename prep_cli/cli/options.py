@@ -26,7 +26,7 @@ def _complete_spec(
     return names or click.Path().shell_complete(context, parameter, typed)
 
 
-Command = TypeVar("Command", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class _File(click.Path):
@@ -43,7 +43,7 @@ class _File(click.Path):
 FILE = _File()
 
 
-def written_file(*names: str, help: str, required: bool = False) -> Callable[[Command], Command]:
+def written_file(*names: str, help: str, required: bool = False) -> Callable[[Function], Function]:
     """Return an option for a file to write, which refuses to be given twice."""
 
     def only(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
@@ -62,12 +62,12 @@ def written_file(*names: str, help: str, required: bool = False) -> Callable[[Co
     )
 
 
-def number(name: str, help: str, least: int = 1) -> Callable[[Command], Command]:
+def number(name: str, help: str, least: int = 1) -> Callable[[Function], Function]:
     return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Command], Command]:
-    def decorate(command: Command) -> Command:
+def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
+    def decorate(command: Function) -> Function:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -227,7 +227,7 @@ output_options = _together(
 )
 
 
-def valid_fraction(help: str) -> Callable[[Command], Command]:
+def valid_fraction(help: str) -> Callable[[Function], Function]:
     return click.option("--valid-fraction", type=click.FloatRange(0, 1), metavar="F", help=help)
 
 
