@@ -1,19 +1,41 @@
-"""The progress bar, notes and summaries, all on stderr."""
+"""A command's `Job`, and what is said of it on stderr: progress, notes and summaries."""
 
 import os
 import select
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from prep_cli.build.observer import Observer, Summary
-from prep_cli.cli.terminal import describe_drops, device_name, printable, say, writing_stdout
-from preprocessors.errors import PrepError, UsageError, counted
+import click
+
+from prep_cli.build.observer import Observer, Summary, sum_dropped
+from prep_cli.cache.locations import discover
+from prep_cli.cli.reports import run_json
+from prep_cli.cli.terminal import (
+    describe_drops,
+    device_name,
+    printable,
+    report_json,
+    say,
+    writing_stdout,
+)
+from prep_cli.job.job import Job, RunReport
+from prep_cli.job.outputs import Outputs
+from prep_cli.job.sources import SourceSet, configure_sources, find_sources
+from prep_cli.sources.discovery import expand, gone
+from prep_cli.stages.config_file import ConfigFile
+from prep_cli.stages.settings import Policy
+from prep_cli.system import urls
+from prep_cli.system.limits import exhaustion_behind, keep_freed_memory
+from prep_cli.system.signals import raise_if_interrupted
+from preprocessors.errors import NotCachedError, PrepError, UsageError, counted
 
 if TYPE_CHECKING:
     from tqdm import tqdm
+
 
 LISTED = 10
 """Of more sources than this, only `-v` gives each one's summary."""
@@ -160,3 +182,142 @@ def _write_stdout(data: bytes) -> None:
         while view:  # With PYTHONUNBUFFERED, a write may be partial.
             view = view[sys.stdout.buffer.write(view) or 0 :]
         sys.stdout.buffer.flush()
+
+
+class PrintedReport(RunReport):
+    """The report of `prep run`: each source's summary or failure, and the totals."""
+
+    def __init__(self, job: Job, console: Console, *, as_json: bool) -> None:
+        super().__init__()
+        self._job, self._console, self._as_json = job, console, as_json
+        self._count = len(job.sources)
+        self._reported: set[str] = set()
+        self._began = time.perf_counter()
+
+    def add(self, summary: Summary) -> None:
+        super().add(summary)
+        if self._console.lists(self._count):
+            self._console.summarise(summary)
+        self._print(summary.source, summary)
+
+    def add_failure(self, source: str, error: PrepError) -> None:
+        raise_if_interrupted()
+        self.failures[source] = error = exhaustion_behind(error) or error
+        if error.message not in self._reported:  # A plugin that does not load fails for them all.
+            self._reported.add(error.message)
+            self._console.complain(error)
+        self._print(source, None, error.message)
+
+    def finish(self) -> None:
+        """Sum up, and raise if any source has failed."""
+        report_folder(self._job, self.written)
+        if self._count > LISTED and (done := self.summaries):
+            unit = "line" if done[0].missing is None else "row"
+            lines = counted(sum(summary.lines for summary in done), unit)
+            entities = counted(sum(summary.entities for summary in done), "entity", "entities")
+            if missing := sum(summary.missing or 0 for summary in done):
+                entities += f", {counted(missing, 'null or missing field')}"
+            if dropped := sum_dropped(summary.dropped for summary in done):
+                entities += f"; {describe_drops(dropped, sum(summary.lines for summary in done))}"
+            fresh = sum(not summary.rebuilt for summary in done)
+            processed = sum(summary.processed for summary in done)
+            seconds = time.perf_counter() - self._began
+            self._console.note(
+                f"{counted(len(done), 'source')}: {lines}, {entities}; {fresh:,} were fresh; "
+                f"{counted(processed, 'line')} processed in {seconds:.2f} s"
+            )
+        if self.failures:
+            names = [*self.failures][:3] + ["..."] * (len(self.failures) > 3)
+            error = PrepError(
+                f"{len(self.failures):,} of {self._count:,} sources failed: {', '.join(names)}",
+                "Fix the errors above, and run prep again. Finished work is kept.",
+            )
+            error.exit_status = min(failure.exit_status for failure in self.failures.values())
+            raise error
+
+    def _print(self, source: str, summary: Summary | None, error: str | None = None) -> None:
+        if self._as_json:
+            with self._console.above_bar():
+                report_json(run_json(source, summary, error))
+
+
+def report_folder(job: Job, written: Sequence[bool]) -> None:
+    if not (folder := job.folder):
+        return
+    summary = f"{folder.folder}: {counted(sum(written), 'file')} written"
+    paths = [path for own in folder.paths.values() for path in own]
+    if False in written:
+        summary += f", {written.count(False):,} up to date"
+    elif written and len(written) == len(paths):
+        summary += f", such as {os.path.basename(paths[0])}"
+    job.observer.note(summary)
+    if strays := folder.strays():
+        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
+        job.observer.note(f"{strays[0]}{more}: not from these sources, and left as it is")
+
+
+def report_dropped(job: Job) -> None:
+    """Say what the filters have dropped from the sources, if they have all been read."""
+    opened = [job.opener.opened.get(first) for first, *_ in job.opener.groups]
+    summaries = [one.summary for one in opened if one]
+    if all(opened) and (dropped := sum_dropped(summary.dropped for summary in summaries)):
+        total = sum(summary.lines for summary in summaries)
+        job.observer.note(f"{counted(total, 'record')}: {describe_drops(dropped, total)}")
+
+
+def open_job(
+    names: Sequence[str],
+    options: dict[str, Any],
+    policy: Policy = Policy(),  # noqa: B008
+    outputs: Outputs = Outputs(),  # noqa: B008
+    reading: Mapping[str, Any] = {},
+    *,
+    streaming: bool = False,
+    find: Literal["nearby", "named", "as typed", "also gone"] = "nearby",
+) -> tuple[Job, Console]:
+    """Return a command's job, which ends with the command, given the options that click has parsed.
+
+    Unless the sources must be `named` or configured, the one nearby that has a side file will do.
+    """
+    urls.forget()
+    given = {name: value for name, value in options.items() if value not in (None, (), False)}
+    quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
+    console = Console(quiet=quiet, verbose=verbose, streaming=streaming)
+    config = ConfigFile.load(given.pop("config", None))
+    config.warn_if_foreign(console.note)
+    aligned = given.pop("aligned", False) or (config.aligned and not names)
+    typed, paths = names or config.names(), names
+    if find == "also gone":
+        paths = [path for name in typed for path in _with_lost_sources(name)]
+    elif find != "as typed":
+        paths = find_sources(names, config, given, console)
+    paths = paths or _nearby_source(given, find != "named", needed=policy.cached)
+    groups = configure_sources(paths, config, given, console, aligned=aligned)
+    job = Job(SourceSet(groups, typed or paths, config), console, policy, outputs, reading)
+    keep_freed_memory()
+    if outputs.to == "jsonl":  # While this process renders, a worker must not wait long for it.
+        sys.setswitchinterval(0.0003)
+    return click.get_current_context().with_resource(job), console
+
+
+def _with_lost_sources(name: str) -> list[str]:
+    return [*(path for path in expand(name) if path != name), *gone(name)] or [name]
+
+
+def _nearby_source(given: dict[str, Any], find: bool, needed: bool) -> Sequence[str]:
+    if not find:
+        advice = "Run: prep run corpus.txt, or list sources in prep.toml."
+        raise UsageError("no source is named", advice)
+    for option in given.keys() & {"side_file", "cache_dir"}:
+        raise UsageError(f"--{option.replace('_', '-')} needs its source", "Name the source too.")
+    found = discover()
+    if not found:
+        error: type[PrepError] = NotCachedError if needed else UsageError
+        raise error(
+            "no source is named, and there is no side file in this folder or two levels below",
+            "Name a source, or run: prep run SOURCE",
+        )
+    if len(found) > 1:
+        listing = "".join(f"\n    {source}" for source in found)
+        raise UsageError("several sources have side files", f"Name the ones you mean:{listing}")
+    return found

@@ -7,22 +7,12 @@ from contextlib import suppress
 import click
 
 from prep_cli import __version__
-from prep_cli.cli.clean import clean
-from prep_cli.cli.diff import diff
-from prep_cli.cli.doctor import doctor
-from prep_cli.cli.eval import evaluate
-from prep_cli.cli.export import export
-from prep_cli.cli.fit import fit
-from prep_cli.cli.help import Commands
-from prep_cli.cli.list import list_preprocessors
-from prep_cli.cli.restore import restore
-from prep_cli.cli.run import run
-from prep_cli.cli.show import show
-from prep_cli.cli.stats import stats
-from prep_cli.cli.status import status
-from prep_cli.cli.stream import stream
+from prep_cli.cli.inspecting import clean, diff, show, stats, status
+from prep_cli.cli.installation import doctor, list_preprocessors
+from prep_cli.cli.learning import evaluate, fit, train
+from prep_cli.cli.options import Commands
+from prep_cli.cli.running import export, restore, run, stream
 from prep_cli.cli.terminal import say, silence
-from prep_cli.cli.train import train
 from prep_cli.system.limits import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError

@@ -7,7 +7,7 @@ import click
 import pytest
 from harness import TICKETS, prep, run, take_calls, texts, write, write_lines
 
-from prep_cli.cli.side_by_side import side_by_side
+from prep_cli.cli.terminal import side_by_side
 
 LINES = ["OPS-1 costs $5", "same old line", "short", "same old line", "a\x1b[2J OPS-2"]
 NEW = "-p", "t.py:Tickets", "-p", "length min=2"

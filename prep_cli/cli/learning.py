@@ -1,18 +1,52 @@
-"""`prep train`."""
+"""The commands that learn from data: `fit`, `train` and `eval`."""
 
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.help import Command
-from prep_cli.cli.reports import train_json
-from prep_cli.cli.terminal import device_name, report_json
+from prep_cli.cli.options import Command
+from prep_cli.cli.reports import eval_json, fit_json, mistake_json, train_json
+from prep_cli.cli.terminal import device_name, report, report_json
 from preprocessors.errors import UsageError, counted
 
 if TYPE_CHECKING:
     from prep_cli.cli.console import Console
     from prep_cli.training.loop import Hooks, Trained
+    from prep_cli.training.scoring import Scores
+
+
+@click.command(cls=Command)
+@options.sources
+@click.option("--keep-state", is_flag=True, help="Add to the saved state. Ids that it has stay.")
+@options.split_options
+@options.aligned
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each state file.")
+@options.cluster_options
+@options.shared_options
+def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any) -> None:
+    """Learn the state of each stateful preprocessor from all the sources.
+
+    \b
+    Example:
+      prep fit corpus.txt -p rules -p 'vocab state=vocab.json size=30000'
+    """
+    from prep_cli.cli.console import open_job
+    from prep_cli.stages.settings import Policy
+
+    split = options.take(shared, *options.SPLIT)
+    job, console = open_job(sources, shared, Policy(on_cluster=True), find="named")
+    console.prepare()
+    from prep_cli.dataset.selection import Split
+    from prep_cli.training.fitting import fit
+
+    for done in fit(job.opener, Split(**split), keep_state=keep_state):
+        work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
+        details = "; ".join(filter(None, [done.description, work]))
+        console.note(f"{done.preprocessor}: {details}")
+        if as_json:
+            report_json(fit_json(done))
+
 
 _SCHEDULE = "epochs", "max_steps", "batch_size", "eval_every", "label_weights", "seed"
 _VALIDATION = "eval", "valid_fraction"
@@ -54,7 +88,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
-    from prep_cli.cli.request import open_job
+    from prep_cli.cli.console import open_job
     from prep_cli.job.outputs import Outputs
     from prep_cli.stages.config_file import ConfigFile
 
@@ -129,3 +163,52 @@ def _summarise(trained: "Trained", console: "Console") -> None:
             theirs = f"{teacher.name} {teacher.lines_per_second:,.0f}"
             ours = f"tagger {scores.lines_per_second:,.0f}"
             console.note(f"lines a second for each worker: {theirs}, {ours}")
+
+
+@click.command("eval", cls=Command)
+@click.argument("gold", type=options.FILE)
+@options.labelling_options
+@options.written_file("--mistakes", help="List them, as JSON, by sentence.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.pipeline_options
+def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> None:
+    """Score a pipeline's entities against GOLD: CoNLL's columns, or JSON Lines with spans.
+
+    \b
+    Example:
+      prep eval test.conll -p ner --labels PER,ORG,LOC
+    """
+    import json
+    from contextlib import nullcontext
+
+    from prep_cli.cli.console import open_job
+    from prep_cli.job.outputs import Outputs
+
+    labelling = options.take(shared, *options.LABELLING)
+    job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
+    console.prepare()
+    from prep_cli.training.evaluation import evaluate_pipeline
+    from prep_cli.training.gold import Labelling
+
+    with job.writing(mistakes, originals=True) if mistakes else nullcontext() as write:
+        scores = evaluate_pipeline(job.opener, Labelling(**labelling))
+        if write:
+            lines = (f"{json.dumps(mistake_json(mistake))}\n" for mistake in scores.mistakes)
+            write("".join(lines).encode())
+    if as_json:
+        report_json(eval_json(scores))
+    else:
+        _print(scores)
+    if extra := [label for label, score in scores.labels.items() if not score.gold]:
+        console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
+
+
+def _print(scores: "Scores") -> None:
+    width = max(map(len, ["overall", *scores.labels]))
+    report(f"{'label':{width}} precision  recall      F1     gold    found")
+    for label, score in [*scores.labels.items(), ("overall", scores)]:
+        shares = f"{score.precision:9.1f} {score.recall:7.1f} {score.f1:7.1f}"
+        report(f"{label:{width}} {shares} {score.gold:8,} {score.found:8,}")
+    report(f"leak: {scores.leak:.1f}% of the gold's letters and digits stay readable")
+    lines = counted(scores.lines, "line")
+    report(f"{lines}, at {scores.lines_per_second:,.0f} a second with loading")

@@ -1,0 +1,401 @@
+"""The commands that look at side files: `status`, `show`, `stats`, `diff` and `clean`."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from functools import partial
+from itertools import islice, takewhile
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from prep_cli.cli import options
+from prep_cli.cli.options import Command
+from prep_cli.cli.reports import provenance_json
+from prep_cli.cli.terminal import (
+    describe_drops,
+    encodable,
+    escape_controls,
+    printable,
+    report,
+    report_json,
+    writing_stdout,
+)
+from preprocessors.errors import NotCachedError, UsageError, counted, suggest
+
+if TYPE_CHECKING:
+    from prep_cli.output.annotated import AnnotatedLine
+    from prep_cli.output.differences import Change, Differences
+
+
+@click.command(cls=Command)
+@options.sources
+@click.option("--verify", is_flag=True, help="Read every byte, even of large, untouched files.")
+@click.option("--check", is_flag=True, help="Exit 3 unless every side file is fresh.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.aligned
+@options.shared_options
+def status(
+    sources: tuple[str, ...], verify: bool, check: bool, as_json: bool, **shared: Any
+) -> None:
+    """Say whether each side file is fresh, stale, missing or damaged, and why.
+
+    \b
+    Example:
+      prep status corpus.txt --verify
+    """
+    from prep_cli.build.errors import not_fresh
+    from prep_cli.build.opening import check_source
+    from prep_cli.cli.console import open_job
+    from prep_cli.stages.settings import Policy
+
+    job, _ = open_job(sources, shared, Policy(verify=verify, reads=False))
+    all_fresh = True
+    for source in job.sources:
+        found = check_source(source, job.policy)
+        manifest = found.side_file and found.side_file.manifest
+        all_fresh &= manifest is not None
+        if as_json:
+            fields = {
+                "source": source.path,
+                "side_file": found.location.path,
+                "status": found.state,
+                "reasons": found.reasons,
+                "preprocessors": found.header and found.header.config.preprocessors,
+                "fields": (table := found.header and found.header.config.table) and table.fields,
+                "lines": manifest and manifest.lines,
+                "entities": manifest and manifest.totals.entities,
+            }
+            report_json(fields)
+        elif manifest:
+            lines = counted(manifest.lines, "row" if manifest.header.config.table else "line")
+            entities = counted(manifest.totals.entities, "entity", "entities")
+            names = ", ".join(fingerprint.name for fingerprint in manifest.active)
+            contents = f"{lines}, {entities}, by {names}"
+            report(f"{source.path}: fresh\n  {found.location.path}: {contents}")
+        else:
+            report(f"{source.path}: {found.state}")
+            for reason in found.reasons:
+                report(f"  {found.location.path}: {reason}")
+            report(f"  {not_fresh(source.path, found, source.settings).advice}")
+    if check and not all_fresh:
+        click.get_current_context().exit(NotCachedError.exit_status)
+
+
+_COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
+_PAGE_LINES = 2000
+
+
+@click.command(cls=Command)
+@options.sources
+@click.option(
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="LABEL",
+    help="Only these entities, and the lines that have one. Repeatable, or joined by commas.",
+)
+@click.option("--lines", metavar="RANGES", help="Only these lines, as in 5,20-30,900-")
+@click.option("--dropped", is_flag=True, help="Only the lines that filters drop, and why.")
+@options.number(
+    "--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0
+)
+@options.written_file("--html", help="Write a page, with counts and lengths too.")
+@options.no_cache
+@options.aligned
+@options.shared_options
+def show(
+    sources: tuple[str, ...],
+    labels: tuple[str, ...],
+    lines: str | None,
+    dropped: bool,
+    limit: int | None,
+    html: str | None,
+    no_cache: bool,
+    **shared: Any,
+) -> None:
+    """Show the original lines, with their entities coloured and labelled.
+
+    \b
+    Example:
+      prep show corpus.txt --label PHONE --limit 20
+    """
+    from prep_cli.build.errors import with_spans
+    from prep_cli.cli.console import open_job
+    from prep_cli.job.outputs import Outputs
+    from prep_cli.output.annotated import LineSelector
+    from prep_cli.stages.settings import Policy
+
+    wanted = [label.strip() for joined in labels for label in joined.split(",")]
+    selector = LineSelector(lines, wanted)
+    policy, outputs = Policy(cache=not no_cache, older_versions=True), Outputs(others=[html])
+    job, console = open_job(sources, shared, policy, outputs, streaming=html is None)
+    if html and len(job.sources) > 1:
+        raise UsageError("--html takes one source", "Call prep once for each.")
+    if html and dropped:
+        raise UsageError("--html excludes --dropped", "Keep one of them.")
+    with job.writing(html, originals=True) as write:
+        job.opener.apply_filters()
+        explainer = job.opener.explainer() if dropped else None
+        for number, source in enumerate(job.sources):
+            reasons = explainer.of_group(0 if job.opener.aligned else number) if explainer else None
+            with closing(job.opener.blocks(source, partial(with_spans, "show"))) as blocks:
+                wanted_blocks = takewhile(lambda block: block[0] <= selector.last_line, blocks)
+                chosen = (line for block in wanted_blocks for line in selector.of(*block, reasons))
+                if html:
+                    write(_page(source.path, chosen, _PAGE_LINES if limit is None else limit))
+                    continue
+                name = f"{printable(source.path)}:" if len(job.sources) > 1 else ""
+                for line in islice(chosen, limit):
+                    _echo(name, line)
+    if lines or limit:  # A label may be in the lines that were not read.
+        return
+    for label in sorted(set(wanted) - selector.seen_labels):
+        console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
+
+
+def _echo(name: str, line: "AnnotatedLine") -> None:
+    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    text = click.style(f"{name}{line.record.line}", dim=True) + "  "
+    indent = " " * len(f"{name}{line.record.line}  ")  # For the later lines of a table's row.
+    if line.reason:
+        text += click.style(f"({printable(str(line.reason))})", bold=True) + "  "
+    for piece, label in line.pieces:
+        colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
+        escaped = f"\n{indent}".join(map(escape_controls, re.split("\r?\n", piece)))
+        text += click.style(f"[{escaped} {label}]", fg=colour) if label else escaped
+    with writing_stdout():
+        click.echo(encodable(text), color=coloured)
+
+
+def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
+    from prep_cli.output.html import render_page
+    from prep_cli.output.statistics import CorpusStats
+
+    stats, kept = CorpusStats(), list["AnnotatedLine"]()
+    for line in chosen:
+        entities = [(label, piece) for piece, label in line.pieces if label]
+        stats.add_line(line.record.text, entities, line.record.original)
+        if len(kept) < limit:
+            kept.append(line)
+    return render_page(title, stats, kept, escape_controls).encode(errors="backslashreplace")
+
+
+@click.command(cls=Command)
+@options.sources
+@click.option(
+    "--placeholders", is_flag=True, help="Print only the placeholders in use, one a line."
+)
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    default=3,
+    metavar="N",
+    help="How many of each label's commonest values to give. Default: 3.",
+)
+@click.option("--total", is_flag=True, help="Give only the sum over all the sources.")
+@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.no_cache
+@options.aligned
+@options.shared_options
+def stats(
+    sources: tuple[str, ...],
+    placeholders: bool,
+    top: int,
+    total: bool,
+    as_json: bool,
+    no_cache: bool,
+    **shared: Any,
+) -> None:
+    """Count lines, entities by label, their commonest values, lengths and filters' scores.
+
+    \b
+    Example:
+      prep stats corpus.txt --top 10
+    """
+    from prep_cli.build.errors import with_spans
+    from prep_cli.build.opening import Opened
+    from prep_cli.cli.console import open_job
+    from prep_cli.masking.placeholders import Template
+    from prep_cli.output.statistics import CorpusStats, in_natural_order
+    from prep_cli.stages.settings import Policy
+
+    job, _ = open_job(sources, shared, Policy(cache=not no_cache, older_versions=True))
+    opener, members = job.opener, job.sources
+    opener.apply_filters()
+    in_all, in_any = CorpusStats(), set[str]()
+
+    def show(opened: "Opened | None", counts: CorpusStats, in_use: set[str]) -> None:
+        name = opened.summary.source if opened else None
+        if as_json:
+            fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
+            report_json(
+                {"source": name} | fields | provenance_json(opened.manifest if opened else None)
+            )
+        elif not placeholders:
+            _print(name or f"All {counted(len(members), 'source')}", counts.summary(top))
+
+    sums_up = total or (len(members) > 1 and not as_json)
+    for source in members:
+        counts, in_use = CorpusStats(), set[str]()
+        for _first_line, block in opener.blocks(source, partial(with_spans, "stats")):
+            if placeholders or not Template(block.template).keyed:  # A pseudonym is a value.
+                in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
+            if as_json or not placeholders:
+                counts.add_block(block)
+        counts.dropped.update(opener.opened[source].summary.dropped)
+        in_any |= in_use
+        if sums_up:
+            in_all.update(counts)
+        if not total:
+            show(opener.opened[source], counts, in_use)
+    if sums_up:
+        show(None, in_all, in_any)
+    if placeholders and not as_json:
+        for placeholder in in_natural_order(in_any):
+            report(placeholder)
+
+
+def _print(source: str, summary: dict[str, Any]) -> None:
+    entities = counted(summary["entities"], "entity", "entities")
+    lines = f"{counted(summary['lines'], 'line')}, {entities}"
+    report(f"{source}: {lines} in {summary['lines_with_entities']:,} of them")
+    if summary["dropped"]:
+        report(f"{describe_drops(summary['dropped'], summary['lines'])}")
+    width = max(map(len, ["characters", *summary["labels"]]))
+    if summary["labels"]:
+        report(f"\n{'label':{width}} {'count':>11} {'distinct':>9}  commonest")
+    for label, fields in summary["labels"].items():
+        distinct = "many" if fields["distinct"] is None else f"{fields['distinct']:,}"
+        values = ", ".join(f"{_short(value)} ({n:,})" for value, n in fields["commonest"])
+        report(f"{label:{width}} {fields['count']:11,} {distinct:>9}  {values}".rstrip())
+    names = summary["lengths"]["words"]
+    report(f"\n{'length':{width}}" + "".join(f" {name:>8}" for name in names))
+    for unit, figures in summary["lengths"].items():
+        report(f"{unit:{width}}" + "".join(f" {round(n, 1):8,}" for n in figures.values()))
+    rows = {
+        f"{name} {check}": figures
+        for name, checks in summary["scores"].items()
+        for check, figures in checks.items()
+    }
+    if rows:
+        width, names = max(map(len, rows)), next(iter(rows.values()))
+        report(f"\n{'score':{width}}" + "".join(f" {name:>8}" for name in names))
+        for title, figures in rows.items():
+            report(f"{title:{width}}" + "".join(f" {n:8,.6g}" for n in figures.values()))
+
+
+def _short(value: str) -> str:
+    return escape_controls(value if len(value) <= 40 else f"{value[:37]}...")
+
+
+_SHOWN = 50
+
+
+@click.command(cls=Command)
+@options.sources
+@options.number("--limit", f"Show this many changed records. Default: {_SHOWN}.", least=0)
+@click.option("--json", "as_json", is_flag=True, help="Print only each source's counts, as JSON.")
+@options.aligned
+@options.shared_options
+def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: Any) -> None:
+    """Show what a pipeline would change against the recorded one, which stays in place.
+
+    The work is kept for the next `prep run`.
+
+    \b
+    Example:
+      prep run corpus.txt
+      prep diff corpus.txt -p 'rules labels=URL,EMAIL' -p 'length min=5'
+    """
+    from prep_cli.cli.console import open_job
+    from prep_cli.cli.reports import diff_json
+    from prep_cli.job.trial import run_trial
+    from prep_cli.output.differences import Differences, changes
+
+    job, console = open_job(sources, shared)
+    if job.sources[0].settings.preprocessors is None:
+        console.note("no -p is given, so the new pipeline is the default: rules")
+    total, shown = Differences(), _SHOWN if limit is None else limit
+    for path, old, new in run_trial(job.opener):
+        own, name = Differences(), f"{printable(path)}:" if len(job.sources) > 1 else ""
+        for change in changes(old, new):
+            if total.changed < shown and not as_json:
+                _show(f"{name}{change.line}", change)
+            own.add(change)
+            total.add(change)
+        own.lines = old.manifest.lines
+        total.lines += own.lines
+        if as_json:
+            report_json(diff_json(path, own))
+    if not as_json:
+        _sum_up(total, shown)
+
+
+def _show(place: str, change: "Change") -> None:
+    """Print a change: in two columns on a terminal, and otherwise with tabs between them."""
+    import shutil
+
+    from prep_cli.cli.terminal import side_by_side
+
+    is_terminal = sys.stdout.isatty()
+    width = max(20, (shutil.get_terminal_size().columns - 3) // 2)
+    rows = [click.style(place, dim=True)] if is_terminal else []
+    for texts in _differing_lines(change):
+        old, new = map(escape_controls, texts)
+        rows += side_by_side(old, new, width) if is_terminal else [f"{place}\t{old}\t{new}"]
+    with writing_stdout():
+        click.echo(encodable("\n".join(rows)), color=is_terminal and not os.environ.get("NO_COLOR"))
+
+
+def _differing_lines(change: "Change") -> Iterator[tuple[str, str]]:
+    """Yield what stands side by side: of a record with many lines, those that differ."""
+    old, new = (
+        [f"(dropped by {version.dropped_by})", ""]  # Room for both sides of a pair.
+        if version.dropped_by
+        else version.text.split("\n")
+        for version in (change.old, change.new)
+    )
+    pairs = list(zip(old, new, strict=False))
+    yield from [(before, after) for before, after in pairs if before != after] or pairs[:1]
+
+
+def _sum_up(total: "Differences", shown: int) -> None:
+    more = f"; see --limit for more than {shown:,}" if total.changed > shown > 0 else ""
+    gap = "\n" if total.changed and shown else ""
+    report(f"{gap}{total.changed:,} of {counted(total.lines, 'record')} would change{more}")
+    for title, tally in ("entities", total.labels), ("records", total.filters):
+        if rows := tally.summary():
+            width = max(map(len, [title, *rows]))
+            report(f"\n{title:{width}} {'gained':>11} {'lost':>11}")
+            for name, counts in rows.items():
+                report(f"{name:{width}} {counts['gained']:11,} {counts['lost']:11,}")
+
+
+@click.command(cls=Command)
+@options.sources
+@options.side_file_options
+@options.verbosity_options
+def clean(sources: tuple[str, ...], **shared: Any) -> None:
+    """Remove each source's side files and unfinished work, and nothing that prep did not write.
+
+    \b
+    Example:
+      prep clean corpus.txt
+    """
+    from prep_cli.cache.clean import Cleaner
+    from prep_cli.cli.console import open_job
+    from prep_cli.stages.settings import Policy
+
+    job, console = open_job(sources, shared, Policy(reads=False), find="also gone")
+    cleaner, listed, total = Cleaner(console.note), console.lists(len(job.sources)), 0
+    for source in job.sources:
+        removed = list(cleaner.clean(source.path, source.locations))
+        total += len(removed)
+        if listed:
+            nothing = f"{source.path}: nothing to remove"
+            console.note(f"removed {', '.join(removed)}" if removed else nothing)
+    if not listed:
+        console.note(f"removed {counted(total, 'file')} of {len(job.sources):,} sources")
