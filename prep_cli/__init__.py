@@ -9,7 +9,7 @@ __version__ = "0.1.0"
 
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:
-    from prep_cli.api.aligned import AlignedCorpus as AlignedCorpus
+    from prep_cli.api.corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.api.corpus import Corpus as Corpus
     from prep_cli.api.pipeline import Pipeline as Pipeline
     from prep_cli.api.training import evaluate as evaluate
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 # Exports load on first use, so that `prep --help` pays for none of them.
 _EXPORTS = {
-    "prep_cli.api.aligned": ["AlignedCorpus"],
+    "prep_cli.api.corpus": ["AlignedCorpus"],
     "prep_cli.api.corpus": ["Corpus"],
     "prep_cli.api.pipeline": ["Pipeline"],
     "prep_cli.build.observer": ["Summary"],

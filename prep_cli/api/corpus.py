@@ -1,18 +1,24 @@
-"""`Corpus`: one source or many, as a sequence of records."""
+"""`Corpus` and `AlignedCorpus`: sources as a sequence of records. Each call makes a `Job`."""
 
 import copy
+import logging
 import os
 import time
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
-from prep_cli.api.base import BaseCorpus, Form, Logger, Path
 from prep_cli.api.record_cache import Part, RecordCache, object_stages
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.observer import Summary
+from prep_cli.build.observer import Observer, Summary
 from prep_cli.cache.records import Record
+from prep_cli.cache.side_file import SideFile
+from prep_cli.job.job import Job, RunReport
+from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.files import STDIN
@@ -21,11 +27,104 @@ from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import Policy, as_preprocessors
 from prep_cli.system import urls
 from prep_cli.system.paths import absolute
+from prep_cli.system.urls import normalize
 from preprocessors.contract import Encoder
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
+    from prep_cli.dataset.batch_options import BatchOptions
+    from prep_cli.dataset.batches import Batches
     from prep_cli.dataset.reading import ReadingOptions
+    from prep_cli.dataset.selection import SplitOptions
+    from prep_cli.training.fitting import Fitted
+
+
+_log = logging.getLogger("prep")
+
+Path = str | os.PathLike[str]
+Form = Literal["text", "rows", "jsonl", "ids"]
+
+
+class BaseCorpus:
+    """What a corpus can do whether or not it has sides."""
+
+    _logger: Observer
+    _options: dict[str, Any]
+    """What every reading gets, beside its own keywords."""
+
+    def _sources(self) -> SourceSet:
+        """Return the sources as they are now, for one use."""
+        raise NotImplementedError
+
+    def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
+        """Fit each stateful preprocessor on all the sources that name it, and write its state."""
+        from prep_cli.dataset.selection import Split, SplitOptions, refuse_others
+        from prep_cli.training.fitting import fit
+
+        refuse_others(split, SplitOptions)
+        with self._job(Policy(on_cluster=True)) as job:
+            return list(fit(job.opener, Split(**split), keep_state=keep_state))
+
+    def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
+        """Return batches of ids for a training loop: shuffled, and of similar length or packed."""
+        from prep_cli.dataset.batches import Batches
+
+        def open_all() -> list[list[SideFile]]:
+            # A run that began before an upgrade of prep must resume on the same ids.
+            with self._job(Policy(needs_ids=True, older_versions=True)) as job:
+                return job.opener.open_all()
+
+        return Batches(open_all, self._logger.note, **{**self._options, **options})
+
+    def _job(
+        self,
+        policy: Policy = Policy(),  # noqa: B008
+        outputs: Outputs = Outputs(),  # noqa: B008
+        reading: Mapping[str, Any] = {},
+    ) -> Job:
+        return Job(self._sources(), self._logger, policy, outputs, reading)
+
+    def _run(
+        self, force: bool, output: Path | None, output_dir: Path | None, to: Form | None
+    ) -> list[Summary]:
+        path, folder = (normalize(name) if name else None for name in (output, output_dir))
+        policy, report = Policy(is_run=True, force=force, on_cluster=True), RunReport()
+        reading = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
+        with self._job(policy, Outputs(path, folder, to), reading) as job:
+            job.run(report)
+        return report.summaries
+
+    def _read(
+        self, policy: Policy, options: Mapping[str, Any], split_fields: bool
+    ) -> Iterator[tuple[Record, ...]]:
+        """Return the records as tuples. Bad options are reported now, not at the first record."""
+        from prep_cli.dataset.reading import Reading, ReadingOptions
+        from prep_cli.dataset.selection import refuse_others
+        from prep_cli.output.lines import to_pointers, to_records
+
+        refuse_others(options.keys() - {"in_memory", "skip_mismatched"}, ReadingOptions)
+        Reading.of(**(reading := {**self._options, **options}))
+
+        def rows() -> Iterator[tuple[Record, ...]]:
+            with self._job(policy, reading=reading) as job:
+                is_named = job.opener.aligned or job.names == [job.sources[0].path]
+                names = [None if is_named else first.path for first, *_ in job.opener.groups]
+                render = partial(to_pointers, names, split_fields=split_fields)
+                with closing(job.read(render)) as chunks:
+                    for chunk in chunks:
+                        yield from to_records(chunk)
+
+        return rows()
+
+
+class Logger(Observer):
+    """The observer that sends notes to the logger `prep`."""
+
+    def note(self, message: str) -> None:
+        _log.warning("%s", message)
+
+    def detail(self, message: str) -> None:
+        _log.info("%s", message)
 
 
 class Corpus(BaseCorpus):
@@ -248,3 +347,89 @@ class Corpus(BaseCorpus):
             opener.apply_filters()
             for source in opener.sources:
                 yield from self._records.stream(opener, source)
+
+
+class AlignedCorpus(BaseCorpus):
+    """A parallel corpus: translations, all numbered as the first. It yields tuples of records.
+
+    A source is a path, which gets `preprocessors` and `Corpus`'s keywords, or a `Corpus` with
+    settings of its own. With two `fields` or more, those are the sides, and `sources` is what
+    `Corpus` takes. `skip_mismatched` leaves out the lines whose placeholders differ.
+    """
+
+    sides: tuple[Corpus, ...]
+    """Each source as a `Corpus`, with the shared numbers and mismatched lines. Fields share one."""
+
+    def __init__(
+        self,
+        sources: Path | Sequence[Path | Corpus],
+        preprocessors: Sequence[object] | object | None = None,
+        *,
+        skip_mismatched: bool = False,
+        **options: Any,
+    ) -> None:
+        if len(checked_fields(options.get("fields") or ())) > 1:
+            table = Corpus(sources, preprocessors, **options)  # type: ignore[arg-type]
+            table._given["aligned_fields"] = True
+            table._shards = table._find()
+            self.sides = (table,)
+        elif isinstance(sources, str | os.PathLike | Corpus) or len(sources) < 2:
+            advice = "Pass them as a list, or give a table's fields."
+            raise UsageError("aligning needs two sources or more", advice)
+        else:
+            self.sides = _aligned(
+                copy.copy(side)
+                if isinstance(side, Corpus)
+                else Corpus(side, preprocessors, **options)
+                for side in sources
+            )
+        self._logger = self.sides[0]._logger
+        self._options = {"skip_mismatched": skip_mismatched, **self.sides[0]._options}
+
+    def run(
+        self,
+        force: bool = False,
+        *,
+        output: Path | None = None,
+        output_dir: Path | None = None,
+        to: Form | None = None,
+    ) -> list[Summary]:
+        """Do as `Corpus.run`, with a summary for each source. Later sides count `mismatched`."""
+        return self._run(force, output, output_dir, to)
+
+    def stream(
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: "Unpack[ReadingOptions]",
+    ) -> Iterator[tuple[Record, ...]]:
+        """Yield tuples of records as `Corpus.stream` does, once every side is up to date."""
+        policy = Policy(cached=cached, cache=cache, force=force)
+        return self._read(policy, reading, split_fields=True)
+
+    def __iter__(self) -> Iterator[tuple[Record, ...]]:
+        return self.stream()
+
+    def _sources(self) -> SourceSet:
+        if len(self.sides) == 1:
+            return self.sides[0]._sources()
+        urls.forget()
+        group = [side._first for side in self.sides]
+        return SourceSet([group], [source.path for source in group], self.sides[0]._config)
+
+
+def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
+    """Return the corpora, changed so that each takes its numbers from the first."""
+    sides = tuple(corpora)
+    if any(side._is_many for side in sides):
+        raise UsageError("each side must be one file", "Join a side's shards, or use a table.")
+    for side in sides:
+        (alone,) = side._shards
+        settings = replace(alone.settings, sides=tuple(side._first.path for side in sides))
+        reference = None if side is sides[0] else sides[0]._first
+        side._shards = [ConfiguredSource(alone.path, settings, reference)]
+        side._first.check()
+        side._records = copy.copy(side._records)
+    return sides
