@@ -26,8 +26,8 @@ from prep_cli.cli.terminal import (
 from preprocessors.errors import NotCachedError, UsageError, counted, suggest
 
 if TYPE_CHECKING:
+    from prep_cli.job.diff import Change, Differences
     from prep_cli.output.annotated import AnnotatedLine
-    from prep_cli.output.differences import Change, Differences
 
 
 @click.command(cls=Command)
@@ -312,8 +312,7 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
     """
     from prep_cli.cli.console import open_job
     from prep_cli.cli.reports import diff_json
-    from prep_cli.job.trial import run_trial
-    from prep_cli.output.differences import Differences, changes
+    from prep_cli.job.diff import Differences, changes, run_trial
 
     job, console = open_job(sources, shared)
     if job.sources[0].settings.preprocessors is None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from prep_cli.build.observer import Summary
     from prep_cli.cache.manifest import Manifest
-    from prep_cli.output.differences import Differences
+    from prep_cli.job.diff import Differences
     from prep_cli.training.fitting import Fitted
     from prep_cli.training.loop import Trained
     from prep_cli.training.scoring import Mistake, Scores

@@ -8,8 +8,7 @@ from typing import Any
 from prep_cli.build.opener import Opener
 from prep_cli.dataset.dataset import Dataset
 from prep_cli.dataset.selection import Selection
-from prep_cli.job.outputs import open_files
-from prep_cli.job.stamps import Stamp
+from prep_cli.job.outputs import Stamp, open_files
 from prep_cli.output.arrays import Arrays
 from prep_cli.output.files import Write, as_file
 from prep_cli.output.tokens import TokenStream

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from prep_cli.build.configured import Group
 from prep_cli.build.observer import Observer, Summary
 from prep_cli.build.opener import Opener
-from prep_cli.job.folder import OutputFolder
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
-from prep_cli.job.records import RecordOutput
+from prep_cli.job.records import OutputFolder, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike
 from prep_cli.output.files import Write
 from prep_cli.sources.delta import refuse_deleted_rows
