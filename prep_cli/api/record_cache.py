@@ -12,7 +12,7 @@ from itertools import accumulate
 from typing import Self
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.observer import Observer
+from prep_cli.build.messages import Observer
 from prep_cli.build.opener import Opener
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock

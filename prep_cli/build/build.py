@@ -1,44 +1,60 @@
 """One build of a source: reuse what is cached, compute the rest, and write the side file."""
 
+from __future__ import annotations
+
+import errno
+import os
+import threading
 import time
-from collections.abc import Generator, Iterable, Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from prep_cli.build.block import BlockProcessor
-from prep_cli.build.block_result import BlockResult
-from prep_cli.build.dependencies import DependencyTracker, InputChangedError
-from prep_cli.build.errors import line_counts_differ, needs_ids, needs_text, require_spans
-from prep_cli.build.kernel_block import kernel_extractors
-from prep_cli.build.observer import Observer, Summary
-from prep_cli.build.plan import BuildPlan
-from prep_cli.build.result_cache import ResultCache
+from prep_cli.build.block import BlockProcessor, ResultCache
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.messages import (
+    Observer,
+    Summary,
+    line_counts_differ,
+    needs_ids,
+    needs_text,
+    not_replaceable,
+    require_spans,
+)
+from prep_cli.build.plan import BlockResult, BuildPlan, kernel_extractors
 from prep_cli.cache.container import payload_of
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among
-from prep_cli.cache.freshness import next_generation
+from prep_cli.cache.freshness import CacheStatus, next_generation
 from prep_cli.cache.history import HistoryTracker
-from prep_cli.cache.locations import locations
+from prep_cli.cache.locations import Location, beside, in_user_cache, locations
 from prep_cli.cache.manifest import Alignment, Header, History, Manifest, Totals
 from prep_cli.cache.payload import unpack_block
-from prep_cli.cache.side_file import NumberedBlock, SideFile
+from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
+from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage
-from prep_cli.system.paths import absolute, relative
+from prep_cli.system.atomic import prepare_upload, writing
+from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import absolute, exists, relative, shortest
+from prep_cli.system.permissions import is_guarded
 from prep_cli.system.threads import ordered_map
+from prep_cli.system.urls import is_url
 from preprocessors.contract import KernelExtractor
-from preprocessors.errors import UsageError
+from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep_cli.executors.stage_runner import StageRunner
+    from prep_cli.stages.loaded import StageInfo
+
 
 _GPU_BLOCKS = 32
 """How many blocks are in flight when a GPU takes several at once."""
@@ -269,3 +285,178 @@ def _read(plan: BuildPlan, source: SourceBlock, result: BlockResult) -> MaskedBl
     from prep_cli.cache.spans import unpack_spans
 
     return unpack_spans(source, payload)
+
+
+_NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
+
+
+class NoDestinationError(PrepError):
+    """There is no place to save a side file."""
+
+
+@contextmanager
+def open_writer(
+    configured: ConfiguredSource,
+    status: CacheStatus,
+    observer: Observer,
+    *,
+    force: bool,
+    wait: bool,
+) -> Iterator[SideFileWriter | None]:
+    """Provide a writer that holds the lock, or None if another prep has it and we do not `wait`."""
+    source, settings, format = configured.path, configured.settings, status.location.format
+    if status.state == "foreign":  # Another program's pickle does not choose the format.
+        format = settings.format or "msgpack"
+    is_named = settings.side_file or settings.cache_dir
+    choices = (
+        [status.location]
+        if is_named
+        else [beside(source, format), *in_user_cache(source, [format])]
+    )
+    waiting = f"{source}: waiting for another prep that is writing its side file"
+    with ExitStack() as stack:
+        for location in choices:
+            writer = stack.enter_context(SideFileWriter(location))
+            with writing(location.path):
+                try:
+                    _check_replaceable(source, settings, location, force)
+                    is_locked = (
+                        writer.acquire(lambda: observer.note(waiting))
+                        if wait
+                        else writer.try_acquire()
+                    )
+                    break
+                except OSError as error:
+                    if is_named or error.errno not in _NOT_WRITABLE:
+                        raise
+        else:
+            raise NoDestinationError(
+                f"{choices[0].path} cannot be written, nor can {choices[-1].folder}",
+                "Name a --cache-dir or --side-file, or set XDG_CACHE_HOME to a folder of your own.",
+            )
+        if location.is_fallback:
+            observer.note(f"{choices[0].path} cannot be written; using {location.path}")
+        if not is_locked:
+            observer.detail(f"{source}: not saving, as another prep is doing so")
+        yield writer if is_locked else None
+        if writer.is_committed and not settings.part_of:
+            with suppress(OSError):
+                os.unlink(location.trial)
+
+
+def _check_replaceable(source: str, settings: Settings, location: Location, force: bool) -> None:
+    """Raise now what would otherwise be raised by the rename, after all the work."""
+    path = location.path
+    if is_url(path):
+        prepare_upload(path)
+    else:
+        _check_local(location, settings)
+    if exists(path) and not force:
+        try:
+            SideFile(path).close()
+        except UnusableError as error:
+            if not (status := CacheStatus.unusable(location, error)).is_ours:
+                raise not_replaceable(source, status, settings) from None
+
+
+def _check_local(location: Location, settings: Settings) -> None:
+    path = location.path
+    if location.is_fallback:
+        os.makedirs(location.folder, mode=0o700, exist_ok=True)
+    elif settings.cache_dir:
+        os.makedirs(settings.cache_dir, exist_ok=True)
+    if os.path.islink(path) and not settings.side_file:
+        advice = "Remove it, or name its target with --side-file."
+        raise NoDestinationError(
+            f"{path}: is a symbolic link, and prep does not write through one", advice
+        )
+    try:
+        os.stat(path)  # Not `exists`, which would pass over a name that is too long.
+    except FileNotFoundError:
+        return
+    if is_guarded(path) or not os.access(path, os.R_OK):
+        raise PermissionError(errno.EPERM, "it belongs to someone else")
+    if not os.path.isfile(path):
+        raise PrepError(f"{path}: is not a regular file", "Name another --side-file.")
+
+
+class InputChangedError(PrepError):
+    """A stage's file has changed during a build, so none of the new results can be kept."""
+
+
+class DependencyTracker:
+    """One stage in one build: keeps its fingerprint up to date with the files that it reads.
+
+    What the runner has read for another source counts too, as it may still be in memory.
+    """
+
+    def __init__(
+        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], "StageRunner"]
+    ) -> None:
+        self.stage = stage
+        self.fingerprint = fingerprint
+        self.info: StageInfo | None = None
+        self._open_runner = open_runner
+        self._runner: StageRunner | None = None
+        self._reads_seen = 0
+        self._mutex = threading.Lock()
+
+    def runner(self) -> "StageRunner":
+        """Return the stage's runner. A build that the kernel does alone never opens one."""
+        with self._mutex:
+            self._runner = self._runner or self._open_runner()
+            return self._runner
+
+    def start(self) -> "StageRunner":
+        """Load the stage, unless that has been done, and return its runner."""
+        runner = self.runner()
+        if self.info is None:
+            info = runner.start()
+            self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
+            if info.filter:
+                self.fingerprint.filter = info.filter
+                self.fingerprint.score_key = self.stage.key_without(info.filter.thresholds)
+            self.update(0.0)
+            self._note_revision(info.revision)
+            self.info = info
+        return runner
+
+    def update(self, seconds: float) -> None:
+        """Record the time and the files of new results, before those are saved."""
+        with self._mutex:
+            self.fingerprint.seconds += seconds
+            for path, digest in self._runner.read[self._reads_seen :] if self._runner else ():
+                for dependency in dependency_paths(self.stage, path):
+                    if self.fingerprint.files.setdefault(dependency, digest) != digest:
+                        self._changed(dependency)
+                self._reads_seen += 1
+
+    def finish(self) -> None:
+        """Raise if a file has changed under the preprocessor."""
+        written = self._runner.written if self._runner else ()
+        for dependency, digest in list(self.fingerprint.files.items()):
+            path = dependency.locate(self.stage)
+            now = content_digest(path)
+            if path in written and now is None:  # The plugin's own scratch file.
+                del self.fingerprint.files[dependency]
+            elif path in written:  # Its own cache, which counts as it was left.
+                self.fingerprint.files[dependency] = now
+            elif now != digest and os.path.exists(path):
+                self._changed(dependency)
+
+    def _note_revision(self, loaded: str | None) -> None:
+        """Record the revision. Loading may have fetched another model than the reused one."""
+        if self.stage.plugin is None and self.fingerprint.revision not in (None, loaded):
+            raise PrepError(
+                f"{self.stage.name} was {self.fingerprint.revision} and has just become {loaded}",
+                "Run prep again, and every line is done with the new one.",
+            )
+        self.fingerprint.revision = self.fingerprint.revision if self.stage.plugin else loaded
+
+    def _changed(self, dependency: DependencyPath) -> None:
+        path = dependency.locate(self.stage)
+        if not (self._runner and path in self._runner.written):
+            raise InputChangedError(
+                f"{shortest(path)}: changed while {self.stage.name} was using it",
+                "Run prep again once nothing writes to it.",
+            )

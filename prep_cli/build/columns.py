@@ -1,16 +1,26 @@
-"""A column: one stage's results in one block, as far as they are known."""
+"""A column: one stage's results in one block, from an earlier side file, a journal or a call."""
 
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from itertools import count, repeat
 from typing import Any
 
 import numpy as np
 
 from prep_cli.cache.fingerprint import Fingerprint
+from prep_cli.cache.journal import Journal
+from prep_cli.cache.payload import unpack_columns
+from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.cache.spans import unpack_hashes
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.results import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
 from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
-from preprocessors.breaks import count_breaks
+from preprocessors.breaks import count_breaks, cut
 
 
 class Column:
@@ -74,3 +84,115 @@ class Column:
     def dump(self) -> dict[str, Any]:
         known = None if self.is_complete() else compress(np.packbits(self._known).tobytes())
         return dump_rows(self.rows()) | {"known": known}
+
+
+ColumnMap = list[tuple[int, int]]
+"""Pairs of an old column's number and the new column that it may fill."""
+
+_CANDIDATES = 16
+
+
+def fill_from_journal(
+    journal: Journal, column_map: ColumnMap, block: SourceBlock, columns: list[Column]
+) -> None:
+    hashes = cache(lambda breaks: hash_lines(cut(block.data, breaks)).tolist())
+    for number, entry in journal.entries(block.key, block.first_line, block.line_count):
+        targets = [columns[new] for old, new in column_map if old == number]
+        if all(column.is_complete() for column in targets):
+            continue
+        old_line, size = None, len(targets[0])
+        if entry.hashes:
+            done = np.frombuffer(entry.hashes, "<u8").tolist()
+            old_line, size = _match(hashes(targets[0].breaks), done), len(done)
+        for column in targets:
+            column.copy_from(entry.column, size, old_line)
+
+
+class PreviousSideFile:
+    """An earlier build's side file, as a source of results. A damaged block is not reused."""
+
+    def __init__(self, side_file: SideFile, column_map: ColumnMap) -> None:
+        self.side_file = side_file
+        self.column_map = column_map
+        self._entries = side_file.manifest.blocks
+        self.by_key = {entry.key: index for index, entry in enumerate(self._entries)}
+        self._next = 0
+        self._next_at_line: dict[int, int] = {}
+
+    def follow(self, block: SourceBlock) -> None:
+        """Note which old block would have come next. Call it for every block, in order."""
+        if block.key in self.by_key:
+            self._next = self.by_key[block.key] + 1
+        else:
+            self._next_at_line[block.first_line] = self._next
+
+    def fill(self, block: SourceBlock, columns: list[Column]) -> None:
+        if (same := self.by_key.get(block.key)) is not None:
+            with suppress(UnusableError):
+                dumped = self.side_file.unpack(same, unpack_columns)
+                for old, new in self.column_map:
+                    columns[new].copy_from(dumped[old], len(columns[new]), None)
+            return
+        for index in self._candidates(block):
+            if all(columns[new].is_complete() for _, new in self.column_map):
+                return
+            with suppress(UnusableError):
+                self._copy_matching(index, block, columns)
+
+    def _copy_matching(self, index: int, block: SourceBlock, columns: list[Column]) -> None:
+        """Copy the results of the lines that an old block has too."""
+        side_file = self.side_file
+        original = side_file.block(index).original() if side_file.has_text else None
+
+        @cache
+        def match(breaks: bytes) -> tuple[int, Integers]:
+            """Return how many lines the old block has, and where among them each new one is."""
+            lines = cut(block.data, breaks)
+            if original is None:
+                theirs = side_file.unpack(index, partial(unpack_hashes, breaks)).tolist()
+                return len(theirs), _match(hash_lines(lines).tolist(), theirs)
+            theirs = cut(original, breaks).split(b"\n")[:-1]
+            return len(theirs), _match(lines.split(b"\n")[:-1], theirs)
+
+        dumped = side_file.unpack(index, unpack_columns)
+        for old, new in self.column_map:
+            columns[new].copy_from(dumped[old], *match(columns[new].breaks))
+
+    def _candidates(self, block: SourceBlock) -> Iterator[int]:
+        """Yield the few old blocks that an edited block's lines most likely came from."""
+        samples, owners = self._samples
+        hashes = np.unique(hash_lines(cut(block.data)).astype("<u4"))
+        places = np.searchsorted(samples, hashes).clip(max=len(samples) - 1)
+        votes = Counter(owners[places[samples[places] == hashes]].tolist())
+        voted = [index for index, _ in votes.most_common(_CANDIDATES)]
+        # A lone vote may be for a line that occurs everywhere.
+        sure = [index for index in voted if votes[index] > 1] or voted[:1]
+        neighbours = [index + step for index in sure for step in (-1, 1)]
+        following = self._next_at_line.pop(block.first_line)
+        in_place = bisect_right(self.side_file.first_lines, block.first_line) - 1
+        for index in dict.fromkeys([*voted, *neighbours, following, in_place]):
+            if 0 <= index < len(self._entries):
+                yield index
+
+    @cached_property
+    def _samples(self) -> tuple[Integers, Integers]:
+        """All blocks' samples, sorted, and the index of the block that each came from."""
+        packed = [entry.samples for entry in self._entries]
+        samples = np.frombuffer(b"".join(packed), "<u4")
+        owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
+        order = np.argsort(samples)
+        return samples[order], owners[order]
+
+
+def _match(new: list[Any], old: list[Any]) -> Integers:
+    """Return where each of `new` is in `old`, or -1."""
+    there = dict(zip(old, count()))
+    places = np.fromiter(map(there.get, new, repeat(-1)), np.int64, len(new))
+    if len(there) < len(old):  # Equal lines may have other placeholders, so they pair off in order.
+        earlier = defaultdict(list)
+        for place in reversed(range(len(old))):
+            earlier[old[place]].append(place)
+        for index, line in enumerate(new):
+            if earlier.get(line):
+                places[index] = earlier[line].pop()
+    return places

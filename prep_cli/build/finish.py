@@ -1,6 +1,6 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -8,21 +8,20 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from prep_cli.build.block_result import MAX_LINE_ENTITIES, BlockResult, index_entry
 from prep_cli.build.columns import Column
-from prep_cli.build.plan import BuildPlan
+from prep_cli.build.plan import MAX_LINE_ENTITIES, BlockResult, BuildPlan, index_entry
 from prep_cli.cache import container
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import pack_without_text
-from prep_cli.filtering.block import filter_input, first_failures
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.masking.title import TitleEntities
 from prep_cli.sources.source import SourceBlock
+from prep_cli.stages.checks import Checks
 from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.results import FilterScores, Items, Rows, StageResult
@@ -205,3 +204,32 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     entry = index_entry(source, masked, totals, frame)
     fresh = {number: dumped[number] for number in task.seconds}
     return BlockResult(totals, streamed, frame, entry, processed, task.seconds, fresh)
+
+
+def filter_input(
+    sees: str, original: bytes, masked: MaskedBlock, reference: Sequence[NumberedBlock] | None
+) -> Block | None:
+    """Return a line for each record or aligned field, or for each pair.
+
+    `reference` has the first source's blocks, numbered from this one's first line. The first source
+    itself has no pairs, as the second scores them.
+    """
+    if sees != "pair":
+        return Block(cut(masked.text if sees == "masked" else original, SIDE_BREAK))
+    if not reference:
+        return Block(original) if masked.side_count > 1 else None
+    seconds = original.split(b"\n")[:-1]
+    firsts = b"".join(block.original() for _, block in reference).split(b"\n")
+    lines_before_ours = -reference[0][0]
+    pairs = zip(firsts[lines_before_ours:], seconds, strict=False)
+    return Block(b"".join(b"%b%b%b\n" % (first, SIDE_BREAK, second) for first, second in pairs))
+
+
+def first_failures(checks: Iterable[bytes], line_count: int) -> bytes:
+    """Return `MaskedBlock.dropped`. A row fails if any of its aligned fields does."""
+    dropped = np.zeros(line_count, np.uint8)
+    for number, packed in enumerate(checks, 1):
+        if packed:
+            fails = Checks.unpack(packed).failed.reshape(line_count, -1).any(axis=1)
+            dropped[fails & (dropped == 0)] = number
+    return dropped.tobytes()

@@ -1,25 +1,46 @@
-"""A job's sources with what opens them. Each is opened once, and filters see them all."""
+"""A job's sources with what opens them. Each is opened once, and filters see them all.
 
+A source, with any others that are aligned to it, is one task, on any free core. One that is large,
+or whose stages have processes of their own, is built here instead, and its blocks are the tasks.
+"""
+
+from __future__ import annotations
+
+import os
 import shlex
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+import shutil
+import threading
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.observer import Observer
-from prep_cli.build.opening import Opened, open_if_fresh, open_source, stream_source
-from prep_cli.build.runtime import Runtime
-from prep_cli.build.schedule import Outcome, open_groups
+from prep_cli.build.messages import Observer, line_counts_differ, needs_text
+from prep_cli.build.opening import (
+    Opened,
+    check_source,
+    open_if_fresh,
+    open_source,
+    stream_source,
+    suggest_kernel,
+)
+from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.cache.clean import sweep
 from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
+from prep_cli.sources import files
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
+from prep_cli.system.atomic import writing
 from prep_cli.system.paths import same_file
+from prep_cli.system.storage import storage_of
 from prep_cli.system.threads import ordered_map
+from prep_cli.system.urls import StorageError, is_url
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -209,3 +230,235 @@ def _filter_results(opened: Opened, _: Runtime) -> "FilterResults":
     from prep_cli.filtering.drops import FilterResults
 
     return FilterResults.of(opened.records()).in_memory()
+
+
+Outcome = list[Opened] | PrepError
+"""A group's sources, opened, or why they could not be."""
+
+_MAX_BUILDS = 16
+"""Concurrent builds in this process. Each holds some open files, and all share the GIL."""
+
+_SMALL_SOURCE_BYTES = 8 << 20
+"""Up to this size, a source may be one task, which shows no progress until it is done."""
+
+_SECONDS_TO_UNWIND = 3
+_MAX_STORAGE_ERRORS_IN_A_ROW = 5
+
+
+def open_groups(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
+    """Yield each group's outcome, in order. The error of an only group is raised.
+
+    Leaving early closes the scheduler.
+    """
+    if not groups:
+        return
+    if len(groups) == 1 and not runtime.is_for_workers(groups[0]):
+        with spanning(groups[0], runtime.observer):
+            opened = _open_group(groups[0], policy, runtime)
+        yield opened
+        return
+    in_a_row = 0
+    with closing(_outcomes(groups, policy, runtime)) as outcomes:
+        for outcome in outcomes:
+            in_a_row = in_a_row + 1 if isinstance(outcome, StorageError) else 0
+            if isinstance(outcome, PrepError) and len(groups) == 1:
+                raise outcome
+            if isinstance(outcome, PrepError) and in_a_row == _MAX_STORAGE_ERRORS_IN_A_ROW:
+                message = (
+                    f"{outcome.message}; stopping, as {in_a_row} sources in a row have failed so"
+                )
+                raise StorageError(message, outcome.advice)
+            yield outcome
+
+
+def spanning(sources: Group, observer: Observer) -> AbstractContextManager[None]:
+    """Show one progress bar for them all."""
+    if len(sources) == 1:
+        return nullcontext()
+    return observer.spanning(len(sources), sum(source.file.size or 0 for source in sources))
+
+
+def check_line_counts(sources: Group, names: Sequence[str]) -> None:
+    """Raise if the sources' lengths differ: before hours of work on the first, not after them."""
+    counts = dict(zip(names, map(count_lines, sources), strict=True))
+    if len(set(counts.values())) > 1:
+        raise line_counts_differ(counts)
+
+
+def count_lines(source: ConfiguredSource) -> int:
+    source.file.check_readable()
+    if side_file := check_source(source, Policy(check_blocks=False)).side_file:
+        return side_file.manifest.lines
+    return sum(block.line_count for block in source.file.reader())
+
+
+def _outcomes(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
+    """Check the groups, and start a scheduler only at the first that needs a build."""
+    check = partial(_if_fresh, policy, runtime.observer)
+    with (
+        spanning([*chain(*groups)], runtime.observer),
+        closing(ordered_map(check, groups, _MAX_BUILDS)) as checked,
+    ):
+        for number, outcome in enumerate(checked):
+            if outcome is None:
+                rest = zip(groups[number:], chain([None], checked), strict=True)
+                yield from _Builder(groups, policy, runtime).build(rest)
+                return
+            yield outcome
+
+
+def _if_fresh(policy: Policy, observer: Observer, group: Group) -> Outcome | None:
+    if policy.force or not policy.cache or any(source.file.is_stream for source in group):
+        return None
+    try:
+        found = [open_if_fresh(source, policy, observer) for source in group]
+    except PrepError as error:
+        return error
+    opened = [one.closed() for one in found if isinstance(one, Opened)]
+    if len(opened) < len(group):
+        return None
+    observer.advance(sum(source.file.size or 0 for source in group))
+    return opened
+
+
+def _open_group(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
+    """Open each side in turn, with a temporary side file where none may be kept."""
+    names, opened = [source.path for source in group], list[Opened]()
+    is_kept = policy.cached or (policy.cache and not any(s.file.is_stream for s in group))
+    with nullcontext("") if is_kept else TemporaryDirectory(prefix="prep-") as folder:
+        group = _in_folder(group, folder) if folder else group
+        if len(group) > 1 and not policy.cached:
+            check_line_counts(group, names)
+        for source in group:
+            opened.append(
+                open_source(source, policy, runtime, opened[0].side_file if opened else None)
+            )
+    is_aligned = (one.manifest.alignment == Alignment.to(opened[0].manifest) for one in opened[1:])
+    if not (policy.as_is or all(is_aligned)):
+        raise PrepError(f"{names[0]}: changed while it was being aligned", "Try again.")
+    if folder:  # A temporary side file stays readable while it is open.
+        pairs = zip(opened, names, strict=True)
+        return [one.with_summary(source=name, side_file=None) for one, name in pairs]
+    return opened
+
+
+def _in_folder(group: Group, folder: str) -> Group:
+    """Return the same sources with their side files in `folder`, and a copy there of each pipe."""
+    moved: list[ConfiguredSource] = []
+    for number, source in enumerate(group, 1):
+        path, store = source.path, source.store()
+        if source.file.is_stream:
+            if store == "spans":
+                raise needs_text(f"{source.file.name} must be copied to be read more than once")
+            path = os.path.join(folder, f"pipe-{number}")
+            pipe = open(files.open_source(source.path), "rb")  # noqa: SIM115
+            with pipe, writing(path), open(path, "wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        side_file = os.path.join(folder, f"{number}.msgpack")
+        settings = replace(source.settings, side_file=side_file, store=store)
+        moved.append(ConfiguredSource(path, settings, moved[0] if moved else None))
+    return moved
+
+
+class _Builder:
+    """The builder of several groups at once. It bounds their blocks in flight, for memory."""
+
+    def __init__(self, groups: Sequence[Group], policy: Policy, runtime: Runtime) -> None:
+        from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+
+        runtime.observer.prepare()
+        self._policy, self._runtime, executor = policy, runtime, runtime.scheduler.executor
+        self._total_size = sum(source.file.size or 0 for source in chain(*groups))
+        self._has_one_per_core = not executor.is_cluster and len(groups) >= executor.cores
+        self._to_fill_cores = executor.cores * CALLS_IN_FLIGHT
+        # With room for twice that, a second large source fills in as the first one ends.
+        self._free = self._limit = 2 * self._to_fill_cores
+        self._changed = threading.Condition()
+
+    def build(self, checked: Iterable[tuple[Group, Outcome | None]]) -> Generator[Outcome]:
+        def attempt(pair: tuple[Group, Outcome | None]) -> Outcome:
+            try:
+                return pair[1] or self._open(pair[0])
+            except PrepError as error:
+                return error
+
+        with closing(ordered_map(attempt, checked, self._limit)) as done:
+            try:
+                yield from done
+            except BaseException:
+                self._runtime.scheduler.close()
+                with self._changed:  # Each build removes its temporary file and its lock.
+                    self._changed.wait_for(lambda: self._free == self._limit, _SECONDS_TO_UNWIND)
+                raise
+
+    def _open(self, group: Group) -> list[Opened]:
+        runtime, first = self._runtime, group[0]
+        size = sum(source.file.size or 0 for source in group)
+        if runtime.is_for_workers(group) or self._is_small(first, size):
+            with self._taking(1):
+                opened = self._as_task(group)
+            runtime.observer.begin(first.path, size)
+            suggest_kernel(runtime.observer, first.settings.pipeline, self._total_size)
+            runtime.observer.advance(size)
+            return opened
+        blocks = max(min(self._to_fill_cores, 1 + (size >> 20)), self._limit // _MAX_BUILDS)
+        # Two that are aligned to one source would both want its lock.
+        with self._taking(self._limit if first.reference else blocks):
+            if runtime.scheduler.closed:
+                raise PrepError("the work has been stopped")
+            opened = _open_group(group, self._policy, runtime)
+        return [one.closed() if one.summary.side_file else one for one in opened]
+
+    def _is_small(self, source: ConfiguredSource, size: int) -> bool:
+        """Tell whether a source's lock, files and first blocks, which hold the GIL, dominate."""
+        settings, policy = source.settings, self._policy
+        # Threads wait for a network as well as processes do.
+        is_remote = is_url(source.path) or is_url(settings.cache_dir or "")
+        is_plain = not (source.reference or source.file.is_stream or is_remote)
+        return (
+            (self._has_one_per_core and size <= _SMALL_SOURCE_BYTES)
+            and (is_plain and policy.cache and not policy.cached)
+            and all(stage.can_inline(settings.device) for stage in settings.pipeline.stages)
+        )
+
+    def _as_task(self, group: Group) -> list[Opened]:
+        from prep_cli.executors.worker import WorkerDiedError
+
+        try:
+            opened = self._runtime.call(partial(_task, group, self._policy), group)
+        except WorkerDiedError as error:
+            for location in group[0].locations:
+                sweep(location)
+            raise PrepError(f"{group[0].path}: {error.message}", error.advice) from None
+        if not self._runtime.shares_storage:
+            return opened
+        return [self._seen_here(*pair) for pair in zip(group, opened, strict=True)]
+
+    def _seen_here(self, source: ConfiguredSource, theirs: Opened) -> Opened:
+        """Return what a worker has built, which must be fresh by this machine's own files."""
+        storage_of(path := theirs.summary.side_file or "").refresh(path)
+        ours = open_if_fresh(source, replace(self._policy, force=False), self._runtime.observer)
+        if isinstance(ours, Opened):
+            summary = replace(theirs.summary, workers=self._runtime.workers)
+            return replace(ours.closed(), summary=summary)
+        problem = f"there is no {path}" if ours.state == "missing" else "; ".join(ours.reasons)
+        raise PrepError(f"{source.path}: a worker sees other files. Here, {problem}", SAME_FILES)
+
+    @contextmanager
+    def _taking(self, blocks: int) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._free >= blocks)
+            self._free -= blocks
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._free += blocks
+                self._changed.notify_all()
+
+
+def _task(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
+    opened = _open_group(group, policy, runtime)
+    for one in opened:
+        one.records().mark_verified()
+    return [one.closed() for one in opened]

@@ -3,6 +3,7 @@
 The choice between reading a side file and building it is made here.
 """
 
+import shlex
 import sys
 import time
 from collections.abc import Generator, Sequence
@@ -11,21 +12,27 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from prep_cli.build import notes
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.errors import needs_ids, not_fresh, wanted_config
-from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.messages import Observer, Summary, needs_ids, not_fresh, wanted_config
 from prep_cli.build.runtime import SAME_FILES, Runtime
 from prep_cli.cache.clean import maintain
-from prep_cli.cache.freshness import CacheStatus, FreshnessChecker, latest_formats, open_existing
+from prep_cli.cache.freshness import (
+    CacheStatus,
+    FreshnessChecker,
+    latest_formats,
+    open_existing,
+    read_header,
+)
 from prep_cli.cache.history import Receipt
-from prep_cli.cache.locations import Location, trials
+from prep_cli.cache.locations import Location, locations, trials
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.sources.files import pipe_error
-from prep_cli.stages.settings import PipelineConfig, Policy
+from prep_cli.sources.source import Source
+from prep_cli.sources.table import table_format
+from prep_cli.stages.settings import PipelineConfig, Policy, ResolvedPipeline, Settings
 from prep_cli.system.digests import signature
-from preprocessors.errors import NotCachedError, PrepError
+from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
     from prep_cli.cache.writer import SideFileWriter
@@ -135,7 +142,7 @@ def open_if_fresh(
     if not (source.file.exists or side_file.has_text):
         message = f"{source.path} is gone, and under --store spans {path} has no text"
         raise NotCachedError(message, "Put the source back.")
-    notes.explain_serving(observer, source.file, status, warn=not policy.as_is)
+    explain_serving(observer, source.file, status, warn=not policy.as_is)
     if policy.needs_ids and not side_file.manifest.encoder:
         raise needs_ids(source.path)
     if policy.is_run:
@@ -157,7 +164,7 @@ def open_source(
     _require_rebuildable(source, policy, status)
     if stage := source.settings.pipeline.stage_with_pipe:
         raise pipe_error(f"{stage.name}: {stage.pipe}")
-    from prep_cli.build.destination import open_writer
+    from prep_cli.build.build import open_writer
 
     with open_writer(source, status, runtime.observer, force=policy.force, wait=True) as writer:
         assert writer
@@ -166,7 +173,7 @@ def open_source(
             status = open_if_fresh(source, policy, runtime.observer, reference)
             if isinstance(status, Opened):
                 return status
-        notes.explain_rebuild(runtime.observer, source, status, policy.force)
+        explain_rebuild(runtime.observer, source, status, policy.force)
         (built,) = _build(source, policy, runtime, writer, reference, streaming=False)
         assert isinstance(built, Opened)
         return replace(built, side_file=SideFile(writer.location.path, source.path))
@@ -273,7 +280,7 @@ def _try_writer(
     observer: Observer,
     stack: ExitStack,
 ) -> "SideFileWriter | None":
-    from prep_cli.build.destination import NoDestinationError, open_writer
+    from prep_cli.build.build import NoDestinationError, open_writer
 
     _require_rebuildable(source, policy, status)
     if source.settings.pipeline.stage_with_pipe:
@@ -284,7 +291,7 @@ def _try_writer(
     except NoDestinationError as error:
         observer.note(f"{error.message}; not saving")
         writer = None
-    notes.explain_rebuild(observer, source, status, policy.force)
+    explain_rebuild(observer, source, status, policy.force)
     return writer
 
 
@@ -301,9 +308,9 @@ def _build(
     from prep_cli.build.build import Build
 
     observer, settings, known = runtime.observer, source.settings, source.all_locations
-    notes.suggest_kernel(observer, settings.pipeline, source.file.size or 0)
+    suggest_kernel(observer, settings.pipeline, source.file.size or 0)
     if not source.file.table:
-        notes.warn_if_table(observer, source.path)
+        warn_if_table(observer, source.path)
     observer.prepare()
     jobs = settings.jobs and min(settings.jobs, runtime.cores)
     build = Build(
@@ -323,5 +330,73 @@ def _build(
     if writer and summary.side_file:
         maintain(writer.location, source.path, settings, inputs, is_new=True)
     if manifest.header.store == "spans":
-        notes.warn_of_stored_text(observer, source.path)
+        warn_of_stored_text(observer, source.path)
     yield Opened(summary, inputs, manifest.identity, manifest)
+
+
+LARGE_RUN_BYTES = 64 << 20
+
+
+def explain_rebuild(
+    observer: Observer, configured: ConfiguredSource, status: CacheStatus, force: bool
+) -> None:
+    source, settings = configured.path, configured.settings
+    path, header = status.location.path, status.header
+    for name in status.upgraded:
+        message = f"{name} has a newer version"
+        observer.note_once(f"{path}: rebuilding it, as {message}", message)
+    if status.state == "damaged":
+        observer.note(f"{path}: {status.reasons[0]}; repairing it")
+    elif not (status.is_ours or force):
+        observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
+    elif header and header.config.aligned_to and not settings.reference:
+        observer.note(f"{source}: is no longer aligned to {header.config.aligned_to}")
+    elif header and (table := header.config.table) and not settings.table:
+        flags = shlex.join(table.flags())
+        observer.note_once(f"{source}: is no longer read with {flags}", "fields lost")
+    else:
+        for reason in ["--force was given"] if force else status.reasons:
+            observer.detail(f"{source}: {reason}")
+
+
+def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, warn: bool) -> None:
+    """Say what is unusual about a side file that is served, and if so asked, about its source."""
+    assert status.side_file
+    path, manifest = status.location.path, status.side_file.manifest
+    if not source.exists:
+        observer.note_once(f"{source.path} is gone: serving {path} as it is")
+    for name in status.upgraded:
+        message = f"an older version of {name} made it, and it is served as it is"
+        observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)
+    if warn and manifest.warning:
+        observer.note_once("{}:{}: {}".format(source.path, *manifest.warning))
+    if warn and not manifest.header.config.table:
+        warn_if_table(observer, source.path)
+
+
+def warn_if_table(observer: Observer, source: str) -> None:
+    """Warn if a source that is read as lines has the name of a table. Parquet is refused."""
+    advice = "Name the field with the text, as in --field text."
+    if (format := table_format(source)) == "parquet":
+        raise UsageError(f"{source}: Parquet cannot be read as lines", advice)
+    if format:
+        message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
+        observer.note_once(f"{source}: {message}", "no field")
+
+
+def warn_of_stored_text(observer: Observer, source: str) -> None:
+    """Point out the side files that have the text of a source for which only spans are wanted."""
+    for location in locations(source, Settings()):
+        if (header := read_header(location)) and header.store == "text":
+            observer.note(f"{location.path} still has the text: remove it")
+
+
+def suggest_kernel(observer: Observer, pipeline: ResolvedPipeline, size: int) -> None:
+    """Say how to get the kernel, if it is missing and would save time on this many bytes."""
+    from preprocessors import kernel
+
+    scans = any(stage.uses_kernel for stage in pipeline.stages)
+    if size >= LARGE_RUN_BYTES and scans and kernel.is_missing():
+        observer.note_once(
+            f"this run would be quicker with the compiled kernel. {kernel.HOW_TO_GET}"
+        )

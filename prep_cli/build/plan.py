@@ -1,15 +1,35 @@
-"""What a build does to every block, and which stages can run together."""
+"""What a build does to every block, what comes of it, and the kernel's short way there.
+
+It is for new lines of text and a pipeline of `rules` or `pii`, and gives the bytes that `finish.py`
+would. Nothing is journalled, as finding spans again is quicker than reading them back.
+"""
 
 import shlex
+import struct
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
+from xxhash import xxh3_64_intdigest
+
+from prep_cli.cache import container
 from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
+from prep_cli.cache.manifest import BlockEntry, Totals
+from prep_cli.cache.payload import pack_block, pack_spans
+from prep_cli.masking.kernel_mask import PackedSpans, mask_packed, merge_packed
+from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.placeholders import NONE, Template
 from prep_cli.masking.pseudonyms import Key
 from prep_cli.sources.header import columns_named
+from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
-from preprocessors.contract import FieldExtractor
+from prep_cli.system.digests import line_hashes
+from prep_cli.system.zstd import compress
+from preprocessors import kernel
+from preprocessors.breaks import cut
+from preprocessors.contract import FieldExtractor, KernelExtractor
 from preprocessors.errors import UsageError
 
 
@@ -96,3 +116,97 @@ def _check_combination(stages: Sequence[Fingerprint]) -> None:
         )
     if len(encoders) > 1:
         raise UsageError(f"{encoders[0]} and {encoders[1]} both give ids", "Keep one of them.")
+
+
+MAX_LINE_ENTITIES = 500_000
+"""The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
+
+_SAMPLE_BYTES = 8192
+"""Closer than the smallest block is long, so that a block cut out of an old one finds it."""
+
+
+@dataclass(frozen=True)
+class BlockResult:
+    """A finished block: its records if they are streamed, and its bytes if it is saved."""
+
+    totals: Totals
+    masked: MaskedBlock | None
+    frame: bytes = b""
+    entry: BlockEntry | None = None
+    processed: int = 0
+    """How many of its lines were given to any stage."""
+    seconds: dict[int, float] = field(default_factory=dict)
+    """What each stage that ran has taken."""
+    dumped: dict[int, Any] = field(default_factory=dict)
+    """Those stages' columns, for the journal. The kernel and an unsaved block give none."""
+
+
+def index_entry(
+    source: SourceBlock, masked: MaskedBlock, totals: Totals, frame: bytes
+) -> BlockEntry:
+    return BlockEntry(
+        size=len(frame),
+        checksum=container.checksum(frame),
+        lines=source.line_count,
+        totals=totals,
+        key=source.key,
+        samples=_sample_lines(cut(source.data)),
+        masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
+    )
+
+
+def _sample_lines(data: bytes) -> bytes:
+    """Hash a block's first line, its last, and some in between."""
+    gaps = min(256, max(8, len(data) // _SAMPLE_BYTES)) - 1
+    inside = (number * (len(data) - 1) // gaps for number in range(gaps + 1))
+    bounds = {(data.rfind(b"\n", 0, at) + 1, data.find(b"\n", at)) for at in inside}
+    hashes = {xxh3_64_intdigest(data[start:end]) & 0xFFFFFFFF for start, end in bounds}
+    return struct.pack(f"<{len(hashes)}I", *sorted(hashes))
+
+
+def kernel_extractors(pipeline: ResolvedPipeline) -> list[KernelExtractor]:
+    """Return a pipeline's extractors if the kernel can do all of its work, and else nothing."""
+    instances = (stage.instance for stage in pipeline.stages if stage.is_built_in)
+    extractors = [instance for instance in instances if isinstance(instance, KernelExtractor)]
+    config = pipeline.config
+    is_usual = not (
+        config.table or pipeline.key or pipeline.reference or config.placeholder == NONE
+    )
+    fits = is_usual and len(extractors) == len(pipeline.stages) <= 2  # It merges only two.
+    return extractors if fits and kernel.library() else []
+
+
+def finish_in_kernel(
+    source: SourceBlock, plan: BuildPlan, extractors: Sequence[KernelExtractor]
+) -> BlockResult | None:
+    """Do as `finish_block` does, or return None if the kernel declines any step."""
+    found, timings = [], {}
+    for number, extractor in enumerate(extractors):
+        began = time.perf_counter()
+        if (spans := extractor.extract_packed(source.data)) is None:
+            return None
+        found.append(PackedSpans(spans, extractor.labels))
+        timings[number] = time.perf_counter() - began
+    if sum(spans.size for spans in found) > MAX_LINE_ENTITIES:
+        return None
+    entities = merge_packed(*found) if len(found) == 2 else found[0]
+    if not (entities and (done := mask_packed(source.data, entities, Template(plan.placeholder)))):
+        return None
+    masked, numbered = done
+    totals, streamed = Totals(masked.count_entities()), masked if plan.streaming else None
+    if plan.format is None:
+        return BlockResult(totals, streamed, b"", None, source.line_count, timings)
+
+    columns = [{"labels": labels, "table": _dump(spans), "known": None} for spans, labels in found]
+    if plan.store == "spans":
+        frame = pack_spans(masked, _dump(numbered), columns, [(b"", line_hashes(source.data))])
+    else:
+        frame = pack_block(masked, columns, {})
+    entry = index_entry(source, masked, totals, frame)
+    return BlockResult(totals, streamed, frame, entry, source.line_count, timings)
+
+
+def _dump(spans: bytes) -> bytes:
+    if not (dumped := kernel.call("dump_spans", spans)):
+        raise MemoryError
+    return compress(dumped[0])

@@ -11,7 +11,7 @@ from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.observer import Observer
+from prep_cli.build.messages import Observer
 from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.settings import Policy, Settings
 from prep_cli.system import urls

@@ -7,7 +7,7 @@ from functools import cache, partial
 from itertools import chain
 from typing import Any, TypeVar
 
-from prep_cli.build.errors import needs_text
+from prep_cli.build.messages import needs_text
 from prep_cli.build.opener import Opener
 from prep_cli.cache.source_blocks import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows

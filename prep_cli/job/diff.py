@@ -8,7 +8,7 @@ from shlex import join
 from typing import NamedTuple
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.errors import require_spans
+from prep_cli.build.messages import require_spans
 from prep_cli.build.opener import Opener
 from prep_cli.build.opening import Opened
 from prep_cli.cache.freshness import latest_formats, open_existing

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 from prep_cli.build.configured import Group
-from prep_cli.build.observer import Observer, Summary
+from prep_cli.build.messages import Observer, Summary
 from prep_cli.build.opener import Opener
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import OutputFolder, RecordOutput

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.observer import Observer
+from prep_cli.build.messages import Observer
 from prep_cli.build.opener import Opener
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.sources.files import STDIN, is_stream

@@ -8,7 +8,7 @@ from itertools import chain
 from typing import Any
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.errors import line_counts_differ, require_spans
+from prep_cli.build.messages import line_counts_differ, require_spans
 from prep_cli.build.opener import Opener
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Manifest

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.opener import Opener
+from prep_cli.build.opener import Opener, count_lines, spanning
 from prep_cli.build.runtime import SAME_FILES, Runtime
-from prep_cli.build.schedule import count_lines, spanning
 from prep_cli.cache.manifest import Inputs
 from prep_cli.dataset.selection import Mask, Split
 from prep_cli.executors.local import LocalExecutor

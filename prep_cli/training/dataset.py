@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.errors import require_spans
+from prep_cli.build.messages import require_spans
 from prep_cli.build.opener import Opener
 from prep_cli.dataset.selection import Split
 from prep_cli.training.conll import NotGoldError

@@ -8,7 +8,7 @@ from functools import partial
 from tempfile import TemporaryDirectory
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.errors import with_spans
+from prep_cli.build.messages import with_spans
 from prep_cli.build.opener import Opener
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.files import LocatedError

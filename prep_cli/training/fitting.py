@@ -8,8 +8,7 @@ from itertools import chain, takewhile
 from typing import NamedTuple
 
 from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.opener import Opener
-from prep_cli.build.schedule import check_line_counts
+from prep_cli.build.opener import Opener, check_line_counts
 from prep_cli.dataset.selection import Mask, Split
 from prep_cli.stages.fitter import Fitter
 from prep_cli.stages.kinds import KINDS, Kind

@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, sentences, spawn, texts, write, write_extractor, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.build import finish, kernel_block
+from prep_cli.build import finish, plan
 from prep_cli.dataset import dataset
 from prep_cli.sources.source import Source
 
@@ -66,7 +66,7 @@ def test_a_plugin_that_runs_out_is_not_blamed(sources, failure, message):
 
 
 def test_running_out_of_memory_in_prep_itself(engine, monkeypatch):
-    monkeypatch.setattr(kernel_block, "mask_packed", lambda *_: bytearray(1 << 60))
+    monkeypatch.setattr(plan, "mask_packed", lambda *_: bytearray(1 << 60))
     monkeypatch.setattr(finish, "mask", lambda *_: bytearray(1 << 60))
     write("c.txt", "1\n")
     assert prep("run", "c.txt", status=1).stderr.startswith("prep: out of memory\n")

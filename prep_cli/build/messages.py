@@ -1,17 +1,142 @@
-"""Errors about a side file that cannot be used, with the command that rebuilds it."""
+"""What the library reports to its caller: progress, summaries, and errors about side files."""
 
 import os
 import shlex
-from dataclasses import replace
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
-from prep_cli.cache.manifest import Manifest
+from prep_cli.cache.manifest import Manifest, Totals
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.masking.pseudonyms import KEY_VARIABLE
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
 from prep_cli.system.paths import absolute, relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The result of a run on one source."""
+
+    source: str
+    side_file: str | None
+    lines: int
+    """Its records, which for a table are rows."""
+    processed: int
+    """Lines handed to any preprocessor."""
+    seconds: float
+    rebuilt: bool
+    device: str
+    """The GPU's name, or "cpu"."""
+    entities: int = 0
+    mismatched: int | None = None
+    """For a later source of a parallel corpus, the lines whose placeholders are not the first's."""
+    tokens: int | None = None
+    """How many ids the encoder gave, if there is one."""
+    unknown: int | None = None
+    """How many of those are its id for the unknown, if it has one."""
+    workers: int | None = None
+    """The number of Dask workers, if a cluster did the work."""
+    missing: int | None = None
+    """For a table, how many fields were null or absent, and passed through."""
+    dropped: Mapping[str, int] | None = field(default_factory=dict, hash=False)
+    """How many records each filter drops. None if that depends on a source that has failed."""
+
+    @property
+    def kept(self) -> int | None:
+        """How many records no filter drops."""
+        return None if self.dropped is None else self.lines - sum(self.dropped.values())
+
+    @classmethod
+    def sum(cls, parts: Sequence["Summary"], source: str, seconds: float) -> "Summary":
+        """Return the summary of several sources as one."""
+
+        def total(name: str) -> Any:
+            counts = [count for part in parts if (count := getattr(part, name)) is not None]
+            return sum(counts) if counts else None
+
+        counts = "lines", "processed", "entities", "mismatched", "tokens", "unknown", "missing"
+        return cls(
+            source=source,
+            side_file=None,
+            seconds=seconds,
+            rebuilt=any(part.rebuilt for part in parts),
+            device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
+            workers=max((part.workers for part in parts if part.workers), default=None),
+            dropped=sum_dropped(part.dropped for part in parts),
+            **{name: total(name) for name in counts},
+        )
+
+    def with_totals(self, totals: Totals, manifest: Manifest) -> "Summary":
+        """Return it with those of the totals that apply to the pipeline."""
+        encoder = manifest.encoder
+        has_unknown = encoder and encoder.ids.get("unknown_id") is not None
+        return replace(
+            self,
+            entities=totals.entities,
+            mismatched=totals.mismatched if manifest.alignment or manifest.side_count > 1 else None,
+            missing=manifest.missing if manifest.header.config.table else None,
+            tokens=totals.tokens if encoder else None,
+            unknown=totals.unknown if has_unknown else None,
+            dropped=manifest.count_dropped(totals),
+        )
+
+
+def sum_dropped(parts: Iterable[Mapping[str, int] | None]) -> dict[str, int]:
+    total = Counter[str]()
+    for part in parts:
+        total.update(part)
+    return dict(total)
+
+
+class Observer:
+    """The receiver of notes and progress. This base class ignores them."""
+
+    def note(self, message: str) -> None:
+        """Receive a message that the user should see."""
+
+    def note_once(self, message: str, topic: str | None = None) -> None:
+        """Pass on a note, unless there has been the same one, or one on the same topic."""
+        if (topic := topic or message) not in self._topics:
+            self._topics.add(topic)
+            self.note(message)
+
+    @cached_property
+    def _topics(self) -> set[str]:
+        return set()
+
+    def detail(self, message: str) -> None:
+        """Receive a message that only `--verbose` shows."""
+
+    def stdout(self, sources: Sequence[str]) -> Callable[[bytes], object]:
+        """Return what writes these sources' records to the standard output."""
+        return sys.stdout.buffer.write
+
+    def prepare(self) -> None:
+        """Get ready for a build. It is called before numpy is imported."""
+
+    @contextmanager
+    def spanning(self, sources: int, size: int) -> Iterator[None]:
+        """Count the builds in this context as one piece of work. They may overlap."""
+        yield
+
+    def begin(self, name: str, size: int | None) -> None:
+        """Start the progress of a source of this many bytes."""
+
+    def advance(self, size: float) -> None:
+        """Add this many bytes to the progress. It is called from any thread."""
+
+    def summarise(self, summary: Summary) -> None:
+        """Receive the summary of a run that was one step of a longer job."""
+
+    def end(self) -> None:
+        """End the progress, whether the work has finished or failed."""
 
 
 def needs_ids(source: str) -> UsageError:
