@@ -11,7 +11,7 @@ from typing import Any, Literal
 from prep_cli.build.columns import Column
 from prep_cli.build.finish import BlockTask, DirectCaller, StageCaller, finish_block
 from prep_cli.build.plan import BuildPlan
-from prep_cli.cache.fingerprint import Fingerprint
+from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor
 from prep_cli.sources import chunker

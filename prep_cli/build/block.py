@@ -16,9 +16,9 @@ from xxhash import xxh3_128_digest
 from prep_cli.build.build import DependencyTracker
 from prep_cli.build.messages import Observer
 from prep_cli.build.plan import BlockResult, BuildPlan, finish_in_kernel
-from prep_cli.cache.fingerprint import Fingerprint
-from prep_cli.cache.journal import Entry, Journal
+from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.writer import Entry, Journal
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.title import TitleEntities, title_as_row
 from prep_cli.sources.source import SourceBlock

@@ -24,13 +24,25 @@ from prep_cli.build.messages import (
     require_spans,
 )
 from prep_cli.build.plan import BlockResult, BuildPlan, kernel_extractors
-from prep_cli.cache.container import payload_of
-from prep_cli.cache.fingerprint import Fingerprint, encoder_among
-from prep_cli.cache.freshness import CacheStatus, next_generation
+from prep_cli.cache.container import payload_of, unpack_block
+from prep_cli.cache.freshness import (
+    CacheStatus,
+    Location,
+    beside,
+    in_user_cache,
+    locations,
+    next_generation,
+)
 from prep_cli.cache.history import HistoryTracker
-from prep_cli.cache.locations import Location, beside, in_user_cache, locations
-from prep_cli.cache.manifest import Alignment, Header, History, Manifest, Totals
-from prep_cli.cache.payload import unpack_block
+from prep_cli.cache.manifest import (
+    Alignment,
+    Fingerprint,
+    Header,
+    History,
+    Manifest,
+    Totals,
+    encoder_among,
+)
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.process_pool import CALLS_IN_FLIGHT

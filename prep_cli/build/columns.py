@@ -10,15 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.fingerprint import Fingerprint
-from prep_cli.cache.journal import Journal
-from prep_cli.cache.payload import unpack_columns
+from prep_cli.cache.container import compress, decompress, unpack_columns
+from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.spans import unpack_hashes
+from prep_cli.cache.writer import Journal
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS
 from prep_cli.stages.results import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
-from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import count_breaks, cut
 

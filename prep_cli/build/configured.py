@@ -6,9 +6,8 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from prep_cli.cache.freshness import latest_formats, read_header, read_manifest
+from prep_cli.cache.freshness import Location, latest_formats, locations, read_header, read_manifest
 from prep_cli.cache.history import Receipts
-from prep_cli.cache.locations import Location, locations
 from prep_cli.cache.manifest import Header
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.files import STDIN

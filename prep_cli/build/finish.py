@@ -11,8 +11,8 @@ import numpy as np
 from prep_cli.build.columns import Column
 from prep_cli.build.plan import MAX_LINE_ENTITIES, BlockResult, BuildPlan, index_entry
 from prep_cli.cache import container
+from prep_cli.cache.container import pack_block
 from prep_cli.cache.manifest import Totals
-from prep_cli.cache.payload import pack_block
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import pack_without_text

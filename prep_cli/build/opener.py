@@ -29,11 +29,11 @@ from prep_cli.build.opening import (
     suggest_kernel,
 )
 from prep_cli.build.runtime import SAME_FILES, Runtime
-from prep_cli.cache.clean import sweep
 from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
+from prep_cli.cache.writer import sweep
 from prep_cli.sources import files
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
 from prep_cli.system.atomic import writing

@@ -15,18 +15,20 @@ from typing import TYPE_CHECKING, Any, Self
 from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.messages import Observer, Summary, needs_ids, not_fresh, wanted_config
 from prep_cli.build.runtime import SAME_FILES, Runtime
-from prep_cli.cache.clean import maintain
 from prep_cli.cache.freshness import (
     CacheStatus,
     FreshnessChecker,
+    Location,
     latest_formats,
+    locations,
     open_existing,
     read_header,
+    trials,
 )
 from prep_cli.cache.history import Receipt
-from prep_cli.cache.locations import Location, locations, trials
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
+from prep_cli.cache.writer import maintain
 from prep_cli.sources.files import pipe_error
 from prep_cli.sources.source import Source
 from prep_cli.sources.table import table_format

@@ -14,9 +14,8 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from prep_cli.cache import container
-from prep_cli.cache.fingerprint import Fingerprint, encoder_among, filters_among
-from prep_cli.cache.manifest import BlockEntry, Totals
-from prep_cli.cache.payload import pack_block, pack_spans
+from prep_cli.cache.container import compress, pack_block, pack_spans
+from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
 from prep_cli.masking.kernel_mask import PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import NONE, Template
@@ -26,7 +25,6 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.system.digests import line_hashes
-from prep_cli.system.zstd import compress
 from preprocessors import kernel
 from preprocessors.breaks import cut
 from preprocessors.contract import FieldExtractor, KernelExtractor

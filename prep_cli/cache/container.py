@@ -1,14 +1,19 @@
-"""The bytes around a side file's parts, which make it valid msgpack or a valid pickle.
+"""The bytes of a side file: its frame, which is valid msgpack or pickle, and each block's payload.
 
 In a pickle, each part is a bytes object that is pushed and popped, and the index follows STOP.
 So `pickle.load` sees only the records, while prep reads only the parts and unpickles nothing.
 """
 
+import threading
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgpack
 import xxhash
+import zstandard
+
+from prep_cli.masking.masked_block import LineValues, MaskedBlock
+from prep_cli.sources.table import Layout, TableData
 
 SIGNATURE = "corpus-prep side file"
 VERSION = 2
@@ -132,3 +137,137 @@ def _wrap_head(format: str, sealed: bytes) -> bytes:
 
 def _hidden(data: bytes) -> bytes:
     return b"B" + len(data).to_bytes(4, "little") + data + b"0"
+
+
+def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
+    """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
+    return _pack(
+        masked,
+        masked=compress(masked.masked),
+        kinds=masked.placeholders,
+        entities=compress(masked.table),
+        values=compress(masked.values),
+        columns=columns,
+        outputs=outputs,
+        table=masked.rest and _dump_table(masked.rest),
+    )
+
+
+def pack_spans(
+    masked: MaskedBlock, spans: bytes, columns: list[Any], hashes: list[tuple[bytes, bytes]]
+) -> bytes:
+    """Serialise a block under `--store spans`. `spans.py` reads it."""
+    kinds = compress(pack(masked.placeholders))
+    return _pack(masked, kinds=kinds, spans=spans, columns=columns, hashes=hashes)
+
+
+def _pack(block: MaskedBlock, **fields: Any) -> bytes:
+    """Serialise these fields, and those that a block has whether or not its text is stored."""
+    fields |= {"template": block.template, "mismatched": block.mismatched}
+    if block.title is not None:
+        fields["title"] = block.title
+    if block.checks:
+        fields["dropped"] = compress(block.dropped)
+        fields["checks"] = [(name, compress(packed)) for name, packed in block.checks.items()]
+    return pack(fields)
+
+
+def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
+    """Return the block, whole or only its text."""
+    fields = unpack(payload)
+    text = decompress(fields["masked"])
+    table = decompress(fields["entities"]) if entities else b""
+    values = decompress(fields["values"]) if entities else b""
+    rest = _load_table(fields["table"]) if entities and fields.get("table") else None
+    template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
+    verdicts = load_verdicts(fields, entities)
+    block = MaskedBlock(
+        text, template, placeholders, table, values, mismatched, {}, rest, **verdicts
+    )
+    for kind in fields["outputs"]:
+        block = block.with_output(kind, _output(fields, kind))
+    return block
+
+
+def load_verdicts(fields: dict[str, Any], checks: bool = True) -> dict[str, Any]:
+    """Return what the filters have decided, and a title's entities."""
+    dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
+    verdicts = _checks(fields) if checks else {}
+    return {"dropped": dropped, "checks": verdicts, "title": fields.get("title")}
+
+
+def unpack_columns(payload: memoryview) -> list[Any]:
+    """Return only each fingerprint's dumped `Column`."""
+    return list(unpack(payload)["columns"])
+
+
+def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[int]]:
+    """Return only a block's ids and its mismatched lines, which is several times quicker."""
+    fields = unpack(payload)
+    return _output(fields, "encoder", sizes_only), fields["mismatched"]
+
+
+def unpack_dropped(payload: memoryview) -> bytes:
+    """Return only a block's `dropped`."""
+    return decompress(unpack(payload)["dropped"])
+
+
+def unpack_checks(payload: memoryview) -> dict[str, bytes]:
+    """Return only a block's `checks`."""
+    return _checks(unpack(payload))
+
+
+def unpack_values(number: int, payload: memoryview) -> bytes:
+    """Return only the values of one stage's column, end to end."""
+    return decompress(unpack(payload)["columns"][number]["data"])
+
+
+def _checks(fields: dict[str, Any]) -> dict[str, bytes]:
+    return {name: decompress(packed) for name, packed in fields.get("checks", ())}
+
+
+def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> LineValues:
+    column = fields["columns"][fields["outputs"][kind]]
+    data = b"" if sizes_only else decompress(column["data"])
+    return LineValues(data, decompress(column["sizes"]))
+
+
+def _dump_table(table: TableData) -> dict[str, Any]:
+    return table.layout._asdict() | {"rest": compress(table.rest), "holes": compress(table.holes)}
+
+
+def _load_table(data: dict[str, Any]) -> TableData:
+    return TableData(from_map(Layout, data), decompress(data["rest"]), decompress(data["holes"]))
+
+
+_MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
+
+# Level 1's search with a larger table: no slower to write, smaller, and quicker to read.
+_PARAMETERS = zstandard.ZstdCompressionParameters(
+    strategy=zstandard.STRATEGY_FAST, window_log=20, hash_log=16, min_match=7
+)
+
+
+class _Contexts(threading.local):
+    """One thread's zstd contexts. They are costly to make, and cannot be shared."""
+
+    def __init__(self) -> None:
+        self.compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
+        self.decompressor = zstandard.ZstdDecompressor()
+
+
+_contexts = _Contexts()
+
+
+def compress(data: bytes) -> bytes:
+    return _contexts.compressor.compress(data)
+
+
+def decompress(data: bytes) -> bytes:
+    """Return what `compress` was given, or raise ValueError if the data is damaged."""
+    try:
+        if not 0 <= zstandard.frame_content_size(data) <= len(data) * _MAX_RATIO:
+            raise ValueError("the size of a zstd frame is not credible")
+        return _contexts.decompressor.decompress(data)
+    except zstandard.ZstdError as error:
+        raise ValueError(str(error)) from None

@@ -1,7 +1,10 @@
 """Read a side file. No byte is used before its checksum has been checked."""
 
 import os
+import sys
+import threading
 from bisect import bisect_left, bisect_right
+from collections import OrderedDict
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
@@ -13,9 +16,9 @@ from typing import Any, NamedTuple, TypeVar
 from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
-from prep_cli.cache.source_blocks import SourceBlocks
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.files import unreadable
+from prep_cli.sources.source import Source, SourceBlock
 from prep_cli.system.digests import StatCache, signature
 from prep_cli.system.paths import absolute
 from prep_cli.system.storage import storage_of
@@ -131,7 +134,7 @@ class SideFile:
 
     def block(self, index: int, entities: bool = True) -> MaskedBlock:
         if self.has_text:
-            from prep_cli.cache.payload import unpack_block
+            from prep_cli.cache.container import unpack_block
 
             block = self.unpack(index, partial(unpack_block, entities=entities))
         else:
@@ -141,7 +144,7 @@ class SideFile:
         return replace(block, dropped=self.dropped(index)) if self.drops else block
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
-        from prep_cli.cache.payload import unpack_ids
+        from prep_cli.cache.container import unpack_ids
 
         return self.unpack(index, partial(unpack_ids, sizes_only=sizes_only))
 
@@ -216,3 +219,48 @@ class SideFile:
         with suppress(MalformedError):  # Or it is longer than `start`.
             return container.read_head(self.format, start)
         return container.read_head(self.format, self._file.read(0, container.MAX_HEADER_BYTES))
+
+
+RECENT_BLOCKS = 64
+
+_recent: OrderedDict[bytes, SourceBlock] = OrderedDict()
+"""The last blocks read from any source, by key. Threads ask for them slightly out of order."""
+_mutex = threading.Lock()
+
+
+class SourceBlocks:
+    """A source's blocks by index. It cannot seek, so going far back reads it from its start."""
+
+    def __init__(self, path: str, manifest: Manifest) -> None:
+        config = manifest.header.config
+        self._source = Source(path, config.encoding, config.errors, sys.maxsize, config.table)
+        self._size = manifest.source_size
+        """What has been appended since does not keep the rest from being restored."""
+        self._keys = [entry.key for entry in manifest.blocks]
+        self._blocks: Iterator[SourceBlock] = iter(())
+        self._next = len(self._keys)
+        """The index that `_blocks` gives next. While no reader is open, it is past the last."""
+
+    def __getitem__(self, index: int) -> SourceBlock:
+        with _mutex:
+            if self._keys[index] not in _recent and index < self._next:
+                reader = self._source.reader(known=set(self._keys), stop=self._size)
+                self._blocks, self._next = iter(reader), 0
+            while self._keys[index] not in _recent:
+                self._read_next()
+            return _recent[self._keys[index]]
+
+    def _read_next(self) -> None:
+        block, expected = next(self._blocks, None), self._keys[self._next]
+        self._next += 1
+        if block is None or block.key != expected:
+            self._next = len(self._keys)
+            message = (
+                f"{self._source.name}: changed while it was being read, or since it was masked"
+            )
+            raise NotCachedError(message, "Once nothing writes to it, run prep again.")
+        if self._next == len(self._keys):
+            self._blocks = iter(())  # This closes the file.
+        _recent[block.key] = block
+        if len(_recent) > RECENT_BLOCKS:
+            _recent.popitem(last=False)

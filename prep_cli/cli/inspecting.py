@@ -384,7 +384,7 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     Example:
       prep clean corpus.txt
     """
-    from prep_cli.cache.clean import Cleaner
+    from prep_cli.cache.writer import Cleaner
     from prep_cli.cli.console import open_job
     from prep_cli.stages.settings import Policy
 

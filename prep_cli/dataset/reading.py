@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from prep_cli.build.messages import needs_text
 from prep_cli.build.opener import Opener
-from prep_cli.cache.source_blocks import RECENT_BLOCKS
+from prep_cli.cache.side_file import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.order import Order, OrderOptions
 from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_cli.cache.payload import unpack_dropped, unpack_values
+from prep_cli.cache.container import unpack_dropped, unpack_values
 from prep_cli.cache.side_file import Drops, SideFile
 from prep_cli.filtering.duplicates import Copies, Signatures, add_side, find_duplicates
 from preprocessors.errors import UsageError

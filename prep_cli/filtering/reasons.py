@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prep_cli.cache.payload import unpack_checks
+from prep_cli.cache.container import unpack_checks
 from prep_cli.cache.side_file import SideFile
 from prep_cli.stages.checks import Checks
 

@@ -14,7 +14,7 @@ import xxhash
 
 from prep_cli.build.configured import Group
 from prep_cli.build.opener import Opener
-from prep_cli.cache.locations import locations
+from prep_cli.cache.freshness import locations
 from prep_cli.job.sources import SourceSet
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import compressing

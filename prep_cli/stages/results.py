@@ -6,9 +6,9 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
+from prep_cli.cache.container import compress, decompress
 from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.system.digests import line_hashes
-from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns, gather
 
 

@@ -16,7 +16,7 @@ import zstandard
 from harness import TICKETS, prep, records, run, sentences, take_calls, texts, write, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.cache import source_blocks
+from prep_cli.cache import side_file
 from prep_cli.dataset import reading
 from prep_cli.sources import chunker
 
@@ -28,8 +28,8 @@ LINES = [f"{line} confidential" for line in sentences(150)]
 
 @pytest.fixture(autouse=True)
 def few_recent_blocks(monkeypatch):
-    monkeypatch.setattr(source_blocks, "RECENT_BLOCKS", 2)
-    source_blocks._recent.clear()
+    monkeypatch.setattr(side_file, "RECENT_BLOCKS", 2)
+    side_file._recent.clear()
 
 
 def contents(value):

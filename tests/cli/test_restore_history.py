@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from harness import prep, run, sentences, texts, write, write_lines
 
-from prep_cli.cache import source_blocks
+from prep_cli.cache import side_file
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -113,7 +113,7 @@ def test_an_edit_beside_the_values_is_no_reason_to_refuse():
 def test_spans_need_the_source_as_it_was():
     masked = mask("--store", "spans")
     write_lines("c.txt", LINES[::-1])
-    source_blocks._recent.clear()
+    side_file._recent.clear()
     assert "the source as it was" in refusal(masked)
 
 
