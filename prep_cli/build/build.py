@@ -45,7 +45,7 @@ from prep_cli.cache.manifest import (
 )
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
-from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+from prep_cli.executors.local import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock

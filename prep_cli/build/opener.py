@@ -364,7 +364,7 @@ class _Builder:
     """The builder of several groups at once. It bounds their blocks in flight, for memory."""
 
     def __init__(self, groups: Sequence[Group], policy: Policy, runtime: Runtime) -> None:
-        from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+        from prep_cli.executors.local import CALLS_IN_FLIGHT
 
         runtime.observer.prepare()
         self._policy, self._runtime, executor = policy, runtime, runtime.scheduler.executor
@@ -422,7 +422,7 @@ class _Builder:
         )
 
     def _as_task(self, group: Group) -> list[Opened]:
-        from prep_cli.executors.worker import WorkerDiedError
+        from prep_cli.executors.local import WorkerDiedError
 
         try:
             opened = self._runtime.call(partial(_task, group, self._policy), group)

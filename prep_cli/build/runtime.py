@@ -23,7 +23,7 @@ from prep_cli.system.threads import usable_cores
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 if TYPE_CHECKING:
-    from prep_cli.executors.executor import Executor
+    from prep_cli.executors.local import Executor
     from prep_cli.executors.scheduler import Scheduler
 
 SAME_FILES = "Under --shared-storage, every machine must see the same files at the same paths."

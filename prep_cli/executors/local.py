@@ -1,17 +1,320 @@
-"""The executor for this machine."""
+"""The `Executor` interface, and the one for this machine: a pool of worker processes.
+
+Not multiprocessing: its fork is unsafe beside threads and CUDA, and its spawn runs the user's
+script again.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from importlib import import_module
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple
 
-from prep_cli.executors.executor import Executor
-from prep_cli.executors.process_pool import ProcessPool, WorkerGroup
+from prep_cli.system.signals import ctrl_c_blocked
+from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.executors.worker import Result
     from prep_cli.stages.handle import StageHandle
+
+
+class Executor(ABC):
+    """A place where tasks and stages run. Any thread may call it, and waits for the result."""
+
+    calls_per_core = 1
+    """How many calls of `call_stage` it takes to keep one core busy."""
+    is_cluster = False
+    shares_storage = False
+    """Whether other machines read and write the sources' files by themselves."""
+    gpu: str | None = None
+    """The name of a GPU that other machines have used."""
+
+    @property
+    @abstractmethod
+    def cores(self) -> int:
+        """How many cores there are to keep busy."""
+
+    @property
+    def cluster_size(self) -> int | None:
+        """How many workers the cluster has, once it has been used."""
+        return None
+
+    @abstractmethod
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a task, which is a function of prep's own, on any free core."""
+
+    @abstractmethod
+    def can_inline(self, handle: StageHandle) -> bool:
+        """Tell whether a task can load and run this stage by itself, wherever it is."""
+
+    @abstractmethod
+    def call_stage(
+        self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
+    ) -> Result:
+        """Do `handle.call` where the stage runs. The first call must be of `describe`."""
+
+    @abstractmethod
+    def unload_stage(self, handle: StageHandle) -> None:
+        """Free a stage, and end its processes."""
+
+    @abstractmethod
+    def expect(self, size: int, module: str) -> None:
+        """Get ready for tasks from a module, on this many more bytes."""
+
+    @abstractmethod
+    def require_gpu(self) -> None:
+        """Raise if `--device gpu` cannot be met, though no stage has asked for the GPU."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """End all processes. Calls that are under way fail soon after."""
+
+
+if sys.platform == "linux":
+    import fcntl
+
+Arguments = TypeVarTuple("Arguments")
+Result = TypeVar("Result")
+
+_BOOT = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv.pop());"
+    "from prep_cli.executors.worker_main import serve; serve()"
+)
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+class WorkerDiedError(PrepError):
+    """A worker process has ended in the middle of a call."""
+
+
+class Worker:
+    """A child process that runs the functions that it is sent, one after the other."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._sending = threading.Lock()
+        self._answered: threading.Event | None = None
+        inherited: tuple[int, ...] = ()
+        if sys.platform == "linux":
+            lifeline = os.pipe()
+            inherited = lifeline[:1]
+            weakref.finalize(self, os.close, lifeline[1])
+        with ctrl_c_blocked():  # Python would print a traceback as it starts.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, json.dumps([*map(os.path.abspath, sys.path)])],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=_ONE_THREAD | os.environ,
+                pass_fds=inherited,
+            )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        if sys.platform == "linux":
+            for pipe in self._requests, self._replies:
+                with suppress(OSError):  # With room for a block, the two sides seldom wait.
+                    fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+            # When this process ends, SIGIO ends the worker, even one that is stuck in C.
+            fcntl.fcntl(inherited[0], fcntl.F_SETOWN, self._process.pid)
+            fcntl.fcntl(inherited[0], fcntl.F_SETFL, os.O_ASYNC)
+            os.close(inherited[0])
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a function that can be imported by name. A `PrepError` comes back as one.
+
+        A second thread may send its call while the first is being worked on.
+        """
+        answered = threading.Event()
+        try:
+            with self._sending:
+                earlier, self._answered = self._answered, answered
+                pickle.dump((function, arguments), self._requests)
+                self._requests.flush()
+            if earlier:
+                earlier.wait()
+            reply: Result = pickle.load(self._replies)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            status = self._wait()
+            how = f"signal {-status}" if status < 0 else f"exit status {status}"
+            advice = "If it ran out of memory, try a smaller -j. Finished work is kept."
+            raise WorkerDiedError(f"the worker for {self._name} died ({how})", advice) from None
+        finally:
+            answered.set()
+        if isinstance(reply, PrepError):
+            raise reply
+        return reply
+
+    def _wait(self) -> int:
+        try:
+            return self._process.wait(2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            return self._process.wait()
+
+    @staticmethod
+    def stop(workers: Collection[Worker], gently: Collection[Worker] = ()) -> None:
+        """End the processes. Those stopped `gently` get to flush what a plugin has written."""
+        for worker in workers:
+            if worker not in gently:
+                worker._process.kill()
+            with suppress(OSError):
+                worker._requests.close()
+        for worker in workers:
+            worker._wait()
+            worker._replies.close()
+
+
+CALLS_IN_FLIGHT = 2
+"""Concurrent calls for each core. With its next call at hand, a worker never waits for us."""
+
+_CALLS_PER_WORKER = 8
+"""Starting a worker costs about as much as this many blocks."""
+
+_FEW_WORKERS = 4
+"""With more, this process takes no tasks itself: it has enough to do handing them out."""
+
+
+class WorkerGroup(NamedTuple):
+    """Workers that are set aside for one purpose, such as one plugin."""
+
+    key: str
+    name: str
+    """For error messages."""
+    initializer: Callable[[], object] | None = None
+    """Runs in each new worker."""
+
+
+class ProcessPool:
+    """Worker processes: shared ones for any task, and groups that keep a plugin to themselves.
+
+    To keep the shared ones busy, call it from `CALLS_IN_FLIGHT` threads a core, with about a
+    megabyte of text a call. They start at once for the bytes that are expected, and later as calls
+    queue up. A group has a worker for each concurrent caller.
+    """
+
+    def __init__(self, cores: int) -> None:
+        self._cores = cores
+        self._module = __name__
+        self._expected = self._calls = 0
+        self._workers: dict[str | None, set[Worker]] = defaultdict(set)
+        """By the key of their group. The shared ones are under None."""
+        self._ready: set[Worker] = set()
+        """The shared workers that have finished starting."""
+        self._slots: SimpleQueue[Worker | None] = SimpleQueue()
+        """Where the next tasks can run. None is this process."""
+        self._slots.put(None)
+        self._takes_tasks = True
+        self._idle: dict[str, list[Worker]] = defaultdict(list)
+        self._closed_groups: set[str] = set()
+        self._closed = False
+        self._mutex = threading.Lock()
+
+    def expect(self, size: int, module: str) -> None:
+        """Start shared workers for this many more bytes. Each imports `module` first."""
+        self._module = module
+        self._expected += size
+        self._spawn_shared(self._expected >> 20)
+
+    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
+        """Run a function in a shared worker or in this process, whichever is free first."""
+        self._calls += 1
+        if self._slots.empty():
+            self._spawn_shared(self._calls)
+        while (worker := self._slots.get()) and not (worker.is_alive or self._closed):
+            self._remove(None, worker)  # One source may have killed it, and the others go on.
+        try:
+            if self._closed:
+                raise RuntimeError("the work has been stopped")
+            return worker.call(function, *arguments) if worker else function(*arguments)
+        finally:
+            with self._mutex:
+                if worker or self._closed or len(self._ready) < _FEW_WORKERS:
+                    self._slots.put(worker)
+                else:
+                    self._takes_tasks = False
+
+    def call_in(self, group: WorkerGroup, function: Callable[[], Result]) -> Result:
+        """Run a function in an idle worker of a group, or else in a new one."""
+        with self._mutex:
+            if self._closed or group.key in self._closed_groups:
+                raise RuntimeError("the work has been stopped")
+            is_ready = bool(idle := self._idle[group.key])
+            worker = idle.pop() if is_ready else Worker(group.name)
+            self._workers[group.key].add(worker)
+        try:
+            if group.initializer and not is_ready:
+                worker.call(group.initializer)
+            is_ready = True
+            result = worker.call(function)
+        except PrepError:
+            if is_ready and worker.is_alive:
+                idle.append(worker)
+            else:
+                self._remove(group.key, worker)
+            raise
+        idle.append(worker)
+        return result
+
+    def close_group(self, key: str) -> None:
+        """End a group's workers. The idle ones get to flush what a plugin has written."""
+        with self._mutex:
+            self._closed_groups.add(key)
+            workers, idle = self._workers.pop(key, set()), self._idle.pop(key, [])
+        Worker.stop(workers, gently=idle)
+
+    def close(self) -> None:
+        with self._mutex:
+            self._closed = True
+            workers = [worker for group in self._workers.values() for worker in group]
+            idle = [worker for group in self._idle.values() for worker in group]
+            self._workers.clear()
+        Worker.stop(workers, gently=idle)
+        self._slots.put(None)  # A waiting caller takes it, sees that the pool is closed, and so on.
+
+    def _remove(self, key: str | None, worker: Worker) -> None:
+        with self._mutex:
+            is_first = worker in self._workers[key]
+            self._workers[key].discard(worker)
+            self._ready.discard(worker)
+            if not self._takes_tasks and key is None:
+                self._takes_tasks = True
+                self._slots.put(None)
+        if is_first:
+            Worker.stop([worker])
+
+    def _spawn_shared(self, calls: int) -> None:
+        most = self._cores - 1 if self._cores <= _FEW_WORKERS else self._cores
+        with self._mutex:
+            shared = self._workers[None]
+            while not self._closed and len(shared) < min(most, calls // _CALLS_PER_WORKER):
+                shared.add(worker := Worker("prep"))
+                threading.Thread(target=self._warm_up, args=[worker], daemon=True).start()
+
+    def _warm_up(self, worker: Worker) -> None:
+        with suppress(PrepError, ValueError):  # It was stopped first, or the others can manage.
+            worker.call(_import, self._module)
+            self._ready.add(worker)
+            for _ in range(CALLS_IN_FLIGHT):
+                self._slots.put(worker)
+
+
+def _import(module: str) -> None:
+    import_module(module)
 
 
 class LocalExecutor(ProcessPool, Executor):

@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from prep_cli.executors.executor import Executor
+from prep_cli.executors.local import Executor
 from prep_cli.stages.stage import Stage
 from prep_cli.system.threads import usable_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
+    from prep_cli.executors.local import Arguments, Result
     from prep_cli.executors.stage_runner import StageRunner
-    from prep_cli.executors.worker import Arguments, Result
 
 
 class Scheduler:

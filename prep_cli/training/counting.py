@@ -13,8 +13,7 @@ from prep_cli.build.opener import Opener, count_lines, spanning
 from prep_cli.build.runtime import SAME_FILES, Runtime
 from prep_cli.cache.manifest import Inputs
 from prep_cli.dataset.selection import Mask, Split
-from prep_cli.executors.local import LocalExecutor
-from prep_cli.executors.process_pool import CALLS_IN_FLIGHT
+from prep_cli.executors.local import CALLS_IN_FLIGHT, LocalExecutor
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source

@@ -23,9 +23,8 @@ from harness import (
     write_lines,
 )
 
-from prep_cli.executors.local import LocalExecutor
+from prep_cli.executors.local import LocalExecutor, WorkerDiedError
 from prep_cli.executors.scheduler import Scheduler
-from prep_cli.executors.worker import WorkerDiedError
 from prep_cli.stages.stage import make_stage
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -24,7 +24,7 @@ from harness import (
 )
 
 from prep_cli import __version__
-from prep_cli.executors.dask import worker_state
+from prep_cli.executors.dask import worker
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -144,9 +144,9 @@ def test_what_is_no_address(address):
 
 
 def test_an_idle_workers_state_is_removed(monkeypatch):
-    monkeypatch.setattr(worker_state, "_IDLE_SECONDS", 0.5)
+    monkeypatch.setattr(worker, "_IDLE_SECONDS", 0.5)
     home = {}
-    worker_state.WorkerState("session", home, ".", {})
+    worker.WorkerState("session", home, ".", {})
     assert (list(home), len(list(Path().iterdir()))) == (["session"], 1)
     wait_until(lambda: not (home or list(Path().iterdir())))
 
@@ -154,7 +154,7 @@ def test_an_idle_workers_state_is_removed(monkeypatch):
 def test_a_slow_download_is_waited_for(remote, monkeypatch):
     from distributed import Client
 
-    from prep_cli.executors.dask import connection
+    from prep_cli.executors.dask import executor
 
     gather = Client._gather
 
@@ -163,6 +163,6 @@ def test_a_slow_download_is_waited_for(remote, monkeypatch):
         return await gather(*arguments, **options)
 
     monkeypatch.setattr(Client, "_gather", slowly)
-    monkeypatch.setattr(connection, "_POLL_SECONDS", 0.1)
+    monkeypatch.setattr(executor, "_POLL_SECONDS", 0.1)
     write("c.txt", "1\n")
     assert run("c.txt", *remote)["entities"] == 1

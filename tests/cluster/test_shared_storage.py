@@ -24,7 +24,7 @@ from harness import (
 from prep_cli import Corpus, UsageError
 from prep_cli.build.runtime import _ClientState
 from prep_cli.cache.side_file import SideFile
-from prep_cli.executors.dask import connection
+from prep_cli.executors.dask import executor
 from prep_cli.sources.source import Reader
 from prep_cli.system import digests
 from preprocessors.builtins.rules import Rules
@@ -98,13 +98,13 @@ def test_large_files_are_neither_sent_nor_read_by_the_client(shared, monkeypatch
     noise = os.urandom(17 << 20).hex().translate(str.maketrans("0123456789", "ghijklmn  "))
     write_lines("c.txt", [noise[start : start + 999] for start in range(0, len(noise), 999)])
     wait_until(lambda: digests.is_settled(digests.signature("c.txt")))
-    submit, sizes = connection.Connection.submit, []
+    submit, sizes = executor.Connection.submit, []
 
     def measuring(self, *arguments):
         sizes.append(len(pickle.dumps([arguments, reply := submit(self, *arguments)])))
         return reply
 
-    monkeypatch.setattr(connection.Connection, "submit", measuring)
+    monkeypatch.setattr(executor.Connection, "submit", measuring)
     monkeypatch.setattr(digests, "_digest", None)
     monkeypatch.setattr(SideFile, "frame", None)
     assert run("c.txt", "-o", "out", *shared)["rebuilt"]
@@ -169,7 +169,7 @@ def test_a_worker_that_sees_other_files_is_an_error(file, theirs, message, share
 
 
 def test_a_task_that_runs_twice_leaves_the_same_result(shared, monkeypatch):
-    submit = connection.Connection.submit
+    submit = executor.Connection.submit
 
     def twice(*arguments):
         with ThreadPoolExecutor() as pool:
@@ -178,7 +178,7 @@ def test_a_task_that_runs_twice_leaves_the_same_result(shared, monkeypatch):
 
     write_shards()
     prep("run", "in", "--cache-dir", "local-cache", "--output-dir", "local")
-    monkeypatch.setattr(connection.Connection, "submit", twice)
+    monkeypatch.setattr(executor.Connection, "submit", twice)
     prep("run", "in", "--force", "--output-dir", "out", *shared)
     assert contents("out") == contents("local")
     assert len(os.listdir("in")) == 6

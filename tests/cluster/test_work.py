@@ -19,7 +19,7 @@ from harness import (
 )
 from neural.models import save_model
 
-from prep_cli.executors.dask import connection
+from prep_cli.executors.dask import executor
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -96,7 +96,7 @@ def test_fitting_gives_the_same_state(remote):
 
 
 def test_work_in_flight_is_bounded(remote, monkeypatch):
-    submit, flying, counts = connection.Connection.submit, [], []
+    submit, flying, counts = executor.Connection.submit, [], []
 
     def counting(*arguments):
         flying.append(None)
@@ -106,7 +106,7 @@ def test_work_in_flight_is_bounded(remote, monkeypatch):
         finally:
             flying.pop()
 
-    monkeypatch.setattr(connection.Connection, "submit", counting)
+    monkeypatch.setattr(executor.Connection, "submit", counting)
     write_lines("c.txt", sentences(1500))
     run("c.txt", *remote)
     assert len(counts) > 40

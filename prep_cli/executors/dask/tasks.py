@@ -35,7 +35,7 @@ async def init_worker(session: str, client: tuple[str, dict[str, bytes]], dask_w
 
     def open_state() -> str:
         if (theirs := release()) == ours and session not in vars(dask_worker):
-            from prep_cli.executors.dask.worker_state import WorkerState
+            from prep_cli.executors.dask.worker import WorkerState
 
             WorkerState(session, vars(dask_worker), dask_worker.local_directory, variables)
         return theirs
