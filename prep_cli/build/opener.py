@@ -44,8 +44,7 @@ from prep_cli.system.urls import StorageError, is_url
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.filtering.drops import FilterResults
-    from prep_cli.filtering.reasons import Explainer
+    from prep_cli.filtering import Explainer, FilterResults
 
 
 @dataclass(frozen=True)
@@ -152,7 +151,7 @@ class Opener:
 
     def explainer(self) -> "Explainer":
         """Return the reasons for the drops."""
-        from prep_cli.filtering.reasons import Explainer
+        from prep_cli.filtering import Explainer
 
         self.open_all()
         return Explainer([self.opened[first].sides for first, *_ in self.groups])
@@ -176,7 +175,7 @@ class Opener:
         return None
 
     def _find_drops(self) -> None:
-        from prep_cli.filtering.drops import find_drops
+        from prep_cli.filtering import find_drops
 
         files = {source: self.opened[source].records() for source in self.sources}
         named = [[(source.path, files[source]) for source in group] for group in self.groups]
@@ -227,7 +226,7 @@ class Opener:
 
 
 def _filter_results(opened: Opened, _: Runtime) -> "FilterResults":
-    from prep_cli.filtering.drops import FilterResults
+    from prep_cli.filtering import FilterResults
 
     return FilterResults.of(opened.records()).in_memory()
 

@@ -10,7 +10,7 @@ from prep_cli.masking.masked_block import MaskedBlock
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.filtering.reasons import Reason
+    from prep_cli.filtering import Reason
 
 _END = 1 << 62
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable
 from itertools import islice
 
-from prep_cli.filtering.reasons import Reason
+from prep_cli.filtering import Reason
 from prep_cli.output.files import Write
 
 _CHUNK = 4096

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from harness import prep, records, run, texts, write, write_lines
 
-from prep_cli.filtering import duplicates
+from prep_cli import filtering
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -21,7 +21,7 @@ def summaries(*arguments):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.usefixtures("small_blocks")
 def test_exact_keeps_the_first_of_each(seed, monkeypatch):
-    monkeypatch.setattr(duplicates, "_CHUNK", 64)
+    monkeypatch.setattr(filtering, "_CHUNK", 64)
     rng = random.Random(seed)
     shards = [[" a" * rng.randrange(200) for _ in range(size)] for size in (150, 0, 90)]
     for number, shard in enumerate(shards):
@@ -33,8 +33,8 @@ def test_exact_keeps_the_first_of_each(seed, monkeypatch):
 def test_hashes_with_the_same_start_are_told_apart():
     signatures = np.zeros((5, 16), np.uint8)
     signatures[:, -1] = 1, 2, 3, 2, 3
-    copies = duplicates.Copies.empty(5)
-    found = duplicates.find_duplicates(signatures, np.ones(5, bool), 1, copies)
+    copies = filtering.Copies.empty(5)
+    found = filtering.find_duplicates(signatures, np.ones(5, bool), 1, copies)
     assert (np.concatenate(list(found)).tolist(), copies.earlier[3:].tolist()) == ([3, 4], [1, 2])
 
 

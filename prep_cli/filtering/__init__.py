@@ -1,1 +1,0 @@
-"""Which records the filters drop: within a block, across aligned sides, and across sources."""
