@@ -32,7 +32,7 @@ from preprocessors.contract import Encoder
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from prep_cli.dataset.batch_options import BatchOptions
+    from prep_cli.dataset.batch_state import BatchOptions
     from prep_cli.dataset.batches import Batches
     from prep_cli.dataset.reading import ReadingOptions
     from prep_cli.dataset.selection import SplitOptions

@@ -10,17 +10,21 @@ from typing import Any
 import numpy as np
 
 from prep_cli.cache.side_file import SideFile
-from prep_cli.dataset.batch_options import BatchFormat, BatchOptions, per_line_array
-from prep_cli.dataset.batch_state import STATE_VERSION, state_settings, step_to_resume
-from prep_cli.dataset.buckets import Buckets
+from prep_cli.dataset.batch_state import (
+    STATE_VERSION,
+    BatchFormat,
+    BatchOptions,
+    SharedStart,
+    corpus_digests,
+    loader_counts_steps,
+    per_line_array,
+    state_settings,
+    step_to_resume,
+)
 from prep_cli.dataset.dataset import Dataset, Encoded
-from prep_cli.dataset.digests import corpus_digests
-from prep_cli.dataset.loaders import SharedStart, loader_counts_steps
-from prep_cli.dataset.order import Order
-from prep_cli.dataset.packing import EndedIds, PackedPlan
-from prep_cli.dataset.plan import Plan, Window
-from prep_cli.dataset.ragged import Ragged
-from prep_cli.dataset.selection import Selection, refuse_others, take_options
+from prep_cli.dataset.plan import Buckets, EndedIds, PackedPlan, Plan, Window
+from prep_cli.dataset.reading import Order
+from prep_cli.dataset.selection import Ragged, Selection, refuse_others, take_options
 from preprocessors.block import Integers
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError, UsageError

@@ -9,8 +9,7 @@ import numpy as np
 
 from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.side_file import SideFile
-from prep_cli.dataset.ragged import Ragged
-from prep_cli.dataset.selection import LeftOut, Mask, Selection
+from prep_cli.dataset.selection import LeftOut, Mask, Ragged, Selection
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.sides import split_sides
 from prep_cli.sources import chunker

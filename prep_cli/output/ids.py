@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prep_cli.dataset.ragged import Ragged
+from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import LineValues
 
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from prep_cli.cache.manifest import Manifest
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows, side_manifests
-from prep_cli.dataset.ragged import Ragged
+from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import NONE
 from prep_cli.output.parquet_rows import write_tables

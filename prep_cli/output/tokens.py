@@ -8,8 +8,8 @@ from typing import IO
 import numpy as np
 
 from prep_cli.dataset.dataset import Dataset
-from prep_cli.dataset.packing import EndedIds
-from prep_cli.dataset.ragged import Ragged
+from prep_cli.dataset.plan import EndedIds
+from prep_cli.dataset.selection import Ragged
 from prep_cli.output.arrays import write_array
 from prep_cli.output.files import Write
 

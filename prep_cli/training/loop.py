@@ -8,8 +8,8 @@ from itertools import islice
 import numpy as np
 import xxhash
 
-from prep_cli.dataset.buckets import Buckets
-from prep_cli.dataset.order import Order
+from prep_cli.dataset.plan import Buckets
+from prep_cli.dataset.reading import Order
 from prep_cli.stages.settings import check_number
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.training.checkpoint import Checkpoint, Progress
