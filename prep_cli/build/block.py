@@ -20,7 +20,7 @@ from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import Entry, Journal
 from prep_cli.executors.scheduler import Scheduler
-from prep_cli.masking.title import TitleEntities, title_as_row
+from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import SourceBlock
 from prep_cli.sources.table import Layout
 from prep_cli.stages.settings import ResolvedPipeline

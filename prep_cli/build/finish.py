@@ -17,9 +17,8 @@ from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import pack_without_text
 from prep_cli.masking.mask import marked, mask, moved
-from prep_cli.masking.masked_block import LineValues, MaskedBlock, needs_spans
+from prep_cli.masking.masked_block import LineValues, MaskedBlock, TitleEntities, needs_spans
 from prep_cli.masking.placeholders import Template
-from prep_cli.masking.title import TitleEntities
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.checks import Checks
 from prep_cli.stages.line_error import LineError

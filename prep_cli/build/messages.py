@@ -13,8 +13,7 @@ from typing import Any
 from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
 from prep_cli.cache.manifest import Manifest, Totals
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
-from prep_cli.masking.placeholders import Template
-from prep_cli.masking.pseudonyms import KEY_VARIABLE
+from prep_cli.masking.placeholders import KEY_VARIABLE, Template
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
 from prep_cli.system.paths import absolute, relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError

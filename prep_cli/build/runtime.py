@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from prep_cli.build.configured import ConfiguredSource, Group
 from prep_cli.build.messages import Observer
-from prep_cli.masking.pseudonyms import KEY_VARIABLE
+from prep_cli.masking.placeholders import KEY_VARIABLE
 from prep_cli.stages.settings import Policy, Settings
 from prep_cli.system import urls
 from prep_cli.system.digests import Hints, load_hints, store_hints

@@ -13,8 +13,7 @@ from prep_cli.build.opener import Opener
 from prep_cli.build.runtime import SAME_FILES, Runtime
 from prep_cli.cache.side_file import Render, text_of
 from prep_cli.job.outputs import Stamp, open_files
-from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.masking.title import with_masked_title
+from prep_cli.masking.masked_block import MaskedBlock, with_masked_title
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import partitions, root_of, stands_for_many

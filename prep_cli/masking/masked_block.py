@@ -1,17 +1,21 @@
 """A block after masking. Readers of a side file need only this, and it needs no numpy."""
 
+from __future__ import annotations
+
+import re
 import struct
 import sys
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
-from prep_cli.masking.title import TitleEntities
-from prep_cli.sources.table import TableData
-from preprocessors.breaks import SIDE_BREAK, rejoin
+from prep_cli.masking.placeholders import NONE, Template, fold_label
+from prep_cli.sources.table import Layout, TableData
+from preprocessors import kernel
+from preprocessors.breaks import LINE_BREAK, SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
@@ -155,3 +159,107 @@ def needs_spans(purpose: str, name: str = "the preprocessor") -> UsageError:
         f"{purpose} needs spans, and {name} has only preprocess(sentence)",
         "Make it a prep_cli.Extractor, which says where each entity is.",
     )
+
+
+TitleEntities = Sequence[tuple[int, int, str | None]]
+"""The start, end and placeholder of each entity in a title."""
+
+_BOM = "\ufeff"
+
+
+def title_as_row(layout: Layout) -> bytes:
+    """Return the title as a block's row, with a line break for each character that is no text."""
+    title, delimiter = _split_head(layout)[1], re.escape(layout.delimiter)
+    cell = rf'"((?:[^"]|"")*+)"(?![^{delimiter}\r\n])|([^{delimiter}\r\n]+)'
+    row = ["\n"] * len(title)
+    for match in re.finditer(cell, title):
+        start, end = match.span(match.lastindex or 0)
+        row[start:end] = title[start:end].replace("\r", "\n")
+    return "".join(row).encode().replace(b"\n", LINE_BREAK) + b"\n" if title.strip() else b""
+
+
+def with_masked_title(layout: Layout, entities: TitleEntities | None) -> Layout:
+    """Return a layout that is fit for output. A title that was never searched is left out."""
+    if not (layout.delimiter and layout.columns):
+        return layout
+    bom, title, header = _split_head(layout)
+    for start, end, placeholder in reversed(entities or ()):
+        title = title[:start] + (placeholder or title[start:end]).replace('"', "'") + title[end:]
+    return layout._replace(head=f"{bom}{'' if entities is None else title}{header}".encode())
+
+
+def with_restored_title(given: Layout, source: Layout, entities: TitleEntities | None) -> Layout:
+    """Return a masked table's layout with its source's title, if it has that one unchanged."""
+    if not (entities and given.columns):
+        return given
+    bom, title, header = _split_head(given)
+    if title == _split_head(with_masked_title(source, entities))[1]:
+        title = _split_head(source)[1]
+    return given._replace(head=f"{bom}{title}{header}".encode())
+
+
+def _split_head(layout: Layout) -> tuple[str, str, str]:
+    """Return the BOM, the title and the header."""
+    head = layout.head.decode()
+    lines = head.removeprefix(_BOM).encode().splitlines(keepends=True)
+    count = len(f"{','.join(layout.columns)},".encode().splitlines())  # A name may have several.
+    title, header = (b"".join(part).decode() for part in (lines[:-count], lines[-count:]))
+    return _BOM * head.startswith(_BOM), title, header
+
+
+class PackedSpans(NamedTuple):
+    """Sorted, disjoint spans: a line, a start, an end and an index into `labels`, as uint32."""
+
+    data: bytes
+    labels: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.data) // 16
+
+
+def merge_packed(first: PackedSpans, second: PackedSpans) -> PackedSpans | None:
+    """Do as `merge_overlaps` does for two extractors."""
+    labels = tuple(dict.fromkeys([*first.labels, *second.labels]))
+    merged = kernel.call("merge", first.data, second.data, bytes(map(labels.index, second.labels)))
+    return PackedSpans(merged[0], labels) if merged else None
+
+
+def mask_packed(
+    lines: bytes, entities: PackedSpans, template: Template
+) -> tuple[MaskedBlock, bytes] | None:
+    """Return the masked block, and the spans with a placeholder's index in place of each label.
+
+    It returns None for what is left to `mask`, such as a line with a placeholder's look-alike.
+    """
+    spans, labels = entities
+    if template.keyed or template.text == NONE or len(set(map(fold_label, labels))) < len(labels):
+        return None
+    if not (located := kernel.call("locate", lines, spans, template.telltale_bytes, results=3)):
+        return None
+    ranges, values, suspects = located
+    if template.numbered and suspects and _look_alikes(template.text, labels).search(suspects):
+        return None
+    numbered = kernel.call(
+        "number", lines, spans, ranges, len(labels), template.numbered, results=2
+    )
+    if not numbered:
+        return None
+    spans, codes = numbered
+    pairs = (divmod(code, len(labels)) for code in memoryview(codes).cast("I"))
+    placeholders = [_placeholder(template.text, labels[label], n) for n, label in pairs]
+    spelled = "".join([f"{placeholder}\n" for _, placeholder in placeholders]).encode()
+    if not (substituted := kernel.call("substitute", lines, spans, ranges, spelled, results=2)):
+        return None
+    text, table = substituted
+    return MaskedBlock(text, template.text, placeholders, table, values[:-1]), spans
+
+
+@lru_cache(4096)
+def _placeholder(template: str, label: str, n: int) -> tuple[str, str | None]:
+    return label, Template(template).fill(label, n)
+
+
+@lru_cache
+def _look_alikes(template: str, labels: tuple[str, ...]) -> re.Pattern[bytes]:
+    return Template(template).look_alikes(labels)

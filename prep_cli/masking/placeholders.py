@@ -1,11 +1,20 @@
-"""Placeholder templates such as `<{label}_{n}>`."""
+"""What replaces an entity: a template such as `<{label}_{n}>`, a pseudonym, or a fake stand-in.
 
+A digest alone chooses each. Any change here would change users' pseudonyms.
+"""
+
+import os
 import re
-from collections.abc import Iterable
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
 from string import Formatter
+from unicodedata import digit, normalize
 
-from preprocessors.errors import UsageError
+from prep_cli.system.paths import is_pipe
+from prep_cli.system.urls import require_local
+from preprocessors.contract import STAND_IN
+from preprocessors.errors import PrepError, UsageError, require_extra
 
 NONE = "none"
 FAKE = "fake"
@@ -181,3 +190,202 @@ def _spellings(part: str) -> str:
 def _invalid(template: str, problem: str) -> UsageError:
     advice = "Try '<{label}_{n}>', '{label}{n}X', '<{label}>', '<{label}_{hash}>', fake or none."
     return UsageError(f"the placeholder {template!r} {problem}", advice)
+
+
+@cache
+def name_lists() -> tuple[list[str], list[str]]:
+    """Return Faker's first and last names. Its generator is slow, and varies between versions."""
+    require_extra("fake", "faker")
+    from faker.providers.person.en_US import Provider
+
+    return sorted(Provider.first_names), sorted(Provider.last_names)
+
+
+def fake(label: str, value: str, digest: bytes) -> str:
+    """Return the stand-in for a normalised value. A label that has none gets its digest."""
+    first_names, last_names = name_lists()
+    first = first_names[int.from_bytes(digest[:4]) % len(first_names)]
+    last = last_names[int.from_bytes(digest[4:8]) % len(last_names)]
+    number, code = int.from_bytes(digest[8:]), digest[8:].hex()
+    user = f"{first}{last}{number % 10_000}".lower()
+    match label:
+        case "PER" | "PERSON":
+            return f"{first} {last}" if " " in value else first
+        case "ORG":
+            return f"{first} {last} Ltd"
+        case "LOC" | "GPE":
+            return last + ("ville", "ford", "field", "haven", "port")[number % 5]
+        case "ADDRESS":
+            return f"{1 + number % 999} {last} Street"
+        case "USER":
+            return user
+        case "MENTION":
+            return f"@{user}"
+        case "EMAIL":  # RFC 2606 reserves the domain.
+            return f"{first}.{last}{number % 10_000}@example.com".lower()
+        case "URL":
+            return f"https://example.com/{code[:10]}"
+        case "PHONE":  # North America keeps 555-0100 to 555-0199 for fiction.
+            return f"{_area_code(number // 100)}-555-01{number % 100:02}"
+        case "IP" if ":" in value:  # RFC 3849 reserves the range for documentation.
+            return f"2001:db8::{digest[8:].hex(':', 2)}"
+        case "IP":  # RFC 2544 reserves the range for benchmarks.
+            return f"198.{18 + digest[8] % 2}.{digest[9]}.{digest[10]}"
+        case "MAC":  # 02 marks an address that no maker has assigned.
+            return f"02:{digest[8:13].hex(':')}"
+        case "CREDIT_CARD":
+            return _invalid_card(f"4{number % 10**14:014}")
+        case "IBAN":  # The check digits are never 00.
+            return f"DE00{number % 10**18:018}"
+        case "ID":  # ZZ is no country's code.
+            return f"ZZ{number % 10**10:010}"
+        case "SECRET":
+            return f"example-{code}"
+    return f"<{label}_{digest[:8].hex()}>"
+
+
+def _area_code(number: int) -> int:
+    """Choose from 200 to 999, but not 911 or another N11 code, which a phone dials at once."""
+    while number % 100 == 11:
+        number //= 800
+    return 200 + number % 800
+
+
+def _invalid_card(digits: str) -> str:
+    """Complete 15 digits with one that fails the Luhn check."""
+    values = (int(digit) << (place % 2 == 0) for place, digit in enumerate(digits))
+    digits += str((1 - sum(value // 10 + value % 10 for value in values)) % 10)
+    return " ".join(digits[start : start + 4] for start in range(0, 16, 4))
+
+
+KEY_VARIABLE = "PREP_KEY"
+MIN_KEY_BYTES = 16
+MAKE_A_KEY = "Make one with `openssl rand -hex 32 > key`, and keep it secret."
+
+_CODES = ("PHONE", "CREDIT_CARD", "IBAN", "ID", "MAC")
+"""The labels of which only the letters and digits count."""
+
+
+@dataclass(frozen=True)
+class Key:
+    """The secret from which pseudonyms are made."""
+
+    secret: bytes = field(repr=False)
+    path: str | None = None
+
+    @classmethod
+    def find(cls, path: str | None) -> "Key | None":
+        """Return the key in a file, or else the one in the environment, or else None."""
+        written = _read(path) if path else os.fsencode(os.environ.get(KEY_VARIABLE, ""))
+        if not (path or written):
+            return None
+        # An editor or a checkout may add a BOM or change the line end, and the key must stay.
+        written = written.removeprefix(b"\xef\xbb\xbf").strip()
+        if len(written) < MIN_KEY_BYTES:
+            message = f"{path or KEY_VARIABLE}: the key is shorter than {MIN_KEY_BYTES} bytes"
+            raise UsageError(message, f"It could be guessed. {MAKE_A_KEY}")
+        return cls(_blake2b(written, 64), path)
+
+    def id_for(self, template: str) -> str:
+        """Return what a side file records in place of the key. It changes when pseudonyms would."""
+        names = b""
+        if template == FAKE:
+            names = repr(name_lists()).encode()
+        return _blake2b(names, 8, key=self.secret, person=b"key id").hex()
+
+    def pseudonym(self, template: Template, label: str, value: str) -> str:
+        """Return what replaces a value, in any line, file or run."""
+        value = normalize_value(label, value)
+        digest = _blake2b(f"{label}\0{value}".encode(), 16, key=self.secret)
+        if template.text != FAKE:
+            return template.fill_hash(label, digest)
+        return fake(label, value, digest)
+
+
+def normalize_value(label: str, value: str) -> str:
+    """Return what all spellings of a value share. A change here changes users' pseudonyms."""
+    if "%" in value:
+        from urllib.parse import unquote
+
+        value = unquote(value)
+    value = " ".join(normalize("NFKC", value).casefold().split())
+    if label == "PHONE":  # 0044 (0)20 is +44 20.
+        value = re.sub(r"^\(?00|(?<=.)\(0\)", "", value)
+    if label in _CODES:
+        return "".join(str(digit(c, c)) for c in value if c.isalnum())
+    return value
+
+
+def _blake2b(data: bytes, size: int, key: bytes = b"", person: bytes = b"") -> bytes:
+    import hashlib  # It loads OpenSSL, which a cache hit can do without.
+
+    return hashlib.blake2b(data, digest_size=size, key=key, person=person).digest()
+
+
+def _read(path: str) -> bytes:
+    require_local(path, "--key-file")
+    if is_pipe(path):
+        advice = f"Give the key in the variable {KEY_VARIABLE}."
+        raise UsageError(f"{path}: the key file can be read only once", advice)
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        advice = f"Earlier pseudonyms need the key that made them. Is it new? {MAKE_A_KEY}"
+        raise PrepError(f"{path}: cannot read the key: {error.strerror}", advice) from None
+
+
+Rewrite = Callable[[list[str]], list[str]]
+
+
+def rewrite_protected(lines: Sequence[str], rewrite: Rewrite) -> list[str]:
+    """Rewrite marked lines, each shown whole and unmarked, and return them marked.
+
+    A placeholder whose case or spacing has changed is repaired. Where one is lost or doubled, the
+    line is done again in pieces, between its placeholders.
+    """
+    results = rewrite([line.replace(STAND_IN, "") for line in lines])
+    for index, line in enumerate(lines):
+        if STAND_IN in line:
+            parts = line.split(STAND_IN)
+            results[index] = _mark(results[index], parts[1::2]) or _in_pieces(parts, rewrite)
+    return results
+
+
+def _mark(text: str, placeholders: list[str]) -> str | None:
+    """Return the text with its placeholders marked, or None if any is lost or doubled."""
+    exact = set(placeholders)
+    by_fold = {fold_label(placeholder): placeholder for placeholder in sorted(exact)}
+    found = []
+
+    def repair(match: re.Match[str]) -> str:
+        name: str | None = match[0]
+        if name not in exact:
+            name = by_fold.get(fold_label(re.sub("&.*?;", "", match[0])))
+        if not (name and match[0]):
+            return match[0]
+        found.append(name)
+        return f"{STAND_IN}{name}{STAND_IN}"
+
+    shapes = tuple(sorted({re.sub("[0-9]+", "0", placeholder) for placeholder in exact}))
+    text = _look_alikes(shapes).sub(repair, text)
+    return text if sorted(found) == sorted(placeholders) else None
+
+
+@lru_cache(4096)
+def _look_alikes(shapes: tuple[str, ...]) -> re.Pattern[str]:
+    """Match mangled placeholders of these shapes. A shape has 0 for any number."""
+    patterns = (f"{GAP}[0-9]+{GAP}".join(map(loosely, shape.split("0"))) for shape in shapes)
+    return re.compile("|".join(patterns), re.IGNORECASE)
+
+
+def _in_pieces(parts: list[str], rewrite: Rewrite) -> str:
+    """Rewrite the text between a line's placeholders, piece by piece.
+
+    The spaces at a piece's ends stay, or trimming it would glue a word to a placeholder.
+    """
+    worded = [index for index in range(0, len(parts), 2) if parts[index].strip()]
+    cores = [parts[index].strip() for index in worded]
+    for index, core, rewritten in zip(worded, cores, rewrite(cores), strict=True):
+        parts[index] = parts[index].replace(core, rewritten, 1)
+    return STAND_IN.join(parts)

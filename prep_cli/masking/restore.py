@@ -7,8 +7,14 @@ from functools import cache, cached_property, lru_cache
 from typing import Any
 from unicodedata import normalize
 
-from prep_cli.masking.placeholders import FAKE, NONE, TOKENIZER_MARK, Template, loosely
-from prep_cli.masking.pseudonyms import normalize_value
+from prep_cli.masking.placeholders import (
+    FAKE,
+    NONE,
+    TOKENIZER_MARK,
+    Template,
+    loosely,
+    normalize_value,
+)
 
 PROBLEMS = ("repaired", "missing", "repeated", "unknown")
 

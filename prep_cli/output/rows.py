@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from prep_cli.dataset.dataset import SelectedRows
-from prep_cli.masking.masked_block import MaskedBlock, integers
-from prep_cli.masking.title import with_masked_title
+from prep_cli.masking.masked_block import MaskedBlock, integers, with_masked_title
 from prep_cli.output.jsonl import escaper
 from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.table import HOLE, ROW_END, Layout, TableData

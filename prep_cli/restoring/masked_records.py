@@ -16,9 +16,8 @@ from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.dataset import Dataset, SelectedRows
 from prep_cli.dataset.reading import Item, Reading, read_dataset
-from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.masked_block import MaskedBlock, with_restored_title
 from prep_cli.masking.placeholders import Template
-from prep_cli.masking.title import with_restored_title
 from prep_cli.output.lines import Pointer, to_pointers
 from prep_cli.output.tables import Values
 from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of

@@ -7,8 +7,7 @@ from functools import cached_property
 
 from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.masking.placeholders import FAKE, Template
-from prep_cli.masking.pseudonyms import normalize_value
+from prep_cli.masking.placeholders import FAKE, Template, normalize_value
 from prep_cli.masking.restore import Restored, mangled_pattern
 
 _FIRST_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+|[<@]")

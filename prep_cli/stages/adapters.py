@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.masking.protect import rewrite_protected
+from prep_cli.masking.placeholders import rewrite_protected
 from prep_cli.stages.checks import Checks
 from prep_cli.stages.kinds import kinds_of
 from prep_cli.stages.line_error import LineError

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, SupportsIndex
 
-from prep_cli.masking.placeholders import NONE, Template
-from prep_cli.masking.pseudonyms import KEY_VARIABLE, MAKE_A_KEY, Key
+from prep_cli.masking.placeholders import KEY_VARIABLE, MAKE_A_KEY, NONE, Key, Template
 from prep_cli.sources.source import MAX_LINE_BYTES, Source
 from prep_cli.sources.table import (
     TABLE_FORMATS,

@@ -1,4 +1,4 @@
-// From spans to masked text, as in `masking/mask.py` and `masking/numbering.py`.
+// From spans to masked text, as in `masking/mask.py` and `masking/mask.py`.
 
 #include "kernel.h"
 

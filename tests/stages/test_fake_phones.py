@@ -1,4 +1,4 @@
-from prep_cli.masking.fakes import fake
+from prep_cli.masking.placeholders import fake
 
 
 def test_only_the_area_codes_that_reach_a_service_are_replaced():

@@ -12,8 +12,7 @@ import pytest
 from harness import TICKETS, prep, records, run, sentences, take_calls, texts, write, write_lines
 
 from prep_cli import Corpus, Pipeline, PrepError
-from prep_cli.masking.fakes import fake, name_lists
-from prep_cli.masking.pseudonyms import normalize_value
+from prep_cli.masking.placeholders import fake, name_lists, normalize_value
 
 SECRET = "a key for the tests alone"
 HASH = ["--placeholder", "<{label}_{hash}>", "--key-file", "key"]
