@@ -171,7 +171,7 @@ def _echo(name: str, line: "AnnotatedLine") -> None:
 
 
 def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
-    from prep_cli.output.html import render_page
+    from prep_cli.output.annotated import render_page
     from prep_cli.output.statistics import CorpusStats
 
     stats, kept = CorpusStats(), list["AnnotatedLine"]()

@@ -9,9 +9,8 @@ from prep_cli.build.opener import Opener
 from prep_cli.dataset.dataset import Dataset
 from prep_cli.dataset.selection import Selection
 from prep_cli.job.outputs import Stamp, open_files
-from prep_cli.output.arrays import Arrays
+from prep_cli.output.arrays import Arrays, TokenStream
 from prep_cli.output.files import Write, as_file
-from prep_cli.output.tokens import TokenStream
 from preprocessors.errors import UsageError, counted, require_extra
 
 

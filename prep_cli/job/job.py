@@ -95,7 +95,7 @@ class Job:
 
     def run(self, report: RunReport) -> None:
         """Bring the side files and outputs up to date. One source's failure stops no other."""
-        from prep_cli.output.depfile import depfile_text
+        from prep_cli.output.files import depfile_text
 
         outputs, opened = self.outputs, self.opener.opened
         for source in () if outputs.path else self.sources:
@@ -200,7 +200,7 @@ class Job:
 
     def _write_dropped(self) -> None:
         if self.outputs.dropped:
-            from prep_cli.output.dropped import write_reasons
+            from prep_cli.output.files import write_reasons
 
             with self.writing(self.outputs.dropped) as write:
                 write_reasons(self.opener.explainer(), write)

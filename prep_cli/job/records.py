@@ -45,7 +45,7 @@ def _to_jsonl(runtime: Runtime, name: str | None, first_line: int, masked: Maske
 
 
 def _to_ids(_: int, masked: MaskedBlock) -> bytes:
-    from prep_cli.output.ids import spell_ids
+    from prep_cli.output.lines import spell_ids
 
     return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))
 
@@ -162,8 +162,7 @@ class RecordOutput:
 
     def _write_rows(self, write: Write) -> None:
         from prep_cli.dataset.reading import Reading, read_records
-        from prep_cli.output.rows import RowRenderer
-        from prep_cli.output.tables import add_columns, widened, write_table
+        from prep_cli.output.tables import RowRenderer, add_columns, widened, write_table
 
         side, reading = self.side or 0, Reading.of(**self.reading)
         render = RowRenderer([names[side] for names in self.opener.names], side)

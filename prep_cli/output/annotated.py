@@ -1,16 +1,20 @@
-"""Choose the lines that `prep show` shows, and cut each into plain text and entities."""
+"""What `prep show` shows: lines cut at their entities, and a self-contained page of them."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from html import escape
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.output.statistics import CorpusStats, spread
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
     from prep_cli.filtering import Reason
+
 
 _END = 1 << 62
 
@@ -78,3 +82,100 @@ def _range(text: str) -> range:
         if lines and lines.start:
             return lines
     raise UsageError(f"--lines {text!r} is not valid", "Give lines from 1, as in 5,20-30,900-")
+
+
+_BARS = 30
+
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.7 system-ui, sans-serif }
+body { max-width: 70rem; margin: 2rem auto; padding: 0 1rem }
+h1 { font-size: 1.4rem; overflow-wrap: anywhere } h2 { font-size: 1.1rem; margin-top: 2rem }
+table { border-collapse: collapse; width: 100% }
+td, th { padding: .1rem .6rem; text-align: left; vertical-align: top; overflow-wrap: anywhere }
+.n { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; width: 1% }
+.lines .n, small, figcaption { color: GrayText }
+.lines td + td { white-space: pre-wrap; unicode-bidi: plaintext; text-align: start }
+.lines tr:nth-child(even) { background: #8881 }
+mark { background: hsl(var(--hue) 75% 55% / .3); color: inherit; border-radius: .25em;
+  padding: .05em .25em; unicode-bidi: isolate }
+mark[title]::after { content: attr(title); font-size: .7em; font-weight: 600;
+  margin: 0 .1em 0 .5em }
+th { white-space: nowrap } figure { margin: 0 }
+.bars { display: flex; align-items: end; gap: 2px; height: 8rem; border-bottom: 1px solid GrayText }
+.bars div { flex: 1; background: #4c8bd6 }
+figcaption { display: flex; justify-content: space-between }
+"""
+
+
+def render_page(
+    title: str,
+    stats: CorpusStats,
+    lines: Sequence[AnnotatedLine],
+    escape_controls: Callable[[str], str],
+) -> str:
+    """Return the page. `escape_controls` makes a corpus's control characters visible."""
+
+    def text(raw: str) -> str:
+        return escape(escape_controls(raw))
+
+    summary = stats.summary(top=3)
+    # Steps of the golden angle keep neighbours apart, however many labels there are.
+    hues = {label: round(210 + rank * 137.5) % 360 for rank, label in enumerate(summary["labels"])}
+
+    def piece(raw: str, label: str | None) -> str:
+        if label is None:
+            return text(raw)
+        return f'<mark style="--hue:{hues[label]}" title="{text(label)}">{text(raw)}</mark>'
+
+    counts = "".join(
+        f'<tr><th><mark style="--hue:{hues[label]}">{text(label)}</mark>'
+        f'<td class="n">{fields["count"]:,}<td>'
+        + ", ".join(
+            f"<bdi>{text(value)}</bdi> <small>×{n:,}</small>" for value, n in fields["commonest"]
+        )
+        for label, fields in summary["labels"].items()
+    )
+    rows = "\n".join(
+        f'<tr><td class="n">{line.record.line}<td>{"".join(piece(*p) for p in line.pieces)}</tr>'
+        for line in lines
+    )
+    first = f"The first {len(lines):,} lines" if len(lines) < stats.lines else "Lines"
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{text(title)}</title>
+<style>{_STYLE}</style>
+<h1>{text(title)}</h1>
+<p>Lines: {stats.lines:,}. With entities: {stats.lines_with_entities:,}.
+Entities: {summary["entities"]:,}. This page holds unmasked text.
+<h2>Entities</h2>
+<table><tr><th style="width:1%">Label<th class="n">Count<th>Commonest{counts}</table>
+<h2>Lengths, in characters</h2>
+{_histogram(stats.characters)}
+<h2>{first}</h2>
+<table class="lines">
+{rows}
+</table>
+</html>
+"""
+
+
+def _histogram(lengths: Counter[int]) -> str:
+    """Draw lengths as bars. The last takes the long tail, or it would squeeze all the others."""
+    figures = spread(lengths)
+    width = max(1, -(-int(min(figures["max"] + 1, 1.5 * figures["p95"])) // _BARS))
+    bars: Counter[int] = Counter()
+    for length, count in lengths.items():
+        bars[min(_BARS - 1, length // width)] += count
+    tallest, tail = max(bars.values(), default=1), (_BARS - 1) * width
+    names = [f"{start} to {start + width - 1}" for start in range(0, tail, width)]
+    names.append(f"{tail} or more")
+    drawn = "".join(
+        f'<div style="height:{100 * bars[bar] / tallest:.1f}%" title="{name}: {bars[bar]:,}"></div>'
+        for bar, name in enumerate(names)
+    )
+    middle = f"median {figures['median']:,}, longest {figures['max']:,}"
+    caption = "".join(f"<span>{text}</span>" for text in (0, middle, names[-1]))
+    return f'<figure><div class="bars">{drawn}</div><figcaption>{caption}</figcaption></figure>'

@@ -1,8 +1,16 @@
-"""A function that takes an output's bytes, and the same as a file."""
+"""What outputs are written through, and the two that are about a run: `--depfile` and `--dropped`."""
 
 import io
-from collections.abc import Callable
+import json
+import os
+import re
+from collections.abc import Callable, Iterable
+from itertools import islice
 from typing import IO, Any, cast
+
+from prep_cli.cache.manifest import Inputs
+from prep_cli.filtering import Reason
+from prep_cli.system.paths import files_in, shortest
 
 Write = Callable[[bytes], object]
 
@@ -29,3 +37,47 @@ class _Sink(io.RawIOBase):
 
     def tell(self) -> int:
         return self._size
+
+
+def depfile_text(runs: dict[tuple[str, ...], Inputs]) -> bytes:
+    """Return the rules. `runs` has the inputs of each side file and the outputs made from it."""
+    rules: list[str] = []
+    helpers: dict[str, None] = {}
+    for made, inputs in runs.items():
+        # An absent file cannot be listed: Make would then remake the target every time.
+        existing = filter(os.path.exists, inputs)
+        paths = [file for path in existing for file in (path, *files_in(path))]
+        source, *others = (_escape(shortest(path)) for path in paths)
+        targets = " ".join(map(_escape, made))
+        rules.append(f"{targets}: {' '.join([source, *others])}\n")
+        helpers |= dict.fromkeys(others)
+    # With an empty rule, a file that is deleted makes Make run prep instead of stopping.
+    return os.fsencode("".join([*rules, *(f"\n{path}:\n" for path in helpers)]))
+
+
+def _escape(path: str) -> str:
+    # Make has no way to quote these that works on both sides of a rule, but it expands wildcards.
+    path = re.sub(r"[\0-\x1f\x7f\\;=|%*\[\]()&$]|^~", "?", path.replace(os.sep, "/"))
+    return re.sub("[ #:]", r"\\\g<0>", path)
+
+
+_CHUNK = 4096
+
+
+def write_reasons(reasons: Iterable[Reason], write: Write) -> None:
+    lines = map(_json, reasons)
+    while chunk := "".join(islice(lines, _CHUNK)):
+        write(chunk.encode())
+
+
+def _json(reason: Reason) -> str:
+    fields = {
+        "source": reason.source,
+        "line": reason.line,
+        "filter": reason.filter,
+        "check": reason.check,
+        "score": int(reason.score) if reason.score.is_integer() else reason.score,
+    }
+    if earlier := reason.duplicate_of:
+        fields["duplicate_of"] = {"source": earlier[0], "line": earlier[1]}
+    return json.dumps(fields, separators=(",", ":")) + "\n"

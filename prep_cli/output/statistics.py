@@ -1,14 +1,13 @@
 """The counts behind `prep stats` and the page of `prep show`."""
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from itertools import compress
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate, compress
 from typing import Any
 
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.output.score_statistics import ScoreStats
-from prep_cli.output.spread import spread
 from preprocessors.breaks import decode_lines
 
 MAX_VALUES = 500_000
@@ -108,3 +107,58 @@ class CorpusStats:
 def in_natural_order(placeholders: Iterable[str]) -> list[str]:
     """Sort so that <A_2> comes before <A_10>."""
     return sorted(placeholders, key=lambda text: re.sub(r"\d+", lambda n: n[0].zfill(10), text))
+
+
+def spread(counts: Mapping[Any, int], percents: Sequence[int] = (50, 95)) -> dict[str, float]:
+    """Describe numbers, given how often each occurs. A quantile is the nearest rank's."""
+    ordered = sorted(counts) or [0]
+    ranks = list(accumulate(counts.get(value, 0) for value in ordered))
+    mean = sum(value * count for value, count in counts.items()) / max(1, ranks[-1])
+    figures = {"min": ordered[0]}
+    for percent in percents:
+        quantile = ordered[bisect_left(ranks, -(-ranks[-1] * percent // 100))]
+        is_median = percent == 50
+        figures |= (
+            {"median": quantile, "mean": round(mean, 2)} if is_median else {f"p{percent}": quantile}
+        )
+    return figures | {"max": ordered[-1]}
+
+
+_PERCENTS = (1, 5, 25, 50, 75, 95, 99)
+_DIGITS = 4
+"""Scores are rounded to this many significant digits, so that memory stays flat."""
+
+
+class ScoreStats:
+    """Running counts of each value of each filter's checks, over kept and dropped records."""
+
+    def __init__(self) -> None:
+        self._counts: dict[tuple[str, str], Counter[float]] = defaultdict(Counter)
+
+    def add_block(self, checks: Mapping[str, bytes]) -> None:
+        import numpy as np  # Statistics without filters do not need it.
+
+        from prep_cli.stages.checks import Checks
+
+        for name, packed in checks.items():
+            for check, values in Checks.unpack(packed).values.items() if packed else ():
+                distinct, counts = np.unique(values, return_counts=True)
+                for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+                    self._counts[name, check][_rounded(value)] += count
+
+    def update(self, other: "ScoreStats") -> None:
+        """Add the counts of another source."""
+        for key, counts in other._counts.items():
+            self._counts[key].update(counts)
+
+    def summary(self) -> dict[str, dict[str, dict[str, float]]]:
+        """Return the spreads, by filter and check."""
+        spreads: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
+        for (name, check), counts in self._counts.items():
+            spreads[name][check] = spread(counts, _PERCENTS)
+        return dict(spreads)
+
+
+def _rounded(value: float) -> float:
+    rounded = float(f"{value:.{_DIGITS}g}")
+    return int(rounded) if rounded.is_integer() else rounded

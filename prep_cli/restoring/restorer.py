@@ -13,7 +13,7 @@ import numpy as np
 from prep_cli.cache.records import Record
 from prep_cli.dataset.reading import Item
 from prep_cli.masking.restore import Restored
-from prep_cli.output.rows import Row, fill_rows, is_formula, split_cells
+from prep_cli.output.tables import Row, fill_rows, is_formula, split_cells
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.pairing import (
     UNPAIRED,

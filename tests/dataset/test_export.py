@@ -8,7 +8,7 @@ import pytest
 from harness import prep, records, sentences, write_lines
 
 from prep_cli import PrepError
-from prep_cli.output.tokens import TokenStream
+from prep_cli.output.arrays import TokenStream
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 

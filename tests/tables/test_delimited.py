@@ -10,7 +10,7 @@ import pytest
 import zstandard
 from harness import prep, records, write
 
-from prep_cli.output.rows import fill_rows, tsv_cells
+from prep_cli.output.tables import fill_rows, tsv_cells
 from prep_cli.sources.source import Source
 from prep_cli.sources.table import Table
 

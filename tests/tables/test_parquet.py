@@ -187,7 +187,7 @@ def test_a_dictionary_has_no_value_of_a_row_that_is_left_out(options, ordered):
 
 @pytest.mark.usefixtures("small_blocks")
 def test_an_ordered_dictionary_keeps_its_order_across_row_groups(monkeypatch):
-    monkeypatch.setattr("prep_cli.output.parquet_rows._GROUP_BYTES", 1)
+    monkeypatch.setattr("prep_cli.output.parquet._GROUP_BYTES", 1)
     sizes = pa.DictionaryArray.from_arrays([3] * 200 + [0, 2], ["S", "M", "L", "XL"], ordered=True)
     pq.write_table(pa.table({"text": [f"row {n}" for n in range(202)], "size": sizes}), "t.parquet")
     prep("stream", "t.parquet", "--field", "text", "-o", "out.parquet")
