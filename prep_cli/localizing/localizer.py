@@ -38,8 +38,7 @@ class Localizer:
 
     def __init__(self, locale: str, source_locale: str) -> None:
         require_extra("locale", "babel")
-        from prep_cli.localizing.amounts import Amounts
-        from prep_cli.localizing.dates import Dates
+        from prep_cli.localizing.values import Amounts, Dates
 
         source, target = _parse("source locale", source_locale), _parse("locale", locale)
         self._amounts, self._dates = Amounts(source, target), Dates(source, target)
