@@ -17,7 +17,7 @@ import pytest
 from click.testing import CliRunner
 
 from prep_cli.cli.main import cli
-from prep_cli.sources import chunker
+from prep_cli.sources import lines as chunker
 
 ROOT = Path(__file__).resolve().parents[1]
 PREP = [sys.executable, "-m", "prep_cli"]

@@ -14,7 +14,7 @@ from prep_cli.build.plan import BuildPlan
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor
-from prep_cli.sources import chunker
+from prep_cli.sources import lines as chunker
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.handle import StageHandle
 from prep_cli.stages.line_error import LineError

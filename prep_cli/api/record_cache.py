@@ -18,7 +18,7 @@ from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.masking.placeholders import KEY_VARIABLE
-from prep_cli.sources.files import is_stream
+from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system import urls

@@ -21,8 +21,7 @@ from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import Entry, Journal
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import TitleEntities, title_as_row
-from prep_cli.sources.source import SourceBlock
-from prep_cli.sources.table import Layout
+from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import older_keys
 from prep_cli.system.digests import content_digest

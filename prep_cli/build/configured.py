@@ -10,8 +10,7 @@ from prep_cli.cache.freshness import Location, latest_formats, locations, read_h
 from prep_cli.cache.history import Receipts
 from prep_cli.cache.manifest import Header
 from prep_cli.masking.placeholders import NONE
-from prep_cli.sources.files import STDIN
-from prep_cli.sources.source import Source
+from prep_cli.sources.source import STDIN, Source
 from prep_cli.stages.settings import PipelineConfig, Settings
 from prep_cli.system.paths import same_file
 from preprocessors.errors import UsageError

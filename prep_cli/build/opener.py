@@ -34,7 +34,7 @@ from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
 from prep_cli.cache.writer import sweep
-from prep_cli.sources import files
+from prep_cli.sources import source as files
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import same_file

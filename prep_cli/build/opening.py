@@ -29,9 +29,7 @@ from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.cache.writer import maintain
-from prep_cli.sources.files import pipe_error
-from prep_cli.sources.source import Source
-from prep_cli.sources.table import table_format
+from prep_cli.sources.source import Source, pipe_error, table_format
 from prep_cli.stages.settings import PipelineConfig, Policy, ResolvedPipeline, Settings
 from prep_cli.system.digests import signature
 from preprocessors.errors import NotCachedError, PrepError, UsageError

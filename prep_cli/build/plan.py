@@ -18,7 +18,7 @@ from prep_cli.cache.container import compress, pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
 from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Key, Template
-from prep_cli.sources.header import columns_named
+from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline

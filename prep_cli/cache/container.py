@@ -13,7 +13,7 @@ import xxhash
 import zstandard
 
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
-from prep_cli.sources.table import Layout, TableData
+from prep_cli.sources.source import Layout, TableData
 
 SIGNATURE = "corpus-prep side file"
 VERSION = 2

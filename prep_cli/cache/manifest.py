@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.cache.container import from_map
-from prep_cli.sources.table import Table
+from prep_cli.sources.source import Table
 from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
 from prep_cli.stages.kinds import KINDS, FilterInfo
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline

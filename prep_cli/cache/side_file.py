@@ -17,8 +17,7 @@ from prep_cli.cache import container
 from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
-from prep_cli.sources.files import unreadable
-from prep_cli.sources.source import Source, SourceBlock
+from prep_cli.sources.source import Source, SourceBlock, unreadable
 from prep_cli.system.digests import StatCache, signature
 from prep_cli.system.paths import absolute
 from prep_cli.system.storage import storage_of

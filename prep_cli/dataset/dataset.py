@@ -12,7 +12,7 @@ from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.selection import LeftOut, Mask, Ragged, Selection
 from prep_cli.masking.mask import split_sides
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources import chunker
+from prep_cli.sources import lines as chunker
 from preprocessors.block import Integers
 from preprocessors.errors import UsageError
 

@@ -12,8 +12,8 @@ from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import OutputFolder, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike
 from prep_cli.output.files import Write
-from prep_cli.sources.delta import refuse_deleted_rows
-from prep_cli.sources.files import is_stream
+from prep_cli.sources.discovery import refuse_deleted_rows
+from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
 from prep_cli.system.threads import threaded_map
 from preprocessors.errors import PrepError, UsageError

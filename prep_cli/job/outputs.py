@@ -19,7 +19,7 @@ from prep_cli.job.sources import SourceSet
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import compressing
 from prep_cli.sources.discovery import stands_for_many
-from prep_cli.sources.files import is_stream
+from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import AtomicFile, touch_after, without_index, writing
 from prep_cli.system.digests import file_digest, signature

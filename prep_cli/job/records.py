@@ -17,8 +17,7 @@ from prep_cli.masking.masked_block import MaskedBlock, with_masked_title
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import partitions, root_of, stands_for_many
-from prep_cli.sources.files import is_stream
-from prep_cli.sources.table import Layout, Partition, Table, table_format
+from prep_cli.sources.source import Layout, Partition, Table, is_stream, table_format
 from prep_cli.stages.settings import check_choice
 from prep_cli.system.atomic import writing
 from prep_cli.system.digests import StatCache, file_digest, signature

@@ -10,8 +10,7 @@ from prep_cli.build.configured import ConfiguredSource, Group
 from prep_cli.build.messages import Observer
 from prep_cli.build.opener import Opener
 from prep_cli.sources.discovery import expand, gone
-from prep_cli.sources.files import STDIN, is_stream
-from prep_cli.sources.table import table_format
+from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.system.paths import (
     absolute,

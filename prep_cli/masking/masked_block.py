@@ -13,7 +13,7 @@ from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from prep_cli.masking.placeholders import NONE, Template, fold_label
-from prep_cli.sources.table import Layout, TableData
+from prep_cli.sources.source import Layout, TableData
 from preprocessors import kernel
 from preprocessors.breaks import LINE_BREAK, SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError

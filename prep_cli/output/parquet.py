@@ -27,7 +27,7 @@ from prep_cli.sources.parquet import (
     with_texts,
     without_unused,
 )
-from prep_cli.sources.table import Layout, Partition, TableData, distinct_names
+from prep_cli.sources.source import Layout, Partition, TableData, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.breaks import decode_lines, with_newlines
 from preprocessors.errors import PrepError, UsageError

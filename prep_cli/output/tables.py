@@ -15,8 +15,8 @@ from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.masking.masked_block import MaskedBlock, integers, with_masked_title
 from prep_cli.output.files import Write, as_file
 from prep_cli.output.jsonl import escaper
-from prep_cli.sources.rows import QUOTED
-from prep_cli.sources.table import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
+from prep_cli.sources.lines import QUOTED
+from prep_cli.sources.source import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
 from prep_cli.system.spool import spooled
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut
 from preprocessors.errors import PrepError, UsageError

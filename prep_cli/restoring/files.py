@@ -18,10 +18,15 @@ from prep_cli.output.files import Write
 from prep_cli.output.tables import write_table
 from prep_cli.restoring.masked_records import MaskedRecords, without_rebuilding
 from prep_cli.restoring.restorer import RestoreOptions, Restorer
-from prep_cli.sources.files import EncodingError, is_stream
-from prep_cli.sources.header import columns_named
-from prep_cli.sources.source import Reader, Source, SourceBlock
-from prep_cli.sources.table import table_format
+from prep_cli.sources.delimited import columns_named
+from prep_cli.sources.source import (
+    EncodingError,
+    Reader,
+    Source,
+    SourceBlock,
+    is_stream,
+    table_format,
+)
 from prep_cli.system.spool import spooled
 from preprocessors.errors import PrepError, UsageError
 

@@ -22,7 +22,7 @@ from prep_cli.output.lines import Pointer, to_pointers
 from prep_cli.output.tables import Values
 from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of
 from prep_cli.sources.discovery import partitions
-from prep_cli.sources.table import Layout
+from prep_cli.sources.source import Layout
 from preprocessors.breaks import FIELD_BREAK, count_breaks
 from preprocessors.errors import NotCachedError, PrepError
 

@@ -14,7 +14,7 @@ from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.restore import Restored
 from prep_cli.output.tables import Values, fill_rows, row_values, spell_cell
-from prep_cli.sources.table import TableData
+from prep_cli.sources.source import TableData
 from preprocessors.block import Integers
 from preprocessors.errors import PrepError, UsageError
 

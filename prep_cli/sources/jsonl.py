@@ -5,11 +5,8 @@ from collections.abc import Container, Iterator
 
 import msgspec
 
-from prep_cli.sources.files import LocatedError
-from prep_cli.sources.lines import LineReader
-from prep_cli.sources.rows import Cell, RowBlocks
-from prep_cli.sources.source import Source, SourceBlock
-from prep_cli.sources.table import Layout
+from prep_cli.sources.lines import Cell, LineReader, RowBlocks
+from prep_cli.sources.source import Layout, LocatedError, Source, SourceBlock
 from preprocessors.errors import PrepError
 
 _Members = dict[str, tuple[int, msgspec.Raw]]

@@ -1,19 +1,209 @@
-"""The reader of plain text, with one record on each line."""
+"""The reader of plain text: decode it, and cut it into blocks by content. Tables build on it.
+
+A side file under `--store spans` is read by cutting its source again, so the cuts must not change.
+"""
 
 import codecs
+import re
+import struct
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator
-from itertools import compress, count
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from io import BytesIO
+from itertools import chain, compress, count, repeat
 from operator import ne
+from typing import NamedTuple
 
 import xxhash
+from xxhash import xxh3_64_intdigest
 
-from prep_cli.sources.chunker import Chunker, LineTooLongError, unify_line_ends
 from prep_cli.sources.compression import decompress, peek
-from prep_cli.sources.encodings import bad_byte_error, choose_encoding, replace_bad_bytes, transcode
-from prep_cli.sources.files import LocatedError
-from prep_cli.sources.source import Reader, Source, SourceBlock
+from prep_cli.sources.source import (
+    HOLE,
+    ROW_END,
+    EncodingError,
+    Layout,
+    LocatedError,
+    Reader,
+    Source,
+    SourceBlock,
+    TableData,
+)
+from preprocessors import kernel
+from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK
+from preprocessors.errors import UsageError, suggest
+from preprocessors.helpers.bom import marked_encoding
 from preprocessors.kernel import confirms_utf8
+
+BLOCK_BYTES = 1 << 20
+FIRST_BLOCK_BYTES = (1 << 14, 1 << 16, 1 << 18)
+"""The first blocks are small, so that the first records come soon even from a slow model."""
+
+
+def unify_line_ends(
+    chunks: Iterator[bytes], max_line_bytes: int, keep_crlf: bool = False
+) -> Iterator[bytes]:
+    """Make every line end a LF: CRLF is one, and so is CR in a source with no LF at all."""
+    held = bytearray()
+    for chunk in chunks:
+        held += chunk
+        if b"\n" in chunk:
+            chunks = chain([bytes(held)], chunks)
+            yield from chunks if keep_crlf else _without_crlf(chunks)
+            return
+        if len(held) > max_line_bytes + 1:
+            break
+    for chunk in chain([bytes(held)], chunks):
+        if b"\n" in chunk:  # So those CRs ended no line.
+            raise LineTooLongError(line=1)
+        yield chunk.replace(b"\r", b"\n")
+
+
+def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    held = b""
+    for chunk in chunks:
+        chunk = held + chunk
+        held = b"\r" if chunk.endswith(b"\r") else b""
+        yield chunk.removesuffix(held).replace(b"\r\n", b"\n") if b"\r" in chunk else chunk
+    yield held
+
+
+class LineTooLongError(Exception):
+    """The error for a line over the size limit. The reader adds the source's name."""
+
+    def __init__(self, line: int) -> None:
+        self.line = line
+
+
+class Chunker:
+    """A buffer that takes bytes and yields blocks of whole lines.
+
+    A block ends at a line chosen by its hash, so that an edit moves no cut but the nearest, and the
+    other blocks keep their bytes.
+    """
+
+    def __init__(self, max_line_bytes: int) -> None:
+        self.next_line = 1
+        self._max_line_bytes = max_line_bytes
+        self._buffer = bytearray()
+        self._whole = 0  # Where the buffer's last complete line ends.
+        self._sizes = chain(FIRST_BLOCK_BYTES, repeat(BLOCK_BYTES))
+        self._size = next(self._sizes)
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        if end := chunk.rfind(b"\n") + 1:
+            self._whole = len(self._buffer) + end
+        self._buffer += chunk
+        while self._whole >= self._size * 3 // 2:
+            yield self._take()
+        if len(self._buffer) - self._whole > self._max_line_bytes:
+            yield from self.flush()
+            raise LineTooLongError(self.next_line)
+
+    def flush(self) -> Iterator[bytes]:
+        """Yield every complete line."""
+        while self._whole:
+            yield self._take()
+
+    def finish(self) -> Iterator[bytes]:
+        if len(self._buffer) > self._whole:
+            yield from self.feed(b"\n")
+        yield from self.flush()
+
+    def _take(self) -> bytes:
+        end = self._find_cut()
+        block = bytes(memoryview(self._buffer)[:end])
+        self._check_lengths(block)
+        del self._buffer[:end]
+        self._whole -= end
+        self._size = next(self._sizes)
+        self.next_line += kernel.count_lines(block)
+        return block
+
+    def _find_cut(self) -> int:
+        end, last = self._line_end(self._size * 7 // 8), self._line_end(self._size * 3 // 2 - 1)
+        # A line's chance is in proportion to its length, so short lines make no small blocks.
+        lines, spacing = bytes(memoryview(self._buffer)[end:last]), self._size // 8
+        if cut := kernel.call_with_hash("find_cut", lines, spacing):
+            return end + int.from_bytes(cut, "little")
+        for line in BytesIO(lines):
+            end += len(line)
+            if xxh3_64_intdigest(line) % spacing < len(line):
+                break
+        return end
+
+    def _line_end(self, byte_offset: int) -> int:
+        return self._buffer.find(b"\n", byte_offset) + 1 or self._whole
+
+    def _check_lengths(self, block: bytes) -> None:
+        start = 0
+        while len(block) - start > self._max_line_bytes:
+            end = block.rfind(b"\n", start, start + self._max_line_bytes + 1)
+            if end < 0:
+                raise LineTooLongError(self.next_line + block.count(b"\n", 0, start))
+            start = end + 1
+
+
+def canonical_encoding(name: str) -> str:
+    try:
+        # Unlike a look-up, this refuses codecs such as base64 and idna.
+        b"\xff".decode(name, "prep.surrogate")
+        return codecs.lookup(name).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        advice = "Use one of Python's names, such as utf-8, cp1252, utf-16-le or shift_jis."
+        raise UsageError(f"no encoding named {name!r}", advice) from None
+
+
+def choose_encoding(head: bytes, given: str | None, name: str) -> str:
+    """Return the encoding of a source that begins with `head`: its mark's, `given`, or UTF-8."""
+    if marked := marked_encoding(head):
+        return marked.removesuffix("-sig")
+    if given in ("utf-16", "utf-32"):  # These name no byte order, and only one gives whitespace.
+        orders = f"{given}-le", f"{given}-be"
+        texts = {codec: head[:4096].decode(codec, "ignore") for codec in orders}
+        return max(texts, key=lambda codec: texts[codec].count(" ") + texts[codec].count("\n"))
+    # UTF-16 is often valid UTF-8, and would pass for text that is full of NULs.
+    if not given and re.match(rb"[^\n]*(?:\0[^\n]*\0|\0\n|\n\0)", head[:4096]):
+        advice = "If it is UTF-16, pass --encoding utf-16. prep does not read binary files."
+        raise EncodingError(name, 1, "it begins with NUL bytes, so it is not UTF-8 text", advice)
+    return given or "utf-8"
+
+
+def transcode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
+    """Yield UTF-8. A bad byte becomes a lone surrogate, to be found where lines are counted."""
+    if encoding == "utf-8":
+        yield next(chunks, b"").removeprefix(codecs.BOM_UTF8)
+        yield from chunks
+        return
+    decoder = codecs.getincrementaldecoder(encoding)("prep.surrogate")
+    for chunk in chunks:
+        yield decoder.decode(chunk).encode(errors="surrogatepass")
+    yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
+
+
+def replace_bad_bytes(data: bytes, encoding: str) -> bytes:
+    if encoding == "utf-8":
+        return data.decode(errors="replace").encode()
+    return re.sub("[\ud800-\udfff]", "\ufffd", data.decode(errors="surrogatepass")).encode()
+
+
+def bad_byte_error(
+    data: bytes, byte_offset: int, encoding: str, name: str, line: int
+) -> EncodingError:
+    """Explain the bad byte at this offset into what `transcode` gave."""
+    if encoding == "utf-8":
+        byte = data[byte_offset]
+    else:
+        byte = ord(data[byte_offset : byte_offset + 3].decode(errors="surrogatepass")) & 0xFF
+    advice = "Name the file's encoding, as in --encoding cp1252, or pass --errors replace to go on."
+    return EncodingError(name, line, f"byte {byte:#04x} is not valid {encoding.upper()}", advice)
+
+
+def _as_surrogate(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    return chr(0xDC00 + error.object[error.start]), error.end
+
+
+codecs.register_error("prep.surrogate", _as_surrogate)
 
 _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
@@ -104,3 +294,92 @@ class LineReader(Reader):
         lines = list(compress(count(first_line), is_odd))
         self._odd_lines[topic] += len(lines)
         self._first_odd_line.setdefault(topic, lines[0])
+
+
+FIELD_SEARCH_BLOCKS = 32
+"""A field must occur within this many blocks. They wait in memory until it does."""
+
+QUOTED = b"\xfa"
+"""A byte that UTF-8 lacks. In `TableData.rest`, it follows a TSV row that was read as quoted."""
+
+
+class Cell(NamedTuple):
+    """A field's text in UTF-8, and the bytes of its row that spell it."""
+
+    start: int
+    end: int
+    text: bytes
+
+
+class RowBlocks:
+    """A buffer that takes the rows of a table, and gives them back as blocks."""
+
+    def __init__(self, source: Source) -> None:
+        assert source.table
+        self.missing = 0
+        """How many fields were null or absent."""
+        self.unseen = set(source.table.fields)
+        """The fields that no row has had so far, not even as null."""
+        self.names: dict[str, None] = {}
+        """The fields that the rows have instead."""
+        self._source = source
+        self._separator = SIDE_BREAK if source.table.aligned else FIELD_BREAK
+        self._next_row = 1
+        self._rows: list[bytes] = []
+        self._rest: list[bytes] = []
+        self._holes: list[int] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def add_texts(self, texts: Sequence[bytes | None]) -> None:
+        """Take a row's fields. The caller keeps the rest of it."""
+        self.missing += texts.count(None)
+        row = self._separator.join([text or b"" for text in texts])
+        self._rows.append(row.replace(b"\n", LINE_BREAK))
+
+    def add(self, row: bytes, cells: Sequence[Cell | None]) -> None:
+        """Take a row as the source spells it, with a cell for each field that it has."""
+        done, first = 0, len(self._rows) * len(cells)
+        for cell, field in sorted([(cell, field) for field, cell in enumerate(cells) if cell]):
+            self._rest += row[done : cell.start], HOLE
+            self._holes.append(first + field)
+            done = cell.end
+        self._rest += row[done:], ROW_END
+        self.add_texts([cell and cell.text for cell in cells])
+
+    def take(self, layout: Layout, weight: float, rest: bytes = b"") -> SourceBlock:
+        """Return the rows so far as a block."""
+        data, count = b"\n".join([*self._rows, b""]), len(self._rows)
+        holes = struct.pack(f"<{len(self._holes)}I", *self._holes)
+        table = TableData(layout, rest or b"".join(self._rest), holes)
+        key = xxhash.xxh3_128(ascii((tuple(layout), len(data), len(holes))).encode())
+        for part in data, holes, table.rest:
+            key.update(part)
+        self._rows, self._rest, self._holes = [], [], []
+        self._next_row += count
+        return SourceBlock(data, key.digest(), self._next_row - count, count, weight, table)
+
+    def checked(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
+        """Pass blocks on once every field has been seen: a misspelt name would mask nothing."""
+        held: list[SourceBlock] = []
+        where = "no row has"
+        for block in blocks:
+            held.append(block)
+            if not self.unseen:
+                yield from held
+                held = []
+            elif len(held) >= FIELD_SEARCH_BLOCKS:
+                where = f"none of the first {self._next_row - 1:,} rows has"
+                break
+        if held:
+            raise no_such_field(self._source, min(self.unseen), self.names, where)
+
+
+def no_such_field(
+    source: Source, field: str, names: Collection[str], where: str = "no row has", hint: str = ""
+) -> UsageError:
+    shown = [ascii(name) if not name.isprintable() else name[:60] for name in list(names)[:40]]
+    listing = ", ".join(shown) + ", ..." * (len(names) > len(shown))
+    advice = f"{suggest(field, names)}Its fields are: {listing or 'none'}. {hint}".strip()
+    return UsageError(f"{source.name}: {where} the field {field!r}", advice)

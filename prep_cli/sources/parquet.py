@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import IO, Any
 
-from prep_cli.sources import chunker
+from prep_cli.sources import lines
 from prep_cli.sources.compression import decompress, peek
-from prep_cli.sources.rows import RowBlocks, no_such_field
-from prep_cli.sources.source import Reader, SourceBlock
-from prep_cli.sources.table import Layout
+from prep_cli.sources.lines import RowBlocks, no_such_field
+from prep_cli.sources.source import Layout, Reader, SourceBlock
 from prep_cli.system.atomic import writing
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, require_extra
@@ -75,7 +74,7 @@ class ParquetReader(Reader):
         self.layout = Layout("parquet", fields, head, columns, types=types, compression=codec)
 
         total, size = file.metadata.num_rows, sum(group.total_byte_size for group in groups)
-        count = min(_MAX_BLOCK_ROWS, 1 + chunker.BLOCK_BYTES * total // max(1, size))
+        count = min(_MAX_BLOCK_ROWS, 1 + lines.BLOCK_BYTES * total // max(1, size))
         if first := next(file.iter_batches(1, use_threads=False), None):
             self._check_sizes(first, 1)
             count = min(count, 1 + _MAX_BLOCK_BYTES // max(1, _size(first)))

@@ -1,30 +1,189 @@
-"""A source, the table of its possible formats, and the base class of their readers."""
+"""A source: a file, a URL or a pipe, of text or a table, and the base class of its readers."""
 
+import errno
 import os
 import select
+import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pkgutil import resolve_name
+from typing import NamedTuple
 
 import xxhash
 
-from prep_cli.sources.files import (
-    STDIN,
-    LocatedError,
-    is_stream,
-    names_stream,
-    open_source,
-    unreadable,
-)
-from prep_cli.sources.table import Layout, Table, TableData
+from prep_cli.sources.compression import split_compression
 from prep_cli.system import urls
 from prep_cli.system.digests import Signature, StatCache, file_digest, is_settled, signature
 from prep_cli.system.paths import exists
 from prep_cli.system.storage import storage_of
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError, suggest
+
+STDIN = "-"
+
+
+class LocatedError(PrepError):
+    """An error at one line of a file."""
+
+    def __init__(self, file: str, line: int, problem: str, advice: str) -> None:
+        super().__init__(f"{file}:{line}: {problem}", advice)
+        self.args = file, line, problem, advice  # Unpickling calls the class with these.
+        self.file, self.line, self.problem = file, line, problem
+
+
+class EncodingError(LocatedError):
+    """The error for bytes that are not valid in the file's encoding."""
+
+
+def names_stream(source: str) -> bool:
+    """Tell whether the name alone makes a source a stream, even if it leads to a regular file."""
+    return source == STDIN or source.startswith(("/dev/std", "/dev/fd/", "/proc/"))
+
+
+def is_stream(source: str) -> bool:
+    """Tell whether the source can be read only once, and so has no side file."""
+    if names_stream(source):
+        return True
+    try:
+        mode = os.stat(source).st_mode
+    except OSError:
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+
+
+def open_source(source: str) -> int:
+    """Return a descriptor that the caller closes."""
+    try:
+        if source == STDIN:
+            return os.dup(0)
+        if os.path.isdir(source):
+            os.listdir(source)  # If it cannot be read, that is why it was not expanded.
+            raise PrepError(f"{source}: is a folder", "Name one file in it.")
+        return os.open(source, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    except FileNotFoundError:
+        if os.path.islink(source):
+            raise PrepError(f"{source}: broken symbolic link", "Fix it or remove it.") from None
+        folder, name = os.path.split(source)
+        neighbours = os.listdir(folder or ".") if os.access(folder or ".", os.R_OK) else []
+        advice = (
+            f"{suggest(name, neighbours)}Name a text file with one sentence a line, or a table."
+        )
+        raise PrepError(f"{source}: no such file", advice) from None
+    except OSError as error:
+        raise unreadable(source, error) from error
+
+
+def unreadable(path: str, error: OSError) -> PrepError:
+    advice = "Check the path and its permissions."
+    if error.errno == errno.EMFILE:
+        advice = "Raise the limit with `ulimit -n`, or name fewer sources."
+    return PrepError(f"{path}: cannot read: {error.strerror}", advice)
+
+
+def pipe_error(name: str) -> UsageError:
+    """Return the error for a preprocessor's file that is a pipe."""
+    return UsageError(
+        f"{name} can be read only once, so prep cannot tell when it changes",
+        "Save it to a file, and name that.",
+    )
+
+
+TABLE_FORMATS = ("jsonl", "csv", "tsv", "parquet")
+_OTHER_SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "tab": "tsv", "pq": "parquet"}
+
+HOLE, ROW_END = b"\xff", b"\xfe"
+"""Bytes that UTF-8 lacks. In `TableData.rest`, they mark a field's place and the end of a row."""
+
+Partition = dict[str, str | None]
+"""The columns that are in the names of a source's folders, with their values."""
+
+
+class Table(NamedTuple):
+    """The settings for reading a source as a table."""
+
+    fields: tuple[str, ...]
+    format: str
+    delimiter: str | None = None
+    """A CSV file's, if it is not to be detected."""
+    aligned: bool = False
+    """Whether the fields are the sides of a parallel corpus."""
+
+    def flags(self) -> list[str]:
+        """Return the settings as the words of a command."""
+        words = [word for field in self.fields for word in ("--field", field)]
+        words += ["--from", self.format]
+        words += ["--delimiter", self.delimiter] if self.delimiter else []
+        return words + ["--aligned"] * self.aligned
+
+
+class Layout(NamedTuple):
+    """What all the rows of one table share."""
+
+    format: str
+    fields: tuple[str, ...]
+    head: bytes = b""
+    """What stands above the first row, or for Parquet, the serialised Arrow schema."""
+    columns: tuple[str, ...] = ()
+    """The names in a header or a schema."""
+    delimiter: str = ""
+    types: str = ""
+    """Those of Parquet's columns."""
+    compression: str = ""
+    """Parquet's own."""
+
+
+class TableData(NamedTuple):
+    """A block's rows without the text of their fields. With that, they can be written again."""
+
+    layout: Layout
+    rest: bytes
+    """The rows as the source spells them, but for each `HOLE`. For Parquet, an Arrow batch."""
+    holes: bytes = b""
+    """For each hole, the index of its field among all the block's: little-endian uint32."""
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Return the names of columns. One that is taken gains its number, until no column has it."""
+    given, distinct = set(names), dict[str, None]()
+    for number, own in enumerate(names, 1):
+        name = own
+        while name in distinct or (name != own and name in given):
+            name = f"{name}_{number}"
+        distinct[name] = None
+    return list(distinct)
+
+
+def table_format(path: str) -> str | None:
+    """Return the format that a file's suffix names, under any compression."""
+    suffix = os.path.splitext(split_compression(path)[0])[1].lower().removeprefix(".")
+    return suffix if suffix in TABLE_FORMATS else _OTHER_SUFFIXES.get(suffix)
+
+
+def require_table_format(path: str) -> str:
+    if not (format := table_format(path)):
+        advice = f"Give --from with one of {', '.join(TABLE_FORMATS)}."
+        raise UsageError(f"{path}: its name does not say what kind of table it is", advice)
+    return format
+
+
+def checked_fields(fields: Iterable[str | int] | str | int) -> tuple[str, ...]:
+    names = tuple(map(str, [fields] if isinstance(fields, str | int) else fields))
+    for name in names:
+        if name.isdecimal() and int(name) == 0:
+            raise UsageError(f"there is no field {name}", "Columns are counted from 1.")
+        if names.count(name) > 1:
+            raise UsageError(f"the field {name!r} is given twice", "Name each once.")
+    return names
+
+
+def checked_delimiter(name: str) -> str:
+    delimiter = "\t" if name in ("tab", "\\t") else name
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise UsageError(f"{name!r} cannot be the delimiter", "Give one ASCII character, or tab.")
+    return delimiter
+
 
 MAX_LINE_BYTES = 16 << 20
 _CHUNK_BYTES = 1 << 20

@@ -9,7 +9,7 @@ from glob import escape
 from typing import Any
 
 from prep_cli.sources.discovery import expand
-from prep_cli.sources.files import unreadable
+from prep_cli.sources.source import unreadable
 from prep_cli.stages.settings import Settings
 from prep_cli.system.paths import (
     absolute,

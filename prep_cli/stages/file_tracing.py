@@ -11,7 +11,7 @@ from importlib.util import source_from_cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from prep_cli.sources.files import pipe_error
+from prep_cli.sources.source import pipe_error
 from prep_cli.stages.libraries import is_library, is_package_data
 from prep_cli.system.digests import Signature, content_digest, signature
 from prep_cli.system.paths import is_inside, is_pipe

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import Any, SupportsIndex
 
 from prep_cli.masking.placeholders import KEY_VARIABLE, MAKE_A_KEY, NONE, Key, Template
-from prep_cli.sources.source import MAX_LINE_BYTES, Source
-from prep_cli.sources.table import (
+from prep_cli.sources.source import (
+    MAX_LINE_BYTES,
     TABLE_FORMATS,
+    Source,
     Table,
     checked_delimiter,
     checked_fields,
@@ -128,7 +129,7 @@ class Settings:
         if self.placeholder is not None:
             Template(self.placeholder)
         if self.encoding is not None:
-            from prep_cli.sources.encodings import canonical_encoding
+            from prep_cli.sources.lines import canonical_encoding
 
             object.__setattr__(self, "encoding", canonical_encoding(self.encoding))
 

@@ -4,7 +4,7 @@ import json
 import os
 from typing import Any
 
-from prep_cli.sources.files import unreadable
+from prep_cli.sources.source import unreadable
 from prep_cli.system.paths import shortest
 from preprocessors.contract import Stateful
 from preprocessors.errors import PrepError

@@ -11,7 +11,7 @@ from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.messages import with_spans
 from prep_cli.build.opener import Opener
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.sources.files import LocatedError
+from prep_cli.sources.source import LocatedError
 from prep_cli.stages.settings import Policy
 from prep_cli.system.atomic import writing
 from prep_cli.training.example import Example

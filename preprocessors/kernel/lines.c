@@ -1,4 +1,4 @@
-// Counting and hashing lines, and cutting them into blocks as `sources/chunker.py` does.
+// Counting and hashing lines, and cutting them into blocks as `sources/lines.py` does.
 
 #include "kernel.h"
 

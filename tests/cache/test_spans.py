@@ -18,7 +18,7 @@ from harness import TICKETS, prep, records, run, sentences, take_calls, texts, w
 from prep_cli import Corpus, PrepError
 from prep_cli.cache import side_file
 from prep_cli.dataset import reading
-from prep_cli.sources import chunker
+from prep_cli.sources import lines as chunker
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 

@@ -7,7 +7,7 @@ import os
 import pytest
 from harness import prep, status_of, texts, write, write_extractor
 
-from prep_cli.sources.files import unreadable
+from prep_cli.sources.source import unreadable
 
 pytestmark = pytest.mark.usefixtures("folder")
 

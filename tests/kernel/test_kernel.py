@@ -8,7 +8,7 @@ from harness import sentences
 from random_text import PIECES, random_lines
 
 from prep_cli.output.jsonl import to_jsonl
-from prep_cli.sources import chunker
+from prep_cli.sources import lines as chunker
 from prep_cli.system.digests import line_hashes
 from preprocessors.builtins.rules import Rules
 

@@ -11,8 +11,7 @@ import zstandard
 from harness import prep, records, write
 
 from prep_cli.output.tables import fill_rows, tsv_cells
-from prep_cli.sources.source import Source
-from prep_cli.sources.table import Table
+from prep_cli.sources.source import Source, Table
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -10,7 +10,7 @@ import pytest
 from harness import prep, write, write_lines
 
 from prep_cli import Corpus
-from prep_cli.sources.delta import refuse_deleted_rows
+from prep_cli.sources.discovery import refuse_deleted_rows
 from preprocessors.errors import PrepError
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -36,7 +36,7 @@ from prep_cli.executors.local import (
     WorkerDiedError,
     WorkerGroup,
 )
-from prep_cli.sources.files import open_source
+from prep_cli.sources.source import open_source
 from prep_cli.stages import environment
 from prep_cli.stages.file_tracing import FileAccesses
 from prep_cli.stages.handle import StageHandle, pack_object
