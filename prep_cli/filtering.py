@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from prep_cli.cache.container import unpack_checks, unpack_dropped, unpack_values
 from prep_cli.cache.side_file import Drops, SideFile
-from prep_cli.stages.checks import Checks
+from prep_cli.stages.adapters import Checks
 from preprocessors.block import Integers
 from preprocessors.errors import UsageError
 

@@ -19,10 +19,8 @@ from prep_cli.executors.local import LocalExecutor
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.executors.stage_runner import StageRunner
 from prep_cli.stages.adapters import adapter_for
-from prep_cli.stages.kinds import KINDS, Kind
-from prep_cli.stages.line_error import LineError
 from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.stage import Stage, make_stage
+from prep_cli.stages.stage import KINDS, Kind, LineError, Stage, make_stage
 from preprocessors.block import Block, SpanColumns
 from preprocessors.marked import MarkedBlock
 

@@ -22,8 +22,7 @@ from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import STDIN, checked_fields
-from prep_cli.stages.config_file import ConfigFile
-from prep_cli.stages.settings import Policy, as_preprocessors
+from prep_cli.stages.settings import ConfigFile, Policy, as_preprocessors
 from prep_cli.system import urls
 from prep_cli.system.paths import absolute
 from prep_cli.system.urls import normalize

@@ -16,11 +16,9 @@ from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor
 from prep_cli.sources import lines as chunker
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.handle import StageHandle
-from prep_cli.stages.line_error import LineError
-from prep_cli.stages.loaded import LoadedStage
+from prep_cli.stages.loaded import LoadedStage, StageHandle
 from prep_cli.stages.settings import Settings, as_preprocessors
-from prep_cli.stages.stage import Stage
+from prep_cli.stages.stage import LineError, Stage
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import absolute
 from preprocessors.breaks import encode_line

@@ -30,7 +30,7 @@ from preprocessors.contract import KernelExtractor
 
 if TYPE_CHECKING:
     from prep_cli.build.columns import Column, ColumnMap, PreviousSideFile
-    from prep_cli.stages.results import Items, Rows, StageResult
+    from prep_cli.stages.adapters import Items, Rows, StageResult
     from preprocessors.block import Block, Integers
 
 
@@ -264,7 +264,7 @@ class ResultCache:
         self, number: int, source: SourceBlock, lines: Integers, result: StageResult[Rows]
     ) -> None:
         """Journal a stage's results for some lines of a block."""
-        from prep_cli.stages.results import dump_rows, hash_lines
+        from prep_cli.stages.adapters import dump_rows, hash_lines
         from preprocessors.block import Block
 
         if self._journal:

@@ -49,11 +49,8 @@ from prep_cli.executors.local import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
-from prep_cli.stages.dependency_paths import DependencyPath, dependency_paths
-from prep_cli.stages.kinds import KINDS
-from prep_cli.stages.line_error import LineError
 from prep_cli.stages.settings import ResolvedPipeline, Settings
-from prep_cli.stages.stage import Stage
+from prep_cli.stages.stage import KINDS, DependencyPath, LineError, Stage, dependency_paths
 from prep_cli.system.atomic import prepare_upload, writing
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import absolute, exists, relative, shortest

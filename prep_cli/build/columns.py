@@ -16,8 +16,8 @@ from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.spans import unpack_hashes
 from prep_cli.cache.writer import Journal
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.kinds import KINDS
-from prep_cli.stages.results import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
+from prep_cli.stages.adapters import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
+from prep_cli.stages.stage import KINDS
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import count_breaks, cut
 

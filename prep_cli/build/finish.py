@@ -20,10 +20,9 @@ from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, TitleEntities, needs_spans
 from prep_cli.masking.placeholders import Template
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.checks import Checks
-from prep_cli.stages.line_error import LineError
+from prep_cli.stages.adapters import Checks, FilterScores, Items, Rows, StageResult
 from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.results import FilterScores, Items, Rows, StageResult
+from prep_cli.stages.stage import LineError
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
 

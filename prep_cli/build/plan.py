@@ -20,8 +20,8 @@ from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed,
 from prep_cli.masking.placeholders import NONE, Key, Template
 from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.kinds import KINDS, FilterInfo, Kind
 from prep_cli.stages.settings import ResolvedPipeline
+from prep_cli.stages.stage import KINDS, FilterInfo, Kind
 from prep_cli.system.digests import line_hashes
 from preprocessors import kernel
 from preprocessors.breaks import cut

@@ -26,8 +26,7 @@ from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import expand, gone
-from prep_cli.stages.config_file import ConfigFile
-from prep_cli.stages.settings import Policy
+from prep_cli.stages.settings import ConfigFile, Policy
 from prep_cli.system import urls
 from prep_cli.system.limits import exhaustion_behind, keep_freed_memory
 from prep_cli.system.signals import raise_if_interrupted

@@ -90,7 +90,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     """
     from prep_cli.cli.console import open_job
     from prep_cli.job.outputs import Outputs
-    from prep_cli.stages.config_file import ConfigFile
+    from prep_cli.stages.settings import ConfigFile
 
     keys, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_TRAIN_KEYS)
     for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
-from prep_cli.stages.results import hash_lines
+from prep_cli.stages.adapters import hash_lines
 from prep_cli.stages.settings import check_choice, check_number
 from preprocessors.block import Integers
 from preprocessors.breaks import SIDE_BREAK, cut, decode_lines

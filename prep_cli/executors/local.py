@@ -26,7 +26,7 @@ from prep_cli.system.signals import ctrl_c_blocked
 from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.stages.handle import StageHandle
+    from prep_cli.stages.loaded import StageHandle
 
 
 class Executor(ABC):

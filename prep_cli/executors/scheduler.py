@@ -67,7 +67,7 @@ class Scheduler:
     ) -> Iterator[StageRunner]:
         """Provide a stage's runner: the last build's, unless one of its files has changed since."""
         from prep_cli.executors.stage_runner import StageRunner
-        from prep_cli.stages.handle import StageHandle
+        from prep_cli.stages.loaded import StageHandle
 
         is_shared = self._shared and stage.spec and not fitting
         key = (stage.spec.text, stage.cwd, device, cores) if is_shared and stage.spec else object()

@@ -12,11 +12,10 @@ from typing import Any
 import numpy as np
 
 from prep_cli.executors.local import Executor, WorkerDiedError
-from prep_cli.stages.file_tracing import FileAccesses
-from prep_cli.stages.handle import StageHandle, pack_object
-from prep_cli.stages.line_error import LineError
-from prep_cli.stages.loaded import LoadedStage, StageInfo
-from prep_cli.stages.results import Items, Output, Rows, StageResult, in_line_order
+from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_order
+from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
+from prep_cli.stages.stage import LineError
+from prep_cli.stages.tracing import FileAccesses
 from prep_cli.system.digests import content_digest
 from preprocessors.block import Block, Integers
 

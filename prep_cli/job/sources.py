@@ -11,7 +11,7 @@ from prep_cli.build.messages import Observer
 from prep_cli.build.opener import Opener
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.sources.source import STDIN, is_stream, table_format
-from prep_cli.stages.config_file import ConfigFile
+from prep_cli.stages.settings import ConfigFile
 from prep_cli.system.paths import (
     absolute,
     exists,

@@ -138,7 +138,7 @@ class ScoreStats:
     def add_block(self, checks: Mapping[str, bytes]) -> None:
         import numpy as np  # Statistics without filters do not need it.
 
-        from prep_cli.stages.checks import Checks
+        from prep_cli.stages.adapters import Checks
 
         for name, packed in checks.items():
             for check, values in Checks.unpack(packed).values.items() if packed else ():

@@ -1,28 +1,79 @@
-"""A loaded stage: calls its preprocessor, times it, and finds the line on which it fails."""
+"""A loaded stage, which calls its preprocessor, and the handle that loads it in any process."""
 
-from collections.abc import Callable, Iterator, Sized
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass, field
+import copy
+import json
+import os
+import pickle
+import sys
+from collections.abc import Callable, Collection, Iterator, Sized
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from operator import index
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from prep_cli.stages.adapters import adapter_for
-from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
-from prep_cli.stages.kinds import FilterInfo, kinds_of
-from prep_cli.stages.line_error import LineError
-from prep_cli.stages.plugins import describe_failure
-from prep_cli.stages.results import Items, Output, Rows, StageResult
-from prep_cli.stages.stage import declared_files
-from prep_cli.stages.state_file import read_state
-from prep_cli.stages.thresholds import thresholds_of
+from prep_cli.sources.source import unreadable
+from prep_cli.stages.adapters import Items, Output, Rows, StageResult, adapter_for
+from prep_cli.stages.plugins import describe_failure, import_plugin, make_preprocessor, package_path
+from prep_cli.stages.registry import Description, describe, thresholds_of
+from prep_cli.stages.stage import FilterInfo, LineError, Stage, declared_files, kinds_of, stage_of
+from prep_cli.stages.tracing import FileAccesses, FileAccessTracer
+from prep_cli.system.paths import shortest
 from preprocessors.block import Block
 from preprocessors.contract import ComparingFilter, Encoder, Filter, Preprocessor, Stateful
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
+from preprocessors.marked import MarkedBlock
+
+FORMAT = "corpus-prep state"
+VERSION = 1
+
+
+def state_path(instance: Stateful) -> str:
+    path = getattr(instance, "state", None)
+    if not (isinstance(path, str | os.PathLike) and os.path.basename(path)):
+        advice = "Take an option `state`, and keep that path as self.state."
+        raise PrepError(f"{type(instance).__name__} is Stateful, but names no state file", advice)
+    return os.fspath(path)
+
+
+def dump_state(instance: Stateful, state: Any) -> bytes:
+    fields = {"format": FORMAT, "version": VERSION, "preprocessor": type(instance).__name__}
+    try:
+        text = json.dumps(fields | {"state": state}, ensure_ascii=False, allow_nan=False, indent=1)
+        return f"{text}\n".encode()
+    except (TypeError, ValueError) as error:
+        advice = "Use what JSON has: lists, dicts, strings, finite numbers, booleans and None."
+        raise PrepError(f"its state cannot be stored: {error}", advice) from None
+
+
+def read_state(instance: Stateful, name: str) -> Any:
+    """Return the state, from a file that this kind of preprocessor wrote."""
+    path = shortest(state_path(instance))
+    try:
+        with open(path, "rb") as file:
+            fields = json.load(file)
+    except FileNotFoundError:
+        advice = "Run `prep fit SOURCE` with the same preprocessors first."
+        raise PrepError(f"{path}: no such file, so {name} has not been fitted", advice) from None
+    except OSError as error:
+        raise unreadable(path, error) from error
+    except (ValueError, RecursionError) as error:
+        advice = "Move it away, and run `prep fit`."
+        message = f"{path}: state file is truncated or not valid JSON: {error}"
+        raise PrepError(message, advice) from None
+    match fields:
+        case {"format": format, "version": int(version)} if format == FORMAT and version > VERSION:
+            raise PrepError(f"{path}: a newer prep wrote it, in version {version}", "Upgrade prep.")
+        case {"format": str(format), "preprocessor": owner, "state": state} if format == FORMAT:
+            if owner == type(instance).__name__:
+                return state
+            raise PrepError(f"{path} is the state of {owner}, not of {name}", "Name another file.")
+    raise PrepError(f"{path}: prep did not write it", "Name another state file, or move it away.")
+
 
 _SLICE_SECONDS = 0.5
 """A call returns after about this long, so that work is saved, shown and shared between cores."""
@@ -227,3 +278,156 @@ def _bisect(call: Callable[[range], object], lines: range) -> int:
             except (Exception, SystemExit):
                 return _bisect(call, half)
     return lines.start
+
+
+class Fitter(LoadedStage):
+    """A loaded stage that learns its state: `count` blocks, `merge` the counts, `finish`."""
+
+    _preprocessor: Any
+    _counts: Any = None
+
+    def load(self, device: str) -> None:
+        """Get ready to count. The preprocessor's own `load` would need the state."""
+        self._trace_declared_files()
+        self.info = StageInfo(self._adapter.kind.name)
+
+    def state_file(self) -> str | None:
+        """Return the absolute path of the state file, if the preprocessor is stateful."""
+        if not isinstance(self._preprocessor, Stateful):
+            return None
+        return os.path.abspath(state_path(self._preprocessor))
+
+    def check_state(self, needed: bool) -> None:
+        """Raise now if the state file is someone else's, or is needed and missing."""
+        if needed or os.path.exists(state_path(self._preprocessor)):
+            read_state(self._preprocessor, self._name)
+
+    def count(self, block: MarkedBlock) -> StageResult[bytes]:
+        """Return a block's counts, pickled, as their classes may be a plugin's own."""
+        return self._call_once(lambda part: _pickled(self._preprocessor.count_block(part)), block)
+
+    def merge(self, counts: bytes) -> None:
+        """Add what `count` has returned, in any process, to the counts so far."""
+        more = pickle.loads(counts)
+        with self._reporting_failure():
+            first = self._counts is None
+            self._counts = more if first else self._preprocessor.merge(self._counts, more)
+
+    def merged(self) -> bytes:
+        """Return the counts so far, for another `Fitter` to merge."""
+        return _pickled(self._counts)
+
+    def finish(self, keep: bool) -> tuple[bytes, str]:
+        """Return the state file's content, and a short description of it."""
+        instance = self._preprocessor
+        kept = read_state(instance, self._name) if keep else None
+        with self._reporting_failure():
+            state = instance.finish(self._counts, kept)
+            return dump_state(instance, state), str(instance.describe(state))
+
+    @contextmanager
+    def _reporting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            what, advice = describe_failure(error)
+            raise PrepError(f"{self._name} failed: {what}", advice) from error
+
+
+def _pickled(counts: object) -> bytes:
+    return pickle.dumps(counts, pickle.HIGHEST_PROTOCOL)
+
+
+Result = TypeVar("Result")
+
+_loaded: dict[str, LoadedStage] = {}
+"""By the token of their handle."""
+
+
+@dataclass(frozen=True)
+class StageHandle:
+    """A small reference to a stage. Any process that gets one can load the stage, once."""
+
+    stage: Stage
+    device: str = "cpu"
+    fitting: bool = False
+    """Whether it is loaded as a `Fitter`."""
+    in_workers: bool = False
+    """Whether it runs in worker processes of its own, and not in the calling process."""
+    pickled: bytes | None = None
+    """An object from Python that has moved to workers. Each is sent these bytes only once."""
+    token: str = field(default_factory=lambda: os.urandom(8).hex())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        stage = replace(self.stage, instance=None)
+        return StageHandle, (stage, self.device, self.fitting, self.in_workers, None, self.token)
+
+    def call(self, method: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a method of `LoadedStage` on the stage in this process, loading it if need be."""
+        self.load()
+        return method(_loaded[self.token], *arguments)
+
+    def load(self, pickled: bytes | None = None) -> None:
+        """Load the stage in this process, unless that has been done."""
+        if self.token not in _loaded:
+            with loading(self.stage.name):
+                preprocessor, tracer = _instantiate(self.stage, pickled)
+            loaded = (Fitter if self.fitting else LoadedStage)(
+                preprocessor, self.stage.name, tracer
+            )
+            loaded.load(self.device)
+            _loaded[self.token] = loaded
+
+    def unload(self) -> None:
+        """Forget the loaded stage in this process."""
+        _loaded.pop(self.token, None)
+
+
+def describe_plugin(stage: Stage) -> Description:
+    """Import a plugin, and return its docstring and options. For workers only."""
+    assert stage.plugin
+    with loading(stage.name):
+        found = import_plugin(stage.plugin, stage.name)
+        return describe(found if isinstance(found, type) else type(found))
+
+
+def pack_object(value: object, files: Collection[str]) -> bytes:
+    """Pickle an object so that a worker gets exactly the code that is in memory.
+
+    Modules from `files` go by value: a worker that imported them might find them edited.
+    """
+    import cloudpickle
+
+    with ExitStack() as stack:
+        for module in list(sys.modules.values()):
+            file = getattr(module, "__dict__", {}).get("__file__")
+            is_listed = isinstance(file, str) and os.path.abspath(file) in files
+            if is_listed and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+                cloudpickle.register_pickle_by_value(module)
+                stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(value))
+
+
+def _instantiate(
+    stage: Stage, pickled: bytes | None
+) -> tuple[Preprocessor, FileAccessTracer | None]:
+    """Return a stage's preprocessor, and for a user's code, a tracer of the files that it reads."""
+    if stage.plugin and stage.spec:
+        from prep_cli.stages import tracing
+
+        os.chdir(stage.cwd)
+        tracing.watch(package_path(stage.plugin))
+        tracer = FileAccessTracer.everywhere = FileAccessTracer(package_path(stage.plugin))
+        return make_preprocessor(stage.plugin, stage.name, stage.spec.options), tracer
+    if pickled:
+        os.chdir(stage.cwd)
+        instance = pickle.loads(pickled)
+        tracer = FileAccessTracer.everywhere = FileAccessTracer()
+        return instance, tracer
+    if stage.spec and stage.instance is None:  # A built-in whose handle came from another process.
+        stage = stage_of(stage.spec, stage.cwd)
+    assert stage.instance is not None
+    if stage.spec:
+        return stage.instance, None
+    # Loading changes an object, and with that its identity. So a copy is loaded.
+    return copy.deepcopy(stage.instance) if stage.key else stage.instance, FileAccessTracer()

@@ -1,31 +1,48 @@
-"""Specs and stages, and how a stage is made from a spec or from an object."""
+"""Specs and stages, and how a stage is made from a spec or from an object.
+
+Then a moved folder stays fresh, while the same relative name in another working folder does not.
+"""
 
 import copy
 import os
 import re
 import shlex
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from prep_cli.stages.kinds import as_preprocessor, kinds_of
-from prep_cli.stages.libraries import is_library
-from prep_cli.stages.options import convert_options, parameters
-from prep_cli.stages.registry import BUILT_INS, built_in, find_installed
-from prep_cli.system.paths import is_pipe
+import preprocessors
+from prep_cli.stages.registry import (
+    BUILT_INS,
+    built_in,
+    convert_options,
+    find_installed,
+    parameters,
+)
+from prep_cli.system.paths import is_inside, is_pipe, relative
 from prep_cli.system.urls import require_local
+from preprocessors.breaks import BREAKS, SIDE_BREAK
 from preprocessors.contract import (
+    Allowlist,
     ComparingFilter,
+    Encoder,
+    Extractor,
     Filter,
     KernelExtractor,
     Plain,
     Preprocessor,
+    Rewriter,
     Stateful,
 )
-from preprocessors.errors import UsageError
+from preprocessors.errors import PrepError, UsageError
+
+if TYPE_CHECKING:
+    from preprocessors.block import Integers
+
 
 _OPTION = re.compile(r""" (\w+)=(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")""")
 """One option in a key, as `_key` spells it."""
@@ -248,3 +265,151 @@ def _find_plugin(target: str, cwd: str) -> Plugin:
         advice = f"Rename yours, or name it by its file, as in preprocessors.py:{attribute}."
         raise UsageError(f"{target}: prep has a package of that name, which hides yours", advice)
     return Plugin(location, attribute, os.path.dirname(os.path.abspath(home)))
+
+
+_PREP = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(preprocessors.__file__)
+_PYTHON = os.path.dirname(os.__file__), os.path.realpath(os.path.dirname(os.__file__))
+_SITE_FOLDERS = {
+    spelling
+    for folder in sys.path
+    if os.path.basename(folder) in ("site-packages", "dist-packages")
+    for spelling in (os.path.abspath(folder), os.path.realpath(folder))
+}
+"""Where this Python's packages are installed. Another folder of that name is the user's."""
+
+
+def is_library(path: str) -> bool:
+    """Tell whether an absolute path belongs to Python, an installed package or prep."""
+    return any(is_inside(path, home) for home in (*_SITE_FOLDERS, *_PYTHON, *_PREP))
+
+
+def is_package_data(path: str) -> bool:
+    """Tell whether a path is an installed package's data, and not its code or its metadata."""
+    if path.endswith((".py", ".pyc")) or ".dist-info" in path or ".egg-info" in path:
+        return False
+    is_ours = any(is_inside(path, home) for home in _PREP)
+    return not is_ours and any(is_inside(path, home) for home in _SITE_FOLDERS)
+
+
+class Kind(NamedTuple):
+    """A kind of preprocessor: the class that it inherits from, and how prep calls it."""
+
+    name: str
+    """As side files store it."""
+    base: type[Preprocessor]
+    method: str
+    """The method for one line. Those for many lines end in `_batch` and `_block`."""
+    sees_original: bool
+    """Whether it gets the original lines. If not, it gets the masked and rewritten ones."""
+    gives_spans: bool = False
+    """Whether its results are spans to mask. If not, they are a string of bytes for each line."""
+    gives_text: bool = False
+    """Whether its results are a record's text, or ids from which that can be read."""
+    hides_spans: bool = False
+    """Whether it finds and masks by itself, so that prep cannot tell where its entities are."""
+    breaks: bytes = BREAKS
+    """Where a table's row is cut into the texts that it gets. Its results are cached by those."""
+
+    def is_implemented_by(self, preprocessor: Preprocessor, suffix: str = "") -> bool:
+        """Tell whether a preprocessor has its own `method`, or the one with this suffix."""
+        name = self.method + suffix
+        inherited = None if self.base is Plain else getattr(self.base, name, None)
+        return getattr(type(preprocessor), name, None) is not inherited
+
+
+class FilterInfo(NamedTuple):
+    """What a build and its readers need to know of a filter, as the contract defines it."""
+
+    thresholds: tuple[str, ...]
+    sees: str = "original"
+    similarity: float | None = None
+
+
+KINDS = {
+    kind.name: kind
+    for kind in (
+        Kind("filter", Filter, "score", sees_original=True, breaks=SIDE_BREAK),
+        Kind("extractor", Extractor, "extract", sees_original=True, gives_spans=True),
+        Kind("allowlist", Allowlist, "allows", sees_original=True),
+        Kind("plain", Plain, "preprocess", sees_original=True, gives_text=True, hides_spans=True),
+        Kind("rewriter", Rewriter, "rewrite", sees_original=False, gives_text=True),
+        Kind("encoder", Encoder, "encode", sees_original=False, gives_text=True, breaks=SIDE_BREAK),
+    )
+}
+"""By name, in an order in which no kind depends on a later one, but for `dedup on=masked`."""
+
+
+def kinds_of(candidate: object) -> list[Kind]:
+    """Return the kinds that an object inherits from. A valid preprocessor has exactly one."""
+    return [kind for kind in KINDS.values() if isinstance(candidate, kind.base)]
+
+
+def as_preprocessor(candidate: object) -> Preprocessor | None:
+    """Return an object as a preprocessor of some kind, or None if it is not one."""
+    if isinstance(candidate, Preprocessor) and kinds_of(candidate):
+        return candidate
+    if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
+        return Plain(candidate)
+    return None
+
+
+class LineError(PrepError):
+    """A preprocessor's failure on the line at `index` of the block that it was given."""
+
+    def __init__(self, message: str, advice: str, index: int = 0) -> None:
+        super().__init__(message, advice)
+        self.index = index
+
+    @staticmethod
+    @contextmanager
+    def among(lines: "Integers") -> Iterator[None]:
+        """Convert an error's index among these lines of a block to its index in the block."""
+        try:
+            yield
+        except LineError as error:
+            error.index = int(lines[error.index])
+            raise
+
+
+class DependencyPath(NamedTuple):
+    """The path of a file that a stage depends on, with the folder that it is relative to."""
+
+    base: str
+    """What `path` is relative to: "plugin", "cwd" or "absolute"."""
+    path: str
+    primary: bool = True
+    """False for a less likely reading of the path, which counts only if there is such a file."""
+
+    def locate(self, stage: Stage) -> str:
+        folder = stage.plugin.folder if self.base == "plugin" and stage.plugin else stage.cwd
+        return os.path.normpath(os.path.join(folder, self.path))
+
+
+def dependency_paths(stage: Stage, opened: str) -> list[DependencyPath]:
+    """Return the likeliest reading of a path that `stage` opened, then any others."""
+    if not os.path.isabs(opened):
+        return [DependencyPath("cwd", os.path.normpath(opened))]
+    path = os.path.normpath(opened)
+    options = stage.spec.options if stage.spec else {}
+    for value in options.values():
+        named = os.path.normpath(os.path.join(stage.cwd, value))
+        if named == stage.cwd:
+            continue
+        for spelling in (named, os.path.realpath(named)):
+            if is_inside(path, spelling):
+                by_name = os.path.normpath(os.path.join(value, os.path.relpath(path, spelling)))
+                return [DependencyPath("absolute" if os.path.isabs(value) else "cwd", by_name)]
+
+    # An absolute path does not tell whether it came from `__file__`, from `resolve()` or as is.
+    readings = [DependencyPath("cwd", relative(path, stage.cwd)), DependencyPath("absolute", path)]
+    if stage.plugin:
+        readings.insert(0, DependencyPath("plugin", relative(path, stage.plugin.folder)))
+        if path == stage.plugin.file or (path.endswith(".py") and _climb(readings[0]) == 0):
+            return readings[:1]
+    likeliest = min(readings, key=_climb)
+    return [likeliest, *(other._replace(primary=False) for other in readings if other != likeliest)]
+
+
+def _climb(dependency: DependencyPath) -> float:
+    """Count the steps up. `../data` is likelier than an absolute path, and `../../..` less so."""
+    return 2.5 if dependency.base == "absolute" else dependency.path.split(os.sep).count(os.pardir)

@@ -17,12 +17,9 @@ from prep_cli.executors.local import CALLS_IN_FLIGHT, LocalExecutor
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source
-from prep_cli.stages.fitter import Fitter
-from prep_cli.stages.handle import StageHandle
-from prep_cli.stages.kinds import KINDS, Kind
-from prep_cli.stages.line_error import LineError
+from prep_cli.stages.loaded import Fitter, StageHandle
 from prep_cli.stages.settings import Policy
-from prep_cli.stages.stage import Spec, Stage, stage_of
+from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import shortest
 from prep_cli.system.threads import ordered_map

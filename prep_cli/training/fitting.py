@@ -10,10 +10,9 @@ from typing import NamedTuple
 from prep_cli.build.configured import ConfiguredSource
 from prep_cli.build.opener import Opener, check_line_counts
 from prep_cli.dataset.selection import Mask, Split
-from prep_cli.stages.fitter import Fitter
-from prep_cli.stages.kinds import KINDS, Kind
+from prep_cli.stages.loaded import Fitter
 from prep_cli.stages.settings import PipelineConfig
-from prep_cli.stages.stage import Stage
+from prep_cli.stages.stage import KINDS, Kind, Stage
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import shortest
 from prep_cli.training.counting import count_sources, open_fitter

@@ -130,7 +130,7 @@ EXPORT bool substitute(Buffer *out, Bytes text, Bytes spans, Bytes ranges, Bytes
     return true;
 }
 
-// Write spans as `dump_rows` in `stages/results.py` does, before it compresses them.
+// Write spans as `dump_rows` in `stages/adapters.py` does, before it compresses them.
 EXPORT bool dump_spans(Buffer *out, Bytes spans) {
     DECLINABLE;
     size_t count = COUNT(spans, Span), line = 0;

@@ -7,7 +7,7 @@ import pytest
 from harness import prep, records, run, take_calls, texts, write, write_lines
 
 from prep_cli import Corpus, Filter, Pipeline, UsageError
-from prep_cli.stages.thresholds import thresholds_of
+from prep_cli.stages.registry import thresholds_of
 from prep_cli.testing import check_contract
 
 LINES = ["a", "bb 7", "", "cccccc", "bb 7"]

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from harness import ROOT
 
-from prep_cli.stages.options import convert_options, parameters
+from prep_cli.stages.registry import convert_options, parameters
 from preprocessors.block import Block
 from preprocessors.breaks import FIELD_BREAK, encode_line
 from preprocessors.builtins.filters.quality import Quality

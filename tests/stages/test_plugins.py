@@ -17,7 +17,7 @@ from harness import (
 )
 
 from prep_cli import UsageError
-from prep_cli.stages.options import convert_options
+from prep_cli.stages.registry import convert_options
 from prep_cli.stages.stage import Spec
 
 pytestmark = pytest.mark.usefixtures("folder")

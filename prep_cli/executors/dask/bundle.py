@@ -14,12 +14,10 @@ from functools import wraps
 from pathlib import PurePath
 from typing import Any
 
-from prep_cli.stages.dependency_paths import dependency_paths
-from prep_cli.stages.file_tracing import is_data
-from prep_cli.stages.handle import StageHandle
-from prep_cli.stages.libraries import is_library
+from prep_cli.stages.loaded import StageHandle
 from prep_cli.stages.plugins import package_path
-from prep_cli.stages.stage import Stage
+from prep_cli.stages.stage import Stage, dependency_paths, is_library
+from prep_cli.stages.tracing import is_data
 from prep_cli.system.digests import file_digest
 from prep_cli.system.paths import counts_in_folder, files_in, is_inside, relative
 

@@ -37,12 +37,11 @@ from prep_cli.executors.local import (
     WorkerGroup,
 )
 from prep_cli.sources.source import open_source
-from prep_cli.stages import environment
-from prep_cli.stages.file_tracing import FileAccesses
-from prep_cli.stages.handle import StageHandle, pack_object
-from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.results import Items
+from prep_cli.stages import tracing
+from prep_cli.stages.adapters import Items
+from prep_cli.stages.loaded import LoadedStage, StageHandle, pack_object
 from prep_cli.stages.settings import Settings
+from prep_cli.stages.tracing import FileAccesses
 from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import is_inside, shortest
 from preprocessors.errors import PrepError, UsageError
@@ -232,7 +231,7 @@ class Connection:
 
     def init_workers(self, worker: str | None = None) -> None:
         """Make a `WorkerState` on this worker, or on all. Raise if one does not fit."""
-        client = self._release, environment.digests(self._session)
+        client = self._release, tracing.digests(self._session)
         answers = self._run(self._init_worker, client, worker)
         self._initialised.update(answers)
         for address, theirs in answers.items():

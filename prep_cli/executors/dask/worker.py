@@ -21,12 +21,11 @@ from typing import Any, NamedTuple
 from prep_cli.executors.dask import bundle as path_tracing
 from prep_cli.executors.dask.bundle import PathLookups, StageBundle, is_installed, mirrored
 from prep_cli.executors.local import ProcessPool, Worker, WorkerGroup
-from prep_cli.stages import environment
-from prep_cli.stages.file_tracing import FileAccesses, FileAccessTracer
-from prep_cli.stages.handle import StageHandle
-from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.results import Items, StageResult
+from prep_cli.stages import tracing
+from prep_cli.stages.adapters import Items, StageResult
+from prep_cli.stages.loaded import LoadedStage, StageHandle
 from prep_cli.stages.stage import Stage, stage_of
+from prep_cli.stages.tracing import FileAccesses, FileAccessTracer
 from prep_cli.system.atomic import writing
 from prep_cli.system.digests import STAT_CACHE_BYTES, file_digest
 from prep_cli.system.paths import is_inside
@@ -171,8 +170,8 @@ class WorkerState:
     ) -> None:
         """`variables` has the digests of the client's environment."""
         self._session = session
-        differing = environment.differing(variables, session)
-        self._prepare = partial(environment.forbid, differing)
+        differing = tracing.differing(variables, session)
+        self._prepare = partial(tracing.forbid, differing)
         self._any = WorkerGroup("any", "prep", self._prepare)
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
