@@ -12,7 +12,7 @@ from pathlib import Path
 import ahocorasick_rs
 from timing import MB, PREP, measure, show
 
-from prep_cli.system.limits import keep_freed_memory
+from prep_cli.system.process import keep_freed_memory
 from preprocessors.builtins.gazetteer.matcher import Matcher
 
 TERMS = 100_000

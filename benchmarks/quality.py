@@ -16,7 +16,7 @@ from datatrove.pipeline.filters import C4QualityFilter, GopherQualityFilter, Gop
 from datatrove.utils.word_tokenizers import SpaCyTokenizer
 from timing import MB, show
 
-from prep_cli.system.limits import keep_freed_memory
+from prep_cli.system.process import keep_freed_memory
 from preprocessors.block import Block
 from preprocessors.breaks import encode_line
 from preprocessors.builtins.filters.quality import Quality

@@ -23,9 +23,9 @@ from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import STDIN, checked_fields
 from prep_cli.stages.settings import ConfigFile, Policy, as_preprocessors
-from prep_cli.system import urls
+from prep_cli.system import storage
 from prep_cli.system.paths import absolute
-from prep_cli.system.urls import normalize
+from prep_cli.system.storage import normalize
 from preprocessors.contract import Encoder
 from preprocessors.errors import UsageError
 
@@ -185,11 +185,13 @@ class Corpus(BaseCorpus):
             raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
         self._names = [STDIN if name == STDIN else absolute(name) for name in names]
         self._given = {name: value for name, value in given.items() if value is not None}
-        self._config = ConfigFile() if config is None else ConfigFile.load(urls.normalize(config))
+        self._config = (
+            ConfigFile() if config is None else ConfigFile.load(storage.normalize(config))
+        )
         self._logger = Logger()
         self._config.warn_if_foreign(self._logger.note)
         self._options = {"in_memory": in_memory}
-        urls.forget()
+        storage.forget()
         self._is_many = len(names) > 1 or stands_for_many(self._names[0])
         self._records = RecordCache(in_memory=in_memory, named=self._is_many, observer=self._logger)
         self._shards = self._find()
@@ -336,7 +338,7 @@ class Corpus(BaseCorpus):
         return [source for (source,) in configure_sources(find_sources(self._names, *how), *how)]
 
     def _sources(self) -> SourceSet:
-        urls.forget()
+        storage.forget()
         shards = self._find() if self._is_many else self._shards
         return SourceSet([[shard] for shard in shards], self._names, self._config)
 
@@ -413,7 +415,7 @@ class AlignedCorpus(BaseCorpus):
     def _sources(self) -> SourceSet:
         if len(self.sides) == 1:
             return self.sides[0]._sources()
-        urls.forget()
+        storage.forget()
         group = [side._first for side in self.sides]
         return SourceSet([group], [source.path for source in group], self.sides[0]._config)
 

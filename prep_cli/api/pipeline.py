@@ -19,8 +19,7 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.loaded import LoadedStage, StageHandle
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import LineError, Stage
-from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import absolute
+from prep_cli.system.paths import absolute, content_digest
 from preprocessors.breaks import encode_line
 from preprocessors.errors import PrepError, UsageError
 

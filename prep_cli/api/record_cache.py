@@ -21,9 +21,8 @@ from prep_cli.masking.placeholders import KEY_VARIABLE
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import Stage, make_stage
-from prep_cli.system import urls
-from prep_cli.system.digests import Signature, content_digest, is_settled, signature
-from prep_cli.system.paths import is_file
+from prep_cli.system import storage
+from prep_cli.system.paths import Signature, content_digest, is_file, is_settled, signature
 
 Part = Sequence[ConfiguredSource]
 """The sources of one index: a single one, or all of them if they are filtered together."""
@@ -102,7 +101,7 @@ class RecordCache:
         return index
 
     def _open(self, opener: Opener) -> RecordIndex:
-        urls.forget()
+        storage.forget()
         part, identity = opener.sources, _identity(opener.sources[0])
         named = [(self._name(s), file) for s, (file,) in zip(part, opener.open_all(), strict=True)]
         sides = (side for source in part for side in opener.opened[source].sides)

@@ -13,7 +13,7 @@ from prep_cli.masking.restore import Restored
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.restorer import RestoreOptions, Restorer
 from prep_cli.sources.source import Source, SourceBlock, Table
-from prep_cli.system.spool import spooled
+from prep_cli.system.atomic import spooled
 from preprocessors.breaks import encode_line
 from preprocessors.errors import PrepError, UsageError
 

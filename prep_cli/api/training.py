@@ -7,7 +7,7 @@ from typing import Any
 from prep_cli.api.corpus import Corpus
 from prep_cli.build.opener import Opener
 from prep_cli.job.outputs import Outputs
-from prep_cli.system.urls import normalize
+from prep_cli.system.storage import normalize
 from prep_cli.training.dataset import load_training_data
 from prep_cli.training.evaluation import evaluate_pipeline
 from prep_cli.training.gold import Labelling

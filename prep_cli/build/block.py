@@ -24,7 +24,7 @@ from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import older_keys
-from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import content_digest
 from preprocessors.breaks import cut
 from preprocessors.contract import KernelExtractor
 

@@ -52,11 +52,9 @@ from prep_cli.sources.source import Reader, Source, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import KINDS, DependencyPath, LineError, Stage, dependency_paths
 from prep_cli.system.atomic import prepare_upload, writing
-from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import absolute, exists, relative, shortest
-from prep_cli.system.permissions import is_guarded
-from prep_cli.system.threads import ordered_map
-from prep_cli.system.urls import is_url
+from prep_cli.system.paths import absolute, content_digest, exists, is_guarded, relative, shortest
+from prep_cli.system.process import ordered_map
+from prep_cli.system.storage import is_url
 from preprocessors.contract import KernelExtractor
 from preprocessors.errors import PrepError, UsageError
 

@@ -38,9 +38,8 @@ from prep_cli.sources import source as files
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import same_file
-from prep_cli.system.storage import storage_of
-from prep_cli.system.threads import ordered_map
-from prep_cli.system.urls import StorageError, is_url
+from prep_cli.system.process import ordered_map
+from prep_cli.system.storage import StorageError, is_url, storage_of
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:

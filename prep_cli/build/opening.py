@@ -31,7 +31,7 @@ from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, Sid
 from prep_cli.cache.writer import maintain
 from prep_cli.sources.source import Source, pipe_error, table_format
 from prep_cli.stages.settings import PipelineConfig, Policy, ResolvedPipeline, Settings
-from prep_cli.system.digests import signature
+from prep_cli.system.paths import signature
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:

@@ -22,7 +22,7 @@ from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import KINDS, FilterInfo, Kind
-from prep_cli.system.digests import line_hashes
+from prep_cli.system.paths import line_hashes
 from preprocessors import kernel
 from preprocessors.breaks import cut
 from preprocessors.contract import FieldExtractor, KernelExtractor

@@ -14,12 +14,9 @@ from prep_cli.build.configured import ConfiguredSource, Group
 from prep_cli.build.messages import Observer
 from prep_cli.masking.placeholders import KEY_VARIABLE
 from prep_cli.stages.settings import Policy, Settings
-from prep_cli.system import urls
-from prep_cli.system.digests import Hints, load_hints, store_hints
-from prep_cli.system.limits import allow_open_files
-from prep_cli.system.paths import absolute
-from prep_cli.system.permissions import current_umask
-from prep_cli.system.threads import usable_cores
+from prep_cli.system import storage
+from prep_cli.system.paths import Hints, absolute, current_umask, load_hints, store_hints
+from prep_cli.system.process import allow_open_files, usable_cores
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 if TYPE_CHECKING:
@@ -181,12 +178,12 @@ class _ClientState(NamedTuple):
             os.umask(self.umask)
             os.environ[KEY_VARIABLE] = self.key
             store_hints(self.hints)
-            urls.forget()
+            storage.forget()
             for source in self.sources:
                 source.file.check_readable()
                 _ = source.settings.pipeline
-        except urls.StorageError as error:
-            raise urls.StorageError(f"{error.message} (on a worker)", error.advice) from None
+        except storage.StorageError as error:
+            raise storage.StorageError(f"{error.message} (on a worker)", error.advice) from None
         except PrepError as error:
             raise PrepError(f"{error.message} (on a worker)", SAME_FILES) from None
 

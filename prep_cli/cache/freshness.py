@@ -17,11 +17,11 @@ from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Source
 from prep_cli.stages.settings import FORMATS, OUTPUT_SETTINGS, Policy, ResolvedPipeline, Settings
 from prep_cli.stages.stage import Stage, make_stage, older_keys
-from prep_cli.system.digests import content_digest
 from prep_cli.system.paths import (
     SUFFIXES,
     absolute,
     cache_folder,
+    content_digest,
     exists,
     hidden_beside,
     local_stand_in,
@@ -31,8 +31,7 @@ from prep_cli.system.paths import (
     shortest,
     source_of,
 )
-from prep_cli.system.storage import storage_of
-from prep_cli.system.urls import StorageError, is_url
+from prep_cli.system.storage import StorageError, is_url, storage_of
 from preprocessors.errors import PrepError
 
 

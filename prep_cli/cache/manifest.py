@@ -12,8 +12,7 @@ from prep_cli.cache.container import from_map
 from prep_cli.sources.source import Table
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
 from prep_cli.stages.stage import KINDS, DependencyPath, FilterInfo, Stage, dependency_paths
-from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import shortest
+from prep_cli.system.paths import content_digest, shortest
 from preprocessors.breaks import BREAKS
 
 Digester = Callable[[str], str | None]

@@ -18,11 +18,9 @@ from prep_cli.cache.container import MalformedError
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.source import Source, SourceBlock, unreadable
-from prep_cli.system.digests import StatCache, signature
-from prep_cli.system.paths import absolute
-from prep_cli.system.storage import storage_of
-from prep_cli.system.threads import ordered_map
-from prep_cli.system.urls import SMALL_READ_BYTES
+from prep_cli.system.paths import StatCache, absolute, signature
+from prep_cli.system.process import ordered_map
+from prep_cli.system.storage import SMALL_READ_BYTES, storage_of
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import NotCachedError
 

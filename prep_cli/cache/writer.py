@@ -19,16 +19,14 @@ from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import (
     AtomicFile,
+    Lock,
     prepare_upload,
     temporaries,
     temporaries_in,
     touch_after,
     writing,
 )
-from prep_cli.system.digests import StatCache
-from prep_cli.system.lock import Lock
-from prep_cli.system.paths import exists, remove_link
-from prep_cli.system.permissions import create, restrict
+from prep_cli.system.paths import StatCache, create, exists, remove_link, restrict
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError
 

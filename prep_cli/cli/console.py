@@ -27,8 +27,8 @@ from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.stages.settings import ConfigFile, Policy
-from prep_cli.system import urls
-from prep_cli.system.limits import exhaustion_behind, keep_freed_memory
+from prep_cli.system import storage
+from prep_cli.system.process import exhaustion_behind, keep_freed_memory
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import NotCachedError, PrepError, UsageError, counted
 
@@ -278,7 +278,7 @@ def open_job(
 
     Unless the sources must be `named` or configured, the one nearby that has a side file will do.
     """
-    urls.forget()
+    storage.forget()
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
     console = Console(quiet=quiet, verbose=verbose, streaming=streaming)

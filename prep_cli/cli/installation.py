@@ -109,7 +109,7 @@ def doctor(gpu: bool, as_json: bool) -> None:
 
 
 def _check_gpu(*, show: bool) -> "list[GpuCheck]":
-    from prep_cli.system.limits import keep_freed_memory
+    from prep_cli.system.process import keep_freed_memory
     from preprocessors.builtins.gpu_checks import check_every_path
 
     keep_freed_memory()
@@ -123,7 +123,7 @@ def _check_gpu(*, show: bool) -> "list[GpuCheck]":
 
 
 def _gather() -> dict[str, Any]:
-    from prep_cli.system.threads import usable_cores
+    from prep_cli.system.process import usable_cores
     from preprocessors.device import NoGpuError, gpu_name, open_gpu
     from preprocessors.kernel import engine
 

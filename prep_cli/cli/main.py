@@ -13,7 +13,7 @@ from prep_cli.cli.learning import evaluate, fit, train
 from prep_cli.cli.options import Commands
 from prep_cli.cli.running import export, restore, run, stream
 from prep_cli.cli.terminal import say, silence
-from prep_cli.system.limits import exhaustion_behind
+from prep_cli.system.process import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 

@@ -75,7 +75,7 @@ class _File(click.Path):
     """A path or a URL, which may be anything but empty."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        from prep_cli.system.urls import normalize
+        from prep_cli.system.storage import normalize
 
         if not (name := normalize(value)):  # As from a variable that is not set.
             self.fail("the name is empty", param, ctx)

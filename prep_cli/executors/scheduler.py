@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Self
 
 from prep_cli.executors.local import Executor
 from prep_cli.stages.stage import Stage
-from prep_cli.system.threads import usable_cores
+from prep_cli.system.process import usable_cores
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor

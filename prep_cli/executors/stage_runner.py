@@ -16,7 +16,7 @@ from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_o
 from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
 from prep_cli.stages.stage import LineError
 from prep_cli.stages.tracing import FileAccesses
-from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import content_digest
 from preprocessors.block import Block, Integers
 
 StageMethod = Callable[[Any, Any], StageResult[Output]]

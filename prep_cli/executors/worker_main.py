@@ -11,7 +11,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import IO, Any
 
-from prep_cli.system.limits import exhaustion_behind, keep_freed_memory
+from prep_cli.system.process import exhaustion_behind, keep_freed_memory
 from preprocessors.errors import PrepError
 
 

@@ -15,7 +15,7 @@ from prep_cli.cache.freshness import latest_formats, open_existing
 from prep_cli.cache.side_file import SideFile
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.settings import PipelineConfig, Policy
-from prep_cli.system.digests import content_digest
+from prep_cli.system.paths import content_digest
 from preprocessors.breaks import decode_lines
 from preprocessors.errors import NotCachedError, UsageError
 

@@ -15,7 +15,7 @@ from prep_cli.output.files import Write
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
-from prep_cli.system.threads import threaded_map
+from prep_cli.system.process import threaded_map
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:

@@ -22,21 +22,22 @@ from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import AtomicFile, touch_after, without_index, writing
-from prep_cli.system.digests import file_digest, signature
 from prep_cli.system.paths import (
     cache_folder,
     counts_in_folder,
+    file_digest,
     is_file,
     is_folder,
     is_inside,
     path_token,
     real,
     relative,
+    restrict,
     same_file,
     shortest,
+    signature,
 )
-from prep_cli.system.permissions import restrict
-from prep_cli.system.urls import is_url
+from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
 
 

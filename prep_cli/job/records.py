@@ -20,10 +20,16 @@ from prep_cli.sources.discovery import partitions, root_of, stands_for_many
 from prep_cli.sources.source import Layout, Partition, Table, is_stream, table_format
 from prep_cli.stages.settings import check_choice
 from prep_cli.system.atomic import writing
-from prep_cli.system.digests import StatCache, file_digest, signature
-from prep_cli.system.paths import absolute, files_in, is_inside, relative
-from prep_cli.system.storage import storage_of
-from prep_cli.system.urls import require_bucket
+from prep_cli.system.paths import (
+    StatCache,
+    absolute,
+    file_digest,
+    files_in,
+    is_inside,
+    relative,
+    signature,
+)
+from prep_cli.system.storage import require_bucket, storage_of
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import PrepError, UsageError, require_extra
 

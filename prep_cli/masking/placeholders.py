@@ -12,7 +12,7 @@ from string import Formatter
 from unicodedata import digit, normalize
 
 from prep_cli.system.paths import is_pipe
-from prep_cli.system.urls import require_local
+from prep_cli.system.storage import require_local
 from preprocessors.contract import STAND_IN
 from preprocessors.errors import PrepError, UsageError, require_extra
 

@@ -28,7 +28,7 @@ from prep_cli.sources.parquet import (
     without_unused,
 )
 from prep_cli.sources.source import Layout, Partition, TableData, distinct_names
-from prep_cli.system.spool import spooled
+from prep_cli.system.atomic import spooled
 from preprocessors.breaks import decode_lines, with_newlines
 from preprocessors.errors import PrepError, UsageError
 

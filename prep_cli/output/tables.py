@@ -17,7 +17,7 @@ from prep_cli.output.files import Write, as_file
 from prep_cli.output.jsonl import escaper
 from prep_cli.sources.lines import QUOTED
 from prep_cli.sources.source import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
-from prep_cli.system.spool import spooled
+from prep_cli.system.atomic import spooled
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut
 from preprocessors.errors import PrepError, UsageError
 

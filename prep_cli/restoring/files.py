@@ -27,7 +27,7 @@ from prep_cli.sources.source import (
     is_stream,
     table_format,
 )
-from prep_cli.system.spool import spooled
+from prep_cli.system.atomic import spooled
 from preprocessors.errors import PrepError, UsageError
 
 _GROWTH = 16

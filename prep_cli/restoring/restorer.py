@@ -31,7 +31,7 @@ from prep_cli.restoring.pairing import (
     values_of,
 )
 from prep_cli.sources.source import SourceBlock
-from prep_cli.system.spool import spooled
+from prep_cli.system.atomic import spooled
 from preprocessors.breaks import (
     FIELD_BREAK,
     count_breaks,

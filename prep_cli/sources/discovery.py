@@ -19,8 +19,7 @@ from prep_cli.system.paths import (
     shown_below,
     source_of,
 )
-from prep_cli.system.storage import storage_of
-from prep_cli.system.urls import StorageError, is_url
+from prep_cli.system.storage import StorageError, is_url, storage_of
 from preprocessors.errors import PrepError, require_extra
 
 _METADATA = re.compile(

@@ -15,9 +15,8 @@ from typing import NamedTuple
 import xxhash
 
 from prep_cli.sources.compression import split_compression
-from prep_cli.system import urls
-from prep_cli.system.digests import Signature, StatCache, file_digest, is_settled, signature
-from prep_cli.system.paths import exists
+from prep_cli.system import storage
+from prep_cli.system.paths import Signature, StatCache, exists, file_digest, is_settled, signature
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -231,7 +230,7 @@ class Source:
     def check_readable(self) -> None:
         """Raise a clear error now if it cannot be opened."""
         if storage_of(self.path).is_remote:
-            urls.require_file(self.path)
+            storage.require_file(self.path)
         elif not self.is_stream:
             os.close(open_source(self.path))
 

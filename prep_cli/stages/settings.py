@@ -33,8 +33,8 @@ from prep_cli.system.paths import (
     same_file,
     shortest,
 )
-from prep_cli.system.threads import usable_cores
-from prep_cli.system.urls import normalize
+from prep_cli.system.process import usable_cores
+from prep_cli.system.storage import normalize
 from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, Plain
 from preprocessors.errors import PrepError, UsageError, suggest
 from preprocessors.helpers.bom import marked_encoding

@@ -24,7 +24,7 @@ from prep_cli.stages.registry import (
     parameters,
 )
 from prep_cli.system.paths import is_inside, is_pipe, relative
-from prep_cli.system.urls import require_local
+from prep_cli.system.storage import require_local
 from preprocessors.breaks import BREAKS, SIDE_BREAK
 from preprocessors.contract import (
     Allowlist,

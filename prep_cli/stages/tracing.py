@@ -16,8 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from prep_cli.sources.source import pipe_error
 from prep_cli.stages.stage import is_library, is_package_data
-from prep_cli.system.digests import Signature, content_digest, signature
-from prep_cli.system.paths import is_inside, is_pipe
+from prep_cli.system.paths import Signature, content_digest, is_inside, is_pipe, signature
 from preprocessors.errors import PrepError
 
 _CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL

@@ -1,19 +1,110 @@
-"""Files that appear whole or not at all."""
+"""Files that appear whole or not at all, the locks on them, and temporary files."""
 
+import errno
 import os
+import pickle
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
-from typing import Self
+from dataclasses import dataclass
+from typing import IO, Any, Self, TypeVar
 
-from prep_cli.system import urls
-from prep_cli.system.digests import signature
-from prep_cli.system.lock import try_lock
-from prep_cli.system.paths import hidden_beside, is_file, is_folder, local_stand_in
-from prep_cli.system.permissions import create
+from prep_cli.system import storage as urls
+from prep_cli.system.paths import (
+    NO_FOLLOW,
+    create,
+    hidden_beside,
+    is_file,
+    is_folder,
+    local_stand_in,
+    remove_link,
+    signature,
+)
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError
+
+_HELD = errno.EAGAIN, errno.EACCES
+
+if sys.platform == "win32":
+    import msvcrt
+
+    def _lock(descriptor: int) -> None:
+        msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+
+    def _unlock(descriptor: int, path: str) -> None:
+        os.close(descriptor)
+        with suppress(OSError):  # It fails if a waiter has it open, and the waiter then removes it.
+            os.unlink(path)
+
+else:
+    import fcntl
+
+    def _lock(descriptor: int) -> None:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    def _unlock(descriptor: int, path: str) -> None:
+        with suppress(OSError):
+            os.unlink(path)
+        with suppress(OSError):  # Closing is not enough: a forked child may share the lock.
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+        os.close(descriptor)
+
+
+def try_lock(descriptor: int) -> bool:
+    """Lock an open file until it is closed, unless someone else has."""
+    try:
+        _lock(descriptor)
+    except OSError as error:
+        # Any other error means a file system without locks. Work may then be doubled, but
+        # renaming still keeps the result whole.
+        return error.errno not in _HELD
+    return True
+
+
+class Lock:
+    """A lock file, which exists only while it is held. Raises OSError if it cannot be made."""
+
+    def __init__(self, path: str) -> None:
+        self.was_abandoned = False
+        """Whether its file was there already, as a holder that is killed leaves it."""
+        self._path = path
+        self._descriptor: int | None = None
+
+    def try_acquire(self) -> bool:
+        while True:
+            self.was_abandoned = os.path.exists(self._path)
+            descriptor = self._open()
+            if not try_lock(descriptor):
+                os.close(descriptor)
+                return False
+            # The last holder may have removed the file between our opening and our locking.
+            if signature(self._path) == signature(descriptor):
+                self._descriptor = descriptor
+                return True
+            os.close(descriptor)
+
+    def acquire(self, on_wait: Callable[[], None]) -> None:
+        if not self.try_acquire():
+            on_wait()
+            while not self.try_acquire():
+                time.sleep(0.05)
+
+    def release(self) -> None:
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            _unlock(descriptor, self._path)
+
+    def _open(self) -> int:
+        remove_link(self._path)
+        try:
+            return os.open(self._path, os.O_RDWR | os.O_CREAT | NO_FOLLOW, 0o666)
+        except PermissionError:
+            if not os.path.exists(self._path):
+                raise
+            return os.open(self._path, os.O_RDONLY)  # Another user made it.
+
 
 _LARGE_WRITE = 1 << 16
 _COPY_BYTES = 8 << 20
@@ -155,3 +246,33 @@ def _remove_abandoned(path: str) -> None:
             has_started = file.read(1) or time.time() - os.path.getmtime(temporary) > 60
             if has_started and try_lock(file.fileno()):
                 os.unlink(temporary)
+
+
+Item = TypeVar("Item")
+
+
+@contextmanager
+def spooled(items: Iterable[Item]) -> Iterator[Iterable[Item]]:
+    """Read the items to their end, and provide them for one pass after another."""
+    with writing(tempfile.gettempdir()):
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    with file:
+        count = 0
+        for item in items:
+            with writing(tempfile.gettempdir()):
+                pickle.dump(item, file)
+                file.flush()
+            count += 1
+        yield _Spool(file, count)
+
+
+@dataclass
+class _Spool:
+    """Pickled items in a file that has no name."""
+
+    file: IO[bytes]
+    size: int
+
+    def __iter__(self) -> Iterator[Any]:
+        self.file.seek(0)
+        return (pickle.load(self.file) for _ in range(self.size))

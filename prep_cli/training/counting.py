@@ -20,9 +20,8 @@ from prep_cli.sources.source import Source
 from prep_cli.stages.loaded import Fitter, StageHandle
 from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
-from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import shortest
-from prep_cli.system.threads import ordered_map
+from prep_cli.system.paths import content_digest, shortest
+from prep_cli.system.process import ordered_map
 from preprocessors.block import enclosing
 from preprocessors.errors import PrepError
 from preprocessors.marked import MarkedBlock

@@ -13,7 +13,7 @@ from prep_cli import Corpus, NotCachedError
 from prep_cli.cache import container
 from prep_cli.cache.container import decompress
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.system import digests
+from prep_cli.system import paths
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -79,9 +79,9 @@ def test_a_damaged_side_file_still_names_its_pipeline(format):
 
 
 def test_rot_behind_the_stat_cache_is_found_by_verify_and_then_repaired(format, monkeypatch):
-    monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
+    monkeypatch.setattr(paths, "STAT_CACHE_BYTES", 0)
     side_file = build(format, 300)
-    monkeypatch.setattr(digests, "signature", lambda file: (1, 2, 3, 4))
+    monkeypatch.setattr(paths, "signature", lambda file: (1, 2, 3, 4))
     monkeypatch.setattr("prep_cli.sources.source.is_settled", lambda seen: False)
     prep("run", "c.txt")
     flip(side_file, side_file.stat().st_size // 2)

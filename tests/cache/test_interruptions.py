@@ -27,8 +27,7 @@ from harness import (
 )
 
 from prep_cli import Corpus
-from prep_cli.system.atomic import AtomicFile
-from prep_cli.system.lock import Lock
+from prep_cli.system.atomic import AtomicFile, Lock
 
 pytestmark = pytest.mark.usefixtures("folder")
 

@@ -28,7 +28,7 @@ from harness import (
 )
 
 from prep_cli.job.job import Job
-from prep_cli.system import digests
+from prep_cli.system import paths
 from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -64,8 +64,8 @@ def test_an_edited_source(format, after):
 @pytest.mark.parametrize("stat_cached", [False, True])
 def test_a_source_replaced_at_the_same_size_and_time(format, stat_cached, monkeypatch, tmp_path):
     if stat_cached:
-        monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
-        monkeypatch.setattr(digests, "SETTLED_NS", 0)
+        monkeypatch.setattr(paths, "STAT_CACHE_BYTES", 0)
+        monkeypatch.setattr(paths, "SETTLED_NS", 0)
     write("c.txt", "a 1\n")
     prep("run", "c.txt", "--format", format)
     prep("run", "c.txt")
@@ -75,10 +75,10 @@ def test_a_source_replaced_at_the_same_size_and_time(format, stat_cached, monkey
 
 
 def test_a_file_that_has_only_just_changed_stays_out_of_the_stat_cache(monkeypatch, tmp_path):
-    monkeypatch.setattr(digests, "STAT_CACHE_BYTES", 0)
-    monkeypatch.setattr(digests, "SETTLED_NS", 3600 * 10**9)
+    monkeypatch.setattr(paths, "STAT_CACHE_BYTES", 0)
+    monkeypatch.setattr(paths, "SETTLED_NS", 3600 * 10**9)
     write("c.txt", "a 1\n")
-    assert digests.file_digest("c.txt")
+    assert paths.file_digest("c.txt")
     assert not (tmp_path / "cache").exists()
 
 

@@ -26,7 +26,7 @@ from prep_cli.build.runtime import _ClientState
 from prep_cli.cache.side_file import SideFile
 from prep_cli.executors.dask import executor
 from prep_cli.sources.source import Reader
-from prep_cli.system import digests
+from prep_cli.system import paths
 from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -97,7 +97,7 @@ def test_only_the_changed_shard_and_the_missing_output_are_made(shared):
 def test_large_files_are_neither_sent_nor_read_by_the_client(shared, monkeypatch):
     noise = os.urandom(17 << 20).hex().translate(str.maketrans("0123456789", "ghijklmn  "))
     write_lines("c.txt", [noise[start : start + 999] for start in range(0, len(noise), 999)])
-    wait_until(lambda: digests.is_settled(digests.signature("c.txt")))
+    wait_until(lambda: paths.is_settled(paths.signature("c.txt")))
     submit, sizes = executor.Connection.submit, []
 
     def measuring(self, *arguments):
@@ -105,7 +105,7 @@ def test_large_files_are_neither_sent_nor_read_by_the_client(shared, monkeypatch
         return reply
 
     monkeypatch.setattr(executor.Connection, "submit", measuring)
-    monkeypatch.setattr(digests, "_digest", None)
+    monkeypatch.setattr(paths, "_digest", None)
     monkeypatch.setattr(SideFile, "frame", None)
     assert run("c.txt", "-o", "out", *shared)["rebuilt"]
     assert not run("c.txt", "-o", "out", *NOWHERE, "--shared-storage")["rebuilt"]
@@ -203,7 +203,7 @@ def test_shards_in_an_object_store(bucket, own_cluster, monkeypatch):
     for number in range(3):
         bucket[f"in/{number}.txt"] = b"pay %d\nthe same\n" % number
     job = "run", bucket / "in", "-p", "rules", "-p", "dedup", "--output-dir", bucket / "out"
-    monkeypatch.setattr(digests, "_digest", None)
+    monkeypatch.setattr(paths, "_digest", None)
     monkeypatch.setattr(SideFile, "unpack", None)
     prep(*job, "--cache-dir", bucket / "cache", "--scheduler", cluster.address, "--shared-storage")
     assert [bucket[f"out/{number}.txt"].count(b"\n") for number in range(3)] == [2, 1, 1]

@@ -9,7 +9,7 @@ from random_text import PIECES, random_lines
 
 from prep_cli.output.jsonl import to_jsonl
 from prep_cli.sources import lines as chunker
-from prep_cli.system.digests import line_hashes
+from prep_cli.system.paths import line_hashes
 from preprocessors.builtins.rules import Rules
 
 pytestmark = pytest.mark.usefixtures("with_kernel")

@@ -7,7 +7,7 @@ import pytest
 from harness import prep, run, write
 
 from prep_cli import Corpus, PrepError
-from prep_cli.system.urls import normalize
+from prep_cli.system.storage import normalize
 
 
 @pytest.fixture(

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from harness import prep, run, sentences, texts, write_lines
 
-from prep_cli.system import urls
+from prep_cli.system import storage
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -51,7 +51,7 @@ class Handler(BaseHTTPRequestHandler):
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setattr(urls, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 1000)
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         server.url, server.methods = f"http://127.0.0.1:{server.server_port}", set()
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -11,7 +11,7 @@ from harness import prep, records, run, sentences, spawn, status_of, texts, writ
 from s3fs import S3FileSystem
 
 from prep_cli import AlignedCorpus, Corpus
-from prep_cli.system import urls
+from prep_cli.system import storage
 
 pytestmark = pytest.mark.usefixtures("folder", "bucket")
 
@@ -24,7 +24,7 @@ def lines(count, seed=0):
 
 @pytest.mark.parametrize("options", [[], ["--store", "spans"], ["--format", "pickle"]])
 def test_an_object_gives_the_records_of_a_file(options, bucket, small_blocks, monkeypatch):
-    monkeypatch.setattr(urls, "_PIECE_BYTES", 1000)
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 1000)
     bucket["c.txt"] = lines(200)
     Path("c.txt").write_bytes(lines(200))
     assert run(bucket / "c.txt", *options)["side_file"].startswith(bucket / "c.txt_preprocessed.")
@@ -53,13 +53,13 @@ def test_a_changed_object_of_the_same_size_is_stale(bucket):
 
 
 def test_an_object_that_changes_while_it_is_read_is_an_error(bucket, monkeypatch):
-    bucket["c.txt"], chunks = b"pay 5\n", urls.RemoteFile.chunks
+    bucket["c.txt"], chunks = b"pay 5\n", storage.RemoteFile.chunks
 
     def changing(*arguments):
         yield from chunks(*arguments)
         bucket["c.txt"] = b"pay 6\n"
 
-    monkeypatch.setattr(urls.RemoteFile, "chunks", changing)
+    monkeypatch.setattr(storage.RemoteFile, "chunks", changing)
     assert "changed while it was being read" in prep("run", bucket / "c.txt", status=1).stderr
     assert bucket.keys() == ["c.txt"]
 
@@ -188,7 +188,7 @@ def test_a_dropped_connection_loses_nothing(method, key, bucket, monkeypatch):
     bucket["c.txt"] = b"pay 5\n"
     run(*job, "--store", "spans")
     bucket["c.txt"], before = b"pay 5\npay $6\n", bucket["out"]
-    urls._read_once.cache_clear()
+    storage._read_once.cache_clear()
     bucket.server.drops = lambda *request: request == (method, f"/{bucket.name}/{key}")
     said = prep("run", *job, status=1).stderr
     assert f"{bucket / key}: cannot {'write' if method == 'PUT' else 'read'}" in said
@@ -248,12 +248,12 @@ def test_s3a_is_s3(bucket):
 
 
 def test_no_byte_of_a_replacing_object_is_served(bucket, monkeypatch):
-    monkeypatch.setattr(urls, "_PIECE_BYTES", 4)
+    monkeypatch.setattr(storage, "_PIECE_BYTES", 4)
     url, bucket["c.txt"] = bucket / "c.txt", b"old line\n"
-    pieces = urls.RemoteFile(url).chunks(1 << 20)
+    pieces = storage.RemoteFile(url).chunks(1 << 20)
     assert next(pieces) == b"old "
     bucket["c.txt"] = b"new LINE\n"
-    with pytest.raises(urls.StorageError, match="changed while it was being read"):
+    with pytest.raises(storage.StorageError, match="changed while it was being read"):
         next(pieces)
 
 

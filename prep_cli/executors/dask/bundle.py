@@ -18,8 +18,7 @@ from prep_cli.stages.loaded import StageHandle
 from prep_cli.stages.plugins import package_path
 from prep_cli.stages.stage import Stage, dependency_paths, is_library
 from prep_cli.stages.tracing import is_data
-from prep_cli.system.digests import file_digest
-from prep_cli.system.paths import counts_in_folder, files_in, is_inside, relative
+from prep_cli.system.paths import counts_in_folder, file_digest, files_in, is_inside, relative
 
 
 @dataclass(frozen=True)

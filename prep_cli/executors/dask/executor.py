@@ -42,8 +42,7 @@ from prep_cli.stages.adapters import Items
 from prep_cli.stages.loaded import LoadedStage, StageHandle, pack_object
 from prep_cli.stages.settings import Settings
 from prep_cli.stages.tracing import FileAccesses
-from prep_cli.system.digests import content_digest
-from prep_cli.system.paths import is_inside, shortest
+from prep_cli.system.paths import content_digest, is_inside, shortest
 from preprocessors.errors import PrepError, UsageError
 
 _UPLOAD_BYTES = 8 << 20

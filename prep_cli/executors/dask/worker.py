@@ -27,8 +27,7 @@ from prep_cli.stages.loaded import LoadedStage, StageHandle
 from prep_cli.stages.stage import Stage, stage_of
 from prep_cli.stages.tracing import FileAccesses, FileAccessTracer
 from prep_cli.system.atomic import writing
-from prep_cli.system.digests import STAT_CACHE_BYTES, file_digest
-from prep_cli.system.paths import is_inside
+from prep_cli.system.paths import STAT_CACHE_BYTES, file_digest, is_inside
 from preprocessors.errors import PrepError
 
 DECLARE = "A file that it first needs after line one reaches the workers only if files() names it."
