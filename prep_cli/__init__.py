@@ -20,13 +20,13 @@ if TYPE_CHECKING:
     from prep_cli.dataset.batches import Batch as Batch
     from prep_cli.dataset.batches import Batches as Batches
     from prep_cli.masking.restore import Restored as Restored
-    from prep_cli.training.dataset import Teacher as Teacher
+    from prep_cli.training.evaluation import Mistake as Mistake
+    from prep_cli.training.evaluation import Score as Score
+    from prep_cli.training.evaluation import Scores as Scores
     from prep_cli.training.fitting import Fitted as Fitted
     from prep_cli.training.loop import Step as Step
+    from prep_cli.training.loop import Teacher as Teacher
     from prep_cli.training.loop import Trained as Trained
-    from prep_cli.training.scoring import Mistake as Mistake
-    from prep_cli.training.scoring import Score as Score
-    from prep_cli.training.scoring import Scores as Scores
     from preprocessors.contract import Encoder as Encoder
     from preprocessors.contract import Extractor as Extractor
     from preprocessors.contract import Filter as Filter
@@ -48,9 +48,9 @@ _EXPORTS = {
     "prep_cli.training.fitting": ["Fitted"],
     "prep_cli.masking.restore": ["Restored"],
     "prep_cli.api.training": ["evaluate", "train"],
-    "prep_cli.training.dataset": ["Teacher"],
+    "prep_cli.training.loop": ["Teacher"],
     "prep_cli.training.loop": ["Step", "Trained"],
-    "prep_cli.training.scoring": ["Mistake", "Score", "Scores"],
+    "prep_cli.training.evaluation": ["Mistake", "Score", "Scores"],
     "preprocessors.contract": ["Encoder", "Extractor", "Filter", "Rewriter", "Span", "Stateful"],
     "preprocessors.errors": ["NotCachedError", "PrepError", "UsageError"],
 }

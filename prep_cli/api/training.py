@@ -8,11 +8,8 @@ from prep_cli.api.corpus import Corpus
 from prep_cli.build.opener import Opener
 from prep_cli.job.outputs import Outputs
 from prep_cli.system.storage import normalize
-from prep_cli.training.dataset import load_training_data
-from prep_cli.training.evaluation import evaluate_pipeline
-from prep_cli.training.gold import Labelling
-from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training
-from prep_cli.training.scoring import Scores
+from prep_cli.training.evaluation import Labelling, Scores, evaluate_pipeline
+from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training, load_training_data
 from preprocessors.builtins.tagger.model import FORMAT, unpack_arrays
 from preprocessors.errors import UsageError
 

@@ -12,8 +12,8 @@ from preprocessors.errors import UsageError, counted
 
 if TYPE_CHECKING:
     from prep_cli.cli.console import Console
+    from prep_cli.training.evaluation import Scores
     from prep_cli.training.loop import Hooks, Trained
-    from prep_cli.training.scoring import Scores
 
 
 @click.command(cls=Command)
@@ -102,7 +102,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
     job, console = open_job(names, shared, outputs=Outputs(others=[keys["output"]]))
     console.prepare()
     from prep_cli.api.training import train_on
-    from prep_cli.training.gold import Labelling
+    from prep_cli.training.evaluation import Labelling
     from prep_cli.training.loop import Schedule
 
     data, distil = job.opener, bool(shared["preprocessors"] or "preprocessors" in keys)
@@ -131,8 +131,8 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
 
 
 def _hooks(console: "Console") -> "Hooks":
+    from prep_cli.training.evaluation import Scores
     from prep_cli.training.loop import Hooks, Step
-    from prep_cli.training.scoring import Scores
 
     shown: dict[str, str] = {}
 
@@ -187,8 +187,7 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     labelling = options.take(shared, *options.LABELLING)
     job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
     console.prepare()
-    from prep_cli.training.evaluation import evaluate_pipeline
-    from prep_cli.training.gold import Labelling
+    from prep_cli.training.evaluation import Labelling, evaluate_pipeline
 
     with job.writing(mistakes, originals=True) if mistakes else nullcontext() as write:
         scores = evaluate_pipeline(job.opener, Labelling(**labelling))

@@ -8,9 +8,9 @@ if TYPE_CHECKING:
     from prep_cli.build.messages import Summary
     from prep_cli.cache.manifest import Manifest
     from prep_cli.job.diff import Differences
+    from prep_cli.training.evaluation import Mistake, Scores
     from prep_cli.training.fitting import Fitted
     from prep_cli.training.loop import Trained
-    from prep_cli.training.scoring import Mistake, Scores
     from preprocessors.contract import Span
     from preprocessors.device import GpuCheck
 

@@ -1,27 +1,43 @@
 """The training loop: batches, evaluation at intervals, the best model, checkpoints."""
 
+from __future__ import annotations
+
+import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import xxhash
 
+from prep_cli.build.configured import ConfiguredSource
+from prep_cli.build.messages import require_spans
+from prep_cli.build.opener import Opener
 from prep_cli.dataset.plan import Buckets
 from prep_cli.dataset.reading import Order
+from prep_cli.dataset.selection import Split
 from prep_cli.stages.settings import check_number
-from prep_cli.system.atomic import AtomicFile
-from prep_cli.training.checkpoint import Checkpoint, Progress
-from prep_cli.training.dataset import Teacher, TrainingData
-from prep_cli.training.example import Example
-from prep_cli.training.scoring import Scores, score
+from prep_cli.system.atomic import AtomicFile, writing
+from prep_cli.system.paths import hidden_beside, remove_link
+from prep_cli.training.evaluation import Labelling, Scores, looks_like_gold, score, spans_by_line
+from prep_cli.training.formats import Example, NotGoldError
 from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.breaks import decode_lines
 from preprocessors.builtins.tagger.features import Tokens
-from preprocessors.builtins.tagger.model import VERSION, Model, dump_model
+from preprocessors.builtins.tagger.model import (
+    VERSION,
+    Model,
+    dump_model,
+    pack_arrays,
+    unpack_arrays,
+)
 from preprocessors.builtins.tagger.trainer import Trainer
-from preprocessors.device import gpu_name, open_gpu, to_host
-from preprocessors.errors import UsageError
+from preprocessors.device import Array, gpu_name, open_gpu, to_host
+from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import check_known
 
 EPOCHS, STEPS = 10, 300
@@ -216,3 +232,168 @@ class Training:
 
 def _tokens(examples: Sequence[Example]) -> Tokens:
     return Tokens(Block.of(example.text for example in examples).text)
+
+
+@dataclass
+class Progress:
+    """The counts of a training run so far, and its best model."""
+
+    step: int = 0
+    sentences: int = 0
+    last_loss: float = 0.0
+    total_loss: float = 0.0
+    seconds: float = 0.0
+    best_step: int = 0
+    best_f1: float = -1.0
+    arrays: dict[str, Array] = field(default_factory=dict)
+    """The best model's so far."""
+
+
+class Checkpoint:
+    """The file that holds an unfinished training run.
+
+    `identity` stands for the data and every setting that the steps depend on, by name.
+    """
+
+    def __init__(self, output: str, identity: dict[str, Any]) -> None:
+        self.path = hidden_beside(output, "checkpoint")
+        self._identity = identity
+
+    def save(self, progress: Progress, current: Mapping[str, Array]) -> None:
+        about = vars(progress) | {"identity": self._identity}
+        best = {f"best {name}": array for name, array in about.pop("arrays").items()}
+        arrays = {name: to_host(array) for name, array in {**best, **current}.items()}
+        with writing(self.path):
+            remove_link(self.path)
+        with AtomicFile(self.path) as file:
+            file.write(pack_arrays(about, arrays))
+            file.commit()
+
+    def load(self) -> tuple[Progress, dict[str, Array]] | None:
+        """Return the progress and the current arrays, or raise if they are another run's."""
+        if not os.path.exists(self.path):
+            return None
+        advice = "Give what it was started with to resume it, or --force to start afresh."
+        try:
+            about, arrays = unpack_arrays(self.path)
+        except (OSError, ValueError) as error:
+            message = f"{self.path}: cannot be read: {error}"
+            raise PrepError(message, "--force starts afresh.") from None
+        saved = about.pop("identity", {})
+        if changed := [name for name, value in self._identity.items() if saved.get(name) != value]:
+            raise PrepError(f"{self.path}: an unfinished run differs in its {changed[0]}", advice)
+        best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
+        return Progress(**about, arrays=best), arrays
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            os.unlink(self.path)
+
+
+HELD_OUT = 0.05
+"""The share of a teacher's lines on which agreement is measured, unless another is given."""
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """The pipeline whose labels a tagger learns from, and its speed."""
+
+    name: str
+    lines_per_second: float
+    """For each core, or for a GPU, while it was labelling."""
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """The sentences to train and to validate on, and where their labels came from."""
+
+    train: Sequence[Example]
+    valid: Sequence[Example]
+    teacher: Teacher | None
+    """If the training labels are model-labelled."""
+    valid_is_gold: bool
+
+
+def load_training_data(
+    opener: Opener,
+    labelling: Labelling,
+    *,
+    distil: bool,
+    evaluate_on: str | None,
+    valid_fraction: float | None,
+) -> TrainingData:
+    first, note = opener.sources[0], opener.runtime.observer.note
+    if evaluate_on and valid_fraction is not None:
+        raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
+    # Before the teacher's hours, so that a mistake here does not come after them.
+    valid: list[Example] = []
+    if evaluate_on:
+        settings = replace(first.settings.for_lines(), side_file=None)
+        valid = labelling.read(ConfiguredSource(evaluate_on, settings), note)
+    fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
+    split = Split("valid", fraction)
+    if distil:
+        examples, teacher = _ask_teacher(opener, labelling)
+    else:
+        examples, teacher = _read(opener, labelling), None
+    held = split.by_their_hashes(Block.of(example.text for example in examples).data).tolist()
+    train = [example for example, is_held in zip(examples, held, strict=True) if not is_held]
+    valid += [example for example, is_held in zip(examples, held, strict=True) if is_held]
+    labelling.check(note)
+    learnt = {span.label for example in train for span in example.spans}
+    asked = {span.label for example in valid for span in example.spans}
+    if not learnt:
+        advice = "Check the labels, the pipeline and the share that is held out."
+        raise PrepError(f"{first.path}: there is no entity to learn from", advice)
+    if asked - learnt:
+        note(f"there is no {', '.join(sorted(asked - learnt))} to learn from: see --label-map")
+    if (evaluate_on or fraction) and not asked:
+        note("there is no entity to validate on, so the last model is kept")
+        valid = []
+    return TrainingData(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
+
+
+def _read(opener: Opener, labelling: Labelling) -> list[Example]:
+    try:
+        note = opener.runtime.observer.note
+        return [example for gold in opener.sources for example in labelling.read(gold, note)]
+    except NotGoldError as error:
+        advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
+        raise PrepError(error.message, advice) from None
+
+
+def _ask_teacher(opener: Opener, labelling: Labelling) -> tuple[list[Example], Teacher]:
+    examples: list[Example] = []
+    seconds, names = 0.0, dict[str, None]()
+    for gold in filter(looks_like_gold, opener.sources):
+        advice = "Leave -p out to learn its own labels, or name a corpus of plain text."
+        raise UsageError(f"{gold.path} is gold data, not a corpus", advice)
+    for source in opener.sources:
+        ((side_file,),) = opener.part([source]).open_all()
+        require_spans(side_file.manifest, "train")
+        for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
+            rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
+            for line, (text, spans) in block.kept(enumerate(rows, first_line)):
+                examples += _each_line(Example(text, labelling.apply(spans), line))
+        if (summary := opener.opened[source].summary).rebuilt:
+            opener.runtime.observer.summarise(summary)
+        extractors = [stage for stage in side_file.manifest.active if stage.kind == "extractor"]
+        seconds += sum(fingerprint.seconds for fingerprint in extractors)
+        names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)
+    return examples, Teacher(", ".join(names), len(examples) / max(seconds, 1e-9))
+
+
+def _each_line(record: Example) -> Iterator[Example]:
+    """Yield a record's lines, of which a table's row may have many. The teacher saw each alone."""
+    if "\n" not in record.text:
+        yield record
+        return
+    start, spans = 0, deque(record.spans)
+    for text in record.text.split("\n"):
+        inside = []
+        while spans and spans[0].start < start + len(text):
+            span = spans.popleft()
+            inside.append(replace(span, start=span.start - start, end=span.end - start))
+        if text.strip():
+            yield Example(text.removesuffix("\r"), tuple(inside), record.line)
+        start += len(text) + 1

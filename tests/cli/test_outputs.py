@@ -11,7 +11,7 @@ import pytest
 import zstandard
 from harness import prep, spawn, texts, write
 
-from prep_cli.training.checkpoint import Checkpoint, Progress
+from prep_cli.training.loop import Checkpoint, Progress
 
 pytestmark = pytest.mark.usefixtures("folder")
 

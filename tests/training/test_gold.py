@@ -10,7 +10,7 @@ import pytest
 from harness import prep, write, write_extractor, write_lines
 
 from prep_cli import Corpus, Extractor, PrepError, Span, evaluate
-from prep_cli.training.gold import Labelling
+from prep_cli.training.evaluation import Labelling
 
 pytestmark = pytest.mark.usefixtures("folder")
 
