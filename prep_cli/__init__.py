@@ -39,8 +39,7 @@ if TYPE_CHECKING:
 
 # Exports load on first use, so that `prep --help` pays for none of them.
 _EXPORTS = {
-    "prep_cli.api.corpus": ["AlignedCorpus"],
-    "prep_cli.api.corpus": ["Corpus"],
+    "prep_cli.api.corpus": ["AlignedCorpus", "Corpus"],
     "prep_cli.api.pipeline": ["Pipeline"],
     "prep_cli.build.messages": ["Summary"],
     "prep_cli.cache.records": ["Entity", "Record"],
@@ -48,8 +47,7 @@ _EXPORTS = {
     "prep_cli.training.fitting": ["Fitted"],
     "prep_cli.masking.restore": ["Restored"],
     "prep_cli.api.training": ["evaluate", "train"],
-    "prep_cli.training.loop": ["Teacher"],
-    "prep_cli.training.loop": ["Step", "Trained"],
+    "prep_cli.training.loop": ["Step", "Teacher", "Trained"],
     "prep_cli.training.evaluation": ["Mistake", "Score", "Scores"],
     "preprocessors.contract": ["Encoder", "Extractor", "Filter", "Rewriter", "Span", "Stateful"],
     "preprocessors.errors": ["NotCachedError", "PrepError", "UsageError"],

@@ -190,7 +190,7 @@ class Build:
         return extractors
 
     def _track_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
-        def open_runner(stage: Stage) -> "StageRunner":
+        def open_runner(stage: Stage) -> StageRunner:
             runner = self.scheduler.runner(stage, self.settings.device, self._cores)
             return stack.enter_context(runner)
 
@@ -398,7 +398,7 @@ class DependencyTracker:
     """
 
     def __init__(
-        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], "StageRunner"]
+        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], StageRunner]
     ) -> None:
         self.stage = stage
         self.fingerprint = fingerprint
@@ -408,13 +408,13 @@ class DependencyTracker:
         self._reads_seen = 0
         self._mutex = threading.Lock()
 
-    def runner(self) -> "StageRunner":
+    def runner(self) -> StageRunner:
         """Return the stage's runner. A build that the kernel does alone never opens one."""
         with self._mutex:
             self._runner = self._runner or self._open_runner()
             return self._runner
 
-    def start(self) -> "StageRunner":
+    def start(self) -> StageRunner:
         """Load the stage, unless that has been done, and return its runner."""
         runner = self.runner()
         if self.info is None:

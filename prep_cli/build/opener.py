@@ -59,7 +59,7 @@ class Opener:
     """What to note for `restore`, while masked text is `giving_out`."""
 
     @classmethod
-    def of(cls, groups: Sequence[Group], policy: Policy, observer: Observer) -> "Opener":
+    def of(cls, groups: Sequence[Group], policy: Policy, observer: Observer) -> Opener:
         """Return one with a new runtime, and new settings, which equal sources share."""
         copies: dict[str, Settings] = {}
 
@@ -101,7 +101,7 @@ class Opener:
             path for source in self.sources for path in source.private_files(originals=originals)
         ]
 
-    def part(self, *groups: Group) -> "Opener":
+    def part(self, *groups: Group) -> Opener:
         return replace(self, groups=groups)
 
     def open_each(self, groups: Sequence[Group]) -> Generator[tuple[Group, PrepError | None]]:
@@ -148,7 +148,7 @@ class Opener:
         if self.is_filtered_together():
             self.open_all()
 
-    def explainer(self) -> "Explainer":
+    def explainer(self) -> Explainer:
         """Return the reasons for the drops."""
         from prep_cli.filtering import Explainer
 
@@ -156,7 +156,7 @@ class Opener:
         return Explainer([self.opened[first].sides for first, *_ in self.groups])
 
     @contextmanager
-    def giving_out(self, reading: Mapping[str, Any]) -> Iterator["Opener"]:
+    def giving_out(self, reading: Mapping[str, Any]) -> Iterator[Opener]:
         """Provide itself, and keep receipts for `restore` of the text that is read to its end."""
         receipt = Receipt.now(reading)
         yield replace(self, receipt=receipt)
@@ -193,7 +193,7 @@ class Opener:
                     opened, side_file=files[source], drops=drops, sides=sides
                 )
 
-    def _filter_results_on_worker(self, source: ConfiguredSource) -> "FilterResults":
+    def _filter_results_on_worker(self, source: ConfiguredSource) -> FilterResults:
         return self.runtime.call(partial(_filter_results, self.opened[source]), [source])
 
     def _with_other_sides(
@@ -224,7 +224,7 @@ class Opener:
         return sides
 
 
-def _filter_results(opened: Opened, _: Runtime) -> "FilterResults":
+def _filter_results(opened: Opened, _: Runtime) -> FilterResults:
     from prep_cli.filtering import FilterResults
 
     return FilterResults.of(opened.records()).in_memory()

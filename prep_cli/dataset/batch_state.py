@@ -1,4 +1,7 @@
-"""The options of `Batches`, and the saved state from which they resume, also in torch's loaders."""
+"""The options of `Batches`, and the saved state from which they resume, also in torch's loaders.
+
+Nothing here imports torch.
+"""
 
 import mmap
 import os

@@ -1,4 +1,7 @@
-"""Read the selected lines in the order that was asked for."""
+"""Read the selected lines in the order that was asked for.
+
+For shuffling, blocks are assigned to windows, and each window is shuffled in memory.
+"""
 
 from __future__ import annotations
 
@@ -27,6 +30,16 @@ Item = TypeVar("Item")
 _CHUNK = 4096
 
 
+class OrderOptions(TypedDict, total=False):
+    """The keywords that make an `Order`."""
+
+    shuffle: bool
+    seed: int
+    epochs: int | None
+    shard: tuple[int, int]
+    window: int
+
+
 class ReadingOptions(SelectionOptions, OrderOptions, total=False):
     """The keywords of `Corpus.stream` that select and order the records."""
 
@@ -46,7 +59,7 @@ class Reading:
         check_number("limit", self.limit, 0)
 
     @classmethod
-    def of(cls, **options: Any) -> "Reading":
+    def of(cls, **options: Any) -> Reading:
         return cls(Selection.take_from(options), Order(**take_options(Order, options)), **options)
 
     @property
@@ -138,16 +151,6 @@ def _shard(epochs: Iterable[Iterable[list[Item]]], order: Order) -> Iterator[lis
 
 WINDOW = 32
 """How many blocks, of about a megabyte of text each, are shuffled together."""
-
-
-class OrderOptions(TypedDict, total=False):
-    """The keywords that make an `Order`."""
-
-    shuffle: bool
-    seed: int
-    epochs: int | None
-    shard: tuple[int, int]
-    window: int
 
 
 @dataclass(frozen=True)

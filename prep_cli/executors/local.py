@@ -2,6 +2,8 @@
 
 Not multiprocessing: its fork is unsafe beside threads and CUDA, and its spawn runs the user's
 script again.
+
+Threads alone do not do: a quarter of the work holds the GIL.
 """
 
 from __future__ import annotations

@@ -1,4 +1,7 @@
-"""`prep diff`: run a pipeline on trial, into a hidden side file, and compare its records."""
+"""`prep diff`: run a pipeline on trial, into a hidden side file, and compare its records.
+
+The next build reuses the trial's work, and removes its file.
+"""
 
 from collections import Counter
 from collections.abc import Iterator

@@ -256,8 +256,8 @@ class OutputFolder:
         """Yield the outputs of one source or parallel corpus."""
         (group,) = own.opener.groups
         if (table := own.table) and table.aligned and own.to != "rows":
-            for side, field in enumerate(table.fields):
-                part = "." + field.replace("/", "_").replace(os.sep, "_")
+            for side, name in enumerate(table.fields):
+                part = "." + name.replace("/", "_").replace(os.sep, "_")
                 yield replace(own, path=self._path(group[0].path, own, part), side=side)
         else:
             for side, source in enumerate(group):

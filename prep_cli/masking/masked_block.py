@@ -97,7 +97,7 @@ class MaskedBlock:
         sums = [sum(sizes[start : start + count]) for start in range(0, len(sizes), count)]
         return LineValues(encoded.data, struct.pack(f"<{len(sums)}I", *sums))
 
-    def with_output(self, kind: str, output: LineValues) -> "MaskedBlock":
+    def with_output(self, kind: str, output: LineValues) -> MaskedBlock:
         """Return it with a later stage's results. Rewritten lines are joined into their rows."""
         if kind == "rewriter":
             output = LineValues(rejoin(output.data, like=self.masked), b"")

@@ -1,4 +1,7 @@
-"""What `prep show` shows: lines cut at their entities, and a self-contained page of them."""
+"""What `prep show` shows: lines cut at their entities, and a self-contained page of them.
+
+The page has no script, and fetches nothing.
+"""
 
 import re
 from collections import Counter

@@ -1,4 +1,4 @@
-"""What outputs are written through, and the two that are about a run: `--depfile` and `--dropped`."""
+"""What outputs are written through, and the two files about a run: depfile and dropped."""
 
 import io
 import json

@@ -136,7 +136,7 @@ class _TopRow(NamedTuple):
     def has_values(self) -> bool:
         return any(map(_VALUE.search, self.cells))
 
-    def could_head(self, row: "_TopRow") -> bool:
+    def could_head(self, row: _TopRow) -> bool:
         """Tell whether its cells reach as far as a later row's, as a title's seldom do."""
         return len(self.cells) >= len(row.cells) and bool(self.cells[-1])
 

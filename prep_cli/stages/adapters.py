@@ -279,10 +279,10 @@ class Checks(NamedTuple):
     def failure(self, row: int, row_count: int) -> tuple[str, float] | None:
         """Return the name and value of the check that one of a block's rows fails, if any."""
         fields = len(self.failed) // row_count
-        for index in range(row * fields, (row + 1) * fields):
-            if self.failed[index]:
-                name = list(self.values)[self.failed[index] - 1]
-                return name, float(self.values[name][index])
+        for cell in range(row * fields, (row + 1) * fields):
+            if self.failed[cell]:
+                name = list(self.values)[self.failed[cell] - 1]
+                return name, float(self.values[name][cell])
         return None
 
     def pack(self) -> bytes:

@@ -1,4 +1,7 @@
-"""What a caller asked for, also in `prep.toml`, and the pipeline that follows from it."""
+"""What a caller asked for, also in `prep.toml`, and the pipeline that follows from it.
+
+The paths in `prep.toml` are relative to its own folder.
+"""
 
 import os
 import sys

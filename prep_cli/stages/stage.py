@@ -1,6 +1,8 @@
 """Specs and stages, and how a stage is made from a spec or from an object.
 
 Then a moved folder stays fresh, while the same relative name in another working folder does not.
+
+A cache hit imports this, so it must not import numpy.
 """
 
 import copy

@@ -134,6 +134,60 @@ class Disk:
         os.unlink(path)
 
 
+class RemoteFile:
+    """A file at a URL, as the store describes it now, or unless `anew`, as it last did."""
+
+    def __init__(self, url: str, *, anew: bool = True) -> None:
+        self.handle = url
+        self._entry = require_file(url, anew=anew)
+        self.opened_as = self._entry.signature
+        self.version = self._entry.version
+
+    @property
+    def size(self) -> int:
+        if self._entry.size is None:
+            problem = f"{self.handle}: the server gives no size, so parts cannot be read"
+            advice = "Copy it to a disk. For a side file, name a local --cache-dir."
+            raise StorageError(problem, advice)
+        return self._entry.size
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Return some bytes. Small parts are kept, as a side file's ends are often read.
+
+        If another file has replaced it, the bytes are that one's.
+        """
+        stop = min(offset + size, self.size)
+        if offset >= stop:
+            return b""
+        reader = _read_once if self.version and size <= SMALL_READ_BYTES else _read
+        return reader(self.handle, self._entry, offset, stop)
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """Yield its bytes, `size` at a time, and none of a file that has replaced it."""
+        url = self.handle
+        if url.startswith(_HTTP) and (self._entry.size is None or not _serves_ranges(url)):
+            yield from self._whole_reply(size)
+            return
+        for offset in range(0, self.size, _PIECE_BYTES):
+            piece = self.read(offset, _PIECE_BYTES)
+            if look_up(url, anew=True) != self._entry:
+                raise _changed(url)
+            yield from (piece[start : start + size] for start in range(0, len(piece), size))
+
+    def close(self) -> None:
+        """Do nothing, as nothing is held open."""
+
+    def _whole_reply(self, size: int) -> Iterator[bytes]:
+        """Yield one reply. This is the last resort, as a server may hang up on a slow pipeline."""
+        total = 0
+        with _reply(self.handle) as file:
+            while chunk := file.read(size):
+                total += len(chunk)
+                yield chunk
+        if self._entry.size not in (None, total) or look_up(self.handle, anew=True) != self._entry:
+            raise _changed(self.handle)
+
+
 class Remote:
     """The stores that fsspec reaches, with the methods of `Disk`."""
 
@@ -334,60 +388,6 @@ def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     if not entry.is_file:
         raise PrepError(f"{url}: is a folder, or holds no source", "Name a file in it.")
     return entry
-
-
-class RemoteFile:
-    """A file at a URL, as the store describes it now, or unless `anew`, as it last did."""
-
-    def __init__(self, url: str, *, anew: bool = True) -> None:
-        self.handle = url
-        self._entry = require_file(url, anew=anew)
-        self.opened_as = self._entry.signature
-        self.version = self._entry.version
-
-    @property
-    def size(self) -> int:
-        if self._entry.size is None:
-            problem = f"{self.handle}: the server gives no size, so parts cannot be read"
-            advice = "Copy it to a disk. For a side file, name a local --cache-dir."
-            raise StorageError(problem, advice)
-        return self._entry.size
-
-    def read(self, offset: int, size: int) -> bytes:
-        """Return some bytes. Small parts are kept, as a side file's ends are often read.
-
-        If another file has replaced it, the bytes are that one's.
-        """
-        stop = min(offset + size, self.size)
-        if offset >= stop:
-            return b""
-        reader = _read_once if self.version and size <= SMALL_READ_BYTES else _read
-        return reader(self.handle, self._entry, offset, stop)
-
-    def chunks(self, size: int) -> Iterator[bytes]:
-        """Yield its bytes, `size` at a time, and none of a file that has replaced it."""
-        url = self.handle
-        if url.startswith(_HTTP) and (self._entry.size is None or not _serves_ranges(url)):
-            yield from self._whole_reply(size)
-            return
-        for offset in range(0, self.size, _PIECE_BYTES):
-            piece = self.read(offset, _PIECE_BYTES)
-            if look_up(url, anew=True) != self._entry:
-                raise _changed(url)
-            yield from (piece[start : start + size] for start in range(0, len(piece), size))
-
-    def close(self) -> None:
-        """Do nothing, as nothing is held open."""
-
-    def _whole_reply(self, size: int) -> Iterator[bytes]:
-        """Yield one reply. This is the last resort, as a server may hang up on a slow pipeline."""
-        total = 0
-        with _reply(self.handle) as file:
-            while chunk := file.read(size):
-                total += len(chunk)
-                yield chunk
-        if self._entry.size not in (None, total) or look_up(self.handle, anew=True) != self._entry:
-            raise _changed(self.handle)
 
 
 def upload(file: str, url: str) -> None:

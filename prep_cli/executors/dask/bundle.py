@@ -43,7 +43,7 @@ class StageBundle:
     @classmethod
     def pack(
         cls, handle: StageHandle, revision: str | None, read: Iterable[str], lookups: PathLookups
-    ) -> "StageBundle":
+    ) -> StageBundle:
         """Make the bundle of a stage that has `read` these paths, spelt as it spelled them."""
         stage = handle.stage
         read = {path for path in read if os.path.exists(os.path.join(stage.cwd, path))}
