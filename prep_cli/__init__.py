@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from prep_cli.api.pipeline import Pipeline as Pipeline
     from prep_cli.api.training import evaluate as evaluate
     from prep_cli.api.training import train as train
-    from prep_cli.build.messages import Summary as Summary
+    from prep_cli.building.messages import Summary as Summary
     from prep_cli.cache.records import Entity as Entity
     from prep_cli.cache.records import Record as Record
     from prep_cli.dataset.batches import Batch as Batch
@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "prep_cli.api.corpus": ["AlignedCorpus", "Corpus"],
     "prep_cli.api.pipeline": ["Pipeline"],
-    "prep_cli.build.messages": ["Summary"],
+    "prep_cli.building.messages": ["Summary"],
     "prep_cli.cache.records": ["Entity", "Record"],
     "prep_cli.dataset.batches": ["Batch", "Batches"],
     "prep_cli.training.fitting": ["Fitted"],

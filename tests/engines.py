@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from unittest.mock import patch
 
-from prep_cli.build.columns import Column
-from prep_cli.build.finish import BlockTask, DirectCaller, finish_block
-from prep_cli.build.plan import BuildPlan, finish_in_kernel
+from prep_cli.building.columns import Column
+from prep_cli.building.finish import BlockTask, DirectCaller, finish_block
+from prep_cli.building.plan import BuildPlan, finish_in_kernel
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.output.jsonl import to_jsonl
 from prep_cli.sources.source import SourceBlock

@@ -13,8 +13,8 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
 
 from prep_cli.api.record_cache import Part, RecordCache, object_stages
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import Observer, Summary
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import Observer, Summary
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
 from prep_cli.job.job import Job, RunReport

@@ -8,9 +8,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
-from prep_cli.build.columns import Column
-from prep_cli.build.finish import BlockTask, DirectCaller, StageCaller, finish_block
-from prep_cli.build.plan import BuildPlan
+from prep_cli.building.columns import Column
+from prep_cli.building.finish import BlockTask, DirectCaller, StageCaller, finish_block
+from prep_cli.building.plan import BuildPlan
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor

@@ -11,9 +11,9 @@ from functools import lru_cache, partial
 from itertools import accumulate
 from typing import Self
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import Observer
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import Observer
+from prep_cli.building.opener import Opener
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.cache.side_file import SideFile, UnusableError

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from prep_cli.api.corpus import Corpus
-from prep_cli.build.opener import Opener
+from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Outputs
 from prep_cli.system.storage import normalize
 from prep_cli.training.evaluation import Labelling, Scores, evaluate_pipeline

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from prep_cli.build.messages import Observer, Summary, sum_dropped
+from prep_cli.building.messages import Observer, Summary, sum_dropped
 from prep_cli.cache.freshness import discover
 from prep_cli.cli.reports import run_json
 from prep_cli.cli.terminal import (

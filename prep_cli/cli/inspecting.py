@@ -46,8 +46,8 @@ def status(
     Example:
       prep status corpus.txt --verify
     """
-    from prep_cli.build.messages import not_fresh
-    from prep_cli.build.opening import check_source
+    from prep_cli.building.messages import not_fresh
+    from prep_cli.building.opening import check_source
     from prep_cli.cli.console import open_job
     from prep_cli.stages.settings import Policy
 
@@ -122,7 +122,7 @@ def show(
     Example:
       prep show corpus.txt --label PHONE --limit 20
     """
-    from prep_cli.build.messages import with_spans
+    from prep_cli.building.messages import with_spans
     from prep_cli.cli.console import open_job
     from prep_cli.job.outputs import Outputs
     from prep_cli.output.annotated import LineSelector
@@ -215,8 +215,8 @@ def stats(
     Example:
       prep stats corpus.txt --top 10
     """
-    from prep_cli.build.messages import with_spans
-    from prep_cli.build.opening import Opened
+    from prep_cli.building.messages import with_spans
+    from prep_cli.building.opening import Opened
     from prep_cli.cli.console import open_job
     from prep_cli.masking.placeholders import Template
     from prep_cli.output.statistics import CorpusStats, in_natural_order

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from prep_cli.build.messages import Summary
+    from prep_cli.building.messages import Summary
     from prep_cli.cache.manifest import Manifest
     from prep_cli.job.diff import Differences
     from prep_cli.training.evaluation import Mistake, Scores

@@ -15,8 +15,8 @@ from typing import Any, SupportsIndex, TypedDict, TypeVar
 
 import numpy as np
 
-from prep_cli.build.messages import needs_text
-from prep_cli.build.opener import Opener
+from prep_cli.building.messages import needs_text
+from prep_cli.building.opener import Opener
 from prep_cli.cache.side_file import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
 from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options

@@ -10,10 +10,10 @@ from itertools import chain
 from shlex import join
 from typing import NamedTuple
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import require_spans
-from prep_cli.build.opener import Opener
-from prep_cli.build.opening import Opened
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import require_spans
+from prep_cli.building.opener import Opener
+from prep_cli.building.opening import Opened
 from prep_cli.cache.freshness import latest_formats, open_existing
 from prep_cli.cache.side_file import SideFile
 from prep_cli.masking.masked_block import MaskedBlock

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import astuple, dataclass
 from typing import Any
 
-from prep_cli.build.opener import Opener
+from prep_cli.building.opener import Opener
 from prep_cli.dataset.dataset import Dataset
 from prep_cli.dataset.selection import Selection
 from prep_cli.job.outputs import Stamp, open_files

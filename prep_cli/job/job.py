@@ -5,9 +5,9 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
-from prep_cli.build.configured import Group
-from prep_cli.build.messages import Observer, Summary
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import Group
+from prep_cli.building.messages import Observer, Summary
+from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import OutputFolder, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike

@@ -12,8 +12,8 @@ from itertools import filterfalse
 
 import xxhash
 
-from prep_cli.build.configured import Group
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import Group
+from prep_cli.building.opener import Opener
 from prep_cli.cache.freshness import locations
 from prep_cli.job.sources import SourceSet
 from prep_cli.output.files import Write

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from prep_cli.build.configured import Group
-from prep_cli.build.opener import Opener
-from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.building.configured import Group
+from prep_cli.building.opener import Opener
+from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.side_file import Render, text_of
 from prep_cli.job.outputs import Stamp, open_files
 from prep_cli.masking.masked_block import MaskedBlock, with_masked_title

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.messages import Observer
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import ConfiguredSource, Group
+from prep_cli.building.messages import Observer
+from prep_cli.building.opener import Opener
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.settings import ConfigFile

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
-from prep_cli.build.opener import Opener
-from prep_cli.build.opening import open_source
+from prep_cli.building.opener import Opener
+from prep_cli.building.opening import open_source
 from prep_cli.job.job import Job
 from prep_cli.masking.restore import PROBLEMS, Restored
 from prep_cli.output.files import Write

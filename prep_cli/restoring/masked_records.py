@@ -7,9 +7,9 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import line_counts_differ, require_spans
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import line_counts_differ, require_spans
+from prep_cli.building.opener import Opener
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.records import Record

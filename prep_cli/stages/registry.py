@@ -130,7 +130,7 @@ BUILT_INS = {
     "rules": "preprocessors.builtins.rules:Rules",
     "pii": "preprocessors.builtins.pii:Pii",
     "regex": "preprocessors.builtins.regex:Regex",
-    "field": "preprocessors.field:WholeField",
+    "field": "preprocessors.builtins.field:WholeField",
     "gazetteer": "preprocessors.builtins.gazetteer:Gazetteer",
     "ner": "preprocessors.builtins.ner:Ner",
     "spacy": "preprocessors.builtins.spacy_ner:Spacy",

@@ -13,9 +13,9 @@ from operator import attrgetter
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import with_spans
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import with_spans
+from prep_cli.building.opener import Opener
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import LocatedError
 from prep_cli.stages.settings import Policy, check_number

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.opener import Opener, check_line_counts, count_lines, spanning
-from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.opener import Opener, check_line_counts, count_lines, spanning
+from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.manifest import Inputs
 from prep_cli.dataset.selection import Mask, Split
 from prep_cli.executors.local import CALLS_IN_FLIGHT, LocalExecutor

@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import require_spans
-from prep_cli.build.opener import Opener
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import require_spans
+from prep_cli.building.opener import Opener
 from prep_cli.dataset.plan import Buckets
 from prep_cli.dataset.reading import Order
 from prep_cli.dataset.selection import Split

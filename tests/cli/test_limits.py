@@ -12,7 +12,7 @@ import zstandard
 from harness import prep, sentences, spawn, texts, write, write_extractor, write_lines
 
 from prep_cli import Corpus, PrepError
-from prep_cli.build import finish, plan
+from prep_cli.building import finish, plan
 from prep_cli.dataset import dataset
 from prep_cli.sources.source import Source
 

@@ -22,7 +22,7 @@ from harness import (
 )
 
 from prep_cli import Corpus, UsageError
-from prep_cli.build.runtime import _ClientState
+from prep_cli.building.runtime import _ClientState
 from prep_cli.cache.side_file import SideFile
 from prep_cli.executors.dask import executor
 from prep_cli.sources.source import Reader

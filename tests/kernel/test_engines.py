@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import prep, run, sentences, texts, write, write_lines
 
-from prep_cli.build import opening
+from prep_cli.building import opening
 from preprocessors import kernel
 
 pytestmark = pytest.mark.usefixtures("folder")

@@ -12,9 +12,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import Observer, Summary, needs_ids, not_fresh, wanted_config
-from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import Observer, Summary, needs_ids, not_fresh, wanted_config
+from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.freshness import (
     CacheStatus,
     FreshnessChecker,
@@ -164,7 +164,7 @@ def open_source(
     _require_rebuildable(source, policy, status)
     if stage := source.settings.pipeline.stage_with_pipe:
         raise pipe_error(f"{stage.name}: {stage.pipe}")
-    from prep_cli.build.build import open_writer
+    from prep_cli.building.build import open_writer
 
     with open_writer(source, status, runtime.observer, force=policy.force, wait=True) as writer:
         assert writer
@@ -280,7 +280,7 @@ def _try_writer(
     observer: Observer,
     stack: ExitStack,
 ) -> "SideFileWriter | None":
-    from prep_cli.build.build import NoDestinationError, open_writer
+    from prep_cli.building.build import NoDestinationError, open_writer
 
     _require_rebuildable(source, policy, status)
     if source.settings.pipeline.stage_with_pipe:
@@ -305,7 +305,7 @@ def _build(
     streaming: bool,
 ) -> Generator[NumberedBlock | Opened]:
     """Yield the blocks if `streaming`, and last of all the result."""
-    from prep_cli.build.build import Build
+    from prep_cli.building.build import Build
 
     observer, settings, known = runtime.observer, source.settings, source.all_locations
     suggest_kernel(observer, settings.pipeline, source.file.size or 0)

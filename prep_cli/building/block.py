@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_128_digest
 
-from prep_cli.build.build import DependencyTracker
-from prep_cli.build.messages import Observer
-from prep_cli.build.plan import BlockResult, BuildPlan, finish_in_kernel
+from prep_cli.building.build import DependencyTracker
+from prep_cli.building.messages import Observer
+from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import Entry, Journal
@@ -29,7 +29,7 @@ from preprocessors.breaks import cut
 from preprocessors.contract import KernelExtractor
 
 if TYPE_CHECKING:
-    from prep_cli.build.columns import Column, ColumnMap, PreviousSideFile
+    from prep_cli.building.columns import Column, ColumnMap, PreviousSideFile
     from prep_cli.stages.adapters import Items, Rows, StageResult
     from preprocessors.block import Block, Integers
 
@@ -83,7 +83,7 @@ class BlockProcessor:
         reference: list[NumberedBlock] | None = None,
         title: TitleEntities | None = None,
     ) -> BlockResult:
-        from prep_cli.build.finish import BlockTask, DirectCaller, StageCaller, finish_block
+        from prep_cli.building.finish import BlockTask, DirectCaller, StageCaller, finish_block
         from preprocessors.block import Block
 
         extractors = [number for number in plan.extractors if not columns[number].is_complete()]
@@ -141,7 +141,7 @@ class BlockProcessor:
 
     def _mask_title(self, layout: Layout) -> TitleEntities | None:
         """Return the entities above a header, or None if the stages cannot tell where they are."""
-        from prep_cli.build.columns import Column
+        from prep_cli.building.columns import Column
 
         plan, row = self.plan, title_as_row(layout)
         if not row:
@@ -210,7 +210,7 @@ class ResultCache:
         self._previous_files: list[PreviousSideFile] = []
         for side_file, column_map in zip(side_files, maps[:-1], strict=True):
             if column_map and side_file.manifest.blocks:
-                from prep_cli.build import columns as previous
+                from prep_cli.building import columns as previous
 
                 self._previous_files.append(previous.PreviousSideFile(side_file, column_map))
         self.inherited = {new for column_map in maps for _, new in column_map}
@@ -245,7 +245,7 @@ class ResultCache:
 
     def columns(self, block: SourceBlock) -> list[Column]:
         """Return a column for each fingerprint, filled as far as old results reach."""
-        from prep_cli.build.columns import Column, fill_from_journal
+        from prep_cli.building.columns import Column, fill_from_journal
 
         columns = [Column(stage, block) for stage in self.fingerprints]
         if self._journal and self._journal_map:

@@ -10,8 +10,8 @@ from contextlib import ExitStack, suppress
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.messages import Observer
+from prep_cli.building.configured import ConfiguredSource, Group
+from prep_cli.building.messages import Observer
 from prep_cli.masking.placeholders import KEY_VARIABLE
 from prep_cli.stages.settings import Policy, Settings
 from prep_cli.system import storage

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
-from prep_cli.build.block import BlockProcessor, ResultCache
-from prep_cli.build.configured import ConfiguredSource
-from prep_cli.build.messages import (
+from prep_cli.building.block import BlockProcessor, ResultCache
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import (
     Observer,
     Summary,
     line_counts_differ,
@@ -23,7 +23,7 @@ from prep_cli.build.messages import (
     not_replaceable,
     require_spans,
 )
-from prep_cli.build.plan import BlockResult, BuildPlan, kernel_extractors
+from prep_cli.building.plan import BlockResult, BuildPlan, kernel_extractors
 from prep_cli.cache.container import payload_of, unpack_block
 from prep_cli.cache.freshness import (
     CacheStatus,

@@ -18,9 +18,9 @@ from itertools import chain
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-from prep_cli.build.configured import ConfiguredSource, Group
-from prep_cli.build.messages import Observer, line_counts_differ, needs_text
-from prep_cli.build.opening import (
+from prep_cli.building.configured import ConfiguredSource, Group
+from prep_cli.building.messages import Observer, line_counts_differ, needs_text
+from prep_cli.building.opening import (
     Opened,
     check_source,
     open_if_fresh,
@@ -28,7 +28,7 @@ from prep_cli.build.opening import (
     stream_source,
     suggest_kernel,
 )
-from prep_cli.build.runtime import SAME_FILES, Runtime
+from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Alignment, Inputs

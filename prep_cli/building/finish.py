@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from prep_cli.build.columns import Column
-from prep_cli.build.plan import MAX_LINE_ENTITIES, BlockResult, BuildPlan, index_entry
+from prep_cli.building.columns import Column
+from prep_cli.building.plan import MAX_LINE_ENTITIES, BlockResult, BuildPlan, index_entry
 from prep_cli.cache import container
 from prep_cli.cache.container import pack_block
 from prep_cli.cache.manifest import Totals
