@@ -5,6 +5,8 @@ It imports numpy only for a block that is neither copied nor finished by the ker
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -13,7 +15,6 @@ from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_128_digest
 
-from prep_cli.building.build import DependencyTracker
 from prep_cli.building.messages import Observer
 from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel
 from prep_cli.cache.manifest import Fingerprint
@@ -23,10 +24,11 @@ from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
-from prep_cli.stages.stage import older_keys
-from prep_cli.system.paths import content_digest
+from prep_cli.stages.stage import DependencyPath, Stage, dependency_paths, older_keys
+from prep_cli.system.paths import content_digest, shortest
 from preprocessors.breaks import cut
 from preprocessors.contract import KernelExtractor
+from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
     from prep_cli.building.columns import Column, ColumnMap, PreviousSideFile
@@ -188,6 +190,88 @@ class _ScheduledCaller:
             processor.cache.save_lines(self.number, self.source, part, result)
             processor.observer.advance(self.weight * len(part) / len(lines))
             yield part, result
+
+
+class InputChangedError(PrepError):
+    """A stage's file has changed during a build, so none of the new results can be kept."""
+
+
+class DependencyTracker:
+    """One stage in one build: keeps its fingerprint up to date with the files that it reads.
+
+    What the runner has read for another source counts too, as it may still be in memory.
+    """
+
+    def __init__(
+        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], StageRunner]
+    ) -> None:
+        self.stage = stage
+        self.fingerprint = fingerprint
+        self.info: StageInfo | None = None
+        self._open_runner = open_runner
+        self._runner: StageRunner | None = None
+        self._reads_seen = 0
+        self._mutex = threading.Lock()
+
+    def runner(self) -> StageRunner:
+        """Return the stage's runner. A build that the kernel does alone never opens one."""
+        with self._mutex:
+            self._runner = self._runner or self._open_runner()
+            return self._runner
+
+    def start(self) -> StageRunner:
+        """Load the stage, unless that has been done, and return its runner."""
+        runner = self.runner()
+        if self.info is None:
+            info = runner.start()
+            self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
+            if info.filter:
+                self.fingerprint.filter = info.filter
+                self.fingerprint.score_key = self.stage.key_without(info.filter.thresholds)
+            self.update(0.0)
+            self._note_revision(info.revision)
+            self.info = info
+        return runner
+
+    def update(self, seconds: float) -> None:
+        """Record the time and the files of new results, before those are saved."""
+        with self._mutex:
+            self.fingerprint.seconds += seconds
+            for path, digest in self._runner.read[self._reads_seen :] if self._runner else ():
+                for dependency in dependency_paths(self.stage, path):
+                    if self.fingerprint.files.setdefault(dependency, digest) != digest:
+                        self._changed(dependency)
+                self._reads_seen += 1
+
+    def finish(self) -> None:
+        """Raise if a file has changed under the preprocessor."""
+        written = self._runner.written if self._runner else ()
+        for dependency, digest in list(self.fingerprint.files.items()):
+            path = dependency.locate(self.stage)
+            now = content_digest(path)
+            if path in written and now is None:  # The plugin's own scratch file.
+                del self.fingerprint.files[dependency]
+            elif path in written:  # Its own cache, which counts as it was left.
+                self.fingerprint.files[dependency] = now
+            elif now != digest and os.path.exists(path):
+                self._changed(dependency)
+
+    def _note_revision(self, loaded: str | None) -> None:
+        """Record the revision. Loading may have fetched another model than the reused one."""
+        if self.stage.plugin is None and self.fingerprint.revision not in (None, loaded):
+            raise PrepError(
+                f"{self.stage.name} was {self.fingerprint.revision} and has just become {loaded}",
+                "Run prep again, and every line is done with the new one.",
+            )
+        self.fingerprint.revision = self.fingerprint.revision if self.stage.plugin else loaded
+
+    def _changed(self, dependency: DependencyPath) -> None:
+        path = dependency.locate(self.stage)
+        if not (self._runner and path in self._runner.written):
+            raise InputChangedError(
+                f"{shortest(path)}: changed while {self.stage.name} was using it",
+                "Run prep again once nothing writes to it.",
+            )
 
 
 CARRIED = 3

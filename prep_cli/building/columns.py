@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.container import compress, decompress, unpack_columns
+from prep_cli.cache.container import unpack_columns
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.spans import unpack_hashes
@@ -18,6 +18,7 @@ from prep_cli.cache.writer import Journal
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
 from prep_cli.stages.stage import KINDS
+from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import count_breaks, cut
 

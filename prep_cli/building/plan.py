@@ -14,7 +14,7 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from prep_cli.cache import container
-from prep_cli.cache.container import compress, pack_block, pack_spans
+from prep_cli.cache.container import pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
 from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Key, Template
@@ -23,6 +23,7 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import KINDS, FilterInfo, Kind
 from prep_cli.system.paths import line_hashes
+from prep_cli.system.zstd import compress
 from preprocessors import kernel
 from preprocessors.breaks import cut
 from preprocessors.contract import FieldExtractor, KernelExtractor

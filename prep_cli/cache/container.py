@@ -4,16 +4,15 @@ In a pickle, each part is a bytes object that is pushed and popped, and the inde
 So `pickle.load` sees only the records, while prep reads only the parts and unpickles nothing.
 """
 
-import threading
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgpack
 import xxhash
-import zstandard
 
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.source import Layout, TableData
+from prep_cli.system.zstd import compress, decompress
 
 SIGNATURE = "corpus-prep side file"
 VERSION = 2
@@ -238,36 +237,3 @@ def _dump_table(table: TableData) -> dict[str, Any]:
 
 def _load_table(data: dict[str, Any]) -> TableData:
     return TableData(from_map(Layout, data), decompress(data["rest"]), decompress(data["holes"]))
-
-
-_MAX_RATIO = 1 << 15  # Four bytes of zstd expand to at most 128 KB.
-
-# Level 1's search with a larger table: no slower to write, smaller, and quicker to read.
-_PARAMETERS = zstandard.ZstdCompressionParameters(
-    strategy=zstandard.STRATEGY_FAST, window_log=20, hash_log=16, min_match=7
-)
-
-
-class _Contexts(threading.local):
-    """One thread's zstd contexts. They are costly to make, and cannot be shared."""
-
-    def __init__(self) -> None:
-        self.compressor = zstandard.ZstdCompressor(compression_params=_PARAMETERS)
-        self.decompressor = zstandard.ZstdDecompressor()
-
-
-_contexts = _Contexts()
-
-
-def compress(data: bytes) -> bytes:
-    return _contexts.compressor.compress(data)
-
-
-def decompress(data: bytes) -> bytes:
-    """Return what `compress` was given, or raise ValueError if the data is damaged."""
-    try:
-        if not 0 <= zstandard.frame_content_size(data) <= len(data) * _MAX_RATIO:
-            raise ValueError("the size of a zstd frame is not credible")
-        return _contexts.decompressor.decompress(data)
-    except zstandard.ZstdError as error:
-        raise ValueError(str(error)) from None

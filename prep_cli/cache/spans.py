@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.container import decompress, load_verdicts, pack_spans, unpack
+from prep_cli.cache.container import load_verdicts, pack_spans, unpack
 from prep_cli.masking.mask import substitute
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import dump_rows, hash_lines, load_rows
+from prep_cli.system.zstd import decompress
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import cut, has_breaks
 

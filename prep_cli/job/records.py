@@ -50,7 +50,7 @@ def _to_jsonl(runtime: Runtime, name: str | None, first_line: int, masked: Maske
 
 
 def _to_ids(_: int, masked: MaskedBlock) -> bytes:
-    from prep_cli.output.lines import spell_ids
+    from prep_cli.output.arrays import spell_ids
 
     return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))
 

@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.plan import EndedIds
 from prep_cli.dataset.selection import Ragged
+from prep_cli.masking.masked_block import LineValues
 from prep_cli.output.files import Write
 from preprocessors.errors import UsageError
 
@@ -146,3 +147,20 @@ class TokenStream:
 
     def _parts(self) -> Iterator[Ragged]:
         return (self._read(block).sides[0] for block in self._blocks)
+
+
+def spell_ids(output: LineValues, separator: bytes) -> bytes:
+    """Return a line of decimal ids for each line."""
+    ids, starts, lengths = Ragged.of(output)
+    width = len(str(ids.max(initial=0)))
+    cells = np.zeros((len(ids), width + 1), np.uint8)
+    rest = ids.astype(np.uint32)
+    for column in reversed(range(width)):
+        is_shown = rest > 0 if column < width - 1 else True
+        tens = rest // 10
+        cells[:, column] = ((rest - 10 * tens).astype(np.uint8) + ord("0")) * is_shown
+        rest = tens
+    cells[:, width] = separator[0]
+    cells[(starts + lengths - 1)[lengths > 0], width] = ord("\n")
+    cells = np.insert(cells, starts[lengths == 0], [0] * width + [ord("\n")], axis=0)
+    return cells.tobytes().translate(None, b"\0")

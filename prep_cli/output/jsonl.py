@@ -57,7 +57,7 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
     if plain := masked.plain_entities():
         middles = [b'","entities":%b,"original":"' % _one_line(entities) for entities in plain]
     if encoded := masked.ids:
-        from prep_cli.output.lines import spell_ids
+        from prep_cli.output.arrays import spell_ids
 
         ids = spell_ids(encoded, b",").split(b"\n")[:-1]
         middles = _with_member(middles, b'"ids":[%b]', ids)

@@ -16,11 +16,11 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_cli.cache.container import compress, decompress
 from prep_cli.masking.placeholders import rewrite_protected
 from prep_cli.stages.stage import LineError, kinds_of
 from prep_cli.stages.tracing import FileAccesses
 from prep_cli.system.paths import line_hashes
+from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns, gather
 from preprocessors.contract import STAND_IN, Check, Filter, Preprocessor, Span
 from preprocessors.errors import PrepError, UsageError

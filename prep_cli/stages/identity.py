@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from prep_cli.stages.stage import is_library
+from prep_cli.stages.registry import is_library
 
 _BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),

@@ -9,8 +9,8 @@ from importlib.util import module_from_spec, spec_from_file_location
 from types import CodeType, ModuleType
 from typing import Any
 
-from prep_cli.stages.registry import convert_options
-from prep_cli.stages.stage import Plugin, as_preprocessor, is_library, not_a_preprocessor
+from prep_cli.stages.registry import convert_options, is_library
+from prep_cli.stages.stage import Plugin, as_preprocessor, not_a_preprocessor
 from preprocessors.contract import Preprocessor
 from preprocessors.errors import PrepError, UsageError, suggest
 

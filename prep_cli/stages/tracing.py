@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from prep_cli.sources.source import pipe_error
-from prep_cli.stages.stage import is_library, is_package_data
+from prep_cli.stages.registry import is_library, is_package_data
 from prep_cli.system.paths import Signature, content_digest, is_inside, is_pipe, signature
 from preprocessors.errors import PrepError
 

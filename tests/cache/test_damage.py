@@ -11,9 +11,9 @@ from harness import flip, prep, records, run, sentences, status_of, texts, write
 
 from prep_cli import Corpus, NotCachedError
 from prep_cli.cache import container
-from prep_cli.cache.container import decompress
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.system import paths
+from prep_cli.system.zstd import decompress
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 

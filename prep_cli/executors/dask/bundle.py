@@ -16,7 +16,8 @@ from typing import Any
 
 from prep_cli.stages.loaded import StageHandle
 from prep_cli.stages.plugins import package_path
-from prep_cli.stages.stage import Stage, dependency_paths, is_library
+from prep_cli.stages.registry import is_library
+from prep_cli.stages.stage import Stage, dependency_paths
 from prep_cli.stages.tracing import is_data
 from prep_cli.system.paths import counts_in_folder, file_digest, files_in, is_inside, relative
 
