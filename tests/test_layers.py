@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from graphlib import TopologicalSorter
 
 from harness import ROOT
@@ -61,3 +62,9 @@ def test_every_module_and_class_has_a_docstring():
         if isinstance(node, ast.Module | ast.ClassDef) and not ast.get_docstring(node)
     ]
     assert missing == []
+
+
+def test_no_two_classes_share_a_name():
+    nodes = (node for tree in MODULES.values() for node in tree.body)
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1] == []

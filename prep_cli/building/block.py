@@ -32,7 +32,9 @@ from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
     from prep_cli.building.columns import Column, ColumnMap, PreviousSideFile
+    from prep_cli.executors.stage_runner import StageRunner
     from prep_cli.stages.adapters import Items, Rows, StageResult
+    from prep_cli.stages.loaded import StageInfo
     from preprocessors.block import Block, Integers
 
 

@@ -214,7 +214,8 @@ def restore(
     Example:
       prep stream test.en | my-model | prep restore test.en
       prep stream test.en | my-model | prep restore test.en --locale de
-      prep stream tickets.csv --field body | my-model | prep restore tickets.csv --into reply
+      prep run tickets.csv --field body -o shared.csv
+      prep restore tickets.csv shared.csv -o restored.csv
     """
     from prep_cli.cli.console import open_job
     from prep_cli.job.outputs import Outputs

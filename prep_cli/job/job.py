@@ -11,7 +11,7 @@ from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import OutputFolder, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike
-from prep_cli.output.files import Write
+from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
@@ -95,8 +95,6 @@ class Job:
 
     def run(self, report: RunReport) -> None:
         """Bring the side files and outputs up to date. One source's failure stops no other."""
-        from prep_cli.output.files import depfile_text
-
         outputs, opened = self.outputs, self.opener.opened
         for source in () if outputs.path else self.sources:
             source.require_file()
@@ -200,8 +198,6 @@ class Job:
 
     def _write_dropped(self) -> None:
         if self.outputs.dropped:
-            from prep_cli.output.files import write_reasons
-
             with self.writing(self.outputs.dropped) as write:
                 write_reasons(self.opener.explainer(), write)
 

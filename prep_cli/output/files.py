@@ -6,11 +6,13 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from itertools import islice
-from typing import IO, Any, cast
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from prep_cli.cache.manifest import Inputs
-from prep_cli.filtering import Reason
 from prep_cli.system.paths import files_in, shortest
+
+if TYPE_CHECKING:
+    from prep_cli.filtering import Reason
 
 Write = Callable[[bytes], object]
 
@@ -64,13 +66,13 @@ def _escape(path: str) -> str:
 _CHUNK = 4096
 
 
-def write_reasons(reasons: Iterable[Reason], write: Write) -> None:
+def write_reasons(reasons: "Iterable[Reason]", write: Write) -> None:
     lines = map(_json, reasons)
     while chunk := "".join(islice(lines, _CHUNK)):
         write(chunk.encode())
 
 
-def _json(reason: Reason) -> str:
+def _json(reason: "Reason") -> str:
     fields = {
         "source": reason.source,
         "line": reason.line,
