@@ -199,6 +199,7 @@ class Corpus(BaseCorpus):
         self._parts: list[Part] = []
         self._starts: list[int] = []
         """How many records `len` last found before each of the `_parts`, and in all."""
+        self._first.check()
         _ = self._first.settings.pipeline  # A misspelt name is reported here, not at line one.
 
     def __repr__(self) -> str:

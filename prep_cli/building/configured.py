@@ -13,6 +13,7 @@ from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.source import STDIN, Source
 from prep_cli.stages.settings import PipelineConfig, Settings
 from prep_cli.system.paths import same_file
+from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
 
 
@@ -53,6 +54,12 @@ class ConfiguredSource:
         """Where its side file may be, in the format that is asked for."""
         format = self.settings.format
         return locations(self.path, self.settings, format) if format else self.all_locations
+
+    @property
+    def is_remote(self) -> bool:
+        return any(
+            is_url(p) for p in (self.path, self.settings.cache_dir, self.settings.side_file) if p
+        )
 
     @property
     def receipts(self) -> Receipts:

@@ -37,9 +37,9 @@ from prep_cli.cache.writer import sweep
 from prep_cli.sources import source as files
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
 from prep_cli.system.atomic import writing
-from prep_cli.system.paths import same_file
+from prep_cli.system.paths import exists, same_file
 from prep_cli.system.process import ordered_map
-from prep_cli.system.storage import StorageError, is_url, storage_of
+from prep_cli.system.storage import StorageError, storage_of
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ class Opener:
             shared = copies.setdefault(key, settings)
             return ConfiguredSource(source.path, shared, reference and renewed(reference))
 
-        groups = [list(map(renewed, group)) for group in groups]
+        groups = _inherit_store([list(map(renewed, group)) for group in groups])
         return cls(groups, policy, Runtime.of([*chain(*groups)], policy, observer))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -224,6 +224,18 @@ class Opener:
         return sides
 
 
+def _inherit_store(groups: Sequence[Group]) -> Sequence[Group]:
+    """Let a new shard keep no text, if those that have been run keep none."""
+    sources = [*chain(*groups)]
+    new = {
+        s for s in sources if len(sources) > 1 and not any(exists(at.path) for at in s.locations)
+    }
+    if not (new and any(s.store() == "spans" for s in sources if s not in new)):
+        return groups
+    spans = {s: s.changed(store="spans") for s in new if not s.settings.store}
+    return [[spans.get(source, source) for source in group] for group in groups]
+
+
 def _filter_results(opened: Opened, _: Runtime) -> FilterResults:
     from prep_cli.filtering import FilterResults
 
@@ -292,11 +304,11 @@ def count_lines(source: ConfiguredSource) -> int:
 
 def _outcomes(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
     """Check the groups, and start a scheduler only at the first that needs a build."""
-    check = partial(_if_fresh, policy, runtime.observer)
-    with (
-        spanning([*chain(*groups)], runtime.observer),
-        closing(ordered_map(check, groups, _MAX_BUILDS)) as checked,
-    ):
+    sources, check = [*chain(*groups)], partial(_if_fresh, policy, runtime.observer)
+    # Threads help only where a check waits for a network, or hashes a large file.
+    is_slow = any(s.is_remote or (s.file.size or 0) > _SMALL_SOURCE_BYTES for s in sources)
+    checked = ordered_map(check, groups, _MAX_BUILDS) if is_slow else (check(g) for g in groups)
+    with spanning(sources, runtime.observer), closing(checked):
         for number, outcome in enumerate(checked):
             if outcome is None:
                 rest = zip(groups[number:], chain([None], checked), strict=True)
@@ -411,8 +423,7 @@ class _Builder:
         """Tell whether a source's lock, files and first blocks, which hold the GIL, dominate."""
         settings, policy = source.settings, self._policy
         # Threads wait for a network as well as processes do.
-        is_remote = is_url(source.path) or is_url(settings.cache_dir or "")
-        is_plain = not (source.reference or source.file.is_stream or is_remote)
+        is_plain = not (source.reference or source.file.is_stream or source.is_remote)
         return (
             (self._has_one_per_core and size <= _SMALL_SOURCE_BYTES)
             and (is_plain and policy.cache and not policy.cached)

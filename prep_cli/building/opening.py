@@ -3,6 +3,7 @@
 The choice between reading a side file and building it is made here.
 """
 
+import os
 import shlex
 import sys
 import time
@@ -28,10 +29,11 @@ from prep_cli.cache.freshness import (
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
-from prep_cli.cache.writer import maintain
+from prep_cli.cache.writer import remove_others, sweep
 from prep_cli.sources.source import Source, pipe_error, table_format
 from prep_cli.stages.settings import PipelineConfig, Policy, ResolvedPipeline, Settings
-from prep_cli.system.paths import signature
+from prep_cli.system.atomic import touch_after
+from prep_cli.system.paths import restrict, signature
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -146,7 +148,8 @@ def open_if_fresh(
     if policy.needs_ids and not side_file.manifest.encoder:
         raise needs_ids(source.path)
     if policy.is_run:
-        maintain(status.location, source.path, source.settings, status.inputs)
+        sweep(status.location)
+        _maintain(source, status.location, status.inputs)
     opened = Opened.of(source.path, side_file, status.inputs)
     opened = opened.with_summary(seconds=time.perf_counter() - began)
     return replace(opened, is_stale=bool(status.upgraded))
@@ -244,6 +247,14 @@ def _open_reference(source: ConfiguredSource, policy: Policy, runtime: Runtime) 
     return open_source(source.reference, policy.for_reference(), runtime).records()
 
 
+def _maintain(source: ConfiguredSource, location: Location, inputs: Inputs) -> None:
+    """Leave a fresh side file its source's only one, no more readable, and for Make, no older."""
+    remove_others(location, source.all_locations)
+    if source.settings.side_file or not os.path.islink(location.path):
+        restrict(location.path, source.path)
+        touch_after(location.path, inputs)
+
+
 def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: CacheStatus) -> None:
     """Raise unless the policy lets a side file be built.
 
@@ -328,7 +339,9 @@ def _build(
     summary, manifest = yield from build.run(streaming=streaming)
     inputs = manifest.inputs(source.path, settings.pipeline)
     if writer and summary.side_file:
-        maintain(writer.location, source.path, settings, inputs, is_new=True)
+        if source.is_remote:  # This spares the next run its download.
+            SideFile(summary.side_file).mark_verified()
+        _maintain(source, writer.location, inputs)
     if manifest.header.store == "spans":
         warn_of_stored_text(observer, source.path)
     yield Opened(summary, inputs, manifest.identity, manifest)

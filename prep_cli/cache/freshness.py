@@ -215,8 +215,8 @@ class FreshnessChecker:
             upgraded = [now.name for now, then in stages if then.key in older_keys(now.key)]
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if manifest.has_older_reader:
-                upgraded.append("the table reader")
-                reasons += [] if self._takes_older else ["the table reader has a newer version"]
+                upgraded.append("fake" if header.config.placeholder == FAKE else "the table reader")
+                reasons += [] if self._takes_older else [f"{upgraded[-1]} has a newer version"]
             if not self.policy.as_is:
                 reasons += self._alignment_changes(manifest, pipeline)
                 reasons += self._side_changes(location, manifest)

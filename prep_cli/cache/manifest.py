@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.cache.container import from_map
+from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Table
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
 from prep_cli.stages.stage import KINDS, DependencyPath, FilterInfo, Stage, dependency_paths
@@ -120,6 +121,9 @@ Inputs = dict[str, str | None]
 
 READER_VERSIONS = {"csv": 2, "tsv": 2, "parquet": 2}
 """Raised whenever a table's reader comes to give other rows for the same bytes."""
+
+_FAKE_CHANGES = 1
+"""Raised whenever a value gets another `fake` stand-in. It adds to the reader's version."""
 
 
 class Totals(NamedTuple):
@@ -356,4 +360,5 @@ class Manifest:
 
 
 def _reader_version(header: Header) -> int:
-    return READER_VERSIONS.get(table.format, 1) if (table := header.config.table) else 1
+    table, is_fake = header.config.table, header.config.placeholder == FAKE
+    return (READER_VERSIONS.get(table.format, 1) if table else 1) + is_fake * _FAKE_CHANGES

@@ -13,20 +13,18 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
-from prep_cli.cache.freshness import Location, locations
-from prep_cli.cache.manifest import Fingerprint, Header, Inputs, Manifest
+from prep_cli.cache.freshness import Location
+from prep_cli.cache.manifest import Fingerprint, Header, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import (
     AtomicFile,
     Lock,
     prepare_upload,
     temporaries,
     temporaries_in,
-    touch_after,
     writing,
 )
-from prep_cli.system.paths import StatCache, create, exists, remove_link, restrict
+from prep_cli.system.paths import StatCache, create, exists, remove_link
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError
 
@@ -286,27 +284,14 @@ class Cleaner:
                     yield path
 
 
-def maintain(
-    location: Location, source: str, settings: Settings, inputs: Inputs, *, is_new: bool = False
-) -> None:
-    """Leave a fresh side file its source's only one, no more readable, and for Make, no older."""
-    if not is_new:
-        sweep(location)
-    elif storage_of(location.path).is_remote:
-        SideFile(location.path).mark_verified()
-    for other in locations(source, settings):
-        # Where the user's own is needed, the one beside the source is someone else's.
-        if other.path != location.path and other.is_fallback >= location.is_fallback:
-            with suppress(OSError, PrepError):
-                if (
-                    exists(other.path)
-                    and not os.path.islink(other.path)
-                    and _state(other.path) in ("whole", "damaged")
-                ):
-                    storage_of(other.path).remove(other.path)
-    if settings.side_file or not os.path.islink(location.path):
-        restrict(location.path, source)
-        touch_after(location.path, inputs)
+def remove_others(location: Location, candidates: list[Location]) -> None:
+    """Remove a source's other side files, so that no old copy of its text stays behind."""
+    # Where the user's own is needed, the one beside the source is someone else's.
+    for path in (other.path for other in candidates if other.is_fallback >= location.is_fallback):
+        with suppress(OSError, PrepError):
+            is_other = path != location.path and exists(path) and not os.path.islink(path)
+            if is_other and _state(path) in ("whole", "damaged"):
+                storage_of(path).remove(path)
 
 
 def sweep(location: Location) -> None:

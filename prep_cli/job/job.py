@@ -73,6 +73,8 @@ class Job:
         self.opener = opener = Opener.of(sources.groups, policy, observer)
         self.sources, self.names, self.config = opener.sources, sources.names, sources.config
         self.policy, self.outputs, self.reading, self.observer = policy, outputs, reading, observer
+        for source in self.sources:
+            source.check()
         if policy.reads and not policy.as_is:
             refuse_deleted_rows([source.path for source in self.sources])
         if policy.reads:

@@ -14,7 +14,6 @@ from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.settings import ConfigFile
 from prep_cli.system.paths import (
     absolute,
-    exists,
     same_file,
     source_of,
 )
@@ -59,7 +58,6 @@ def configure_sources(
         _configure(path, config, given, paths[0] if aligned and number else None)
         for number, path in enumerate(paths)
     ]
-    sources = _inherit_store(sources) if len(sources) > 1 else sources
     return [sources] if aligned else [[source] for source in sources]
 
 
@@ -118,16 +116,7 @@ def _configure(
         if os.path.isabs(path) and not is_stream(first):
             first = absolute(first)
         reference = ConfiguredSource(first, config.settings_for(first, shared))
-    (source := ConfiguredSource(path, settings, reference)).check()
-    return source
-
-
-def _inherit_store(sources: list[ConfiguredSource]) -> list[ConfiguredSource]:
-    """Let a new shard keep no text, if those that have been run keep none."""
-    old = {source for source in sources if any(exists(found.path) for found in source.locations)}
-    if len(old) == len(sources) or all(source.store() != "spans" for source in old):
-        return sources
-    return [s if s in old or s.settings.store else s.changed(store="spans") for s in sources]
+    return ConfiguredSource(path, settings, reference)
 
 
 def _without_side_files(

@@ -123,3 +123,14 @@ def test_looking_at_it_does_not_rebuild_it(command, upgrade):
     assert prep("restore", "c.txt", stdin="<NUMBER_1>\n").stdout == "5\n"
     assert "rules has a newer version" in prep("run", "c.txt").stderr
     assert "other values" in prep("restore", "c.txt", stdin="<NUMBER_1>\n", status=3).stderr
+
+
+def test_stand_ins_of_an_older_version_are_made_again(monkeypatch):
+    monkeypatch.setenv("PREP_KEY", "k" * 32)
+    write("c.txt", "call +1 212 555 0187\n")
+    job = "c.txt", "--placeholder", "fake"
+    with monkeypatch.context() as older:
+        older.setattr("prep_cli.cache.manifest._FAKE_CHANGES", 0)
+        prep("run", *job)
+    assert "fake has a newer version" in prep("status", *job).stdout
+    assert "rebuilding it" in prep("run", *job).stderr
