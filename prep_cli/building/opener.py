@@ -8,14 +8,19 @@ from __future__ import annotations
 
 import os
 import shlex
-import shutil
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from prep_cli.building.configured import ConfiguredSource, Group
@@ -335,8 +340,8 @@ def _open_group(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
     """Open each side in turn, with a temporary side file where none may be kept."""
     names, opened = [source.path for source in group], list[Opened]()
     is_kept = policy.cached or (policy.cache and not any(s.file.is_stream for s in group))
-    with nullcontext("") if is_kept else TemporaryDirectory(prefix="prep-") as folder:
-        group = _in_folder(group, folder) if folder else group
+    with ExitStack() as stack:
+        group = group if is_kept else _in_temporary_folder(group, stack)
         if len(group) > 1 and not policy.cached:
             check_line_counts(group, names)
         for source in group:
@@ -346,14 +351,18 @@ def _open_group(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
     is_aligned = (one.manifest.alignment == Alignment.to(opened[0].manifest) for one in opened[1:])
     if not (policy.as_is or all(is_aligned)):
         raise PrepError(f"{names[0]}: changed while it was being aligned", "Try again.")
-    if folder:  # A temporary side file stays readable while it is open.
+    if not is_kept:  # A temporary side file stays readable while it is open.
         pairs = zip(opened, names, strict=True)
         return [one.with_summary(source=name, side_file=None) for one, name in pairs]
     return opened
 
 
-def _in_folder(group: Group, folder: str) -> Group:
-    """Return the same sources with their side files in `folder`, and a copy there of each pipe."""
+def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
+    """Return the same sources with their side files there, and a copy of each pipe."""
+    import shutil
+    import tempfile
+
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-"))
     moved: list[ConfiguredSource] = []
     for number, source in enumerate(group, 1):
         path, store = source.path, source.store()

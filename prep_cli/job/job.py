@@ -68,7 +68,7 @@ class Job:
         if outputs.path and outputs.folder:
             raise UsageError("-o excludes --output-dir", "Keep one of them.")
         if policy.is_run and not (outputs.path or outputs.folder):
-            outputs = replace(outputs, folder=sources.config.output_dir)
+            outputs = outputs._replace(folder=sources.config.output_dir)
         policy = replace(policy, needs_ids=policy.needs_ids or outputs.to == "ids")
         self.opener = opener = Opener.of(sources.groups, policy, observer)
         self.sources, self.names, self.config = opener.sources, sources.names, sources.config

@@ -7,8 +7,8 @@ the time to write its output again.
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
 from itertools import filterfalse
+from typing import NamedTuple
 
 import xxhash
 
@@ -41,8 +41,7 @@ from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Outputs:
+class Outputs(NamedTuple):
     """All that a job writes, besides side files."""
 
     path: str | None = None

@@ -3,8 +3,7 @@
 import os
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer
@@ -21,8 +20,7 @@ from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError
 
 
-@dataclass(frozen=True)
-class SourceSet:
+class SourceSet(NamedTuple):
     """Sources that are worked on together, and how they were named."""
 
     groups: Sequence[Group]

@@ -1,7 +1,6 @@
 """What outputs are written through, and the two files about a run: depfile and dropped."""
 
 import io
-import json
 import os
 import re
 from collections.abc import Callable, Iterable
@@ -73,6 +72,8 @@ def write_reasons(reasons: "Iterable[Reason]", write: Write) -> None:
 
 
 def _json(reason: "Reason") -> str:
+    import json
+
     fields = {
         "source": reason.source,
         "line": reason.line,

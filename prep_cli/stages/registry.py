@@ -4,7 +4,6 @@ import ast
 import inspect
 import os
 import sys
-import textwrap
 import types
 import typing
 from collections import abc
@@ -227,8 +226,10 @@ def thresholds_of(instance: Filter) -> tuple[str, ...]:
         return tuple(cls.thresholds)
     if cls.__bases__ != (Filter,):
         return ()
+    from textwrap import dedent
+
     try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+        tree = ast.parse(dedent(inspect.getsource(cls)))
     except (OSError, TypeError, SyntaxError):
         return ()
     mentioned = _mentions(tree)

@@ -4,7 +4,6 @@ import errno
 import os
 import pickle
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -254,6 +253,8 @@ Item = TypeVar("Item")
 @contextmanager
 def spooled(items: Iterable[Item]) -> Iterator[Iterable[Item]]:
     """Read the items to their end, and provide them for one pass after another."""
+    import tempfile
+
     with writing(tempfile.gettempdir()):
         file = tempfile.TemporaryFile()  # noqa: SIM115
     with file:
