@@ -77,6 +77,15 @@ def test_shards_are_filtered_together_into_a_folder(call):
     )
 
 
+def test_a_stale_shard_among_many_is_a_clear_error(call):
+    for number in range(60):
+        write(f"s/{number}.txt", f"pay {number}\n")
+    call("run", "s", preprocessors=["pii", "dedup"])
+    write("s/0.txt", "edited\n")
+    for _ in range(5):  # Other shards are still being checked when it is raised.
+        assert "0.txt_preprocessed.msgpack is stale" in call("stream", "s", status=3)
+
+
 def test_aligned_sources(call):
     call("run", "s/a.txt s/b.txt", aligned=True, output="out", to="jsonl")
     assert [json.loads(line)["mismatched"] for line in lines("out")] == [False, True]

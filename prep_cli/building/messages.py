@@ -195,7 +195,8 @@ def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError
         return not_replaceable(source, status, settings, NotCachedError)
     advice = how_to_refresh(source, status, settings, force=status.state == "fresh")
     if status.state == "missing":
-        return NotCachedError(f"{source} has no side file", advice)
+        which = f" in the format {status.location.format}" if status.header else ""
+        return NotCachedError(f"{source} has no side file{which}", advice)
     if status.state == "fresh":
         return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", advice)
     reasons = "; ".join(status.reasons)

@@ -39,7 +39,7 @@ from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
 from prep_cli.cache.writer import sweep
-from prep_cli.sources import source as files
+from prep_cli.sources.source import open_descriptor
 from prep_cli.stages.settings import PipelineConfig, Policy, Settings
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import exists, same_file
@@ -65,7 +65,10 @@ class Opener:
 
     @classmethod
     def of(cls, groups: Sequence[Group], policy: Policy, observer: Observer) -> Opener:
-        """Return one with a new runtime, and new settings, which equal sources share."""
+        """Return one with a new runtime, and new settings, which equal sources share.
+
+        For a run, settings that name no pipeline get the default one.
+        """
         copies: dict[str, Settings] = {}
 
         def renewed(source: ConfiguredSource) -> ConfiguredSource:
@@ -137,7 +140,7 @@ class Opener:
     def blocks(self, source: ConfiguredSource, render: Render[Rendered]) -> Generator[Rendered]:
         """Yield a source's blocks from its side file, or else as they are built."""
         saved, known = self._saved(source), None
-        with suppress(NotCachedError):  # If another prep has replaced it since, it is opened anew.
+        with suppress(PrepError):  # If another prep has replaced it since, it is opened anew.
             known = saved and saved.reopened()
         opened = yield from stream_source(
             source, self.policy, self.runtime, render, known, self.receipt
@@ -309,20 +312,22 @@ def count_lines(source: ConfiguredSource) -> int:
 
 def _outcomes(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
     """Check the groups, and start a scheduler only at the first that needs a build."""
-    sources, check = [*chain(*groups)], partial(_if_fresh, policy, runtime.observer)
+    sources, check = [*chain(*groups)], partial(_check_group, policy, runtime.observer)
     # Threads help only where a check waits for a network, or hashes a large file.
     is_slow = any(s.is_remote or (s.file.size or 0) > _SMALL_SOURCE_BYTES for s in sources)
-    checked = ordered_map(check, groups, _MAX_BUILDS) if is_slow else (check(g) for g in groups)
-    with spanning(sources, runtime.observer), closing(checked):
+    checked = ordered_map(check, groups, _MAX_BUILDS) if is_slow else map(check, groups)
+    with spanning(sources, runtime.observer):
         for number, outcome in enumerate(checked):
             if outcome is None:
+                # From here on, only the builder's own thread may touch `checked`.
                 rest = zip(groups[number:], chain([None], checked), strict=True)
                 yield from _Builder(groups, policy, runtime).build(rest)
                 return
             yield outcome
 
 
-def _if_fresh(policy: Policy, observer: Observer, group: Group) -> Outcome | None:
+def _check_group(policy: Policy, observer: Observer, group: Group) -> Outcome | None:
+    """Return a group's outcome, or None if it needs a build."""
     if policy.force or not policy.cache or any(source.file.is_stream for source in group):
         return None
     try:
@@ -370,7 +375,7 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
             if store == "spans":
                 raise needs_text(f"{source.file.name} must be copied to be read more than once")
             path = os.path.join(folder, f"pipe-{number}")
-            pipe = open(files.open_source(source.path), "rb")  # noqa: SIM115
+            pipe = open(open_descriptor(source.path), "rb")  # noqa: SIM115
             with pipe, writing(path), open(path, "wb") as copy:
                 shutil.copyfileobj(pipe, copy)
         side_file = os.path.join(folder, f"{number}.msgpack")

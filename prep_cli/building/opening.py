@@ -117,9 +117,8 @@ def check_source(
     if (status := checker.best(source.locations)).state != "missing":
         return status
     source.file.check_readable()
-    if source.settings.format and not policy.as_is and (header := source.header()):
-        reason = "the side file has the other format"  # A build would replace it.
-        return CacheStatus(status.location, "stale", [reason], header)
+    if source.settings.format and (header := source.header()):  # A build would replace that.
+        return replace(status, reasons=["the side file has the other format"], header=header)
     return status
 
 
@@ -195,7 +194,7 @@ def stream_source(
     A stream waits for no other prep's lock, and builds without saving where it cannot save. It then
     keeps the `receipt`, so that its text is not restored from an older side file.
     """
-    observer, found = runtime.observer, known or None
+    observer, found = runtime.observer, known
     if not (known or policy.cached):
         source.file.check_readable()
     reference = None if known else _open_reference(source, policy, runtime)

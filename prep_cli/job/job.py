@@ -3,18 +3,19 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 from prep_cli.building.configured import Group
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
-from prep_cli.job.records import OutputFolder, RecordOutput
+from prep_cli.job.records import FORMS, OutputFolder, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike
 from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
-from prep_cli.stages.settings import Policy
+from prep_cli.stages.settings import Policy, check_choice
 from prep_cli.system.process import threaded_map
 from preprocessors.errors import PrepError, UsageError
 
@@ -22,6 +23,9 @@ if TYPE_CHECKING:
     from prep_cli.dataset.dataset import SelectedRows
     from prep_cli.dataset.reading import Item
     from prep_cli.job.export import Export
+
+_Built = tuple[Group, PrepError | None]
+"""A group that has been opened, or has failed with this error."""
 
 _MAX_WRITERS = 8
 """Compressing releases the GIL, and the rest of writing does not."""
@@ -65,6 +69,7 @@ class Job:
         outputs: Outputs = Outputs(),  # noqa: B008
         reading: Mapping[str, Any] = {},
     ) -> None:
+        check_choice("to", outputs.to, (None, *FORMS))
         if outputs.path and outputs.folder:
             raise UsageError("-o excludes --output-dir", "Keep one of them.")
         if policy.is_run and not (outputs.path or outputs.folder):
@@ -98,19 +103,15 @@ class Job:
     def run(self, report: RunReport) -> None:
         """Bring the side files and outputs up to date. One source's failure stops no other."""
         outputs, opened = self.outputs, self.opener.opened
-        for source in () if outputs.path else self.sources:
-            source.require_file()
+        if not outputs.path:
+            for source in self.sources:
+                source.require_file()
         records = self._output(outputs.path) if outputs.path else None
         pipes = [group for group in self.opener.groups if any(s.file.is_stream for s in group)]
         groups = [group for group in self.opener.groups if group not in pipes]
         with ExitStack() as stack:
             write_rules = outputs.depfile and stack.enter_context(self.writing(outputs.depfile))
-            for group, failure, written in stack.enter_context(closing(self._built(groups))):
-                report.written += written
-                if failure:
-                    report.add_failure(group[0].path, failure)
-                for source in () if failure else group:
-                    report.add(opened[source].summary)
+            self._build(groups, report)
             report.finish()
             self._write_dropped()
             if records:
@@ -122,8 +123,9 @@ class Job:
 
     def write(self) -> list[bool]:
         """Write the records as they are read or built. Tell of each file whether it was written."""
-        for source in () if self.policy.cached else self.sources:
-            source.file.check_readable()
+        if not self.policy.cached:
+            for source in self.sources:
+                source.file.check_readable()
         records = None if self.folder else self._output(self.outputs.path)
         self._write_dropped()
         if records:
@@ -158,35 +160,38 @@ class Job:
     def _output(self, path: str | None) -> RecordOutput:
         return RecordOutput(self.opener, path, self.outputs.to, self.reading, names=self.names)
 
-    def _built(self, groups: list[Group]) -> Generator[tuple[Group, PrepError | None, list[bool]]]:
+    def _build(self, groups: list[Group], report: RunReport) -> None:
         """Open these groups, and write each one's files in the folder while the next are built."""
-        opener, folder = self.opener, self.folder
-
-        def save(
-            done: tuple[Group, PrepError | None],
-        ) -> tuple[Group, PrepError | None, list[bool]]:
-            group, failure = done
-            try:
-                return group, failure, folder.save(group) if folder and not failure else []
-            except PrepError as error:
-                if len(groups) == 1:
-                    raise
-                return group, error, []
-
+        opener = self.opener
         with closing(opener.open_each(groups)) as opening:
-            done: Iterable[tuple[Group, PrepError | None]] = opening
+            built: Iterable[_Built] = opening
+            is_decided = True  # Whether it is known which records each source keeps.
             if opener.is_filtered_together():
-                done = list(opening)
-                if any(failure for _, failure in done):  # What the others keep depends on that one.
-                    folder = None
-                    for source, opened in opener.opened.items():
-                        opener.opened[source] = opened.with_summary(dropped=None)
-                else:
+                built = list(opening)
+                if is_decided := not any(failure for _, failure in built):
                     opener.open_all()
+            folder = self.folder if is_decided else None
             writers = min(opener.runtime.cores, len(groups), _MAX_WRITERS)
             if opener.runtime.shares_storage:
                 writers = max(_WRITERS_ON_A_CLUSTER, 2 * (self.sources[0].settings.jobs or 0))
-            yield from threaded_map(save, done, writers if folder else 1)
+            saving = threaded_map(partial(self._save, folder), built, writers if folder else 1)
+            with closing(saving):
+                for (group, failure), written in saving:
+                    report.written += written
+                    if failure:
+                        report.add_failure(group[0].path, failure)
+                        continue
+                    for summary in (opener.opened[source].summary for source in group):
+                        report.add(summary if is_decided else replace(summary, dropped=None))
+
+    def _save(self, folder: OutputFolder | None, built: _Built) -> tuple[_Built, list[bool]]:
+        group, failure = built
+        try:
+            return built, folder.save(group) if folder and not failure else []
+        except PrepError as error:
+            if len(self.opener.groups) == 1:
+                raise
+            return (group, error), []
 
     def _write(self, records: RecordOutput) -> bool:
         self.opener.apply_filters()

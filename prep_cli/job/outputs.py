@@ -1,8 +1,4 @@
-"""A job's outputs. Each is checked before the work, and appears only when it is whole.
-
-They lie in the user's cache, so that a folder of outputs holds nothing else. Losing one costs only
-the time to write its output again.
-"""
+"""A job's outputs. Each is checked before the work, and appears only when it is whole."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -64,7 +60,7 @@ class Outputs(NamedTuple):
 def check_outputs(
     outputs: Outputs, in_folder: Mapping[str, list[str]], opener: Opener, given: SourceSet
 ) -> None:
-    """Raise unless every output may be written. Each guard on outputs is here.
+    """Raise unless every output may be written where it is to go.
 
     `in_folder` has each source's files in the output folder.
     """
@@ -187,7 +183,11 @@ _VERSION = 2
 
 
 class Stamp:
-    """The record of what one output was made from, and of the bytes that it then had."""
+    """The record of what one output was made from, and of the bytes that it then had.
+
+    Stamps lie in the user's cache, so that a folder of outputs holds nothing else. Losing one costs
+    only the time to write its output again.
+    """
 
     def __init__(self, output: str, opener: Opener, options: object) -> None:
         self._output = output

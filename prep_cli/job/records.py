@@ -18,7 +18,6 @@ from prep_cli.output.files import Write
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import partitions, root_of, stands_for_many
 from prep_cli.sources.source import Layout, Partition, Table, is_stream, table_format
-from prep_cli.stages.settings import check_choice
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import (
     StatCache,
@@ -74,7 +73,6 @@ class RecordOutput:
     """The files, folders and patterns that gave the sources."""
 
     def __post_init__(self) -> None:
-        check_choice("to", self.to, (None, *FORMS))
         is_one_table = self.side is not None or not self.opener.aligned
         if self.to is None:
             is_text = split_compression(self.path or "")[0].lower().endswith(".txt")

@@ -52,7 +52,7 @@ def is_stream(source: str) -> bool:
     return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
-def open_source(source: str) -> int:
+def open_descriptor(source: str) -> int:
     """Return a descriptor that the caller closes."""
     try:
         if source == STDIN:
@@ -232,7 +232,7 @@ class Source:
         if storage_of(self.path).is_remote:
             storage.require_file(self.path)
         elif not self.is_stream:
-            os.close(open_source(self.path))
+            os.close(open_descriptor(self.path))
 
     def reader(self, *, known: Container[bytes] = (), stop: int = sys.maxsize) -> "Reader":
         """Return a reader for one pass over its blocks, which reads at most `stop` bytes.
@@ -338,7 +338,7 @@ class Reader(ABC):
             yield from file.chunks(_CHUNK_BYTES)
 
     def _read_pipe(self) -> Iterator[bytes]:
-        with open(open_source(self.source.path), "rb", buffering=0) as file:
+        with open(open_descriptor(self.source.path), "rb", buffering=0) as file:
             while True:
                 if os.name == "posix" and not select.select([file], [], [], 0.1)[0]:
                     self._paused = True

@@ -36,7 +36,7 @@ from prep_cli.executors.local import (
     WorkerDiedError,
     WorkerGroup,
 )
-from prep_cli.sources.source import open_source
+from prep_cli.sources.source import open_descriptor
 from prep_cli.stages import tracing
 from prep_cli.stages.adapters import Items
 from prep_cli.stages.loaded import LoadedStage, StageHandle, pack_object
@@ -168,7 +168,7 @@ class DaskExecutor(Executor):
             if bundle is None or (missing := call("missing_files", bundle)) is None:
                 return
             for path in missing:
-                with open(open_source(path), "rb") as file:
+                with open(open_descriptor(path), "rb") as file:
                     call("store", bundle.token, path, file.read(_UPLOAD_BYTES))
                     while data := file.read(_UPLOAD_BYTES):
                         call("store", bundle.token, path, data)
