@@ -235,7 +235,8 @@ def stream_source(
         if receipt and is_lost and not sys.is_finalizing():
             source.receipts.add(receipt, None)
     assert built
-    if found and next_line > 1 and built.manifest.source_digest != found.manifest.source_digest:
+    is_same = found and built.manifest.source_digest == found.manifest.source_digest
+    if next_line > 1 and not (has_started and is_same):
         raise PrepError(f"{source.path}: changed while it was being served", "Run prep again.")
     return built
 

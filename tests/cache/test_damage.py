@@ -171,3 +171,11 @@ def test_run_repairs_what_readers_come_to_first():
     flip(side_file, side_file.stat().st_size // 2)
     assert run("c.txt")["processed"] == 0
     assert len(texts("--cached")) == 300
+
+
+def test_a_stream_that_cannot_go_on_from_the_damage_does_not_end_early(monkeypatch):
+    side_file = build("msgpack", 300)
+    flip(side_file, side_file.stat().st_size // 2)
+    monkeypatch.setattr("prep_cli.sources.lines.BLOCK_BYTES", 1 << 20)  # Now no block starts there.
+    assert "Run prep again" in prep("stream", "c.txt", status=1).stderr
+    assert len(texts("c.txt")) == 300
