@@ -22,11 +22,10 @@ from numpy.typing import NDArray
 from prep_cli.cache.container import unpack_checks, unpack_dropped, unpack_values
 from prep_cli.cache.side_file import Drops, SideFile
 from prep_cli.stages.adapters import Checks
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.errors import UsageError
 
 Signatures = NDArray[np.uint8]
-Mask = NDArray[np.bool_]
 
 _CHUNK = 1 << 14
 """Work goes in parts, so that no temporary array is as long as the corpus."""

@@ -14,6 +14,7 @@ from preprocessors.breaks import decode_lines
 from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
+Mask = NDArray[np.bool_]
 
 
 class Block:

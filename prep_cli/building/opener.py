@@ -375,8 +375,11 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
             if store == "spans":
                 raise needs_text(f"{source.file.name} must be copied to be read more than once")
             path = os.path.join(folder, f"pipe-{number}")
-            pipe = open(open_descriptor(source.path), "rb")  # noqa: SIM115
-            with pipe, writing(path), open(path, "wb") as copy:
+            with (
+                open(open_descriptor(source.path), "rb") as pipe,
+                writing(path),
+                open(path, "wb") as copy,
+            ):
                 shutil.copyfileobj(pipe, copy)
         side_file = os.path.join(folder, f"{number}.msgpack")
         settings = replace(source.settings, side_file=side_file, store=store)

@@ -215,8 +215,7 @@ def stream_source(
             if found.drops:
                 raise
             side_file.close()
-            location = next(at for at in source.locations if at.path == side_file.path)
-            status = CacheStatus.unusable(Location(location.path, side_file.format), error)
+            status = CacheStatus.unusable(Location(side_file.path, side_file.format), error)
             reference = reference or _open_reference(source, policy, runtime)
 
     built, has_started = None, False

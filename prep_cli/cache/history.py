@@ -59,7 +59,7 @@ class HistoryTracker:
         if self._remaining:
             self._compare()
         old, changed = self._old.manifest, self._changed_line
-        earlier = old.history.earlier | {old.masking_digest: old.lines}
+        earlier = old.known_lengths
         kept = [(key, lines) for key, lines in earlier.items() if not changed or lines < changed]
         return History(dict(kept[-_KEPT:]), changed or old.history.changed_line)
 

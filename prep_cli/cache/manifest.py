@@ -308,6 +308,11 @@ class Manifest:
         return dict(zip_longest(self.filters, totals.dropped, fillvalue=0))  # type: ignore[arg-type]
 
     @property
+    def known_lengths(self) -> dict[str, int]:
+        """The lines, by `masking_digest`, of itself and each earlier one whose values it has."""
+        return self.history.earlier | {self.masking_digest: self.lines}
+
+    @property
     def identity(self) -> tuple[str, ...]:
         """What two side files share only if they have the same records."""
         return self.source_digest, self.pipeline_digest, self.masking_digest

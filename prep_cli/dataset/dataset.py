@@ -9,11 +9,11 @@ import numpy as np
 
 from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.side_file import SideFile
-from prep_cli.dataset.selection import LeftOut, Mask, Ragged, Selection
+from prep_cli.dataset.selection import LeftOut, Ragged, Selection
 from prep_cli.masking.mask import split_sides
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources import lines as chunker
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")

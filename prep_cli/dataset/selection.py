@@ -11,11 +11,9 @@ from numpy.typing import NDArray
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.stages.adapters import hash_lines
 from prep_cli.stages.settings import check_choice, check_number
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.breaks import SIDE_BREAK, cut, decode_lines
 from preprocessors.errors import UsageError, suggest
-
-Mask = NDArray[np.bool_]
 
 VALID_FRACTION = 0.01
 

@@ -11,7 +11,6 @@ from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import line_counts_differ, require_spans
 from prep_cli.building.opener import Opener
 from prep_cli.cache.history import Receipt
-from prep_cli.cache.manifest import Manifest
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.dataset import Dataset, SelectedRows
@@ -108,7 +107,7 @@ class MaskedRecords:
     def forget_others(self) -> None:
         """Stop expecting text with other values, now that text with these has come back."""
         for source, file in zip(self._sources, self._files, strict=True):
-            receipts, lengths = source.receipts, _lengths(file.manifest)
+            receipts, lengths = source.receipts, file.manifest.known_lengths
             kept = [r for r in receipts.all if not r.digest or r.digest in lengths]
             if kept != receipts.all:
                 receipts.save(kept)
@@ -174,7 +173,7 @@ class MaskedRecords:
         manifest, changed_line = file.manifest, file.manifest.history.changed_line
         is_stale = self._opener.opened[source].is_stale
         receipt = source.receipts.behind(self._asked, is_fresh=not is_stale)
-        lengths, by_position = _lengths(manifest), self._reading.selection.split.by_position
+        lengths, by_position = manifest.known_lengths, self._reading.selection.split.by_position
         self._lengths.append([*lengths.values()])
         if receipt and not receipt.digest:
             return "it was last masked without saving its side file, which is older"
@@ -228,11 +227,6 @@ def without_rebuilding() -> Iterator[None]:
             "source as it was. Put that back, or name it with --side-file or --cache-dir."
         )
         raise NotCachedError(error.message, advice) from None
-
-
-def _lengths(manifest: Manifest) -> dict[str, int]:
-    """Return the length, by its digest, of each side file whose values this one has."""
-    return manifest.history.earlier | {manifest.masking_digest: manifest.lines}
 
 
 def _line_counts(side: int, selected: SelectedRows) -> list[int]:

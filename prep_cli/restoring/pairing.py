@@ -8,14 +8,13 @@ from itertools import chain, islice
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.restore import Restored
 from prep_cli.output.tables import Values, fill_rows, row_values, spell_cell
 from prep_cli.sources.source import TableData
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.errors import PrepError, UsageError
 
 UNPAIRED = -1
@@ -197,7 +196,7 @@ class RowPairing:
                 raise PrepError(problem, f"Pass --id {ours}={theirs}, or else --force.")
 
 
-def _moved(given: Integers, due: Integers) -> NDArray[np.bool_]:
+def _moved(given: Integers, due: Integers) -> Mask:
     """Tell which of these hashes have changed places among themselves."""
     differs = given != due
     return np.asarray(differs & np.isin(given, due[differs]) & np.isin(due, given[differs]))

@@ -14,7 +14,7 @@ from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.opener import Opener, check_line_counts, count_lines, spanning
 from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.manifest import Inputs
-from prep_cli.dataset.selection import Mask, Split
+from prep_cli.dataset.selection import Split
 from prep_cli.executors.local import CALLS_IN_FLIGHT, LocalExecutor
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
@@ -25,7 +25,7 @@ from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.paths import content_digest, shortest
 from prep_cli.system.process import ordered_map
-from preprocessors.block import enclosing
+from preprocessors.block import Mask, enclosing
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.marked import MarkedBlock
 
