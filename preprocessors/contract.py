@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from preprocessors.errors import PrepError
@@ -34,6 +34,9 @@ class Preprocessor:
 
     gpu: ClassVar[Literal["never", "on request", "preferred"]] = "never"
     """When `xp` is CuPy: never, under `--device gpu`, or under `--device auto` as well."""
+
+    de_identifies: ClassVar[bool] = False
+    """Provisional: a built-in finds what must be hidden, so the default is `--store masked`."""
 
     thread_safe: ClassVar[bool] = False
     """Provisional: one loaded built-in serves all cores from threads, as it releases the GIL."""
@@ -65,9 +68,9 @@ class Preprocessor:
     def load(self) -> None:
         """Get ready to work. Runs once per worker, and not at all on a cache hit."""
 
-    def count_unknown_scripts(self, texts: Sequence[str]) -> Mapping[str, int]:
-        """Provisional: count, by script, the lines that a built-in's model can barely read."""
-        return {}
+    def screen(self, texts: Sequence[str]) -> str | None:
+        """Provisional: raise if a model cannot read a block's lines, or return a warning."""
+        return None
 
 
 class Extractor(Preprocessor):

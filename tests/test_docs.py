@@ -14,7 +14,7 @@ import pytest
 from harness import PREP, ROOT, prep, write, write_lines
 
 from prep_cli.cli.main import cli
-from prep_cli.stages.settings import ConfigFile
+from prep_cli.stages.config_file import ConfigFile
 from preprocessors.helpers.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -16,13 +16,13 @@ from prep_cli.api.record_cache import Part, RecordCache, object_stages
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.cache.records import Record
-from prep_cli.cache.side_file import SideFile
 from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import STDIN, checked_fields
-from prep_cli.stages.settings import ConfigFile, Policy, as_preprocessors
+from prep_cli.stages.config_file import ConfigFile
+from prep_cli.stages.settings import Policy, as_preprocessors
 from prep_cli.system import storage
 from prep_cli.system.paths import absolute
 from prep_cli.system.storage import normalize
@@ -60,19 +60,17 @@ class BaseCorpus:
         from prep_cli.training.fitting import fit
 
         refuse_others(split, SplitOptions)
-        with self._job(Policy(on_cluster=True)) as job:
-            return list(fit(job.opener, Split(**split), keep_state=keep_state))
+        with self._job(Policy(on_cluster=True), reading=split) as job:
+            return list(fit(job.opener, Split(**job.reading), keep_state=keep_state))
 
     def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
         """Return batches of ids for a training loop: shuffled, and of similar length or packed."""
         from prep_cli.dataset.batches import Batches
 
-        def open_all() -> list[list[SideFile]]:
-            # A run that began before an upgrade of prep must resume on the same ids.
-            with self._job(Policy(needs_ids=True, older_versions=True)) as job:
-                return job.opener.open_all()
-
-        return Batches(open_all, self._logger.note, **{**self._options, **options})
+        # A run that began before an upgrade of prep must resume on the same ids.
+        policy = Policy(needs_ids=True, older_versions=True)
+        with self._job(policy, reading={**self._options, **options}) as job:
+            return Batches(job.opener.open_all, self._logger.warn, **job.reading)
 
     def _job(
         self,
@@ -83,12 +81,17 @@ class BaseCorpus:
         return Job(self._sources(), self._logger, policy, outputs, reading)
 
     def _run(
-        self, force: bool, output: Path | None, output_dir: Path | None, to: Form | None
+        self,
+        force: bool,
+        output: Path | None,
+        output_dir: Path | None,
+        to: Form | None,
+        prune: bool,
     ) -> list[Summary]:
         path, folder = (normalize(name) if name else None for name in (output, output_dir))
         policy, report = Policy(is_run=True, force=force, on_cluster=True), RunReport()
         reading = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
-        with self._job(policy, Outputs(path, folder, to), reading) as job:
+        with self._job(policy, Outputs(path, folder, to, prune=prune), reading) as job:
             job.run(report)
         return report.summaries
 
@@ -101,7 +104,8 @@ class BaseCorpus:
         from prep_cli.output.lines import to_pointers, to_records
 
         refuse_others(options.keys() - {"in_memory", "skip_mismatched"}, ReadingOptions)
-        Reading.of(**(reading := {**self._options, **options}))
+        reading = {**self._options, **options}
+        Reading.of(**{"test_fraction": 0} | reading if reading.get("split") else reading)
 
         def rows() -> Iterator[tuple[Record, ...]]:
             with self._job(policy, reading=reading) as job:
@@ -121,6 +125,8 @@ class Logger(Observer):
     def note(self, message: str) -> None:
         _log.warning("%s", message)
 
+    show_warning = note
+
     def detail(self, message: str) -> None:
         _log.info("%s", message)
 
@@ -131,8 +137,8 @@ class Corpus(BaseCorpus):
     It has only the records that the filters keep, each with its own `line`.
 
     `source` is a file, or a folder, a pattern or a list, read as one corpus. It may be a URL.
-    `preprocessors` are specs or objects. Without them, reading serves the pipeline
-    that the side file records, and `run` uses `rules`. The keywords are the command line's
+    `preprocessors` are specs or objects. Without them, it keeps the pipeline
+    that the side file records, or else uses `rules`. The keywords are the command line's
     options; no `prep.toml` is read unless `config` names it. With `in_memory`, every pass after
     the first is served from memory.
     """
@@ -148,7 +154,7 @@ class Corpus(BaseCorpus):
         placeholder: str | None = None,
         key_file: Path | None = None,
         format: Literal["msgpack", "pickle"] | None = None,
-        store: Literal["text", "spans"] | None = None,
+        store: Literal["text", "masked", "spans"] | None = None,
         side_file: Path | None = None,
         cache_dir: Path | None = None,
         encoding: str | None = None,
@@ -189,7 +195,7 @@ class Corpus(BaseCorpus):
             ConfigFile() if config is None else ConfigFile.load(storage.normalize(config))
         )
         self._logger = Logger()
-        self._config.warn_if_foreign(self._logger.note)
+        self._config.warn_if_foreign(self._logger.warn)
         self._options = {"in_memory": in_memory}
         storage.forget()
         self._is_many = len(names) > 1 or stands_for_many(self._names[0])
@@ -213,13 +219,14 @@ class Corpus(BaseCorpus):
         output: Path | None = None,
         output_dir: Path | None = None,
         to: Form | None = None,
+        prune: bool = False,
     ) -> Summary:
         """Bring the side files and any outputs up to date. `force` starts from nothing.
 
         For several sources, it returns the sum of their summaries.
         """
         self._records.close_side_files()
-        began, summaries = time.perf_counter(), self._run(force, output, output_dir, to)
+        began, summaries = time.perf_counter(), self._run(force, output, output_dir, to, prune)
         for summary in summaries:
             if summary.rebuilt:
                 self._records.forget(summary.source)
@@ -336,7 +343,8 @@ class Corpus(BaseCorpus):
 
     def _find(self) -> list[ConfiguredSource]:
         how = self._config, self._given, self._logger
-        return [source for (source,) in configure_sources(find_sources(self._names, *how), *how)]
+        groups = configure_sources(find_sources(self._names, *how), self._names, *how)
+        return [source for (source,) in groups]
 
     def _sources(self) -> SourceSet:
         storage.forget()
@@ -394,9 +402,10 @@ class AlignedCorpus(BaseCorpus):
         output: Path | None = None,
         output_dir: Path | None = None,
         to: Form | None = None,
+        prune: bool = False,
     ) -> list[Summary]:
         """Do as `Corpus.run`, with a summary for each source. Later sides count `mismatched`."""
-        return self._run(force, output, output_dir, to)
+        return self._run(force, output, output_dir, to, prune)
 
     def stream(
         self,

@@ -19,8 +19,10 @@ from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.loaded import LoadedStage, StageHandle
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import LineError, Stage
-from prep_cli.system.paths import absolute, content_digest
-from preprocessors.breaks import encode_line
+from prep_cli.system.dependencies import content_digest
+from prep_cli.system.paths import absolute
+from preprocessors.block import Block
+from preprocessors.breaks import cut, encode_line
 from preprocessors.errors import PrepError, UsageError
 
 
@@ -80,6 +82,7 @@ class _LoadedPipeline:
             for stage in pipeline.stages
         ]
         weakref.finalize(self, _unload, executor, handles, self.process_id)
+        self._screening: list[int] = []
         self._fingerprints = []
         self._stages: dict[int, StageCaller] = {}
         for number, handle in enumerate(handles):
@@ -87,6 +90,7 @@ class _LoadedPipeline:
             if info.filter:
                 message = f"{name} is a filter, and a Pipeline drops no text"
                 raise UsageError(message, "Leave it out, or use a Corpus.")
+            self._screening += [number] * info.screens
             self._fingerprints.append(Fingerprint(name, None, None, kind=info.kind, ids=info.ids))
             self._stages[number] = DirectCaller(partial(executor.call_stage, handle))
         self._plan = BuildPlan.of(self._fingerprints, pipeline, None, "text", streaming=True)
@@ -95,6 +99,8 @@ class _LoadedPipeline:
         columns = [Column(fingerprint, source) for fingerprint in self._fingerprints]
         try:
             with self._mutex:
+                for number in self._screening:
+                    self._stages[number].call(LoadedStage.screen, Block(cut(source.data)))
                 masked = finish_block(BlockTask(source, columns, self._stages), self._plan).masked
         except LineError as error:
             message = f"text {source.first_line + error.index}: {error.message}"

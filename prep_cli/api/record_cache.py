@@ -22,7 +22,8 @@ from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system import storage
-from prep_cli.system.paths import Signature, content_digest, is_file, is_settled, signature
+from prep_cli.system.dependencies import content_digest
+from prep_cli.system.paths import Signature, is_file, is_settled, signature
 
 Part = Sequence[ConfiguredSource]
 """The sources of one index: a single one, or all of them if they are filtered together."""

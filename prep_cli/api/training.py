@@ -7,6 +7,7 @@ from typing import Any
 from prep_cli.api.corpus import Corpus
 from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Outputs
+from prep_cli.stages.settings import WholePipeline, as_preprocessors
 from prep_cli.system.storage import normalize
 from prep_cli.training.evaluation import Labelling, Scores, evaluate_pipeline
 from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training, load_training_data
@@ -27,7 +28,7 @@ def evaluate(
 ) -> Scores:
     """Score a pipeline on gold data, as `prep eval` does. `options` are `Corpus`'s keywords."""
     labelling = Labelling(labels, label_map or {}, tag_column)
-    with Corpus(gold, preprocessors, **options)._job() as job:
+    with Corpus(gold, _whole(preprocessors), **options)._job() as job:
         return evaluate_pipeline(job.opener, labelling)
 
 
@@ -59,7 +60,7 @@ def train(
     """
     schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
     outputs = Outputs(others=[normalize(output)])
-    with Corpus(data, preprocessors, **options)._job(outputs=outputs) as job:
+    with Corpus(data, _whole(preprocessors), **options)._job(outputs=outputs) as job:
         return train_on(
             job.opener,
             normalize(output),
@@ -93,6 +94,10 @@ def train_on(
     return Training(dataset, schedule, output, opener.sources[0].settings.device).run(
         hooks, force=force
     )
+
+
+def _whole(preprocessors: Sequence[object] | object | None) -> WholePipeline | None:
+    return None if preprocessors is None else WholePipeline(as_preprocessors(preprocessors) or ())
 
 
 def _check_output(path: str) -> None:

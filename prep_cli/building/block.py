@@ -25,7 +25,8 @@ from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import DependencyPath, Stage, dependency_paths, older_keys
-from prep_cli.system.paths import content_digest, shortest
+from prep_cli.system.dependencies import EXISTENCE, content_digest, split_lookup
+from prep_cli.system.paths import shortest
 from preprocessors.breaks import cut
 from preprocessors.contract import KernelExtractor
 from preprocessors.errors import PrepError
@@ -125,14 +126,15 @@ class BlockProcessor:
 
     def _copy(self, source: SourceBlock) -> BlockResult | None:
         format, store = self.plan.format, self.plan.store
-        if not format or self.reference or (self.plan.streaming and store == "spans"):
+        if not format or self.reference:
             return None
         if stored := self.cache.stored(source.key, format, store):
             side_file, index = stored
             entry = side_file.manifest.blocks[index]
             with suppress(UnusableError):
-                masked = side_file.block(index) if self.plan.streaming else None
-                return BlockResult(entry.totals, masked, side_file.frame(index), entry)
+                frame = side_file.frame(index)
+                masked = self.plan.read(source, frame) if self.plan.streaming else None
+                return BlockResult(entry.totals, masked, frame, entry)
         return None
 
     def _try_kernel(self, source: SourceBlock) -> BlockResult | None:
@@ -185,8 +187,13 @@ class _ScheduledCaller:
         return result
 
     def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
+        from prep_cli.stages.loaded import LoadedStage
+
         processor, stage = self.processor, self.processor.stages[self.number]
-        for part, result in stage.start().run(block, lines):
+        runner = stage.start()
+        if runner.start().screens and (warning := self.call(LoadedStage.screen, block).output):
+            processor.observer.warn(f"{stage.stage.name}: {warning}")
+        for part, result in runner.run(block, lines):
             processor.check_running()
             stage.update(result.seconds)
             processor.cache.save_lines(self.number, self.source, part, result)
@@ -251,12 +258,20 @@ class DependencyTracker:
         for dependency, digest in list(self.fingerprint.files.items()):
             path = dependency.locate(self.stage)
             now = content_digest(path)
-            if path in written and now is None:  # The plugin's own scratch file.
+            if split_lookup(path)[1] in written and now is None:  # The plugin's own scratch file.
                 del self.fingerprint.files[dependency]
-            elif path in written:  # Its own cache, which counts as it was left.
+            elif split_lookup(path)[1] in written or self._was_awaited(dependency):
+                # Its own cache, like a file that it has waited for, counts as it was left.
                 self.fingerprint.files[dependency] = now
             elif now != digest and os.path.exists(path):
                 self._changed(dependency)
+
+    def _was_awaited(self, dependency: DependencyPath) -> bool:
+        """Tell whether a lookup has had several answers, of a path that was never read."""
+        kind, subject = split_lookup(path := dependency.locate(self.stage))
+        read = self._runner.read if self._runner and kind == EXISTENCE else ()
+        paths = [os.path.normpath(os.path.join(self.stage.cwd, name)) for name, _ in read]
+        return paths.count(path) > 1 and subject not in paths
 
     def _note_revision(self, loaded: str | None) -> None:
         """Record the revision. Loading may have fetched another model than the reused one."""
@@ -269,7 +284,8 @@ class DependencyTracker:
 
     def _changed(self, dependency: DependencyPath) -> None:
         path = dependency.locate(self.stage)
-        if not (self._runner and path in self._runner.written):
+        # A lookup keeps its first answer, so a later one only makes the side file stale.
+        if not (split_lookup(path)[0] or (self._runner and path in self._runner.written)):
             raise InputChangedError(
                 f"{shortest(path)}: changed while {self.stage.name} was using it",
                 "Run prep again once nothing writes to it.",
@@ -319,6 +335,7 @@ class ResultCache:
                 key in previous.by_key
                 and previous.side_file.format == format
                 and manifest.header.store == store
+                and manifest.header.is_veiled == (store != "text")
                 and not (manifest.alignment or manifest.has_older_reader)
                 and previous.column_map == unchanged
                 and [old.key for old in manifest.fingerprints] == keys

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from prep_cli.building.advice import Advice
 from prep_cli.building.block import (
     BlockProcessor,
     DependencyTracker,
@@ -22,22 +23,20 @@ from prep_cli.building.messages import (
     Observer,
     Summary,
     line_counts_differ,
-    needs_ids,
     needs_text,
-    not_replaceable,
     require_spans,
 )
 from prep_cli.building.plan import BlockResult, BuildPlan, kernel_extractors
-from prep_cli.cache.container import payload_of, unpack_block
-from prep_cli.cache.freshness import (
-    CacheStatus,
+from prep_cli.cache.container import VERSION
+from prep_cli.cache.freshness import CacheStatus
+from prep_cli.cache.history import HistoryTracker
+from prep_cli.cache.locations import (
     Location,
     beside,
     in_user_cache,
     locations,
     next_generation,
 )
-from prep_cli.cache.history import HistoryTracker
 from prep_cli.cache.manifest import (
     Alignment,
     Fingerprint,
@@ -51,9 +50,9 @@ from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.local import CALLS_IN_FLIGHT
 from prep_cli.executors.scheduler import Scheduler
-from prep_cli.masking.masked_block import MaskedBlock, needs_spans
+from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.source import Reader, Source, SourceBlock
-from prep_cli.stages.settings import ResolvedPipeline, Settings
+from prep_cli.stages.settings import Policy, ResolvedPipeline, Settings
 from prep_cli.stages.stage import KINDS, LineError, Stage
 from prep_cli.system.atomic import prepare_upload, writing
 from prep_cli.system.paths import absolute, exists, is_guarded, relative
@@ -89,7 +88,8 @@ class Build:
     """The side files to reuse. If it is None, the journal is not reused either."""
     replaced: SideFile | None
     """The side file that the source has had so far."""
-    needs_ids: bool
+    without_ids: PrepError | None
+    """What to raise if the pipeline has no encoder, for a job that needs one."""
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
@@ -121,7 +121,9 @@ class Build:
                         writer.add(result.frame)
                         entries.append(result.entry)
                         if history:
-                            history.add(block, result.entry, partial(_read, plan, block, result))
+                            history.add(
+                                block, result.entry, partial(plan.read, block, result.frame)
+                            )
                     if result.masked:
                         yield block.first_line, result.masked
             self._check_inputs(stages, reader, lines)
@@ -131,7 +133,7 @@ class Build:
             raise
         finally:  # Also if the caller has left early.
             for line, warning in reader.warnings().values():
-                self.observer.note_once(f"{self.source.name}:{line}: {warning}")
+                self.observer.warn(f"{self.source.name}:{line}: {warning}", self.source.path)
 
         alignment = Alignment.to(self.reference.manifest) if self.reference else None
         lasting = reader.warnings().get("nul")
@@ -178,7 +180,13 @@ class Build:
         sides = map(absolute, self.settings.sides if plan.filters else ())
         recorded = tuple(relative(path, self.pipeline.cwd) for path in sides)
         return Header(
-            self.pipeline.config, cwd, self.settings.part_of, generation, recorded, plan.store
+            self.pipeline.config,
+            cwd,
+            self.settings.part_of,
+            generation,
+            recorded,
+            plan.store,
+            VERSION,
         )
 
     def _kernel_extractors(self, cache: ResultCache) -> list[KernelExtractor]:
@@ -227,13 +235,15 @@ class Build:
                 raise needs_text(f"the results of {names[0]} are text, or give it away")
             if format == "pickle":
                 raise needs_text("a pickle holds the records: give --format msgpack")
+        if format and plan.store == "masked" and any(s.kind == "plain" for s in stages):
+            raise needs_text("a plain preprocess does not say which those are", plan.store)
         self._check_request(stages)
         return plan
 
     def _check_request(self, stages: list[Fingerprint]) -> None:
         """Raise if the stages do not give what is asked for."""
-        if self.needs_ids and not encoder_among(stages):
-            raise needs_ids(self.source.path)
+        if self.without_ids and not encoder_among(stages):
+            raise self.without_ids
         table = self.source.table
         sides = table.fields if table and table.aligned else self.settings.sides
         for stage in stages:
@@ -287,16 +297,6 @@ class Build:
             )
 
 
-def _read(plan: BuildPlan, source: SourceBlock, result: BlockResult) -> MaskedBlock:
-    """Return a finished block from the bytes that are saved."""
-    payload = payload_of(plan.format or "", result.frame)
-    if plan.store == "text":
-        return unpack_block(payload, entities=True)
-    from prep_cli.cache.spans import unpack_spans
-
-    return unpack_spans(source, payload)
-
-
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
 
 
@@ -309,8 +309,8 @@ def open_writer(
     configured: ConfiguredSource,
     status: CacheStatus,
     observer: Observer,
+    policy: Policy,
     *,
-    force: bool,
     wait: bool,
 ) -> Iterator[SideFileWriter | None]:
     """Provide a writer that holds the lock, or None if another prep has it and we do not `wait`."""
@@ -318,18 +318,15 @@ def open_writer(
     if status.state == "foreign":  # Another program's pickle does not choose the format.
         format = settings.format or "msgpack"
     is_named = settings.side_file or settings.cache_dir
-    choices = (
-        [status.location]
-        if is_named
-        else [beside(source, format), *in_user_cache(source, [format])]
-    )
+    near = beside(source, format, hidden=bool(settings.found_in or status.location.is_hidden))
+    choices = [status.location] if is_named else [near, *in_user_cache(source, [format])]
     waiting = f"{source}: waiting for another prep that is writing its side file"
     with ExitStack() as stack:
         for location in choices:
             writer = stack.enter_context(SideFileWriter(location))
             with writing(location.path):
                 try:
-                    _check_replaceable(source, settings, location, force)
+                    _check_replaceable(source, settings, location, policy)
                     is_locked = (
                         writer.acquire(lambda: observer.note(waiting))
                         if wait
@@ -354,27 +351,29 @@ def open_writer(
                 os.unlink(location.trial)
 
 
-def _check_replaceable(source: str, settings: Settings, location: Location, force: bool) -> None:
+def _check_replaceable(source: str, settings: Settings, location: Location, policy: Policy) -> None:
     """Raise now what would otherwise be raised by the rename, after all the work."""
     path = location.path
     if is_url(path):
         prepare_upload(path)
     else:
         _check_local(location, settings)
-    if exists(path) and not force:
+    if exists(path) and not policy.force:
         try:
             SideFile(path).close()
         except UnusableError as error:
             if not (status := CacheStatus.unusable(location, error)).is_ours:
-                raise not_replaceable(source, status, settings) from None
+                raise Advice(source, status, settings, policy).not_replaceable() from None
 
 
 def _check_local(location: Location, settings: Settings) -> None:
     path = location.path
     if location.is_fallback:
         os.makedirs(location.folder, mode=0o700, exist_ok=True)
-    elif settings.cache_dir:
-        os.makedirs(settings.cache_dir, exist_ok=True)
+    elif settings.cache_dir or location.is_hidden:
+        os.makedirs(os.path.dirname(path), exist_ok=True)
+        if not os.access(os.path.dirname(path), os.W_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     if os.path.islink(path) and not settings.side_file:
         advice = "Remove it, or name its target with --side-file."
         raise NoDestinationError(

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.container import unpack_columns
+from prep_cli.cache.container import SAMPLES, unpack_columns
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.spans import unpack_hashes
@@ -142,14 +142,15 @@ class PreviousSideFile:
     def _copy_matching(self, index: int, block: SourceBlock, columns: list[Column]) -> None:
         """Copy the results of the lines that an old block has too."""
         side_file = self.side_file
-        original = side_file.block(index).original() if side_file.has_text else None
+        original = side_file.block(index).original() if side_file.has_values else None
 
         @cache
         def match(breaks: bytes) -> tuple[int, Integers]:
             """Return how many lines the old block has, and where among them each new one is."""
             lines = cut(block.data, breaks)
             if original is None:
-                theirs = side_file.unpack(index, partial(unpack_hashes, breaks)).tolist()
+                unpack = partial(unpack_hashes, breaks, side_file.unveil(index))
+                theirs = side_file.unpack(index, unpack).tolist()
                 return len(theirs), _match(hash_lines(lines).tolist(), theirs)
             theirs = cut(original, breaks).split(b"\n")[:-1]
             return len(theirs), _match(lines.split(b"\n")[:-1], theirs)
@@ -177,7 +178,8 @@ class PreviousSideFile:
     @cached_property
     def _samples(self) -> tuple[Integers, Integers]:
         """All blocks' samples, sorted, and the index of the block that each came from."""
-        packed = [entry.samples for entry in self._entries]
+        unveil = self.side_file.unveil
+        packed = [unveil(n)(SAMPLES, entry.samples) for n, entry in enumerate(self._entries)]
         samples = np.frombuffer(b"".join(packed), "<u4")
         owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
         order = np.argsort(samples)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
-from prep_cli.cache.freshness import Location, latest_formats, locations, read_header, read_manifest
 from prep_cli.cache.history import Receipts
-from prep_cli.cache.manifest import Header
+from prep_cli.cache.locations import Location, Recorded, latest_formats, locations, read_manifest
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.source import STDIN, Source
-from prep_cli.stages.settings import PipelineConfig, Settings
+from prep_cli.stages.settings import STORES, PipelineConfig, Settings
 from prep_cli.system.paths import same_file
 from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
@@ -27,6 +26,10 @@ class ConfiguredSource:
     """In a parallel corpus, the first source, whose numbers this one's placeholders take."""
     also_reusable: Sequence[Location] = ()
     """Further side files in which a build may find earlier results."""
+    is_temporary: bool = False
+    """Whether its side file is only for this job, or a trial."""
+    peers: Sequence[Recorded] = ()
+    """If it has no side file yet, what the other shards record, unless that is the default."""
 
     def __post_init__(self) -> None:
         first = self.reference.path if self.reference else None
@@ -63,12 +66,20 @@ class ConfiguredSource:
 
     @property
     def receipts(self) -> Receipts:
-        return Receipts(self.all_locations[-1].path)
+        return Receipts([at for at in self.all_locations if not at.is_hidden][-1].path)
 
     def recorded(self) -> PipelineConfig:
         """Return the settings of its side file, fresh or not, or without one, the defaults."""
-        header = self.header()
-        return header.config if header else PipelineConfig()
+        recorded = Recorded.first_of(self.all_locations)
+        return recorded.header.config if recorded else PipelineConfig()
+
+    def precedents(self) -> Sequence[Recorded]:
+        """Return what its side file records, wherever that lies, or else what its peers' do."""
+        own = Recorded.first_of(self.all_locations) or (
+            not self.file.is_stream
+            and (Recorded.first_of(locations(self.path, Settings())) or Recorded.recall(self.path))
+        )
+        return [own] if own else self.peers
 
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
@@ -76,8 +87,12 @@ class ConfiguredSource:
         return self.settings.over(self.recorded() if is_recorded else PipelineConfig())
 
     def store(self) -> str:
-        """Return what its next side file keeps. One without text gets it back only on request."""
-        return self.settings.store or ((header := self.header()) and header.store) or "text"
+        """Return what its next side file keeps. Only a request makes that more than before."""
+        if self.settings.store:
+            return self.settings.store
+        default = "masked" if self.settings.pipeline.de_identifies else "text"
+        earlier = (recorded.header.store for recorded in self.precedents())
+        return max([default, *earlier], key=STORES.index)
 
     def is_filtered_with_others(self, *, cache: bool) -> bool:
         """Tell whether other records may decide which of its own are kept: copies, or sides."""
@@ -120,10 +135,6 @@ class ConfiguredSource:
                 f"{self.path} can be read only once, so it has no side file",
                 "Use `prep stream` without --cached, or save it to a file first.",
             )
-
-    def header(self) -> Header | None:
-        """Return that of its side file, in any format, fresh or not."""
-        return next(filter(None, map(read_header, latest_formats(self.all_locations))), None)
 
 
 Group = Sequence[ConfiguredSource]

@@ -11,11 +11,11 @@ import numpy as np
 from prep_cli.building.columns import Column
 from prep_cli.building.plan import MAX_LINE_ENTITIES, BlockResult, BuildPlan, index_entry
 from prep_cli.cache import container
-from prep_cli.cache.container import pack_block
+from prep_cli.cache.container import pack_block, pack_spans
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
-from prep_cli.cache.spans import pack_without_text
+from prep_cli.cache.spans import dump_spans
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, TitleEntities, needs_spans
 from prep_cli.masking.placeholders import Template
@@ -124,7 +124,8 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     checks = dict.fromkeys(plan.filters, b"")
     for name, (number, info) in plan.filters.items():
         if (texts := filter_input(info.sees, original.data, masked, reference)) is not None:
-            task.columns[number].forget_changed(texts)
+            if info.sees != "original":
+                task.columns[number].forget_changed(texts)
             scores = task.run(number, texts).data
             if not info.similarity:  # Duplicates are found when the sources are read.
                 width = len(scores) // len(texts)
@@ -189,19 +190,27 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
         return BlockResult(totals, streamed, b"", None, processed, task.seconds)
 
     dumped = [column.dump() for column in task.columns]
-    if plan.store == "spans":
-        payload = pack_without_text(
-            masked, dumped, source.data, {column.breaks for column in task.columns}
-        )
+    if hashes := plan.line_hashes(source, {column.breaks for column in task.columns}):
+        for number, info in plan.filters.values():
+            if info.sees == "original":  # These would be the same hashes, without their veil.
+                dumped[number]["given"] = bytes(len(dumped[number]["given"]))
+    if hashes and plan.store == "spans":
+        payload = pack_spans(masked, dump_spans(masked), dumped, hashes)
     else:
-        payload = pack_block(masked, dumped, {kind.name: n for n, kind in plan.later_stages})
-    records = (
-        RecordBlock(0, masked).triples(0, source.line_count) if plan.format == "pickle" else ()
-    )
+        outputs = {kind.name: number for number, kind in plan.later_stages}
+        payload = pack_block(masked, dumped, outputs, hashes)
+    records = _pickled_records(masked, plan) if plan.format == "pickle" else ()
     frame = container.frame(plan.format, payload, records)
-    entry = index_entry(source, masked, totals, frame)
+    entry = index_entry(source, plan, masked, totals, frame)
     fresh = {number: dumped[number] for number in task.seconds}
     return BlockResult(totals, streamed, frame, entry, processed, task.seconds, fresh)
+
+
+def _pickled_records(masked: MaskedBlock, plan: BuildPlan) -> Iterable[tuple[Any, ...]]:
+    records = RecordBlock(0, masked).triples(0, masked.line_count)
+    if plan.store == "text":
+        return records
+    return ((text, [e | {"text": None} for e in entities], None) for text, entities, _ in records)
 
 
 def filter_input(

@@ -1,7 +1,5 @@
-"""What the library reports to its caller: progress, summaries, and errors about side files."""
+"""What the library reports to its caller: progress, notes, summaries, and some shared errors."""
 
-import os
-import shlex
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -10,13 +8,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from prep_cli.cache.freshness import CacheStatus, recorded_cwd, recorded_reference
 from prep_cli.cache.manifest import Manifest, Totals
 from prep_cli.masking.masked_block import MaskedBlock, needs_spans
-from prep_cli.masking.placeholders import KEY_VARIABLE, Template
-from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Settings
-from prep_cli.system.paths import absolute, relative, shortest
-from preprocessors.errors import NotCachedError, PrepError, UsageError
+from preprocessors.errors import PrepError, UsageError
 
 
 @dataclass(frozen=True)
@@ -46,6 +40,7 @@ class Summary:
     """For a table, how many fields were null or absent, and passed through."""
     dropped: Mapping[str, int] | None = field(default_factory=dict, hash=False)
     """How many records each filter drops. None if that depends on a source that has failed."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def kept(self) -> int | None:
@@ -69,6 +64,7 @@ class Summary:
             device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
             workers=max((part.workers for part in parts if part.workers), default=None),
             dropped=sum_dropped(part.dropped for part in parts),
+            warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
             **{name: total(name) for name in counts},
         )
 
@@ -98,13 +94,36 @@ class Observer:
     """The receiver of notes and progress. This base class ignores them."""
 
     def note(self, message: str) -> None:
-        """Receive a message that the user should see."""
+        """Receive a message that the user should see, unless they have asked for quiet."""
 
     def note_once(self, message: str, topic: str | None = None) -> None:
         """Pass on a note, unless there has been the same one, or one on the same topic."""
-        if (topic := topic or message) not in self._topics:
-            self._topics.add(topic)
+        if self._is_new(topic or message):
             self.note(message)
+
+    def warn(self, message: str, source: str | None = None, topic: str | None = None) -> None:
+        """Keep a message that must not be lost. Only the first on a topic is also shown."""
+        self.warnings[message] = source
+        if self._is_new(topic or message):
+            self.show_warning(message)
+
+    def show_warning(self, message: str) -> None:
+        """Receive a message that the user must see."""
+
+    @cached_property
+    def warnings(self) -> dict[str, str | None]:
+        """Each warning, with its source if it is about only one."""
+        return {}
+
+    def warnings_for(self, source: str | None) -> tuple[str, ...]:
+        """Return the warnings that apply to a source, or for None, all of them."""
+        found = self.warnings.copy().items()
+        return tuple(message for message, about in found if not source or about in (None, source))
+
+    def _is_new(self, topic: str) -> bool:
+        is_new = topic not in self._topics
+        self._topics.add(topic)
+        return is_new
 
     @cached_property
     def _topics(self) -> set[str]:
@@ -138,17 +157,10 @@ class Observer:
         """End the progress, whether the work has finished or failed."""
 
 
-def needs_ids(source: str) -> UsageError:
+def needs_text(what: str, store: str = "spans") -> UsageError:
+    lacks = "text" if store == "spans" else "values"
     return UsageError(
-        f"{source} has no ids, as its pipeline has no encoder",
-        "Add one, such as 'vocab state=vocab.json' after `prep fit`, or 'tokenizer model=NAME'.",
-    )
-
-
-def needs_text(what: str) -> UsageError:
-    return UsageError(
-        f"--store spans keeps no text, and {what}",
-        "Leave that out, or give --store text.",
+        f"--store {store} keeps no {lacks}, and {what}", "Leave that out, or give --store text."
     )
 
 
@@ -169,77 +181,3 @@ def line_counts_differ(counts: dict[str, int]) -> PrepError:
     listing = ", and ".join(f"{name} has {count:,}" for name, count in counts.items())
     advice = "Line N of each must go with line N of the other: find where one was lost or split."
     return PrepError(f"the numbers of lines differ: {listing}", advice)
-
-
-def wanted_config(status: CacheStatus, settings: Settings) -> PipelineConfig:
-    """Return the pipeline that a reading command asks for: its flags over the recorded one."""
-    if not (header := status.header):
-        return settings.over(PipelineConfig())
-    first = recorded_reference(status.location, header)
-    base = header.config if settings.preprocessors is None else PipelineConfig()
-    return settings.over(replace(base, aligned_to=first and relative(first, settings.folder)))
-
-
-def not_replaceable(
-    source: str, status: CacheStatus, settings: Settings, kind: type[PrepError] = PrepError
-) -> PrepError:
-    """Return the error for a file that is where the side file belongs, and is not prep's."""
-    remedy = "Upgrade prep" if status.state == "newer" else "Move it away"
-    advice = f"{remedy}, or replace it. {how_to_refresh(source, status, settings, force=True)}"
-    return kind(f"{status.location.path}: {status.reasons[0]}", advice)
-
-
-def not_fresh(source: str, status: CacheStatus, settings: Settings) -> PrepError:
-    """Return the error for a reader that may not rebuild the side file."""
-    if not status.is_ours:
-        return not_replaceable(source, status, settings, NotCachedError)
-    advice = how_to_refresh(source, status, settings, force=status.state == "fresh")
-    if status.state == "missing":
-        which = f" in the format {status.location.format}" if status.header else ""
-        return NotCachedError(f"{source} has no side file{which}", advice)
-    if status.state == "fresh":
-        return NotCachedError(f"{source}: only `prep run` runs a recorded pipeline", advice)
-    reasons = "; ".join(status.reasons)
-    if status.state == "stale":
-        return NotCachedError(f"{status.location.path} is stale: {reasons}", advice)
-    return NotCachedError(f"{status.location.path}: {reasons}", advice)
-
-
-def how_to_refresh(source: str, status: CacheStatus, settings: Settings, *, force: bool) -> str:
-    """Return advice with the `prep run` command that makes the side file fresh."""
-    config, default = wanted_config(status, settings), PipelineConfig()
-    specs = [spec for spec in config.preprocessors if spec is not None]
-    if len(specs) < len(config.preprocessors) or not specs:
-        return "Its pipeline came from Python: call Corpus.run() there."
-
-    prefix, side_file, cwd = "", settings.side_file, settings.folder
-    if status.header and settings.preprocessors is None:
-        cwd = recorded_cwd(status.location, status.header)
-    first = config.aligned_to and absolute(config.aligned_to, settings.folder)
-    sources = [shortest(first), source] if first else [source]
-    has_paths = any(":" in spec or "=" in spec for spec in specs)
-    if has_paths and cwd != os.getcwd() and os.path.isdir(cwd):
-        prefix = f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "
-        sources = [relative(path, cwd) for path in sources]
-        side_file = side_file and relative(side_file, cwd)
-
-    words = ["prep", "run", *sources, *(["--aligned"] if first else [])]
-    if config.preprocessors != default.preprocessors:
-        words += [word for spec in specs for word in ("-p", spec)]
-    for setting in OUTPUT_SETTINGS:
-        if getattr(config, setting) != getattr(default, setting):
-            words += config.flags(setting)
-    if Template(config.placeholder).keyed and not os.environ.get(KEY_VARIABLE):
-        key_file = settings.key_file and relative(settings.key_file, cwd if prefix else os.getcwd())
-        words += ["--key-file", key_file or "KEY"]
-    if settings.store:
-        words += ["--store", settings.store]
-    if side_file:
-        words += ["--side-file", side_file]
-    elif cache_dir := settings.cache_dir:
-        words += ["--cache-dir", absolute(cache_dir) if prefix else cache_dir]
-    if status.location.format != "msgpack":
-        words += ["--format", status.location.format]
-    if force:
-        words.append("--force")
-    return f"Run: {prefix}{shlex.join(words)}"

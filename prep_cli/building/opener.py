@@ -16,7 +16,6 @@ from contextlib import (
     closing,
     contextmanager,
     nullcontext,
-    suppress,
 )
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -25,22 +24,23 @@ from typing import TYPE_CHECKING, Any
 
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer, line_counts_differ, needs_text
+from prep_cli.building.notes import suggest_kernel
 from prep_cli.building.opening import (
     Opened,
     check_source,
     open_if_fresh,
     open_source,
     stream_source,
-    suggest_kernel,
 )
 from prep_cli.building.runtime import SAME_FILES, Runtime
-from prep_cli.cache.freshness import recorded_sides
 from prep_cli.cache.history import Receipt
+from prep_cli.cache.locations import Location, Recorded
 from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
 from prep_cli.cache.writer import sweep
+from prep_cli.sources.discovery import gone
 from prep_cli.sources.source import open_descriptor
-from prep_cli.stages.settings import PipelineConfig, Policy, Settings
+from prep_cli.stages.settings import Policy, Settings
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import exists, same_file
 from prep_cli.system.process import ordered_map
@@ -65,22 +65,18 @@ class Opener:
 
     @classmethod
     def of(cls, groups: Sequence[Group], policy: Policy, observer: Observer) -> Opener:
-        """Return one with a new runtime, and new settings, which equal sources share.
-
-        For a run, settings that name no pipeline get the default one.
-        """
+        """Return one with a new runtime, and new settings, which equal sources share."""
         copies: dict[str, Settings] = {}
 
         def renewed(source: ConfiguredSource) -> ConfiguredSource:
-            given, reference = source.settings.preprocessors, source.reference
-            specs = PipelineConfig.preprocessors if policy.is_run and given is None else given
-            settings = replace(source.settings, preprocessors=specs)
+            specs, reference = source.settings.preprocessors, source.reference
+            settings = replace(source.settings, must_mask=policy.is_run)
             identities = [item if isinstance(item, str) else id(item) for item in specs or ()]
             key = repr({**vars(settings), "preprocessors": specs and identities})
             shared = copies.setdefault(key, settings)
             return ConfiguredSource(source.path, shared, reference and renewed(reference))
 
-        groups = _inherit_store([list(map(renewed, group)) for group in groups])
+        groups = _with_peers([list(map(renewed, group)) for group in groups])
         return cls(groups, policy, Runtime.of([*chain(*groups)], policy, observer))
 
     def __getstate__(self) -> dict[str, Any]:
@@ -140,8 +136,11 @@ class Opener:
     def blocks(self, source: ConfiguredSource, render: Render[Rendered]) -> Generator[Rendered]:
         """Yield a source's blocks from its side file, or else as they are built."""
         saved, known = self._saved(source), None
-        with suppress(PrepError):  # If another prep has replaced it since, it is opened anew.
+        try:
             known = saved and saved.reopened()
+        except PrepError:  # Another prep has replaced it. Only a named pipeline is opened anew.
+            if not source.settings.names_pipeline:
+                raise
         opened = yield from stream_source(
             source, self.policy, self.runtime, render, known, self.receipt
         )
@@ -208,7 +207,7 @@ class Opener:
         self, source: ConfiguredSource, ours: SideFile
     ) -> list[tuple[str, SideFile]]:
         """Add the other sides of a source that was filtered as one, so that their lines match."""
-        if not (paths := recorded_sides(ours.path, ours.manifest.header)):
+        if not (paths := Recorded(Location(ours.path, ours.format), ours.manifest.header).sides):
             return [(source.path, ours)]
         if len(self.groups) > 1:
             message = f"{source.path} was filtered as a side of a parallel corpus"
@@ -232,16 +231,21 @@ class Opener:
         return sides
 
 
-def _inherit_store(groups: Sequence[Group]) -> Sequence[Group]:
-    """Let a new shard keep no text, if those that have been run keep none."""
+def _with_peers(groups: Sequence[Group]) -> Sequence[Group]:
+    """Tell each new shard what the others record, also those that were renamed or removed."""
     sources = [*chain(*groups)]
-    new = {
-        s for s in sources if len(sources) > 1 and not any(exists(at.path) for at in s.locations)
-    }
-    if not (new and any(s.store() == "spans" for s in sources if s not in new)):
+    folders = dict.fromkeys(filter(None, (source.settings.found_in for source in sources)))
+    if len(sources) == 1 and not folders:
         return groups
-    spans = {s: s.changed(store="spans") for s in new if not s.settings.store}
-    return [[spans.get(source, source) for source in group] for group in groups]
+    new = {s for s in sources if not any(exists(at.path) for at in s.all_locations)}
+    if not new:
+        return groups
+    lost = (ConfiguredSource(path, Settings()) for name in folders for path in gone(name))
+    found = [own for s in (*sources, *lost) if s not in new for own in s.precedents()]
+    found = found or list(filter(None, map(Recorded.recall, folders)))
+    found = [recorded.unaligned() for recorded in found]
+    peers = [*{(r.header.config, r.header.store): r for r in found if not r.is_default}.values()]
+    return [[replace(s, peers=peers) if s in new else s for s in group] for group in groups]
 
 
 def _filter_results(opened: Opened, _: Runtime) -> FilterResults:
@@ -370,10 +374,11 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-"))
     moved: list[ConfiguredSource] = []
     for number, source in enumerate(group, 1):
-        path, store = source.path, source.store()
+        path = source.path
         if source.file.is_stream:
-            if store == "spans":
-                raise needs_text(f"{source.file.name} must be copied to be read more than once")
+            if (store := source.settings.store or "text") != "text":
+                what = f"{source.file.name} must be copied to be read more than once"
+                raise needs_text(what, store)
             path = os.path.join(folder, f"pipe-{number}")
             with (
                 open(open_descriptor(source.path), "rb") as pipe,
@@ -382,8 +387,11 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
             ):
                 shutil.copyfileobj(pipe, copy)
         side_file = os.path.join(folder, f"{number}.msgpack")
+        # The copy of a pipe will be gone when its values are wanted.
+        store = "text" if source.file.is_stream else source.store()
         settings = replace(source.settings, side_file=side_file, store=store)
-        moved.append(ConfiguredSource(path, settings, moved[0] if moved else None))
+        first, peers = moved[0] if moved else None, source.precedents()
+        moved.append(ConfiguredSource(path, settings, first, is_temporary=True, peers=peers))
     return moved
 
 

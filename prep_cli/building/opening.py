@@ -4,37 +4,43 @@ The choice between reading a side file and building it is made here.
 """
 
 import os
-import shlex
 import sys
 import time
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
+from prep_cli.building.advice import Advice
 from prep_cli.building.configured import ConfiguredSource
-from prep_cli.building.messages import Observer, Summary, needs_ids, not_fresh, wanted_config
+from prep_cli.building.messages import Observer, Summary
+from prep_cli.building.notes import (
+    explain_rebuild,
+    explain_serving,
+    suggest_kernel,
+    warn_if_table,
+    warn_of_stored_text,
+)
 from prep_cli.building.runtime import SAME_FILES, Runtime
-from prep_cli.cache.freshness import (
-    CacheStatus,
-    FreshnessChecker,
+from prep_cli.cache.freshness import CacheStatus, FreshnessChecker
+from prep_cli.cache.history import Receipt
+from prep_cli.cache.locations import (
     Location,
+    Recorded,
+    beside,
     latest_formats,
-    locations,
     open_existing,
-    read_header,
     trials,
 )
-from prep_cli.cache.history import Receipt
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.cache.writer import remove_others, sweep
-from prep_cli.sources.source import Source, pipe_error, table_format
-from prep_cli.stages.settings import PipelineConfig, Policy, ResolvedPipeline, Settings
+from prep_cli.sources.source import pipe_error
+from prep_cli.stages.settings import PipelineConfig, Policy
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import restrict, signature
-from preprocessors.errors import NotCachedError, PrepError, UsageError
+from preprocessors.errors import NotCachedError, PrepError
 
 if TYPE_CHECKING:
     from prep_cli.cache.writer import SideFileWriter
@@ -114,12 +120,15 @@ def check_source(
     if source.reference and not (reference or policy.as_is):
         reference = check_source(source.reference, policy.for_reference()).side_file
     checker = FreshnessChecker(source.file, source.settings, policy, reference)
-    if (status := checker.best(source.locations)).state != "missing":
-        return status
-    source.file.check_readable()
-    if source.settings.format and (header := source.header()):  # A build would replace that.
-        return replace(status, reasons=["the side file has the other format"], header=header)
-    return status
+    if (status := checker.best(source.locations)).state == "missing":
+        source.file.check_readable()
+    return status if status.recorded else _with_precedent(source, status)
+
+
+def _with_precedent(source: ConfiguredSource, status: CacheStatus) -> CacheStatus:
+    """Add the pipeline that a build would take the place of, though its side file is elsewhere."""
+    found = [own for own in source.precedents() if own.header.config != PipelineConfig()]
+    return replace(status, recorded=found[0]) if found else status
 
 
 def open_if_fresh(
@@ -140,15 +149,16 @@ def open_if_fresh(
         side_file.close()
     if not side_file or policy.force:
         return status
-    if not (source.file.exists or side_file.has_text):
-        message = f"{source.path} is gone, and under --store spans {path} has no text"
-        raise NotCachedError(message, "Put the source back.")
+    if side_file.manifest.header.store == "spans":
+        side_file.require_source()
     explain_serving(observer, source.file, status, warn=not policy.as_is)
     if policy.needs_ids and not side_file.manifest.encoder:
-        raise needs_ids(source.path)
+        raise Advice(source.path, status, source.settings, policy).needs_ids()
     if policy.is_run:
         sweep(status.location)
-        _maintain(source, status.location, status.inputs)
+        location = _hide(source, status.location)
+        side_file.path = location.path
+        _maintain(source, location, status.inputs)
     opened = Opened.of(source.path, side_file, status.inputs)
     opened = opened.with_summary(seconds=time.perf_counter() - began)
     return replace(opened, is_stale=bool(status.upgraded))
@@ -168,7 +178,7 @@ def open_source(
         raise pipe_error(f"{stage.name}: {stage.pipe}")
     from prep_cli.building.build import open_writer
 
-    with open_writer(source, status, runtime.observer, force=policy.force, wait=True) as writer:
+    with open_writer(source, status, runtime.observer, policy, wait=True) as writer:
         assert writer
         # Another prep may have built it while this one waited for the lock.
         if signature(writer.location.path) != before:
@@ -176,7 +186,7 @@ def open_source(
             if isinstance(status, Opened):
                 return status
         explain_rebuild(runtime.observer, source, status, policy.force)
-        (built,) = _build(source, policy, runtime, writer, reference, streaming=False)
+        (built,) = _build(source, policy, runtime, status, writer, reference, streaming=False)
         assert isinstance(built, Opened)
         return replace(built, side_file=SideFile(writer.location.path, source.path))
 
@@ -221,9 +231,12 @@ def stream_source(
     built, has_started = None, False
     try:
         with ExitStack() as stack:
-            writer = _try_writer(source, policy, status, observer, stack) if status else None
-            policy = replace(policy, force=policy.force or not status)
-            items = _build(source, policy, runtime, writer, reference, streaming=True)
+            is_kept = status is not None
+            status = status or _uncached(source)
+            _require_rebuildable(source, policy, status)
+            writer = _try_writer(source, policy, status, observer, stack) if is_kept else None
+            policy = replace(policy, force=policy.force or not is_kept)
+            items = _build(source, policy, runtime, status, writer, reference, streaming=True)
             for item in stack.enter_context(closing(items)):
                 if isinstance(item, Opened):
                     built = item
@@ -246,6 +259,27 @@ def _open_reference(source: ConfiguredSource, policy: Policy, runtime: Runtime) 
     return open_source(source.reference, policy.for_reference(), runtime).records()
 
 
+def _uncached(source: ConfiguredSource) -> CacheStatus:
+    """Return the status for a build that reads no side file, and yet must not swap its pipeline."""
+    status = CacheStatus(source.locations[-1]._replace(format="msgpack"), "missing")
+    if source.settings.names_pipeline or not (status := _with_precedent(source, status)).recorded:
+        return status
+    return replace(status, state="fresh")
+
+
+def _hide(source: ConfiguredSource, location: Location) -> Location:
+    """Move a shard's side file from beside it, where other tools would take it for a shard."""
+    is_beside = location == beside(source.path, location.format)
+    if source.settings.found_in and is_beside and not source.is_remote:
+        with suppress(OSError):
+            hidden = beside(source.path, location.format, hidden=True)
+            if not (source.settings.side_file or os.path.islink(location.path)):
+                os.makedirs(os.path.dirname(hidden.path), exist_ok=True)
+                os.replace(location.path, hidden.path)
+                return hidden
+    return location
+
+
 def _maintain(source: ConfiguredSource, location: Location, inputs: Inputs) -> None:
     """Leave a fresh side file its source's only one, no more readable, and for Make, no older."""
     remove_others(location, source.all_locations)
@@ -262,9 +296,10 @@ def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: Cache
     settings = source.settings
     if not policy.cached:
         source.file.check_readable()
-    is_default = wanted_config(status, settings) == settings.over(PipelineConfig())
-    if policy.cached or not (is_default or policy.is_run):
-        raise not_fresh(source.path, status, settings)
+    advice = Advice(source.path, status, settings, policy)
+    is_named = policy.is_run and settings.names_pipeline
+    if policy.cached or not (is_named or advice.config == settings.over(PipelineConfig())):
+        raise advice.not_fresh()
 
 
 def _read(
@@ -292,14 +327,13 @@ def _try_writer(
 ) -> "SideFileWriter | None":
     from prep_cli.building.build import NoDestinationError, open_writer
 
-    _require_rebuildable(source, policy, status)
     if source.settings.pipeline.stage_with_pipe:
         return None
     try:
-        writing = open_writer(source, status, observer, force=policy.force, wait=False)
+        writing = open_writer(source, status, observer, policy, wait=False)
         writer = stack.enter_context(writing)
     except NoDestinationError as error:
-        observer.note(f"{error.message}; not saving")
+        observer.warn(f"{error.message}; not saving", source.path)
         writer = None
     explain_rebuild(observer, source, status, policy.force)
     return writer
@@ -309,6 +343,7 @@ def _build(
     source: ConfiguredSource,
     policy: Policy,
     runtime: Runtime,
+    status: CacheStatus,
     writer: "SideFileWriter | None",
     reference: SideFile | None,
     *,
@@ -333,7 +368,7 @@ def _build(
         reference,
         None if policy.force else open_existing([*known, *source.also_reusable, *trials(known)]),
         next(iter(open_existing(latest_formats(known))), None) if writer else None,
-        policy.needs_ids,
+        Advice(source.path, status, settings, policy).needs_ids() if policy.needs_ids else None,
     )
     summary, manifest = yield from build.run(streaming=streaming)
     inputs = manifest.inputs(source.path, settings.pipeline)
@@ -341,74 +376,8 @@ def _build(
         if source.is_remote:  # This spares the next run its download.
             SideFile(summary.side_file).mark_verified()
         _maintain(source, writer.location, inputs)
-    if manifest.header.store == "spans":
+        for name in filter(None, () if source.is_temporary else (source.path, settings.found_in)):
+            Recorded(writer.location, manifest.header).remember(name)
+    if manifest.header.store != "text":
         warn_of_stored_text(observer, source.path)
     yield Opened(summary, inputs, manifest.identity, manifest)
-
-
-LARGE_RUN_BYTES = 64 << 20
-
-
-def explain_rebuild(
-    observer: Observer, configured: ConfiguredSource, status: CacheStatus, force: bool
-) -> None:
-    source, settings = configured.path, configured.settings
-    path, header = status.location.path, status.header
-    for name in status.upgraded:
-        message = f"{name} has a newer version"
-        observer.note_once(f"{path}: rebuilding it, as {message}", message)
-    if status.state == "damaged":
-        observer.note(f"{path}: {status.reasons[0]}; repairing it")
-    elif not (status.is_ours or force):
-        observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
-    elif header and header.config.aligned_to and not settings.reference:
-        observer.note(f"{source}: is no longer aligned to {header.config.aligned_to}")
-    elif header and (table := header.config.table) and not settings.table:
-        flags = shlex.join(table.flags())
-        observer.note_once(f"{source}: is no longer read with {flags}", "fields lost")
-    else:
-        for reason in ["--force was given"] if force else status.reasons:
-            observer.detail(f"{source}: {reason}")
-
-
-def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, warn: bool) -> None:
-    """Say what is unusual about a side file that is served, and if so asked, about its source."""
-    assert status.side_file
-    path, manifest = status.location.path, status.side_file.manifest
-    if not source.exists:
-        observer.note_once(f"{source.path} is gone: serving {path} as it is")
-    for name in status.upgraded:
-        message = f"an older version of {name} made it, and it is served as it is"
-        observer.note_once(f"{path}: {message}; `prep run` rebuilds such files", message)
-    if warn and manifest.warning:
-        observer.note_once("{}:{}: {}".format(source.path, *manifest.warning))
-    if warn and not manifest.header.config.table:
-        warn_if_table(observer, source.path)
-
-
-def warn_if_table(observer: Observer, source: str) -> None:
-    """Warn if a source that is read as lines has the name of a table. Parquet is refused."""
-    advice = "Name the field with the text, as in --field text."
-    if (format := table_format(source)) == "parquet":
-        raise UsageError(f"{source}: Parquet cannot be read as lines", advice)
-    if format:
-        message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
-        observer.note_once(f"{source}: {message}", "no field")
-
-
-def warn_of_stored_text(observer: Observer, source: str) -> None:
-    """Point out the side files that have the text of a source for which only spans are wanted."""
-    for location in locations(source, Settings()):
-        if (header := read_header(location)) and header.store == "text":
-            observer.note(f"{location.path} still has the text: remove it")
-
-
-def suggest_kernel(observer: Observer, pipeline: ResolvedPipeline, size: int) -> None:
-    """Say how to get the kernel, if it is missing and would save time on this many bytes."""
-    from preprocessors import kernel
-
-    scans = any(stage.uses_kernel for stage in pipeline.stages)
-    if size >= LARGE_RUN_BYTES and scans and kernel.is_missing():
-        observer.note_once(
-            f"this run would be quicker with the compiled kernel. {kernel.HOW_TO_GET}"
-        )

@@ -9,12 +9,13 @@ import struct
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from xxhash import xxh3_64_intdigest
 
 from prep_cli.cache import container
-from prep_cli.cache.container import pack_block, pack_spans
+from prep_cli.cache.container import SAMPLES, LineHashes, pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
 from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Key, Template
@@ -25,7 +26,7 @@ from prep_cli.stages.stage import KINDS, FilterInfo, Kind
 from prep_cli.system.paths import line_hashes
 from prep_cli.system.zstd import compress
 from preprocessors import kernel
-from preprocessors.breaks import cut
+from preprocessors.breaks import cut, has_breaks
 from preprocessors.contract import FieldExtractor, KernelExtractor
 from preprocessors.errors import UsageError
 
@@ -49,6 +50,8 @@ class BuildPlan:
     streaming: bool
     """Whether the caller wants the masked blocks."""
     unknown_id: int | None
+    secret: bytes = b""
+    """The key that veils the hashes of lines, if the side file is to keep no values."""
 
     @classmethod
     def of(
@@ -84,7 +87,25 @@ class BuildPlan:
             store=store,
             streaming=streaming,
             unknown_id=encoder.ids["unknown_id"] if encoder else None,
+            secret=container.user_secret() if format and store != "text" else b"",
         )
+
+    def read(self, source: SourceBlock, frame: bytes) -> MaskedBlock:
+        """Return a finished block from the bytes that are saved."""
+        payload = container.payload_of(self.format or "", frame)
+        if self.store == "text":
+            return container.unpack_block(payload, entities=True)
+        from prep_cli.cache.spans import unpack_with_source
+
+        return unpack_with_source(source, payload)
+
+    def line_hashes(self, source: SourceBlock, cuts: set[bytes]) -> LineHashes | None:
+        """Return what a block without values knows its lines by, as each of `cuts` gives them."""
+        if self.store == "text":
+            return None
+        cuts = cuts if has_breaks(source.data) else {b""}  # Without any, all give the same lines.
+        veil = partial(container.veil, self.secret, source.key)
+        return [(at, veil(at, line_hashes(cut(source.data, at)))) for at in sorted(cuts)]
 
 
 def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
@@ -139,15 +160,18 @@ class BlockResult:
 
 
 def index_entry(
-    source: SourceBlock, masked: MaskedBlock, totals: Totals, frame: bytes
+    source: SourceBlock, plan: BuildPlan, masked: MaskedBlock, totals: Totals, frame: bytes
 ) -> BlockEntry:
+    samples = _sample_lines(cut(source.data))
     return BlockEntry(
         size=len(frame),
         checksum=container.checksum(frame),
         lines=source.line_count,
         totals=totals,
         key=source.key,
-        samples=_sample_lines(cut(source.data)),
+        samples=container.veil(plan.secret, source.key, SAMPLES, samples)
+        if plan.secret
+        else samples,
         masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
     )
 
@@ -195,11 +219,12 @@ def finish_in_kernel(
         return BlockResult(totals, streamed, b"", None, source.line_count, timings)
 
     columns = [{"labels": labels, "table": _dump(spans), "known": None} for spans, labels in found]
-    if plan.store == "spans":
-        frame = pack_spans(masked, _dump(numbered), columns, [(b"", line_hashes(source.data))])
+    hashes = plan.line_hashes(source, {b""})
+    if hashes and plan.store == "spans":
+        frame = pack_spans(masked, _dump(numbered), columns, hashes)
     else:
-        frame = pack_block(masked, columns, {})
-    entry = index_entry(source, masked, totals, frame)
+        frame = pack_block(masked, columns, {}, hashes)
+    entry = index_entry(source, plan, masked, totals, frame)
     return BlockResult(totals, streamed, frame, entry, source.line_count, timings)
 
 

@@ -108,10 +108,8 @@ class Runtime(ExitStack):
         client = _ClientState.of(sources, outputs) if self.shares_storage else None
         result, log, hints = self.scheduler.executor.call(_call, task, client)
         store_hints(hints)
-        for message in log.details:
-            self.observer.detail(message)
-        for message, topic in log.notes:
-            self.observer.note_once(message, topic)
+        for method, *arguments in log.calls:
+            getattr(self.observer, method)(*arguments)
         return result
 
 
@@ -134,17 +132,20 @@ class _Log(Observer):
     """An observer that keeps a task's messages for the calling process to show."""
 
     def __init__(self) -> None:
-        self.notes: list[tuple[str, str | None]] = []
-        self.details: list[str] = []
+        self.calls: list[tuple[str, *tuple[str | None, ...]]] = []
+        """The name of each method that was called, and its arguments."""
 
     def note(self, message: str) -> None:
         self.note_once(message)
 
     def note_once(self, message: str, topic: str | None = None) -> None:
-        self.notes.append((message, topic))
+        self.calls.append(("note_once", message, topic))
+
+    def warn(self, message: str, source: str | None = None, topic: str | None = None) -> None:
+        self.calls.append(("warn", message, source, topic))
 
     def detail(self, message: str) -> None:
-        self.details.append(message)
+        self.calls.append(("detail", message))
 
 
 class _ClientState(NamedTuple):

@@ -4,18 +4,20 @@ In a pickle, each part is a bytes object that is pushed and popped, and the inde
 So `pickle.load` sees only the records, while prep reads only the parts and unpickles nothing.
 """
 
+import os
 from collections.abc import Iterable
 from typing import Any, TypeVar
 
 import msgpack
 import xxhash
 
-from prep_cli.masking.masked_block import LineValues, MaskedBlock
+from prep_cli.masking.masked_block import LineValues, MaskedBlock, with_blanked_title
 from prep_cli.sources.source import Layout, TableData
+from prep_cli.system.paths import Hint
 from prep_cli.system.zstd import compress, decompress
 
 SIGNATURE = "corpus-prep side file"
-VERSION = 2
+VERSION = 3
 MAX_HEADER_BYTES = 1 << 20
 
 _SIGNED = b"\x84" + msgpack.packb("signature") + msgpack.packb(SIGNATURE)
@@ -138,23 +140,55 @@ def _hidden(data: bytes) -> bytes:
     return b"B" + len(data).to_bytes(4, "little") + data + b"0"
 
 
-def pack_block(masked: MaskedBlock, columns: list[Any], outputs: dict[str, int]) -> bytes:
-    """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`."""
+LineHashes = list[tuple[bytes, bytes]]
+"""For each way to cut a block's rows, the bytes that it cuts at, and the hash of each line."""
+
+SAMPLES = b"samples"
+"""The purpose for which an index entry's samples are veiled. That of `LineHashes` is their cut."""
+
+
+def user_secret() -> bytes:
+    """Return this user's key for `veil`. Losing it costs only the reuse of an edited block."""
+    hint, new = Hint(os.sep, "secret"), os.urandom(32)
+    if not hint.load():
+        hint.save(new, replace=False)
+    return hint.load() or new
+
+
+def veil(secret: bytes, block_key: bytes, purpose: bytes, hashes: bytes) -> bytes:
+    """Encrypt the hashes of a block's lines, or decrypt them.
+
+    Beside its masked text, a line's plain hash gives a short value away to whoever tries them all.
+    """
+    from hashlib import shake_128
+
+    pad = shake_128(secret + block_key + purpose).digest(len(hashes))
+    return (int.from_bytes(hashes) ^ int.from_bytes(pad)).to_bytes(len(hashes))
+
+
+def pack_block(
+    masked: MaskedBlock, columns: list[Any], outputs: dict[str, int], hashes: LineHashes | None
+) -> bytes:
+    """Serialise a block. `outputs` says which of the dumped `columns` hold its `outputs`.
+
+    Under `--store masked`, it has `hashes` in place of its values.
+    """
+    rest = masked.rest
+    if rest and hashes and masked.title:
+        rest = rest._replace(layout=with_blanked_title(rest.layout, masked.title))
     return _pack(
         masked,
         masked=compress(masked.masked),
         kinds=masked.placeholders,
         entities=compress(masked.table),
-        values=compress(masked.values),
+        **({"hashes": hashes} if hashes else {"values": compress(masked.values)}),
         columns=columns,
         outputs=outputs,
-        table=masked.rest and _dump_table(masked.rest),
+        table=rest and _dump_table(rest),
     )
 
 
-def pack_spans(
-    masked: MaskedBlock, spans: bytes, columns: list[Any], hashes: list[tuple[bytes, bytes]]
-) -> bytes:
+def pack_spans(masked: MaskedBlock, spans: bytes, columns: list[Any], hashes: LineHashes) -> bytes:
     """Serialise a block under `--store spans`. `spans.py` reads it."""
     kinds = compress(pack(masked.placeholders))
     return _pack(masked, kinds=kinds, spans=spans, columns=columns, hashes=hashes)
@@ -163,6 +197,8 @@ def pack_spans(
 def _pack(block: MaskedBlock, **fields: Any) -> bytes:
     """Serialise these fields, and those that a block has whether or not its text is stored."""
     fields |= {"template": block.template, "mismatched": block.mismatched}
+    if "hashes" in fields:
+        fields["digest"] = xxhash.xxh3_128_digest(block.values)
     if block.title is not None:
         fields["title"] = block.title
     if block.checks:
@@ -172,11 +208,11 @@ def _pack(block: MaskedBlock, **fields: Any) -> bytes:
 
 
 def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
-    """Return the block, whole or only its text."""
+    """Return the block as far as it is stored, or only its text."""
     fields = unpack(payload)
     text = decompress(fields["masked"])
     table = decompress(fields["entities"]) if entities else b""
-    values = decompress(fields["values"]) if entities else b""
+    values = decompress(fields["values"]) if entities and "values" in fields else b""
     rest = _load_table(fields["table"]) if entities and fields.get("table") else None
     template, placeholders, mismatched = fields["template"], fields["kinds"], fields["mismatched"]
     verdicts = load_verdicts(fields, entities)

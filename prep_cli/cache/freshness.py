@@ -1,133 +1,22 @@
-"""Where a source's side file lies, and whether it holds what a clean build would give."""
+"""Whether a side file holds what a clean build would give."""
 
-import os
 import shlex
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from itertools import groupby
-from typing import NamedTuple
 
-from xxhash import xxh3_64_hexdigest
-
-from prep_cli.cache.manifest import Alignment, Header, Inputs, Manifest
+from prep_cli.cache.locations import Location, Recorded, latest_formats, locations, open_existing
+from prep_cli.cache.manifest import Alignment, Inputs, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Source
-from prep_cli.stages.settings import FORMATS, OUTPUT_SETTINGS, Policy, ResolvedPipeline, Settings
-from prep_cli.stages.stage import Stage, make_stage, older_keys
-from prep_cli.system.paths import (
-    SUFFIXES,
-    absolute,
-    cache_folder,
-    content_digest,
-    exists,
-    hidden_beside,
-    local_stand_in,
-    path_token,
-    real,
-    relative,
-    shortest,
-    source_of,
-)
-from prep_cli.system.storage import StorageError, is_url, storage_of
+from prep_cli.stages.settings import OUTPUT_SETTINGS, Policy, ResolvedPipeline, Settings
+from prep_cli.stages.stage import Stage, make_stage, older_keys, with_former_defaults
+from prep_cli.system.dependencies import content_digest
+from prep_cli.system.paths import exists, real, relative, shortest
+from prep_cli.system.storage import StorageError, storage_of
 from preprocessors.errors import PrepError
-
-
-class Location(NamedTuple):
-    """The path and format of a side file, from which its lock's and journal's paths follow."""
-
-    path: str
-    format: str
-    is_fallback: bool = False
-
-    @property
-    def lock(self) -> str:
-        return self._working_file("lock")
-
-    @property
-    def journal(self) -> str:
-        return self._working_file("journal")
-
-    @property
-    def trial(self) -> str:
-        """The side file of the pipeline that `prep diff` has last tried."""
-        return self._working_file("trial")
-
-    @property
-    def folder(self) -> str:
-        """What the paths in its header are relative to. For a URL, that is the working folder."""
-        return os.getcwd() if is_url(self.path) else os.path.dirname(os.path.realpath(self.path))
-
-    def _working_file(self, ending: str) -> str:
-        """Return a working file's path. Both formats of a source share it, and so the work."""
-        if is_url(self.path):
-            return hidden_beside(local_stand_in(source_of(self.path) or self.path), ending)
-        folder, name = os.path.split(self.path)
-        if source_of(name) is None:
-            return hidden_beside(os.path.realpath(self.path), ending)
-        stem = os.path.splitext(name)[0]
-        return hidden_beside(os.path.join(os.path.realpath(folder), stem), ending)
-
-
-def beside(source: str, format: str) -> Location:
-    return Location(source + SUFFIXES[format], format)
-
-
-def in_user_cache(source: str, formats: Sequence[str]) -> list[Location]:
-    """Return the locations for a source in a read-only folder."""
-    stem = os.path.join(cache_folder("side-files"), path_token(source))
-    return [Location(stem + SUFFIXES[format], format, is_fallback=True) for format in formats]
-
-
-def in_folder(source: str, folder: str, format: str) -> Location:
-    """Return the location under `--cache-dir`. It holds if source and folder move together."""
-    path = relative(real(source), real(folder))
-    name = f"{os.path.basename(source)[:48]}.{xxh3_64_hexdigest(os.fsencode(path))}"
-    return Location(os.path.join(folder, name + SUFFIXES[format]), format)
-
-
-def locations(source: str, settings: Settings, format: str | None = None) -> list[Location]:
-    """Return where to look, in order."""
-    if side_file := settings.side_file:
-        by_name = "pickle" if side_file.endswith((".pickle", ".pkl")) else "msgpack"
-        return [Location(side_file, format or by_name)]
-    formats = [format] if format else FORMATS
-    if settings.cache_dir:
-        return [in_folder(source, settings.cache_dir, name) for name in formats]
-    # The user's own comes first: it exists only if their last run could not write the other.
-    return [*in_user_cache(source, formats), *(beside(source, name) for name in formats)]
-
-
-def trials(candidates: list[Location]) -> list[Location]:
-    """Return the `trial` side files that exist beside these."""
-    paths = dict.fromkeys(location.trial for location in candidates)
-    return [Location(path, "msgpack") for path in paths if os.path.exists(path)]
-
-
-def discover(folder: str = "", depth: int = 2) -> list[str]:
-    """Return the sources with side files at the shallowest level that has any."""
-    folders = [folder]
-    for _ in range(depth + 1):
-        entries = [(parent, entry) for parent in folders for entry in _entries(parent)]
-        sources = {source_of(os.path.join(parent, entry.name)) for parent, entry in entries}
-        if found := sorted(filter(None, sources)):
-            return found
-        folders = [
-            os.path.join(parent, entry.name)
-            for parent, entry in entries
-            if not entry.name.startswith(".") and os.path.isdir(entry)
-        ]
-    return []
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder or "."))
-    except OSError:
-        return []
-
 
 _PREFERENCE = ("fresh", "stale", "damaged", "newer", "foreign", "missing")
 
@@ -139,7 +28,8 @@ class CacheStatus:
     location: Location
     state: str
     reasons: list[str] = field(default_factory=list)
-    header: Header | None = None
+    recorded: Recorded | None = None
+    """The pipeline that made it, or where it has none, the one that it is expected to have."""
     side_file: SideFile | None = None
     """Open, if it is fresh."""
     inputs: Inputs = field(default_factory=dict)
@@ -149,7 +39,8 @@ class CacheStatus:
 
     @classmethod
     def unusable(cls, location: Location, error: UnusableError) -> "CacheStatus":
-        return cls(location, error.state, [error.reason], error.header)
+        recorded = Recorded(location, error.header) if error.header else None
+        return cls(location, error.state, [error.reason], recorded)
 
     @property
     def is_ours(self) -> bool:
@@ -171,6 +62,8 @@ class FreshnessChecker:
         policy, settings = self.policy, self.settings
         self.pipeline = settings.pipeline if settings.names_pipeline else None
         """If None, each side file is judged by the one that it records, which is never run."""
+        self._redefines = policy.is_run and settings.names_pipeline
+        """Whether what is not given is the default, whatever a side file records."""
         self._takes_older = policy.cached or policy.older_versions
         self._digest_of = cache(partial(content_digest, use_stat_cache=not policy.verify))
 
@@ -205,14 +98,14 @@ class FreshnessChecker:
 
     def _check_open(self, location: Location, side_file: SideFile) -> CacheStatus:
         manifest, header, upgraded = side_file.manifest, side_file.manifest.header, []
+        recorded = Recorded(location, header)
         if header.part_of and self.pipeline is None:
             whole = replace(header, config=replace(header.config, preprocessors=header.part_of))
             reason = "its pipeline was fitted, and has not run since"
-            return CacheStatus(location, "stale", [reason], whole)
+            return CacheStatus(location, "stale", [reason], Recorded(location, whole))
         try:
             pipeline = self._expected_pipeline(location, manifest)
-            stages = zip(pipeline.stages, manifest.active, strict=False)
-            upgraded = [now.name for now, then in stages if then.key in older_keys(now.key)]
+            upgraded = [stage.name for stage in _upgraded(manifest, pipeline)]
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if manifest.has_older_reader:
                 upgraded.append("fake" if header.config.placeholder == FAKE else "the table reader")
@@ -227,21 +120,21 @@ class FreshnessChecker:
         if side_file.format != location.format:
             reasons.append(f"the format was {side_file.format} and is now {location.format}")
         policy = self.policy
-        if policy.is_run and not reasons:
+        if self._redefines and not reasons:
             reasons = self._recorded_changes(location, manifest)
         if policy.verify or (
             policy.check_blocks and not (reasons or policy.cached or policy.force)
         ):
             side_file.verify(use_stat_cache=not policy.verify)
         if reasons:
-            return CacheStatus(location, "stale", reasons, header, upgraded=upgraded)
+            return CacheStatus(location, "stale", reasons, recorded, upgraded=upgraded)
         inputs = manifest.inputs(self.source.path, pipeline)
-        return CacheStatus(location, "fresh", [], header, side_file, inputs, upgraded)
+        return CacheStatus(location, "fresh", [], recorded, side_file, inputs, upgraded)
 
     def _recorded_changes(self, location: Location, manifest: Manifest) -> list[str]:
         """Return what a reader that names no pipeline would find: a plugin may have moved, say."""
         header, ours = manifest.header, self.settings.pipeline
-        is_same = (recorded_cwd(location, header), header.config) == (ours.cwd, ours.config)
+        is_same = (Recorded(location, header).cwd, header.config) == (ours.cwd, ours.config)
         if self.settings.part_of or (is_same and not header.part_of):
             return []
         settings = replace(self.settings, preprocessors=None, reference=None)
@@ -252,7 +145,7 @@ class FreshnessChecker:
         """Return the pipeline to compare with: as it was given, and otherwise as it is recorded."""
         header, pipeline = manifest.header, self.pipeline
         if pipeline is None:
-            cwd = recorded_cwd(location, header)
+            cwd = Recorded(location, header).cwd
             stages = [
                 Stage(then.name, None, then.key, cwd, release=then.revision or "")
                 if spec is None
@@ -264,9 +157,9 @@ class FreshnessChecker:
         if self.policy.as_is and table and header.config.table == table._replace(aligned=True):
             pipeline = replace(pipeline, config=replace(pipeline.config, table=header.config.table))
         # Only a run drops an alignment: text that was masked with it may be waiting to be restored.
-        if self.policy.is_run or pipeline.reference:
+        if self._redefines or pipeline.reference:
             return pipeline
-        path = recorded_reference(location, header)
+        path = Recorded(location, header).reference
         config = replace(pipeline.config, aligned_to=path and relative(path, pipeline.cwd))
         return replace(pipeline, config=config)
 
@@ -304,13 +197,16 @@ class FreshnessChecker:
             yield f"the key{names} has changed"
         if self.settings.store not in (None, header.store):
             yield f"--store was {header.store} and is now {self.settings.store}"
+        is_unasked = self._redefines and not self.settings.store and header.store == "text"
+        if is_unasked and pipeline.de_identifies:
+            yield "it holds the values that are masked, and --store text is not given"
         if len(manifest.active) != len(pipeline.stages):
             then = ", ".join(fingerprint.name for fingerprint in manifest.active)
             now = ", ".join(stage.name for stage in pipeline.stages)
             yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
             return
         for fingerprint, stage in zip(manifest.active, pipeline.stages, strict=True):
-            if self._takes_older and fingerprint.key in older_keys(stage.key):
+            if self._takes_older and any(stage is s for s in _upgraded(manifest, pipeline)):
                 fingerprint = replace(fingerprint, key=stage.key)
             yield from fingerprint.differences(stage, self._digest_of)
 
@@ -341,76 +237,17 @@ class FreshnessChecker:
         """Yield a reason if a reader of this source alone would be told of the wrong sides."""
         settings = self.settings
         if manifest.filters and self.pipeline and (settings.sides or self.policy.is_run):
-            then = recorded_sides(location.path, manifest.header)
+            then = Recorded(location, manifest.header).sides
             if list(map(real, then)) != list(map(real, settings.sides)):
                 yield "it was filtered beside other sources"
 
 
-def latest_formats(candidates: list[Location]) -> list[Location]:
-    """Return the locations without the format that was written first, wherever both exist.
-
-    They do if a build was killed before it had removed the other, or an earlier release kept both.
-    """
-    kept = []
-    for _, group in groupby(candidates, key=lambda location: location.is_fallback):
-        formats = list(group)
-        existing = [location for location in formats if exists(location.path)]
-        kept += [max(existing, key=_generation)] if len(existing) > 1 else existing or formats
-    return kept
-
-
-def next_generation(candidates: list[Location]) -> int:
-    """Return the number by which a new side file comes after all those that exist."""
-    return 1 + max(0, *map(_generation, candidates))
-
-
-def read_manifest(location: Location) -> Manifest | None:
-    with suppress(UnusableError):
-        if side_file := _open_if_readable(location):
-            with closing(side_file):
-                return side_file.manifest
-    return None
-
-
-def read_header(location: Location) -> Header | None:
-    try:
-        side_file = _open_if_readable(location)
-    except UnusableError as error:
-        return error.header
-    return side_file.manifest.header if side_file else None
-
-
-def open_existing(candidates: list[Location]) -> list[SideFile]:
-    """Return the side files that can be opened, fresh or not."""
-    side_files = []
-    for location in candidates:
-        with suppress(UnusableError):
-            side_files.append(_open_if_readable(location))
-    return list(filter(None, side_files))
-
-
-def _open_if_readable(location: Location) -> SideFile | None:
-    try:
-        return SideFile(location.path) if exists(location.path) else None
-    except (UnusableError, StorageError):
-        raise
-    except PrepError:
-        return None
-
-
-def _generation(location: Location) -> int:
-    return header.generation if (header := read_header(location)) else -1
-
-
-def recorded_reference(location: Location, header: Header) -> str | None:
-    path = header.config.aligned_to
-    return path and absolute(path, recorded_cwd(location, header))
-
-
-def recorded_sides(side_file: str, header: Header) -> list[str]:
-    cwd = recorded_cwd(Location(side_file, ""), header)
-    return [shortest(absolute(path, cwd)) for path in header.sides]
-
-
-def recorded_cwd(location: Location, header: Header) -> str:
-    return os.path.normpath(os.path.join(location.folder, header.cwd))
+def _upgraded(manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[Stage]:
+    """Yield the built-ins whose older version, or former defaults, made a side file."""
+    header = manifest.header
+    recorded = zip(header.config.preprocessors, manifest.active, strict=True)
+    for now, (spec, then) in zip(pipeline.stages, recorded, strict=False):
+        is_older = header.version < 3 and now.is_built_in and now.key not in (then.key, None)
+        is_same_spec = is_older and now.spec and with_former_defaults(now.spec.text) == spec
+        if is_same_spec or then.key in older_keys(now.key):
+            yield now

@@ -5,7 +5,6 @@ with those of the side file that it replaces, which gives the `History` in its i
 gives out masked text adds a `Receipt` to the user's cache.
 """
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -19,7 +18,7 @@ from prep_cli.cache.manifest import BlockEntry, History, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import SourceBlock
-from prep_cli.system.paths import cache_folder, path_token
+from prep_cli.system.paths import Hint
 
 _KEPT = 64
 """How many earlier side files, and how many receipts, are remembered for a source."""
@@ -29,7 +28,7 @@ _CLOCK_TICK = 0.01
 
 _UNSET = None, False, (0, 1)
 
-_Values = list[object]
+_Values = list[Any]
 """Whether a filter drops a line, and then each of its placeholders with its value."""
 
 
@@ -67,18 +66,19 @@ class HistoryTracker:
         index, entry = self._remaining.pop()
         original, values = b"".join(self._originals[: entry.lines]), self._values[: entry.lines]
         del self._originals[: entry.lines], self._values[: entry.lines]
-        pairs = enumerate(zip_longest(self._old_values(index, original), values))
+        pairs = enumerate(zip_longest(self._old_values(index, original, values), values))
         if (line := next((n for n, (old, new) in pairs if old != new), None)) is not None:
             self._changed_line, self._remaining = self._old.first_lines[index] + line, []
 
-    def _old_values(self, index: int, original: bytes) -> list[_Values]:
-        """Return an old block's values. Without text, they are known if its lines are the same."""
+    def _old_values(self, index: int, original: bytes, new: list[_Values]) -> list[_Values]:
+        """Return an old block's values. Unstored ones are known only if they are the `new`."""
         with suppress(UnusableError):
-            if self._old.has_text:
+            if self._old.has_values:
                 return _values_by_line(self._old.block(index))
             from prep_cli.cache.spans import unpack_if_same
 
-            if block := self._old.unpack(index, partial(unpack_if_same, original)):
+            values = b"\n".join(value for line in new for value in line[2::2])
+            if block := self._old.unpack(index, partial(unpack_if_same, original, values)):
                 return _values_by_line(block)
         return [[]]
 
@@ -120,10 +120,10 @@ class Receipts:
     """The receipts of one side file, in any format. They hold no text."""
 
     def __init__(self, side_file: str) -> None:
-        self._path = os.path.join(cache_folder("hints"), f"{path_token(side_file)}.receipts")
+        self._hint = Hint(side_file, "receipts")
         self.all: list[Receipt] = []
-        with suppress(OSError, ValueError, TypeError), open(self._path, "rb") as file:
-            self.all = [Receipt(*fields) for fields in unpack(file.read())]
+        with suppress(ValueError, TypeError):
+            self.all = [Receipt(*fields) for fields in unpack(self._hint.load())]
 
     def add(self, receipt: Receipt, manifest: Manifest | None) -> None:
         receipt = receipt._replace(digest=manifest.masking_digest if manifest else None)
@@ -131,11 +131,7 @@ class Receipts:
             self.save([*self.all, receipt])
 
     def save(self, receipts: list[Receipt]) -> None:
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-            with open(temporary := f"{self._path}.{os.urandom(4).hex()}", "wb") as file:
-                file.write(pack(receipts[-_KEPT:]))
-            os.replace(temporary, self._path)
+        self._hint.save(pack(receipts[-_KEPT:]))
 
     def behind(self, text: Receipt, *, is_fresh: bool) -> Receipt | None:
         """Return the last one from before a text was written, with its options if there is one.

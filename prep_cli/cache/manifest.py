@@ -11,9 +11,17 @@ import xxhash
 from prep_cli.cache.container import from_map
 from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Table
+from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
-from prep_cli.stages.stage import KINDS, DependencyPath, FilterInfo, Stage, dependency_paths
-from prep_cli.system.paths import content_digest, shortest
+from prep_cli.stages.stage import (
+    KINDS,
+    DependencyPath,
+    FilterInfo,
+    Stage,
+    dependency_paths,
+    with_former_defaults,
+)
+from prep_cli.system.dependencies import content_digest, describe_dependency
 from preprocessors.breaks import BREAKS
 
 Digester = Callable[[str], str | None]
@@ -81,7 +89,8 @@ class Fingerprint:
             path = dependency.locate(stage)
             if (now := digest_of(path)) != then and (dependency.primary or now is not None):
                 change = "is gone" if now is None else "is new" if then is None else "has changed"
-                changes.append(f"{shortest(path)}, which {stage.name} depends on, {change}")
+                what = describe_dependency(path)
+                changes.append(f"{what}, which {stage.name} depends on, {change}")
         return list(dict.fromkeys(changes))
 
     @property
@@ -219,6 +228,13 @@ class Header:
     sides: tuple[str, ...] = ()
     """If it has filters, all the sources of its parallel corpus, relative to `cwd`."""
     store: str = "text"
+    version: int = 2
+    """That of the format. Up to 2, the map does not have it."""
+
+    @property
+    def is_veiled(self) -> bool:
+        """Whether the hashes of its lines are stored through `veil`."""
+        return self.store != "text" and self.version > 2
 
     def dump(self) -> dict[str, Any]:
         """Return its fields and those of its `config` as one map."""
@@ -229,7 +245,10 @@ class Header:
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":
         table = from_map(Table, data["table"]) if data.get("table") else None
-        return from_map(cls, data, config=from_map(PipelineConfig, data, table=table))
+        specs = data["preprocessors"]
+        specs = tuple(specs if "version" in data else map(with_former_defaults, specs))
+        config = from_map(PipelineConfig, data, table=table, preprocessors=specs)
+        return from_map(cls, data, config=config)
 
 
 @dataclass(frozen=True)
@@ -278,6 +297,11 @@ class Manifest:
     @property
     def masking_digest(self) -> str:
         return xxhash.xxh3_128_hexdigest(ascii([b.identity for b in self.blocks]).encode())
+
+    @property
+    def de_identifies(self) -> bool:
+        built_ins = (built_in(stage.name) for stage in self.active if stage.name in BUILT_INS)
+        return bool(self.header.config.key_id) or any(kind.de_identifies for kind in built_ins)
 
     @property
     def side_count(self) -> int:

@@ -25,7 +25,7 @@ class Entity(TypedDict):
 
 
 class Record(tuple[str, list[Entity], str]):
-    """One line of a corpus. It unpacks to `text, entities, original`.
+    """One line of a corpus. It unpacks to `text, entities, original`, and prints as its text.
 
     For a row of a table, the text and the original are its chosen fields, joined by newlines.
     """
@@ -51,6 +51,16 @@ class Record(tuple[str, list[Entity], str]):
         record = cls((text, [], text))
         record.line, record._template = line, template
         return record
+
+    def __str__(self) -> str:
+        return self.text
+
+    def __format__(self, spec: str) -> str:
+        return format(self.text, spec)
+
+    def __repr__(self) -> str:
+        """Show no original or value: a list of records may end up in a prompt or a log."""
+        return f"<Record {getattr(self, 'line', '')}: {self.text!r}>"
 
     @property
     def text(self) -> str:

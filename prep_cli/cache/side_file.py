@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +21,7 @@ from prep_cli.sources.source import Source, SourceBlock, unreadable
 from prep_cli.system.paths import StatCache, absolute, signature
 from prep_cli.system.process import ordered_map
 from prep_cli.system.storage import SMALL_READ_BYTES, storage_of
+from prep_cli.system.zstd import compress, decompress
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import NotCachedError
 
@@ -75,7 +76,7 @@ class SideFile:
     """An open side file."""
 
     def __init__(self, path: str, source: str | None = None) -> None:
-        """`block` takes any text that the file lacks from its `source`."""
+        """`block` takes what the file lacks from its `source`."""
         self.path = path
         self.drops: Drops | None = None
         """In a copy made `with_drops`, they give every block its `dropped`."""
@@ -91,12 +92,29 @@ class SideFile:
             self.close()
             raise
         self.first_lines = list(accumulate((b.lines for b in self.manifest.blocks), initial=1))
-        if source and not self.has_text:
-            self._source_blocks = SourceBlocks(absolute(source), self.manifest)
+        if source and not self.has_values:
+            self._source = SourceBlocks(source, self.manifest)
 
     @property
-    def has_text(self) -> bool:
+    def has_values(self) -> bool:
         return self.manifest.header.store == "text"
+
+    def require_source(self) -> None:
+        self._source.require()
+
+    def expect_jumps(self) -> None:
+        """Say that the blocks will not be read in order."""
+        if not self.has_values:
+            self._source.has_jumps = True
+
+    def unveil(self, index: int) -> Callable[[bytes, bytes], bytes]:
+        if not self.manifest.header.is_veiled:
+            return lambda _, hashes: hashes
+        return partial(container.veil, self._secret, self.manifest.blocks[index].key)
+
+    @cached_property
+    def _secret(self) -> bytes:
+        return container.user_secret()
 
     def with_drops(self, drops: Drops | None) -> "SideFile":
         marked = copy(self)
@@ -130,15 +148,37 @@ class SideFile:
         return data
 
     def block(self, index: int, entities: bool = True) -> MaskedBlock:
-        if self.has_text:
-            from prep_cli.cache.container import unpack_block
-
-            block = self.unpack(index, partial(unpack_block, entities=entities))
+        if (store := self.manifest.header.store) == "spans":
+            block = self.whole_block(index)
         else:
-            from prep_cli.cache.spans import unpack_spans
-
-            block = self.unpack(index, partial(unpack_spans, self._source_blocks[index]))
+            block = self._stored_block(index, entities)
+        if store == "masked":
+            block = replace(block, value_source=partial(self._values, index, block))
         return replace(block, dropped=self.dropped(index)) if self.drops else block
+
+    def whole_block(self, index: int) -> MaskedBlock:
+        """Return a block with all that its source has, such as the values in a table's title."""
+        if self.has_values:
+            return self._stored_block(index)
+        from prep_cli.cache.spans import unpack_with_source
+
+        return self.unpack(index, partial(unpack_with_source, self._source[index]))
+
+    def _stored_block(self, index: int, entities: bool = True) -> MaskedBlock:
+        return self.unpack(index, partial(container.unpack_block, entities=entities))
+
+    def _values(self, index: int, block: MaskedBlock) -> bytes:
+        """Take a block's values from the source. If that needs jumps, read and keep them all."""
+        from prep_cli.cache.spans import values_in
+
+        source = self._source
+        with source.mutex:
+            if not source.values and (source.has_jumps or source.has_passed(index)):
+                blocks = map(self.whole_block, range(len(self.manifest.blocks)))
+                source.values = [compress(whole.values) for whole in blocks]
+        return (
+            decompress(source.values[index]) if source.values else values_in(source[index], block)
+        )
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
         from prep_cli.cache.container import unpack_ids
@@ -229,8 +269,15 @@ class SourceBlocks:
     """A source's blocks by index. It cannot seek, so going far back reads it from its start."""
 
     def __init__(self, path: str, manifest: Manifest) -> None:
-        config = manifest.header.config
-        self._source = Source(path, config.encoding, config.errors, sys.maxsize, config.table)
+        config, self._name, self._store = manifest.header.config, path, manifest.header.store
+        self._source = Source(
+            absolute(path), config.encoding, config.errors, sys.maxsize, config.table
+        )
+        self.has_jumps = False
+        self.values: list[bytes] = []
+        """Those of each block, compressed, if a side file keeps them here for its jumps."""
+        self.mutex = threading.Lock()
+        self._has_begun = False
         self._size = manifest.source_size
         """What has been appended since does not keep the rest from being restored."""
         self._keys = [entry.key for entry in manifest.blocks]
@@ -238,9 +285,20 @@ class SourceBlocks:
         self._next = len(self._keys)
         """The index that `_blocks` gives next. While no reader is open, it is past the last."""
 
+    def require(self) -> None:
+        if not self._source.exists:
+            lacks = "text" if self._store == "spans" else "values or originals"
+            message = f"{self._name} is gone, and under --store {self._store} its side file has no"
+            raise NotCachedError(f"{message} {lacks}", "Put the source back.")
+
+    def has_passed(self, index: int) -> bool:
+        return self._has_begun and index < self._next and self._keys[index] not in _recent
+
     def __getitem__(self, index: int) -> SourceBlock:
+        self.require()
         with _mutex:
             if self._keys[index] not in _recent and index < self._next:
+                self._has_begun = True
                 reader = self._source.reader(known=set(self._keys), stop=self._size)
                 self._blocks, self._next = iter(reader), 0
             while self._keys[index] not in _recent:

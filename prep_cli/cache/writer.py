@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
-from prep_cli.cache.freshness import Location
+from prep_cli.cache.locations import Location
 from prep_cli.cache.manifest import Fingerprint, Header, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.system.atomic import (
@@ -268,6 +268,9 @@ class Cleaner:
                 files = [own.path, own.journal, *temporaries(own.path, self._listing)]
                 if any(map(exists, [*files, own.lock])):
                     yield from self._remove(own, files)
+            if location.is_hidden:
+                with suppress(OSError):  # It goes with its last file.
+                    os.rmdir(os.path.dirname(location.path))
 
     def _remove(self, location: Location, files: list[str]) -> Iterator[str]:
         prepare_upload(location.path)

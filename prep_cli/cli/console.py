@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from prep_cli.building.messages import Observer, Summary, sum_dropped
-from prep_cli.cache.freshness import discover
+from prep_cli.cache.locations import discover
 from prep_cli.cli.reports import run_json
 from prep_cli.cli.terminal import (
     describe_drops,
@@ -26,7 +27,8 @@ from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
 from prep_cli.job.sources import SourceSet, configure_sources, find_sources
 from prep_cli.sources.discovery import expand, gone
-from prep_cli.stages.settings import ConfigFile, Policy
+from prep_cli.stages.config_file import ConfigFile
+from prep_cli.stages.settings import Policy
 from prep_cli.system import storage
 from prep_cli.system.process import exhaustion_behind, keep_freed_memory
 from prep_cli.system.signals import raise_if_interrupted
@@ -58,6 +60,16 @@ class Console(Observer):
         if not self._quiet:
             with self.above_bar():
                 say(message)
+
+    def show_warning(self, message: str) -> None:
+        with self.above_bar():
+            say(message)
+
+    def print_json(self, fields: dict[str, Any], source: str | None = None) -> None:
+        """Print a report's object, with any warnings that apply to it."""
+        warnings = self.warnings_for(source)
+        with self.above_bar():
+            report_json(fields | {"warnings": warnings} if warnings else fields)
 
     def complain(self, error: PrepError) -> None:
         """Report a failure that does not end the command."""
@@ -236,8 +248,7 @@ class PrintedReport(RunReport):
 
     def _print(self, source: str, summary: Summary | None, error: str | None = None) -> None:
         if self._as_json:
-            with self._console.above_bar():
-                report_json(run_json(source, summary, error))
+            self._console.print_json(run_json(source, summary, error), source)
 
 
 def report_folder(job: Job, written: Sequence[bool]) -> None:
@@ -250,9 +261,6 @@ def report_folder(job: Job, written: Sequence[bool]) -> None:
     elif written and len(written) == len(paths):
         summary += f", such as {os.path.basename(paths[0])}"
     job.observer.note(summary)
-    if strays := folder.strays():
-        more = f" and {len(strays) - 1:,} more" if len(strays) > 1 else ""
-        job.observer.note(f"{strays[0]}{more}: not from these sources, and left as it is")
 
 
 def report_dropped(job: Job) -> None:
@@ -282,8 +290,9 @@ def open_job(
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
     console = Console(quiet=quiet, verbose=verbose, streaming=streaming)
-    config = ConfigFile.load(given.pop("config", None))
-    config.warn_if_foreign(console.note)
+    config = load_config(given)
+    config.warn_if_foreign(console.warn)
+    policy = replace(policy, command=click.get_current_context().meta["command"])
     aligned = given.pop("aligned", False) or (config.aligned and not names)
     typed, paths = names or config.names(), names
     if find == "also gone":
@@ -291,12 +300,20 @@ def open_job(
     elif find != "as typed":
         paths = find_sources(names, config, given, console)
     paths = paths or _nearby_source(given, find != "named", needed=policy.cached)
-    groups = configure_sources(paths, config, given, console, aligned=aligned)
+    groups = configure_sources(paths, typed, config, given, console, aligned=aligned)
     job = Job(SourceSet(groups, typed or paths, config), console, policy, outputs, reading)
     keep_freed_memory()
     if outputs.to == "jsonl":  # While this process renders, a worker must not wait long for it.
         sys.setswitchinterval(0.0003)
     return click.get_current_context().with_resource(job), console
+
+
+def load_config(options: dict[str, Any]) -> ConfigFile:
+    """Return the configuration that these options choose, and remove them."""
+    path, is_ignored = options.pop("config", None), options.pop("no_config", False)
+    if path and is_ignored:
+        raise UsageError("--config excludes --no-config", "Keep one of them.")
+    return ConfigFile() if is_ignored else ConfigFile.load(path)
 
 
 def _with_lost_sources(name: str) -> list[str]:

@@ -20,7 +20,6 @@ from prep_cli.cli.terminal import (
     escape_controls,
     printable,
     report,
-    report_json,
     writing_stdout,
 )
 from preprocessors.errors import NotCachedError, UsageError, counted, suggest
@@ -46,29 +45,32 @@ def status(
     Example:
       prep status corpus.txt --verify
     """
-    from prep_cli.building.messages import not_fresh
+    from prep_cli.building.advice import Advice
     from prep_cli.building.opening import check_source
     from prep_cli.cli.console import open_job
     from prep_cli.stages.settings import Policy
 
-    job, _ = open_job(sources, shared, Policy(verify=verify, reads=False))
+    job, console = open_job(sources, shared, Policy(verify=verify, reads=False))
     all_fresh = True
     for source in job.sources:
         found = check_source(source, job.policy)
         manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None
+        config = (
+            found.recorded.header.config if found.recorded and found.state != "missing" else None
+        )
         if as_json:
             fields = {
                 "source": source.path,
                 "side_file": found.location.path,
                 "status": found.state,
                 "reasons": found.reasons,
-                "preprocessors": found.header and found.header.config.preprocessors,
-                "fields": (table := found.header and found.header.config.table) and table.fields,
+                "preprocessors": config and config.preprocessors,
+                "fields": config and config.table and config.table.fields,
                 "lines": manifest and manifest.lines,
                 "entities": manifest and manifest.totals.entities,
             }
-            report_json(fields)
+            console.print_json(fields, source.path)
         elif manifest:
             lines = counted(manifest.lines, "row" if manifest.header.config.table else "line")
             entities = counted(manifest.totals.entities, "entity", "entities")
@@ -79,7 +81,8 @@ def status(
             report(f"{source.path}: {found.state}")
             for reason in found.reasons:
                 report(f"  {found.location.path}: {reason}")
-            report(f"  {not_fresh(source.path, found, source.settings).advice}")
+            advice = Advice(source.path, found, source.settings, job.policy).not_fresh().advice
+            report(f"  {advice}")
     if check and not all_fresh:
         click.get_current_context().exit(NotCachedError.exit_status)
 
@@ -191,9 +194,9 @@ def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
 @click.option(
     "--top",
     type=click.IntRange(min=0),
-    default=3,
     metavar="N",
-    help="How many of each label's commonest values to give. Default: 3.",
+    help="How many of each label's commonest values to give. Default: 3, or with pii, field or "
+    "pseudonyms, 0.",
 )
 @click.option("--total", is_flag=True, help="Give only the sum over all the sources.")
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
@@ -203,7 +206,7 @@ def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
 def stats(
     sources: tuple[str, ...],
     placeholders: bool,
-    top: int,
+    top: int | None,
     total: bool,
     as_json: bool,
     no_cache: bool,
@@ -222,20 +225,23 @@ def stats(
     from prep_cli.output.statistics import CorpusStats, in_natural_order
     from prep_cli.stages.settings import Policy
 
-    job, _ = open_job(sources, shared, Policy(cache=not no_cache, older_versions=True))
+    job, console = open_job(sources, shared, Policy(cache=not no_cache, older_versions=True))
     opener, members = job.opener, job.sources
     opener.apply_filters()
     in_all, in_any = CorpusStats(), set[str]()
 
     def show(opened: "Opened | None", counts: CorpusStats, in_use: set[str]) -> None:
         name = opened.summary.source if opened else None
+        is_hidden = any(
+            one.manifest.de_identifies for one in ([opened] if opened else opener.opened.values())
+        )
+        most = (0 if is_hidden else 3) if top is None else top
         if as_json:
-            fields = counts.summary(top) | {"placeholders": in_natural_order(in_use)}
-            report_json(
-                {"source": name} | fields | provenance_json(opened.manifest if opened else None)
-            )
+            fields = counts.summary(most) | {"placeholders": in_natural_order(in_use)}
+            provenance = provenance_json(opened.manifest if opened else None)
+            console.print_json({"source": name} | fields | provenance, name)
         elif not placeholders:
-            _print(name or f"All {counted(len(members), 'source')}", counts.summary(top))
+            _print(name or f"All {counted(len(members), 'source')}", counts.summary(most))
 
     sums_up = total or (len(members) > 1 and not as_json)
     for source in members:
@@ -328,7 +334,7 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
         own.lines = old.manifest.lines
         total.lines += own.lines
         if as_json:
-            report_json(diff_json(path, own))
+            console.print_json(diff_json(path, own), path)
     if not as_json:
         _sum_up(total, shown)
 

@@ -7,7 +7,7 @@ import click
 from prep_cli.cli import options
 from prep_cli.cli.options import Command
 from prep_cli.cli.reports import eval_json, fit_json, mistake_json, train_json
-from prep_cli.cli.terminal import device_name, report, report_json
+from prep_cli.cli.terminal import device_name, report
 from preprocessors.errors import UsageError, counted
 
 if TYPE_CHECKING:
@@ -35,17 +35,17 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
     from prep_cli.stages.settings import Policy
 
     split = options.take(shared, *options.SPLIT)
-    job, console = open_job(sources, shared, Policy(on_cluster=True), find="named")
+    job, console = open_job(sources, shared, Policy(on_cluster=True), reading=split, find="named")
     console.prepare()
     from prep_cli.dataset.selection import Split
     from prep_cli.training.fitting import fit
 
-    for done in fit(job.opener, Split(**split), keep_state=keep_state):
+    for done in fit(job.opener, Split(**job.reading), keep_state=keep_state):
         work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
         details = "; ".join(filter(None, [done.description, work]))
         console.note(f"{done.preprocessor}: {details}")
         if as_json:
-            report_json(fit_json(done))
+            console.print_json(fit_json(done))
 
 
 _SCHEDULE = "epochs", "max_steps", "batch_size", "eval_every", "label_weights", "seed"
@@ -88,17 +88,18 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
-    from prep_cli.cli.console import open_job
+    from prep_cli.cli.console import load_config, open_job
     from prep_cli.job.outputs import Outputs
-    from prep_cli.stages.settings import ConfigFile
+    from prep_cli.stages.settings import WholePipeline
 
-    keys, given = ConfigFile.load(shared["config"]).training(), options.take(shared, *_TRAIN_KEYS)
+    keys, given = load_config(dict(shared)).training(), options.take(shared, *_TRAIN_KEYS)
     for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
         keys = {name: keys[name] for name in keys if not (name in pair and given.keys() & pair)}
     keys |= given
     if not (names := sources or keys.get("sources")) or "output" not in keys:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
         raise UsageError("train needs its data, and a name for the model", advice)
+    shared["preprocessors"] = WholePipeline(shared["preprocessors"])
     job, console = open_job(names, shared, outputs=Outputs(others=[keys["output"]]))
     console.prepare()
     from prep_cli.api.training import train_on
@@ -127,7 +128,7 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
         console.end()
     _summarise(trained, console)
     if as_json:
-        report_json(train_json(trained))
+        console.print_json(train_json(trained))
 
 
 def _hooks(console: "Console") -> "Hooks":
@@ -183,8 +184,10 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
 
     from prep_cli.cli.console import open_job
     from prep_cli.job.outputs import Outputs
+    from prep_cli.stages.settings import WholePipeline
 
     labelling = options.take(shared, *options.LABELLING)
+    shared["preprocessors"] = WholePipeline(shared["preprocessors"])
     job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
     console.prepare()
     from prep_cli.training.evaluation import Labelling, evaluate_pipeline
@@ -194,12 +197,12 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
         if write:
             lines = (f"{json.dumps(mistake_json(mistake))}\n" for mistake in scores.mistakes)
             write("".join(lines).encode())
+    if extra := [label for label, score in scores.labels.items() if not score.gold]:
+        console.warn(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
     if as_json:
-        report_json(eval_json(scores))
+        console.print_json(eval_json(scores))
     else:
         _print(scores)
-    if extra := [label for label, score in scores.labels.items() if not score.gold]:
-        console.note(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
 
 
 def _print(scores: "Scores") -> None:

@@ -20,13 +20,18 @@ _GROUPS = {
     "Ordering records": "--shuffle --seed --window --epochs --shard --in-memory",
     "Reading sources": "--encoding --errors --from --delimiter --max-line-bytes",
     "Side files": "--cache-dir --side-file --store --format",
-    "Running": "--quiet --verbose --jobs --device --scheduler --shared-storage --config --help",
+    "Running": "--quiet --verbose --jobs --device --scheduler --shared-storage --config "
+    "--no-config --help",
 }
 """A command has a heading if it has the first option of that group."""
 
 
 class Command(click.Command):
     """A command whose help has its options in groups."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta["command"] = (self.name, *args)
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
@@ -119,8 +124,11 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Functio
 
 sources = click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=FILE)
 
-_config = click.option(
-    "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
+_config = _together(
+    click.option(
+        "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
+    ),
+    click.option("--no-config", is_flag=True, help="Ignore ./prep.toml."),
 )
 
 side_file_options = _together(
@@ -140,7 +148,7 @@ side_file_options = _together(
 )
 
 verbosity_options = _together(
-    click.option("-q", "--quiet", is_flag=True, help="Print only errors on stderr."),
+    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors on stderr."),
     click.option("-v", "--verbose", is_flag=True, help="Say why something is rebuilt."),
 )
 
@@ -151,8 +159,8 @@ _preprocessors = click.option(
     multiple=True,
     metavar="SPEC",
     shell_complete=_complete_spec,
-    help="A name, file.py:Object or module:Object, then option=value words. Repeatable. "
-    "Default: rules.",
+    help="A name, file.py:Object or module:Object, then option=value words. Repeatable, and "
+    "added to prep.toml's. Default: the pipeline of the last run, else rules.",
 )
 
 _running_options = _together(
@@ -213,8 +221,9 @@ shared_options = _together(
     ),
     click.option(
         "--store",
-        type=click.Choice(["text", "spans"]),
-        help="spans keeps no text in the side file. Default: the existing one's, else text.",
+        type=click.Choice(["text", "masked", "spans"]),
+        help="What the side file keeps: all, no masked value, or no text. Default: masked with "
+        "pii, field or pseudonyms, else text; and never more than it kept before.",
     ),
     side_file_options,
     _running_options,
@@ -258,10 +267,13 @@ output_options = _together(
         help="Write a file here for each source, with its name and compression.",
     ),
     click.option(
+        "--prune", is_flag=True, help="Delete prep's outputs there that no source accounts for."
+    ),
+    click.option(
         "--to",
         type=click.Choice(["text", "rows", "jsonl", "ids"]),
         help="Masked lines (the default), a table's rows (the default with --field; -o converts "
-        "by its suffix), whole records, or an encoder's ids.",
+        "by its suffix), whole records with their originals, or an encoder's ids.",
     ),
     written_file("--dropped", help="List the records that filters drop, and why, as JSON Lines."),
     aligned,
@@ -277,12 +289,12 @@ split_options = _together(
     click.option(
         "--split", type=click.Choice(["train", "valid", "test"]), help="Take only this part."
     ),
-    valid_fraction("The share of lines for validation. Default: 0.01."),
+    valid_fraction("The share of lines for validation. Default: as last given, else 0.01."),
     click.option(
         "--test-fraction",
         type=click.FloatRange(0, 1),
         metavar="F",
-        help="The share for testing, taken from train. Give it with both. Default: none.",
+        help="The share for testing, taken from train. Default: as last given, else none.",
     ),
     click.option(
         "--split-by",

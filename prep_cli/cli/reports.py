@@ -23,7 +23,7 @@ def run_json(source: str, summary: Summary | None, error: str | None = None) -> 
 
     work = _pick(summary, "side_file lines processed seconds rebuilt device")
     counts = _pick(summary, "entities mismatched tokens unknown workers missing kept dropped")
-    return {"source": source, **work, "engine": engine(), **counts, "error": error}
+    return {"source": source, **work, "engine": engine(), **counts, "error": error, "warnings": []}
 
 
 def provenance_json(manifest: Manifest | None) -> Json:

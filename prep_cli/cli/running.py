@@ -44,7 +44,9 @@ def run(
     if as_json and "-" in (output, depfile, dropped):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
     policy = Policy(is_run=True, force=force, on_cluster=True)
-    outputs = Outputs(output, shared.pop("output_dir"), to, depfile, dropped)
+    outputs = Outputs(
+        output, shared.pop("output_dir"), to, depfile, dropped, prune=shared.pop("prune")
+    )
     reading = options.take(shared, "skip_mismatched")
     job, console = open_job(sources, shared, policy, outputs, reading, find="named")
     job.run(PrintedReport(job, console, as_json=as_json))
@@ -84,12 +86,14 @@ def stream(
     from prep_cli.stages.settings import Policy
 
     policy = Policy(cached=cached, cache=not no_cache, force=force)
-    outputs = Outputs(output, shared.pop("output_dir"), to, dropped=dropped)
+    outputs = Outputs(
+        output, shared.pop("output_dir"), to, dropped=dropped, prune=shared.pop("prune")
+    )
     streaming = output in (None, "-") and not outputs.folder
     reading = options.take_reading(shared, streaming) | options.take(shared, "in_memory")
     job, console = open_job(sources, shared, policy, outputs, reading, streaming=streaming)
     if "seed" in reading and "shuffle" not in reading:
-        console.note("--seed does nothing without --shuffle")
+        console.warn("--seed does nothing without --shuffle")
     report_folder(job, job.write())
     read = list(filter(None, map(job.opener.opened.get, job.sources)))
     for opened in read:
@@ -112,7 +116,8 @@ def stream(
 @click.option("--ragged", is_flag=True, help="Arrays: put the ids end to end, without padding.")
 @options.number("--truncate", "Keep only this many ids of each line.")
 @click.option(
-    "--masked-only", is_flag=True, help="Parquet: leave out the originals and the entities' values."
+    "--with-originals/--masked-only",
+    help="Parquet: add the original text and the entities' values. Default: leave them out.",
 )
 @options.selection_options
 @options.aligned
@@ -125,7 +130,7 @@ def export(
     end_id: int | None,
     ragged: bool,
     truncate: int | None,
-    masked_only: bool,
+    with_originals: bool,
     **shared: Any,
 ) -> None:
     """Write the ids for Megatron or as numpy arrays, or the records as Parquet.
@@ -134,14 +139,14 @@ def export(
 
     \b
     Example:
-      prep export corpus.txt -o corpus.parquet --masked-only
+      prep export corpus.txt -o corpus.parquet
     """
     from prep_cli.cli.console import open_job, report_dropped
     from prep_cli.job.export import Export
     from prep_cli.job.outputs import Outputs
     from prep_cli.stages.settings import Policy
 
-    wanted = Export(output, pack, end_id, ragged, truncate, masked_only)
+    wanted = Export(output, pack, end_id, ragged, truncate, masked_only=not with_originals)
     chosen = options.take(shared, *options.SELECTION)
     policy = Policy(needs_ids=wanted.ending != ".parquet")
     job, console = open_job(sources, shared, policy, Outputs(others=wanted.paths), chosen)

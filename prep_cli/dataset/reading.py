@@ -90,7 +90,8 @@ def read_dataset(
 ) -> Iterator[list[Item]]:
     """Do as `read_records`, with side files that are open."""
     for file in chain.from_iterable(dataset.groups) if reading.order.shuffle else ():
-        if not file.has_text and len(file.manifest.blocks) > RECENT_BLOCKS:
+        file.expect_jumps()
+        if file.manifest.header.store == "spans" and len(file.manifest.blocks) > RECENT_BLOCKS:
             raise needs_text(f"--shuffle needs it for a source of over {RECENT_BLOCKS} MB")
     return _limited(_epochs(dataset, reading, render), reading)
 

@@ -54,8 +54,7 @@ class Split:
             if fraction is not None and not (isinstance(fraction, Real) and 0 <= fraction <= 1):
                 raise UsageError(f"{name}={fraction!r} is not valid", "Give 0 to 1.")
         if self.split == "test" and self.test_fraction is None:
-            advice = "Give the same one with --split train, which otherwise has the test lines too."
-            raise UsageError("--split test needs --test-fraction", advice)
+            raise UsageError("--split test needs --test-fraction", "Give a share, such as 0.01.")
         if self.fraction + (self.test_fraction or 0) > 1:
             raise UsageError("the two fractions add up to more than 1", "Give smaller ones.")
 

@@ -3,7 +3,7 @@
 import math
 import os
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import replace
@@ -16,7 +16,7 @@ from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_o
 from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
 from prep_cli.stages.stage import LineError
 from prep_cli.stages.tracing import FileAccesses
-from prep_cli.system.paths import content_digest
+from prep_cli.system.dependencies import content_digest, split_lookup
 from preprocessors.block import Block, Integers
 
 StageMethod = Callable[[Any, Any], StageResult[Output]]
@@ -53,7 +53,6 @@ class StageRunner:
         self._executor = executor
         self._threads = threads
         self._note = note
-        self._script_warning = ScriptWarning(stage.name, note)
         self._info: StageInfo | None = None
         self._failure: BaseException | None = None
         self._width = cores * executor.calls_per_core
@@ -68,7 +67,8 @@ class StageRunner:
         """Tell whether the files that it has read, other than its own, are as they were."""
         files = {(os.path.join(self.stage.cwd, path), digest) for path, digest in self.read[:]}
         return all(
-            os.path.normpath(path) in self.written or content_digest(path) == digest
+            os.path.normpath(split_lookup(path)[1]) in self.written
+            or content_digest(path) == digest
             for path, digest in files
         )
 
@@ -124,7 +124,6 @@ class StageRunner:
     def close(self) -> None:
         self._failure = self._failure or RuntimeError("the work has been stopped")
         self._executor.unload_stage(self.handle)
-        self._script_warning.warn_if_due()
 
     def _load(self) -> StageInfo:
         declared = self.stage.declared_files()
@@ -160,7 +159,6 @@ class StageRunner:
         except WorkerDiedError as error:
             raise LineError(f"{error.message} on this line or soon after", error.advice) from None
         self._log(result.accesses)
-        self._script_warning.add(result)
         return result
 
     def _log(self, accesses: FileAccesses) -> None:
@@ -209,39 +207,3 @@ class StageRunner:
         finally:
             for _, result in waiting:
                 result.cancel()
-
-
-_SHARE = 0.1
-_ENOUGH_LINES = 1000
-"""A long run is warned once it has seen this many lines, and need not wait for its end."""
-
-
-class ScriptWarning:
-    """A count of one stage's lines over all its workers and sources. It warns at most once."""
-
-    def __init__(self, name: str, note: Callable[[str], None]) -> None:
-        self._name = name
-        self._note = note
-        self._lines = 0
-        self._unknown = Counter[str]()
-        self._warned = False
-        self._mutex = threading.RLock()
-
-    def add(self, result: StageResult[Any]) -> None:
-        with self._mutex:
-            self._lines += result.line_count
-            self._unknown.update(result.unknown_scripts)
-            if self._lines >= _ENOUGH_LINES:
-                self.warn_if_due()
-
-    def warn_if_due(self) -> None:
-        with self._mutex:
-            count = self._unknown.total()
-            if count and count >= _SHARE * self._lines and not self._warned:
-                self._warned = True
-                scripts = ", ".join(script for script, _ in self._unknown.most_common())
-                self._note(
-                    f"{self._name}: {count:,} of {self._lines:,} lines are in a script that the "
-                    f"model barely knows ({scripts}), so it will miss their names; "
-                    "pass a multilingual one as model="
-                )

@@ -14,11 +14,11 @@ from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import require_spans
 from prep_cli.building.opener import Opener
 from prep_cli.building.opening import Opened
-from prep_cli.cache.freshness import latest_formats, open_existing
+from prep_cli.cache.locations import latest_formats, open_existing
 from prep_cli.cache.side_file import SideFile
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.settings import PipelineConfig, Policy
-from prep_cli.system.paths import content_digest
+from prep_cli.system.dependencies import content_digest
 from preprocessors.breaks import decode_lines
 from preprocessors.errors import NotCachedError, UsageError
 
@@ -41,7 +41,10 @@ def run_trial(opener: Opener) -> list[tuple[str, SideFile, SideFile]]:
             store=source.store(),
         )
         reference = trials[0] if opener.aligned and trials else None
-        trials.append(ConfiguredSource(source.path, settings, reference, source.all_locations))
+        earlier = source.all_locations
+        trials.append(
+            ConfiguredSource(source.path, settings, reference, earlier, is_temporary=True)
+        )
     groups = [trials] if opener.aligned else [[trial] for trial in trials]
     new = chain(*Opener(groups, Policy(is_run=True), opener.runtime).open_all())
     return list(zip((trial.path for trial in trials), old, new, strict=True))

@@ -50,9 +50,7 @@ class Export:
 
     def save(self, opener: Opener, chosen: Mapping[str, Any]) -> str | None:
         originals = self.ending == ".parquet" and not self.masked_only
-        stamps = [
-            Stamp(path, opener, (sorted(chosen.items()), astuple(self))) for path in self.paths
-        ]
+        stamps = [Stamp(path, opener, chosen, astuple(self)) for path in self.paths]
         if all(stamp.is_current() for stamp in stamps):
             for stamp in stamps:
                 stamp.refresh(originals)
@@ -85,6 +83,6 @@ class Export:
             return f"{counted(tokens.lines, 'line')}, {ids}"
         arrays = Arrays(dataset, ragged=self.ragged, truncate=self.truncate)
         if warning := arrays.padding_warning():
-            opener.runtime.observer.note(f"{self.path}: {warning}")
+            opener.runtime.observer.warn(f"{self.path}: {warning}")
         (arrays.write_npy if self.ending == ".npy" else arrays.write_npz)(as_file(write))
         return counted(arrays.lines, "line")

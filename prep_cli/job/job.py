@@ -6,11 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
-from prep_cli.building.configured import Group
+from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.building.opener import Opener
+from prep_cli.job.folder import OutputFolder
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
-from prep_cli.job.records import FORMS, OutputFolder, RecordOutput
+from prep_cli.job.records import FORMS, RecordOutput
 from prep_cli.job.sources import SourceSet, check_read_alike
 from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
@@ -74,6 +75,9 @@ class Job:
             raise UsageError("-o excludes --output-dir", "Keep one of them.")
         if policy.is_run and not (outputs.path or outputs.folder):
             outputs = outputs._replace(folder=sources.config.output_dir)
+        if outputs.prune and not outputs.folder:
+            raise UsageError("--prune needs --output-dir", "Name the folder of the outputs.")
+        outputs = outputs._replace(prune=outputs.prune or sources.config.keys.get("prune", False))
         policy = replace(policy, needs_ids=policy.needs_ids or outputs.to == "ids")
         self.opener = opener = Opener.of(sources.groups, policy, observer)
         self.sources, self.names, self.config = opener.sources, sources.names, sources.config
@@ -89,9 +93,13 @@ class Job:
             if not (table and table.aligned):
                 advice = "Name the translations, and add it."
                 raise UsageError("--skip-mismatched needs --aligned", advice)
+        if reading.get("split"):
+            from prep_cli.job.splits import with_remembered_split
+
+            self.reading = with_remembered_split(reading, opener)
         self.folder = None
         if outputs.folder:
-            self.folder = OutputFolder(outputs.folder, opener, self.names, outputs.to, reading)
+            self.folder = OutputFolder(outputs, opener, self.names, self.reading)
         check_outputs(outputs, self.folder.paths if self.folder else {}, opener, sources)
 
     def __enter__(self) -> Self:
@@ -99,10 +107,11 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         self.opener.runtime.close()
+        self.observer.warnings.clear()
 
     def run(self, report: RunReport) -> None:
         """Bring the side files and outputs up to date. One source's failure stops no other."""
-        outputs, opened = self.outputs, self.opener.opened
+        outputs = self.outputs
         if not outputs.path:
             for source in self.sources:
                 source.require_file()
@@ -117,7 +126,7 @@ class Job:
             if records:
                 self._write(records)
             for source in (source for group in pipes for source in group):
-                report.add(opened[source].summary)
+                report.add(self._summary(source))
             if write_rules:
                 write_rules(depfile_text(self._prerequisites()))
 
@@ -132,6 +141,7 @@ class Job:
             return [self._write(records)]
         assert self.folder
         self.opener.apply_filters()
+        self.folder.clear_leftovers()
         return [written for group in self.opener.groups for written in self.folder.save(group)]
 
     def read(self, render: "Callable[[SelectedRows], list[Item]]") -> "Generator[list[Item]]":
@@ -166,10 +176,12 @@ class Job:
         with closing(opener.open_each(groups)) as opening:
             built: Iterable[_Built] = opening
             is_decided = True  # Whether it is known which records each source keeps.
-            if opener.is_filtered_together():
+            if opener.is_filtered_together() or (self.folder and self.folder.leftovers):
                 built = list(opening)
                 if is_decided := not any(failure for _, failure in built):
                     opener.open_all()
+            if self.folder and is_decided:
+                self.folder.clear_leftovers()
             folder = self.folder if is_decided else None
             writers = min(opener.runtime.cores, len(groups), _MAX_WRITERS)
             if opener.runtime.shares_storage:
@@ -181,8 +193,12 @@ class Job:
                     if failure:
                         report.add_failure(group[0].path, failure)
                         continue
-                    for summary in (opener.opened[source].summary for source in group):
+                    for summary in map(self._summary, group):
                         report.add(summary if is_decided else replace(summary, dropped=None))
+
+    def _summary(self, source: ConfiguredSource) -> Summary:
+        warnings = self.observer.warnings_for(source.path)
+        return replace(self.opener.opened[source].summary, warnings=warnings)
 
     def _save(self, folder: OutputFolder | None, built: _Built) -> tuple[_Built, list[bool]]:
         group, failure = built

@@ -4,13 +4,15 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
 from prep_cli.building.configured import Group
 from prep_cli.building.opener import Opener
-from prep_cli.cache.freshness import locations
+from prep_cli.building.opening import Opened
+from prep_cli.cache.container import pack, unpack
+from prep_cli.cache.locations import locations
 from prep_cli.job.sources import SourceSet
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import compressing
@@ -19,13 +21,12 @@ from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Settings
 from prep_cli.system.atomic import AtomicFile, touch_after, without_index, writing
 from prep_cli.system.paths import (
-    cache_folder,
+    Hint,
     counts_in_folder,
     file_digest,
     is_file,
     is_folder,
     is_inside,
-    path_token,
     real,
     relative,
     restrict,
@@ -50,6 +51,8 @@ class Outputs(NamedTuple):
     """Files that its caller writes, such as a report."""
     spared: Sequence[str] = ()
     """Files that its caller reads, besides the sources."""
+    prune: bool = False
+    """Whether to delete prep's outputs in the folder that no source accounts for."""
 
     @property
     def files(self) -> list[str]:
@@ -182,31 +185,60 @@ _VERSION = 2
 """Raised whenever the same records come to be written as other bytes, so that no stamp matches."""
 
 
-class Stamp:
-    """The record of what one output was made from, and of the bytes that it then had.
+class Origin(NamedTuple):
+    """What an output was made from, and the bytes that it then had."""
 
-    Stamps lie in the user's cache, so that a folder of outputs holds nothing else. Losing one costs
-    only the time to write its output again.
+    records: str | None
+    """A digest of the records and options, or None if that would not tell what it holds."""
+    content: str
+    source: str
+    recipe: str | None
+    """See `recipe_of`."""
+
+    @classmethod
+    def of(cls, output: str) -> "Origin | None":
+        """Return the origin of a file, if prep wrote it and it has not been changed since."""
+        with suppress(ValueError, TypeError):
+            origin = cls(*unpack(Hint(output, "output").load()))
+            return origin if origin.content == _content(output) else None
+        return None
+
+
+def recipe_of(opened: Opened | None, reading: Mapping[str, Any]) -> str | None:
+    """Return what outputs share if the same pipeline and the same split have made them."""
+    split = sorted(item for item in reading.items() if "split" in item[0] or "fraction" in item[0])
+    return f"{opened.manifest.pipeline_digest} {split}" if opened else None
+
+
+def _content(output: str) -> str:
+    return ascii(signature(output) if is_url(output) else file_digest(output))
+
+
+class Stamp:
+    """The keeper of one output's `Origin`.
+
+    That lies in the user's cache, so that a folder of outputs holds nothing else.
     """
 
-    def __init__(self, output: str, opener: Opener, options: object) -> None:
+    def __init__(
+        self, output: str, opener: Opener, reading: Mapping[str, Any], options: object
+    ) -> None:
         self._output = output
         self._opener = opener
-        self._options = options
-        self._path = os.path.join(cache_folder("hints"), f"{path_token(output)}.output")
-        self._has_pipe = any(map(is_stream, (output, *(source.path for source in opener.sources))))
+        self._reading = reading
+        self._options = sorted(reading.items()), options
+        # With a limit, some sources may not have been read.
+        has_pipe = any(source.file.is_stream for source in opener.sources)
+        self._is_repeatable = opener.policy.cache and not (has_pipe or "limit" in reading)
 
     def is_current(self) -> bool:
         """Tell whether the output has what the sources and options would give now."""
-        opener = self._opener
-        if (
-            not self._has_pipe
-            and is_file(self._output)
-            and all(map(opener.if_fresh, opener.sources))
+        opener, output = self._opener, self._output
+        if not (
+            self._is_repeatable and is_file(output) and all(map(opener.if_fresh, opener.sources))
         ):
-            with suppress(OSError), open(self._path, "rb") as file:
-                return file.read() == self._content()
-        return False
+            return False
+        return (origin := Origin.of(output)) is not None and origin.records == self._records()
 
     def refresh(self, has_originals: bool) -> None:
         """Leave a current output as private as a new one, and no older than its inputs."""
@@ -218,18 +250,17 @@ class Stamp:
                 os.utime(self._output)
 
     def save(self) -> None:
-        if not self._has_pipe:
-            with suppress(OSError):
-                os.makedirs(os.path.dirname(self._path), mode=0o700, exist_ok=True)
-                with open(self._path, "wb") as file:
-                    file.write(self._content())
+        if not is_stream(output := self._output):
+            first, records = self._opener.sources[0], self._is_repeatable and self._records()
+            recipe = recipe_of(self._opener.opened.get(first), self._reading)
+            origin = Origin(records or None, _content(output), real(first.path), recipe)
+            Hint(output, "output").save(pack(origin))
 
-    def _content(self) -> bytes:
-        identify = signature if is_url(self._output) else file_digest
-        facts = [_VERSION, self._output, identify(self._output), self._options]
+    def _records(self) -> str:
+        facts = [_VERSION, self._output, self._options]
         for source in self._opener.sources:
             opened = self._opener.opened[source]
             checksums = [block.checksum for block in opened.manifest.blocks]
             drops = opened.drops and opened.drops.digest
             facts += opened.manifest.source_digest, checksums, source.path, drops
-        return xxhash.xxh3_128_hexdigest(ascii(facts).encode()).encode()
+        return xxhash.xxh3_128_hexdigest(ascii(facts).encode())

@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer
 from prep_cli.building.opener import Opener
-from prep_cli.sources.discovery import expand, gone
+from prep_cli.sources.discovery import expand, gone, left_out, root_of, stands_for_many
 from prep_cli.sources.source import STDIN, is_stream, table_format
-from prep_cli.stages.settings import ConfigFile
+from prep_cli.stages.config_file import ConfigFile
 from prep_cli.system.paths import (
     absolute,
+    is_inside,
     same_file,
     source_of,
 )
 from prep_cli.system.storage import storage_of
-from preprocessors.errors import PrepError, UsageError
+from preprocessors.errors import PrepError, UsageError, counted
 
 
 class SourceSet(NamedTuple):
@@ -32,13 +33,17 @@ class SourceSet(NamedTuple):
 
 def configure_sources(
     paths: Sequence[str],
+    names: Sequence[str],
     config: ConfigFile,
     given: Mapping[str, Any],
     observer: Observer,
     *,
     aligned: bool = False,
 ) -> list[Group]:
-    """Return these sources, each with the settings `given` or else the configured ones."""
+    """Return these sources, each with the settings `given` or else the configured ones.
+
+    `names` are the files, folders and patterns that stand for them.
+    """
     paths = _without_side_files(paths, given.get("side_file"), observer)
     if "side_file" in given and len(paths) > 1:
         raise UsageError("--side-file takes one source", "Call prep once for each.")
@@ -52,8 +57,17 @@ def configure_sources(
         given = {**given, "sides": tuple(paths)}
     if first.cache_dir and len(paths) > 1:
         storage_of(first.cache_dir).prefetch(first.cache_dir)
+    named = set(names)
+    roots = {name: absolute(root_of(name)) for name in names if stands_for_many(name)}
+
+    def found_in(path: str) -> dict[str, str | None]:
+        holders = (name for name in roots if is_inside(absolute(path), roots[name]))
+        return {"found_in": None if path in named else next(holders, None)}
+
     sources = [
-        _configure(path, config, given, paths[0] if aligned and number else None)
+        _configure(
+            path, config, {**given, **found_in(path)}, paths[0] if aligned and number else None
+        )
         for number, path in enumerate(paths)
     ]
     return [sources] if aligned else [[source] for source in sources]
@@ -76,10 +90,10 @@ def find_sources(
     names: Sequence[str], config_file: ConfigFile, given: Mapping[str, Any], observer: Observer
 ) -> list[str]:
     """Return the files that these names, folders and patterns stand for, or the configured ones."""
-    # A source that has left its folder still has its unmasked text in its side file.
+    # A source that has left its folder may still have its unmasked text in its side file.
     if lost := [path for name in names or config_file.names() for path in gone(name)]:
         more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
-        observer.note(
+        observer.warn(
             f"{lost[0]}{more}: gone, so left out; `prep clean` removes what is still cached"
         )
     paths = [path for name in names for path in expand(name)] or config_file.sources()
@@ -96,11 +110,18 @@ def find_sources(
     others = dict.fromkeys(
         filter(is_other_file, paths) if given.get("fields") or config_file.path else ()
     )
-    if not others or len(others) == len(paths):
-        return paths
-    more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
-    observer.note_once(f"{next(iter(others))}{more}: skipped, as not a table by name; see --from")
-    return [path for path in paths if path not in others]
+    if others and len(others) < len(paths):
+        more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
+        observer.warn(f"{next(iter(others))}{more}: skipped, as not a table by name; see --from")
+        paths = [path for path in paths if path not in others]
+    listed = set(paths)
+    for name in names or config_file.names():
+        if unread := left_out(name, listed):
+            example = os.path.basename(unread[0])
+            observer.note_once(
+                f"{name}: left out {counted(len(unread), 'file')}, such as {example}"
+            )
+    return paths
 
 
 def _configure(

@@ -119,23 +119,14 @@ def substitute(
     """Replace sorted, disjoint entities by what `choose` picks, given their bytes and sizes."""
     if not len(entities):
         return MaskedBlock(block.data, template, [], b"", b"")
-    base = block.starts[entities.line]
-    byte_start = block.byte_offsets(base + entities.start)
-    byte_end = block.byte_offsets(base + entities.end)
-    sizes, data = byte_end - byte_start, np.frombuffer(block.data, np.uint8)
-    # Each entity, and the byte after it, which becomes a newline.
-    ends = np.cumsum(sizes + 1)
-    inside = np.repeat(byte_end + 1 - ends, sizes + 1)
-    inside += np.arange(len(inside))
-    values = data.take(inside)
-    values[ends - 1], inside[ends - 1] = ord("\n"), byte_start
+    byte_start, sizes, values, inside = gather_values(block, entities)
     placeholders, ids = choose(values, sizes)
 
     text = block.data
     if template != NONE:
         spelled = np.array([(name or "").encode() for _, name in placeholders], object)
         # Two bytes that UTF-8 lacks mark what is to go, and where a placeholder is to come.
-        data = data.copy()
+        data = np.frombuffer(block.data, np.uint8).copy()
         data[inside], data[byte_start] = 0xFF, 0xFE
         cut = data.tobytes().translate(None, b"\xff")
         text = cut.replace(b"%", b"%%").replace(b"\xfe", b"%b") % tuple(spelled[ids].tolist())
@@ -143,6 +134,23 @@ def substitute(
         byte_start = byte_start + np.cumsum(growth) - growth
     table = np.array([entities.line, entities.start, entities.end, ids, byte_start], "<u4")
     return MaskedBlock(text, template, placeholders, table.tobytes(), values[:-1].tobytes())
+
+
+def gather_values(
+    block: Block, entities: SpanColumns
+) -> tuple[Integers, Integers, Integers, Integers]:
+    """Return the entities' offsets and sizes in bytes, their text, and where each byte was."""
+    base = block.starts[entities.line]
+    byte_start = block.byte_offsets(base + entities.start)
+    byte_end = block.byte_offsets(base + entities.end)
+    sizes = byte_end - byte_start
+    # Each entity, and the byte after it, which becomes a newline.
+    ends = np.cumsum(sizes + 1)
+    inside = np.repeat(byte_end + 1 - ends, sizes + 1)
+    inside += np.arange(len(inside))
+    values = np.frombuffer(block.data, np.uint8).take(inside)
+    values[ends - 1], inside[ends - 1] = ord("\n"), byte_start
+    return byte_start, sizes, values, inside
 
 
 def marked(block: MaskedBlock, *, for_encoder: bool) -> MarkedBlock:
@@ -296,7 +304,8 @@ def split_sides(block: MaskedBlock) -> list[MaskedBlock]:
     """Return the blocks that aligned sources with these fields as their lines would have."""
     if (count := block.side_count) == 1:
         return [block]
-    masked, original = (Block(cut(data, SIDE_BREAK)) for data in (block.masked, block.original()))
+    texts = block.masked, block.with_blanked_values().original()
+    masked, original = (Block(cut(data, SIDE_BREAK)) for data in texts)
     row, start, end, placeholder_id, offset = np.array(block.entities, np.int64)
     line = np.searchsorted(masked.byte_starts, offset, side="right") - 1
     shift = original.starts[line] - original.starts[row * count]
@@ -311,7 +320,7 @@ def split_sides(block: MaskedBlock) -> list[MaskedBlock]:
             block.template,
             block.placeholders if is_ours.any() else [],
             np.array(table, "<u4")[:, is_ours].tobytes(),
-            b"\n".join(compress(block.values.split(b"\n"), is_ours)),
+            lambda: b"\n".join(compress(block.values.split(b"\n"), is_ours)),
             block.mismatched if number else (),
             {kind: _take(kind, output, lines) for kind, output in block.outputs.items()},
         )

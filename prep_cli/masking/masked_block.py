@@ -6,7 +6,7 @@ import re
 import struct
 import sys
 from array import array
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import compress
@@ -55,8 +55,8 @@ class MaskedBlock:
     placeholders: Placeholders
     table: bytes
     """`EntityColumns`, one after the other, as little-endian 32-bit integers."""
-    values: bytes
-    """The entities' own text, one a line."""
+    value_source: bytes | Callable[[], bytes]
+    """The `values`, or where only the source has them, a function that reads them."""
     mismatched: Sequence[int] = ()
     """In an aligned source, the lines whose placeholders are not those of the first source."""
     outputs: Mapping[str, LineValues] = field(default_factory=dict)
@@ -69,6 +69,20 @@ class MaskedBlock:
     """By filter, its packed `Checks`, or nothing if it cannot decide within this source."""
     title: TitleEntities | None = None
     """The entities above a table's header, if they have been looked for."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"value_source": self.values}
+
+    @cached_property
+    def values(self) -> bytes:
+        """The entities' own text, one a line."""
+        source = self.value_source
+        return source if isinstance(source, bytes) else source() if self.table else b""
+
+    def with_blanked_values(self) -> MaskedBlock:
+        """Return it with values that have only the right lengths, and need no source."""
+        sizes = map(int.__sub__, self.entities.end, self.entities.start)
+        return replace(self, value_source=b"\n".join(map(b"x".__mul__, sizes)))
 
     @cached_property
     def text(self) -> bytes:
@@ -186,6 +200,13 @@ def with_masked_title(layout: Layout, entities: TitleEntities | None) -> Layout:
     for start, end, placeholder in reversed(entities or ()):
         title = title[:start] + (placeholder or title[start:end]).replace('"', "'") + title[end:]
     return layout._replace(head=f"{bom}{'' if entities is None else title}{header}".encode())
+
+
+def with_blanked_title(layout: Layout, entities: TitleEntities) -> Layout:
+    """Return a layout without the values in its title, in which these entities keep their place."""
+    return with_masked_title(
+        layout, [(start, end, "x" * (end - start)) for start, end, _ in entities]
+    )
 
 
 def with_restored_title(given: Layout, source: Layout, entities: TitleEntities | None) -> Layout:

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from prep_cli.cache.manifest import Inputs
+from prep_cli.system.dependencies import LISTING, split_lookup
 from prep_cli.system.paths import files_in, shortest
 
 if TYPE_CHECKING:
@@ -48,6 +49,11 @@ def depfile_text(runs: dict[tuple[str, ...], Inputs]) -> bytes:
         # An absent file cannot be listed: Make would then remake the target every time.
         existing = filter(os.path.exists, inputs)
         paths = [file for path in existing for file in (path, *files_in(path))]
+        paths += [
+            folder
+            for kind, folder in map(split_lookup, inputs)
+            if kind == LISTING and os.path.isdir(folder)
+        ]
         source, *others = (_escape(shortest(path)) for path in paths)
         targets = " ".join(map(_escape, made))
         rules.append(f"{targets}: {' '.join([source, *others])}\n")

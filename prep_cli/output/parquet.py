@@ -252,8 +252,8 @@ def _schema(sides: list[Manifest], named: bool, masked_only: bool) -> Any:
         kinds = {fingerprint.kind for fingerprint in manifest.active}
         masks = "extractor" in kinds and manifest.header.config.placeholder != NONE
         if masked_only and not (masks or "plain" in kinds):
-            advice = "Give it an extractor, as in -p rules, and a placeholder."
-            raise UsageError("--masked-only: this pipeline masks nothing", advice)
+            advice = "Give it an extractor, as in -p rules, or pass --with-originals."
+            raise UsageError("this pipeline masks nothing, so its text is the original", advice)
         columns = {"text": pa.string()}
         if "plain" not in kinds:
             columns["entities"] = pa.list_(pa.struct(entity))
@@ -300,10 +300,11 @@ def _entities(block: MaskedBlock, type_: Any) -> Any:
         "start": pa.array(start, pa.int32()),
         "end": pa.array(end, pa.int32()),
         "label": pa.array([label for label, _ in block.placeholders], pa.string()).take(index),
-        "text": pa.array(block.values.split(b"\n")[: len(line)], pa.string()),
         "placeholder": pa.array([name for _, name in block.placeholders], pa.string()).take(index),
     }
     wanted = list(type_.value_type)
+    if any(field.name == "text" for field in wanted):  # Only then is the source needed.
+        fields["text"] = pa.array(block.values.split(b"\n")[: len(line)], pa.string())
     rows = pa.StructArray.from_arrays([fields[field.name] for field in wanted], fields=wanted)
     offsets = np.searchsorted(line, np.arange(block.line_count + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, rows)

@@ -6,10 +6,11 @@ import os
 import shlex
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
+from prep_cli.building.messages import Observer
 from prep_cli.building.opener import Opener
 from prep_cli.building.opening import open_source
 from prep_cli.job.job import Job
@@ -64,7 +65,7 @@ def restore_file(
                 rows = restorer.rows(how.id or job.config.keys.get("id"), to_cells=to_cells)
                 if reader.layout:
                     write_table(records.restore_title(reader.layout), rows, format, write)
-        problems.finish(job.observer.note, strict=how.strict, report=report)
+        problems.finish(job.observer, strict=how.strict, report=report)
 
 
 class RestoreReport:
@@ -93,16 +94,17 @@ class RestoreReport:
                 place = ({"source": line.source} if line.source else {}) | {"line": line.line}
                 self._write(f"{json.dumps(place | problems)}\n".encode())
 
-    def finish(self, note: Callable[[str], None], *, strict: bool, report: str | None) -> None:
+    def finish(self, observer: Observer, *, strict: bool, report: str | None) -> None:
         """Sum up, or if `strict`, raise for a placeholder that is missing or unknown."""
         first_bad = self._first_bad
         totals = ", ".join(f"{self._counts[name]:,} {name}" for name in self._problems)
         if strict and first_bad:
             advice = f"{report} lists them." if report else "--report FILE lists them by line."
             raise PrepError(f"{first_bad}; in all, {totals}", advice)
-        if self._counts:
-            summary = f"{first_bad}; in all," if first_bad else f"{self._name}: placeholders:"
-            note(f"{summary} {totals}")
+        if first_bad:
+            observer.warn(f"{first_bad}; in all, {totals}")
+        elif self._counts:
+            observer.note(f"{self._name}: placeholders: {totals}")
 
 
 def _written(path: str) -> float:

@@ -154,7 +154,7 @@ class MaskedRecords:
         """Yield all the sources' blocks, whatever was selected."""
         with without_rebuilding():
             for file in self._files:
-                yield from map(file.block, range(len(file.manifest.blocks)))
+                yield from map(file.whole_block, range(len(file.manifest.blocks)))
 
     def restore_title(self, layout: Layout) -> Layout:
         first = next(self.blocks(), None)
@@ -223,8 +223,8 @@ def without_rebuilding() -> Iterator[None]:
         yield
     except NotCachedError as error:
         advice = (
-            "Restoring needs the side file that masked the text, and under --store spans the "
-            "source as it was. Put that back, or name it with --side-file or --cache-dir."
+            "Restoring needs the side file that masked the text, and unless it has --store text, "
+            "the source as it was. Put that back, or name it with --side-file or --cache-dir."
         )
         raise NotCachedError(error.message, advice) from None
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import pairwise
@@ -10,11 +10,14 @@ from typing import Any
 
 from prep_cli.sources.source import STDIN, Partition, is_stream, unreadable
 from prep_cli.system.paths import (
+    HIDDEN,
     absolute,
     exists,
     is_file,
     is_folder,
     is_inside,
+    is_shown,
+    real,
     relative,
     shown_below,
     source_of,
@@ -95,9 +98,39 @@ def gone(name: str) -> list[str]:
     """Return the sources of a folder or a pattern of which only a side file is left."""
     if not stands_for_many(name):
         return []
-    patterns = [name] if is_folder(name) else [name, f"{name}_preprocessed.*"]
-    sources = (source_of(path) for pattern in patterns for path in _entries(pattern, ""))
-    return sorted({s for s in sources if s and not (exists(s) or os.path.islink(s))})
+    if is_folder(name):
+        found = storage_of(name).below(name, lambda step: is_shown(step) or step == HIDDEN)
+    else:
+        folder, last = os.path.split(name.rstrip(os.sep))
+        patterns = name, os.path.join(folder, HIDDEN, last), os.path.join(name, "**", HIDDEN, "*")
+        found = [*_entries(name, ""), *(p for at in patterns for p in _side_files(at))]
+    sources = filter(None, map(source_of, map(_plain, found)))
+    return sorted({s for s in sources if not (exists(s) or os.path.islink(s))})
+
+
+def _side_files(pattern: str) -> list[str]:
+    return _entries(f"{pattern}_preprocessed.*", "")
+
+
+def left_out(name: str, sources: Collection[str]) -> list[str]:
+    """Return the files of a folder or a pattern that are neither among `sources` nor prep's own.
+
+    A hidden folder counts as one.
+    """
+    hidden: list[str] = []
+
+    def note_hidden(step: str) -> bool:
+        if not is_shown(step) and step != HIDDEN and "_preprocessed." not in step:
+            hidden.append(step)
+        return is_shown(step)
+
+    if is_folder(name):
+        found = list(map(_plain, storage_of(name).below(name, note_hidden)))
+    else:
+        found = _entries(name, "") if stands_for_many(name) else []
+    others = [path for path in found if path not in sources and _is_source(path)]
+    known = set(map(real, sources)) if others else ()
+    return [*(path for path in others if real(path) not in known), *hidden]
 
 
 def stands_for_many(name: str, folder: str = "") -> bool:
@@ -126,7 +159,8 @@ def _entries(name: str, folder: str) -> list[str]:
 
 
 def _url_entries(name: str) -> list[str]:
-    found = shown_below(root_of(name))
+    root = root_of(name)
+    found = storage_of(root).below(root, lambda step: is_shown(step) or step in name.split("/"))
     if not _is_pattern(name):
         return found
     from fsspec.utils import glob_translate

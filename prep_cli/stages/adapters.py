@@ -367,14 +367,12 @@ class StageResult(Generic[Output]):
     output: Output
     seconds: float
     accesses: FileAccesses = field(default_factory=FileAccesses)
-    unknown_scripts: Mapping[str, int] = field(default_factory=dict)
-    """How many of the lines are in each script that the stage's model barely knows."""
     dumped: dict[str, Any] | None = None
     """Rows as `dump_rows` gives them, if they have come from another process."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Send rows compressed, as the receiver needs them so for its journal anyway."""
-        facts = self.seconds, self.accesses, self.unknown_scripts
+        facts = self.seconds, self.accesses
         if isinstance(self.output, Rows):
             return _load_result, (self.line_count, dump_rows(self.output), *facts)
         return StageResult, (self.line_count, self.output, *facts)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.stages.registry import is_library
+from prep_cli.stages.tracing import library_paths
 
 _BOOKKEEPING = {
     *("__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"),
@@ -32,7 +33,7 @@ class Identity(NamedTuple):
 
     digest: str
     files: tuple[str, ...]
-    """The user's modules that the object draws on."""
+    """The user's modules that the object draws on, and what stands for its libraries' versions."""
 
 
 def identify(value: object) -> Identity | None:
@@ -109,15 +110,29 @@ class _Walk:
         if not self._is_local(sys.modules.get(scope.get("__name__", ""))):
             return [function.__module__, function.__qualname__, closure]
         used = {name: scope[name] for name in _names(function.__code__) if name in scope}
-        imported = list(_local_imports(function.__code__, scope))
+        imported = list(self._local_imports(function.__code__, scope))
         defaults = [function.__defaults__, function.__kwdefaults__]
         return [function.__code__, defaults, closure, used, vars(function), imported]
+
+    def _local_imports(self, code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
+        """Import the user's modules that a function imports: only its first call would show."""
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME" and (level.argval or _is_users_module(step.argval)):
+                with suppress(ImportError):
+                    yield __import__(step.argval, scope, None, names.argval, level.argval)
+            elif step.opname == "IMPORT_NAME":
+                self.files.update(library_paths(step.argval.partition(".")[0]))
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from self._local_imports(constant, scope)
 
     def _is_local(self, module: ModuleType | None) -> bool:
         file = getattr(module, "__file__", None)
         if file is None:
             return module is None or module.__name__ not in sys.stdlib_module_names
         if is_library(os.path.abspath(file)):
+            self.files.update(library_paths(getattr(module, "__name__", "").partition(".")[0]))
             return False
         if os.path.isfile(file):
             self.files.add(os.path.abspath(file))
@@ -142,18 +157,6 @@ def _remembered(cached: object) -> Iterator[Any]:
             parts = [*held, *held.values()] if type(held) is dict else [held]
             # A bounded cache's links cannot be taken apart, but what they hold is listed too.
             yield from (part for part in parts if type(part).__name__ != "_lru_list_elem")
-
-
-def _local_imports(code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
-    """Import the user's modules that a function imports: only its first call would be seen to."""
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
-        if step.opname == "IMPORT_NAME" and (level.argval or _is_users_module(step.argval)):
-            with suppress(ImportError):
-                yield __import__(step.argval, scope, None, names.argval, level.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _local_imports(constant, scope)
 
 
 def _is_users_module(module: str) -> bool:

@@ -20,7 +20,7 @@ from prep_cli.stages.adapters import Items, Output, Rows, StageResult, adapter_f
 from prep_cli.stages.plugins import describe_failure, import_plugin, make_preprocessor, package_path
 from prep_cli.stages.registry import Description, describe, thresholds_of
 from prep_cli.stages.stage import FilterInfo, LineError, Stage, declared_files, kinds_of, stage_of
-from prep_cli.stages.tracing import FileAccesses, FileAccessTracer
+from prep_cli.stages.tracing import FileAccesses, FileAccessTracer, trace_worker
 from prep_cli.system.paths import shortest
 from preprocessors.block import Block
 from preprocessors.contract import ComparingFilter, Encoder, Filter, Preprocessor, Stateful
@@ -96,6 +96,8 @@ class StageInfo:
     ids: dict[str, int | None] = field(default_factory=dict)
     """An encoder's `pad_id`, `unknown_id`, `end_id` and `id_count`."""
     filter: FilterInfo | None = None
+    screens: bool = False
+    """Whether it is to see each new block whole, before any of its lines is processed."""
 
 
 class LoadedStage:
@@ -130,8 +132,9 @@ class LoadedStage:
         with loading(self._name):
             ids = _special_ids(instance) if isinstance(instance, Encoder) else {}
         revision = type(instance).revision(instance)
+        screens = type(instance).screen is not Preprocessor.screen
         self.info = StageInfo(
-            kind.name, revision, gpu, no_gpu, joins_blocks, ids, _filter_info(instance)
+            kind.name, revision, gpu, no_gpu, joins_blocks, ids, _filter_info(instance), screens
         )
 
     def describe(self) -> tuple[StageInfo, FileAccesses]:
@@ -147,8 +150,12 @@ class LoadedStage:
         with self._working(done):
             self._call_until(block.lines, done, began + _SLICE_SECONDS)
             rows = self._adapter.collect(block, done)
-            scripts = self._preprocessor.count_unknown_scripts(block.lines[: len(done)])
-        return StageResult(len(done), rows, perf_counter() - began, self._take_accesses(), scripts)
+        return StageResult(len(done), rows, perf_counter() - began, self._take_accesses())
+
+    def screen(self, block: Block) -> StageResult[str | None]:
+        """Return the preprocessor's warning about a whole block, which it may also refuse."""
+        with self._working():
+            return StageResult(len(block), self._preprocessor.screen(block.lines), 0.0)
 
     def judge(self, items: Items) -> StageResult[bytes]:
         """Return a filter's verdicts on its scores, or an allowlist's on the text of spans."""
@@ -413,12 +420,11 @@ def _instantiate(
 ) -> tuple[Preprocessor, FileAccessTracer | None]:
     """Return a stage's preprocessor, and for a user's code, a tracer of the files that it reads."""
     if stage.plugin and stage.spec:
-        from prep_cli.stages import tracing
-
         os.chdir(stage.cwd)
-        tracing.watch(package_path(stage.plugin))
+        trace_worker()
         tracer = FileAccessTracer.everywhere = FileAccessTracer(package_path(stage.plugin))
-        return make_preprocessor(stage.plugin, stage.name, stage.spec.options), tracer
+        with tracer.this_thread():
+            return make_preprocessor(stage.plugin, stage.name, stage.spec.options), tracer
     if pickled:
         os.chdir(stage.cwd)
         instance = pickle.loads(pickled)

@@ -151,6 +151,20 @@ BUILT_INS = {
 }
 
 
+class ChangedDefault(NamedTuple):
+    """An option whose default was another up to format 2. Keys still leave out the former one."""
+
+    option: str
+    former: str
+    in_keys: str
+    """What stands for today's default in a key. `truecase=true` once gave other spans."""
+
+
+CHANGED_DEFAULTS = {
+    "tokenizer": ChangedDefault("placeholders", "tokens", "text"),
+    "ner": ChangedDefault("truecase", "false", "few capitals"),
+}
+
 EXTRAS = {name: name for name in ("ner", "spacy", "transformers", "language", "tokenizer")}
 EXTRAS["pairs"] = "language"
 """The extra that a built-in needs, if any."""

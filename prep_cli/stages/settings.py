@@ -1,19 +1,12 @@
-"""What a caller asked for, also in `prep.toml`, and the pipeline that follows from it.
-
-The paths in `prep.toml` are relative to its own folder.
-"""
+"""What a caller asked for, and the pipeline that follows from it."""
 
 import os
-import sys
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from glob import escape
 from typing import Any, SupportsIndex
 
 from prep_cli.masking.placeholders import KEY_VARIABLE, MAKE_A_KEY, NONE, Key, Template
-from prep_cli.sources.discovery import expand
 from prep_cli.sources.source import (
     MAX_LINE_BYTES,
     TABLE_FORMATS,
@@ -22,27 +15,21 @@ from prep_cli.sources.source import (
     checked_delimiter,
     checked_fields,
     require_table_format,
-    unreadable,
 )
 from prep_cli.stages.stage import Stage, make_stage
 from prep_cli.system.paths import (
     SUFFIXES,
     absolute,
-    exists,
-    is_folder,
-    is_inside,
-    real,
     relative,
-    same_file,
-    shortest,
 )
 from prep_cli.system.process import usable_cores
-from prep_cli.system.storage import normalize
 from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, Plain
-from preprocessors.errors import PrepError, UsageError, suggest
-from preprocessors.helpers.bom import marked_encoding
+from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
+
+STORES = ("text", "masked", "spans")
+"""What a side file may keep of its source, from the most to the least."""
 
 OUTPUT_SETTINGS = ("placeholder", "encoding", "errors", "table")
 """The fields of `PipelineConfig` that change the records, besides stages, alignment and key."""
@@ -93,6 +80,12 @@ class ResolvedPipeline:
         return finds and self.config.placeholder != NONE
 
     @property
+    def de_identifies(self) -> bool:
+        """Whether its purpose is to hide values, of which a side file then keeps none unasked."""
+        hides = any(stage.instance and stage.instance.de_identifies for stage in self.stages)
+        return self.may_mask and (hides or self.key is not None)
+
+    @property
     def reference(self) -> str | None:
         aligned_to = self.config.aligned_to
         return aligned_to and absolute(aligned_to, self.cwd)
@@ -110,7 +103,6 @@ class Settings:
     errors: str | None = None
     format: str | None = None
     store: str | None = None
-    """What the side file keeps: "text", or only "spans"."""
     side_file: str | None = None
     cache_dir: str | None = None
     fields: Sequence[str] | None = None
@@ -133,11 +125,15 @@ class Settings:
     """All the sources of the parallel corpus that it belongs to. Filters drop from them all."""
     part_of: tuple[str | None, ...] | None = None
     """The specs of a pipeline that is being fitted, of which these are the first stages."""
+    found_in: str | None = None
+    """The folder or pattern that stands for the source, if it was not named itself."""
+    must_mask: bool = False
+    """Whether a recorded `--placeholder none` gives way to the default, as it does in a run."""
 
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))
         check_choice("format", self.format, (None, *FORMATS))
-        check_choice("store", self.store, (None, "text", "spans"))
+        check_choice("store", self.store, (None, *STORES))
         check_choice("device", self.device, ("auto", "cpu", "gpu"))
         check_number("jobs", self.jobs)
         check_number("max_line_bytes", self.max_line_bytes)
@@ -193,6 +189,8 @@ class Settings:
         if self.preprocessors is not None:
             specs = (p if isinstance(p, str) else None for p in self.preprocessors)
             given["preprocessors"] = tuple(specs)
+        if self.must_mask and base.placeholder == NONE:
+            base = replace(base, placeholder=DEFAULT_TEMPLATE)
         if self.reference is not None:
             given["aligned_to"] = relative(absolute(self.reference), cwd or self.folder)
         config = replace(base, **{name: v for name, v in given.items() if v is not None})
@@ -227,7 +225,7 @@ class Policy:
     """What a job accepts of a side file, and what it may do if there is none that it accepts."""
 
     is_run: bool = False
-    """What is not given is the default. For a reader, it is what the side file records."""
+    """Beside a named pipeline, what is not given is the default, and not what is recorded."""
     cached: bool = False
     """Never build. The source may be gone."""
     cache: bool = True
@@ -250,6 +248,8 @@ class Policy:
     """Use the cluster that the settings name, if they do."""
     shows_progress: bool = False
     """Also while a side file is read. A build always shows it."""
+    command: tuple[str, ...] = ()
+    """The words that the user typed after `prep`, which advice repeats."""
 
     def __post_init__(self) -> None:
         if self.cached and (self.force or not self.cache):
@@ -260,10 +260,14 @@ class Policy:
         return replace(self, cache=True, force=False, check_blocks=True, verify=False)
 
 
+class WholePipeline(tuple[object, ...]):
+    """Preprocessors that are not added to the configured ones: those to score, or to learn from."""
+
+
 def as_preprocessors(given: Iterable[object] | object | None) -> tuple[object, ...] | None:
     """Return what the Python API takes, one spec or object or several, as a tuple."""
     if isinstance(given, Iterable) and not isinstance(given, str):
-        return tuple(given)
+        return given if isinstance(given, tuple) else tuple(given)
     return None if given is None else (given,)
 
 
@@ -277,233 +281,3 @@ def check_number(name: str, value: object, least: int = 1) -> None:
     """Raise unless a value is a whole number of at least `least`, or None for "not given"."""
     if value is not None and not (isinstance(value, SupportsIndex) and value.__index__() >= least):
         raise UsageError(f"{name}={value!r} is not valid", f"Give a whole number, {least} or more.")
-
-
-NAME = "prep.toml"
-
-_SETTINGS = {
-    "preprocessors": list,
-    "placeholder": str,
-    "key_file": str,
-    "format": str,
-    "store": str,
-    "encoding": str,
-    "errors": str,
-    "max_line_bytes": int,
-    "jobs": int,
-    "device": str,
-    "fields": list,
-    "from": str,
-    "delimiter": str,
-    "cache_dir": str,
-}
-_CLUSTER = {"scheduler": str, "shared_storage": bool}
-_TOP_LEVEL = {
-    "sources": list,
-    "aligned": bool,
-    "output_dir": str,
-    "locale": str,
-    "source_locale": str,
-    "id": str,
-    **_CLUSTER,
-    "source": dict,
-    "train": dict,
-    **_SETTINGS,
-}
-_PER_SOURCE = {"side_file": str, **_SETTINGS}
-_TRAINING = {
-    **dict.fromkeys(("sources", "preprocessors", "labels"), list),
-    **dict.fromkeys(("output", "eval"), str),
-    **dict.fromkeys(("epochs", "max_steps", "batch_size", "eval_every", "seed", "tag_column"), int),
-    **dict.fromkeys(("label_weights", "label_map"), dict),
-    "valid_fraction": float,
-}
-_IN_WORDS = {
-    float: "a number such as 0.1",
-    list: "a list of strings",
-    str: "a string",
-    int: "a whole number",
-    bool: "true or false",
-    dict: "a table",
-}
-
-
-@dataclass(frozen=True)
-class ConfigFile:
-    """A parsed and checked `prep.toml`, or an empty one where there is no file."""
-
-    path: str = ""
-    """Absolute, or empty where there is no file."""
-    keys: Mapping[str, Any] = field(default_factory=dict)
-
-    @classmethod
-    def load(cls, path: str | None) -> "ConfigFile":
-        """Read the file named, or else this folder's, if it has one."""
-        if path is None and not os.path.exists(NAME):
-            return cls()
-        path = path or NAME
-        keys = _checked(_parse(path), _TOP_LEVEL, path)
-        keys["source"] = {
-            name: _checked(table, _PER_SOURCE, f'{path}: source."{name}"')
-            for name, table in keys.get("source", {}).items()
-        }
-        keys["train"] = _checked(keys.get("train", {}), _TRAINING, f"{path}: train")
-        config = cls(os.path.abspath(path), keys)
-        config._check_tables_apply(path)
-        return config
-
-    @property
-    def folder(self) -> str:
-        return os.path.dirname(self.path)
-
-    @property
-    def aligned(self) -> bool:
-        return bool(self.keys.get("aligned"))
-
-    @property
-    def output_dir(self) -> str | None:
-        return self._path(self.keys["output_dir"]) if "output_dir" in self.keys else None
-
-    def warn_if_foreign(self, note: Callable[[str], None]) -> None:
-        """Warn if another user owns the file, and so chooses the code that runs as this one."""
-        if self.path and sys.platform != "win32" and os.stat(self.path).st_uid != os.geteuid():
-            note(
-                f"{shortest(self.path)} belongs to another user, and any plugin that it names runs "
-                "with your rights; read it, or name your own with --config"
-            )
-
-    def names(self) -> list[str]:
-        """Return the sources as they are listed, with their folders and patterns."""
-        return list(map(self._path, self._listed()))
-
-    def sources(self) -> list[str]:
-        return list(dict.fromkeys(path for name in self._listed() for path in self._expand(name)))
-
-    def training(self) -> dict[str, Any]:
-        """Return the table `[train]`, with its paths resolved, and `cwd` for its teacher's."""
-        keys = {**self.keys.get("train", {}), "cwd": self.folder}
-        if "sources" in keys:
-            keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
-        return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
-
-    def locales(self, locale: str | None, source_locale: str | None) -> dict[str, str | None]:
-        """Return the checked locales for restoring: each as given, else the file's."""
-        from prep_cli.localizing.localizer import find_localizer
-
-        if locale is None:
-            locale = self.keys.get("locale")
-        if source_locale is None and locale is not None:
-            source_locale = self.keys.get("source_locale")
-        find_localizer(locale, source_locale)
-        return {"locale": locale, "source_locale": source_locale}
-
-    def reference_of(self, source: str) -> str | None:
-        """Return the first of the sources, if they are aligned and this is a later one."""
-        sources = self.sources() if self.aligned else []
-        return sources[0] if any(same_file(source, later) for later in sources[1:]) else None
-
-    def sides_of(self, source: str) -> tuple[str, ...]:
-        """Return the sources, if they are the sides of one corpus and this is among them."""
-        sources = self.sources() if self.aligned and len(self.keys.get("fields", ())) < 2 else []
-        return tuple(sources) if any(same_file(source, side) for side in sources) else ()
-
-    def settings_for(self, source: str, given: Mapping[str, Any]) -> Settings:
-        """Resolve each setting: as given, else the source's own, else the general one."""
-        chosen = {name: value for name, value in self.keys.items() if name in _SETTINGS | _CLUSTER}
-        for name, table in self.keys.get("source", {}).items():
-            if self._applies(name, source):
-                chosen |= table
-        for name in chosen.keys() & {"side_file", "cache_dir", "key_file"}:
-            chosen[name] = self._path(chosen[name])
-        if "preprocessors" in chosen and "preprocessors" not in given:
-            chosen["cwd"] = self.folder
-        settings = _settings(chosen | dict(given))
-        is_aligned = self.aligned and len(settings.fields or ()) > 1
-        return replace(settings, aligned_fields=True) if is_aligned else settings
-
-    def _listed(self) -> list[str]:
-        return list(self.keys.get("sources", self.keys.get("source", ())))
-
-    def _path(self, name: str) -> str:
-        return shortest(absolute(os.path.expanduser(name), self.folder))
-
-    def _expand(self, name: str) -> list[str]:
-        return list(map(self._path, expand(normalize(os.path.expanduser(name)), self.folder)))
-
-    def _applies(self, name: str, source: str) -> bool:
-        if is_inside(real(source), real(self._path(name))):
-            return True
-        from_here = relative(absolute(source), self.folder).replace(os.sep, "/")
-        return fnmatchcase(from_here, name)
-
-    def _check_tables_apply(self, path: str) -> None:
-        """Raise for a `[source]` table that matches no source.
-
-        A table under a misspelt name would silently leave its source to the general settings.
-        """
-        sources = self.sources()
-        for name in self.keys["source"]:
-            is_there = exists(self._expand(name)[0])
-            is_one = name == escape(name) and not is_folder(self._path(name))
-            if "side_file" in self.keys["source"][name] and not is_one:
-                message = f'{path}: source."{name}" cannot share a side_file'
-                raise UsageError(message, "Name one file.")
-            if not (is_there or any(self._applies(name, source) for source in sources)):
-                advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
-                raise UsageError(f'{path}: source."{name}" matches no source', advice)
-
-
-def _settings(keys: Mapping[str, Any]) -> Settings:
-    """Return the settings of these keys, of which `from` cannot be a name in Python."""
-    return Settings(**{"source_format" if key == "from" else key: keys[key] for key in keys})
-
-
-def _parse(path: str) -> dict[str, Any]:
-    import tomllib
-
-    try:
-        with open(path, "rb") as file:
-            data = file.read()
-        return tomllib.loads(data.decode(marked_encoding(data) or "utf-8"))
-    except OSError as error:
-        raise unreadable(path, error) from error
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise UsageError(f"{path}:{line}: it is not UTF-8", "Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        advice = "Fix it there."
-        if "\\" in str(error) or "hex" in str(error):
-            advice = "A backslash stays as it is only between 'single quotes'."
-        raise UsageError(f"{path}: not valid TOML: {error}", advice) from None
-
-
-def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, Any]:
-    """Return the table with its keys spelt as in Python, if each is known and its value fits."""
-    if not isinstance(table, dict):
-        raise UsageError(f"{where} is not a table", 'Write [source."FILE"], and its keys below it.')
-    keys: dict[str, Any] = {}
-    for written, value in table.items():
-        key = written.replace("-", "_")
-        if key not in types:
-            raise UsageError(f"{where}: there is no key {written!r}", _choices(key, value, types))
-        if key == "fields" and isinstance(value, list):  # A column's number needs no quotes.
-            value = [str(item) if type(item) is int else item for item in value]
-        items = value if isinstance(value, list) else []
-        if type(value) is not types[key] or not all(isinstance(item, str) for item in items):
-            near = "Did you mean 'sources'? " if key == "source" else ""
-            advice = f"{near}Give {_IN_WORDS[types[key]]}."
-            raise UsageError(f"{where}: {written} = {value!r} is not valid", advice)
-        keys[key] = value
-    try:
-        _settings({key: value for key, value in keys.items() if key in _SETTINGS})
-    except PrepError as error:
-        raise UsageError(f"{where}: {error.message}", error.advice) from None
-    return keys
-
-
-def _choices(key: str, value: object, known: Collection[str]) -> str:
-    if isinstance(value, dict) and known is _PER_SOURCE:
-        return 'Put a name that has a dot in quotes: [source."train.de"].'
-    if key in _TOP_LEVEL:
-        return "Move it above the first [table]."
-    return f"{suggest(key, known)}The keys are {', '.join(known)}."

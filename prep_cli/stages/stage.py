@@ -13,18 +13,21 @@ import sys
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from prep_cli.stages.registry import (
     BUILT_INS,
+    CHANGED_DEFAULTS,
     built_in,
     convert_options,
     find_installed,
     is_library,
     parameters,
 )
+from prep_cli.system.dependencies import ENVIRONMENT, LIBRARY, VARIABLE, split_lookup
 from prep_cli.system.paths import is_inside, is_pipe, relative
 from prep_cli.system.storage import require_local
 from preprocessors.breaks import BREAKS, SIDE_BREAK
@@ -60,6 +63,7 @@ class Spec:
     options: dict[str, str]
 
     @classmethod
+    @lru_cache(256)
     def parse(cls, text: str) -> "Spec":
         """Split at spaces. Quotes group, and backslashes stay, so patterns need no doubling."""
         lexer = shlex.shlex(text, posix=True)
@@ -110,7 +114,7 @@ class Stage:
     plugin: Plugin | None = None
     release: str = ""
     code: tuple[str, ...] = ()
-    """The source files of an object's class."""
+    """The source files of an object's class, and the lookups of the libraries that it uses."""
     pipe: str | None = None
     """A built-in's file that only this process can read, and only once. It then has no key."""
 
@@ -195,6 +199,8 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
         for (option, value), word in zip(arguments.items(), spec.options.values(), strict=False)
         if option not in factory.neutral_options and value != defaults[option]
     }
+    if (changed := CHANGED_DEFAULTS.get(spec.target)) and not decisive.pop(changed.option, None):
+        decisive[changed.option] = changed.in_keys
     paths = [name for name in (*factory.path_options, *factory.model_options) if name in arguments]
     for option in paths:
         require_local(spec.options[option], f"{spec.target}: {option}=")
@@ -213,6 +219,14 @@ def older_keys(key: str | None) -> list[str]:
     if not (parts := re.fullmatch(r"version (\d+)( of .+)", key or "")):
         return []
     return [f"version {version}{parts[2]}" for version in range(int(parts[1]) - 1, 0, -1)]
+
+
+def with_former_defaults(text: str | None) -> str | None:
+    """Return a spec that means today what this one meant in a side file of format 1 or 2."""
+    changed = CHANGED_DEFAULTS.get(text.split()[0]) if text else None
+    if text and changed and changed.option not in Spec.parse(text).options:
+        return f"{text} {changed.option}={changed.former}"
+    return text
 
 
 def not_a_preprocessor(name: str) -> UsageError:
@@ -365,6 +379,8 @@ class DependencyPath(NamedTuple):
 
 def dependency_paths(stage: Stage, opened: str) -> list[DependencyPath]:
     """Return the likeliest reading of a path that `stage` opened, then any others."""
+    if split_lookup(opened)[0] in (VARIABLE, ENVIRONMENT, LIBRARY):
+        return [DependencyPath("absolute", opened)]
     if not os.path.isabs(opened):
         return [DependencyPath("cwd", os.path.normpath(opened))]
     path = os.path.normpath(opened)

@@ -1,23 +1,32 @@
-"""See which files and environment variables a plugin reads, through Python's audit events."""
+"""See which files a plugin reads, through Python's audit events, and what its code looks up."""
 
-import collections.abc
+import builtins
 import os
+import re
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache
-from hashlib import sha256
+from functools import cache, wraps
 from importlib.util import source_from_cache
-from types import FrameType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from prep_cli.sources.source import pipe_error
 from prep_cli.stages.registry import is_library, is_package_data
-from prep_cli.system.paths import Signature, content_digest, is_inside, is_pipe, signature
-from preprocessors.errors import PrepError
+from prep_cli.system.dependencies import (
+    ENVIRONMENT,
+    EXISTENCE,
+    LIBRARY,
+    LISTING,
+    VARIABLE,
+    answer,
+    content_digest,
+    installed_as,
+    lookup,
+)
+from prep_cli.system.paths import Signature, is_inside, is_pipe, signature
 
 _CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
@@ -28,7 +37,7 @@ class FileAccesses:
     """The files that a plugin has read and written."""
 
     read: list[tuple[str, str | None]] = field(default_factory=list)
-    """Each path as the plugin spelled it, and its digest at that moment."""
+    """Each path as the plugin spelled it, or a lookup's, and its digest at that moment."""
     written: list[str] = field(default_factory=list)
 
 
@@ -48,18 +57,31 @@ class FileAccessTracer:
     def __init__(self, package: str | None = None) -> None:
         self._package = package
         self._cwd = os.getcwd()
+        self.folder = os.path.dirname(package) if package else self._cwd
         self._seen: dict[str, Signature | None] = {}
+        self._answers: dict[str, str | None] = {}
         self._written: set[str] = set()
         self._accesses = FileAccesses()
+        with _untraced():
+            self._environment = dict(os.environ)
+            """What the plugin later sets itself follows from its code and its files."""
+        self._modules = set(sys.modules)
+        self.walks: set[object] = set()
+        """The instructions that take the whole environment, and so no variable in particular."""
         _install_hook()
 
     @contextmanager
     def this_thread(self) -> Iterator[None]:
         outer, _thread.tracer = _thread.tracer, self
+        if len(sys.modules) != len(self._modules):
+            self._modules = set(sys.modules)
         try:
             yield
         finally:
             _thread.tracer = outer
+            if len(sys.modules) != len(self._modules):
+                for module in sys.modules.keys() - self._modules:
+                    self.note_import(module)
 
     def take(self) -> FileAccesses:
         """Return the accesses since the last call."""
@@ -67,17 +89,37 @@ class FileAccessTracer:
         return accesses
 
     def note_read(self, path: str) -> None:
-        now = signature(path)
-        if self._seen.get(path, ()) == now:
+        with _untraced():
+            if self._seen.get(path, ()) == (now := signature(path)):
+                return
+            self._seen[path] = now
+            self._accesses.read.append((self._spelling(path), content_digest(path)))
+
+    def note_lookup(self, kind: str, subject: str = "") -> None:
+        if (path := lookup(kind, subject)) in self._answers and kind != EXISTENCE:
             return
-        self._seen[path] = now
-        outer, _thread.busy = _thread.busy, True
-        try:
-            digest = content_digest(path)
-        finally:
-            _thread.busy = outer
-        spelling = path if os.getcwd() == self._cwd else os.path.abspath(path)
-        self._accesses.read.append((spelling, digest))
+        with _untraced():
+            digest = answer(kind, subject, self._environment)
+        if self._answers.get(path, "") != digest:
+            self._answers[path] = digest
+            self._accesses.read.append((self._spelling(path), digest))
+
+    def note_path_lookup(self, kind: str, path: Any) -> None:
+        if self._matters(os.path.abspath(path := os.fsdecode(path or os.curdir))):
+            self.note_lookup(kind, path)
+
+    def note_import(self, module: str) -> None:
+        with _untraced():
+            paths = library_paths(module.partition(".")[0])
+        for path in paths:
+            self.note_read(path)
+
+    def is_own_code(self, file: str) -> bool:
+        is_plugin = self._package and is_inside(file.removesuffix(".py"), self._package)
+        return bool(is_plugin) or not (file.startswith("<frozen") or is_library(file))
+
+    def _spelling(self, path: str) -> str:
+        return path if os.getcwd() == self._cwd else os.path.abspath(path)
 
     def note_open(self, file: str | bytes | os.PathLike[Any], flags: int) -> None:
         path = os.fsdecode(file)
@@ -109,12 +151,42 @@ def is_data(path: str) -> bool:
     return "__pycache__" not in path and not is_system
 
 
+@cache
+def library_paths(module: str) -> list[str]:
+    """Return what stands for the version of a top-level module, if it is an installed library's."""
+    entries = installed_as(module)
+    if not entries or module in ("prep_cli", "preprocessors", *sys.stdlib_module_names):
+        return []
+    if any(entry.endswith("-info") for entry in entries):
+        return [lookup(LIBRARY, module)]
+    packages = _packages_by_module().get(module, ())  # As PyYAML has yaml.
+    file = getattr(sys.modules.get(module), "__file__", None)
+    return [lookup(LIBRARY, package) for package in packages] or ([file] if file else [])
+
+
+@cache
+def _packages_by_module() -> Mapping[str, list[str]]:
+    from importlib.metadata import packages_distributions
+
+    return packages_distributions()
+
+
 _thread = _ThisThread()
+
+
+@contextmanager
+def _untraced() -> Iterator[None]:
+    outer, _thread.busy = _thread.busy, True
+    try:
+        yield
+    finally:
+        _thread.busy = outer
 
 
 @cache
 def _install_hook() -> None:
     sys.addaudithook(_on_event)
+    os.environ.__class__ = _TracedEnvironment
 
 
 def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
@@ -122,6 +194,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         files, flags = arguments[:1], arguments[2]
     elif event == "os.rename":
         files, flags = arguments[1:2], os.O_WRONLY
+    elif event == "os.mkdir":
+        files, flags = arguments[:1], os.O_WRONLY
+    elif event in ("os.listdir", "os.scandir"):
+        if not isinstance(arguments[0], int) and (tracer := _asking_tracer()):
+            tracer.note_path_lookup(LISTING, arguments[0])
+        return
     elif event == "sqlite3.connect":
         name = os.fsdecode(arguments[0])
         name = unquote(urlsplit(name).path) if name.startswith("file:") else name
@@ -130,11 +208,12 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
         return
     tracer = _thread.tracer or FileAccessTracer.everywhere
     if tracer and not _thread.busy and not isinstance(files[0], int):
-        if event == "open" and arguments[1] is None:  # It is os.open, whose dir_fd is not told.
-            name = os.fsdecode(files[0])
-            files += tuple(os.path.join(folder, name) for folder in _open_folders())
-        for file in dict.fromkeys(files):
-            tracer.note_open(file, flags)
+        with _untraced():
+            if event == "open" and arguments[1] is None:  # It is os.open, whose dir_fd is not told.
+                name = os.fsdecode(files[0])
+                files += tuple(os.path.join(folder, name) for folder in _open_folders())
+            for file in dict.fromkeys(files):
+                tracer.note_open(file, flags)
 
 
 def _open_folders() -> list[str]:
@@ -145,70 +224,105 @@ def _open_folders() -> list[str]:
     return []
 
 
-_FORBIDDEN = "PREP_DIFFERING_VARIABLES"
-"""It passes their names on to the plugin's process."""
-
-_OF_THE_MACHINE = (
-    *("HOME", "HOSTNAME", "LOGNAME", "PATH", "PWD", "PYTHONPATH", "TMPDIR", "USER"),
-    *("CUDA_", "MKL_", "OMP_", "OPENBLAS_", "XDG_"),
+_GO_BETWEENS = re.compile(
+    r"<frozen (os|genericpath|posixpath|ntpath|_collections_abc)>|"
+    + re.escape(os.path.dirname(os.__file__))
+    + r".(os|genericpath|posixpath|ntpath|_collections_abc|glob|pathlib.*)\.py|"
+    + re.escape(__file__)
 )
-"""The variables that may differ, and the beginnings of such names."""
-
-_MAPPING_CODE = {os.getenv.__code__.co_filename, collections.abc.Mapping.get.__code__.co_filename}
+"""The files whose code looks something up only for its caller."""
 
 
-def digests(salt: str) -> dict[str, bytes]:
-    """Return a digest of each variable, since a value may be a secret."""
-    return {
-        name: sha256(os.fsencode(salt + value)).digest()
-        for name, value in os.environ.items()
-        if not any(name == own or own == name[: name.find("_") + 1] for own in _OF_THE_MACHINE)
-    }
+def _asking_tracer() -> FileAccessTracer | None:
+    """Return the tracer, if it is the plugin's own code that asks, and no library's."""
+    if _thread.busy or not (tracer := _thread.tracer or FileAccessTracer.everywhere):
+        return None
+    return tracer if tracer.is_own_code(_caller()[0]) else None
 
 
-def differing(theirs: dict[str, bytes], salt: str) -> list[str]:
-    return sorted({name for name, _ in digests(salt).items() ^ theirs.items()})
-
-
-def forbid(names: list[str]) -> None:
-    """Note the variables that no plugin may read, in this process or its children."""
-    os.environ[_FORBIDDEN] = "=".join(names)  # No name has that character.
-
-
-def watch(package: str) -> None:
-    """Make reading a forbidden variable an error for this package, and for local modules."""
-    if not (forbidden := set(filter(None, os.environ.get(_FORBIDDEN, "").split("=")))):
-        return
-    copying: set[tuple[object, int]] = set()
-    """The instructions that take the whole environment, as for a subprocess."""
-
-    class Watched(os._Environ[str]):
-        """The type of `os.environ`, with the check."""
-
-        def __iter__(self) -> collections.abc.Iterator[str]:
-            caller = _caller()
-            copying.add((caller.f_code, caller.f_lasti))
-            return super().__iter__()
-
-        def __getitem__(self, name: str) -> str:
-            if name in forbidden and ((caller := _caller()).f_code, caller.f_lasti) not in copying:
-                file = caller.f_code.co_filename
-                if is_inside(file.removesuffix(".py"), package) or _is_local(file):
-                    raise PrepError(
-                        f"it reads the environment variable {name}, which differs on a worker",
-                        "Give it the same value on every machine, or make it an option.",
-                    )
-            return super().__getitem__(name)
-
-    os.environ.__class__ = Watched
-
-
-def _is_local(file: str) -> bool:
-    return not (file.startswith("<") or is_library(file))
-
-
-def _caller() -> FrameType:
-    frame = sys._getframe(2)
-    while frame.f_code.co_filename in _MAPPING_CODE and frame.f_back:
+def _caller() -> tuple[str, object]:
+    """Return the file and the instruction that is asking."""
+    frame = sys._getframe(1)
+    while frame.f_back and _GO_BETWEENS.fullmatch(frame.f_code.co_filename):
         frame = frame.f_back
-    return frame
+    return frame.f_code.co_filename, (frame.f_code, frame.f_lasti)
+
+
+_ON_CLUSTER = "PREP_ON_CLUSTER"
+_OF_THE_MACHINE = re.compile("HOME|HOSTNAME|LOGNAME|PATH|TMPDIR|USER|XDG_.*")
+
+
+def allow_machine_variables() -> None:
+    """Leave untraced what differs between a cluster's machines, here and in child processes."""
+    os.environ[_ON_CLUSTER] = "1"
+
+
+class _TracedEnvironment(os._Environ[str]):
+    """The type of `os.environ`, once a plugin is traced."""
+
+    def __iter__(self) -> Iterator[str]:
+        if tracer := _asking_tracer():
+            tracer.walks.add(_caller()[1])
+            if not self._is_on_cluster():
+                tracer.note_lookup(ENVIRONMENT)
+        return super().__iter__()
+
+    def __getitem__(self, name: str) -> str:
+        tracer = _asking_tracer()
+        is_single = tracer and _caller()[1] not in tracer.walks
+        if tracer and is_single and not (_OF_THE_MACHINE.fullmatch(name) and self._is_on_cluster()):
+            tracer.note_lookup(VARIABLE, name)
+        return super().__getitem__(name)
+
+    def _is_on_cluster(self) -> bool:
+        with _untraced():
+            return _ON_CLUSTER in self
+
+
+def watch_stat(name: str, observe: Callable[[Any, bool], None]) -> None:
+    """Have `os.stat` or its like, which raise no audit event, report each path and if it exists."""
+    function = getattr(os, name)
+
+    @wraps(function)
+    def call(path: Any, **options: Any) -> Any:
+        if isinstance(path, int) or options.get("dir_fd") is not None:
+            return function(path, **options)
+        try:
+            result = function(path, **options)
+        except FileNotFoundError:
+            observe(path, False)
+            raise
+        observe(path, True)
+        return result
+
+    setattr(os, name, call)
+    for supported in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
+        if function in supported:
+            supported.add(call)
+
+
+@cache
+def trace_worker() -> None:
+    """Also see what a plugin imports, and which paths it tests. This changes the whole process."""
+    import_module = builtins.__import__
+
+    def on_stat(path: Any, _: bool) -> None:
+        if tracer := _asking_tracer():
+            tracer.note_path_lookup(EXISTENCE, path)
+
+    def traced_import(name: str, *arguments: Any, **options: Any) -> Any:
+        tracer, top = _asking_tracer(), name.partition(".")[0]
+        try:
+            module = import_module(name, *arguments, **options)
+        except ModuleNotFoundError as error:  # The plugin may go on without, until it is there.
+            if tracer and error.name == top:
+                tracer.note_lookup(LIBRARY, top)
+                for ending in "", ".py":
+                    tracer.note_path_lookup(EXISTENCE, os.path.join(tracer.folder, top + ending))
+            raise
+        if tracer and top:
+            tracer.note_import(top)
+        return module
+
+    watch_stat("stat", on_stat)
+    builtins.__import__ = traced_import

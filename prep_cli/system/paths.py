@@ -20,6 +20,9 @@ from prep_cli.system.storage import Signature as Signature
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
 """The suffix of a side file, by its format."""
 
+HIDDEN = ".prep-side-files"
+"""The folder with the side files of the shards beside it. Other tools' listings pass over it."""
+
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)
 
 
@@ -55,6 +58,36 @@ def cache_folder(name: str) -> str:
 def path_token(path: str) -> str:
     """Return a file name that stands for this path."""
     return xxhash.xxh3_128_hexdigest(os.fsencode(real(path)))
+
+
+class Hint:
+    """A small file that says something of a path: in the user's cache, or hidden beside it."""
+
+    def __init__(self, about: str, topic: str, *, beside: bool = False) -> None:
+        self._mode = 0o777 if beside else 0o700
+        folder, name = (
+            os.path.split(about) if beside else (cache_folder("hints"), path_token(about))
+        )
+        self._path = os.path.join(folder, HIDDEN * beside, f"{name}.{topic}")
+
+    def load(self) -> bytes:
+        with suppress(OSError), open(self._path, "rb") as file:
+            return file.read()
+        return b""
+
+    def save(self, data: bytes, *, replace: bool = True) -> None:
+        with suppress(OSError):
+            os.makedirs(os.path.dirname(self._path), self._mode, exist_ok=True)
+            with open(temporary := f"{self._path}.{os.urandom(4).hex()}", "wb") as file:
+                file.write(data)
+            try:
+                (os.replace if replace else os.link)(temporary, self._path)
+            finally:
+                os.unlink(temporary)
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            os.unlink(self._path)
 
 
 def local_stand_in(path: str) -> str:
@@ -114,7 +147,11 @@ def shortest(path: str) -> str:
 def source_of(path: str) -> str | None:
     """Return the source whose side file has this name, if it is a side file's name."""
     source, separator, format = path.rpartition("_preprocessed.")
-    return source if separator and format in SUFFIXES else None
+    if not (separator and format in SUFFIXES):
+        return None
+    folder, name = os.path.split(source)
+    is_hidden = os.path.basename(folder) == HIDDEN
+    return os.path.join(os.path.dirname(folder), name) if is_hidden else source
 
 
 def is_shown(name: str) -> bool:
@@ -245,26 +282,16 @@ def _digest(chunks: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
-def content_digest(path: str, *, use_stat_cache: bool = True) -> str | None:
-    """Return the digest of a preprocessor's file, or of all the files in its folder."""
-    if os.path.isdir(path):
-        files = [
-            (os.path.relpath(file, path), file_digest(file, use_stat_cache=use_stat_cache))
-            for file in files_in(path)
-        ]
-        return xxhash.xxh3_128_hexdigest(ascii(files).encode())
-    # SQLite's readers make and remove an empty write-ahead log, which says no more than none.
-    if path.endswith("-wal") and (signature(path) or (0,))[0] == 0:
-        return None
-    return file_digest(path, use_stat_cache=use_stat_cache)
-
-
 class StatCache:
     """A fact about a large or remote file, kept in the user's cache while its signature lasts."""
 
     def __init__(self, path: str, fact: str) -> None:
         self._file = path
         self._fact = fact
+
+    @property
+    def hint(self) -> Hint:
+        return Hint(self._file, self._fact)
 
     def recall(
         self,
@@ -292,45 +319,29 @@ class StatCache:
 
     def remember(self, seen: Signature | None, value: str | None) -> None:
         if seen and value and self._is_worth_keeping(seen):
-            self.store(_line(seen, value))
-
-    def load(self) -> bytes:
-        with suppress(OSError), open(self._path(), "rb") as file:
-            return file.read(1024)
-        return b""
-
-    def store(self, line: bytes) -> None:
-        self.forget()
-        with suppress(OSError):
-            os.makedirs(os.path.dirname(self._path()), mode=0o700, exist_ok=True)
-            with open(self._path(), "xb") as file:
-                file.write(line)
+            self.hint.save(_line(seen, value))
 
     def forget(self) -> None:
-        with suppress(OSError):
-            os.unlink(self._path())
+        self.hint.forget()
 
     def _read(self, now: Signature) -> str | None:
-        line = self.load()
+        line = self.hint.load()
         value = line.partition(b" ")[0].decode(errors="replace")
         return value if line == _line(now, value) else None
 
     def _is_worth_keeping(self, seen: Signature) -> bool:
         return seen[0] >= STAT_CACHE_BYTES or storage_of(self._file).is_remote
 
-    def _path(self) -> str:
-        return os.path.join(cache_folder("hints"), f"{path_token(self._file)}.{self._fact}")
-
 
 def load_hints(paths: Iterable[str]) -> Hints:
     keys = ((path, fact) for path in paths for fact in ("digest", "verified"))
-    return {key: line for key in keys if (line := StatCache(*key).load())}
+    return {key: line for key in keys if (line := Hint(*key).load())}
 
 
 def store_hints(hints: Hints) -> None:
     for key, line in hints.items():
-        if StatCache(*key).load() != line:
-            StatCache(*key).store(line)
+        if Hint(*key).load() != line:
+            Hint(*key).save(line)
 
 
 def _line(seen: Signature, value: str) -> bytes:

@@ -200,7 +200,7 @@ def _offsets(spans: Iterable[Span]) -> set[int]:
 
 def evaluate_pipeline(opener: Opener, labelling: Labelling) -> Scores:
     """Score a pipeline on gold data, without caching. The time includes loading the stages."""
-    note = opener.runtime.observer.note
+    note = opener.runtime.observer.warn
     examples = labelling.read(opener.sources[0], note)
     began = time.perf_counter()
     found = _run(examples, opener)

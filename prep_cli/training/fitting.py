@@ -23,7 +23,8 @@ from prep_cli.stages.loaded import Fitter, StageHandle
 from prep_cli.stages.settings import PipelineConfig, Policy
 from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
 from prep_cli.system.atomic import AtomicFile
-from prep_cli.system.paths import content_digest, shortest
+from prep_cli.system.dependencies import content_digest
+from prep_cli.system.paths import shortest
 from prep_cli.system.process import ordered_map
 from preprocessors.block import Mask, enclosing
 from preprocessors.errors import PrepError, UsageError

@@ -322,7 +322,7 @@ def load_training_data(
     evaluate_on: str | None,
     valid_fraction: float | None,
 ) -> TrainingData:
-    first, note = opener.sources[0], opener.runtime.observer.note
+    first, note = opener.sources[0], opener.runtime.observer.warn
     if evaluate_on and valid_fraction is not None:
         raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
     # Before the teacher's hours, so that a mistake here does not come after them.
@@ -355,7 +355,7 @@ def load_training_data(
 
 def _read(opener: Opener, labelling: Labelling) -> list[Example]:
     try:
-        note = opener.runtime.observer.note
+        note = opener.runtime.observer.warn
         return [example for gold in opener.sources for example in labelling.read(gold, note)]
     except NotGoldError as error:
         advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."

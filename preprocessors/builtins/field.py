@@ -12,6 +12,8 @@ class WholeField(FieldExtractor):
     `name` must be a --field too. Each line of the field is one entity, less the spaces around it.
     """
 
+    de_identifies = True
+
     def __init__(self, *, name: str, label: str) -> None:
         check_label("field", label)
         self.name = name

@@ -49,10 +49,10 @@ _NAMES = {
 class Tokenizer(hub.UsesHubModel, Encoder):
     """Encode with a Hugging Face tokenizer: `model` is its name, its folder or a tokenizer.json.
 
-    A placeholder is one id: the tokenizer's own if it has that token, or else one after its last.
-    Those are for the labels of `rules` and `ner`, and for any more in `labels`: `per_label` each,
-    and one for all higher numbers. `special_tokens` adds the model's own, such as [CLS]. With
-    `placeholders=text`, they are encoded as any other text is, and no id is new.
+    Placeholders are encoded as any other text is, so every id is the model's own. `special_tokens`
+    adds the model's [CLS] and the like. With `placeholders=tokens`, a placeholder is one id, and
+    the model's embedding must grow. There are such ids for the labels of `rules` and `ner`, and for
+    any more in `labels`: `per_label` each, and one for all higher numbers.
     """
 
     version = 3
@@ -66,7 +66,7 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         labels: Sequence[str] = (),
         per_label: int = 20,
         special_tokens: bool = True,
-        placeholders: str = "tokens",
+        placeholders: str = "text",
     ) -> None:
         for label in labels:
             check_label("tokenizer", label)

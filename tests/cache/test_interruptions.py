@@ -233,6 +233,7 @@ def test_a_worker_that_is_stuck_in_c_dies_too_and_the_litter_goes(stop):
         *("run", "c.txt", "-p", "p.py:Plugin", "-o", "out"),
         preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
     ) as process:
+        assert "no longer masked by rules" in process.stderr.readline()
         worker = int(process.stderr.readline())
         process.send_signal(stop)
     wait_until(lambda: not is_running(worker))

@@ -326,7 +326,7 @@ def test_an_option_that_names_a_link_follows_it():
 def test_after_a_run_readers_get_its_pipeline_whatever_other_format_there_is():
     write("c.txt", "mail k@example.org\n")
     prep("run", "c.txt", "-p", "rules labels=URL")
-    prep("run", "c.txt", "--format", "pickle")
+    prep("run", "c.txt", "--format", "pickle", "-p", "rules")
     assert run("c.txt")["processed"] == 0
     assert texts("--cached") == ["mail <EMAIL_1>"]
 
@@ -368,7 +368,12 @@ def test_writing_one_format_removes_the_other(command):
 
 @pytest.mark.parametrize("aligned", [[], ["--aligned"]])
 @pytest.mark.parametrize(
-    "other", [["--placeholder", "none"], ["-p", "rules labels=URL"], ["c.txt", "--aligned"]]
+    "other",
+    [
+        ["-p", "rules", "--placeholder", "none"],
+        ["-p", "rules labels=URL"],
+        ["-p", "rules", "c.txt", "--aligned"],
+    ],
 )
 def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, aligned, monkeypatch):
     write("a.txt", "1 2\n")
@@ -384,8 +389,10 @@ def test_run_writes_its_own_pipeline_though_another_run_comes_between(other, ali
         return call
 
     monkeypatch.setattr(Job, "_write", after_another_run(Job._write))
-    prep("run", "a.txt", "b.txt", "-o", "masked.txt", *aligned)
+    prep("run", "a.txt", "b.txt", "-p", "rules", "-o", "masked.txt", *aligned)
     assert Path("masked.txt").read_text().split() == ["<NUMBER_1>", "<NUMBER_2>"] * 2
+    if not aligned:
+        assert "just been replaced" in prep("run", "a.txt", "b.txt", "-o", "new", status=3).stderr
 
 
 @pytest.mark.parametrize("pipe", ["/dev/stdin", "<(cat)"])

@@ -64,7 +64,7 @@ def test_going_back_calls_only_for_lines_that_are_new_since(lines, format):
     prep("run", "c.txt", *PLUGIN, "--format", format)
     take_calls()
     write_lines("c.txt", EDITS["edit one"](lines))
-    prep("run", "c.txt")
+    prep("run", "c.txt", "-p", "rules")
     prep("run", "c.txt", "-p", "rules labels=URL")
     served = records("c.txt", *PLUGIN)
     assert take_calls() == NEW[:1]
@@ -78,7 +78,7 @@ def test_the_costliest_extractor_is_carried_until_force():
     for project in "ABCD":
         prep("run", "c.txt", "-p", f"cheap.py:Tickets project={project} log={os.devnull}")
     assert run("c.txt", *costly)["processed"] == 0
-    prep("run", "c.txt", "--force")
+    prep("run", "c.txt", "--force", "-p", "rules")
     assert run("c.txt", *costly)["processed"] == 600
 
 

@@ -25,10 +25,10 @@ def test_a_flag_beats_a_sources_own_setting_which_beats_the_general_one():
     write("prep.toml", config)
     prep("run", "--depfile", "d")
     assert "prep.toml" in Path("d").read_text()
-    assert Path("data/b.de_preprocessed.pickle").exists()
+    assert Path("data/.prep-side-files/b.de_preprocessed.pickle").exists()
     assert texts("--cached") == ["pay [MONEY] x", "Zahl [MONEY] X"]
     assert texts("./data/b.de", "--placeholder", "?") == ["Zahl ? X"]
-    assert texts("-p", "normalize") == ["Pay $5 X", "Zahl $5 X"]
+    assert texts("-p", "normalize") == ["Pay [MONEY] X", "Zahl [MONEY] X"]
     assert Corpus("data/a.en", config="prep.toml")[0].text == "pay [MONEY] x"
 
 

@@ -188,7 +188,7 @@ def test_ctrl_c_leaves_no_lock_or_worker_and_the_next_run_goes_on():
     write_shards(12, lines=30)
     arguments = "shards", "-p", "t.py:Tickets pause=0.02", "-j", "2"
     with spawn("run", *arguments) as process:
-        wait_until(lambda: list(Path("shards").glob("*.msgpack")))
+        wait_until(lambda: list(Path("shards").rglob("*.msgpack")))
         process.send_signal(signal.SIGINT)
         assert (process.wait(), process.stderr.read()) == (130, "prep: interrupted\n")
     assert not [name for name in os.listdir("shards") if name.endswith((".lock", ".tmp"))]

@@ -177,7 +177,7 @@ def test_test_lines_come_out_of_the_training_lines(by):
     train, valid, test = (
         lines(name, "--test-fraction", "0.2") for name in ("train", "valid", "test")
     )
-    assert (valid, sorted(train + test)) == (lines("valid"), lines("train"))
+    assert (valid, sorted(train + test)) == (lines("valid"), lines("train", "--test-fraction", 0))
     assert 160 < len(test) < 240
     assert "--test-fraction" in prep("stream", "c.txt", "--split", "test", status=2).stderr
 

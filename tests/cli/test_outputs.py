@@ -88,7 +88,7 @@ def test_the_configuration_in_use_is_not_overwritten(command, config):
         ["run", "c.txt", "-p", "normalize", "-o"],
         ["restore", "c.txt", "open.txt", "-o"],
         ["show", "c.txt", "--html"],
-        ["export", "open.txt", "c.txt", "-o"],
+        ["export", "open.txt", "c.txt", "--with-originals", "-o"],
     ],
 )
 def test_originals_are_as_private_as_the_most_private_source(command, exists):

@@ -146,7 +146,7 @@ def test_a_run_without_aligned():
     write("en", "3 to 7\n")
     write("de", "7 ab 3\n")
     prep("run", "en", "de", "--aligned", "--output-dir", "out")
-    run("de")
+    run("de", "-p", "rules")
     assert "other values" in prep("restore", "de", "out/de", status=3).stderr
     prep("run", "en", "de", "--aligned")
     assert prep("restore", "de", "out/de").stdout == "7 ab 3\n"

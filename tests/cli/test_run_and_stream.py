@@ -80,7 +80,7 @@ def test_the_msgpack_side_file_is_a_sequence_of_msgpack_objects():
     prep("run", "c.txt")
     with open("c.txt_preprocessed.msgpack", "rb") as file:
         header, *blocks, index, trailer = msgpack.Unpacker(file)
-    assert (header["version"], header["pipeline"]["preprocessors"]) == (2, ["rules"])
+    assert (header["version"], header["pipeline"]["preprocessors"]) == (3, ["rules"])
     assert len(blocks) == len(index["blocks"]) > 5
     assert header["signature"] == trailer[-1]
 
@@ -119,13 +119,6 @@ def test_a_recorded_pipeline_is_served_but_never_run():
     message = prep("stream", "c.txt", status=3).stderr
     assert "prep run c.txt -p 't.py:Tickets project=OPS' --placeholder '[{label}]'" in message
     assert not os.path.exists("imported")
-
-
-def test_run_without_a_pipeline_means_the_default():
-    write("c.txt", "8 k@example.org\n")
-    prep("run", "c.txt", "-p", "rules labels=EMAIL")
-    prep("run", "c.txt")
-    assert texts("--cached") == ["<NUMBER_1> <EMAIL_1>"]
 
 
 def test_whichever_format_is_fresh_is_read():

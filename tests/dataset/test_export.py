@@ -43,12 +43,12 @@ def test_arrays(expected):
 
 
 def test_parquet_has_the_records(expected):
-    prep("export", "-o", "a.parquet")
+    prep("export", "-o", "a.parquet", "--with-originals")
     assert pq.read_table("a.parquet").to_pylist() == expected
 
 
 def test_parquet_for_sharing_has_no_value_in_it(expected):
-    prep("export", "-o", "a.parquet", "--masked-only")
+    prep("export", "-o", "a.parquet")
     shared = pq.read_table("a.parquet").to_pylist()
     assert [row["text"] for row in shared] == [record["text"] for record in expected]
     assert "example.org" in str(expected)
@@ -76,7 +76,7 @@ def test_aligned_and_several_sources(expected):
     assert npz("a.npz")["sources"].tolist() == [0] * 151 + [1] * 151
     prep("export", *both, "--aligned", "-o", "a.npz")
     assert npz("a.npz")["ids_2"].shape == (151, 2)
-    prep("export", *both, "--aligned", "-o", "a.parquet", "--split", "train")
+    prep("export", *both, "--aligned", "-o", "a.parquet", "--split", "train", "--with-originals")
     for row in pq.read_table("a.parquet").to_pylist():
         assert (row["text"], row["original_2"]) == (
             expected[row["line"] - 1]["text"],

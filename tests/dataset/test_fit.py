@@ -258,7 +258,7 @@ def test_an_encoder_plugin(result, expected):
 def test_a_tokenizer_keeps_placeholders_whole():
     write_lines("c.txt", lines := ["Pay $5, $6 <s> <MONEY_9>!", "", "$1 $2 $3"])
     write_tokenizer("t.json", lines)
-    corpus = Corpus("c.txt", ["rules", "tokenizer model=t.json per_label=2"])
+    corpus = Corpus("c.txt", ["rules", "tokenizer model=t.json placeholders=tokens per_label=2"])
     encoder = corpus.encoder()
     vocabulary = json.loads(Path("t.json").read_text(encoding="utf-8"))["model"]["vocab"]
     added = [[n for n in record.ids if n >= len(vocabulary)] for record in corpus]
@@ -289,7 +289,8 @@ def test_the_first_stages_of_a_fitted_pipeline_are_not_served_for_the_whole():
     fit()
     advice = prep("stream", "c.txt", status=3).stderr
     assert "prep run c.txt -p rules -p 'vocab state=v.json" in advice
-    assert run("c.txt")["processed"] == 0
+    assert "vocab state=v.json" in prep("run", "c.txt", status=3).stderr
+    assert run("c.txt", "-p", "rules")["processed"] == 0
     assert texts("--cached") == ["a <NUMBER_1>"]
 
 

@@ -59,6 +59,7 @@ def test_a_split_by_hash_keeps_duplicates_together_and_appending_moves_nothing()
     assert {lines[n - 1] for n in valid}.isdisjoint(lines[n - 1] for n in train)
     write_lines("c.txt", lines + sentences(100, 1))
     assert numbers("--split", "valid", "--valid-fraction", 0.25)[: len(valid)] == valid
+    numbers("--split", "train", "--valid-fraction", 0.1, "--split-by", "position")
     assert numbers("--split", "valid", "--valid-fraction", 0.1, "--split-by", "position") == list(
         range(811, 901)
     )

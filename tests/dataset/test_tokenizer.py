@@ -19,7 +19,7 @@ from prep_cli import Corpus, PrepError
 
 pytestmark = pytest.mark.usefixtures("folder")
 
-PIPELINE = ["rules", "tokenizer model=t.json"]
+PIPELINE = ["rules", "tokenizer model=t.json placeholders=tokens"]
 LETTERS = {"<unk>": 0, "a": 1, "b": 2, "c": 3}
 
 
@@ -156,4 +156,6 @@ def test_a_saved_sentencepiece_tokenizer_gives_the_same_ids(sentencepiece, own_t
     corpus.encoder().save("saved")
     loaded = transformers.AutoTokenizer.from_pretrained("saved")
     assert [loaded(record.text).input_ids for record in corpus] == expected
-    assert [r.ids for r in Corpus("c.txt", ["rules", "tokenizer model=saved"])] == expected
+    assert [
+        r.ids for r in Corpus("c.txt", ["rules", "tokenizer model=saved placeholders=tokens"])
+    ] == expected

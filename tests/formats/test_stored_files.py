@@ -79,7 +79,9 @@ def test_state_files_give_the_same_text_and_ids():
 
 
 def test_a_model_gives_the_same_entities():
-    tagged = prep("stream", "corpus.en", "--no-cache", "-p", "tagger model=model.npz").stdout_bytes
+    tagged = prep(
+        "stream", "corpus.en", "--no-cache", "--no-config", "-p", "tagger model=model.npz"
+    ).stdout_bytes
     assert b"<PER_1>" in tagged
     assert tagged == Path("tagged.txt").read_bytes()
 

@@ -1,4 +1,4 @@
-"""`ner truecase=true`."""
+"""`ner` on text with few capitals, or nothing else."""
 
 import pytest
 from neural.models import entities, loaded, lookup_weights, save_model, save_roberta
@@ -22,7 +22,8 @@ BY_FREQUENCY = "the in The it river bank said York BBC River May may Bank In".sp
         ("in zoe\u0308l", "In Zoe\u0308l"),
         ("İN ÇİN", "In Çin"),
         ("in ßa ﬁn", "In ßa ﬁn"),
-        ("in york, said Maria", "in york, said Maria"),
+        ("in york, said Maria", "In York, said Maria"),
+        ("in york, said Maria Varga", "in york, said Maria Varga"),
         ("12 北京", "12 北京"),
     ],
 )
@@ -40,6 +41,12 @@ def test_spans_are_those_of_the_original_line(tmp_path, model_type, line):
         save_model(tmp_path, tensors=lookup_weights(TAGS))
     else:
         save_roberta(tmp_path, model_type, TAGS)
-    assert entities(loaded(tmp_path), line) == []
+    assert entities(loaded(tmp_path, truecase=False), line) == []
     expected = [(line[5:10], "PER"), (line[-6:], "LOC")]
-    assert entities(loaded(tmp_path, truecase=True), line) == expected
+    assert entities(loaded(tmp_path), line) == expected
+
+
+def test_beside_a_capital_a_guess_only_adds_people(tmp_path):
+    save_model(tmp_path, tensors=lookup_weights(TAGS))
+    line = "So I met varga in berlin, not in Berlin"
+    assert sorted(entities(loaded(tmp_path), line)) == [("Berlin", "LOC"), ("varga", "PER")]

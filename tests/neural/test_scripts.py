@@ -1,4 +1,4 @@
-"""The warning for a corpus in a script that the model barely knows."""
+"""The refusal of a corpus in a script that the model barely knows."""
 
 from itertools import product
 from pathlib import Path
@@ -7,13 +7,13 @@ import pytest
 from harness import prep, write, write_lines
 from neural.models import TINY, VOCABULARY, loaded, save_model
 
-from prep_cli import Corpus
+from prep_cli import Corpus, Pipeline, PrepError
 
 pytestmark = pytest.mark.usefixtures("folder")
 
 RUSSIAN = "Мария живёт в Берлине"
 CYRILLIC = [chr(code) for code in range(0x400, 0x460)]
-WARNING = "lines are in a script that the model barely knows"
+PROBLEM = "are in a script that the model barely knows"
 
 
 def model_with(pieces):
@@ -32,30 +32,33 @@ def model_with(pieces):
 )
 def test_a_script_is_covered_by_long_pieces_or_many_characters(pieces, expected):
     lines = [RUSSIAN, "他在北京 ok", "マリアさん", "Zoë ❤️", "😀", "The word 北京 means Beijing", ""]
-    assert loaded(model_with(pieces)).count_unknown_scripts(lines) == expected
+    assert loaded(model_with(pieces))._scripts.count_unknown(lines) == expected
 
 
 @pytest.mark.parametrize("command", ["run", "stream"])
 @pytest.mark.parametrize("spec", ["ner model=model", "own.py:InWorkers model=model"])
-def test_many_shards_get_one_warning(command, spec):
+def test_an_unreadable_script_is_an_error_until_it_is_allowed(command, spec):
     model_with(CYRILLIC)
     write("own.py", "from preprocessors.builtins.ner import Ner\nclass InWorkers(Ner): pass\n")
-    for n in range(3):
-        write_lines(f"{n}.txt", [f"{RUSSIAN} {n}", f"so {n}"])
-    stderr = prep(command, "0.txt", "1.txt", "2.txt", "-j", 2, "-p", spec).stderr
-    assert stderr.count(WARNING) == 1
-    assert f"3 of 6 {WARNING} (Cyrillic)" in stderr
+    write_lines("c.txt", [RUSSIAN, "so"])
+    for _ in range(2):
+        error = prep(command, "c.txt", "-p", spec, "-o", "out", status=1).stderr
+        assert f"1 of 2 lines from here on {PROBLEM} (Cyrillic)" in error
+        assert "any_script=true" in error
+        assert not Path("out").exists()
+        assert prep(command, "c.txt", "-q", "-p", f"{spec} any_script=true").stderr == ""
 
 
-@pytest.mark.parametrize(("russian", "warnings"), [(20, 0), (1400, 1)])
-def test_the_share_of_a_long_corpus_decides(russian, warnings):
+def test_a_few_such_lines_are_a_warning():
     model_with([])
-    write_lines("c.txt", (f"{RUSSIAN if n < russian else 'so'} {n}" for n in range(1500)))
-    assert prep("run", "c.txt", "-j", 1, "-p", "ner model=model").stderr.count(WARNING) == warnings
+    write_lines("c.txt", (f"{RUSSIAN if n < 20 else 'so'} {n}" for n in range(1500)))
+    assert prep("run", "c.txt", "-q", "-p", "ner model=model").stderr.count(PROBLEM) == 1
 
 
-def test_python_gets_the_warning_through_the_logger(caplog):
+def test_python_is_refused_too():
     model_with([])
     write_lines("c.txt", [RUSSIAN])
-    list(Corpus("c.txt", ["ner model=model"]))
-    assert caplog.text.count(WARNING) == 1
+    with pytest.raises(PrepError, match=PROBLEM):
+        list(Corpus("c.txt", ["ner model=model"]))
+    with pytest.raises(PrepError, match=PROBLEM):
+        Pipeline(["ner model=model"]).mask(RUSSIAN)

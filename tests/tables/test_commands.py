@@ -190,7 +190,10 @@ def test_a_new_shard_is_not_read_as_lines_among_tables():
 def test_forgetting_the_fields_is_pointed_out():
     write("t.csv", TICKETS)
     prep("run", *BOTH)
-    assert "no longer read with --field subject --field body" in prep("run", "t.csv").stderr
+    assert (
+        "no longer read with --field subject --field body"
+        in prep("run", "t.csv", "-q", "-p", "rules").stderr
+    )
 
 
 def test_equal_lines_with_other_placeholders_are_not_rewritten_again():

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from functools import wraps
 from pathlib import PurePath
 from typing import Any
 
@@ -18,7 +17,7 @@ from prep_cli.stages.loaded import StageHandle
 from prep_cli.stages.plugins import package_path
 from prep_cli.stages.registry import is_library
 from prep_cli.stages.stage import Stage, dependency_paths
-from prep_cli.stages.tracing import is_data
+from prep_cli.stages.tracing import is_data, watch_stat
 from prep_cli.system.paths import counts_in_folder, file_digest, files_in, is_inside, relative
 
 
@@ -143,12 +142,8 @@ _lookups = PathLookups()
 
 
 def install() -> None:
-    for name in "stat", "lstat":  # They raise no audit event.
-        function = getattr(os, name)
-        setattr(os, name, watched := _watched(function))
-        for supported in os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks:
-            if function in supported:
-                supported.add(watched)
+    for name in "stat", "lstat":
+        watch_stat(name, _note)
     sys.addaudithook(_on_event)
     sys.meta_path.append(_LastFinder())
 
@@ -164,27 +159,11 @@ def listing(folder: str) -> frozenset[str]:
         return frozenset()
 
 
-def _watched(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    def call(path: Any, **options: Any) -> Any:
-        if isinstance(path, int) or options.get("dir_fd") is not None:
-            return function(path, **options)
-        try:
-            result = function(path, **options)
-        except FileNotFoundError:
-            _note(path, exists=False)
-            raise
-        _note(path, exists=True)
-        return result
-
-    return call
-
-
 def _matters(path: str) -> bool:
     return is_data(os.path.join(path, "")) and not is_library(path)
 
 
-def _note(path: Any, *, exists: bool) -> None:
+def _note(path: Any, exists: bool) -> None:
     if path and _matters(path := os.path.abspath(os.fsdecode(path))):
         _lookups.exists.setdefault(path, exists)
 

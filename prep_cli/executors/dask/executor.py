@@ -37,12 +37,18 @@ from prep_cli.executors.local import (
     WorkerGroup,
 )
 from prep_cli.sources.source import open_descriptor
-from prep_cli.stages import tracing
 from prep_cli.stages.adapters import Items
 from prep_cli.stages.loaded import LoadedStage, StageHandle, pack_object
 from prep_cli.stages.settings import Settings
 from prep_cli.stages.tracing import FileAccesses
-from prep_cli.system.paths import content_digest, is_inside, shortest
+from prep_cli.system.dependencies import (
+    EXISTENCE,
+    LISTING,
+    content_digest,
+    describe_dependency,
+    split_lookup,
+)
+from prep_cli.system.paths import is_inside
 from preprocessors.errors import PrepError, UsageError
 
 _UPLOAD_BYTES = 8 << 20
@@ -230,8 +236,7 @@ class Connection:
 
     def init_workers(self, worker: str | None = None) -> None:
         """Make a `WorkerState` on this worker, or on all. Raise if one does not fit."""
-        client = self._release, tracing.digests(self._session)
-        answers = self._run(self._init_worker, client, worker)
+        answers = self._run(self._init_worker, self._release, worker)
         self._initialised.update(answers)
         for address, theirs in answers.items():
             if isinstance(theirs, Exception) and not isinstance(theirs, OSError):
@@ -375,7 +380,10 @@ class RemoteStage:
         with self._mutex:
             bundle = self._bundle = self._bundle or self._make_bundle(method, *arguments)
         report: worker.Report = self._submit(bundle, worker.call, method, *arguments)
-        read = [*self._probed.read, *filter(self._is_ours, report.result.accesses.read)]
+        read = [
+            *self._probed.read,
+            *filter(self._is_ours, map(self._as_here, report.result.accesses.read)),
+        ]
         self._check_lookups(report)
         return replace(report.result, accesses=FileAccesses(read, self._probed.written))
 
@@ -391,6 +399,12 @@ class RemoteStage:
         self._probed.written += first.written
         read = [*self._stage.declared_files(), *(path for path, _ in self._probed.read)]
         return StageBundle.pack(self._handle, self._revision, read, self._lookups)
+
+    def _as_here(self, read: tuple[str, str | None]) -> tuple[str, str | None]:
+        """Answer a lookup of paths from this machine. `_check_lookups` compares those."""
+        if split_lookup(read[0])[0] in (LISTING, EXISTENCE):
+            return read[0], content_digest(absolute(self._stage, read[0]))
+        return read
 
     def _is_ours(self, read: tuple[str, str | None]) -> bool:
         """Raise if a worker has read what this machine would not have."""
@@ -426,7 +440,8 @@ class RemoteStage:
         return [path for path in paths if path not in self._probed.written]
 
     def _not_there(self, path: str, how: str) -> PrepError:
+        advice = f"{worker.DECLARE} An absolute path in its code must hold on every machine."
         return PrepError(
-            f"{shortest(path)}, which {self._stage.name} reads, {how} on a worker",
-            f"{worker.DECLARE} An absolute path in its code must hold on every machine.",
+            f"{describe_dependency(path)}, which {self._stage.name} reads, {how} on a worker",
+            "Give every machine the same." if split_lookup(path)[0] else advice,
         )

@@ -27,17 +27,15 @@ def release() -> str:
     return f"prep {version} (code {code.hexdigest()[:8]}) on Python {python}"
 
 
-async def init_worker(session: str, client: tuple[str, dict[str, bytes]], dask_worker: Any) -> str:
+async def init_worker(session: str, ours: str, dask_worker: Any) -> str:
     """Make a `WorkerState`, if the worker's release is the client's. Return that release."""
     import asyncio
-
-    ours, variables = client
 
     def open_state() -> str:
         if (theirs := release()) == ours and session not in vars(dask_worker):
             from prep_cli.executors.dask.worker import WorkerState
 
-            WorkerState(session, vars(dask_worker), dask_worker.local_directory, variables)
+            WorkerState(session, vars(dask_worker), dask_worker.local_directory)
         return theirs
 
     return await asyncio.to_thread(open_state)

@@ -164,14 +164,9 @@ class WorkerNotReadyError(Exception):
 class WorkerState:
     """One run's state on a Dask worker. While open, it is in `home` under the session's name."""
 
-    def __init__(
-        self, session: str, home: dict[str, Any], folder: str, variables: dict[str, bytes]
-    ) -> None:
-        """`variables` has the digests of the client's environment."""
+    def __init__(self, session: str, home: dict[str, Any], folder: str) -> None:
         self._session = session
-        differing = tracing.differing(variables, session)
-        self._prepare = partial(tracing.forbid, differing)
-        self._any = WorkerGroup("any", "prep", self._prepare)
+        self._any = WorkerGroup("any", "prep", tracing.allow_machine_variables)
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
         self._pool = ProcessPool(1)
@@ -241,7 +236,7 @@ class WorkerState:
         """Load a bundle in a new process. Return the name of the GPU that it uses, if any."""
         worker = Worker(bundle.handle.stage.name)
         try:
-            worker.call(self._prepare)
+            worker.call(tracing.allow_machine_variables)
             gpu = worker.call(start, bundle, self._root(bundle.token))
             if self._closed.is_set():
                 raise WorkerNotReadyError

@@ -10,11 +10,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors.builtins.ner.architecture import ROBERTA_TYPES, read_architecture, read_tags
 from preprocessors.contract import Extractor, Span
-from preprocessors.errors import UsageError, require_extra
+from preprocessors.errors import PrepError, UsageError, require_extra
 from preprocessors.helpers import hub
 from preprocessors.labels import refuse_no_labels
 
@@ -37,6 +38,9 @@ LAYOUT = hub.ModelLayout(
 WINDOW = 256
 MEMO_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
+PEOPLE = ("PER", "PERSON")
+UNREADABLE_SHARE = 0.1
+"""With this share of a block's lines in a script that the model cannot read, a run fails."""
 
 
 class TokenClassifier(hub.UsesHubModel, Extractor):
@@ -45,7 +49,13 @@ class TokenClassifier(hub.UsesHubModel, Extractor):
     _scripts: ScriptCoverage
 
     def __init__(
-        self, name: str, model: str, labels: Sequence[str] | None, min_score: float, window: int
+        self,
+        name: str,
+        model: str,
+        labels: Sequence[str] | None,
+        min_score: float,
+        window: int,
+        any_script: bool,
     ) -> None:
         if not 0 <= min_score <= 1:
             advice = "Give a probability, from 0 to 1."
@@ -57,17 +67,32 @@ class TokenClassifier(hub.UsesHubModel, Extractor):
         self.labels = labels
         self.min_score = min_score
         self.window = window
+        self.any_script = any_script
 
     def extract(self, text: str) -> Iterable[Span]:
         (spans,) = self.extract_batch([text], self.xp)
         return spans
 
-    def count_unknown_scripts(self, texts: Sequence[str]) -> Counter[str]:
-        return self._scripts.count_unknown(texts)
+    def screen(self, texts: Sequence[str]) -> str | None:
+        scripts = Counter[str]() if self.any_script else self._scripts.count_unknown(texts)
+        if not scripts:
+            return None
+        names = ", ".join(script for script, _ in scripts.most_common())
+        problem = f"in a script that the model barely knows ({names}), so it would miss their names"
+        if scripts.total() < UNREADABLE_SHARE * sum(1 for text in texts if text.strip()):
+            return f"a few lines are {problem}"
+        raise PrepError(
+            f"{scripts.total():,} of {len(texts):,} lines from here on are {problem}",
+            "Name a multilingual one as model=, or give any_script=true to go on.",
+        )
 
 
 class Ner(TokenClassifier):
-    """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier."""
+    """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier.
+
+    With `truecase`, the model sees a guess at the capitals of a line that has few, or nothing else.
+    Text in a script that the model cannot read is an error, unless `any_script` is set.
+    """
 
     version = 2
     gpu = "preferred"
@@ -84,9 +109,10 @@ class Ner(TokenClassifier):
         window: int = WINDOW,
         batch_tokens: int | None = None,
         dtype: Literal["float32", "float16"] = "float32",
-        truecase: bool = False,
+        truecase: bool = True,
+        any_script: bool = False,
     ) -> None:
-        super().__init__("ner", model, labels, min_score, window)
+        super().__init__("ner", model, labels, min_score, window, any_script)
         if batch_tokens is not None and batch_tokens < 1:
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
         self.batch_tokens = batch_tokens
@@ -133,12 +159,33 @@ class Ner(TokenClassifier):
         # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
         memo = self._memo
         new = [text for text in dict.fromkeys(texts) if text not in memo]
-        cased = list(map(self._case.restore, new)) if self._case else new
-        memo.update(zip(new, self._recognizer.find(cased), strict=True))
+        memo.update(zip(new, self._find(new), strict=True))
         self._memo_bytes += sum(map(len, new)) + BYTES_PER_ENTRY * len(new)
         if self._memo_bytes > MEMO_BYTES:
             self._memo, self._memo_bytes = {}, 0
         return [memo[text] for text in texts]
+
+    def _find(self, texts: list[str]) -> list[tuple[Span, ...]]:
+        if not self._case:
+            return self._recognizer.find(texts)
+        guesses = dict(zip(texts, map(self._case.restore, texts), strict=True))
+        mixed = [text for text in texts if not (text.islower() or text.isupper())]
+        wanted = list(dict.fromkeys([*guesses.values(), *mixed]))
+        found = dict(zip(wanted, self._recognizer.find(wanted), strict=True))
+        spans = {text: found[guess] for text, guess in guesses.items()}
+        # Where the writer has capitals, those count, and a guess only adds people.
+        for text in mixed:
+            people = [
+                span
+                for span in spans[text]
+                if span.label in PEOPLE and not any(map(partial(_covers, span), found[text]))
+            ]
+            spans[text] = (*found[text], *people)
+        return [spans[text] for text in texts]
+
+
+def _covers(inner: Span, outer: Span) -> bool:
+    return outer.start <= inner.start and inner.end <= outer.end
 
 
 ANY_VOCABULARY = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
@@ -164,8 +211,9 @@ class Transformers(TokenClassifier):
         labels: Sequence[str] | None = None,
         min_score: float = 0.0,
         window: int = WINDOW,
+        any_script: bool = False,
     ) -> None:
-        super().__init__("transformers", model, labels, min_score, window)
+        super().__init__("transformers", model, labels, min_score, window, any_script)
 
     def revision(self) -> str | None:
         from importlib.metadata import distributions

@@ -328,6 +328,15 @@ MAX_RATIO = 2
 MAX_RATIO_BESIDE_A_CAPITAL = 6
 
 
+FEW_CAPITALS = 1
+
+
+def _has_few_capitals(text: str) -> bool:
+    """Tell whether few words have a capital, apart from I, acronyms and a sentence's first."""
+    inner = re.findall(r"(?<=[^\s.!?:>\]\"“])\s+([^\W\d_]+)", text)
+    return sum(len(word) > 1 and word.istitle() for word in inner) <= FEW_CAPITALS
+
+
 class CaseRestorer:
     """A guesser of capitals, from the spellings in a cased model's vocabulary.
 
@@ -343,12 +352,13 @@ class CaseRestorer:
         self._ranks = {word: rank for rank, word in enumerate(words, 1)}
 
     def restore(self, text: str) -> str:
-        """Return a line that is all in lower or upper case with likely capitals, others as is."""
-        if not (text.islower() or text.isupper()):
+        """Return a line with likely capitals if it has few or nothing else, and others as is."""
+        if text.isupper():
+            text = text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
+        elif not (text.islower() or _has_few_capitals(text)):
             return text
-        text = text.replace("İ", "i").lower()  # The one letter whose lower case is longer.
         words = list(_WORD.finditer(text))
-        guesses = [self._with_capitals(word[0]) for word in words]
+        guesses = [self._with_capitals(word[0].lower()) for word in words]
         is_capital = [ratio < MAX_RATIO for _, ratio in guesses]
         neighbours = [
             (n, n + 1)
@@ -360,7 +370,7 @@ class CaseRestorer:
 
         characters = list(text)
         for n, (word, (spelling, _)) in enumerate(zip(words, guesses, strict=True)):
-            if (is_capital[n] or n == 0) and len(spelling) == len(word[0]):
+            if (is_capital[n] or n == 0) and word[0].islower() and len(spelling) == len(word[0]):
                 characters[word.start() : word.end()] = spelling
         return "".join(characters)
 

@@ -14,6 +14,7 @@ class Pii(TableExtractor):
     """
 
     version = 1
+    de_identifies = True
 
     def __init__(self, *, labels: Sequence[str] = LABELS) -> None:
         super().__init__("pii", labels, LABELS)

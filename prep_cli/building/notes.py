@@ -1,0 +1,96 @@
+"""The notes and warnings about a side file that is served or rebuilt."""
+
+import shlex
+from collections.abc import Iterator
+
+from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.messages import Observer
+from prep_cli.cache.freshness import CacheStatus
+from prep_cli.cache.locations import Recorded, locations, read_header, read_manifest
+from prep_cli.sources.source import Source, table_format
+from prep_cli.stages.settings import ResolvedPipeline, Settings
+from prep_cli.stages.stage import older_keys
+from preprocessors.errors import UsageError
+
+LARGE_RUN_BYTES = 64 << 20
+
+
+def explain_rebuild(
+    observer: Observer, configured: ConfiguredSource, status: CacheStatus, force: bool
+) -> None:
+    source, settings = configured.path, configured.settings
+    path = status.location.path
+    for name in status.upgraded:
+        message = f"{name} has a newer version"
+        observer.note_once(f"{path}: rebuilding it, as {message}", message)
+    if status.state == "damaged":
+        observer.note(f"{path}: {status.reasons[0]}; repairing it")
+    elif not (status.is_ours or force):
+        observer.note(f"{path}: {status.reasons[0]}; leaving it alone")
+    else:
+        for reason in ["--force was given"] if force else status.reasons:
+            observer.detail(f"{source}: {reason}")
+    if status.recorded and not (configured.is_temporary or settings.part_of):
+        for loss in _losses(status.recorded, settings.pipeline):
+            observer.warn(f"{source}: {loss}", source, loss)
+
+
+def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
+    """Say what the recorded pipeline did to the text that this one does not."""
+    then, manifest = recorded.header.config, read_manifest(recorded.location)
+    if then.aligned_to and not now.reference:
+        yield f"is no longer aligned to {then.aligned_to}"
+    if then.table and not now.config.table:
+        yield f"is no longer read with {shlex.join(then.table.flags())}"
+    elif then.table and now.config.table:
+        lost = [field for field in then.table.fields if field not in now.config.table.fields]
+        yield from (f"the field {field} is no longer masked" for field in lost)
+    ours = {name for stage in now.stages for name in (stage.key, *older_keys(stage.key))}
+    for spec, stage in zip(then.preprocessors, manifest.active if manifest else (), strict=False):
+        is_kept = stage.key in ours or (spec and spec in now.config.preprocessors)
+        is_kept = is_kept or (not spec and stage.name in (other.name for other in now.stages))
+        if stage.kind in ("extractor", "plain") and not is_kept:
+            yield f"is no longer masked by {shlex.quote(spec or stage.name)}"
+
+
+def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, warn: bool) -> None:
+    """Say what is unusual about a side file that is served, and if so asked, about its source."""
+    assert status.side_file
+    path, manifest = status.location.path, status.side_file.manifest
+    if not source.exists:
+        observer.warn(f"{source.path} is gone: serving {path} as it is", source.path)
+    for name in status.upgraded:
+        message = f"an older version of {name} made it, and it is served as it is"
+        observer.warn(f"{path}: {message}; `prep run` rebuilds such files", source.path, message)
+    if warn and manifest.warning:
+        observer.warn("{}:{}: {}".format(source.path, *manifest.warning), source.path)
+    if warn and not manifest.header.config.table:
+        warn_if_table(observer, source.path)
+
+
+def warn_if_table(observer: Observer, source: str) -> None:
+    """Warn if a source that is read as lines has the name of a table. Parquet is refused."""
+    advice = "Name the field with the text, as in --field text."
+    if (format := table_format(source)) == "parquet":
+        raise UsageError(f"{source}: Parquet cannot be read as lines", advice)
+    if format:
+        message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
+        observer.warn(f"{source}: {message}", source, "no field")
+
+
+def warn_of_stored_text(observer: Observer, source: str) -> None:
+    """Point out the side files that have the text of a source whose values are not to be kept."""
+    for location in locations(source, Settings()):
+        if (header := read_header(location)) and header.store == "text":
+            observer.warn(f"{location.path} still has the text: remove it", source)
+
+
+def suggest_kernel(observer: Observer, pipeline: ResolvedPipeline, size: int) -> None:
+    """Say how to get the kernel, if it is missing and would save time on this many bytes."""
+    from preprocessors import kernel
+
+    scans = any(stage.uses_kernel for stage in pipeline.stages)
+    if size >= LARGE_RUN_BYTES and scans and kernel.is_missing():
+        observer.note_once(
+            f"this run would be quicker with the compiled kernel. {kernel.HOW_TO_GET}"
+        )

@@ -1,0 +1,135 @@
+"""An output folder: the name of each source's output, and what else lies there."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from prep_cli.building.configured import Group
+from prep_cli.building.opener import Opener
+from prep_cli.job.outputs import Origin, Outputs, recipe_of
+from prep_cli.job.records import RecordOutput
+from prep_cli.sources.compression import split_compression
+from prep_cli.sources.discovery import root_of, stands_for_many
+from prep_cli.sources.source import table_format
+from prep_cli.system.atomic import writing
+from prep_cli.system.paths import (
+    Hint,
+    files_in,
+    is_inside,
+    real,
+    relative,
+)
+from prep_cli.system.storage import require_bucket, storage_of
+from preprocessors.errors import PrepError, UsageError, counted
+
+_SUFFIXES = {"text": ".txt", "jsonl": ".jsonl", "ids": ".ids"}
+
+
+class OutputFolder:
+    """The outputs of a set of sources, below one folder."""
+
+    def __init__(
+        self, outputs: Outputs, opener: Opener, names: Sequence[str], reading: Mapping[str, Any]
+    ) -> None:
+        """Name the outputs. `names` are the files, folders and patterns that gave the sources."""
+        folder, to = outputs.folder or "", outputs.to
+        for source in opener.sources:
+            if source.file.is_stream:
+                raise UsageError(f"{source.path} has no name for --output-dir", "Use -o.")
+        require_bucket(folder)
+        if os.path.lexists(folder) and not os.path.isdir(folder):
+            raise UsageError(f"{folder}: is not a folder", "Name a folder, or use -o.")
+        self.folder = folder
+        self._opener, self._reading, self._prunes = opener, reading, outputs.prune
+        self._many = list(filter(stands_for_many, names))
+        self._roots = [os.path.abspath(root_of(name)) for name in self._many]
+        if files := [os.path.abspath(name) for name in names if name not in self._many]:
+            self._roots.append(os.path.commonpath(list(map(os.path.dirname, files))))
+        self._outputs = {
+            group[0]: list(self._named(RecordOutput(opener.part(group), None, to, reading, side=0)))
+            for group in opener.groups
+        }
+        self.paths = {
+            first.path: [output.path or "" for output in outputs]
+            for first, outputs in self._outputs.items()
+        }
+        """By the path of their source, or of the first of aligned sources."""
+
+    def save(self, group: Group) -> list[bool]:
+        """Bring a group's outputs up to date, and tell of each whether it was written."""
+        for parent in map(os.path.dirname, self.paths[group[0].path]):
+            with writing(parent):
+                storage_of(parent).make_folder(parent)
+        outputs = self._outputs[group[0]]
+        with outputs[0].opener.giving_out(outputs[0].reading) as opener:
+            return [replace(output, opener=opener).save() for output in outputs]
+
+    @cached_property
+    def leftovers(self) -> dict[str, Origin]:
+        """The outputs that prep wrote in the folder, and that these sources would not write."""
+        ours = {os.path.normpath(path) for paths in self.paths.values() for path in paths}
+        others = (path for path in files_in(self.folder) if os.path.normpath(path) not in ours)
+        origins = {path: Origin.of(path) for path in others}
+        if self._many and (foreign := [path for path in origins if not origins[path]]):
+            message = f"{_listed(foreign)}: not from these sources, and left as it is"
+            self._opener.runtime.observer.warn(message)
+        inputs = {real(source.path) for source in self._opener.sources} if origins else ()
+        return {
+            path: origin for path, origin in origins.items() if origin and real(path) not in inputs
+        }
+
+    def clear_leftovers(self) -> None:
+        """Delete them if so asked. Otherwise raise if they do not go with what is to be written."""
+        if not self.leftovers:
+            return
+        opener, observer = self._opener, self._opener.runtime.observer
+        opener.open_all()
+        recipes = {recipe_of(opener.opened[source], self._reading) for source in opener.sources}
+        sources = {real(source.path) for source in opener.sources}
+        origins = self.leftovers.items()
+        different = [path for path, origin in origins if origin.recipe not in recipes]
+        # Another form of a source's own records, such as its ids, is accounted for.
+        orphans = [p for p, origin in origins if origin.source not in sources or p in different]
+        has_dedup = any(opener.opened[source].manifest.similarities for source in opener.sources)
+        if self._prunes:
+            for path in orphans:
+                with writing(path):
+                    storage_of(path).remove(path)
+                Hint(path, "output").forget()
+            if orphans:
+                observer.note(f"{self.folder}: {counted(len(orphans), 'old output')} deleted")
+        elif mixed := orphans if has_dedup else different:
+            why = "dedup has not seen it" if has_dedup else "another pipeline or split made it"
+            raise PrepError(
+                f"{_listed(mixed)}: no source accounts for this output, and {why}",
+                "Add --prune to delete such outputs, or move them, or name another --output-dir.",
+            )
+        elif orphans and self._many:
+            observer.note(f"{_listed(orphans)}: not from these sources, and left as it is")
+
+    def _named(self, own: RecordOutput) -> Iterator[RecordOutput]:
+        """Yield the outputs of one source or parallel corpus."""
+        (group,) = own.opener.groups
+        if (table := own.table) and table.aligned and own.to != "rows":
+            for side, name in enumerate(table.fields):
+                part = "." + name.replace("/", "_").replace(os.sep, "_")
+                yield replace(own, path=self._path(group[0].path, own, part), side=side)
+        else:
+            for side, source in enumerate(group):
+                yield replace(own, path=self._path(source.path, own), side=side)
+
+    def _path(self, source: str, output: RecordOutput, part: str = "") -> str:
+        absolute = os.path.abspath(source)
+        root = next((root for root in self._roots if is_inside(absolute, root)), None)
+        name, compression = split_compression(relative(absolute, root or os.path.dirname(absolute)))
+        if output.to != ("rows" if output.table else "text"):
+            has_suffix = table_format(name) or name.lower().endswith(".txt")
+            stem = os.path.splitext(name)[0] if has_suffix else name
+            name = stem + part + _SUFFIXES[output.to or ""]
+        return os.path.join(self.folder, name + compression)
+
+
+def _listed(paths: Sequence[str]) -> str:
+    return f"{paths[0]} and {len(paths) - 1:,} more" if len(paths) > 1 else paths[0]

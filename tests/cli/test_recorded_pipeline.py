@@ -1,0 +1,147 @@
+"""A forgotten flag never swaps the pipeline, and advice is a command that can be pasted."""
+
+import json
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import prep, run, sentences, texts, write, write_tokenizer
+
+from prep_cli import Corpus, NotCachedError
+
+pytestmark = pytest.mark.usefixtures("folder")
+
+LINE, MASKED = "password: hunter2x9 of 7\n", "password: <SECRET_1> of 7\n"
+
+
+def follow(result):
+    """Run the command that an error advises."""
+    words = shlex.split(result.stderr.rpartition("Run: prep ")[2])
+    return prep(*(word.replace("NAME", "t.json") for word in words))
+
+
+@pytest.fixture
+def masked(folder):
+    write("t.txt", LINE)
+    prep("run", "t.txt", "-p", "pii", "-o", "o.txt")
+    return Path("o.txt")
+
+
+def test_a_plain_run_keeps_the_pipeline_and_rules_goes_back(masked):
+    assert not run("t.txt", "-o", "o.txt")["rebuilt"]
+    assert not Corpus("t.txt").run(output="o.txt").rebuilt
+    assert masked.read_text() == MASKED
+    summary = run("t.txt", "-p", "rules", "-o", "o.txt")
+    assert summary["warnings"] == ["t.txt: is no longer masked by pii"]
+    write("t.txt", "8\n")
+    assert run("t.txt", "-o", "o.txt")["warnings"] == []
+    assert masked.read_text() == "<NUMBER_1>\n"
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--force"],
+        ["--format", "pickle"],
+        ["--cache-dir", "cache"],
+        ["--side-file", "other"],
+        ["--store", "text"],
+        ["--errors", "replace"],
+        ["--placeholder", "<{label}_{n}>", "--encoding", "latin-1"],
+    ],
+)
+def test_no_other_flag_brings_rules_back(masked, flags):
+    refusal = prep("run", "t.txt", "-o", "o.txt", *flags, status=3)
+    assert f"Run: prep run t.txt -p pii -o o.txt {shlex.join(flags)}" in refusal.stderr
+    masked.unlink()
+    follow(refusal)
+    assert masked.read_text() == MASKED
+
+
+@pytest.mark.parametrize("change", ["edited", "emptied", "truncated"])
+def test_nor_does_an_edit_or_damage(masked, change):
+    side_file = Path("t.txt_preprocessed.msgpack")
+    if change == "edited":
+        write("t.txt", LINE * 2)
+    else:
+        side_file.write_bytes(side_file.read_bytes()[: 0 if change == "emptied" else -9])
+    with pytest.raises(NotCachedError, match="-p pii"):
+        Corpus("t.txt").run(output="o.txt")
+    follow(prep("run", "t.txt", "-o", "o.txt", status=3))
+    assert masked.read_text().startswith(MASKED)
+
+
+def test_nor_does_a_forgotten_cache_dir_or_no_cache():
+    write("t.txt", LINE)
+    prep("run", "t.txt", "-p", "pii", "--cache-dir", "cache")
+    for command in ["run"], ["stream"], ["stream", "--no-cache"], ["stream", "--shuffle"]:
+        assert "-p pii" in prep(*command, "t.txt", status=3).stderr
+    prep("clean", "t.txt", "--cache-dir", "cache")
+    assert "hunter2x9" in texts("t.txt")[0]
+
+
+@pytest.mark.parametrize("flags", [[], ["--cache-dir", "cache"]])
+@pytest.mark.parametrize("change", [shutil.copy, os.rename])
+def test_nor_does_a_new_or_renamed_shard(change, flags):
+    write("s/a.txt", LINE)
+    prep("run", "s", "-p", "pii", *flags)
+    change("s/a.txt", "s/b.txt")
+    assert "prep run s -p pii" in prep("stream", "s", *flags, status=3).stderr
+    refusal = prep("run", "s", "--output-dir", "out", *flags, status=3)
+    assert not Path("out/b.txt").exists()
+    assert "Run: prep run s -p pii --output-dir out" in refusal.stderr
+
+
+def test_a_run_does_not_inherit_placeholder_none():
+    write("t.txt", LINE)
+    prep("run", "t.txt", "-p", "pii", "--placeholder", "none")
+    follow(prep("run", "t.txt", "-o", "o.txt", status=3))
+    assert Path("o.txt").read_text() == MASKED
+
+
+def test_fewer_fields_are_said_even_under_quiet():
+    write("t.csv", "a,b\n1,2\n")
+    prep("run", "t.csv", "--field", "a", "--field", "b")
+    result = prep("run", "t.csv", "--field", "a", "-q", "--json")
+    assert result.stderr == "prep: t.csv: the field b is no longer masked\n"
+    assert json.loads(result.stdout)["warnings"] == ["t.csv: the field b is no longer masked"]
+
+
+@pytest.mark.parametrize("is_configured", [False, True])
+def test_the_advice_to_add_an_encoder_keeps_the_masking(masked, is_configured):
+    write_tokenizer("t.json", sentences(9))
+    if is_configured:
+        write("prep.toml", 'preprocessors = ["pii"]')
+    follow(prep("export", "t.txt", "-o", "x.npy", status=2))
+    (record,) = Corpus("t.txt")
+    encoder = Corpus("t.txt", ["tokenizer model=t.json"]).encoder()
+    assert encoder.decode(record.ids) == MASKED.strip()
+    assert max(record.ids) < len(json.loads(Path("t.json").read_text())["model"]["vocab"])
+
+
+def test_flags_add_to_the_configured_pipeline():
+    write("t.txt", LINE)
+    specs = ["pii", "length min=99", "normalize lower=true", "vocab state=none.json"]
+    write("prep.toml", f"preprocessors = {json.dumps(specs)}")
+    write_tokenizer("t.json", sentences(9))
+    added = ["pii labels=EMAIL", "pii", "length", "normalize", "tokenizer model=t.json", "rules"]
+    expected = ["password: <SECRET_1> of <NUMBER_1>"]
+    assert texts("t.txt", *(word for spec in added for word in ("-p", spec))) == expected
+    assert [record.text for record in Corpus("t.txt", added, config="prep.toml")] == expected
+    assert texts("t.txt", "--no-config", "-p", "normalize") == [LINE.strip()]
+
+
+def test_each_list_keeps_the_folder_of_its_paths():
+    write("t.txt", "a@example.org Ann\n")
+    write("names.csv", "Ann,PER\n")
+    write("conf/prep.toml", 'preprocessors = ["pii"]')
+    flags = "t.txt", "--config", "conf/prep.toml", "-p", "gazetteer file=names.csv"
+    assert texts(*flags) == ["<EMAIL_1> <PER_1>"]
+    write("conf/ours.txt", "a@example.org\n")
+    write("conf/prep.toml", 'preprocessors = ["pii", "allow file=ours.txt"]')
+    assert "different folders" in prep("stream", *flags, status=2).stderr
+    assert texts(*flags[:-1], f"gazetteer file={Path('names.csv').absolute()}") == [
+        "a@example.org <PER_1>"
+    ]
