@@ -1,7 +1,7 @@
 """Time `prep -p ner` against the transformers pipeline on the CPU, and score both.
 
     python benchmarks/ner.py GOLD.iob2
-    python benchmarks/ner.py GOLD.iob2 --case     # score truecase=true instead
+    python benchmarks/ner.py GOLD.iob2 --case     # score with and without truecase instead
 
 GOLD is a Universal NER file; its `# text` lines are the input. Each contender is a whole process
 on the same cores, so imports and loading the model count. Needs the `reference` extra.
@@ -97,7 +97,7 @@ def score_case(model: str, lines: list[str], gold: set[Entity]) -> None:
     labels = {entity[3] for entity in gold}
     print(f"{len(lines)} sentences, {len(gold)} names")
     print(f"{'':24}{'recall':>8}{'precision':>11}{'masked':>8}{'characters':>12}")
-    runs = [(str, "false"), *product((str.lower, str.upper), ("false", "true"))]
+    runs = product((str, str.lower, str.upper), ("false", "true"))
     for case, truecase in runs:
         text = "".join(c if len(case(c)) > 1 else case(c) for c in "\n".join([*lines, ""]))
         spec = f'ner model="{model}" truecase={truecase}'
@@ -108,7 +108,7 @@ def score_case(model: str, lines: list[str], gold: set[Entity]) -> None:
             for line, start, end, _ in gold
         )
         right, guessed = len(found & gold), sum(entity[3] in labels for entity in found)
-        name = "as written" if case is str else f"{case.__name__}, truecase={truecase}"
+        name = f"{'as is' if case is str else case.__name__}, truecase={truecase}"
         print(
             f"{name:24}{right / len(gold):8.1%}{right / max(guessed, 1):11.1%}"
             f"{masked / len(gold):8.1%}{len(hidden) / len(text):12.1%}",

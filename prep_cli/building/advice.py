@@ -51,7 +51,7 @@ class Advice:
         """Return the error for a job that may not rebuild the side file."""
         status, source = self.status, self.source
         if not (status.is_ours or self.policy.force):
-            return self.not_replaceable(PrepError if self.policy.is_run else NotCachedError)
+            return self.not_replaceable(NotCachedError if self.policy.cached else PrepError)
         advice = self._command(self.policy.is_run, force=status.state == "fresh")
         if status.state == "fresh":
             message = f"{source}: a recorded pipeline runs only if the command names it"

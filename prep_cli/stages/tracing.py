@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache, wraps
 from importlib.util import source_from_cache
+from itertools import filterfalse
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -27,6 +28,7 @@ from prep_cli.system.dependencies import (
     lookup,
 )
 from prep_cli.system.paths import Signature, is_inside, is_pipe, signature
+from preprocessors.errors import PrepError
 
 _CREATES = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 _NOT_DATA = ("/proc/", "/sys/", "/dev/")
@@ -66,7 +68,7 @@ class FileAccessTracer:
             self._environment = dict(os.environ)
             """What the plugin later sets itself follows from its code and its files."""
         self._modules = set(sys.modules)
-        self.walks: set[object] = set()
+        self._walks: set[object] = set()
         """The instructions that take the whole environment, and so no variable in particular."""
         _install_hook()
 
@@ -103,6 +105,24 @@ class FileAccessTracer:
         if self._answers.get(path, "") != digest:
             self._answers[path] = digest
             self._accesses.read.append((self._spelling(path), digest))
+
+    def note_environment(self, instruction: object) -> None:
+        self._walks.add(instruction)
+        if _FORBIDDEN not in self._environment:
+            self.note_lookup(ENVIRONMENT)
+
+    def note_variable(self, name: str, instruction: object) -> None:
+        forbidden = self._environment.get(_FORBIDDEN)
+        if instruction in self._walks or (
+            forbidden is not None and _OF_THE_MACHINE.fullmatch(name)
+        ):
+            return
+        if forbidden and name in forbidden.split("="):
+            raise PrepError(
+                f"it reads the environment variable {name}, which differs on a worker",
+                "Give it the same value on every machine, or make it an option.",
+            )
+        self.note_lookup(VARIABLE, name)
 
     def note_path_lookup(self, kind: str, path: Any) -> None:
         if self._matters(os.path.abspath(path := os.fsdecode(path or os.curdir))):
@@ -248,13 +268,27 @@ def _caller() -> tuple[str, object]:
     return frame.f_code.co_filename, (frame.f_code, frame.f_lasti)
 
 
-_ON_CLUSTER = "PREP_ON_CLUSTER"
+_FORBIDDEN = "PREP_DIFFERING_VARIABLES"
+"""On a cluster's worker, it passes their names on to the plugin's process."""
+
 _OF_THE_MACHINE = re.compile("HOME|HOSTNAME|LOGNAME|PATH|TMPDIR|USER|XDG_.*")
+"""The variables that may differ between a cluster's machines, and are not traced there."""
 
 
-def allow_machine_variables() -> None:
-    """Leave untraced what differs between a cluster's machines, here and in child processes."""
-    os.environ[_ON_CLUSTER] = "1"
+def digests(salt: str) -> dict[str, str | None]:
+    """Return a digest of each variable, since a value may be a secret."""
+    salted = {name: salt + value for name, value in os.environ.items()}
+    names = filterfalse(_OF_THE_MACHINE.fullmatch, salted)
+    return {name: answer(VARIABLE, name, salted) for name in names}
+
+
+def differing(theirs: Mapping[str, str | None], salt: str) -> list[str]:
+    return sorted({name for name, digest in digests(salt).items() ^ theirs.items() if digest})
+
+
+def forbid(names: list[str]) -> None:
+    """Note the variables that no plugin may read, in this process or its children."""
+    os.environ[_FORBIDDEN] = "=".join(names)  # No name has that character.
 
 
 class _TracedEnvironment(os._Environ[str]):
@@ -262,21 +296,13 @@ class _TracedEnvironment(os._Environ[str]):
 
     def __iter__(self) -> Iterator[str]:
         if tracer := _asking_tracer():
-            tracer.walks.add(_caller()[1])
-            if not self._is_on_cluster():
-                tracer.note_lookup(ENVIRONMENT)
+            tracer.note_environment(_caller()[1])
         return super().__iter__()
 
     def __getitem__(self, name: str) -> str:
-        tracer = _asking_tracer()
-        is_single = tracer and _caller()[1] not in tracer.walks
-        if tracer and is_single and not (_OF_THE_MACHINE.fullmatch(name) and self._is_on_cluster()):
-            tracer.note_lookup(VARIABLE, name)
+        if tracer := _asking_tracer():
+            tracer.note_variable(name, _caller()[1])
         return super().__getitem__(name)
-
-    def _is_on_cluster(self) -> bool:
-        with _untraced():
-            return _ON_CLUSTER in self
 
 
 def watch_stat(name: str, observe: Callable[[Any, bool], None]) -> None:

@@ -179,7 +179,8 @@ def test_test_lines_come_out_of_the_training_lines(by):
     )
     assert (valid, sorted(train + test)) == (lines("valid"), lines("train", "--test-fraction", 0))
     assert 160 < len(test) < 240
-    assert "--test-fraction" in prep("stream", "c.txt", "--split", "test", status=2).stderr
+    write("d.txt", "a\n")
+    assert "--test-fraction" in prep("stream", "d.txt", "--split", "test", status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -181,7 +181,7 @@ def test_a_task_that_runs_twice_leaves_the_same_result(shared, monkeypatch):
     monkeypatch.setattr(executor.Connection, "submit", twice)
     prep("run", "in", "--force", "--output-dir", "out", *shared)
     assert contents("out") == contents("local")
-    assert len(os.listdir("in")) == 6
+    assert len([*Path("in").rglob("*")]) == 7
 
 
 def test_a_worker_that_is_killed_midway_leaves_the_same_result(own_cluster):
@@ -193,7 +193,7 @@ def test_a_worker_that_is_killed_midway_leaves_the_same_result(own_cluster):
         wait_until(lambda: len(list(Path("in").glob(".*.journal"))) == 2)
         cluster.workers[0].kill()
         assert process.wait() == 0, process.stderr.read()
-    assert len(os.listdir("in")) == 6
+    assert len([*Path("in").rglob("*")]) == 7
     prep("run", "in", "-p", "t.py:Tickets", "--output-dir", "local")
     assert contents("out") == contents("local")
 

@@ -44,14 +44,14 @@ class Commonest(Stateful, Rewriter):
     [
         ["rules"],
         ["gazetteer file=terms.tsv", "regex label=T pattern=OPS", "rules", "normalize lower=true"],
-        ["ner model=model", "tagger model=tagger.npz"],
+        ["ner model=model any_script=true", "tagger model=tagger.npz"],
     ],
     ids=" ".join,
 )
 def test_built_ins_give_the_records_of_a_local_run(specs, remote, format):
     write_lines("c.txt", sentences(100))
     write("terms.tsv", "Zoë\tPER\n")
-    if "ner model=model" in specs:
+    if "ner model=model any_script=true" in specs:
         os.mkdir("model")
         save_model(Path("model"))
         write("gold", "Zoë B-PER\nclosed O\n\n" * 9)

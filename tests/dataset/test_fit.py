@@ -268,9 +268,14 @@ def test_a_tokenizer_keeps_placeholders_whole():
     assert [encoder.decode(record.ids) for record in corpus] == [record.text for record in corpus]
     assert encoder.pad_id == encoder.id_count - 1
     with pytest.raises(PrepError, match="labels=T, or placeholders=text"):
-        Corpus("c.txt", ["regex label=T pattern=Pay", "tokenizer model=t.json"]).run()
+        Corpus(
+            "c.txt", ["regex label=T pattern=Pay", "tokenizer model=t.json placeholders=tokens"]
+        ).run()
     with pytest.raises(PrepError, match="labels=T,ID,MAC,USER,ADDRESS,SECRET, or"):
-        Corpus("c.txt", ["regex label=ID pattern=Pay", "tokenizer model=t.json labels=T"]).run()
+        Corpus(
+            "c.txt",
+            ["regex label=ID pattern=Pay", "tokenizer model=t.json placeholders=tokens labels=T"],
+        ).run()
     write_tokenizer("t.json", ["other"])
     assert corpus.run().processed == 3
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import prep, run, sentences, texts, write, write_lines
 
-from prep_cli.building import opening
+from prep_cli.building import notes
 from preprocessors import kernel
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -53,7 +53,7 @@ def test_the_kernel_needs_no_numpy(commands, with_kernel):
 @pytest.mark.parametrize(("size", "chosen", "count"), [(10, "", 1), (999, "", 0), (10, "numpy", 0)])
 def test_a_large_run_says_once_how_to_get_the_kernel(size, chosen, count, monkeypatch):
     monkeypatch.setattr(kernel, "_load", lambda: None)
-    monkeypatch.setattr(opening, "LARGE_RUN_BYTES", size)
+    monkeypatch.setattr(notes, "LARGE_RUN_BYTES", size)
     monkeypatch.setenv("PREP_ENGINE", chosen)
     for name in "abc":
         write(f"d/{name}.txt", "pay 5 now\n")

@@ -71,7 +71,7 @@ def test_truncated_utf8():
         assert (Rules().extract_packed(data[:size]) is None) == (data[size - 1] != ord("\n"))
 
 
-@pytest.mark.parametrize("field", ["masked", "table", "values"])
+@pytest.mark.parametrize("field", ["masked", "table", "value_source"])
 def test_a_damaged_block_is_never_read_out_of_bounds(field):
     rng, masked = random.Random(field), check_block(block(sentences(12)), PIPELINES["rules"])
     damages = [b"", b"\n", b"\xff", b"\xe2\x80", b"\0", b"\1", b"\xff\xff\xff\xff"]

@@ -192,7 +192,7 @@ def test_batch_equals_one_by_one(seeded, xp, monkeypatch):
 
 
 def test_a_repeated_line_is_computed_once(lookup, batches):
-    ner = loaded(lookup)
+    ner = loaded(lookup, truecase=False)
     first = ner.extract_batch(["Berlin", "so on", "Berlin"], np)
     assert ner.extract_batch(["so on", "Berlin", "and so on"], np)[:2] == first[1:]
     assert batches == [[3, 4], [5]]

@@ -22,7 +22,7 @@ def ner():
     return loaded(MODEL)
 
 
-def test_words_get_the_labels_that_transformers_gives(ner, shared_data):
+def test_words_get_the_labels_that_transformers_gives(shared_data):
     rows = (shared_data / "ner" / "uner_en_pud_test.iob2").read_text("utf-8").split("\n")
     lines = [row.removeprefix("# text = ") for row in rows if row.startswith("# text = ")]
     lines = sorted(lines[:200], key=len)
@@ -32,9 +32,16 @@ def test_words_get_the_labels_that_transformers_gives(ner, shared_data):
         [(entity["start"], entity["end"], entity["entity_group"]) for entity in found]
         for found in pipeline(lines, batch_size=8)
     ]
-    found = ner.extract_batch(lines, np)
+    found = loaded(MODEL, truecase=False).extract_batch(lines, np)
     assert sum(map(len, expected)) > 200
     assert [[(span.start, span.end, span.label) for span in spans] for spans in found] == expected
+
+
+@pytest.mark.parametrize(
+    "line", ["john smith", "thanks, I spoke to john smith", "Hi Bob, ask john smith"]
+)
+def test_a_name_without_capitals_is_found(ner, line):
+    assert ("john smith", "PER") in entities(ner, line)
 
 
 def test_a_name_beyond_the_models_window_is_found(ner):
@@ -58,7 +65,7 @@ def test_symbols_and_decomposed_accents_hide_no_name(ner, line, names, form):
 
 def test_the_letters_in_the_vocabulary_do_not_cover_their_scripts(ner):
     lines = ["Мария в Берлине", "他在北京", "マリアさん", "서울", "برلين", "दिल्ली", "Zoë"]
-    assert ner.count_unknown_scripts(lines).total() == 6
+    assert ner._scripts.count_unknown(lines).total() == 6
 
 
 def is_ordinary(line):

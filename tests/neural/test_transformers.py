@@ -28,7 +28,7 @@ def test_spans_are_those_of_ner_in_long_lines_too(tmp_path, model_type):
     save_model(tmp_path) if model_type == "bert" else save_roberta(tmp_path, model_type)
     lines = [*LINES, "said Maria Varga in Berlin. " * 20]
     found = load(tmp_path, window=40).extract_batch(lines, np)
-    assert found == loaded(tmp_path, window=40).extract_batch(lines, np)
+    assert found == loaded(tmp_path, window=40, truecase=False).extract_batch(lines, np)
     assert found[-1][-1].start > len(lines[-1]) - 30
 
 

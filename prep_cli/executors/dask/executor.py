@@ -37,6 +37,7 @@ from prep_cli.executors.local import (
     WorkerGroup,
 )
 from prep_cli.sources.source import open_descriptor
+from prep_cli.stages import tracing
 from prep_cli.stages.adapters import Items
 from prep_cli.stages.loaded import LoadedStage, StageHandle, pack_object
 from prep_cli.stages.settings import Settings
@@ -236,7 +237,8 @@ class Connection:
 
     def init_workers(self, worker: str | None = None) -> None:
         """Make a `WorkerState` on this worker, or on all. Raise if one does not fit."""
-        answers = self._run(self._init_worker, self._release, worker)
+        client = self._release, tracing.digests(self._session)
+        answers = self._run(self._init_worker, client, worker)
         self._initialised.update(answers)
         for address, theirs in answers.items():
             if isinstance(theirs, Exception) and not isinstance(theirs, OSError):

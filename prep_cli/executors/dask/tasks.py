@@ -27,15 +27,19 @@ def release() -> str:
     return f"prep {version} (code {code.hexdigest()[:8]}) on Python {python}"
 
 
-async def init_worker(session: str, ours: str, dask_worker: Any) -> str:
+async def init_worker(
+    session: str, client: tuple[str, dict[str, str | None]], dask_worker: Any
+) -> str:
     """Make a `WorkerState`, if the worker's release is the client's. Return that release."""
     import asyncio
+
+    ours, variables = client
 
     def open_state() -> str:
         if (theirs := release()) == ours and session not in vars(dask_worker):
             from prep_cli.executors.dask.worker import WorkerState
 
-            WorkerState(session, vars(dask_worker), dask_worker.local_directory)
+            WorkerState(session, vars(dask_worker), dask_worker.local_directory, variables)
         return theirs
 
     return await asyncio.to_thread(open_state)

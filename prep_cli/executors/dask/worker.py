@@ -164,9 +164,14 @@ class WorkerNotReadyError(Exception):
 class WorkerState:
     """One run's state on a Dask worker. While open, it is in `home` under the session's name."""
 
-    def __init__(self, session: str, home: dict[str, Any], folder: str) -> None:
+    def __init__(
+        self, session: str, home: dict[str, Any], folder: str, variables: dict[str, str | None]
+    ) -> None:
+        """`variables` has the digests of the client's environment."""
         self._session = session
-        self._any = WorkerGroup("any", "prep", tracing.allow_machine_variables)
+        differing = tracing.differing(variables, session)
+        self._prepare = partial(tracing.forbid, differing)
+        self._any = WorkerGroup("any", "prep", self._prepare)
         self._home = home
         self._folder = os.path.realpath(tempfile.mkdtemp(prefix="prep-", dir=folder))
         self._pool = ProcessPool(1)
@@ -236,7 +241,7 @@ class WorkerState:
         """Load a bundle in a new process. Return the name of the GPU that it uses, if any."""
         worker = Worker(bundle.handle.stage.name)
         try:
-            worker.call(tracing.allow_machine_variables)
+            worker.call(self._prepare)
             gpu = worker.call(start, bundle, self._root(bundle.token))
             if self._closed.is_set():
                 raise WorkerNotReadyError
