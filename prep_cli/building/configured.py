@@ -73,13 +73,23 @@ class ConfiguredSource:
         recorded = Recorded.first_of(self.all_locations)
         return recorded.header.config if recorded else PipelineConfig()
 
+    @cached_property
     def precedents(self) -> Sequence[Recorded]:
-        """Return what its side file records, wherever that lies, or else what its peers' do."""
-        own = Recorded.first_of(self.all_locations) or (
-            not self.file.is_stream
-            and (Recorded.first_of(locations(self.path, Settings())) or Recorded.recall(self.path))
-        )
-        return [own] if own else self.peers
+        """What its side file records, wherever that lies, or else what its peers' do."""
+        own = Recorded.first_of(self.all_locations)
+        if not (own or self.file.is_stream):
+            is_moved = self.settings.cache_dir or self.settings.side_file
+            usual = locations(self.path, Settings()) if is_moved else []
+            own = Recorded.first_of(usual) or Recorded.recall(self.path)
+        if own or self.peers or self.file.is_stream:
+            return [own] if own else self.peers
+        shard = Recorded.recall(os.path.dirname(self.path))
+        return [shard.unaligned()] if shard else []
+
+    def remember(self, recorded: Recorded) -> None:
+        """Note its new side file in the user's cache. The shards of a folder share one note."""
+        if not self.is_temporary:
+            recorded.remember(os.path.dirname(self.path) if self.settings.found_in else self.path)
 
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
@@ -91,7 +101,7 @@ class ConfiguredSource:
         if self.settings.store:
             return self.settings.store
         default = "masked" if self.settings.pipeline.de_identifies else "text"
-        earlier = (recorded.header.store for recorded in self.precedents())
+        earlier = (recorded.header.store for recorded in self.precedents)
         return max([default, *earlier], key=STORES.index)
 
     def is_filtered_with_others(self, *, cache: bool) -> bool:

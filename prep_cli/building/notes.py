@@ -37,7 +37,9 @@ def explain_rebuild(
 
 def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
     """Say what the recorded pipeline did to the text that this one does not."""
-    then, manifest = recorded.header.config, read_manifest(recorded.location)
+    then = recorded.header.config
+    is_same = then.preprocessors == now.config.preprocessors and None not in then.preprocessors
+    manifest = None if is_same else read_manifest(recorded.location)
     if then.aligned_to and not now.reference:
         yield f"is no longer aligned to {then.aligned_to}"
     if then.table and not now.config.table:

@@ -241,9 +241,8 @@ def _with_peers(groups: Sequence[Group]) -> Sequence[Group]:
     if not new:
         return groups
     lost = (ConfiguredSource(path, Settings()) for name in folders for path in gone(name))
-    found = [own for s in (*sources, *lost) if s not in new for own in s.precedents()]
-    found = found or list(filter(None, map(Recorded.recall, folders)))
-    found = [recorded.unaligned() for recorded in found]
+    old = (Recorded.first_of(s.all_locations) for s in (*sources, *lost) if s not in new)
+    found = [recorded.unaligned() for recorded in old if recorded]
     peers = [*{(r.header.config, r.header.store): r for r in found if not r.is_default}.values()]
     return [[replace(s, peers=peers) if s in new else s for s in group] for group in groups]
 
@@ -390,7 +389,7 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
         # The copy of a pipe will be gone when its values are wanted.
         store = "text" if source.file.is_stream else source.store()
         settings = replace(source.settings, side_file=side_file, store=store)
-        first, peers = moved[0] if moved else None, source.precedents()
+        first, peers = moved[0] if moved else None, source.precedents
         moved.append(ConfiguredSource(path, settings, first, is_temporary=True, peers=peers))
     return moved
 

@@ -127,7 +127,7 @@ def check_source(
 
 def _with_precedent(source: ConfiguredSource, status: CacheStatus) -> CacheStatus:
     """Add the pipeline that a build would take the place of, though its side file is elsewhere."""
-    found = [own for own in source.precedents() if own.header.config != PipelineConfig()]
+    found = [own for own in source.precedents if own.header.config != PipelineConfig()]
     return replace(status, recorded=found[0]) if found else status
 
 
@@ -376,8 +376,10 @@ def _build(
         if source.is_remote:  # This spares the next run its download.
             SideFile(summary.side_file).mark_verified()
         _maintain(source, writer.location, inputs)
-        for name in filter(None, () if source.is_temporary else (source.path, settings.found_in)):
-            Recorded(writer.location, manifest.header).remember(name)
-    if manifest.header.store != "text":
+        source.remember(Recorded(writer.location, manifest.header))
+    is_elsewhere = (
+        settings.side_file or settings.cache_dir or (writer and writer.location.is_fallback)
+    )
+    if is_elsewhere and build.settings.store not in ("text", None):
         warn_of_stored_text(observer, source.path)
     yield Opened(summary, inputs, manifest.identity, manifest)

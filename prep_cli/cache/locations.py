@@ -91,18 +91,24 @@ class Recorded(NamedTuple):
 
         So neither damage nor a forgotten --cache-dir loses the pipeline and the store.
         """
+        noted = cls._noted(name)
+        return (cls.first_of([noted.location]) or noted) if noted else None
+
+    def remember(self, name: str) -> None:
+        header, hint = replace(self.header, generation=0), Hint(name, "header")
+        if self.is_default:
+            hint.forget()
+        elif not ((noted := self._noted(name)) and noted.header == header):
+            location = self.location._replace(path=absolute(self.location.path))
+            hint.save(pack([location, header.dump()]))
+
+    @classmethod
+    def _noted(cls, name: str) -> "Recorded | None":
         with suppress(ValueError, TypeError, KeyError, StorageError):
             place, header = unpack(Hint(name, "header").load())
             if exists((location := Location(*place)).path):
-                return cls(location, read_header(location) or Header.load(header))
+                return cls(location, Header.load(header))
         return None
-
-    def remember(self, name: str) -> None:
-        if self.is_default:
-            Hint(name, "header").forget()
-        else:
-            location = self.location._replace(path=absolute(self.location.path))
-            Hint(name, "header").save(pack([location, self.header.dump()]))
 
     def unaligned(self) -> "Recorded":
         config = replace(self.header.config, aligned_to=None)

@@ -327,16 +327,17 @@ def watch_stat(name: str, observe: Callable[[Any, bool], None]) -> None:
             supported.add(call)
 
 
-@cache
 def trace_worker() -> None:
     """Also see what a plugin imports, and which paths it tests. This changes the whole process."""
-    import_module = builtins.__import__
+    import_module, known = builtins.__import__, set(sys.stdlib_module_names)
 
     def on_stat(path: Any, _: bool) -> None:
         if tracer := _asking_tracer():
             tracer.note_path_lookup(EXISTENCE, path)
 
     def traced_import(name: str, *arguments: Any, **options: Any) -> Any:
+        if name in known:  # A function may import it for every line.
+            return import_module(name, *arguments, **options)
         tracer, top = _asking_tracer(), name.partition(".")[0]
         try:
             module = import_module(name, *arguments, **options)
@@ -348,6 +349,7 @@ def trace_worker() -> None:
             raise
         if tracer and top:
             tracer.note_import(top)
+            known.add(name)
         return module
 
     watch_stat("stat", on_stat)
