@@ -13,6 +13,7 @@ from prep_cli.system.paths import absolute, relative, shortest
 from preprocessors.errors import NotCachedError, PrepError, UsageError
 
 _ENCODER = "tokenizer model=NAME"
+_BLANKS = {"KEY": "KEY stands for the key's file. ", "=NAME": "NAME stands for your model's. "}
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,11 @@ class Advice:
         status, source = self.status, self.source
         if not (status.is_ours or self.policy.force):
             return self.not_replaceable(NotCachedError if self.policy.cached else PrepError)
-        advice = self._command(self.policy.is_run, force=status.state == "fresh")
+        policy = self.policy
+        writes = any(word.startswith(("-o", "--output")) for word in policy.command)
+        would_rebuild = policy.force or not policy.cache or (writes and not policy.cached)
+        repeats = policy.is_run or would_rebuild
+        advice = self._command(repeats, force=status.state == "fresh" and not repeats)
         if status.state == "fresh":
             message = f"{source}: a recorded pipeline runs only if the command names it"
         elif status.state == "missing" and status.recorded:
@@ -85,7 +90,8 @@ class Advice:
             words += self._side_file_flags(cwd)
         words += ["--force"] * (force and "--force" not in words)
         prefix = "" if cwd == os.getcwd() else f"cd {shlex.quote(relative(cwd, os.getcwd()))} && "
-        return f"Run: {prefix}prep {shlex.join(words)}"
+        blanks = [name for name in _BLANKS if any(word.endswith(name) for word in words)]
+        return f"{''.join(map(_BLANKS.__getitem__, blanks))}Run: {prefix}prep {shlex.join(words)}"
 
     def _flags(self, specs: Sequence[str], given: Settings) -> list[str]:
         """Return the flags for these specs, and for the settings that are not among the `given`."""
@@ -97,8 +103,22 @@ class Advice:
         for name in OUTPUT_SETTINGS:
             if getattr(config, name) != getattr(default, name) and not getattr(given, name):
                 words += config.flags(name)
+        for field in self._forgotten_fields():
+            words += ["--field", field]
         has_key = self.settings.key_file or os.environ.get(KEY_VARIABLE)
         return words + ["--key-file", "KEY"] * (Template(config.placeholder).keyed and not has_key)
+
+    def _forgotten_fields(self) -> list[str]:
+        """Return the recorded fields that --field leaves out, if the recorded pipeline is kept."""
+        named, recorded = self.settings.fields, self.status.recorded
+        if self.settings.names_pipeline or not (
+            named and recorded and recorded.header.config.table
+        ):
+            return []
+        is_default = recorded.header.config.preprocessors == PipelineConfig.preprocessors
+        return (
+            [] if is_default else [f for f in recorded.header.config.table.fields if f not in named]
+        )
 
     def _sources(self, cwd: str) -> list[str]:
         if first := self.config.aligned_to:

@@ -192,7 +192,7 @@ class _ScheduledCaller:
         processor, stage = self.processor, self.processor.stages[self.number]
         runner = stage.start()
         if runner.start().screens and (warning := self.call(LoadedStage.screen, block).output):
-            processor.observer.warn(f"{stage.stage.name}: {warning}")
+            stage.fingerprint.warning = warning
         for part, result in runner.run(block, lines):
             processor.check_running()
             stage.update(result.seconds)

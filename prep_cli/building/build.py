@@ -26,6 +26,7 @@ from prep_cli.building.messages import (
     needs_text,
     require_spans,
 )
+from prep_cli.building.notes import warn_of_stages
 from prep_cli.building.plan import BlockResult, BuildPlan, kernel_extractors
 from prep_cli.cache.container import VERSION
 from prep_cli.cache.freshness import CacheStatus
@@ -134,6 +135,9 @@ class Build:
         finally:  # Also if the caller has left early.
             for line, warning in reader.warnings().values():
                 self.observer.warn(f"{self.source.name}:{line}: {warning}", self.source.path)
+            warn_of_stages(
+                self.observer, self.source.path, cache.fingerprints[: len(self.pipeline.stages)]
+            )
 
         alignment = Alignment.to(self.reference.manifest) if self.reference else None
         lasting = reader.warnings().get("nul")

@@ -96,6 +96,11 @@ class ConfiguredSource:
         is_recorded = cache and not self.settings.names_pipeline
         return self.settings.over(self.recorded() if is_recorded else PipelineConfig())
 
+    def expected_config(self) -> PipelineConfig:
+        """Return what was given over its first precedent. A build would be refused, or be this."""
+        base = self.precedents[0].header.config if self.precedents else PipelineConfig()
+        return self.settings.over(base)
+
     def store(self) -> str:
         """Return what its next side file keeps. Only a request makes that more than before."""
         if self.settings.store:

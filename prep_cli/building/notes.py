@@ -1,12 +1,13 @@
 """The notes and warnings about a side file that is served or rebuilt."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.locations import Recorded, locations, read_header, read_manifest
+from prep_cli.cache.manifest import Fingerprint
 from prep_cli.sources.source import Source, table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import older_keys
@@ -42,6 +43,8 @@ def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
     manifest = None if is_same else read_manifest(recorded.location)
     if then.aligned_to and not now.reference:
         yield f"is no longer aligned to {then.aligned_to}"
+    if then.key_id and not now.key:
+        yield f"no longer has the pseudonyms {then.placeholder}"
     if then.table and not now.config.table:
         yield f"is no longer read with {shlex.join(then.table.flags())}"
     elif then.table and now.config.table:
@@ -64,10 +67,16 @@ def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, 
     for name in status.upgraded:
         message = f"an older version of {name} made it, and it is served as it is"
         observer.warn(f"{path}: {message}; `prep run` rebuilds such files", source.path, message)
+    warn_of_stages(observer, source.path, manifest.active if warn else ())
     if warn and manifest.warning:
         observer.warn("{}:{}: {}".format(source.path, *manifest.warning), source.path)
     if warn and not manifest.header.config.table:
         warn_if_table(observer, source.path)
+
+
+def warn_of_stages(observer: Observer, source: str, stages: Sequence[Fingerprint]) -> None:
+    for stage in (stage for stage in stages if stage.warning):
+        observer.warn(f"{stage.name}: {stage.warning}", source)
 
 
 def warn_if_table(observer: Observer, source: str) -> None:
@@ -80,9 +89,10 @@ def warn_if_table(observer: Observer, source: str) -> None:
         observer.warn(f"{source}: {message}", source, "no field")
 
 
-def warn_of_stored_text(observer: Observer, source: str) -> None:
+def warn_of_stored_text(observer: Observer, source: str, is_elsewhere: bool) -> None:
     """Point out the side files that have the text of a source whose values are not to be kept."""
-    for location in locations(source, Settings()):
+    last, usual = Recorded.recall(source), locations(source, Settings()) if is_elsewhere else []
+    for location in [*usual, *([last.location] if last and not usual else [])]:
         if (header := read_header(location)) and header.store == "text":
             observer.warn(f"{location.path} still has the text: remove it", source)
 

@@ -376,10 +376,8 @@ def _build(
         if source.is_remote:  # This spares the next run its download.
             SideFile(summary.side_file).mark_verified()
         _maintain(source, writer.location, inputs)
+        is_elsewhere = bool(settings.side_file or settings.cache_dir or writer.location.is_fallback)
+        if manifest.header.store != "text":
+            warn_of_stored_text(observer, source.path, is_elsewhere)
         source.remember(Recorded(writer.location, manifest.header))
-    is_elsewhere = (
-        settings.side_file or settings.cache_dir or (writer and writer.location.is_fallback)
-    )
-    if is_elsewhere and build.settings.store not in ("text", None):
-        warn_of_stored_text(observer, source.path)
     yield Opened(summary, inputs, manifest.identity, manifest)

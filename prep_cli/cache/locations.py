@@ -96,7 +96,8 @@ class Recorded(NamedTuple):
 
     def remember(self, name: str) -> None:
         header, hint = replace(self.header, generation=0), Hint(name, "header")
-        if self.is_default:
+        is_near = (source := source_of(self.location.path)) and exists(source)
+        if self.is_default and is_near:
             hint.forget()
         elif not ((noted := self._noted(name)) and noted.header == header):
             location = self.location._replace(path=absolute(self.location.path))

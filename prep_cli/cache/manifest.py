@@ -11,7 +11,6 @@ import xxhash
 from prep_cli.cache.container import from_map
 from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Table
-from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
 from prep_cli.stages.stage import (
     KINDS,
@@ -45,6 +44,8 @@ class Fingerprint:
     filter: FilterInfo | None = None
     score_key: str | None = None
     """A filter's key without its thresholds."""
+    warning: str | None = None
+    """What every user of its results is to be told."""
 
     def dump(self) -> dict[str, Any]:
         fields = dict(vars(self), files=[[*path, digest] for path, digest in self.files.items()])
@@ -108,6 +109,7 @@ class Fingerprint:
     def absorb(self, other: "Fingerprint") -> None:
         self.revision, self.kind, self.ids = other.revision, other.kind, other.ids
         self.files |= other.files
+        self.warning = self.warning or other.warning
         self.seconds = max(self.seconds, other.seconds)
 
 
@@ -297,11 +299,6 @@ class Manifest:
     @property
     def masking_digest(self) -> str:
         return xxhash.xxh3_128_hexdigest(ascii([b.identity for b in self.blocks]).encode())
-
-    @property
-    def de_identifies(self) -> bool:
-        built_ins = (built_in(stage.name) for stage in self.active if stage.name in BUILT_INS)
-        return bool(self.header.config.key_id) or any(kind.de_identifies for kind in built_ins)
 
     @property
     def side_count(self) -> int:

@@ -233,7 +233,8 @@ def stats(
     def show(opened: "Opened | None", counts: CorpusStats, in_use: set[str]) -> None:
         name = opened.summary.source if opened else None
         is_hidden = any(
-            one.manifest.de_identifies for one in ([opened] if opened else opener.opened.values())
+            one.manifest.header.config.de_identifies
+            for one in ([opened] if opened else opener.opened.values())
         )
         most = (0 if is_hidden else 3) if top is None else top
         if as_json:

@@ -16,13 +16,14 @@ from prep_cli.sources.source import table_format
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import (
     Hint,
+    exists,
     files_in,
     is_inside,
     real,
     relative,
 )
 from prep_cli.system.storage import require_bucket, storage_of
-from preprocessors.errors import PrepError, UsageError, counted
+from preprocessors.errors import PrepError, UsageError
 
 _SUFFIXES = {"text": ".txt", "jsonl": ".jsonl", "ids": ".ids"}
 
@@ -88,26 +89,30 @@ class OutputFolder:
         opener.open_all()
         recipes = {recipe_of(opener.opened[source], self._reading) for source in opener.sources}
         sources = {real(source.path) for source in opener.sources}
-        origins = self.leftovers.items()
-        different = [path for path, origin in origins if origin.recipe not in recipes]
-        # Another form of a source's own records, such as its ids, is accounted for.
-        orphans = [p for p, origin in origins if origin.source not in sources or p in different]
         has_dedup = any(opener.opened[source].manifest.similarities for source in opener.sources)
-        if self._prunes:
-            for path in orphans:
-                with writing(path):
-                    storage_of(path).remove(path)
-                Hint(path, "output").forget()
-            if orphans:
-                observer.note(f"{self.folder}: {counted(len(orphans), 'old output')} deleted")
-        elif mixed := orphans if has_dedup else different:
-            why = "dedup has not seen it" if has_dedup else "another pipeline or split made it"
+        conflicts, orphans = {}, []
+        for path, origin in self.leftovers.items():
+            if origin.recipe not in recipes:
+                conflicts[path] = "another pipeline or split made it"
+            elif has_dedup and origin.source not in sources:
+                conflicts[path] = "dedup has not seen it"
+            elif not exists(origin.source):
+                orphans.append(path)
+        deleted = [*conflicts, *orphans] if self._prunes else []
+        for path in deleted:
+            with writing(path):
+                storage_of(path).remove(path)
+            Hint(path, "output").forget()
+        if deleted:
+            observer.note(f"{_listed(deleted)}: deleted")
+        elif conflicts:
             raise PrepError(
-                f"{_listed(mixed)}: no source accounts for this output, and {why}",
+                f"{_listed([*conflicts])}: no source accounts for this output, and "
+                f"{next(iter(conflicts.values()))}",
                 "Add --prune to delete such outputs, or move them, or name another --output-dir.",
             )
-        elif orphans and self._many:
-            observer.note(f"{_listed(orphans)}: not from these sources, and left as it is")
+        if self._many and (left := [path for path in self.leftovers if path not in deleted]):
+            observer.warn(f"{_listed(left)}: not from these sources, and left as it is")
 
     def _named(self, own: RecordOutput) -> Iterator[RecordOutput]:
         """Yield the outputs of one source or parallel corpus."""

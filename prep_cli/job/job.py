@@ -17,6 +17,7 @@ from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy, check_choice
+from prep_cli.system.paths import exists
 from prep_cli.system.process import threaded_map
 from preprocessors.errors import PrepError, UsageError
 
@@ -191,6 +192,10 @@ class Job:
                 for (group, failure), written in saving:
                     report.written += written
                     if failure:
+                        for path in filter(
+                            exists, self.folder.paths[group[0].path] if self.folder else ()
+                        ):
+                            self.observer.warn(f"{path}: it is from an earlier run", group[0].path)
                         report.add_failure(group[0].path, failure)
                         continue
                     for summary in map(self._summary, group):

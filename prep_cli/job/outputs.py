@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from itertools import filterfalse
+from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
 import xxhash
@@ -35,7 +35,7 @@ from prep_cli.system.paths import (
     signature,
 )
 from prep_cli.system.storage import is_url
-from preprocessors.errors import UsageError
+from preprocessors.errors import NotCachedError, UsageError
 
 
 class Outputs(NamedTuple):
@@ -90,6 +90,7 @@ def check_outputs(
                 message = f"{path}: writing it for {source} would destroy {other}"
                 raise UsageError(message, "Name another folder, or the sources' parent.")
             taken[target] = f"the output of {source}"
+    _check_still_hidden([*files, *chain(*in_folder.values())], opener)
     for path in files:  # Or this would be raised after all the work.
         with AtomicFile(path), compressing(path, len):
             pass
@@ -132,6 +133,30 @@ def _refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
     for path in inputs:
         if same_file(output, path):
             raise UsageError(f"{output}: writing it would destroy {path}", "Name another file.")
+
+
+def _check_still_hidden(outputs: Sequence[str], opener: Opener) -> None:
+    """Raise if a pipeline that nobody has named would undo a de-identifying one, or mix with it."""
+    policy, unnamed = (
+        opener.policy,
+        [g[0] for g in opener.groups if not g[0].settings.names_pipeline],
+    )
+    if (
+        policy.as_is
+        or not policy.reads
+        or not (outputs or (len(unnamed) > 1 and not policy.is_run))
+    ):
+        return
+    configs = {source: source.expected_config() for source in unnamed}
+    hiding = [source for source in configs if configs[source].de_identifies]
+    if not (others := [source for source in configs if not configs[source].de_identifies]):
+        return
+    origins = ((path, Origin.of(path, only_hidden=True)) for path in outputs)
+    found = [(f"{s.path} was run", configs[s].spec_flags) for s in hiding[:1]]
+    found += [(f"{path} was written", origin.hidden_by) for path, origin in origins if origin]
+    for what, flags in found:
+        message = f"{what} with {flags}, and {others[0].path} would not be masked so"
+        raise NotCachedError(message, f"Add {flags} to this command, or name another pipeline.")
 
 
 def _own_files(sources: Group) -> list[str]:
@@ -194,13 +219,16 @@ class Origin(NamedTuple):
     source: str
     recipe: str | None
     """See `recipe_of`."""
+    hidden_by: str
+    """If its pipeline de-identifies, the flags that name it."""
 
     @classmethod
-    def of(cls, output: str) -> "Origin | None":
+    def of(cls, output: str, *, only_hidden: bool = False) -> "Origin | None":
         """Return the origin of a file, if prep wrote it and it has not been changed since."""
         with suppress(ValueError, TypeError):
             origin = cls(*unpack(Hint(output, "output").load()))
-            return origin if origin.content == _content(output) else None
+            is_wanted = origin.hidden_by or not only_hidden
+            return origin if is_wanted and origin.content == _content(output) else None
         return None
 
 
@@ -252,8 +280,10 @@ class Stamp:
     def save(self) -> None:
         if not is_stream(output := self._output):
             first, records = self._opener.sources[0], self._is_repeatable and self._records()
-            recipe = recipe_of(self._opener.opened.get(first), self._reading)
-            origin = Origin(records or None, _content(output), real(first.path), recipe)
+            recipe = recipe_of(opened := self._opener.opened.get(first), self._reading)
+            config = opened.manifest.header.config if opened else first.config()
+            hidden_by = config.spec_flags if config.de_identifies else ""
+            origin = Origin(records or None, _content(output), real(first.path), recipe, hidden_by)
             Hint(output, "output").save(pack(origin))
 
     def _records(self) -> str:

@@ -1,6 +1,7 @@
 """Remember how sources were split, so that training data never has the lines that are held out."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,85 +10,113 @@ from prep_cli.building.opener import Opener
 from prep_cli.cache.container import pack, unpack
 from prep_cli.dataset.selection import VALID_FRACTION, Split
 from prep_cli.system.paths import Hint
+from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
 
+_OPTIONS = "valid_fraction", "test_fraction", "split_by"
 
-class _Division(NamedTuple):
-    """The options that divide a source. None is the default."""
 
-    valid_fraction: float | None = None
-    test_fraction: float | None = None
-    split_by: str | None = None
+class _Part(NamedTuple):
+    """A part that has been read, with the options that were given or repeated for it."""
 
-    @property
-    def given(self) -> dict[str, Any]:
-        return {name: value for name, value in self._asdict().items() if value is not None}
+    name: str
+    options: dict[str, Any]
+    fields: list[str]
+    """A table's, which decide the hash of each row."""
 
     @property
     def flags(self) -> str:
-        words = (f"--{name.replace('_', '-')} {value}" for name, value in self.given.items())
-        return " ".join(words) or "the default fractions"
+        words = [f"--{name.replace('_', '-')} {value}" for name, value in self.options.items()]
+        return " ".join([f"--split {self.name}", *words, *(f"--field {f}" for f in self.fields)])
 
-    def holds_out_all_of(self, other: "_Division") -> bool:
-        valid, theirs = (VALID_FRACTION if f is None else f for f in (self[0], other[0]))
-        is_alike = (self.split_by or "hash") == (other.split_by or "hash")
-        return is_alike and valid >= theirs and (self.test_fraction or 0) >= (other[1] or 0)
+    def leaves_out(self, held_out: "_Part") -> bool:
+        """Tell whether this training part has none of another part's lines."""
+        defaults: dict[str, Any] = dict(zip(_OPTIONS, (VALID_FRACTION, 0, "hash"), strict=True))
+        ours, theirs = defaults | self.options, defaults | held_out.options
+        if ours["split_by"] != theirs["split_by"]:
+            return False
+        if ours["split_by"] == "position":  # The test lines stand before those for validation.
+            names = _OPTIONS[: 1 if held_out.name == "valid" else 2]
+            return bool(sum(map(ours.__getitem__, names)) >= sum(map(theirs.__getitem__, names)))
+        fraction = f"{held_out.name}_fraction"
+        return bool(ours[fraction] >= theirs[fraction] and self.fields == held_out.fields)
 
 
 def with_remembered_split(reading: Mapping[str, Any], opener: Opener) -> Mapping[str, Any]:
-    """Add the options that the sources were last split with, and remember the part that is read."""
-    part, observer = reading["split"], opener.runtime.observer
-    given = _Division(*map(reading.get, _Division._fields))
+    """Add the options that the sources were split with before, and remember this part too."""
+    name, first = reading["split"], opener.sources[0]
+    given = {option: reading[option] for option in _OPTIONS if reading.get(option) is not None}
     files = [source for source in opener.sources if not source.file.is_stream]
-    if part == "train" and given.test_fraction is None and not files:
+    if name == "train" and "test_fraction" not in given and not files:
         advice = "Give the --test-fraction of --split test, or 0 if there is no test set."
         raise UsageError("prep cannot remember how a pipe was split", advice)
-    earlier = dict(filter(None, map(_recall, files)))
-    options = {name: value for then in earlier for name, value in then.given.items()}
-    now = _Division(**options | given.given)
-    Split(part, **now.given)
-    if now != given:
-        observer.note(f"splitting with {now.flags}, as before")
+    earlier = [part for source in files for part in _recall(source)]
+    alike = [part for part in earlier if part.name == name and name != "train"]
+    options = _largest(earlier) | _largest(alike) | given
+    Split(name, **options)  # This checks them.
+    now = _Part(name, options, list(table.fields) if (table := first.config().table) else [])
+    if options != given:
+        opener.runtime.observer.note(f"reading {now.flags}, as before")
     if not opener.policy.as_is:
-        for then, parts in earlier.items():
-            train, held_out = (now, then) if part == "train" else (then, now)
-            has_both = len({*parts, part}) > 1 and "train" in (*parts, part)
-            if has_both and not train.holds_out_all_of(held_out):
-                message = f"--split train with {train.flags} has lines of the other splits"
-                if part != "train" and not train.given.keys() >= held_out.given.keys():
-                    advice = f"Read --split train again first, with {now.flags}."
-                    raise UsageError(f"{message}, and has been read so", advice)
-                observer.warn(f"{message} with {held_out.flags}")
-        kept, parts = _merged(earlier, now, part)
+        _check_disjoint(now, bool(given), earlier, opener)
         for source in files:
-            hint, shared = _hints(source)
-            is_free = opener.policy.cache and not (source.settings.cache_dir or source.is_remote)
-            for place in (hint, shared) if is_free or shared.load() else (hint,):
-                if place.load() != (data := pack([kept, parts])):
-                    place.save(data)
-    return {**reading, **now.given}
+            _remember(source, now, may_share=opener.policy.cache)
+    return {**reading, **options}
 
 
-def _merged(
-    earlier: Mapping[_Division, list[str]], now: _Division, part: str
-) -> tuple[_Division, list[str]]:
-    """Return what the next --split train must hold out, and the parts that this goes for."""
-    for then, parts in earlier.items():
-        if part != "train" and then.holds_out_all_of(now):
-            return then, sorted({*parts, part})
-        if now.holds_out_all_of(then):
-            return now, sorted({*parts, part})
-    return now, [part]
+def _largest(parts: Iterable[_Part]) -> dict[str, Any]:
+    return dict(sorted(item for part in parts for item in part.options.items()))
 
 
-def _hints(source: ConfiguredSource) -> tuple[Hint, Hint]:
-    """Return this user's record, and the one that all who read the source share."""
-    return Hint(source.path, "split"), Hint(source.path, "split", beside=True)
+def _check_disjoint(now: _Part, is_chosen: bool, earlier: list[_Part], opener: Opener) -> None:
+    """Raise for an overlap that comes of a forgotten option, and warn of one that was chosen."""
+    for then in (part for part in earlier if (part.name == "train") != (now.name == "train")):
+        train, held_out = (now, then) if now.name == "train" else (then, now)
+        if train.leaves_out(held_out):
+            continue
+        message = f"{train.flags} has lines of {held_out.flags}"
+        if now is train and not is_chosen:
+            raise UsageError(
+                message, "Read that part again with these fields, or give its options."
+            )
+        if now is held_out and not train.options.keys() >= held_out.options.keys():
+            advice = f"Read {now._replace(name='train').flags} first, in place of that."
+            raise UsageError(f"{message}, and has been read", advice)
+        opener.runtime.observer.warn(message)
 
 
-def _recall(source: ConfiguredSource) -> tuple[_Division, list[str]] | None:
-    own, shared = _hints(source)
+def _hints(source: ConfiguredSource, about: str) -> list[Hint]:
+    """Return the record that all who have the side files share, if any, and then this user's."""
+    cache_dir = source.settings.cache_dir
+    near = os.path.join(cache_dir, os.path.basename(about)) if cache_dir else about
+    shared = [] if is_url(near) else [Hint(near, "split", beside=True)]
+    return [*shared, Hint(about, "split")]
+
+
+def _all_shards(source: ConfiguredSource) -> str:
+    """Return the name that a folder's shards are remembered by, whatever becomes of their own."""
+    return os.path.join(os.path.dirname(source.path), "all shards")
+
+
+def _load(source: ConfiguredSource, about: str) -> list[_Part]:
     with suppress(ValueError, TypeError):
-        options, parts = unpack(shared.load() or own.load())
-        return _Division(*options), parts
-    return None
+        data = next(filter(None, (hint.load() for hint in _hints(source, about))), b"")
+        return [_Part(*fields) for fields in unpack(data)]
+    return []
+
+
+def _recall(source: ConfiguredSource) -> list[_Part]:
+    return [*_load(source, source.path), *_load(source, _all_shards(source))]
+
+
+def _remember(source: ConfiguredSource, now: _Part, *, may_share: bool) -> None:
+    """Note a part in place of the last one of its name."""
+    subjects = [source.path]
+    if source.settings.found_in:
+        subjects = [_all_shards(source), *(subjects if _load(source, source.path) else ())]
+    for about in subjects:
+        parts = {part.name: part for part in _load(source, about)} | {now.name: now}
+        *shared, own = _hints(source, about)
+        for hint in (own, *(hint for hint in shared if may_share or hint.load())):
+            if hint.load() != (data := pack([*parts.values()])):
+                hint.save(data)

@@ -1,6 +1,7 @@
 """What a caller asked for, and the pipeline that follows from it."""
 
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -16,7 +17,8 @@ from prep_cli.sources.source import (
     checked_fields,
     require_table_format,
 )
-from prep_cli.stages.stage import Stage, make_stage
+from prep_cli.stages.registry import BUILT_INS, built_in
+from prep_cli.stages.stage import Spec, Stage, make_stage
 from prep_cli.system.paths import (
     SUFFIXES,
     absolute,
@@ -49,6 +51,17 @@ class PipelineConfig:
     table: Table | None = None
     key_id: str | None = None
     """For pseudonyms, a digest that tells one key from another."""
+
+    @property
+    def de_identifies(self) -> bool:
+        """Whether its purpose is to hide values, as far as its specs show."""
+        names = (Spec.parse(spec).target for spec in self.preprocessors if spec)
+        hides = any(built_in(name).de_identifies for name in names if name in BUILT_INS)
+        return (hides or bool(self.key_id)) and self.placeholder != NONE
+
+    @property
+    def spec_flags(self) -> str:
+        return shlex.join(word for spec in self.preprocessors if spec for word in ("-p", spec))
 
     def flags(self, setting: str) -> list[str]:
         """Return the words of a command that give one of the `OUTPUT_SETTINGS` its value."""

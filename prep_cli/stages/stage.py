@@ -231,7 +231,7 @@ def with_former_defaults(text: str | None) -> str | None:
 
 def not_a_preprocessor(name: str) -> UsageError:
     advice = (
-        "Subclass prep_cli.Extractor, Rewriter, Filter or Encoder, or write preprocess(sentence)."
+        "Name a class with preprocess(sentence), or a subclass of prep_cli.Extractor or its like."
     )
     return UsageError(f"{name} is not a preprocessor", advice)
 

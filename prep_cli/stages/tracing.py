@@ -271,7 +271,7 @@ def _caller() -> tuple[str, object]:
 _FORBIDDEN = "PREP_DIFFERING_VARIABLES"
 """On a cluster's worker, it passes their names on to the plugin's process."""
 
-_OF_THE_MACHINE = re.compile("HOME|HOSTNAME|LOGNAME|PATH|TMPDIR|USER|XDG_.*")
+_OF_THE_MACHINE = re.compile("HOME|HOSTNAME|LOGNAME|PATH|PWD|TMPDIR|USER|XDG_.*")
 """The variables that may differ between a cluster's machines, and are not traced there."""
 
 

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
+from itertools import filterfalse
 
 import xxhash
 
@@ -25,10 +26,11 @@ _IN_WORDS = {
     EXISTENCE: "{}",
 }
 
-_OF_THE_PROCESS = re.compile(
-    r"(CUDA|MKL|OMP|OPENBLAS|PREP)_.*|PYTHON.*|MAKE.*|MFLAGS|(OLD)?PWD|SHLVL|_"
-)
-"""The variables that a shell, Make or prep sets for one process."""
+_FOR_WORKERS = re.compile(r"(CUDA|MKL|OMP|OPENBLAS)_.*|PYTHONPATH")
+"""The variables that say where and how a process runs, and that prep may set for its workers."""
+
+_OF_THE_SHELL = re.compile(r"MAKEFLAGS|MAKELEVEL|MAKE_TERM...|MFLAGS|(OLD)?PWD|SHLVL|_")
+"""Those that differ from one command to the next. They count only if they are read by name."""
 
 
 def lookup(kind: str, subject: str = "") -> str:
@@ -72,11 +74,12 @@ def answer(kind: str, subject: str, environment: Mapping[str, str]) -> str | Non
     """Return the digest of a lookup's answer, or None if there is no such thing."""
     found: object = None
     if kind == VARIABLE:
-        found = None if _OF_THE_PROCESS.fullmatch(subject) else environment.get(subject)
+        found = None if _FOR_WORKERS.fullmatch(subject) else environment.get(subject)
     elif kind == ENVIRONMENT:
-        found = sorted(
-            item for item in environment.items() if not _OF_THE_PROCESS.fullmatch(item[0])
+        names = filterfalse(
+            _FOR_WORKERS.fullmatch, filterfalse(_OF_THE_SHELL.fullmatch, environment)
         )
+        found = [(name, environment[name]) for name in sorted(names)]
     elif kind == LIBRARY:
         found = installed_as(subject)
     elif kind == EXISTENCE:

@@ -61,14 +61,17 @@ def path_token(path: str) -> str:
 
 
 class Hint:
-    """A small file that says something of a path: in the user's cache, or hidden beside it."""
+    """A small file that says something of a path: in the user's cache, or hidden beside it.
+
+    A folder that cannot be written is no error, so whoever uses one must do without it too.
+    """
 
     def __init__(self, about: str, topic: str, *, beside: bool = False) -> None:
         self._mode = 0o777 if beside else 0o700
-        folder, name = (
-            os.path.split(about) if beside else (cache_folder("hints"), path_token(about))
-        )
-        self._path = os.path.join(folder, HIDDEN * beside, f"{name}.{topic}")
+        folder, name = os.path.split(about)
+        near = os.path.join(folder, HIDDEN, name)
+        stem = near if beside else os.path.join(cache_folder("hints"), path_token(about))
+        self._path = f"{stem}.{topic}"
 
     def load(self) -> bytes:
         with suppress(OSError), open(self._path, "rb") as file:
@@ -80,9 +83,9 @@ class Hint:
             os.makedirs(os.path.dirname(self._path), self._mode, exist_ok=True)
             with open(temporary := f"{self._path}.{os.urandom(4).hex()}", "wb") as file:
                 file.write(data)
-            try:
+            with suppress(OSError):
                 (os.replace if replace else os.link)(temporary, self._path)
-            finally:
+            if os.path.exists(temporary):
                 os.unlink(temporary)
 
     def forget(self) -> None:

@@ -33,15 +33,15 @@ def check_change(change, reason):
 @pytest.mark.parametrize(
     "length",
     [
-        "1 + bool(os.getenv('DESK_WORD'))",
-        "1 + ('DESK_WORD' in os.environ)",
-        "1 + any(name.startswith('DESK_') for name in os.environ)",
-        "1 + (os.path.expandvars('$DESK_WORD') == 'tiger-lily')",
+        "1 + bool(os.getenv('PREP_WORD'))",
+        "1 + ('PREP_WORD' in os.environ)",
+        "1 + any(name.startswith('PREP_W') for name in os.environ)",
+        "1 + (os.path.expandvars('$PREP_WORD') == 'tiger-lily')",
     ],
 )
 def test_an_environment_variable(length, monkeypatch):
     write_plugin(length)
-    check_change(lambda: monkeypatch.setenv("DESK_WORD", "tiger-lily"), "the environment")
+    check_change(lambda: monkeypatch.setenv("PREP_WORD", "tiger-lily"), "the environment")
     assert b"tiger-lily" not in Path("c.txt_preprocessed.msgpack").read_bytes()
 
 

@@ -124,11 +124,11 @@ def test_train_leaves_out_what_was_held_out_for_any_user(flags):
 def test_a_test_set_is_refused_while_train_has_its_lines():
     texts("c.txt", "--split", "train")
     test = "stream", "c.txt", "--split", "test", "--test-fraction", 0.2
-    assert "again first, with --test-fraction 0.2" in prep(*test, status=2).stderr
+    assert "Read --split train --test-fraction 0.2 first" in prep(*test, status=2).stderr
     texts("c.txt", "--split", "train", "--test-fraction", 0.2)
     assert prep(*test, "-q").stderr == ""
     result = prep("stream", "c.txt", "-q", "--split", "train", "--test-fraction", 0)
-    assert "has lines of the other splits" in result.stderr
+    assert "has lines of --split test" in result.stderr
 
 
 def test_a_pipe_has_no_memory_so_train_needs_the_fraction():
@@ -136,3 +136,53 @@ def test_a_pipe_has_no_memory_so_train_needs_the_fraction():
     assert (
         prep("stream", "-", "--split", "train", "--test-fraction", 0, stdin="a\n").stdout == "a\n"
     )
+
+
+@pytest.mark.parametrize("change", ["renamed", "valid", "unequal", "cache moved"])
+def test_train_still_leaves_the_test_lines_out(change, folder, monkeypatch):
+    for name in "ab":
+        write(f"s/{name}.txt", "".join(f"{name} {'x' * n}\n" for n in range(200)))
+    flags = ["--cache-dir", "cache"] if change == "cache moved" else []
+    sources = "s/a.txt" if change == "unequal" else "s"
+    test = texts(sources, "--split", "test", "--test-fraction", 0.2, *flags)
+    if change == "renamed":
+        for name in "ab":
+            os.rename(f"s/{name}.txt", f"s/{name}2.txt")
+    elif change == "valid":
+        texts("s", "--split", "valid", "--valid-fraction", 0.05, "--test-fraction", 0)
+    elif change == "unequal":
+        texts("s/b.txt", "--split", "test", "--test-fraction", 0.05)
+    else:
+        monkeypatch.chdir(folder.rename(folder.parent / "moved"))
+    assert set(test).isdisjoint(texts("s", "--split", "train", *flags))
+
+
+def test_train_is_refused_if_other_fields_would_move_the_test_rows():
+    write("t.csv", "a,b\nx,y\n")
+    texts("t.csv", "--field", "a", "--split", "test", "--test-fraction", 0.2)
+    train = "stream", "t.csv", "-p", "rules", "--field", "b", "--split", "train"
+    assert "has lines of --split test" in prep(*train, status=2).stderr
+
+
+def test_prune_spares_the_outputs_of_shards_that_were_not_named():
+    for name in "ab":
+        write(f"s/{name}.txt", "7\n")
+    prep("run", "s", *OUT)
+    prep("run", "s/a.txt", *OUT, "--prune")
+    assert sorted(os.listdir("out")) == ["a.txt", "b.txt"]
+
+
+def test_shards_of_which_only_some_are_de_identified_are_refused():
+    for name, spec in ("a", "pii"), ("b", "length"):
+        write(f"s/{name}.txt", "a@example.org\n")
+        prep("run", f"s/{name}.txt", "-p", spec)
+    for command in "run", "stream":
+        assert "s/a.txt was run with -p pii" in prep(command, "s", *OUT, status=3).stderr
+
+
+def test_the_old_output_of_a_shard_that_fails_is_pointed_out():
+    for name in "ab":
+        write(f"s/{name}.txt", "7\n")
+    prep("run", "s", *OUT)
+    Path("s/b.txt").write_bytes(b"\xff\n")
+    assert "out/b.txt: it is from an earlier run" in prep("run", "s", "-q", *OUT, status=1).stderr

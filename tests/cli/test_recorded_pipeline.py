@@ -145,3 +145,47 @@ def test_each_list_keeps_the_folder_of_its_paths():
     assert texts(*flags[:-1], f"gazetteer file={Path('names.csv').absolute()}") == [
         "a@example.org <PER_1>"
     ]
+
+
+@pytest.mark.parametrize("change", ["renamed", "cleaned", "swapped", "none"])
+def test_a_de_identified_output_is_not_replaced_unasked(masked, change):
+    source = "u.txt" if change == "renamed" else "t.txt"
+    if change == "renamed":
+        os.rename("t.txt", source)
+    elif change == "cleaned":
+        prep("clean", source)
+    else:
+        prep(
+            "run",
+            source,
+            "-p",
+            *(["length"] if change == "swapped" else ["pii", "--placeholder", "none"]),
+        )
+    for command in "run", "stream":
+        assert "-p pii" in prep(command, source, "-o", "o.txt", status=3).stderr
+    assert masked.read_text() == MASKED
+
+
+def test_advice_keeps_the_recorded_fields():
+    write("t.csv", "a,b\nk@example.org,k@example.org\n")
+    prep("run", "t.csv", "-p", "pii", "--field", "a", "--field", "b")
+    follow(prep("run", "t.csv", "--field", "b", "-o", "o.csv", status=3))
+    assert "@" not in Path("o.csv").read_text()
+
+
+@pytest.mark.parametrize("flags", [["--no-cache"], ["--force"], []])
+def test_advice_to_a_stream_writes_its_output(masked, flags):
+    write("t.txt", LINE * 2)
+    follow(prep("stream", "t.txt", "-o", "o.txt", *flags, status=3))
+    assert masked.read_text() == MASKED * 2
+
+
+def test_lost_pseudonyms_and_a_copy_elsewhere_are_pointed_out(monkeypatch):
+    monkeypatch.setenv("PREP_KEY", "k" * 32)
+    write("t.txt", LINE)
+    prep("run", "t.txt", "--cache-dir", "cache")
+    assert (
+        "still has the text"
+        in run("t.txt", "-p", "pii", "--placeholder", "<{hash}>")["warnings"][-1]
+    )
+    assert run("t.txt", "-p", "pii")["warnings"] == ["t.txt: no longer has the pseudonyms <{hash}>"]

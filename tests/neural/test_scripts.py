@@ -52,7 +52,10 @@ def test_an_unreadable_script_is_an_error_until_it_is_allowed(command, spec):
 def test_a_few_such_lines_are_a_warning():
     model_with([])
     write_lines("c.txt", (f"{RUSSIAN if n < 20 else 'so'} {n}" for n in range(1500)))
-    assert prep("run", "c.txt", "-q", "-p", "ner model=model").stderr.count(PROBLEM) == 1
+    for _ in range(2):
+        assert prep("run", "c.txt", "-q", "-p", "ner model=model").stderr.count(PROBLEM) == 1
+    write_lines("d.txt", ["Please call 张伟 tomorrow about the invoice"])
+    assert PROBLEM in prep("run", "d.txt", "-q", "-p", "ner model=model").stderr
 
 
 def test_python_is_refused_too():

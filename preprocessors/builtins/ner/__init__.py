@@ -8,7 +8,6 @@ spans. `transformers` is for the models that `ner` cannot run, and alone imports
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Literal
@@ -74,13 +73,13 @@ class TokenClassifier(hub.UsesHubModel, Extractor):
         return spans
 
     def screen(self, texts: Sequence[str]) -> str | None:
-        scripts = Counter[str]() if self.any_script else self._scripts.count_unknown(texts)
-        if not scripts:
+        if self.any_script or not (anywhere := self._scripts.count_unknown(texts, share=0)):
             return None
-        names = ", ".join(script for script, _ in scripts.most_common())
+        scripts = self._scripts.count_unknown(texts)
+        names = ", ".join(script for script, _ in (scripts or anywhere).most_common())
         problem = f"in a script that the model barely knows ({names}), so it would miss their names"
         if scripts.total() < UNREADABLE_SHARE * sum(1 for text in texts if text.strip()):
-            return f"a few lines are {problem}"
+            return f"some words are {problem}"
         raise PrepError(
             f"{scripts.total():,} of {len(texts):,} lines from here on are {problem}",
             "Name a multilingual one as model=, or give any_script=true to go on.",

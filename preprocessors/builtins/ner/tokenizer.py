@@ -48,14 +48,14 @@ class ScriptCoverage:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer = tokenizer
 
-    def count_unknown(self, texts: Iterable[str]) -> Counter[str]:
-        """Count, by script, the lines with a third or more of their letters in uncovered ones."""
+    def count_unknown(self, texts: Iterable[str], share: float = 1 / 3) -> Counter[str]:
+        """Count, by script, the lines with this share of their letters in uncovered ones."""
         lines = Counter[str]()
         for text in texts:
             if not text.isascii():
                 letters = Counter(filter(None, map(script_of, text)))
                 unknown = [s for s in letters if s != "Latin" and s not in self._covered]
-                if unknown and 3 * sum(letters[s] for s in unknown) >= letters.total():
+                if unknown and sum(letters[s] for s in unknown) >= share * letters.total():
                     lines[max(unknown, key=letters.__getitem__)] += 1
         return lines
 
