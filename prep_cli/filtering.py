@@ -224,7 +224,8 @@ def _signatures(
     for group, start in zip(groups, starts, strict=False):
         files = [file for file in group if name in file.manifest.similarities]
         for number, file in enumerate(files):
-            manifest, fields = file.manifest, file.manifest.side_count
+            manifest = file.manifest
+            fields = manifest.side_count if manifest.active[manifest.filters[name]].breaks else 1
             for index, data in enumerate(results[file].hashes[name]):
                 entry = manifest.blocks[index]
                 hashes = np.frombuffer(data, np.uint8).reshape(entry.lines, fields, -1)
@@ -246,7 +247,7 @@ class Reason(NamedTuple):
     check: str
     score: float
     duplicate_of: tuple[str, int] | None = None
-    """The source and line of the earlier record that it repeats."""
+    """The source and line of the earlier record that it repeats, or of the test item."""
 
     def __str__(self) -> str:
         copy = " to {}:{}".format(*self.duplicate_of) if self.duplicate_of else ""
@@ -292,8 +293,19 @@ class Explainer:
                     earlier = self._locate(int(drops.copies.earlier[position]))
                     yield Reason(source, line, name, "similarity", similarity, earlier)
                 elif name in checks and (failure := checks[name].failure(row, len(reasons))):
-                    yield Reason(source, line, name, *failure)
+                    item = _test_item(side_file, name, checks[name], row, len(reasons))
+                    yield Reason(source, line, name, *failure, item)
 
     def _locate(self, position: int) -> tuple[str, int]:
         group = bisect_right(self._firsts, position) - 1
         return self._groups[group][0][0], position - self._firsts[group] + 1
+
+
+def _test_item(
+    file: SideFile, name: str, checks: Checks, row: int, rows: int
+) -> tuple[str, int] | None:
+    """Return the file and number of the item that a filter has found in one of a block's rows."""
+    info = file.manifest.active[file.manifest.filters[name]].filter
+    if not (info and info.against and "item" in checks.values):
+        return None
+    return info.against, int(checks.values["item"].reshape(rows, -1)[row].max())

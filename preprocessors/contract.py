@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 from preprocessors.errors import PrepError
@@ -227,6 +227,13 @@ class Filter(Preprocessor):
         raise NotImplementedError
 
 
+class RowFilter(Filter):
+    """Provisional: a filter that may judge a table's row by any of its fields, masked or not."""
+
+    fields: tuple[str, ...] = ()
+    """What it gets in place of the record, if any. They are read from the unloaded instance."""
+
+
 class ComparingFilter(Filter):
     """Provisional: a filter that compares the two sides of a pair, or a record with all others."""
 
@@ -235,6 +242,15 @@ class ComparingFilter(Filter):
 
     similarity: float | None = None
     """If its scores are hashes by which prep finds duplicates, the share in which copies agree."""
+
+    against: str | None = None
+    """A file of items that it compares with. Its check `item` has the number of the one found."""
+
+    read_items: Callable[[str, str | None], tuple[Block, bool]]
+    """Set before `load`: gives a file's lines or a table's field, and whether it is a table."""
+
+    warning: str | None = None
+    """What every user of its results is to be told. It may be set as late as `load`."""
 
 
 class Stateful(Preprocessor):

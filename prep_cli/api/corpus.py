@@ -149,7 +149,9 @@ class Corpus(BaseCorpus):
         preprocessors: Sequence[object] | object | None = None,
         *,
         fields: Sequence[str | int] | str | None = None,
-        from_: Literal["jsonl", "csv", "tsv", "parquet"] | None = None,
+        skip_fields: Sequence[str | int] | str | None = None,
+        from_: Literal["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"]
+        | None = None,
         delimiter: str | None = None,
         placeholder: str | None = None,
         key_file: Path | None = None,
@@ -170,6 +172,7 @@ class Corpus(BaseCorpus):
         given = {
             "preprocessors": as_preprocessors(preprocessors),
             "fields": fields,
+            "skip_fields": skip_fields,
             "source_format": from_,
             "delimiter": delimiter,
             "placeholder": placeholder,

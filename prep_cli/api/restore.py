@@ -26,7 +26,7 @@ def restore_items(job: Job, items: Iterable[Any], how: RestoreOptions) -> Iterat
     if isinstance(items, str):
         raise TypeError("restore takes a line for each record, not one string")
     first = list(islice(items := iter(items), 1))
-    table = job.sources[0].settings.table or job.sources[0].recorded().table
+    table = job.sources[0].settings.over(job.sources[0].recorded()).table
     into, strict = how.into, how.strict
     is_rows = bool(table) and any(isinstance(item, Mapping) for item in first)
     if into and first and not is_rows:
@@ -40,7 +40,9 @@ def restore_items(job: Job, items: Iterable[Any], how: RestoreOptions) -> Iterat
 
     with ExitStack() as stack:
         if table and is_rows:
-            blocks = _row_blocks(chain(first, items), tuple(into) or table.fields)
+            blocks = _row_blocks(
+                chain(first, items), Table(tuple(into) or table.fields, "jsonl", skip=table.skip)
+            )
         else:
             blocks = _line_blocks(chain(first, items), is_table=bool(table))
         given = stack.enter_context(spooled(blocks))
@@ -67,11 +69,11 @@ def _line_blocks(texts: Iterable[object], is_table: bool) -> Iterator[SourceBloc
         yield SourceBlock(b"".join(lines), b"", 0, len(lines), 0)
 
 
-def _row_blocks(rows: Iterable[Any], fields: tuple[str, ...]) -> Iterator[SourceBlock]:
+def _row_blocks(rows: Iterable[Any], table: Table) -> Iterator[SourceBlock]:
     with TemporaryDirectory(prefix="prep-") as folder:
         with open(path := os.path.join(folder, "rows"), "w", encoding="utf-8") as file:
             file.writelines(f"{json.dumps(row)}\n" for row in rows)
-        yield from Source(path, table=Table(fields, "jsonl")).reader()
+        yield from Source(path, table=table).reader()
 
 
 def _complete(line: Restored, all_due: bool = True) -> Restored:

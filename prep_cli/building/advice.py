@@ -30,10 +30,11 @@ class Advice:
         """The pipeline that is asked for: the flags over the recorded one."""
         settings, recorded = self.settings, self.status.recorded
         if not recorded:
-            return settings.over(PipelineConfig())
+            return settings.config
         first = recorded.reference
         base = PipelineConfig() if settings.names_pipeline else recorded.header.config
-        return settings.over(replace(base, aligned_to=first and relative(first, settings.folder)))
+        base = replace(base, aligned_to=first and relative(first, settings.folder))
+        return settings.over(settings.by_suffix(base))
 
     def needs_ids(self) -> UsageError:
         how = "An encoder gives them, as `vocab` also does after `prep fit`."
@@ -95,13 +96,14 @@ class Advice:
 
     def _flags(self, specs: Sequence[str], given: Settings) -> list[str]:
         """Return the flags for these specs, and for the settings that are not among the `given`."""
-        config, default = self.config, PipelineConfig()
-        is_default = not (recorded := self.status.recorded) or recorded.header.config == default
+        config, default = self.config, self.settings.by_suffix(PipelineConfig())
+        is_default = not (recorded := self.status.recorded) or recorded.header.config.is_default
         is_implied = is_default or not self.settings.names_pipeline
         is_implied &= tuple(specs) == default.preprocessors
         words = [] if is_implied else [word for spec in specs for word in ("-p", spec)]
         for name in OUTPUT_SETTINGS:
-            if getattr(config, name) != getattr(default, name) and not getattr(given, name):
+            is_given = given.names_table if name == "table" else getattr(given, name)
+            if config.flags(name) != default.flags(name) and not is_given:
                 words += config.flags(name)
         for field in self._forgotten_fields():
             words += ["--field", field]

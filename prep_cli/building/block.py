@@ -235,7 +235,7 @@ class DependencyTracker:
             info = runner.start()
             self.fingerprint.kind, self.fingerprint.ids = info.kind, info.ids
             if info.filter:
-                self.fingerprint.filter = info.filter
+                self.fingerprint.filter, self.fingerprint.warning = info.filter, info.warning
                 self.fingerprint.score_key = self.stage.key_without(info.filter.thresholds)
             self.update(0.0)
             self._note_revision(info.revision)

@@ -250,7 +250,15 @@ class Build:
             raise self.without_ids
         table = self.source.table
         sides = table.fields if table and table.aligned else self.settings.sides
-        for stage in stages:
+        name, has_fields = self.source.name, table and table.format != "documents"
+        for number, stage in enumerate(stages):
+            if number in self.pipeline.views:
+                if not has_fields:
+                    message = f"{stage.name} names fields, and {name} is not read as a table"
+                    raise UsageError(message, "Name its format with --from.")
+            elif table and has_fields and not table.fields and stage.kind in ("filter", "encoder"):
+                message = f"{stage.name} needs to know which of {name}'s fields is its text"
+                raise UsageError(message, "Name it, as in --field text. Only that is then masked.")
             if stage.filter and stage.filter.sees == "pair" and len(sides) != 2:
                 advice = "Name two sources, or two fields of a table, and --aligned."
                 raise UsageError(f"{stage.name} needs a parallel corpus of two sides", advice)

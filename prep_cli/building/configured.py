@@ -71,7 +71,7 @@ class ConfiguredSource:
     def recorded(self) -> PipelineConfig:
         """Return the settings of its side file, fresh or not, or without one, the defaults."""
         recorded = Recorded.first_of(self.all_locations)
-        return recorded.header.config if recorded else PipelineConfig()
+        return recorded.header.config if recorded else self.settings.by_suffix(PipelineConfig())
 
     @cached_property
     def precedents(self) -> Sequence[Recorded]:
@@ -84,7 +84,7 @@ class ConfiguredSource:
         if own or self.peers or self.file.is_stream:
             return [own] if own else self.peers
         shard = Recorded.recall(os.path.dirname(self.path))
-        return [shard.unaligned()] if shard else []
+        return [shard.for_peer()] if shard else []
 
     def remember(self, recorded: Recorded) -> None:
         """Note its new side file in the user's cache. The shards of a folder share one note."""
@@ -94,7 +94,7 @@ class ConfiguredSource:
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""
         is_recorded = cache and not self.settings.names_pipeline
-        return self.settings.over(self.recorded() if is_recorded else PipelineConfig())
+        return self.settings.over(self.recorded()) if is_recorded else self.settings.config
 
     def expected_config(self) -> PipelineConfig:
         """Return what was given over its first precedent. A build would be refused, or be this."""

@@ -1,5 +1,6 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -19,10 +20,12 @@ from prep_cli.cache.spans import dump_spans
 from prep_cli.masking.mask import marked, mask, moved
 from prep_cli.masking.masked_block import LineValues, MaskedBlock, TitleEntities, needs_spans
 from prep_cli.masking.placeholders import Template
-from prep_cli.sources.source import SourceBlock
+from prep_cli.sources.delimited import columns_named
+from prep_cli.sources.rows import covers
+from prep_cli.sources.source import SourceBlock, TableData, distinct_names
 from prep_cli.stages.adapters import Checks, FilterScores, Items, Rows, StageResult
 from prep_cli.stages.loaded import LoadedStage
-from prep_cli.stages.stage import LineError
+from prep_cli.stages.stage import FilterInfo, LineError
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
 
@@ -94,7 +97,7 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     original = Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
     spans = [
-        _in_fields(task.run(number, lines), original, plan.whole_fields.get(number))
+        _in_field(task.run(number, lines), task.source, plan.whole_fields.get(number))
         for number in plan.extractors
     ]
     for number in plan.allowlists:
@@ -107,7 +110,7 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
         (line - task.source.first_line, b) for line, b in task.reference
     ]
     masked = mask(original, spans, Template(plan.placeholder), reference, plan.key)
-    masked = replace(masked, rest=task.source.table, title=task.title)
+    masked = replace(masked, rest=_without_masked_spellings(task.source, masked), title=task.title)
 
     for number, kind in plan.later_stages:
         if kind.hides_spans and lines is not original:
@@ -123,8 +126,9 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
 
     checks = dict.fromkeys(plan.filters, b"")
     for name, (number, info) in plan.filters.items():
-        if (texts := filter_input(info.sees, original.data, masked, reference)) is not None:
-            if info.sees != "original":
+        seen = task.source.views[plan.views[number]] if number in plan.views else task.source
+        if (texts := filter_input(info, seen, masked, reference)) is not None:
+            if not _sees_only_its_line(info, task.source):
                 task.columns[number].forget_changed(texts)
             scores = task.run(number, texts).data
             if not info.similarity:  # Duplicates are found when the sources are read.
@@ -139,12 +143,28 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     return _pack(task, plan, masked)
 
 
-def _in_fields(spans: SpanColumns, rows: Block, is_chosen: list[bool] | None) -> SpanColumns:
-    """Return the spans that lie in the chosen fields of their rows, or with no choice, all."""
-    if is_chosen is None:
+def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanColumns:
+    """Return the spans that lie in this field of their rows, or with no field, all."""
+    if field is None or not rows.table:
         return spans
+    names = rows.table.names(rows.line_count)
+    distinct = list(dict.fromkeys(names))
+    chosen = {name for name in distinct if covers(field, name)}
+    chosen = chosen or {distinct[n] for n in columns_named(field, distinct)}
+    if not chosen and field.isdecimal() and rows.table.layout.delimiter:
+        chosen = set(distinct_names(rows.table.layout.columns)[int(field) - 1 :][:1])
     cell_of_line = enclosing(rows.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
-    return spans[np.array(is_chosen)[cell_of_line[spans.line] % len(is_chosen)]]
+    return spans[np.array([name in chosen for name in names])[cell_of_line[spans.line]]]
+
+
+def _without_masked_spellings(source: SourceBlock, masked: MaskedBlock) -> TableData | None:
+    """Return the rest of the rows. A cell's spelling would give away what has been masked in it."""
+    if not (table := source.table) or not table.spellings:
+        return table
+    old, new = (
+        cut(data, FIELD_BREAK + SIDE_BREAK).split(b"\n") for data in (source.data, masked.masked)
+    )
+    return table._replace(spellings={n: s for n, s in table.spellings.items() if old[n] == new[n]})
 
 
 def _not_allowed(spans: SpanColumns, lines: Block, allows: Callable[[Block], bytes]) -> SpanColumns:
@@ -192,7 +212,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     dumped = [column.dump() for column in task.columns]
     if hashes := plan.line_hashes(source, {column.breaks for column in task.columns}):
         for number, info in plan.filters.values():
-            if info.sees == "original":  # These would be the same hashes, without their veil.
+            if _sees_only_its_line(info, source):  # It has the same hashes, without their veil.
                 dumped[number]["given"] = bytes(len(dumped[number]["given"]))
     if hashes and plan.store == "spans":
         payload = pack_spans(masked, dump_spans(masked), dumped, hashes)
@@ -213,16 +233,34 @@ def _pickled_records(masked: MaskedBlock, plan: BuildPlan) -> Iterable[tuple[Any
     return ((text, [e | {"text": None} for e in entities], None) for text, entities, _ in records)
 
 
+def _sees_only_its_line(info: FilterInfo, source: SourceBlock) -> bool:
+    """Tell whether a filter's input follows from the text by which its results are cached."""
+    has_turns = info.similarity and source.table and b"]" in source.table.paths
+    return info.sees == "original" and not has_turns
+
+
 def filter_input(
-    sees: str, original: bytes, masked: MaskedBlock, reference: Sequence[NumberedBlock] | None
+    info: FilterInfo,
+    source: SourceBlock,
+    masked: MaskedBlock,
+    reference: Sequence[NumberedBlock] | None,
 ) -> Block | None:
     """Return a line for each record or aligned field, or for each pair.
 
     `reference` has the first source's blocks, numbered from this one's first line. The first source
     itself has no pairs, as the second scores them.
     """
-    if sees != "pair":
-        return Block(cut(masked.text if sees == "masked" else original, SIDE_BREAK))
+    original = source.data
+    if info.sees != "pair":
+        data = masked.text if info.sees == "masked" else original
+        if source.system_cells and 0 < (info.similarity or 0) < 1:
+            # A long prompt that all conversations share would make them all alike.
+            cells = cut(data, FIELD_BREAK).split(b"\n")
+            for number in source.system_cells:
+                cells[number] = b""
+            ends = re.findall(b"[\n%b]" % FIELD_BREAK, data)
+            data = b"".join(map(bytes.__add__, cells, ends))
+        return Block(cut(data, SIDE_BREAK))
     if not reference:
         return Block(original) if masked.side_count > 1 else None
     seconds = original.split(b"\n")[:-1]

@@ -1,5 +1,6 @@
 """The notes and warnings about a side file that is served or rebuilt."""
 
+import os
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -8,6 +9,8 @@ from prep_cli.building.messages import Observer
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.locations import Recorded, locations, read_header, read_manifest
 from prep_cli.cache.manifest import Fingerprint
+from prep_cli.sources.compression import split_compression
+from prep_cli.sources.rows import covers
 from prep_cli.sources.source import Source, table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import older_keys
@@ -48,8 +51,12 @@ def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
     if then.table and not now.config.table:
         yield f"is no longer read with {shlex.join(then.table.flags())}"
     elif then.table and now.config.table:
-        lost = [field for field in then.table.fields if field not in now.config.table.fields]
+        old, new = then.table, now.config.table
+        lost = [f for f in old.fields if new.fields and not any(covers(n, f) for n in new.fields)]
+        lost += [field for field in new.skip if field not in old.skip]
         yield from (f"the field {field} is no longer masked" for field in lost)
+        if new.fields and not old.fields:
+            yield f"is no longer masked outside {', '.join(new.fields)}"
     ours = {name for stage in now.stages for name in (stage.key, *older_keys(stage.key))}
     for spec, stage in zip(then.preprocessors, manifest.active if manifest else (), strict=False):
         is_kept = stage.key in ours or (spec and spec in now.config.preprocessors)
@@ -70,8 +77,12 @@ def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, 
     warn_of_stages(observer, source.path, manifest.active if warn else ())
     if warn and manifest.warning:
         observer.warn("{}:{}: {}".format(source.path, *manifest.warning), source.path)
-    if warn and not manifest.header.config.table:
-        warn_if_table(observer, source.path)
+    config = manifest.header.config
+    if warn and not (config.table or config.as_lines) and (format := table_format(source.path)):
+        message = f"was read as plain lines, which may have broken its {format.upper()}"
+        observer.warn(
+            f"{source.path}: {message}; `prep run` reads it as a table", source.path, message
+        )
 
 
 def warn_of_stages(observer: Observer, source: str, stages: Sequence[Fingerprint]) -> None:
@@ -79,14 +90,26 @@ def warn_of_stages(observer: Observer, source: str, stages: Sequence[Fingerprint
         observer.warn(f"{stage.name}: {stage.warning}", source)
 
 
-def warn_if_table(observer: Observer, source: str) -> None:
-    """Warn if a source that is read as lines has the name of a table. Parquet is refused."""
-    advice = "Name the field with the text, as in --field text."
-    if (format := table_format(source)) == "parquet":
-        raise UsageError(f"{source}: Parquet cannot be read as lines", advice)
-    if format:
-        message = f"read as plain lines, so masking may break its {format.upper()}. {advice}"
-        observer.warn(f"{source}: {message}", source, "no field")
+_MARKUP = "Masking it as lines would break its tags and miss escaped text. Convert it to TSV"
+_REFUSED = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "Save each sheet as CSV.")),
+    ".tmx": ("TMX", f"{_MARKUP} with a column for each language, or pass --from lines."),
+    **dict.fromkeys(
+        (".xlf", ".xliff", ".sdlxliff", ".mqxliff"),
+        ("XLIFF", f"{_MARKUP} with a column for each language, or pass --from lines."),
+    ),
+    ".xml": ("XML", f"{_MARKUP} or JSON Lines, or pass --from lines."),
+}
+
+
+def check_format(source: str, settings: Settings) -> None:
+    """Raise for a source whose name shows that reading it as lines would spoil it."""
+    if settings.suffix_format == "parquet" and settings.source_format in ("lines", "documents"):
+        raise UsageError(f"{source}: Parquet cannot be read as lines", "Leave out --from.")
+    suffix = os.path.splitext(split_compression(source)[0])[1].lower()
+    if suffix in _REFUSED and settings.source_format in (None, "documents"):
+        kind, advice = _REFUSED[suffix]
+        raise UsageError(f"{source}: it is {kind}, which prep does not read", advice)
 
 
 def warn_of_stored_text(observer: Observer, source: str, is_elsewhere: bool) -> None:

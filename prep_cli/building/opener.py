@@ -39,9 +39,8 @@ from prep_cli.cache.manifest import Alignment, Inputs
 from prep_cli.cache.side_file import Render, Rendered, SideFile
 from prep_cli.cache.writer import sweep
 from prep_cli.sources.discovery import gone
-from prep_cli.sources.source import open_descriptor
+from prep_cli.sources.source import copied
 from prep_cli.stages.settings import Policy, Settings
-from prep_cli.system.atomic import writing
 from prep_cli.system.paths import exists, same_file
 from prep_cli.system.process import ordered_map
 from prep_cli.system.storage import StorageError, storage_of
@@ -242,7 +241,7 @@ def _with_peers(groups: Sequence[Group]) -> Sequence[Group]:
         return groups
     lost = (ConfiguredSource(path, Settings()) for name in folders for path in gone(name))
     old = (Recorded.first_of(s.all_locations) for s in (*sources, *lost) if s not in new)
-    found = [recorded.unaligned() for recorded in old if recorded]
+    found = [recorded.for_peer() for recorded in old if recorded]
     peers = [*{(r.header.config, r.header.store): r for r in found if not r.is_default}.values()]
     return [[replace(s, peers=peers) if s in new else s for s in group] for group in groups]
 
@@ -367,7 +366,6 @@ def _open_group(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
 
 def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
     """Return the same sources with their side files there, and a copy of each pipe."""
-    import shutil
     import tempfile
 
     folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="prep-"))
@@ -378,13 +376,7 @@ def _in_temporary_folder(group: Group, stack: ExitStack) -> Group:
             if (store := source.settings.store or "text") != "text":
                 what = f"{source.file.name} must be copied to be read more than once"
                 raise needs_text(what, store)
-            path = os.path.join(folder, f"pipe-{number}")
-            with (
-                open(open_descriptor(source.path), "rb") as pipe,
-                writing(path),
-                open(path, "wb") as copy,
-            ):
-                shutil.copyfileobj(pipe, copy)
+            path = stack.enter_context(copied(path))
         side_file = os.path.join(folder, f"{number}.msgpack")
         # The copy of a pipe will be gone when its values are wanted.
         store = "text" if source.file.is_stream else source.store()

@@ -16,10 +16,10 @@ from prep_cli.building.advice import Advice
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.building.notes import (
+    check_format,
     explain_rebuild,
     explain_serving,
     suggest_kernel,
-    warn_if_table,
     warn_of_stored_text,
 )
 from prep_cli.building.runtime import SAME_FILES, Runtime
@@ -37,7 +37,7 @@ from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.cache.writer import remove_others, sweep
 from prep_cli.sources.source import pipe_error
-from prep_cli.stages.settings import PipelineConfig, Policy
+from prep_cli.stages.settings import Policy
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import restrict, signature
 from preprocessors.errors import NotCachedError, PrepError
@@ -127,7 +127,7 @@ def check_source(
 
 def _with_precedent(source: ConfiguredSource, status: CacheStatus) -> CacheStatus:
     """Add the pipeline that a build would take the place of, though its side file is elsewhere."""
-    found = [own for own in source.precedents if own.header.config != PipelineConfig()]
+    found = [own for own in source.precedents if not own.header.config.is_default]
     return replace(status, recorded=found[0]) if found else status
 
 
@@ -298,7 +298,7 @@ def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: Cache
         source.file.check_readable()
     advice = Advice(source.path, status, settings, policy)
     is_named = policy.is_run and settings.names_pipeline
-    if policy.cached or not (is_named or advice.config == settings.over(PipelineConfig())):
+    if policy.cached or not (is_named or advice.config == settings.config):
         raise advice.not_fresh()
 
 
@@ -354,12 +354,12 @@ def _build(
 
     observer, settings, known = runtime.observer, source.settings, source.all_locations
     suggest_kernel(observer, settings.pipeline, source.file.size or 0)
-    if not source.file.table:
-        warn_if_table(observer, source.path)
+    check_format(source.path, settings)
+    views = tuple(dict.fromkeys(settings.pipeline.views.values()))
     observer.prepare()
     jobs = settings.jobs and min(settings.jobs, runtime.cores)
     build = Build(
-        source.file,
+        replace(source.file, table=settings.pipeline.config.table, views=views),
         settings.pipeline,
         replace(settings, store=source.store() if writer else None, jobs=jobs),
         observer,

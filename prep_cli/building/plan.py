@@ -20,6 +20,7 @@ from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_amo
 from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Key, Template
 from prep_cli.sources.delimited import columns_named
+from prep_cli.sources.rows import covers
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import KINDS, FilterInfo, Kind
@@ -36,8 +37,9 @@ class BuildPlan:
     """What a build does to every block. Stages are numbered as their columns are."""
 
     extractors: list[int]
-    whole_fields: dict[int, list[bool]]
-    """For each `FieldExtractor`, which of a row's fields it masks."""
+    whole_fields: dict[int, str]
+    """For each `FieldExtractor`, the field that it masks."""
+    views: dict[int, tuple[str, ...]]
     allowlists: list[int]
     later_stages: list[tuple[int, Kind]]
     """The stages that work on the masked text, in order."""
@@ -74,6 +76,7 @@ class BuildPlan:
         return cls(
             extractors=[number for number, kind in ordered if kind.gives_spans],
             whole_fields=_whole_fields(pipeline),
+            views=pipeline.views,
             allowlists=[number for number, kind in ordered if kind.name == "allowlist"],
             later_stages=[(number, kind) for number, kind in ordered if kind.gives_text],
             filters={
@@ -108,16 +111,16 @@ class BuildPlan:
         return [(at, veil(at, line_hashes(cut(source.data, at)))) for at in sorted(cuts)]
 
 
-def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, list[bool]]:
-    fields = pipeline.config.table.fields if pipeline.config.table else ()
-    chosen = {}
+def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, str]:
+    table, chosen = pipeline.config.table, {}
+    fields = (*table.fields, *table.also) if table and table.format != "documents" else ()
     for number, stage in enumerate(pipeline.stages):
         if isinstance(stage.instance, FieldExtractor):
-            name = stage.instance.name
-            if not (columns := columns_named(name, fields)):
+            name = chosen[number] = stage.instance.name
+            is_read = columns_named(name, fields) or any(covers(field, name) for field in fields)
+            if not is_read or (table and any(covers(field, name) for field in table.skip)):
                 message = f"field: {name!r} is not among the fields that are read"
-                raise UsageError(message, f"Add --field {shlex.quote(name)}.")
-            chosen[number] = [column in columns for column in range(len(fields))]
+                raise UsageError(message, f"Add --field {shlex.quote(name)}, and do not skip it.")
     return chosen
 
 

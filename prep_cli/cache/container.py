@@ -268,8 +268,17 @@ def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> Line
 
 
 def _dump_table(table: TableData) -> dict[str, Any]:
-    return table.layout._asdict() | {"rest": compress(table.rest), "holes": compress(table.holes)}
+    parts = {"rest": table.rest, "holes": table.holes}
+    if table.paths:
+        parts["paths"] = table.paths
+    if table.spellings:
+        parts["spellings"] = pack([*table.spellings.items()])
+    return table.layout._asdict() | {name: compress(part) for name, part in parts.items()}
 
 
 def _load_table(data: dict[str, Any]) -> TableData:
-    return TableData(from_map(Layout, data), decompress(data["rest"]), decompress(data["holes"]))
+    rest, holes, paths = (
+        decompress(data[n]) if n in data else b"" for n in ("rest", "holes", "paths")
+    )
+    spellings = dict(unpack(decompress(data["spellings"]))) if "spellings" in data else {}
+    return TableData(from_map(Layout, data), rest, holes, paths, spellings)

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_hexdigest
 from prep_cli.cache.container import pack, unpack
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.stages.settings import FORMATS, PipelineConfig, Settings
+from prep_cli.stages.settings import FORMATS, Settings
 from prep_cli.system.paths import (
     HIDDEN,
     SUFFIXES,
@@ -111,13 +111,14 @@ class Recorded(NamedTuple):
                 return cls(location, Header.load(header))
         return None
 
-    def unaligned(self) -> "Recorded":
-        config = replace(self.header.config, aligned_to=None)
+    def for_peer(self) -> "Recorded":
+        """Return what goes for the other shards too."""
+        config = replace(self.header.config.without_default_table(), aligned_to=None)
         return self._replace(header=replace(self.header, config=config))
 
     @property
     def is_default(self) -> bool:
-        return (self.header.config, self.header.store) == (PipelineConfig(), "text")
+        return self.header.config.is_default and self.header.store == "text"
 
     @property
     def cwd(self) -> str:

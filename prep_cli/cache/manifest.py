@@ -65,7 +65,7 @@ class Fingerprint:
     @property
     def breaks(self) -> bytes:
         """Where a table's rows are cut into the texts by which its results are cached."""
-        if self.filter and self.filter.sees == "pair":
+        if self.filter and self.filter.sees in ("pair", "fields"):
             return b""
         return KINDS[self.kind].breaks if self.kind else BREAKS
 

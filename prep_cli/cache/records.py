@@ -37,7 +37,7 @@ class Record(tuple[str, list[Entity], str]):
     """Its source, if the corpus has several."""
 
     fields: dict[str, str] | None = None
-    """For a row of a table, the masked text of each chosen field."""
+    """For a row of a table, the masked text of each cell, by a path such as `turns[0].text`."""
 
     ids: Sequence[int] | None = None
     """The text's token ids, or None if the pipeline has no encoder."""
@@ -140,9 +140,10 @@ class RecordBlock:
         self._values = masked.values.decode().split("\n")
         self._texts = decode(masked.text)
         self._originals = decode(masked.original())
-        self._names = masked.rest.layout.fields if masked.rest else ()
+        self._names = masked.rest.names(len(self._texts)) if masked.rest else []
+        self._cell_starts = list(accumulate(masked.cell_counts() if masked.rest else (), initial=0))
         self._cells = self._texts
-        if len(self._names) > 1:
+        if len(self._names) > len(self._texts):
             self._cells = decode(cut(masked.text, FIELD_BREAK + SIDE_BREAK))
 
     def __len__(self) -> int:
@@ -183,10 +184,9 @@ class RecordBlock:
             if self._source:
                 record.source = self._source
             row = line - self.first_line
-            if count := len(self._names):
-                record.fields = dict(
-                    zip(self._names, self._cells[row * count : (row + 1) * count], strict=True)
-                )
+            if self._names:
+                cells = slice(*self._cell_starts[row : row + 2])
+                record.fields = dict(zip(self._names[cells], self._cells[cells], strict=True))
             if self._ids is not None and self._id_starts:
                 record.ids = list(self._ids[self._id_starts[row] : self._id_starts[row + 1]])
             yield record

@@ -308,7 +308,7 @@ class SourceBlocks:
     def _read_next(self) -> None:
         block, expected = next(self._blocks, None), self._keys[self._next]
         self._next += 1
-        if block is None or block.key != expected:
+        if block is None or not block.key.startswith(expected):  # Format 2 has no spellings.
             self._next = len(self._keys)
             message = (
                 f"{self._source.name}: changed while it was being read, or since it was masked"
@@ -316,6 +316,6 @@ class SourceBlocks:
             raise NotCachedError(message, "Once nothing writes to it, run prep again.")
         if self._next == len(self._keys):
             self._blocks = iter(())  # This closes the file.
-        _recent[block.key] = block
+        _recent[expected] = block
         if len(_recent) > RECENT_BLOCKS:
             _recent.popitem(last=False)

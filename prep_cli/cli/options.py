@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
-_COMMON = "--preprocessor --field --output --output-dir --aligned"
+_COMMON = "--preprocessor --field --skip-field --output --output-dir --aligned"
 _GROUPS = {
     "Masking": "--placeholder --key-file",
     "Choosing records": "--split --valid-fraction --test-fraction --split-by --skip-empty "
@@ -194,15 +194,23 @@ _table_options = _together(
         "--field",
         "fields",
         multiple=True,
-        metavar="NAME",
-        help="Read a table, and process this column or JSON key: meta.title for a nested one, or "
-        "a number from 1 if there is no header. Repeatable.",
+        metavar="PATH",
+        help="Process only this column or JSON key of a table: messages.content for a nested one, "
+        "through any lists, or a number from 1 if there is no header. Repeatable. "
+        "Default: every string.",
+    ),
+    click.option(
+        "--skip-field",
+        "skip_fields",
+        multiple=True,
+        metavar="PATH",
+        help="Leave this one as it is. Repeatable.",
     ),
     click.option(
         "--from",
         "source_format",
-        type=click.Choice(["jsonl", "csv", "tsv", "parquet"]),
-        help="The table's format. Default: by the suffix.",
+        type=click.Choice(["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"]),
+        help="The format. documents makes each file one record. Default: by suffix, else lines.",
     ),
     click.option("--delimiter", metavar="CHAR", help="Of CSV. Default: detected among , ; tab |"),
 )
@@ -272,7 +280,7 @@ output_options = _together(
     click.option(
         "--to",
         type=click.Choice(["text", "rows", "jsonl", "ids"]),
-        help="Masked lines (the default), a table's rows (the default with --field; -o converts "
+        help="Masked lines (the default), a table's rows (its default; -o converts "
         "by its suffix), whole records with their originals, or an encoder's ids.",
     ),
     written_file("--dropped", help="List the records that filters drop, and why, as JSON Lines."),

@@ -61,7 +61,8 @@ def _recorded(source: ConfiguredSource) -> Opened:
     manifest = found[0].manifest
     if content_digest(source.path) != manifest.source_digest:
         raise NotCachedError(f"{source.path} has changed since it was last run", advice)
-    if (table := manifest.header.config.table) != source.settings.table:
+    table = manifest.header.config.table
+    if (table and table._replace(also=())) != source.settings.table:
         flags = join(table.flags()) if table else "no --field"
         raise UsageError(f"{source.path} was run with {flags}", "Give the same here.")
     require_spans(manifest, "diff")

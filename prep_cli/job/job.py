@@ -12,7 +12,7 @@ from prep_cli.building.opener import Opener
 from prep_cli.job.folder import OutputFolder
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import FORMS, RecordOutput
-from prep_cli.job.sources import SourceSet, check_read_alike
+from prep_cli.job.sources import SourceSet
 from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
@@ -87,8 +87,6 @@ class Job:
             source.check()
         if policy.reads and not policy.as_is:
             refuse_deleted_rows([source.path for source in self.sources])
-        if policy.reads:
-            check_read_alike(opener)
         if reading.get("skip_mismatched") and not opener.aligned:
             table = self.sources[0].config().table
             if not (table and table.aligned):

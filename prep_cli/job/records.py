@@ -70,15 +70,16 @@ class RecordOutput:
         is_one_table = self.side is not None or not self.opener.aligned
         if self.to is None:
             is_text = split_compression(self.path or "")[0].lower().endswith(".txt")
+            is_text &= not (self.table and self.table.format == "documents")
             form = "rows" if self.table and is_one_table and not is_text else "text"
             object.__setattr__(self, "to", form)
         elif self.to == "rows" and not self.table:
-            raise UsageError("--to rows is for tables", "Name the --field with the text.")
+            raise UsageError("--to rows is for tables", "Name its format with --from.")
         elif self.to == "rows" and not is_one_table:
             raise UsageError("one table cannot hold aligned sources", "Use --output-dir.")
         if table_format(self.path or "") == "parquet":
             if self.to != "rows":
-                advice = "Name the --field of a table, or use `prep export`."
+                advice = "Read the source as a table, with --from, or use `prep export`."
                 raise UsageError(f"{self.path}: only rows can be written as Parquet", advice)
             require_extra("arrow", "pyarrow")
         if (self.path or "").lower().endswith((".xlsx", ".xls", ".ods")):
@@ -184,7 +185,8 @@ class RecordOutput:
         """Return the layout of a table of which no row was read, and that still has its header."""
         source = self.opener.sources[self.side or 0]
         layout = not source.file.is_stream and replace(source.file, table=self.table).layout()
-        return with_masked_title(layout, None) if layout else None
+        is_unsearched = layout and layout.columns and not layout.fields and layout.delimiter
+        return with_masked_title(layout, None) if layout and not is_unsearched else None
 
     def _options(self) -> object:
         """Return what the output's bytes depend on, besides the records."""

@@ -1,13 +1,11 @@
 """From names, folders, patterns and `prep.toml` to sources with their settings."""
 
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer
-from prep_cli.building.opener import Opener
 from prep_cli.sources.discovery import expand, gone, left_out, root_of, stands_for_many
 from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.config_file import ConfigFile
@@ -71,19 +69,6 @@ def configure_sources(
         for number, path in enumerate(paths)
     ]
     return [sources] if aligned else [[source] for source in sources]
-
-
-def check_read_alike(opener: Opener) -> None:
-    """Raise if only some tables have their fields recorded, as after a shard was added."""
-    if len(opener.groups) == 1 or any(source.settings.fields for source in opener.sources):
-        return
-    tables = {s.path: s.config().table for s in opener.sources if table_format(s.path)}
-    table = next(filter(None, tables.values()), None)
-    if table and (lacking := [path for path in tables if not tables[path]]):
-        raise UsageError(
-            f"{lacking[0]} has not been run as a table, as the other sources have",
-            f"Run them all with {shlex.join(table.flags())}, and their pipeline.",
-        )
 
 
 def find_sources(

@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeVar
 from prep_cli.masking.placeholders import NONE, Template, fold_label
 from prep_cli.sources.source import Layout, TableData
 from preprocessors import kernel
-from preprocessors.breaks import LINE_BREAK, SIDE_BREAK, rejoin
+from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, rejoin
 from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
@@ -100,6 +100,13 @@ class MaskedBlock:
     def side_count(self) -> int:
         """How many aligned fields each line has, or 1."""
         return 1 + self.masked.count(SIDE_BREAK, 0, self.masked.find(b"\n"))
+
+    def cell_counts(self) -> list[int]:
+        """Return how many cells each of a table's rows has."""
+        assert self.rest
+        if not self.rest.paths:
+            return [len(self.rest.layout.fields)] * self.line_count
+        return [row.count(FIELD_BREAK) + 1 for row in self.rest.paths.split(b"\n")[:-1]]
 
     @property
     def ids(self) -> LineValues | None:
@@ -199,7 +206,18 @@ def with_masked_title(layout: Layout, entities: TitleEntities | None) -> Layout:
     bom, title, header = _split_head(layout)
     for start, end, placeholder in reversed(entities or ()):
         title = title[:start] + (placeholder or title[start:end]).replace('"', "'") + title[end:]
+    if entities is None and not layout.fields:
+        raise needs_spans("a table without --field")
+    if entities and not layout.fields:  # The header is masked too.
+        layout = layout._replace(columns=_last_row(title, layout.delimiter))
     return layout._replace(head=f"{bom}{'' if entities is None else title}{header}".encode())
+
+
+def _last_row(head: str, delimiter: str) -> tuple[str, ...]:
+    import csv
+
+    *_, cells = csv.reader(head.splitlines(keepends=True), delimiter=delimiter)
+    return tuple(cells)
 
 
 def with_blanked_title(layout: Layout, entities: TitleEntities) -> Layout:
@@ -216,12 +234,15 @@ def with_restored_title(given: Layout, source: Layout, entities: TitleEntities |
     bom, title, header = _split_head(given)
     if title == _split_head(with_masked_title(source, entities))[1]:
         title = _split_head(source)[1]
+        given = given if given.fields else given._replace(columns=source.columns)
     return given._replace(head=f"{bom}{title}{header}".encode())
 
 
 def _split_head(layout: Layout) -> tuple[str, str, str]:
-    """Return the BOM, the title and the header."""
+    """Return the BOM, the title and the header. Without --field, that may be data, and is title."""
     head = layout.head.decode()
+    if not layout.fields:
+        return _BOM * head.startswith(_BOM), head.removeprefix(_BOM), ""
     lines = head.removeprefix(_BOM).encode().splitlines(keepends=True)
     count = len(f"{','.join(layout.columns)},".encode().splitlines())  # A name may have several.
     title, header = (b"".join(part).decode() for part in (lines[:-count], lines[-count:]))

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from itertools import islice
 from operator import eq
 from typing import Any
 
@@ -32,8 +33,13 @@ def kept_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) 
 
 def fits_kernel(masked: MaskedBlock) -> bool:
     """Tell whether the kernel writes this block, so that a thread will do for it."""
-    has_fields = masked.rest and len(masked.rest.layout.fields) > 1
+    has_fields = _has_fields(masked)
     return bool(kernel.library()) and not (masked.outputs or has_fields or masked.template == NONE)
+
+
+def _has_fields(masked: MaskedBlock) -> bool:
+    """Tell whether its records list their fields, as their text is not just one."""
+    return bool(masked.rest and (masked.rest.paths or len(masked.rest.layout.fields) > 1))
 
 
 def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) -> bytes:
@@ -61,11 +67,12 @@ def to_jsonl(first_line: int, masked: MaskedBlock, source: str | None = None) ->
 
         ids = spell_ids(encoded, b",").split(b"\n")[:-1]
         middles = _with_member(middles, b'"ids":[%b]', ids)
-    if masked.rest and len(names := masked.rest.layout.fields) > 1:
+    if masked.rest and _has_fields(masked):
         cells = escape(cut(masked.text, FIELD_BREAK + SIDE_BREAK)).split(b"\n")[:-1]
-        members = b",".join(_json(name).replace(b"%", b"%%") + b':"%b"' for name in names)
-        by_row = zip(*(cells[number :: len(names)] for number in range(len(names))), strict=True)
-        middles = _with_member(middles, b'"fields":{%b}' % members, by_row)
+        names = map(_json, masked.rest.names(len(texts)))
+        members = map(b'%b:"%b"'.__mod__, zip(names, cells, strict=True))
+        by_row = (b",".join(islice(members, count)) for count in masked.cell_counts())
+        middles = _with_member(middles, b'"fields":{%b}', by_row)
 
     chunks = []
     for rows, thousands, numbers in _by_thousands(first_line, len(texts)):

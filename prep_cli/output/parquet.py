@@ -16,15 +16,14 @@ import pyarrow.parquet as pq
 from prep_cli.cache.manifest import Manifest
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows, side_manifests
 from prep_cli.dataset.selection import Ragged
-from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.masked_block import MaskedBlock, integers
 from prep_cli.masking.placeholders import NONE
+from prep_cli.sources.arrow import with_texts
 from prep_cli.sources.parquet import (
     INT96,
     change_dictionaries,
-    field_path,
     is_ordered,
     read_batch,
-    with_texts,
     without_unused,
 )
 from prep_cli.sources.source import Layout, Partition, TableData, distinct_names
@@ -39,10 +38,13 @@ _SPARK_SCHEMA = b"org.apache.spark.sql.parquet.row.metadata"
 
 def fill_batch(table: TableData, cells: list[bytes]) -> list[tuple[Any, int]]:
     """Return a block's rows with these cells, which has each field of each row."""
-    batch, fields = read_batch(table.rest), table.layout.fields
-    for number, field in enumerate(fields):
-        texts = list(map(with_newlines, cells[number :: len(fields)]))
-        batch = with_texts(batch, field_path(batch.schema, field), texts)
+    fields, in_holes = table.layout.fields, map(cells.__getitem__, integers(table.holes))
+
+    def texts(path: str, count: int) -> list[bytes]:
+        own = islice(in_holes, count) if table.paths else cells[fields.index(path) :: len(fields)]
+        return list(map(with_newlines, own))
+
+    batch = with_texts(read_batch(table.rest), fields, texts)
     return [(batch, row) for row in range(len(batch))]
 
 

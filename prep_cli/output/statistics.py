@@ -142,6 +142,8 @@ class ScoreStats:
 
         for name, packed in checks.items():
             for check, values in Checks.unpack(packed).values.items() if packed else ():
+                if check == "item":  # It names a test item, and measures nothing.
+                    continue
                 distinct, counts = np.unique(values, return_counts=True)
                 for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
                     self._counts[name, check][_rounded(value)] += count

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from io import StringIO
-from itertools import count
+from itertools import chain, count, islice
 from typing import Any
 
 import msgspec
@@ -15,15 +15,21 @@ from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.masking.masked_block import MaskedBlock, integers, with_masked_title
 from prep_cli.output.files import Write, as_file
 from prep_cli.output.jsonl import escaper
-from prep_cli.sources.lines import QUOTED
+from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.source import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
 from prep_cli.system.atomic import spooled
-from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut
+from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut, encode_line
 from preprocessors.errors import PrepError, UsageError
 
 Row = Any
 """A row's bytes with its line end, or for Parquet, an Arrow batch and an index into it."""
 
+JSON = ("jsonl", "json")
+
+_LITERAL = re.compile(
+    rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
+).fullmatch
+_decode_string = msgspec.json.Decoder(str).decode
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
 _ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
 
@@ -52,7 +58,7 @@ class RowRenderer:
 
     def _check(self, name: str, layout: Layout | None) -> None:
         if layout is None:
-            raise UsageError(f"{name} is read as lines, so it has no rows", "Name its --field.")
+            raise UsageError(f"{name} is read as lines, so it has no rows", "Give --from.")
         first = self.layout = self.layout or layout
         for part in "format", "delimiter", "columns", "types":
             if getattr(layout, part) != getattr(first, part):
@@ -70,9 +76,18 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
 
         return fill_batch(table, split_cells(text))
     gaps, holes = table.rest.split(HOLE), integers(table.holes)
-    if layout.format == "jsonl":
+    if layout.format in JSON:
         cells = split_cells(escaper(text, breaks=LINE_BREAK)(text))
+        plain = split_cells(text) if table.spellings else []
+        for number, spelling in table.spellings.items():
+            if encode_line(_decode_string(b'"%b"' % spelling)) == plain[number]:
+                cells[number] = spelling
         spelt = [cells[hole] for hole in holes]
+        if table.rest.count(b'"' + HOLE) < len(holes):  # A number that is one no longer is quoted.
+            pairs = zip(spelt, gaps, strict=False)
+            spelt = [c if gap.endswith(b'"') or _LITERAL(c) else b'"%b"' % c for c, gap in pairs]
+    elif layout.format == "documents":
+        spelt = split_cells(text)
     else:
         cells = _without_new_formulas(split_cells(text), original)
         is_tsv = layout.format == "tsv"
@@ -158,6 +173,8 @@ def write_table(
     layout: Layout, chunks: Iterable[list[Row]], format: str | None, write: Write
 ) -> None:
     """Write rows in this format, or if it is None, in their own."""
+    if format == "json" and layout.format != "json":
+        format = "jsonl"
     if format is None or format == layout.format:
         _write_as_they_are(layout, chunks, write)
         return
@@ -182,9 +199,26 @@ def _write_as_they_are(layout: Layout, chunks: Iterable[list[Row]], write: Write
 
         write_parquet_rows(layout, chunks, as_file(write))
         return
+    if layout.format == "json":
+        _write_array(layout, filter(None, chunks), write)
+        return
     write(layout.head)
+    is_open = False
+    for rows in filter(None, chunks):
+        write(b"\n" * is_open + b"".join(rows))
+        is_open = layout.format == "documents" and not rows[-1].endswith(b"\n")
+
+
+def _write_array(layout: Layout, chunks: Iterator[list[Row]], write: Write) -> None:
+    """Write rows as an array. An only object stays one, if it is still alone."""
+    opening, closing = layout.head.split(ROW_END)
+    first = list(chain.from_iterable(islice(chunks, 2)))
+    if len(first) != 1 and not opening.endswith(b"["):
+        opening, closing = b"[", b"]" + closing
+    write(opening + b",".join(first))
     for rows in chunks:
-        write(b"".join(rows))
+        write(b",".join([b"", *rows]))
+    write(closing)
 
 
 def widened(layout: Layout, partition: Partition) -> Layout:
@@ -210,7 +244,9 @@ def add_columns(layout: Layout, rows: list[Row], partition: Partition) -> list[R
         from prep_cli.output.parquet import with_constants
 
         return with_constants(rows, partition)
-    if layout.format == "jsonl":
+    if layout.format == "documents":
+        return rows
+    if layout.format in JSON:
         return [_with_members(row, partition) for row in rows]
     more, delimiter = _more_cells(layout, partition.values()), layout.delimiter.encode()
     if not layout.columns:
@@ -257,8 +293,10 @@ def row_values(layout: Layout, rows: list[Row]) -> Values:
         from prep_cli.output.parquet import parquet_values
 
         return parquet_values(rows)
-    if layout.format == "jsonl":
+    if layout.format in JSON:
         return list(map(json.loads, rows))
+    if layout.format == "documents":
+        return [{"text": row.decode()} for row in rows]
     names, cells = _names(layout), _cells(layout, rows)
     return [dict(zip(names or map(str, count(1)), row, strict=False)) for row in cells]
 

@@ -12,12 +12,11 @@ from dataclasses import replace
 
 from prep_cli.building.messages import Observer
 from prep_cli.building.opener import Opener
-from prep_cli.building.opening import open_source
 from prep_cli.job.job import Job
 from prep_cli.masking.restore import PROBLEMS, Restored
 from prep_cli.output.files import Write
 from prep_cli.output.tables import write_table
-from prep_cli.restoring.masked_records import MaskedRecords, without_rebuilding
+from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.restorer import RestoreOptions, Restorer
 from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.source import (
@@ -25,7 +24,9 @@ from prep_cli.sources.source import (
     Reader,
     Source,
     SourceBlock,
+    copied,
     is_stream,
+    reading_format,
     table_format,
 )
 from prep_cli.system.atomic import spooled
@@ -40,16 +41,20 @@ def restore_file(
 ) -> None:
     """Write the job's output: the text or table at `masked`, with its entities put back."""
     first, output, source = job.sources[0], job.outputs.path, job.names[0]
-    given = _masked_source(masked, job.opener, "rows" if how.into or how.id else to, how.into)
-    opener, side = _choose_side(job.opener)
-    reader, table = given.reader(), opener.sources[0].settings.table
     with job.writing(output, originals=True) as write:
         with ExitStack() as stack:
             write_report = stack.enter_context(job.writing(report)) if report else None
-            # Whoever writes it may still be building the side file, so it is read to its end first.
-            blocks = stack.enter_context(spooled(_blocks(reader)))
+            # Whoever writes a pipe may still be building the side file, so it is read to its end.
+            path = stack.enter_context(copied(masked)) if is_stream(masked) else masked
+            opener, side = _choose_side(job.opener)
             records = MaskedRecords(opener, job.names, job.reading, _written(masked))
-            if table and table.fields != (records.table and records.table.fields):
+            given = _masked_source(
+                masked, job.opener, records, "rows" if how.into or how.id else to, how.into
+            )
+            reader = replace(given, path=path, alias=masked).reader()
+            settings = opener.sources[0].settings
+            blocks = stack.enter_context(spooled(_blocks(reader)))
+            if settings.fields and settings.fields != (records.table and records.table.fields):
                 flags = shlex.join(records.table.flags()) if records.table else "no --field"
                 raise UsageError(f"{first.path} was masked with {flags}", "Give the same here.")
             # Only then does a line have the same number in both.
@@ -115,32 +120,29 @@ def _written(path: str) -> float:
     return math.inf
 
 
-def _masked_source(path: str, opener: Opener, to: str | None, into: tuple[str, ...]) -> Source:
+def _masked_source(
+    path: str, opener: Opener, records: MaskedRecords, to: str | None, into: tuple[str, ...]
+) -> Source:
     """Return how to read MASKED: as lines, or as a table with the source's fields."""
-    source = opener.sources[0]
-    settings, table = source.settings, source.settings.table or source.recorded().table
+    source, table = opener.sources[0], records.table
+    settings, format = source.settings, reading_format(table_format(path))
     lines = Source(path, "utf-8", settings.errors or "strict", settings.max_line_bytes * _GROWTH)
     if to == "rows" and not table:
         raise UsageError(
             "--to rows, --into and --id are for tables", "Name the --field with the text."
         )
-    format = table_format(path)
-    if not table or to == "text" or not (to or format or is_stream(path)):
+    is_document = table and table.format == "documents"
+    if not table or to == "text" or not (to or format or is_stream(path) or is_document):
         return lines
-    if format not in (None, table_format(source.path)):
-        table = table._replace(
-            fields=_as_in_header(opener, table.fields), format=format or "", delimiter=None
-        )
-    return replace(lines, table=table._replace(fields=into or table.fields, aligned=False))
-
-
-def _as_in_header(opener: Opener, fields: tuple[str, ...]) -> tuple[str, ...]:
-    """Return the fields as the source's header spelt them, and so a converted table does."""
-    with without_rebuilding():
-        side_file = open_source(opener.sources[0], opener.policy, opener.runtime).records()
-        rest = side_file.block(0).rest if side_file.manifest.blocks else None
-    names = rest.layout.columns if rest and rest.layout.format != "parquet" else ()
-    return tuple(next((names[n] for n in columns_named(f, names)), f) for f in fields)
+    layout, fields = records.layout(), tuple(settings.fields or table.fields)
+    names = layout.columns if layout and layout.delimiter else ()
+    if format not in (None, reading_format(table_format(source.path))):
+        # A converted table has the fields as the source's header spelt them.
+        fields = tuple(next((names[n] for n in columns_named(f, names)), f) for f in fields)
+        table = table._replace(format=format or "", delimiter=None)
+    has_header = bool(names) or not (layout and layout.delimiter)
+    table = table._replace(fields=into or fields, aligned=False, also=(), has_header=has_header)
+    return replace(lines, table=table)
 
 
 def _choose_side(opener: Opener) -> tuple[Opener, int | None]:
@@ -148,7 +150,7 @@ def _choose_side(opener: Opener) -> tuple[Opener, int | None]:
     given, recorded = opener.sources[0].settings.table, opener.sources[0].recorded().table
     if not (given and recorded and recorded.aligned):
         return opener, None
-    if len(given.fields) > 1 or given.fields[0] not in recorded.fields:
+    if len(given.fields) != 1 or given.fields[0] not in recorded.fields:
         return opener, None
     groups = ([s.changed(fields=recorded.fields, aligned_fields=True)] for s in opener.sources)
     return opener.part(*groups), recorded.fields.index(given.fields[0])

@@ -1,10 +1,11 @@
 """The records that some masked text was made from, as far as their side files still have them."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from itertools import chain
+from itertools import chain, compress, starmap
+from operator import ne
 from typing import Any
 
 from prep_cli.building.configured import ConfiguredSource
@@ -18,9 +19,10 @@ from prep_cli.dataset.reading import Item, Reading, read_dataset
 from prep_cli.masking.masked_block import MaskedBlock, with_restored_title
 from prep_cli.masking.placeholders import Template
 from prep_cli.output.lines import Pointer, to_pointers
-from prep_cli.output.tables import Values
+from prep_cli.output.tables import Values, split_cells
 from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of
 from prep_cli.sources.discovery import partitions
+from prep_cli.sources.rows import without_indices
 from prep_cli.sources.source import Layout
 from preprocessors.breaks import FIELD_BREAK, count_breaks
 from preprocessors.errors import NotCachedError, PrepError
@@ -156,6 +158,25 @@ class MaskedRecords:
             for file in self._files:
                 yield from map(file.whole_block, range(len(file.manifest.blocks)))
 
+    def layout(self) -> Layout | None:
+        """Return that of the first source's rows, if it has any."""
+        with without_rebuilding():
+            rest = self._files[0].block(0).rest if self.manifest.blocks else None
+        return rest.layout if rest else None
+
+    def masked_fields(self) -> Collection[str]:
+        """Return the fields that a model may have edited: those named, or any with an entity."""
+        assert self.table
+        if self.table.fields or self.table.format == "documents":
+            return self.table.fields or ["text"]
+        found: set[str] = set()
+        for block in self.blocks():
+            assert block.rest
+            cells = zip(split_cells(block.masked), split_cells(block.original()), strict=True)
+            names = compress(block.rest.names(block.line_count), starmap(ne, cells))
+            found.update(map(without_indices, set(names)))
+        return found
+
     def restore_title(self, layout: Layout) -> Layout:
         first = next(self.blocks(), None)
         if not (first and first.rest):
@@ -207,7 +228,7 @@ class MaskedRecords:
 
     def _blank(self, line: int, decode: Callable[[bytes], list[str]]) -> tuple[Record, ...]:
         sides = self.manifest.side_count
-        fields = len(self.table.fields) if self.table and sides == 1 else 1
+        fields = (len(self.table.fields) or 1) if self.table and sides == 1 else 1
         (text,) = decode(FIELD_BREAK * (fields - 1) + b"\n")
         return (Record.blank(line, self.template.text, text),) * sides
 

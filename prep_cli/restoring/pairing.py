@@ -13,6 +13,7 @@ from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.restore import Restored
 from prep_cli.output.tables import Values, fill_rows, row_values, spell_cell
+from prep_cli.sources.rows import covers
 from prep_cli.sources.source import TableData
 from preprocessors.block import Integers, Mask
 from preprocessors.errors import PrepError, UsageError
@@ -112,10 +113,10 @@ class RowPairing:
         self._given, self._source = given, source
         into, masked = {*map(_fold, into)}, {*map(_fold, masked)}
         shared = [name for name in source.names if name in given.names and name not in into]
-        self._masked = [name for name in shared if name in masked]
+        self._masked = [name for name in shared if any(covers(field, name) for field in masked)]
         self._are_kept = bool(into)
         """Whether the masked fields were only carried along, as the answer is in another."""
-        self.fields = self._source_fields = [name for name in shared if name not in masked]
+        self.fields = self._source_fields = [name for name in shared if name not in self._masked]
         if id:
             ours, _, theirs = map(_fold, (id, "", id) if _fold(id) in shared else id.partition("="))
             self.fields, self._source_fields = [ours], [theirs or ours]

@@ -146,6 +146,8 @@ class Restorer:
             if into:
                 return fill_rows(block.table, text, lambda: block.data)
             original = _encode(record.original for record in records)
+            if original.count(FIELD_BREAK) != text.count(FIELD_BREAK) and block.table.paths:
+                return fill_rows(block.table, text, lambda: block.data)  # It has other columns.
             if block.table.layout.format in ("csv", "tsv"):
                 masked = _encode(record.text for record in records)
                 text = _without_apostrophes(text, masked, original, to_cells)
@@ -171,7 +173,7 @@ class Restorer:
         given = CellHashes(row for b in self.blocks for row in values_of(b.table, b.data))
         source = CellHashes(records.rows())
         entities = np.fromiter(records.each(entity_hashes), np.int64)
-        pairing = RowPairing(self.name, given, source, records.table.fields, into, id)
+        pairing = RowPairing(self.name, given, source, records.masked_fields(), into, id)
         positions = pairing.positions(entities)
         is_proven = bool(pairing.fields) and not pairing.unpaired(positions)
         if is_in_order := has_count and pairing.is_in_order():

@@ -5,16 +5,17 @@ from __future__ import annotations
 import codecs
 import csv
 import re
-from collections import deque
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections import Counter, deque
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from io import StringIO
 from itertools import chain, islice, takewhile
 from operator import not_
 from typing import Any, NamedTuple
 
-from prep_cli.sources.lines import QUOTED, Cell, LineReader, RowBlocks, no_such_field
+from prep_cli.sources.lines import LineReader
+from prep_cli.sources.rows import QUOTED, Cell, TableBlocks, no_such_field
 from prep_cli.sources.source import Layout, LocatedError, Source, SourceBlock
 from preprocessors.errors import UsageError
 
@@ -31,7 +32,7 @@ class DelimitedReader(LineReader):
         super().__init__(source, known, stop)
         assert source.table
         self._table = source.table
-        self._rows = RowBlocks(source)
+        self._rows = TableBlocks(source)
         self._ends: deque[tuple[int, float]] = deque()
         """The last line and the weight of each block of lines. A block of rows ends with the row
         that has such a line, however far the parser has looked ahead."""
@@ -42,7 +43,7 @@ class DelimitedReader(LineReader):
 
     def __iter__(self) -> Iterator[SourceBlock]:
         yield from self._rows.checked(self._row_blocks())
-        self.missing = self._rows.missing
+        self.missing = self._rows.main.missing
 
     def _row_blocks(self) -> Iterator[SourceBlock]:
         blocks = super().__iter__()
@@ -61,12 +62,26 @@ class DelimitedReader(LineReader):
             next(lines)
         is_tsv, ends = format == "tsv", self._ends
         parser = (TsvParser if is_tsv else CsvParser)(self.source, header, top)
+        chosen = [(rows, [header.columns[f] for f in rows.fields]) for rows in self._rows.all]
+
+        @cache
+        def every(width: int) -> tuple[list[int], list[str]]:
+            columns = [column for column in range(width) if column not in header.skipped]
+            return columns, [str(column + 1) for column in columns]
+
         for last_line, row, cells, is_quoted in parser.rows(lines):
             if row.strip() or (parser.width or header.width) == 1:
-                self._note_columns(len(cells) or 1, header)
+                cells = cells or [""]
+                if len(cells) > self._widest:
+                    self._note_columns(len(cells), header)
                 spelt = row.encode("latin-1") + (QUOTED if is_quoted and is_tsv else b"")
-                self._rows.add(spelt, _cells(row, cells or [""], header.columns, is_quoted))
-            if ends and ends[0][0] <= last_line and self._rows:
+                for rows, columns in chosen:
+                    if columns:
+                        rows.add(spelt, _cells(row, cells, columns, is_quoted))
+                    else:
+                        own, paths = every(len(cells))
+                        rows.add(spelt, _cells(row, cells, own, is_quoted), paths)
+            if ends and ends[0][0] <= last_line and self._rows.main:
                 count = sum(line <= last_line for line, _ in ends)
                 yield self._rows.take(self.layout, sum(ends.popleft()[1] for _ in range(count)))
 
@@ -80,17 +95,17 @@ class DelimitedReader(LineReader):
 
     def _note_columns(self, width: int, header: TableHeader) -> None:
         """Count the fields as seen whose columns a row of this width has."""
-        if width > self._widest:
-            self._widest = width
-            self._rows.names = dict.fromkeys(map(str, range(1, width + 1)))
-            columns = zip(self._table.fields, header.columns, strict=True)
-            self._rows.unseen = {f for f, c in columns if c >= max(width, len(header.names))}
+        self._widest = width
+        self._rows.names = dict.fromkeys(map(str, range(1, width + 1)))
+        for rows in self._rows.all:
+            width = max(width, len(header.names))
+            rows.unseen = {field for field in rows.unseen if header.columns[field] >= width}
 
 
 def _cells(row: str, texts: list[str], columns: list[int], is_quoted: bool) -> list[Cell | None]:
     """Return the fields' cells. A quoted one lies inside its quotes."""
     spans, start = [], 0
-    for text in texts[: max(columns) + 1]:
+    for text in texts[: max(columns, default=0) + 1]:
         quotes = is_quoted and row.startswith('"', start)
         end = start + quotes + len(text) + (text.count('"') if quotes else 0)
         spans.append((start + quotes, end))
@@ -117,8 +132,11 @@ class TableHeader(NamedTuple):
     """Empty if the file has no header."""
     width: int
     """Without a header, it is a guess: the first row may be cut off, or be quoted TSV."""
-    columns: list[int]
-    """The index of each field's column."""
+    columns: dict[str, int]
+    """The index of the column of each field that is named, for any purpose."""
+    masked: Collection[int] | None
+    """The columns that are processed, or None for all but the `skipped`."""
+    skipped: Collection[int]
 
 
 class _TopRow(NamedTuple):
@@ -143,15 +161,63 @@ class _TopRow(NamedTuple):
 
 def find_header(source: Source, lines: Sequence[str]) -> TableHeader:
     """Return the header among a file's first lines. Fields that are all numbers mean none."""
-    assert source.table
-    fields, format, given, _ = source.table
-    delimiters = given or ("\t" if format == "tsv" else _DELIMITERS)
-    quoting = csv.QUOTE_NONE if format == "tsv" else csv.QUOTE_MINIMAL
+    table = source.table
+    assert table
+    others = dict.fromkeys([*table.skip, *table.also, *chain(*source.views)])
+    delimiters = table.delimiter or ("\t" if table.format == "tsv" else _DELIMITERS)
+    quoting = csv.QUOTE_NONE if table.format == "tsv" else csv.QUOTE_MINIMAL
     readings = {d: list(_rows(lines, d, quoting=quoting)) for d in delimiters}
-    if all(map(str.isdecimal, fields)):
-        delimiter = _delimiter_without_header(source, readings)
-        width = len(readings[delimiter][0].cells) if readings[delimiter] else 0
-        return TableHeader(delimiter, 0, (), width, [int(field) - 1 for field in fields])
+    if fields := table.fields or [name for name in others if not name.isdecimal()]:
+        is_numbered = all(map(str.isdecimal, fields))
+        top = None if is_numbered else _named_header(source, fields, lines, readings)
+        delimiter = top.delimiter if top else _delimiter_without_header(source, readings)
+    else:
+        delimiter, top = _guess_header(readings, table.has_header)
+    names, rows = tuple(top.cells if top else ()), readings[delimiter]
+    columns = {}
+    for field in (*table.fields, *others):
+        if found := columns_named(field, names):
+            columns[field] = found[0]
+        elif field.isdecimal():
+            columns[field] = int(field) - 1
+        else:
+            raise no_such_field(source, field, names, "its header lacks")
+    width = len(names) or (len(rows[0].cells) if rows else 0)
+    masked = [columns[field] for field in table.fields] or None
+    skipped = {columns[field] for field in table.skip}
+    return TableHeader(
+        delimiter, top.last_line if top else 0, names, width, columns, masked, skipped
+    )
+
+
+def _guess_header(
+    readings: dict[str, list[_TopRow]], has_header: bool | None
+) -> tuple[str, _TopRow | None]:
+    """Return the delimiter that gives the most even rows, and the first of them unless it is data.
+
+    A wrong guess leaks nothing, as a header that no field is named in is masked too.
+    """
+
+    def usual_width(delimiter: str) -> tuple[int, int]:
+        """Return how many rows have the commonest width above 1, and that width."""
+        widths = Counter(len(row.cells) for row in readings[delimiter] if len(row.cells) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 1))
+
+    delimiter = max(readings, key=usual_width)
+    rows, (count, width) = readings[delimiter], usual_width(delimiter)
+    width = width if 2 * count >= len(rows) else 1
+    full = (row for row in rows if len(row.cells) >= width and row.filled >= min(2, width))
+    top = next(full, None)
+    if has_header is None:  # A header is masked along with the first row, so it needs one.
+        has_header = bool(top and not top.has_values and top is not rows[-1])
+    return delimiter, top if has_header else None
+
+
+def _named_header(
+    source: Source, fields: Sequence[str], lines: Sequence[str], readings: dict[str, list[_TopRow]]
+) -> _TopRow:
+    assert source.table
+    format, delimiters = source.table.format, "".join(readings)
 
     def has_fields(row: _TopRow) -> bool:
         return all(columns_named(field, row.cells) for field in fields)
@@ -161,12 +227,12 @@ def find_header(source: Source, lines: Sequence[str]) -> TableHeader:
         quoted = list(_possible_headers(_rows(lines, delimiters, strict=True)))
         tops = quoted if any(map(has_fields, quoted)) else tops
     if found := sorted(filter(has_fields, tops), key=lambda row: (row.last_line, -row.filled)):
-        delimiter, line, names = reduce(partial(_choose_header, source), found)
+        _, line, names = header = reduce(partial(_choose_header, source), found)
         matches = [columns_named(field, names) for field in fields]
         if len({column for match in matches for column in match}) != len(fields):
             message = f"{source.name}:{line}: each field must name one column of its own"
             raise UsageError(message, f"Rename a column. They are: {', '.join(names)}.")
-        return TableHeader(delimiter, line, tuple(names), len(names), [m[0] for m in matches])
+        return header
     names = max(tops, key=lambda row: row.filled).cells if tops else []
     absent = next(field for field in fields if not columns_named(field, names))
     hint = "If the file has no header, give a column's number, from 1. Delete any long title."
@@ -285,12 +351,16 @@ class CsvParser:
         if not any(map(str.strip, cells)):
             return
         self.width = self.width or len(cells)
-        columns, delimiter = self._header.columns, self._header.delimiter
+        if self._header.masked is None and not self._header.skipped:
+            return
+        delimiter = self._header.delimiter
+        all_but = (n for n in range(max(self.width, len(cells))) if n not in self._header.skipped)
+        columns = self._header.masked or list(all_but)
         if self._unnamed and any(cells[self.width - self._unnamed :]):
             advice = f"{_ADVICE} If it is a column, give it a name in the header."
             raise self._error("the row has a cell after the last named column", advice)
         if len(cells) > self.width:
-            later = range(min(self.width, *columns), len(cells))
+            later = range(min([self.width, *columns]), len(cells))
             may_leak = any(cells[column] for column in later if column not in columns)
         else:
             may_leak = len(cells) < self.width and not self._are_all_fields(self.width)
@@ -302,7 +372,8 @@ class CsvParser:
             raise self._error(problem, f"{advice} The delimiter is {delimiter!r}: see --delimiter.")
 
     def _are_all_fields(self, width: int) -> bool:
-        return all(column in self._header.columns for column in range(width))
+        masked, skipped = self._header.masked, self._header.skipped
+        return not skipped if masked is None else all(column in masked for column in range(width))
 
     def _too_long(self) -> LocatedError:
         problem = f"the row is over {self._source.max_line_bytes:,} bytes long"

@@ -5,32 +5,27 @@ A side file under `--store spans` is read by cutting its source again, so the cu
 
 import codecs
 import re
-import struct
 from collections import Counter
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator
 from io import BytesIO
 from itertools import chain, compress, count, repeat
 from operator import ne
-from typing import NamedTuple
 
 import xxhash
 from xxhash import xxh3_64_intdigest
 
 from prep_cli.sources.compression import decompress, peek
+from prep_cli.sources.rows import Cell, RowBlocks
 from prep_cli.sources.source import (
-    HOLE,
-    ROW_END,
     EncodingError,
     Layout,
     LocatedError,
     Reader,
     Source,
     SourceBlock,
-    TableData,
 )
 from preprocessors import kernel
-from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK
-from preprocessors.errors import UsageError, suggest
+from preprocessors.errors import UsageError
 from preprocessors.helpers.bom import marked_encoding
 from preprocessors.kernel import confirms_utf8
 
@@ -248,9 +243,7 @@ class LineReader(Reader):
         head, chunks = peek(decompress(head, chunks, source.name))
         encoding = choose_encoding(head, source.encoding, source.name)
         self.is_marked = encoding != "utf-8" or head.startswith(codecs.BOM_UTF8)
-        chunks = unify_line_ends(
-            transcode(chunks, encoding), source.max_line_bytes, self.keeps_crlf
-        )
+        chunks = self._as_lines(transcode(chunks, encoding))
         chunker = Chunker(source.max_line_bytes)
         fed, cut, weighed = 0, 0, 0.0
 
@@ -275,6 +268,10 @@ class LineReader(Reader):
                 self._count_odd("nul", line, (b"\0" in text for text in data.split(b"\n")))
             yield SourceBlock(data, key, line, chunker.next_line - line, weight)
 
+    def _as_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        """Return the decoded bytes with a LF after each line."""
+        return unify_line_ends(chunks, self.source.max_line_bytes, self.keeps_crlf)
+
     def _valid(self, data: bytes, first_line: int, encoding: str) -> bytes:
         """Return a block as it is if it is valid UTF-8. Else raise, or replace the bad bytes."""
         if confirms_utf8(data):
@@ -296,90 +293,27 @@ class LineReader(Reader):
         self._first_odd_line.setdefault(topic, lines[0])
 
 
-FIELD_SEARCH_BLOCKS = 32
-"""A field must occur within this many blocks. They wait in memory until it does."""
+class DocumentReader(LineReader):
+    """A reader of a whole file as one row, with one field."""
 
-QUOTED = b"\xfa"
-"""A byte that UTF-8 lacks. In `TableData.rest`, it follows a TSV row that was read as quoted."""
+    keeps_crlf = True
+    _ending = b""
 
+    def __iter__(self) -> Iterator[SourceBlock]:
+        text, limit = bytearray(), self.source.max_line_bytes
+        for block in super().__iter__():
+            text += block.data
+            if len(text) > limit + 1:
+                problem = f"the document is over {limit:,} bytes long"
+                raise self.source.error_at(1, problem, "Split it, or raise --max-line-bytes.")
+        self.layout = Layout("documents", ("text",), codecs.BOM_UTF8 * self.is_marked)
+        ending = (b"\r\n" if text.endswith(b"\r\n") else b"\n") * (self._ending == b"\n")
+        content = bytes(text[: -len(ending) or -1])
+        rows = RowBlocks(self.source, self.layout.fields)
+        rows.add(ending, [Cell(0, 0, content)])
+        yield rows.take(self.layout, self.size)
 
-class Cell(NamedTuple):
-    """A field's text in UTF-8, and the bytes of its row that spell it."""
-
-    start: int
-    end: int
-    text: bytes
-
-
-class RowBlocks:
-    """A buffer that takes the rows of a table, and gives them back as blocks."""
-
-    def __init__(self, source: Source) -> None:
-        assert source.table
-        self.missing = 0
-        """How many fields were null or absent."""
-        self.unseen = set(source.table.fields)
-        """The fields that no row has had so far, not even as null."""
-        self.names: dict[str, None] = {}
-        """The fields that the rows have instead."""
-        self._source = source
-        self._separator = SIDE_BREAK if source.table.aligned else FIELD_BREAK
-        self._next_row = 1
-        self._rows: list[bytes] = []
-        self._rest: list[bytes] = []
-        self._holes: list[int] = []
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def add_texts(self, texts: Sequence[bytes | None]) -> None:
-        """Take a row's fields. The caller keeps the rest of it."""
-        self.missing += texts.count(None)
-        row = self._separator.join([text or b"" for text in texts])
-        self._rows.append(row.replace(b"\n", LINE_BREAK))
-
-    def add(self, row: bytes, cells: Sequence[Cell | None]) -> None:
-        """Take a row as the source spells it, with a cell for each field that it has."""
-        done, first = 0, len(self._rows) * len(cells)
-        for cell, field in sorted([(cell, field) for field, cell in enumerate(cells) if cell]):
-            self._rest += row[done : cell.start], HOLE
-            self._holes.append(first + field)
-            done = cell.end
-        self._rest += row[done:], ROW_END
-        self.add_texts([cell and cell.text for cell in cells])
-
-    def take(self, layout: Layout, weight: float, rest: bytes = b"") -> SourceBlock:
-        """Return the rows so far as a block."""
-        data, count = b"\n".join([*self._rows, b""]), len(self._rows)
-        holes = struct.pack(f"<{len(self._holes)}I", *self._holes)
-        table = TableData(layout, rest or b"".join(self._rest), holes)
-        key = xxhash.xxh3_128(ascii((tuple(layout), len(data), len(holes))).encode())
-        for part in data, holes, table.rest:
-            key.update(part)
-        self._rows, self._rest, self._holes = [], [], []
-        self._next_row += count
-        return SourceBlock(data, key.digest(), self._next_row - count, count, weight, table)
-
-    def checked(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
-        """Pass blocks on once every field has been seen: a misspelt name would mask nothing."""
-        held: list[SourceBlock] = []
-        where = "no row has"
-        for block in blocks:
-            held.append(block)
-            if not self.unseen:
-                yield from held
-                held = []
-            elif len(held) >= FIELD_SEARCH_BLOCKS:
-                where = f"none of the first {self._next_row - 1:,} rows has"
-                break
-        if held:
-            raise no_such_field(self._source, min(self.unseen), self.names, where)
-
-
-def no_such_field(
-    source: Source, field: str, names: Collection[str], where: str = "no row has", hint: str = ""
-) -> UsageError:
-    shown = [ascii(name) if not name.isprintable() else name[:60] for name in list(names)[:40]]
-    listing = ", ".join(shown) + ", ..." * (len(names) > len(shown))
-    advice = f"{suggest(field, names)}Its fields are: {listing or 'none'}. {hint}".strip()
-    return UsageError(f"{source.name}: {where} the field {field!r}", advice)
+    def _as_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
+        for chunk in super()._as_lines(chunks):
+            self._ending = chunk[-1:] or self._ending
+            yield chunk

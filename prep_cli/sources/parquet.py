@@ -3,11 +3,13 @@
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import groupby, repeat
+from operator import itemgetter
 from typing import IO, Any
 
 from prep_cli.sources import lines
 from prep_cli.sources.compression import decompress, peek
-from prep_cli.sources.lines import RowBlocks, no_such_field
+from prep_cli.sources.rows import RowBlocks, TableBlocks, covers, no_such_field
 from prep_cli.sources.source import Layout, Reader, SourceBlock
 from prep_cli.system.atomic import writing
 from prep_cli.system.storage import storage_of
@@ -17,6 +19,8 @@ require_extra("arrow", "pyarrow")
 import pyarrow as pa  # noqa: E402
 import pyarrow.compute as pc  # noqa: E402
 import pyarrow.parquet as pq  # noqa: E402
+
+from prep_cli.sources.arrow import Leaf, leaf_types, leaves, with_texts  # noqa: E402
 
 _MAX_BLOCK_ROWS = 8192
 """A column of repeated values is far larger than the file says."""
@@ -31,6 +35,7 @@ INT96 = " (INT96)"
 """Ends `Layout.types` if times have nanoseconds that Spark can read only in that form."""
 
 _STRINGS = pa.string(), pa.large_string(), pa.string_view(), pa.null()
+_BINARY = pa.binary(), pa.large_binary(), pa.binary_view()
 
 
 class ParquetReader(Reader):
@@ -64,8 +69,11 @@ class ParquetReader(Reader):
         assert self.source.table
         unit = self._int96_unit(data)
         file = _open(data, unit)
-        fields, schema, rows = self.source.table.fields, file.schema_arrow, RowBlocks(self.source)
-        paths = [self._text_path(schema, field) for field in fields]
+        table = TableBlocks(self.source)
+        first = next(file.iter_batches(64, use_threads=False), None)
+        chosen = [self._chosen(file.schema_arrow, rows, first) for rows in table.all]
+        fields, empty = chosen[0], pa.RecordBatch.from_pylist([], file.schema_arrow)
+        schema = with_texts(empty, fields, lambda *_: []).schema
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         codec = groups[0].column(0).compression.lower() if groups else "zstd"
         columns, types = tuple(schema.names), ", ".join(map(str, schema.types))
@@ -82,16 +90,42 @@ class ParquetReader(Reader):
         for batch in file.iter_batches(count, use_threads=False):
             self._check_sizes(batch, number)
             number += len(batch)
-            texts = [column_at(batch, path).cast(pa.large_string()) for path in paths]
-            for path, column in zip(paths, texts, strict=True):
-                column.validate(full=True)  # That it is UTF-8.
-                batch = with_texts(batch, path, [b""] * len(batch))
-            cells = [text.cast(pa.large_binary()).to_pylist() for text in texts]
-            for row in zip(*cells, strict=True):
+            if len(batch):
+                for rows, paths in zip(table.all, chosen, strict=True):
+                    self._add(rows, batch, paths)
+                rest = _serialise(with_texts(batch, fields, lambda _, count: [b""] * count))
+                yield table.take(self.layout, self.size * len(batch) / total, rest)
+        self.missing = table.main.missing
+
+    def _add(self, rows: RowBlocks, batch: Any, paths: Sequence[str]) -> None:
+        """Add a batch's cells, in the order of the fields, and then in that which JSON has."""
+        found = list(leaves(batch, paths))
+        texts = list(map(self._texts, found))
+        if found and len(found) == len(paths) and not any(leaf.is_in_list for leaf in found):
+            by_path = dict(zip((leaf.path for leaf in found), texts, strict=True))
+            for row in zip(*map(by_path.get, paths), strict=True):
                 rows.add_texts(row)
-            if rows:
-                yield rows.take(self.layout, self.size * len(rows) / total, _serialise(batch))
-        self.missing = rows.missing
+            return
+        cells: list[tuple[Any, ...]] = []
+        for leaf, own in zip(found, texts, strict=True):
+            field = next((n for n, name in enumerate(rows.fields) if covers(name, leaf.path)), 0)
+            holes = range(len(cells), len(cells) + len(own))
+            cells += zip(leaf.rows, repeat(field), leaf.places(), holes, own, *leaf.details())
+        cells.sort()
+        by_row = {row: list(own) for row, own in groupby(cells, itemgetter(0))}
+        rows.holes = [0] * len(cells)
+        for in_row in (by_row.get(row, ()) for row in range(len(batch))):
+            for number, (*_, hole, _, _, is_system) in enumerate(in_row, rows.cell_count):
+                rows.holes[hole] = number
+                rows.system_cells += [number] * is_system
+            rows.add_texts([cell[4] for cell in in_row], [cell[5] for cell in in_row])
+
+    def _texts(self, leaf: Leaf) -> list[bytes | None]:
+        try:
+            return leaf.texts()
+        except pa.ArrowInvalid:
+            advice = "Leave it out with --skip-field, or write it again as UTF-8."
+            raise PrepError(f"{self.source.name}: {leaf.path} is not valid UTF-8", advice) from None
 
     def _int96_unit(self, data: IO[bytes]) -> str:
         """Return the unit that holds all the INT96 times, which Spark, Hive and Impala write.
@@ -126,40 +160,40 @@ class ParquetReader(Reader):
         self._check_sizes(batch[:half], first_row)
         self._check_sizes(batch[half:], first_row + half)
 
-    def _text_path(self, schema: Any, field: str) -> list[str]:
-        types = dict(_leaves(schema))
-        path = field_path(schema, field)
-        if (type_ := types.get(tuple(path))) is None:
-            raise no_such_field(self.source, field, list(map(".".join, types)))
-        level = schema
-        for name in path:
-            named = [child.type for child in level if child.name == name]
-            if len(named) > 1:
-                message = f"{self.source.name}: {len(named)} columns are named {name!r}"
-                raise UsageError(message, "Rename all but one, as only one would be masked.")
-            level = named[0]
-        if (type_.value_type if pa.types.is_dictionary(type_) else type_) not in _STRINGS:
+    def _chosen(self, schema: Any, rows: RowBlocks, first: Any) -> tuple[str, ...]:
+        """Return the paths of the leaves that hold these rows' fields. `first` has a few rows."""
+        assert self.source.table
+        types, chosen = list(leaf_types(schema)), dict[str, None]()
+        paths = [path for path, _ in types]
+        for field in rows.fields or ("", *self.source.table.also):
+            below = [(path, type_) for path, type_ in types if not field or covers(field, path)]
+            if field and not below:
+                raise no_such_field(self.source, field, paths)
+            for path, type_ in below:
+                if field and covers(path, field):
+                    self._check_named(field, type_, paths.count(path), rows.is_view)
+                elif not (type_ in _STRINGS or (type_ in _BINARY and _is_text(first, path))):
+                    continue
+                chosen[path] = None
+        skip = () if rows.is_view else self.source.table.skip
+        return tuple(path for path in chosen if not any(covers(name, path) for name in skip))
+
+    def _check_named(self, field: str, type_: Any, count: int, is_view: bool) -> None:
+        if count > 1:
+            message = f"{self.source.name}: {count} columns are named {field!r}"
+            raise UsageError(message, "Rename all but one, as only one would be masked.")
+        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+        if not (is_view or type_ in (*_STRINGS, *_BINARY) or any(kind(type_) for kind in kinds)):
             message = f"{self.source.name}: {field} holds {type_}, not text"
-            raise UsageError(message, "Name a column of strings.")
-        return path
+            raise UsageError(message, "Name a column of strings or numbers.")
 
 
-def field_path(schema: Any, field: str) -> list[str]:
-    """Return the names that lead to a field: its own, or else those between its dots."""
-    return [field] if field in schema.names else field.split(".")
-
-
-def column_at(batch: Any, path: Sequence[str]) -> Any:
-    column = batch.column(path[0])
-    for name in path[1:]:  # Unlike `field`, `flatten` gives null inside a struct that is null.
-        column = column.flatten()[column.type.get_field_index(name)]
-    return column
-
-
-def with_texts(batch: Any, path: Sequence[str], texts: list[bytes]) -> Any:
-    """Return a batch with these texts in one column. Its type and its nulls stay."""
-    replaced = _with_texts(batch.to_struct_array(), path, texts)
-    return pa.RecordBatch.from_arrays(replaced.flatten(), schema=batch.schema)
+def _is_text(batch: Any, path: str) -> bool:
+    """Tell whether a binary column starts with text, as the strings of Impala and old Hive do."""
+    try:
+        return batch is not None and all(leaf.texts() is not None for leaf in leaves(batch, [path]))
+    except pa.ArrowInvalid:
+        return False
 
 
 def read_batch(data: bytes) -> Any:
@@ -216,21 +250,6 @@ def _size(batch: Any) -> int:
     return sum(change_dictionaries(column, without_unused).nbytes for column in batch.columns)
 
 
-def _with_texts(column: Any, path: Sequence[str], texts: list[bytes]) -> Any:
-    nulls, type_ = column.is_null(), column.type
-    if path:
-        children = [
-            _with_texts(column.field(index), path[1:], texts)
-            if child.name == path[0]
-            else column.field(index)
-            for index, child in enumerate(type_)
-        ]
-        return pa.StructArray.from_arrays(children, fields=list(type_), mask=nulls)
-    if type_ == pa.null():
-        return column
-    return pa.array(texts, pa.string(), nulls.to_numpy(zero_copy_only=False)).cast(type_)
-
-
 def _serialise(batch: Any) -> bytes:
     batch = pa.RecordBatch.from_arrays(list(map(_trimmed, batch.columns)), schema=batch.schema)
     sink = pa.BufferOutputStream()
@@ -243,12 +262,3 @@ def _trimmed(column: Any) -> Any:
     """Drop the values of other blocks: each is read with the dictionary of its whole row group."""
     small = column if is_ordered(column.type) else change_dictionaries(column, without_unused)
     return small if small is not column and column.nbytes > small.nbytes + _SPARE_BYTES else column
-
-
-def _leaves(fields: Any, *parents: str) -> Iterator[tuple[tuple[str, ...], Any]]:
-    """Yield the path and type of each column, and of those inside structs."""
-    for field in fields:
-        if pa.types.is_struct(field.type):
-            yield from _leaves(field.type, *parents, field.name)
-        else:
-            yield (*parents, field.name), field.type

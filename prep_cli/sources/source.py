@@ -6,9 +6,9 @@ import select
 import stat
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -16,8 +16,10 @@ import xxhash
 
 from prep_cli.sources.compression import split_compression
 from prep_cli.system import storage
+from prep_cli.system.atomic import writing
 from prep_cli.system.paths import Signature, StatCache, exists, file_digest, is_settled, signature
 from prep_cli.system.storage import storage_of
+from preprocessors.breaks import FIELD_BREAK, cut, decode_lines
 from preprocessors.errors import PrepError, UsageError, suggest
 
 STDIN = "-"
@@ -74,6 +76,19 @@ def open_descriptor(source: str) -> int:
         raise unreadable(source, error) from error
 
 
+@contextmanager
+def copied(pipe: str) -> Iterator[str]:
+    """Provide the path of a temporary file with all that a pipe gives."""
+    import shutil
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="prep-") as folder:
+        path = os.path.join(folder, "pipe")
+        with open(open_descriptor(pipe), "rb") as data, writing(path), open(path, "wb") as copy:
+            shutil.copyfileobj(data, copy)
+        yield path
+
+
 def unreadable(path: str, error: OSError) -> PrepError:
     advice = "Check the path and its permissions."
     if error.errno == errno.EMFILE:
@@ -89,8 +104,9 @@ def pipe_error(name: str) -> UsageError:
     )
 
 
-TABLE_FORMATS = ("jsonl", "csv", "tsv", "parquet")
-_OTHER_SUFFIXES = {"json": "jsonl", "ndjson": "jsonl", "tab": "tsv", "pq": "parquet"}
+TABLE_FORMATS = ("jsonl", "json", "csv", "tsv", "parquet")
+SOURCE_FORMATS = (*TABLE_FORMATS, "documents", "lines")
+_OTHER_SUFFIXES = {"ndjson": "jsonl", "tab": "tsv", "pq": "parquet"}
 
 HOLE, ROW_END = b"\xff", b"\xfe"
 """Bytes that UTF-8 lacks. In `TableData.rest`, they mark a field's place and the end of a row."""
@@ -103,15 +119,28 @@ class Table(NamedTuple):
     """The settings for reading a source as a table."""
 
     fields: tuple[str, ...]
+    """The paths to process. If there is none, every string is."""
     format: str
+    """Any JSON is "jsonl", as the reader tells its shape."""
     delimiter: str | None = None
     """A CSV file's, if it is not to be detected."""
     aligned: bool = False
     """Whether the fields are the sides of a parallel corpus."""
+    skip: tuple[str, ...] = ()
+    also: tuple[str, ...] = ()
+    """Beside every string, the fields that the pipeline names, which may be numbers."""
+    has_header: bool | None = None
+    """For a masked CSV or TSV file, what its source has shown."""
+
+    @property
+    def is_default(self) -> bool:
+        """Whether a table's suffix alone gives these settings."""
+        return self == Table((), self.format) and self.format != "documents"
 
     def flags(self) -> list[str]:
         """Return the settings as the words of a command."""
-        words = [word for field in self.fields for word in ("--field", field)]
+        words = [word for path in self.fields for word in ("--field", path)]
+        words += [word for path in self.skip for word in ("--skip-field", path)]
         words += ["--from", self.format]
         words += ["--delimiter", self.delimiter] if self.delimiter else []
         return words + ["--aligned"] * self.aligned
@@ -123,7 +152,10 @@ class Layout(NamedTuple):
     format: str
     fields: tuple[str, ...]
     head: bytes = b""
-    """What stands above the first row, or for Parquet, the serialised Arrow schema."""
+    """What stands above the first row, or for Parquet, the serialised Arrow schema.
+
+    For "json", a `ROW_END` in it stands for all the rows, with commas between them.
+    """
     columns: tuple[str, ...] = ()
     """The names in a header or a schema."""
     delimiter: str = ""
@@ -141,6 +173,21 @@ class TableData(NamedTuple):
     """The rows as the source spells them, but for each `HOLE`. For Parquet, an Arrow batch."""
     holes: bytes = b""
     """For each hole, the index of its field among all the block's: little-endian uint32."""
+    paths: bytes = b""
+    """Each cell's path, laid out as the cells are, unless all rows have the layout's fields."""
+    spellings: Mapping[int, bytes] = {}
+    """By index, the cells that JSON spells with other escapes than prep writes."""
+
+    def names(self, rows: int) -> list[str]:
+        """Return the path of each cell of this many rows."""
+        layout = self.layout
+        if not self.paths:
+            return [*layout.fields] * rows
+        paths = decode_lines(cut(self.paths, FIELD_BREAK))
+        if not (layout.delimiter and layout.columns):
+            return paths
+        names = {str(n): name for n, name in enumerate(distinct_names(layout.columns), 1) if name}
+        return [names.get(path, path) for path in paths]
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
@@ -158,6 +205,11 @@ def table_format(path: str) -> str | None:
     """Return the format that a file's suffix names, under any compression."""
     suffix = os.path.splitext(split_compression(path)[0])[1].lower().removeprefix(".")
     return suffix if suffix in TABLE_FORMATS else _OTHER_SUFFIXES.get(suffix)
+
+
+def reading_format(format: str | None) -> str | None:
+    """Return what `Table.format` is for a format that is given, or that a suffix names."""
+    return "jsonl" if format == "json" else format
 
 
 def require_table_format(path: str) -> str:
@@ -192,6 +244,7 @@ READERS = {
     "jsonl": "prep_cli.sources.jsonl:JsonlReader",
     "csv": "prep_cli.sources.delimited:DelimitedReader",
     "tsv": "prep_cli.sources.delimited:DelimitedReader",
+    "documents": "prep_cli.sources.lines:DocumentReader",
     "parquet": "prep_cli.sources.parquet:ParquetReader",
 }
 """The `Reader` of each format. It is imported on use, as a cache hit needs none."""
@@ -207,11 +260,15 @@ class Source:
     max_line_bytes: int = MAX_LINE_BYTES
     table: Table | None = None
     """If it is None, the source is read as lines."""
+    views: tuple[tuple[str, ...], ...] = ()
+    """Other sets of a table's fields to read, for filters."""
+    alias: str | None = None
+    """The pipe that it is a copy of."""
 
     @property
     def name(self) -> str:
         """What messages call it."""
-        return "<stdin>" if self.path == STDIN else self.path
+        return "<stdin>" if (path := self.alias or self.path) == STDIN else path
 
     @property
     def exists(self) -> bool:
@@ -265,12 +322,16 @@ class SourceBlock:
 
     data: bytes
     key: bytes
-    """The digest of `data` and `table`."""
+    """The digest of `data` and `table`. One of the table's `spellings` follows, if it has any."""
     first_line: int
     line_count: int
     weight: float
     """About how many of the source's own bytes it stands for."""
     table: TableData | None = None
+    system_cells: Sequence[int] = ()
+    """The indices of the cells that are in a conversation's system prompt."""
+    views: "Mapping[tuple[str, ...], SourceBlock]" = field(default_factory=dict)
+    """The same rows, with each of the source's `views` as their fields."""
 
 
 class Reader(ABC):

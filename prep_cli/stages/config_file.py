@@ -44,6 +44,7 @@ _SETTINGS = {
     "jobs": int,
     "device": str,
     "fields": list,
+    "skip_fields": list,
     "from": str,
     "delimiter": str,
     "cache_dir": str,
@@ -274,7 +275,7 @@ def _checked(table: object, types: Mapping[str, type], where: str) -> dict[str, 
         key = written.replace("-", "_")
         if key not in types:
             raise UsageError(f"{where}: there is no key {written!r}", _choices(key, value, types))
-        if key == "fields" and isinstance(value, list):  # A column's number needs no quotes.
+        if key.endswith("fields") and isinstance(value, list):  # A column's number needs no quotes.
             value = [str(item) if type(item) is int else item for item in value]
         items = value if isinstance(value, list) else []
         if type(value) is not types[key] or not all(isinstance(item, str) for item in items):

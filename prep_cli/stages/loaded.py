@@ -15,7 +15,14 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from prep_cli.sources.source import unreadable
+from prep_cli.sources.source import (
+    Source,
+    Table,
+    reading_format,
+    require_table_format,
+    table_format,
+    unreadable,
+)
 from prep_cli.stages.adapters import Items, Output, Rows, StageResult, adapter_for
 from prep_cli.stages.plugins import describe_failure, import_plugin, make_preprocessor, package_path
 from prep_cli.stages.registry import Description, describe, thresholds_of
@@ -23,7 +30,14 @@ from prep_cli.stages.stage import FilterInfo, LineError, Stage, declared_files, 
 from prep_cli.stages.tracing import FileAccesses, FileAccessTracer, trace_worker
 from prep_cli.system.paths import shortest
 from preprocessors.block import Block
-from preprocessors.contract import ComparingFilter, Encoder, Filter, Preprocessor, Stateful
+from preprocessors.contract import (
+    ComparingFilter,
+    Encoder,
+    Filter,
+    Preprocessor,
+    RowFilter,
+    Stateful,
+)
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
 from preprocessors.marked import MarkedBlock
@@ -98,6 +112,7 @@ class StageInfo:
     filter: FilterInfo | None = None
     screens: bool = False
     """Whether it is to see each new block whole, before any of its lines is processed."""
+    warning: str | None = None
 
 
 class LoadedStage:
@@ -124,6 +139,8 @@ class LoadedStage:
         adapter.check_methods(self._name)
         xp, no_gpu = _choose_device(device, type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
+        if isinstance(instance, ComparingFilter):
+            instance.read_items = _read_items
         self._trace_declared_files()
         with loading(self._name), self._tracing():
             _load_with_state(instance, self._name)
@@ -133,8 +150,17 @@ class LoadedStage:
             ids = _special_ids(instance) if isinstance(instance, Encoder) else {}
         revision = type(instance).revision(instance)
         screens = type(instance).screen is not Preprocessor.screen
+        warning = instance.warning if isinstance(instance, ComparingFilter) else None
         self.info = StageInfo(
-            kind.name, revision, gpu, no_gpu, joins_blocks, ids, _filter_info(instance), screens
+            kind.name,
+            revision,
+            gpu,
+            no_gpu,
+            joins_blocks,
+            ids,
+            _filter_info(instance),
+            screens,
+            warning,
         )
 
     def describe(self) -> tuple[StageInfo, FileAccesses]:
@@ -249,9 +275,21 @@ def _special_ids(encoder: Encoder) -> dict[str, int | None]:
 
 
 def _filter_info(instance: Preprocessor) -> FilterInfo | None:
+    if not isinstance(instance, Filter):
+        return None
+    info = FilterInfo(thresholds_of(instance))
     if isinstance(instance, ComparingFilter):
-        return FilterInfo(thresholds_of(instance), instance.sees, instance.similarity)
-    return FilterInfo(thresholds_of(instance)) if isinstance(instance, Filter) else None
+        against = instance.against and shortest(instance.against)
+        info = FilterInfo(info.thresholds, instance.sees, instance.similarity, against)
+    has_fields = isinstance(instance, RowFilter) and instance.fields
+    return info._replace(sees="fields") if has_fields else info
+
+
+def _read_items(path: str, field: str | None) -> tuple[Block, bool]:
+    format = reading_format(require_table_format(path) if field else table_format(path))
+    table = Table((field,) if field else (), format) if format else None
+    blocks = Source(path, table=table).reader()
+    return Block(b"".join(block.data for block in blocks)), table is not None
 
 
 def _choose_device(device: str, preference: str) -> tuple[ArrayModule, str | None]:

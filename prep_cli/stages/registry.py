@@ -142,6 +142,7 @@ BUILT_INS = {
     "normalize": "preprocessors.builtins.rewriters:Normalize",
     "truecase": "preprocessors.builtins.rewriters:Truecase",
     "length": "preprocessors.builtins.filters:Length",
+    "where": "preprocessors.builtins.filters:Where",
     "quality": "preprocessors.builtins.filters.quality:Quality",
     "language": "preprocessors.builtins.filters.language:Language",
     "pairs": "preprocessors.builtins.filters.pairs:TranslationPairs",

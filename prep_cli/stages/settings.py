@@ -10,12 +10,14 @@ from typing import Any, SupportsIndex
 from prep_cli.masking.placeholders import KEY_VARIABLE, MAKE_A_KEY, NONE, Key, Template
 from prep_cli.sources.source import (
     MAX_LINE_BYTES,
-    TABLE_FORMATS,
+    SOURCE_FORMATS,
     Source,
     Table,
     checked_delimiter,
     checked_fields,
+    reading_format,
     require_table_format,
+    table_format,
 )
 from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.stage import Spec, Stage, make_stage
@@ -25,7 +27,7 @@ from prep_cli.system.paths import (
     relative,
 )
 from prep_cli.system.process import usable_cores
-from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, Plain
+from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, FieldExtractor, Plain, RowFilter
 from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
@@ -51,6 +53,16 @@ class PipelineConfig:
     table: Table | None = None
     key_id: str | None = None
     """For pseudonyms, a digest that tells one key from another."""
+    as_lines: bool = False
+    """Whether --from lines has overruled a table's suffix."""
+
+    @property
+    def is_default(self) -> bool:
+        """Whether a command with no flags gives these settings."""
+        return self.without_default_table() == PipelineConfig()
+
+    def without_default_table(self) -> "PipelineConfig":
+        return replace(self, table=None) if self.table and self.table.is_default else self
 
     @property
     def de_identifies(self) -> bool:
@@ -65,6 +77,8 @@ class PipelineConfig:
 
     def flags(self, setting: str) -> list[str]:
         """Return the words of a command that give one of the `OUTPUT_SETTINGS` its value."""
+        if setting == "table" and self.as_lines:
+            return ["--from", "lines"]
         value = getattr(self, setting)
         return (
             value.flags() if isinstance(value, Table) else [f"--{setting}", value] if value else []
@@ -99,6 +113,12 @@ class ResolvedPipeline:
         return self.may_mask and (hides or self.key is not None)
 
     @property
+    def views(self) -> dict[int, tuple[str, ...]]:
+        """By stage, the fields that a filter gets in place of the record."""
+        instances = enumerate(stage.instance for stage in self.stages)
+        return {n: one.fields for n, one in instances if isinstance(one, RowFilter) and one.fields}
+
+    @property
     def reference(self) -> str | None:
         aligned_to = self.config.aligned_to
         return aligned_to and absolute(aligned_to, self.cwd)
@@ -119,8 +139,10 @@ class Settings:
     side_file: str | None = None
     cache_dir: str | None = None
     fields: Sequence[str] | None = None
+    skip_fields: Sequence[str] | None = None
     source_format: str | None = None
-    """A table's. `for_source` takes it from the suffix."""
+    suffix_format: str | None = None
+    """The one that the source's name implies. `for_source` sets it."""
     delimiter: str | None = None
     aligned_fields: bool = False
     jobs: int | None = None
@@ -141,7 +163,7 @@ class Settings:
     found_in: str | None = None
     """The folder or pattern that stands for the source, if it was not named itself."""
     must_mask: bool = False
-    """Whether a recorded `--placeholder none` gives way to the default, as it does in a run."""
+    """Whether it inherits neither `--placeholder none` nor a table that was read as lines."""
 
     def __post_init__(self) -> None:
         check_choice("errors", self.errors, (None, "strict", "replace"))
@@ -150,9 +172,10 @@ class Settings:
         check_choice("device", self.device, ("auto", "cpu", "gpu"))
         check_number("jobs", self.jobs)
         check_number("max_line_bytes", self.max_line_bytes)
-        check_choice("from", self.source_format, (None, *TABLE_FORMATS))
-        if self.fields is not None:
-            object.__setattr__(self, "fields", checked_fields(self.fields))
+        check_choice("from", self.source_format, (None, *SOURCE_FORMATS))
+        for name in "fields", "skip_fields":
+            if getattr(self, name) is not None:
+                object.__setattr__(self, name, checked_fields(getattr(self, name)))
         if self.delimiter is not None:
             object.__setattr__(self, "delimiter", checked_delimiter(self.delimiter))
         if self.placeholder is not None:
@@ -179,22 +202,43 @@ class Settings:
         return self.cwd or os.getcwd()
 
     @property
+    def names_table(self) -> bool:
+        """Whether they say how to read the source. If not, the side file or the suffix does."""
+        is_skipping = self.skip_fields and self.suffix_format
+        return bool(self.fields or self.source_format or self.delimiter or is_skipping)
+
+    @property
     def table(self) -> Table | None:
-        if not (self.fields and self.source_format):
+        format = reading_format(self.source_format or self.suffix_format)
+        if format in (None, "lines"):
             return None
-        return Table(tuple(self.fields), self.source_format, self.delimiter, self.aligned_fields)
+        fields, skip = tuple(self.fields or ()), tuple(self.skip_fields or ())
+        return Table(fields, format or "", self.delimiter, self.aligned_fields, skip)
 
     def for_source(self, path: str, reference: str | None) -> "Settings":
-        """Return the settings with this source's reference, and its format if it is a table."""
-        if not self.fields and (self.source_format or self.delimiter):
-            raise UsageError("--from and --delimiter need --field", "Name the field with the text.")
-        format = (self.source_format or require_table_format(path)) if self.fields else None
-        is_same = (format, reference) == (self.source_format, self.reference)
-        return self if is_same else replace(self, source_format=format, reference=reference)
+        """Return the settings with this source's reference, and the format of its suffix."""
+        if self.source_format in ("lines", "documents"):
+            if self.fields or self.skip_fields or self.delimiter:
+                message = f"--from {self.source_format} has no fields or delimiter"
+                raise UsageError(message, "Leave those options out.")
+        elif (self.fields or self.delimiter) and not self.source_format:
+            require_table_format(path)
+        is_same = (format := table_format(path), reference) == (self.suffix_format, self.reference)
+        return self if is_same else replace(self, suffix_format=format, reference=reference)
 
     def for_lines(self) -> "Settings":
         """Return the settings for a file that is no table, whatever the others are."""
-        return replace(self, fields=None, source_format=None, delimiter=None)
+        return replace(self, fields=None, skip_fields=None, source_format="lines", delimiter=None)
+
+    @property
+    def config(self) -> PipelineConfig:
+        """What was given, and for the rest, the defaults."""
+        return self.over(self.by_suffix(PipelineConfig()))
+
+    def by_suffix(self, base: PipelineConfig) -> PipelineConfig:
+        """Return `base` with the table that the source's name implies, unless it says otherwise."""
+        format = None if base.table or base.as_lines else reading_format(self.suffix_format)
+        return replace(base, table=Table((), format)) if format else base
 
     def over(self, base: PipelineConfig, cwd: str | None = None) -> PipelineConfig:
         """Return `base`, whose paths are relative to `cwd`, overridden by what was given."""
@@ -204,6 +248,11 @@ class Settings:
             given["preprocessors"] = tuple(specs)
         if self.must_mask and base.placeholder == NONE:
             base = replace(base, placeholder=DEFAULT_TEMPLATE)
+        if self.names_table:
+            as_lines = self.source_format == "lines" and self.suffix_format is not None
+            base = replace(base, table=None, as_lines=as_lines)
+        else:
+            base, given["table"] = self.by_suffix(base) if self.must_mask else base, None
         if self.reference is not None:
             given["aligned_to"] = relative(absolute(self.reference), cwd or self.folder)
         config = replace(base, **{name: v for name, v in given.items() if v is not None})
@@ -223,7 +272,10 @@ class Settings:
         """
         chosen = ("rules",) if self.preprocessors is None else self.preprocessors
         stages = [make_stage(preprocessor, self.folder) for preprocessor in chosen]
-        config = self.over(PipelineConfig())
+        config = self.config
+        if config.table and not config.table.fields:
+            whole = (s.instance.name for s in stages if isinstance(s.instance, FieldExtractor))
+            config = replace(config, table=config.table._replace(also=tuple(dict.fromkeys(whole))))
         if not Template(config.placeholder).keyed:
             return ResolvedPipeline(stages, config, self.folder)
         if not (key := Key.find(self.key_file)):

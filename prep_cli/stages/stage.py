@@ -314,7 +314,9 @@ class FilterInfo(NamedTuple):
 
     thresholds: tuple[str, ...]
     sees: str = "original"
+    """As for a `ComparingFilter`, or "fields" for a `RowFilter` that has some."""
     similarity: float | None = None
+    against: str | None = None
 
 
 KINDS = {

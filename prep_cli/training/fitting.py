@@ -20,7 +20,7 @@ from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source
 from prep_cli.stages.loaded import Fitter, StageHandle
-from prep_cli.stages.settings import PipelineConfig, Policy
+from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
 from prep_cli.system.atomic import AtomicFile
 from prep_cli.system.dependencies import content_digest
@@ -140,7 +140,7 @@ class _Planner:
     def _cut(self, source: ConfiguredSource, steps: Sequence[_Step]) -> ConfiguredSource:
         """Return the source with only these stages, and its reference with none after masking."""
         given = source.settings.preprocessors or ("rules",)
-        whole = source.settings.over(PipelineConfig()).preprocessors
+        whole = source.settings.config.preprocessors
         chosen = [given[number] for number in sorted(step.number for step in steps)]
         settings = replace(source.settings, preprocessors=chosen, part_of=whole)
         if reference := source.reference:

@@ -9,7 +9,8 @@ from preprocessors.labels import check_label
 class WholeField(FieldExtractor):
     """Mask all of a table's field, such as a column of names or account numbers.
 
-    `name` must be a --field too. Each line of the field is one entity, less the spaces around it.
+    With --field, `name` must be among those. Each line of the field is one entity, less the spaces
+    around it.
     """
 
     de_identifies = True

@@ -183,8 +183,8 @@ def test_against_a_test_set():
         ("near=80", "Give 0.5 to 1", 2),
         ("near=0.8 against=c.txt", "give dedup twice", 2),
         ("ngram=3", "with near= or against=", 2),
-        ("against=gone.txt", "gone.txt: cannot read", 1),
-        ("against=test.jsonl", "--field NAME", 1),
+        ("against=gone.txt", "gone.txt: no such file", 1),
+        ("against=test.jsonl", "against_field=", 2),
         ("against=utf-16.txt", "UTF-8", 1),
     ],
 )

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 from harness import prep, records, run, sentences, texts, write, write_lines
 
-from prep_cli import AlignedCorpus, Corpus, UsageError
+from prep_cli import AlignedCorpus, Corpus, NotCachedError
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -175,14 +175,12 @@ def test_tables_in_one_output_must_be_alike():
     assert "c.csv differs from the other sources in its columns" in error
 
 
-def test_a_new_shard_is_not_read_as_lines_among_tables():
+def test_a_new_shard_is_not_read_with_other_fields_unasked():
     write("d/b.jsonl", '{"id":1,"text":"x 2"}\n')
     prep("run", "d", "--field", "text")
     write("d/a.jsonl", '{"id":3,"text":"y 4"}\n')
-    error = prep("stream", "d", "-o", "all.jsonl", status=2).stderr
-    assert "d/a.jsonl has not been run as a table" in error
-    assert "--field text" in error
-    with pytest.raises(UsageError, match="has not been run as a table"):
+    assert "--field text" in prep("stream", "d", "-o", "all.jsonl", status=3).stderr
+    with pytest.raises(NotCachedError, match="a pipeline to keep"):
         list(Corpus("d"))
     assert "d/a.jsonl: missing" in prep("status", "d").stdout
 
@@ -190,10 +188,10 @@ def test_a_new_shard_is_not_read_as_lines_among_tables():
 def test_forgetting_the_fields_is_pointed_out():
     write("t.csv", TICKETS)
     prep("run", *BOTH)
-    assert (
-        "no longer read with --field subject --field body"
-        in prep("run", "t.csv", "-q", "-p", "rules").stderr
-    )
+    error = prep("run", "t.csv", "-q", "-p", "rules", "--from", "lines").stderr
+    assert "no longer read with --field subject --field body" in error
+    prep("run", "t.csv", "-p", "rules")
+    assert "no longer masked outside body" in prep("run", "t.csv", "-q", "--field", "body").stderr
 
 
 def test_equal_lines_with_other_placeholders_are_not_rewritten_again():

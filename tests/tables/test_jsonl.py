@@ -100,8 +100,6 @@ def test_a_field_that_no_row_has_gives_no_row(rows):
         pytest.param('{"deep": ' + "[" * 100_000, "nested more than 200", id="deep"),
         pytest.param('{"a": %s}' % ("[" * 201 + "]" * 201), "nested more than 200", id="lists"),
         pytest.param('{"a":' * 500 + "NaN" + "}" * 500, "nested more than 200", id="objects"),
-        ('{"text": 5551234567}', "text is a number, not text"),
-        ('{"text": ["a@example.org"]}', "text is a list, not text"),
         ('{"text": "a@example.org", "text": "b"}', "the same key twice"),
         ('{"text": "a@example.org", "text": "a@example.org"}', "the same key twice"),
         ('{"text": "\\ud83d"}', "half a character"),
@@ -126,7 +124,8 @@ def test_the_deepest_row_can_be_converted(opening, closing, output):
 
 def test_half_a_character_can_be_replaced():
     row = r'{"text": "\ud83d \\ud83d \ud83d\ude00"}'
-    assert masked(row, options=["--errors", "replace"]) == ['{"text": "\ufffd \\\\ud83d 😀"}']
+    (replaced,) = masked(row, options=["--errors", "replace"])
+    assert json.loads(replaced) == {"text": "\ufffd \\ud83d 😀"}
 
 
 @pytest.mark.parametrize(("suffix", "pack"), [("gz", gzip.compress), ("zst", zstandard.compress)])
@@ -166,15 +165,6 @@ def test_other_fields_are_never_served_from_the_cache():
     assert "it was read with --field a" in error
     assert "Run: prep run d.jsonl --field b --from jsonl" in error
     assert prep("stream", "d.jsonl", "--field", "b").stdout == '{"a": "1", "b": "<NUMBER_1>"}\n'
-
-
-@pytest.mark.parametrize("name", ["d.jsonl", "d.csv", "d.tsv"])
-def test_without_a_field_it_is_lines_with_a_warning(name):
-    write(name, '{"n": 5}\n')
-    for _ in "built", "cached":
-        result = prep("stream", name)
-        assert result.stdout == '{"n": <NUMBER_1>}\n'
-        assert result.stderr.count("--field") == 1
 
 
 def test_a_plugins_failure_names_the_row():

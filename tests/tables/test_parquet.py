@@ -82,9 +82,9 @@ def test_an_edit_of_another_column_is_in_the_output_and_costs_nothing():
 
 def test_what_will_not_do():
     pq.write_table(table(["5"]), "t.parquet")
-    assert "--field text" in prep("run", "t.parquet", status=2).stderr
+    assert "as lines" in prep("run", "t.parquet", "--from", "lines", status=2).stderr
     assert "fields are: id, text, when" in prep("run", "t.parquet", "--field", "x", status=2).stderr
-    assert "id holds uint64" in prep("run", "t.parquet", "--field", "id", status=2).stderr
+    assert "holds timestamp" in prep("run", "t.parquet", "--field", "when", status=2).stderr
     Path("t.parquet").write_bytes(Path("t.parquet").read_bytes()[:-9])
     assert "not valid Parquet" in prep("run", "t.parquet", "--field", "text", status=1).stderr
 
@@ -285,9 +285,9 @@ def test_columns_of_one_name_are_all_kept_and_cannot_be_a_field():
         pq.ParquetFile("out.parquet").read().columns[1:]
         == (pq.ParquetFile("t.parquet").read().columns[1:])
     )
-    for field, name in ("n", "n"), ("s.x", "x"):
+    for field in "n", "s.x":
         error = prep("run", "t.parquet", "--field", field, status=2).stderr
-        assert f"t.parquet: 2 columns are named {name!r}" in error
+        assert f"t.parquet: 2 columns are named {field!r}" in error
         assert "Rename" in error
 
 

@@ -30,10 +30,10 @@ def test_a_cached_line_that_moves_to_another_field_is_not_stale():
     assert prep("stream", *job).stdout == '{"who": "<PER_1>", "body": "ana"}\n{"who": "<PER_1>"}\n'
 
 
-@pytest.mark.parametrize("fields", [[], ["--field", "body"]])
+@pytest.mark.parametrize("fields", [["--skip-field", "who"], ["--field", "body"]])
 def test_a_field_that_is_not_read_is_an_error(fields):
     write("t.csv", TABLE)
-    assert "Add --field who." in prep("run", "t.csv", *fields, *PIPELINE, status=2).stderr
+    assert "Add --field who" in prep("run", "t.csv", *fields, *PIPELINE, status=2).stderr
 
 
 def test_the_names_case_does_not_matter():

@@ -1,11 +1,15 @@
-"""The `length` and `dedup` filters. Cache hits import this module, so it must not import numpy."""
+"""`length`, `where` and `dedup`. Cache hits import this module, so it must not import numpy."""
 
 from __future__ import annotations
 
+import math
+import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from preprocessors.contract import Check, ComparingFilter, Filter
-from preprocessors.errors import UsageError
+from preprocessors.breaks import FIELD_BREAK, cut, decode_lines
+from preprocessors.contract import Check, ComparingFilter, Filter, RowFilter
+from preprocessors.errors import PrepError, UsageError, counted
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -53,12 +57,91 @@ class Length(Filter):
         return {self.unit: Check(lengths, (self.min <= lengths) & (lengths <= most))}
 
 
-class Dedup(ComparingFilter):
+class Where(RowFilter):
+    """Keep the rows whose `field`, masked or not, meets every condition that is given.
+
+    `min` and `max` bound a number. `is` and `not` list values, in any case, and `pattern` must be
+    found in the value. A null or absent one meets only `not`. Of a list, one item must meet the
+    conditions, and none may be in `not`.
+    """
+
+    thread_safe = True
+    score_type = "<f8"
+
+    def __init__(
+        self,
+        *,
+        field: str,
+        min: float | None = None,
+        max: float | None = None,
+        is_: Sequence[str] | None = None,
+        not_: Sequence[str] = (),
+        pattern: str | None = None,
+    ) -> None:
+        if min is None and max is None and not (is_ or not_ or pattern):
+            raise UsageError("where has no condition", "Give min=, max=, is=, not= or pattern=.")
+        self.fields = (field,)
+        self.bounds = None
+        if min is not None or max is not None:
+            self.bounds = -math.inf if min is None else min, math.inf if max is None else max
+            if not self.bounds[0] <= self.bounds[1]:
+                raise UsageError(f"where: max={max} is below min={min}", "No row would be kept.")
+        self.wanted, self.unwanted = is_ and set(map(_folded, is_)), set(map(_folded, not_))
+        try:
+            self.pattern = re.compile(pattern) if pattern else None
+        except re.error as error:
+            raise UsageError(
+                f"where: pattern= is not valid: {error}", "Use Python's syntax."
+            ) from None
+
+    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+        import numpy as np
+
+        rows = block.data.split(b"\n")[:-1]
+        scores = {row: self._judge(row) for row in dict.fromkeys(rows)}
+        return np.array(list(map(scores.__getitem__, rows)))
+
+    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+        return {self.fields[0]: Check(scores[:, 1], scores[:, 0] == 1)}
+
+    def _judge(self, row: bytes) -> tuple[bool, float]:
+        """Return whether a row stays, and its number if there are bounds, or else the verdict."""
+        values = decode_lines(cut(row, FIELD_BREAK) + b"\n")
+        is_kept = any(map(self._fits, values)) and self.unwanted.isdisjoint(map(_folded, values))
+        number = self._number(values[0]) if self.bounds else is_kept
+        return is_kept, number if math.isfinite(number) else 0
+
+    def _fits(self, value: str) -> bool:
+        return (
+            (not self.bounds or self.bounds[0] <= self._number(value) <= self.bounds[1])
+            and (not self.wanted or _folded(value) in self.wanted)
+            and (not self.pattern or bool(value and self.pattern.search(value)))
+        )
+
+    def _number(self, value: str) -> float:
+        if isinstance(number := _folded(value), float):
+            return number
+        if number in ("", "na", "n/a", "nan", "null", "none"):
+            return math.nan
+        advice = "min= and max= need numbers such as 2.5. For text, give is=, not= or pattern=."
+        raise PrepError(f"{self.fields[0]} has a value that is not a number", advice)
+
+
+def _folded(value: str) -> str | float:
+    """Return a value in a form that is the same in any format, so that 3 is 3.0."""
+    value = value.strip().casefold()
+    return float(value) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", value) else value
+
+
+class Dedup(ComparingFilter, RowFilter):
     """Keep the first of each set of duplicates, across all the sources.
 
-    `near` is the Jaccard similarity of word n-grams from which records count as duplicates.
-    `against` instead drops what shares an n-gram with a line of a test set. `ngram` is 5 for
-    `near`, and 8 for `against`.
+    `near` is the Jaccard similarity of word n-grams from which records count as duplicates. It
+    leaves out a conversation's system prompt. `fields` are compared in place of the record.
+
+    `against` instead drops what shares an n-gram with a test set, or has a whole item of five words
+    or more. An item is a line, or a table's `against_field`. `ngram` is 5 for `near`, and 8 for
+    `against`.
     """
 
     version = 2
@@ -73,8 +156,14 @@ class Dedup(ComparingFilter):
         on: Literal["original", "masked"] = "original",
         near: float | None = None,
         against: str | None = None,
+        against_field: str | None = None,
         ngram: int | None = None,
+        fields: Sequence[str] = (),
     ) -> None:
+        if against_field and against is None:
+            raise UsageError("dedup: against_field= needs against=", "Name the test set.")
+        if fields and on == "masked":
+            raise UsageError("dedup: fields= excludes on=masked", "Keep one of them.")
         if near is not None and not 0.5 <= near <= 1:
             raise UsageError(f"dedup: near={near} is not valid", "Give 0.5 to 1, as in near=0.8.")
         if against is not None and (near or on == "masked"):
@@ -86,6 +175,8 @@ class Dedup(ComparingFilter):
         self.sees = on
         self.near = near
         self.against = against
+        self.against_field = against_field
+        self.fields = tuple(fields)
         self.ngram = ngram or (5 if near else 8)
         self.similarity = (near or 1.0) if against is None else None
 
@@ -97,18 +188,28 @@ class Dedup(ComparingFilter):
         return "MinHash" if self.near else ""
 
     def load(self) -> None:
-        from preprocessors.builtins.filters.hashing import read_test_set
+        from preprocessors.builtins.filters.hashing import TestSet
 
-        if self.against is not None:
-            self._test_set = read_test_set(self.against, self.ngram)
+        if self.against is None:
+            return
+        items, is_table = self.read_items(self.against, self.against_field)
+        if is_table and not self.against_field:
+            advice = "Name the field with the items, as in against_field=question."
+            raise UsageError(f"dedup: {self.against} is a table", advice)
+        if not items.data.strip(b" \t\n"):
+            raise PrepError(f"dedup: {self.against}: the file has no text", "Name the test set.")
+        self._test_set = TestSet(items, self.ngram, across_items=not is_table)
+        if short := self._test_set.short_items:
+            what = f"{counted(short, 'item')} of under {self._test_set.shortest} words"
+            self.warning = f"the test set has {what}, for which only whole records are compared"
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
-        from preprocessors.builtins.filters.hashing import count_shared, minhashes, text_hashes
+        from preprocessors.builtins.filters.hashing import minhashes, text_hashes
 
         if self.against is not None:
-            return count_shared(block, self._test_set, self.ngram).astype("<u4").view("u1")
+            return self._test_set.find(block).astype("<u4", order="C").view("u1")
         return minhashes(block, self.ngram) if self.near else text_hashes(block)
 
     def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
-        shared = scores.view("<u4")[:, 0]
-        return {"shared_ngrams": Check(shared, shared == 0)}
+        shared, item = scores.view("<u4").T
+        return {"shared_ngrams": Check(shared, shared == 0), "item": Check(item, shared == 0)}

@@ -2,7 +2,6 @@
 
 import re
 import string
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,6 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from preprocessors.block import Block, Integers
 from preprocessors.breaks import BREAKS, FIELD_BREAK
-from preprocessors.errors import PrepError
 from preprocessors.helpers.arrays import MULTIPLIER, Keys, ranges
 
 _CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff61-\uff9f"
@@ -60,26 +58,35 @@ def count_words(block: Block) -> list[int]:
     ]
 
 
-def ngrams(block: Block, n: int, *, symbols: bool = False) -> Ngrams:
-    """Hash each run of `n` words, whatever their case and the punctuation between them.
+class Words(NamedTuple):
+    """The hashes of a block's words, and where each record's begin and end among them."""
 
-    A shorter record has one n-gram, of all its words. One with no word has that of its very text.
-    With `symbols`, only the punctuation of prose is ignored, so that C# is not C++.
-    """
-    hashes = np.fromiter(map(xxh3_64_intdigest, _words(block, symbols)), np.uint64)
-    is_end = hashes == xxh3_64_intdigest(_END)
-    ends = np.flatnonzero(is_end)
-    firsts = np.append([0], ends[:-1] + 1)
-    for record in np.flatnonzero(firsts == ends).tolist():
-        start, stop = block.byte_starts[record : record + 2]
-        hashes[ends[record]] = xxh3_64_intdigest(block.data[start:stop])
+    hashes: Keys
+    firsts: Integers
+    ends: Integers
 
-    counts = np.maximum(ends - firsts - n + 1, 1)
-    positions, limits = ranges(firsts, counts), np.repeat(ends, counts)
-    combined = np.zeros(len(positions), np.uint64)
-    for offset in range(n):
-        combined = combined * MULTIPLIER + hashes[np.minimum(positions + offset, limits)]
-    return Ngrams(combined, np.cumsum(counts) - counts)
+    @classmethod
+    def of(cls, block: Block, *, symbols: bool = False) -> "Words":
+        """Ignore case and punctuation, or with `symbols`, only that of prose: C# is not C++."""
+        hashes = np.fromiter(map(xxh3_64_intdigest, _words(block, symbols)), np.uint64)
+        ends = np.flatnonzero(hashes == xxh3_64_intdigest(_END))
+        firsts = np.append([0], ends[:-1] + 1)
+        for record in np.flatnonzero(firsts == ends).tolist():
+            start, stop = block.byte_starts[record : record + 2]
+            hashes[ends[record]] = xxh3_64_intdigest(block.data[start:stop])
+        return cls(hashes, firsts, ends)
+
+    def ngrams(self, n: int) -> Ngrams:
+        """Hash each run of `n` words.
+
+        A shorter record has one n-gram, of all its words. One with none has that of its very text.
+        """
+        counts = np.maximum(self.ends - self.firsts - n + 1, 1)
+        positions, limits = ranges(self.firsts, counts), np.repeat(self.ends, counts)
+        combined = np.zeros(len(positions), np.uint64)
+        for offset in range(n):
+            combined = combined * MULTIPLIER + self.hashes[np.minimum(positions + offset, limits)]
+        return Ngrams(combined, np.cumsum(counts) - counts)
 
 
 def _words(block: Block, symbols: bool) -> list[bytes]:
@@ -109,7 +116,7 @@ def minhashes(block: Block, n: int) -> NDArray[np.uint8]:
 
     Two records agree in a share of these that estimates their Jaccard similarity.
     """
-    hashes, starts = ngrams(block, n, symbols=True)
+    hashes, starts = Words.of(block, symbols=True).ngrams(n)
     low, high = hashes.astype(np.uint32), (hashes >> 32).astype(np.uint32)
     least, permuted = np.empty((MINHASHES, len(block)), np.uint8), np.empty_like(low)
     for row, multiplier in zip(least, _MULTIPLIERS, strict=True):
@@ -128,28 +135,51 @@ def _empty_records(block: Block) -> list[int]:
     return [n for n in likely if not data[starts[n] : starts[n + 1] - 1].strip(FIELD_BREAK)]
 
 
-def read_test_set(path: str, n: int) -> Keys:
-    """Return the sorted hashes of the n-grams of a file's lines."""
-    advice = "Write its text with: prep stream FILE [--field NAME] --placeholder none -o test.txt"
-    if re.search(r"\.(jsonl?|ndjson|[ct]sv|parquet)$", path.lower()):  # Keys would count as words.
-        raise PrepError(f"dedup: {path}: against= takes plain text, not a table", advice)
-    try:
-        text = Path(path).read_text("utf-8-sig")
-    except OSError as error:
-        message = f"dedup: {path}: cannot read: {error.strerror}"
-        raise PrepError(message, "Check its path.") from None
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise PrepError(f"dedup: {path}: against= takes uncompressed UTF-8 text", advice)
-    if not (lines := list(filter(str.strip, text.split("\n")))):
-        raise PrepError(f"dedup: {path}: the file has no text", "Name the test set.")
-    return np.unique(ngrams(Block.of(lines), n).hashes)
+SHORTEST_ITEM = 5
+"""A test item of fewer words would be found in many records by chance."""
 
 
-def count_shared(block: Block, test_set: Keys, n: int) -> Integers:
-    """Count each record's n-grams that the test set has."""
-    hashes, starts = ngrams(block, n)
-    is_shared = test_set.take(np.searchsorted(test_set, hashes), mode="clip") == hashes
-    counts: Integers = np.add.reduceat(is_shared, starts, dtype=np.uint32)
-    return counts
+class TestSet:
+    """The n-grams of a test set's items. An item of fewer words is one shorter n-gram."""
+
+    def __init__(self, items: Block, n: int, *, across_items: bool) -> None:
+        """`across_items` is for lines of text, of which several may be one item."""
+        words = Words.of(items)
+        sizes, numbers = words.ends - words.firsts, np.arange(1, len(items) + 1)
+        self.shortest = min(n, SHORTEST_ITEM)
+        self.short_items = int(((sizes > 0) & (sizes < self.shortest)).sum())
+        is_text = np.array([bool(line.strip()) for line in items.lines])
+        lengths = np.where(sizes < self.shortest, n, sizes.clip(max=n))
+        self._tables: dict[int, tuple[Keys, Integers]] = {}
+        """By length, the n-grams' hashes in order, and the number of an item that has each."""
+        for length in np.unique([n, *lengths[is_text]]).tolist():
+            chosen = is_text & (lengths == length)
+            hashes, starts = Words(words.hashes, words.firsts[chosen], words.ends[chosen]).ngrams(
+                length
+            )
+            owners = np.repeat(numbers[chosen], np.diff(starts, append=len(hashes)))
+            if across_items and length == n and (total := int(sizes.sum())) > n:
+                joined = Words(np.delete(words.hashes, words.ends[:-1]), *np.array([[0], [total]]))
+                hashes = np.append(hashes, joined.ngrams(n).hashes)
+                owners = np.append(owners, np.repeat(numbers, sizes)[: total - n + 1])
+            hashes, firsts = np.unique(hashes, return_index=True)
+            if len(hashes):
+                self._tables[length] = hashes, owners[firsts]
+
+    def find(self, block: Block) -> Integers:
+        """Return for each record how many of the n-grams it has, and the item that has the most."""
+        words, records, items = Words.of(block), [], []
+        for length, (known, owners) in self._tables.items():
+            hashes, starts = words.ngrams(length)
+            places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
+            shared = np.flatnonzero(known[places] == hashes)
+            records.append(np.searchsorted(starts, shared, side="right") - 1)
+            items.append(owners[places[shared]])
+        found = np.zeros((len(block), 2), np.int64)
+        pairs, counts = np.unique(
+            [np.concatenate(records), np.concatenate(items)], axis=1, return_counts=True
+        )
+        np.add.at(found[:, 0], pairs[0], counts)
+        for record, item in pairs.T[np.argsort(counts, kind="stable")].tolist():
+            found[record, 1] = item
+        return found

@@ -1,0 +1,176 @@
+"""The leaves of nested Arrow columns: read their values as text, and put other text there."""
+
+import json
+from collections.abc import Callable, Collection, Iterator
+from itertools import repeat
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from prep_cli.sources.rows import ROLE_KEYS, SYSTEM_ROLES
+from preprocessors.block import Integers, Mask
+
+
+class Leaf(NamedTuple):
+    """The values of a batch at one path, with the way to each from its row."""
+
+    values: Any
+    path: str
+    spelling: str
+    """The path, with a `%d` for the index in each list."""
+    owners: Integers
+    steps: tuple[int | Integers, ...]
+    """For a struct, which of its children is taken, and for a list, each value's index."""
+    is_system: Mask
+    """Whether each value is in a conversation's system prompt."""
+
+    @property
+    def rows(self) -> list[int]:
+        return list(self.owners.tolist())
+
+    @property
+    def is_in_list(self) -> bool:
+        return not all(isinstance(step, int) for step in self.steps)
+
+    def texts(self) -> list[bytes | None]:
+        values = self.values
+        if pa.types.is_floating(values.type):  # As pandas stores whole numbers beside a null.
+            spelt = (None if n is None or n != n else repr(n) for n in values.to_pylist())
+            return [(text and text.removesuffix(".0").encode()) or None for text in spelt]
+        strings = values.cast(pa.large_string())
+        strings.validate(full=True)  # That it is UTF-8.
+        return list(strings.cast(pa.large_binary()).to_pylist())
+
+    def places(self) -> Iterator[tuple[int, ...]]:
+        """Return what orders the values within their rows."""
+        steps = (repeat(step) if isinstance(step, int) else step.tolist() for step in self.steps)
+        return zip(*steps, strict=False)
+
+    def details(self) -> tuple[Iterator[str], list[bool]]:
+        """Return each value's own path, and `is_system`."""
+        indices = [step.tolist() for step in self.steps if not isinstance(step, int)]
+        by_value = zip(*indices, strict=True) if indices else repeat(())
+        return map(self.spelling.__mod__, by_value), self.is_system.tolist()
+
+
+def leaf_types(fields: Any, parent: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the path and type of each leaf of a schema. A list adds nothing to a path."""
+    for field in fields:
+        type_ = _stored(field.type)
+        while type_.num_fields and not pa.types.is_struct(type_):
+            type_ = _stored(type_.field(0).type)
+        if pa.types.is_struct(type_):
+            yield from leaf_types(type_, f"{parent}{field.name}.")
+        else:
+            yield parent + field.name, type_.value_type if pa.types.is_dictionary(type_) else type_
+
+
+def leaves(batch: Any, paths: Collection[str]) -> Iterator[Leaf]:
+    """Yield the leaves that have these paths, in the order of the schema."""
+    rows = np.arange(len(batch))
+    return _leaves(Leaf(batch.to_struct_array(), "", "", rows, (), rows < 0), paths)
+
+
+def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
+    column, path, spelling, owners, steps, is_system = leaf
+    column = column.storage if isinstance(column, pa.ExtensionArray) else column
+    if pa.types.is_struct(type_ := column.type):
+        children = column.flatten()  # Unlike `field`, this gives null inside a struct that is null.
+        for field, child in zip(type_, children, strict=True):
+            if field.name in ROLE_KEYS and leaf.is_in_list and "string" in str(child.type):
+                is_role = pc.is_in(child.cast(pa.string()), pa.array(SYSTEM_ROLES))
+                is_system = is_system | is_role.to_numpy(zero_copy_only=False)
+        for number, (field, child) in enumerate(zip(type_, children, strict=True)):
+            if _leads_to(inner := _joined(path, field.name), paths):
+                name = _joined(spelling, field.name.replace("%", "%%").replace("\n", " "))
+                inside = Leaf(child, inner, name, owners, (*steps, number), is_system)
+                yield from _leaves(inside, paths)
+    elif type_.num_fields:
+        column = pa.concat_arrays([column])  # A slice of lists still has the values of the whole.
+        is_fixed = pa.types.is_fixed_size_list(type_)
+        ends = (
+            np.arange(len(column) + 1) * type_.list_size if is_fixed else column.offsets.to_numpy()
+        )
+        parents = np.repeat(np.arange(len(column)), np.diff(ends))
+        steps = tuple(step if isinstance(step, int) else step[parents] for step in steps)
+        steps += (np.arange(len(parents)) - ends[parents],)
+        inside = Leaf(
+            column.values, path, f"{spelling}[%d]", owners[parents], steps, is_system[parents]
+        )
+        yield from _leaves(inside, paths)
+    elif path in paths:
+        yield leaf._replace(values=column)
+
+
+Texts = Callable[[str, int], list[bytes]]
+"""Gives a leaf's new texts, given its path and how many values it has."""
+
+
+def with_texts(batch: Any, paths: Collection[str], texts: Texts) -> Any:
+    """Return a batch with other text in these leaves. Nulls stay, and numbers become strings."""
+    replaced = _with_texts(batch.to_struct_array(), "", paths, texts)
+    schema = batch.schema
+    if replaced.type != pa.struct(schema):
+        schema = pa.schema(replaced.type, _without_types(schema))
+    return pa.RecordBatch.from_arrays(replaced.flatten(), schema=schema)
+
+
+def _with_texts(column: Any, path: str, paths: Collection[str], texts: Texts) -> Any:
+    type_ = column.type
+    if isinstance(column, pa.ExtensionArray):
+        return type_.wrap_array(_with_texts(column.storage, path, paths, texts))
+    if pa.types.is_struct(type_):
+        children = [column.field(number) for number in range(type_.num_fields)]
+        for number, field in enumerate(type_):
+            if _leads_to(inner := _joined(path, field.name), paths):
+                children[number] = _with_texts(children[number], inner, paths, texts)
+        fields = [f.with_type(child.type) for f, child in zip(type_, children, strict=True)]
+        nulls = column.is_null() if path or column.null_count else None
+        return pa.StructArray.from_arrays(children, fields=fields, mask=nulls)
+    if type_.num_fields:
+        column = pa.concat_arrays([column])
+        values = _with_texts(column.values, path, paths, texts)
+        type_ = type_ if values.type == column.values.type else _list_of(type_, values.type)
+        buffers = column.buffers()[: type_.num_buffers]
+        return pa.Array.from_buffers(type_, len(column), buffers, children=[values])
+    if path not in paths:
+        return column
+    new = texts(path, len(column))
+    if type_ == pa.null():
+        return column
+    nulls = column.is_null(nan_is_null=True).to_numpy(zero_copy_only=False)
+    strings = pa.array(new, pa.string(), nulls)
+    return strings.cast(type_) if "string" in str(type_) or "binary" in str(type_) else strings
+
+
+def _list_of(like: Any, item: Any) -> Any:
+    if pa.types.is_map(like):
+        return pa.map_(item.field(0), item.field(1))
+    field = like.value_field.with_type(item)
+    return (
+        pa.large_list(field)
+        if pa.types.is_large_list(like)
+        else pa.list_(field, getattr(like, "list_size", -1))
+    )
+
+
+def _without_types(schema: Any) -> dict[bytes, str] | None:
+    """Return the metadata that still holds once a column has another type: pandas's index."""
+    if not (pandas := schema.pandas_metadata):
+        return None
+    pandas["columns"] = [c for c in pandas["columns"] if c["field_name"] in pandas["index_columns"]]
+    return {b"pandas": json.dumps(pandas)}
+
+
+def _stored(type_: Any) -> Any:
+    return getattr(type_, "storage_type", type_)
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _leads_to(path: str, paths: Collection[str]) -> bool:
+    return path in paths or any(other.startswith(f"{path}.") for other in paths)
