@@ -14,8 +14,6 @@ SIDE_BREAK = b"\xfb"
 """Stands between two fields that are the sides of a parallel corpus."""
 BREAKS = LINE_BREAK + FIELD_BREAK + SIDE_BREAK
 
-_LINE_END = re.compile(b"(\r%b|[\n%b])" % (LINE_BREAK, BREAKS))
-
 
 def has_breaks(data: bytes) -> bool:
     return any(byte in data for byte in BREAKS)
@@ -39,11 +37,12 @@ def count_breaks(data: bytes, breaks: bytes = BREAKS) -> int:
     return sum(data.count(byte) for byte in breaks if byte in data)
 
 
-def rejoin(lines: bytes, like: bytes) -> bytes:
+def rejoin(lines: bytes, like: bytes, breaks: bytes = BREAKS) -> bytes:
     """Undo `cut`: give `lines`, which may have been changed, the breaks of the rows `like`."""
     if not has_breaks(like):
         return lines
-    pieces = _LINE_END.split(like)
+    crlf = b"\r%b|" % LINE_BREAK if LINE_BREAK in breaks else b""
+    pieces = re.split(b"(%b[\n%b])" % (crlf, breaks), like)
     pieces[::2] = lines.split(b"\n")
     return b"".join(pieces)
 

@@ -1,6 +1,5 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
 
-import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -27,7 +26,15 @@ from prep_cli.stages.adapters import Checks, FilterScores, Items, Rows, StageRes
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.stage import FilterInfo, LineError
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
-from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
+from preprocessors.breaks import (
+    BREAKS,
+    FIELD_BREAK,
+    SIDE_BREAK,
+    cut,
+    has_breaks,
+    rejoin,
+    with_newlines,
+)
 
 
 class StageCaller(Protocol):
@@ -258,8 +265,7 @@ def filter_input(
             cells = cut(data, FIELD_BREAK).split(b"\n")
             for number in source.system_cells:
                 cells[number] = b""
-            ends = re.findall(b"[\n%b]" % FIELD_BREAK, data)
-            data = b"".join(map(bytes.__add__, cells, ends))
+            data = rejoin(b"\n".join(cells), data, FIELD_BREAK)
         return Block(cut(data, SIDE_BREAK))
     if not reference:
         return Block(original) if masked.side_count > 1 else None

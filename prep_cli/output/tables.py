@@ -18,7 +18,14 @@ from prep_cli.output.jsonl import escaper
 from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.source import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
 from prep_cli.system.atomic import spooled
-from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut, encode_line
+from preprocessors.breaks import (
+    FIELD_BREAK,
+    LINE_BREAK,
+    SIDE_BREAK,
+    cut,
+    encode_line,
+    with_newlines,
+)
 from preprocessors.errors import PrepError, UsageError
 
 Row = Any
@@ -30,6 +37,8 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
+_JSON_CELL = re.compile(rb'\{"(?<![^\n%b]\{")[^\n%b]*' % (2 * (FIELD_BREAK + SIDE_BREAK,)))
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|([^\s"{}\[\],:%b]+)' % LINE_BREAK)
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
 _ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
 
@@ -52,7 +61,7 @@ class RowRenderer:
             layout = block.rest and with_masked_title(block.rest.layout, block.title)
             self._check(self._names[selected.group], layout)
             assert block.rest
-            return fill_rows(block.rest, block.text, block.original)
+            return fill_rows(block.rest, _with_valid_json(block), block.original)
 
         return selected.items(selected.sources[self._side], render)
 
@@ -99,6 +108,41 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
     if QUOTED in table.rest:
         return [_QuotedRow(row[:-1]) if row.endswith(QUOTED) else row for row in rows]
     return rows
+
+
+def _with_valid_json(block: MaskedBlock) -> bytes:
+    """Return the text with quotes around masked numbers in cells of JSON, such as a tool call's."""
+    if not (block.placeholders and _JSON_CELL.search(block.text)):
+        return block.text
+    placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
+
+    def quote(match: re.Match[bytes]) -> bytes:
+        is_masked = match[1] and match[1].strip(b"-+.0123456789") in placeholders
+        return b'"%b"' % match[1] if is_masked else match[0]
+
+    def mend(cell: re.Match[bytes]) -> bytes:
+        quoted = not _is_json(cell[0]) and _JSON_VALUE.sub(quote, cell[0])
+        return quoted if quoted and _is_json(quoted) else cell[0]
+
+    return _JSON_CELL.sub(mend, block.text)
+
+
+def without_added_quotes(restored: bytes, original: bytes) -> bytes:
+    """Undo `_with_valid_json` in the cells that have come back otherwise unchanged."""
+    olds = iter(_JSON_CELL.findall(original))
+
+    def choose(cell: re.Match[bytes]) -> bytes:
+        old = next(olds, b"")
+        return old if old.replace(b'"', b"") == cell[0].replace(b'"', b"") else cell[0]
+
+    return _JSON_CELL.sub(choose, restored)
+
+
+def _is_json(cell: bytes) -> bool:
+    try:
+        return bool(msgspec.json.decode(with_newlines(cell), type=msgspec.Raw))
+    except (msgspec.DecodeError, RecursionError):
+        return False
 
 
 def tsv_cells(row: bytes, delimiter: str) -> list[str]:

@@ -19,7 +19,7 @@ from prep_cli.dataset.reading import Item
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import FAKE, Template, normalize_value
 from prep_cli.masking.restore import Restored, mangled_pattern
-from prep_cli.output.tables import Row, fill_rows, is_formula, split_cells
+from prep_cli.output.tables import Row, fill_rows, is_formula, split_cells, without_added_quotes
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.pairing import (
     UNPAIRED,
@@ -148,6 +148,7 @@ class Restorer:
             original = _encode(record.original for record in records)
             if original.count(FIELD_BREAK) != text.count(FIELD_BREAK) and block.table.paths:
                 return fill_rows(block.table, text, lambda: block.data)  # It has other columns.
+            text = without_added_quotes(text, original)
             if block.table.layout.format in ("csv", "tsv"):
                 masked = _encode(record.text for record in records)
                 text = _without_apostrophes(text, masked, original, to_cells)

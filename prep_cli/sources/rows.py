@@ -80,7 +80,7 @@ class RowBlocks:
                 problem = "an aligned field holds a list or an object"
                 raise PrepError(problem, "Name one string for each side.")
             self._paths[len(self._rows)] = paths
-        self.missing += texts.count(None)
+        self.missing += texts.count(None) if self.fields else 0
         self.cell_count += len(texts) or 1  # A row without any reads as one that is empty.
         row = self._separator.join([text or b"" for text in texts])
         self._rows.append(row.replace(b"\n", LINE_BREAK))

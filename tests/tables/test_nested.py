@@ -70,6 +70,15 @@ def test_every_string_below_is_masked_and_restored(name, options):
     assert load(f"back-{name}") == load(name)
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
+def test_json_inside_a_string_stays_valid_and_is_restored(name):
+    rows = [{"id": 1, "arguments": '{"n": 4155552671, "x": [1.5, null], "s": "a: 4155552672"}'}]
+    arguments = json.loads(masked(name, rows)[0]["arguments"])
+    assert arguments == {"n": "<ID_1>", "x": [1.5, None], "s": "a: <ID_2>"}
+    prep("restore", name, f"out-{name}", "-o", f"back-{name}")
+    assert load(f"back-{name}") == rows
+
+
 def test_a_skipped_field_stays(name):
     (row,) = masked(name, [CHAT], "--skip-field", "messages.tool_calls")
     assert "j@b.org" in str(row)
