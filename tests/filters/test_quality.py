@@ -1,10 +1,12 @@
 """The `quality` filter: what each check measures, and where its bounds lie."""
 
+import gzip
 import random
 import re
 import subprocess
 import sys
 from collections import Counter
+from itertools import product
 
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from harness import ROOT
 from prep_cli.stages.registry import convert_options, parameters
 from preprocessors.block import Block
 from preprocessors.breaks import FIELD_BREAK, encode_line
+from preprocessors.builtins.filters.hashing import count_words
 from preprocessors.builtins.filters.quality import Quality
 from preprocessors.errors import UsageError
 
@@ -22,6 +25,45 @@ Most of the crews had been out since midnight, and few wanted to talk.
 A buyer from the city walked along the quay, writing prices in a notebook.
 By noon every crate was sold, so that only gulls remained on the stones.
 Nobody could remember a better start to any season."""
+
+TRANSLATIONS = {
+    "Danish": """\
+Havnen var stille, da de første både kom tilbage med deres fangst.
+De fleste af fiskerne havde været ude siden midnat, og kun få havde lyst til at tale.
+En opkøber fra byen gik langs kajen og skrev priser i en notesbog.
+Ved middagstid var alle kasser solgt, så der kun var måger tilbage på stenene.
+Ingen kunne huske en bedre start på en sæson.""",
+    "Finnish": """\
+Satama oli hiljainen, kun ensimmäiset veneet palasivat saaliineen ja aurinko nousi.
+Useimmat miehistöt olivat olleet merellä keskiyöstä asti, ja harva halusi puhua.
+Kaupungista saapunut ostaja käveli laiturilla ja kirjoitti hintoja muistikirjaansa.
+Puoleenpäivään mennessä jokainen laatikko oli myyty, ja kiville jäi pelkkiä lokkeja.
+Kukaan ei muistanut parempaa kauden alkua, vaikka kevät oli ollut kylmä ja tuulinen.""",
+    "Hindi": """\
+जब पहली नावें मछलियाँ लेकर लौटीं, तब बंदरगाह में सन्नाटा था।
+ज़्यादातर मछुआरे आधी रात से समुद्र में थे और बात करने के मूड में नहीं थे।
+शहर से आया एक व्यापारी घाट पर घूमकर अपनी कॉपी में दाम लिख रहा था।
+दोपहर तक सारी पेटियाँ बिक गईं और पत्थरों पर केवल पक्षी रह गए।
+किसी को भी मौसम की इससे बेहतर शुरुआत याद नहीं थी।""",
+    "Chinese": """\
+第一批渔船带着收获回来的时候，港口十分安静。
+大多数船员从半夜起就在海上，几乎没有人愿意说话。
+一位城里来的买主沿着码头走动，把价格记在本子上。
+到了中午，所有的鱼都卖完了，石头上只剩下海鸥。
+谁也想不起哪一年的开局比今年更好。""",
+    "Japanese": """\
+最初の船が魚を積んで戻ってきたとき、港は静かだった。
+乗組員の多くは真夜中から海に出ていて、話したがる者は少なかった。
+町から来た仲買人が岸壁を歩き、手帳に値段を書きつけた。
+昼までに箱はすべて売れ、石の上にはカモメだけが残った。
+「これほど良い初日は覚えがない」""",
+    "Thai": """\
+ท่าเรือเงียบสงบในตอนที่เรือลำแรกกลับมาพร้อมกับปลาที่จับได้
+ลูกเรือส่วนใหญ่ออกทะเลตั้งแต่เที่ยงคืนและแทบไม่มีใครอยากพูดคุย
+พ่อค้าจากในเมืองเดินไปตามท่าและจดราคาลงในสมุดของเขา
+พอถึงเที่ยงวันปลาทุกลังก็ขายหมด เหลือเพียงนกนางนวลบนก้อนหิน
+ไม่มีใครจำได้ว่าเคยมีฤดูกาลที่เริ่มต้นดีกว่านี้""",
+}
 
 ALL_OFF = dict.fromkeys(Quality.thresholds, "off")
 
@@ -43,12 +85,91 @@ def test_prose_passes():
     assert failures(PROSE) == []
 
 
+@pytest.mark.parametrize("joint", ["\n", " "])
+@pytest.mark.parametrize("language", TRANSLATIONS)
+def test_prose_passes_in_other_languages(language, joint):
+    assert failures(TRANSLATIONS[language].replace("\n", joint)) == []
+
+
+@pytest.mark.parametrize("language", TRANSLATIONS)
+def test_junk_fails_in_other_languages(language):
+    text = TRANSLATIONS[language]
+    assert "duplicate_lines" in failures(f"{text}\n{text}")
+    assert "sentences" in failures("\n".join(re.findall(r"[^\s.।。」]{1,8}", text)))
+    assert "alphabetic_words" in failures(text + "\n12 3,5 678 90" * 10)
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        "billige sko køb støvler tilbud gratis fragt udsalg børnetøj jakker rabat på nu",
+        "дешёвые билеты купить отели скидки туры онлайн визы пляж акции на юг",
+        "便宜 机票 酒店 预订 优惠 旅游 签证 海滩 折扣 免费 攻略 门票",
+        "저렴한 항공권 호텔 예약 할인 여행 비자 해변 특가 무료 후기 추천",
+        "ตั๋ว ถูก โรงแรม จอง ส่วนลด ทัวร์ วีซ่า ชายหาด ฟรี รีวิว",
+    ],
+    ids=["Danish", "Russian", "Chinese", "Korean", "Thai"],
+)
+def test_keywords_set_out_as_sentences_have_no_stop_words(keywords):
+    rng = random.Random(0)
+    lines = [" ".join(rng.choices(keywords.split(), k=10)) + " end." for _ in range(12)]
+    assert "stop_words" in failures("\n".join(lines))
+
+
+@pytest.mark.parametrize("letters", ["abcdefghijklmnopqrstuvwxyz", "абвгдежзиклмнопрстуфхцчшыэюя"])
+def test_random_letters_have_no_stop_words(letters):
+    rng = random.Random(0)
+    lines = ["".join(rng.choices(letters + " " * 5, k=90)) + "." for _ in range(12)]
+    assert failures("\n".join(lines)) == ["stop_words"]
+
+
+def test_english_needs_the_english_stop_words():
+    assert failures(PROSE.upper()) == ["stop_words"]
+    assert failures(re.sub(r"\b(the|to|of|and|that|with)\b", "a", PROSE)) == ["stop_words"]
+
+
+def test_english_is_not_judged_by_the_rules_of_other_scripts():
+    found = measures(score(PROSE.replace(".", "。") + " 港口很安静")[0])
+    assert (found["words"], found["sentences"]) == (len(PROSE.split()) + 1, 0)
+
+
+@pytest.mark.parametrize("text", [*TRANSLATIONS.values(), "港口ท่าเรือ3艘船 ship 항구에서"], ids=len)
+def test_words_are_those_of_the_length_filter(text):
+    assert [measures(score(text)[0])["words"]] == count_words(Block(encode_line(text) + b"\n"))
+
+
+def test_a_record_scores_the_same_in_any_block():
+    rng = random.Random(0)
+    source = "\n".join([PROSE, *TRANSLATIONS.values()]) + "»\xa0“ [1] 항구에서 e\u0301 . "
+    texts = [
+        "".join(source[start:][: rng.choice([0, 1, 2, 9, 200])] for start in starts)
+        for starts in (rng.choices(range(-40, len(source)), k=3) for _ in range(300))
+    ]
+    assert score(*texts).tolist() == [score(text)[0].tolist() for text in texts]
+
+
+def kept(texts):
+    checks = Quality().check_block(score(*texts))
+    return np.all([check.passes for check in checks.values()], axis=0).mean()
+
+
+def test_news_passes_in_every_language(shared_data):
+    paths = sorted((shared_data / "world").glob("*.txt.gz"))
+    assert paths
+    for path in paths:
+        lines = gzip.decompress(path.read_bytes()).decode().split("\n")[:-1]
+        for size, joint in product([8, 12, 20], "\n "):
+            starts = range(0, len(lines) - size + 1, size)
+            documents = [joint.join(lines[start : start + size]) for start in starts]
+            assert kept(documents) >= 0.8, (path.name, size, joint)
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
         ("", "words"),
         ("The harbour was quiet when the first boats came back.", "words"),
-        ("港口很安静，第一批渔船带着收获回来了。" * 20, "words"),
+        ("港口很安静，第一批渔船带着收获回来了。", "words"),
         (PROSE + " a b c" * 50, "mean_word_length"),
         (PROSE + " #fish #sea #boat #quay #gull #dawn #nets #salt", "hashes_per_word"),
         (PROSE + " 1 22 333 4444 55555" * 4, "alphabetic_words"),
@@ -71,6 +192,11 @@ def test_junk_is_dropped_for_the_first_check_it_fails(text, reason):
     [
         ("words", " one\ttwo,\xa0three\u3000-\nfive ", 5),
         ("mean_word_length", "Zoë 😀", 2),
+        ("mean_word_length", "港口 안녕하세요", 7),
+        ("mean_word_length", "हिंदी", 4),
+        ("sentences", "Él dijo «ya están aquí.» Después añadió «mañana más»", 2),
+        ("sentences", "船回来了。鱼卖完了吗？卖完了！", 3),
+        ("sentences", "هل عادت القوارب؟ نعم، عادت كلها.", 2),
         ("hashes_per_word", "## C#", 3 / 2),
         ("ellipses_per_word", "so.. well.... yes… no......", 4 / 4),
         ("bullet_lines", "• a\n\n  - b\n* c\nd - e", 3 / 4),
@@ -226,7 +352,7 @@ def sentences_in(line):
 def test_records_in_a_block_score_as_each_does_in_plain_python(seed):
     rng = random.Random(seed)
     pieces = [
-        *("the ", "of ", "a ", "b ", "end. ", "eight888", "Zoë", "日本", "😀", "42", "\0"),
+        *("the ", "of ", "a ", "b ", "end. ", "eight888", "Zoë", "Да", "😀", "42", "\0"),
         *(" ", "\xa0", "\u2028", "\t", "\n", "\n", "\r\n", "\n\n", "-", "•", "#", "{", "[1]"),
         *(".", "...", "…", "?", '"', "”", "Lorem ipsum", "JavaScript"),
     ]
@@ -235,4 +361,7 @@ def test_records_in_a_block_score_as_each_does_in_plain_python(seed):
         phrases = ["".join(rng.choices(pieces, k=rng.randrange(20))) for _ in range(4)]
         texts += ["".join(rng.choices(phrases, k=rng.randrange(12)))] * rng.choice([1, 1, 2])
     for text, row in zip(texts, score(*texts), strict=True):
-        assert measures(row) == reference(text), text
+        found, expected = measures(row), reference(text)
+        # Some of these records are not taken for English, and so have more stop words.
+        assert found.pop("stop_words") >= expected.pop("stop_words"), text
+        assert found == expected, text

@@ -21,12 +21,13 @@ Ratio = Literal["off"] | float
 
 
 class Quality(Filter):
-    """Keep English documents that pass the Gopher and C4 heuristics.
+    """Keep documents that pass the Gopher and C4 heuristics, adapted to other languages.
 
     Each option is a bound on one check, with the published value as its default. A value at the
     bound passes, and `off` removes the bound. Single sentences are too short to pass.
     """
 
+    version = 2
     thread_safe = True
     score_type = "<u4"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Iterator
 from functools import cache, cached_property
 from itertools import chain
@@ -14,6 +15,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers, eights
 from preprocessors.breaks import with_newlines
+from preprocessors.builtins.filters.hashing import _CJK, _SOUTH_EAST_ASIAN, _UNSPACED_WORD
 from preprocessors.builtins.filters.quality.checks import (
     COLUMNS,
     DUPLICATE_SIZES,
@@ -26,26 +28,41 @@ Flags = NDArray[np.bool_]
 
 
 class Text:
-    """The records of a block, split into words at whitespace. Blank lines are left out."""
+    """The records of a block, split into words. Blank lines are left out."""
 
     def __init__(self, block: Block) -> None:
         self.block = block
         self.by_line = Block(with_newlines(block.data))
         """The same bytes, with a line of the block for each line of a record."""
         self.codes = np.frombuffer(self.by_line.text.encode("utf-32-le"), "<u4")
-        is_space = _table(np.strings.isspace)[self.codes]
-        edges = np.flatnonzero(np.diff(is_space, prepend=True))
-        self.starts, self.ends = edges[::2], edges[1::2]
+        self.non_ascii = np.flatnonzero(self.codes > 127)
+        """The offsets of the characters beyond ASCII. Looking only at these keeps English fast."""
+        self.non_ascii_record = np.searchsorted(block.starts, self.non_ascii, side="right") - 1
+        self.is_asian = 4 * self.count_non_ascii(_is_asian) > np.diff(block.starts)
+        """For each record, whether over a quarter is in a script of East or South-East Asia."""
+        self.starts, self.ends = self._find_words()
         """The code-point offsets of each word."""
-        words_in_records = np.diff(np.searchsorted(self.starts, block.starts))
-        self.record = np.repeat(np.arange(len(block)), words_in_records)
+        self.words = np.diff(np.searchsorted(self.starts, block.starts))
+        self.record = np.repeat(np.arange(len(block)), self.words)
         """The record of each word."""
+        self.characters = self.total(self.record, self.ends - self.starts)
         words_before = np.searchsorted(self.starts, self.by_line.starts)
         self.line_numbers = np.flatnonzero(np.diff(words_before))
         """The index in `by_line` of each line that has words."""
         self.first_words = words_before[self.line_numbers]
         self.last_words = words_before[self.line_numbers + 1] - 1
         self.line_record = self.record[self.first_words]
+
+    def _find_words(self) -> tuple[Integers, Integers]:
+        """Split at whitespace. In Asian records, also split as `count_words` does."""
+        is_space = _table(np.strings.isspace).take(self.codes)
+        is_edge = np.diff(is_space, prepend=True)
+        for record in np.flatnonzero(self.is_asian):
+            words = _UNSPACED_WORD.finditer(self.by_line.text, *self.block.starts[record:][:2])
+            is_edge[np.fromiter(chain.from_iterable(map(re.Match.span, words)), np.int64)] = True
+        edges = np.flatnonzero(is_edge)
+        firsts = np.flatnonzero(~is_space[edges])
+        return edges[firsts], edges[firsts + 1]
 
     def first_lines(self) -> Integers:
         """Return the first line of each paragraph: one after a blank line, or a record's first."""
@@ -54,7 +71,15 @@ class Text:
 
     def has_letter(self) -> Flags:
         """Tell for each word whether it has a letter, of any script."""
-        return np.logical_or.reduceat(_table(np.strings.isalpha)[self.codes], self.starts)
+        return np.logical_or.reduceat(_table(np.strings.isalpha).take(self.codes), self.starts)
+
+    def count_non_ascii(self, test: Callable[[Any], Flags]) -> Integers:
+        """Count each record's characters beyond ASCII that pass a test."""
+        return self.total(self.non_ascii_record, _table(test)[self.codes[self.non_ascii]])
+
+    def words_at(self, offsets: Integers) -> Integers:
+        """Return the word that has the character at each offset."""
+        return np.searchsorted(self.starts, offsets, side="right") - 1
 
     def is_any(self, offsets: Integers, characters: str) -> Flags:
         """Tell for each offset whether one of these characters stands there."""
@@ -100,12 +125,34 @@ def _table(test: Callable[[Any], Flags]) -> Flags:
     return test(np.arange(sys.maxunicode + 1, dtype=np.uint32).view("U1"))
 
 
+def _is_asian(characters: NDArray[np.str_]) -> Flags:
+    """Tell the characters of the scripts without spaces, and the syllables of Hangul."""
+    flags = np.zeros(len(characters), bool)
+    for first, last in re.findall("(.)-(.)", f"{_CJK}{_SOUTH_EAST_ASIAN}\uac00-\ud7a3"):
+        flags[ord(first) : ord(last) + 1] = True
+    return flags
+
+
+def _is_combining(characters: NDArray[np.str_]) -> Flags:
+    """Tell the combining marks below U+2000, where the widely used scripts have theirs."""
+    marks = [code for code in range(0x2000) if unicodedata.category(chr(code))[0] == "M"]
+    return np.isin(characters.view(np.uint32), marks)
+
+
 Counts = Iterator[tuple[str, Integers]]
 """Names of columns, each with a number for every record."""
 
 _BULLETS = "•‣⁃◦▪●■-–*"
 _END_MARKS = ".?!"
 _END_QUOTES = "\"'”’"
+_FOREIGN_END_MARKS = "。｡．！？।॥؟۔։።፧။។"
+_FOREIGN_END_QUOTES = "»«›“‘」』）"
+_ENGLISH_WORDS = "I it this that and but not can what with from just it's don't I'm"
+_ENGLISH_ENDS = "ay ce ck ct ds ed ew ey ff gh gs he ic ld ly my of ou ow rs ry sh th ts ty wn ys"
+"""Last letters that are far more common in English than elsewhere, even in a list of keywords."""
+_PARTICLES = "的 了 是 在 の は を に 는 을 를 에 "
+_PARTICLES += "ที่ และ ของ ใน ທີ່ ແລະ ຂອງ ໃນ និង ដែល នៅ បាន သည် ကို များ နှင့်"
+"""Function words of the Asian scripts, where no space sets them apart."""
 _CITATION = re.compile(rb"\[(?:\d*|edit|citation needed)\]")
 _NOTICES = (
     b"javascript",
@@ -123,22 +170,59 @@ def count_block(block: Block) -> NDArray[np.uint32]:
     """Return a row of `COLUMNS` for each record."""
     text = Text(block)
     scores = np.zeros((len(block), len(COLUMNS)), np.uint32)
-    for name, counts in chain(_words(text), _lines(text), _ngrams(text), _c4(text)):
+    is_foreign = text.is_asian | ~_is_english(text)
+    columns = _words(text, is_foreign), _lines(text), _ngrams(text), _c4(text, is_foreign)
+    for name, counts in chain(*columns):
         scores[:, COLUMNS.index(name)] = counts
     return scores
 
 
-def _words(text: Text) -> Counts:
-    characters = text.total(text.record, text.ends - text.starts)
-    yield "words", text.total(text.record)
-    yield "characters", characters
-    yield "mean_word_length", characters
+def _is_english(text: Text) -> Flags:
+    """Tell the records in which one word in 12 looks English. An accented word counts against."""
+    is_letter = _table(np.strings.isalpha)
+    last = text.ends - 2 + is_letter.take(text.codes[text.ends - 1])  # Before a comma or a dot.
+    # Setting the bit of 32 makes an ASCII letter lower case.
+    first, second = (np.minimum(text.codes[each], 127) | 32 for each in (last - 1, last))
+    is_typical = np.isin(first | second << 8, np.array(_ENGLISH_ENDS.split(), "S2").view("<u2"))
+    is_typical |= np.isin(text.hashes, Text(Block.of([_ENGLISH_WORDS])).hashes)
+    votes, codes = is_typical.astype(np.int8), text.codes[text.non_ascii]
+    is_accented = is_letter[codes] & (codes < 0x250)  # The Latin letters end there.
+    votes[text.words_at(text.non_ascii[is_accented])] = -1
+    return 12 * text.total(text.record, votes) >= text.words
+
+
+def _words(text: Text, is_foreign: Flags) -> Counts:
+    yield "words", text.words
+    yield "characters", text.characters
+    # A combining mark is less than a letter, and an ideograph or a Hangul syllable is more.
+    marks = text.count_non_ascii(_is_combining) * is_foreign
+    yield "mean_word_length", (text.characters - marks // 3) * np.where(text.is_asian, 2, 1)
     yield "hashes_per_word", _occurrences(text.block, b"#")
     yield "ellipses_per_word", _occurrences(text.block, b"...", "…".encode())
     yield "alphabetic_words", text.total(text.record, text.has_letter())
     stop_words = Text(Block.of(STOP_WORDS)).hashes
     found = [text.total(text.record[text.hashes == word]) for word in stop_words]
-    yield "stop_words", np.count_nonzero(found, axis=0)
+    yield "stop_words", np.maximum(np.count_nonzero(found, 0), _function_words(text, is_foreign))
+
+
+def _function_words(text: Text, is_foreign: Flags) -> Integers:
+    """Count a foreign record's short words that repeat, or its particles, per 100 words."""
+    foreign = np.flatnonzero(is_foreign[text.record])
+    records, initials = text.record[foreign], text.codes[text.starts[foreign]].view("U1")
+    frequencies, is_repeat = _repeats(combine(records, text.hashes[foreign]))
+    lengths = text.ends[foreign] - text.starts[foreign]
+    is_short = 3 * lengths * text.words[records] <= 2 * text.characters[records]  # 2/3 of mean.
+    is_plain = np.strings.isalpha(initials) & ~np.strings.isupper(initials)
+    # A language has few words of one letter. Random letters have many, which repeat by chance.
+    letters = text.total(records, is_plain & (lengths == 1) & ~is_repeat)
+    is_plain &= (lengths > 1) | (letters[records] <= 7)
+    counts = text.total(records, is_repeat & is_short & is_plain)
+    asian = np.flatnonzero(text.is_asian)
+    counts[asian] = _occurrences(text.block.take(asian), *_PARTICLES.encode().split())
+    # In prose about half of the vocabulary occurs once. In a list of keywords all of it repeats.
+    counts *= text.total(records, frequencies == 1) >= 0.45 * text.total(records, ~is_repeat)
+    rates: Integers = 100 * counts // text.words.clip(min=100)
+    return rates.clip(max=len(STOP_WORDS))
 
 
 def _lines(text: Text) -> Counts:
@@ -185,31 +269,44 @@ def _top(text: Text, records: Integers, frequencies: Integers, lengths: Integers
     np.maximum.at(highest, records, frequencies)
     np.maximum.at(characters, records, frequencies * lengths * (frequencies == highest[records]))
     # An n-gram can overlap itself, as in "ha ha ha", and so add up to more than the record has.
-    capped: Integers = np.minimum(characters, text.total(text.record, text.ends - text.starts))
+    capped: Integers = np.minimum(characters, text.characters)
     return capped
 
 
-def _c4(text: Text) -> Counts:
+def _c4(text: Text, is_foreign: Flags) -> Counts:
     yield "lorem_ipsum", _occurrences(Block(text.block.data.lower()), b"lorem ipsum")
     yield "curly_brackets", _occurrences(text.block, b"{")
     data, citations = _CITATION.subn(b"", text.block.data)
-    yield "sentences", _sentences(Text(Block(data)) if citations else text)
+    yield "sentences", _sentences(Text(Block(data)) if citations else text, is_foreign)
 
 
-def _sentences(text: Text) -> Integers:
+def _sentences(text: Text, is_foreign: Flags) -> Integers:
     """Count the sentences in the lines that C4 would keep."""
     notices = _occurrences(Block(text.by_line.data.lower()), *_NOTICES)
+    ends_sentence, is_quoted = _word_endings(text, is_foreign)
     is_kept = (
-        text.is_any(text.ends[text.last_words] - 1, _END_MARKS + _END_QUOTES)
+        (ends_sentence | is_quoted)[text.last_words]
         & ~_ends_in_ellipsis(text)
         & (text.last_words - text.first_words + 1 >= _MIN_LINE_WORDS)
         & (notices[text.line_numbers] == 0)
     )
-    is_quoted = text.is_any(text.ends - 1, _END_QUOTES)
-    ends_sentence = text.is_any(text.ends - 1 - is_quoted, _END_MARKS)
     ends_sentence[text.last_words] = True
     sentences = np.add.reduceat(ends_sentence, text.first_words)
     return text.total(text.line_record, sentences * is_kept)
+
+
+def _word_endings(text: Text, is_foreign: Flags) -> tuple[Flags, Flags]:
+    """Tell for each word whether it ends a sentence, and whether it ends in a quotation mark."""
+    is_quoted = text.is_any(text.ends - 1, _END_QUOTES)
+    is_quoted |= text.is_any(text.ends - 1, _FOREIGN_END_QUOTES) & is_foreign[text.record]
+    ends_sentence = text.is_any(text.ends - 1 - is_quoted, _END_MARKS)
+    # A mark may stand inside a word, as no space follows it in Chinese.
+    foreign = text.non_ascii[is_foreign[text.non_ascii_record]]
+    is_mark = text.is_any(foreign, _FOREIGN_END_MARKS)
+    # Thai and Lao, at U+0E00 to U+0EFF, end a sentence with a space.
+    is_mark |= (text.codes[foreign] >> 8 == 0x0E) & text.is_any(foreign + 1, " \r\n")
+    ends_sentence[text.words_at(foreign[is_mark])] = True
+    return ends_sentence, is_quoted
 
 
 def _ends_in_ellipsis(text: Text) -> Flags:
