@@ -72,6 +72,18 @@ class BaseCorpus:
         with self._job(policy, reading={**self._options, **options}) as job:
             return Batches(job.opener.open_all, self._logger.warn, **job.reading)
 
+    def export(self, output: Path, **options: Any) -> bool:
+        """Do as `prep export`, with its options as keywords. Return False if it was up to date."""
+        from prep_cli.dataset.selection import SelectionOptions, refuse_others, take_options
+        from prep_cli.job.export import Export
+
+        wanted = Export(normalize(output), **take_options(Export, options))
+        refuse_others(options.keys() - {"shuffle", "seed", "window"}, SelectionOptions)
+        policy = Policy(needs_ids=wanted.ending != ".parquet")
+        options |= {name: value for name, value in self._options.items() if value}
+        with self._job(policy, Outputs(others=wanted.paths), options) as job:
+            return job.export(wanted) is not None
+
     def _job(
         self,
         policy: Policy = Policy(),  # noqa: B008
@@ -81,14 +93,9 @@ class BaseCorpus:
         return Job(self._sources(), self._logger, policy, outputs, reading)
 
     def _run(
-        self,
-        force: bool,
-        output: Path | None,
-        output_dir: Path | None,
-        to: Form | None,
-        prune: bool,
+        self, force: bool, output: Path | None, folder: Path | None, to: Form | None, prune: bool
     ) -> list[Summary]:
-        path, folder = (normalize(name) if name else None for name in (output, output_dir))
+        path, folder = (normalize(name) if name else None for name in (output, folder))
         policy, report = Policy(is_run=True, force=force, on_cluster=True), RunReport()
         reading = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
         with self._job(policy, Outputs(path, folder, to, prune=prune), reading) as job:

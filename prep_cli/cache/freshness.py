@@ -206,9 +206,8 @@ class FreshnessChecker:
             yield f"the preprocessors were {then or 'none'} and are now {now or 'none'}"
             return
         for fingerprint, stage in zip(manifest.active, pipeline.stages, strict=True):
-            if self._takes_older and any(stage is s for s in _upgraded(manifest, pipeline)):
-                fingerprint = replace(fingerprint, key=stage.key)
-            yield from fingerprint.differences(stage, self._digest_of)
+            is_older = self._takes_older and any(stage is s for s in _upgraded(manifest, pipeline))
+            yield from fingerprint.differences(stage, self._digest_of, is_older)
 
     def _alignment_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         then = manifest.alignment

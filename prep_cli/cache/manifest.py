@@ -75,16 +75,18 @@ class Fingerprint:
             return not replace(self, key=stage.key).differences(stage, digest_of)
         return not self.differences(stage, digest_of)
 
-    def differences(self, stage: Stage, digest_of: Digester) -> list[str]:
-        """Say why these results may not be what `stage` would give now."""
+    def differences(self, stage: Stage, digest_of: Digester, is_older: bool = False) -> list[str]:
+        """Say why these results may not be what `stage`, or its older version, would give now."""
         if stage.key is None:
             return [f"the identity of {stage.name} cannot be established"]
-        if stage.key != self.key:
+        if stage.key != self.key and not is_older:
             return [f"the preprocessor was {self.key} and is now {stage.key}"]
         if (revision := stage.revision()) not in (None, self.revision):
             return [f"{stage.name} was {self.revision or 'unversioned'} and is now {revision}"]
         declared = (dependency_paths(stage, path)[0] for path in stage.declared_files())
-        files = dict.fromkeys(declared) | self.files
+        known = {dependency.locate(stage) for dependency in self.files}
+        new = [] if is_older else [path for path in declared if path.locate(stage) not in known]
+        files = dict.fromkeys(new) | self.files
         changes = []
         for dependency, then in files.items():
             path = dependency.locate(stage)

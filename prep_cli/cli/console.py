@@ -302,6 +302,8 @@ def open_job(
     paths = paths or _nearby_source(given, find != "named", needed=policy.cached)
     groups = configure_sources(paths, typed, config, given, console, aligned=aligned)
     job = Job(SourceSet(groups, typed or paths, config), console, policy, outputs, reading)
+    if "seed" in reading and "shuffle" not in reading:
+        console.warn("--seed does nothing without --shuffle")
     keep_freed_memory()
     if outputs.to == "jsonl":  # While this process renders, a worker must not wait long for it.
         sys.setswitchinterval(0.0003)

@@ -92,8 +92,6 @@ def stream(
     streaming = output in (None, "-") and not outputs.folder
     reading = options.take_reading(shared, streaming) | options.take(shared, "in_memory")
     job, console = open_job(sources, shared, policy, outputs, reading, streaming=streaming)
-    if "seed" in reading and "shuffle" not in reading:
-        console.warn("--seed does nothing without --shuffle")
     report_folder(job, job.write())
     read = list(filter(None, map(job.opener.opened.get, job.sources)))
     for opened in read:
@@ -120,19 +118,13 @@ def stream(
     help="Parquet: add the original text and the entities' values. Default: leave them out.",
 )
 @options.selection_options
+@click.option("--shuffle", is_flag=True, help="Write the lines in the order of `stream --shuffle`.")
+@options.number("--seed", "The same seed gives the same order. Default: 0.", least=0)
+@options.number("--window", "Shuffle about this many MB of text at a time. Default: 32.")
 @options.aligned
 @options.skip_mismatched
 @options.shared_options
-def export(
-    sources: tuple[str, ...],
-    output: str,
-    pack: int | None,
-    end_id: int | None,
-    ragged: bool,
-    truncate: int | None,
-    with_originals: bool,
-    **shared: Any,
-) -> None:
+def export(sources: tuple[str, ...], output: str, **shared: Any) -> None:
     """Write the ids for Megatron or as numpy arrays, or the records as Parquet.
 
     A .bin has the ids end to end, with an end id after each record, and a .idx beside it.
@@ -146,8 +138,9 @@ def export(
     from prep_cli.job.outputs import Outputs
     from prep_cli.stages.settings import Policy
 
-    wanted = Export(output, pack, end_id, ragged, truncate, masked_only=not with_originals)
-    chosen = options.take(shared, *options.SELECTION)
+    form = options.take(shared, "pack", "end_id", "ragged", "truncate", "with_originals")
+    wanted = Export(output, **form)
+    chosen = options.take(shared, *options.SELECTION, "shuffle", "seed", "window")
     policy = Policy(needs_ids=wanted.ending != ".parquet")
     job, console = open_job(sources, shared, policy, Outputs(others=wanted.paths), chosen)
     if description := job.export(wanted):

@@ -212,8 +212,8 @@ class Batches:
     def _packed(self, plan: PackedPlan, step: int) -> Batch | None:
         if (rows := plan.rows(step)) is None:
             return None
-        batch = self._on_device(ids=rows.ids, lengths=rows.lengths, positions=rows.positions)
-        return Batch(batch, **self._origins(rows.records), step=step, epoch=rows.epoch)
+        epoch, records, arrays = rows
+        return Batch(self._on_device(**arrays), **self._origins(records), step=step, epoch=epoch)
 
     def _origins(self, records: Encoded) -> Batch:
         """Return the records' `lines`, and if there are several sources, their `sources`."""
@@ -245,9 +245,8 @@ class Batches:
             return Plan(dataset, self._order, buckets, format.truncate)
         if not (rows := buckets.batch_size or (buckets.max_tokens or 0) // format.pack):
             raise UsageError("max_tokens is less than one packed row", "Raise it, or lower pack.")
-        read = EndedIds.of(dataset, format.end_id, format.truncate, self._read)
-        shape = rows, format.pack
-        return PackedPlan(dataset, read, self._order, shape, buckets.drop_last, self.pad_id)
+        ids = EndedIds(dataset, format.end_id, format.truncate, self._in_memory)
+        return PackedPlan(ids, self._order, rows, format.pack, buckets.drop_last)
 
     @cached_property
     def _read(self) -> Callable[[int], Encoded]:

@@ -3,14 +3,12 @@
 import heapq
 import math
 from bisect import bisect_right
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.reading import Order
@@ -200,23 +198,12 @@ class Plan:
         return windows, list(accumulate((len(window.sizes) for window in windows), initial=0))
 
 
-@dataclass(frozen=True)
 class EndedIds:
-    """A dataset's records, each cut to `truncate` ids and then ended."""
+    """A dataset's records, each cut to `truncate` ids and ended by `end_id`, or the encoder's."""
 
-    read: Callable[[int], Encoded]
-    end_id: int
-    truncate: int | None
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        end_id: int | None,
-        truncate: int | None,
-        read: Callable[[int], Encoded] | None = None,
-    ) -> "EndedIds":
-        """Use this end id, or else the encoder's."""
+    def __init__(
+        self, dataset: Dataset, end_id: int | None, truncate: int | None, in_memory: bool
+    ) -> None:
         check_number("end_id", end_id, 0)
         manifest, *other_sides = dataset.encoded_sides()
         if other_sides:
@@ -230,27 +217,18 @@ class EndedIds:
             raise UsageError(f"the end id of {manifest.encoder.name} is not known", advice)
         if end_id >= (id_count := ids["id_count"] or 1 << 31):
             raise UsageError(f"there is no id {end_id}", f"Ids go from 0 to {id_count - 1}.")
-        return cls(read or dataset.encoded, end_id, truncate)
+        self.end_id, self.pad_id, self.id_count = end_id, manifest.pad_id, ids["id_count"]
+        self.dataset, self._truncate = dataset, truncate
+        self._read = cache(dataset.encoded) if in_memory else dataset.encoded
 
     def __call__(self, block: int) -> Encoded:
         """Return a block's records. One that the encoder has ended gets no second end id."""
-        records = self.read(block)
-        ids = records.sides[0].truncated(self.truncate)
+        records = self._read(block)
+        ids = records.sides[0].truncated(self._truncate)
         values, ends = ids.flat(), np.cumsum(ids.lengths, dtype=np.int64)
         is_open = (np.append([-1], values)[ends] != self.end_id) | (ids.lengths == 0)
         values = np.insert(values, ends[is_open], self.end_id)
         return records._replace(sides=[Ragged.packed(values, ids.lengths + is_open)])
-
-
-class PackedRows(NamedTuple):
-    """One step's rows."""
-
-    epoch: int
-    records: Encoded
-    """Those with any id in the rows, cut to these ids."""
-    ids: NDArray[np.int32]
-    positions: NDArray[np.int32]
-    lengths: NDArray[np.int32]
 
 
 class PackedPlan:
@@ -260,16 +238,10 @@ class PackedPlan:
     """
 
     def __init__(
-        self,
-        dataset: Dataset,
-        read: EndedIds,
-        order: Order,
-        shape: tuple[int, int],
-        drop_last: bool,
-        pad_id: int,
+        self, read: EndedIds, order: Order, rows: int, width: int, drop_last: bool
     ) -> None:
-        self._read, self._order, self._pad_id = read, order, pad_id
-        self._batch_size, self._width = shape
+        self._read, self._order, dataset = read, order, read.dataset
+        self._batch_size, self._width = rows, width
         self._windows = order.windows(dataset.whole_blocks())
         lengths = (read(block).lengths for block in range(len(dataset.blocks)))
         sizes = np.array([(len(part), part.sum()) for part in lengths], np.int64).reshape(-1, 2)
@@ -287,8 +259,8 @@ class PackedPlan:
         steps = self._epoch_steps * (self._order.epochs or 0)
         return steps if at_most is None else min(steps, at_most)
 
-    def rows(self, step: int) -> PackedRows | None:
-        """Return this shard's rows. If the last step has none for it, it gets one of padding."""
+    def rows(self, step: int) -> tuple[int, Encoded, dict[str, Any]] | None:
+        """Return the epoch, and this shard's records and arrays. It has a row, if only padding."""
         if self.steps(step + 1) != step + 1:
             return None
         (shard, shards), width = self._order.shard, self._width
@@ -299,7 +271,7 @@ class PackedPlan:
         records = self._between(epoch, low * width, high * width)
         (pieces,) = records.sides
         size, cells = len(pieces.values), max(1, high - low) * width
-        ids, positions = np.full(cells, self._pad_id, np.int32), np.zeros(cells, np.int32)
+        ids, positions = np.full(cells, self._read.pad_id, np.int32), np.zeros(cells, np.int32)
         ids[:size] = pieces.values
         # A model sees one row at a time, so a record that goes on in the next starts again there.
         places = np.arange(size)
@@ -307,9 +279,8 @@ class PackedPlan:
             places - np.repeat(pieces.starts, pieces.lengths), places % width
         )
         lengths = (size - np.arange(0, cells, width)).clip(0, width).astype(np.int32)
-        return PackedRows(
-            epoch, records, ids.reshape(-1, width), positions.reshape(-1, width), lengths
-        )
+        rows = {"ids": ids.reshape(-1, width), "positions": positions.reshape(-1, width)}
+        return epoch, records, rows | {"lengths": lengths, "record_lengths": pieces.lengths}
 
     def _between(self, epoch: int, low: int, high: int) -> Encoded:
         """Return the records that have an epoch's ids from `low` to `high`, cut to those."""
@@ -322,7 +293,7 @@ class PackedPlan:
             part, ends = records.take(rows), ends[rows]
             (ids,) = part.sides
             skipped = (begin - ends + ids.lengths).clip(min=0)
-            lengths = ids.lengths - skipped - (ends - end).clip(min=0)
+            lengths = (ids.lengths - skipped - (ends - end).clip(min=0)).astype(np.int32)
             part = part._replace(sides=[Ragged(ids.values, ids.starts + skipped, lengths)])
             parts.append(part.take(np.flatnonzero(lengths > 0)))
         return Encoded.join(parts)

@@ -26,6 +26,7 @@ from preprocessors.block import Integers
 from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
+Part = TypeVar("Part")
 
 _CHUNK = 4096
 
@@ -62,19 +63,14 @@ class Reading:
     def of(cls, **options: Any) -> Reading:
         return cls(Selection.take_from(options), Order(**take_options(Order, options)), **options)
 
-    @property
-    def is_one_pass(self) -> bool:
-        """Tell whether lines can be handed on while their side file is being built."""
-        order = self.order
-        return order.epochs == 1 and not (order.shuffle or self.selection.split.by_position)
-
 
 def read_records(
     opener: Opener, reading: Reading, render: Callable[[SelectedRows], list[Item]]
 ) -> Generator[list[Item]]:
     """Yield lists of what `render` makes of each line."""
+    needs_whole = reading.order.shuffle or reading.selection.split.by_position or opener.aligned
     with ExitStack() as stack:
-        if reading.is_one_pass and not opener.aligned:
+        if reading.order.epochs == 1 and not needs_whole:  # Lines are handed on during the build.
             left_out = LeftOut()
             selections = _as_built(opener, reading.selection, left_out)
             chunks = _limited([map(render, stack.enter_context(closing(selections)))], reading)
@@ -89,19 +85,32 @@ def read_dataset(
     dataset: Dataset, reading: Reading, render: Callable[[SelectedRows], list[Item]]
 ) -> Iterator[list[Item]]:
     """Do as `read_records`, with side files that are open."""
-    for file in chain.from_iterable(dataset.groups) if reading.order.shuffle else ():
-        file.expect_jumps()
-        if file.manifest.header.store == "spans" and len(file.manifest.blocks) > RECENT_BLOCKS:
-            raise needs_text(f"--shuffle needs it for a source of over {RECENT_BLOCKS} MB")
-    return _limited(_epochs(dataset, reading, render), reading)
+    (order := reading.order).prepare_text(dataset)
+
+    def read(number: int) -> list[Item]:
+        return render(dataset.selected(number))
+
+    def join(parts: list[list[Item]]) -> tuple[int, Callable[[Integers], list[Item]]]:
+        items = list(chain.from_iterable(parts))
+        return len(items), lambda rows: [items[row] for row in rows.tolist()]
+
+    items_of = cache(read) if reading.in_memory else read
+    epochs = (order.arrange(dataset, items_of, join, epoch) for epoch in order.each_epoch())
+    return _limited(epochs, reading)
 
 
 def _limited(epochs: Iterable[Iterable[list[Item]]], reading: Reading) -> Iterator[list[Item]]:
-    if (left := reading.limit) == 0:
-        return
-    for chunk in _shard(epochs, reading.order):
-        yield chunk[:left]
-        if left is not None and (left := left - len(chunk)) <= 0:
+    """Take the shard's lines up to the limit. Stop at an epoch that has none: all are alike."""
+    (shard, shards), left = reading.order.shard, reading.limit
+    for epoch in epochs if left != 0 else ():
+        seen = 0
+        for items in epoch:
+            if chunk := items[(shard - seen) % shards :: shards][:left]:
+                yield chunk
+            if left is not None and (left := left - len(chunk)) == 0:
+                return
+            seen += len(items)
+        if seen <= shard:
             return
 
 
@@ -114,46 +123,6 @@ def _as_built(opener: Opener, selection: Selection, left_out: LeftOut) -> Genera
         yield from opener.blocks(source, partial(choose, group))
 
 
-def _epochs(
-    dataset: Dataset, reading: Reading, render: Callable[[SelectedRows], list[Item]]
-) -> Iterator[Iterator[list[Item]]]:
-    order, blocks = reading.order, len(dataset.blocks)
-    windows = order.windows(dataset.whole_blocks())
-
-    def read(number: int) -> list[Item]:
-        return render(dataset.selected(number))
-
-    items_of = cache(read) if reading.in_memory else read
-
-    def shuffled(epoch: int) -> Iterator[list[Item]]:
-        for window, numbers in enumerate(order.assign_windows(blocks, windows, epoch)):
-            items = list(chain.from_iterable(map(items_of, numbers.tolist())))
-            positions = order.permutation(len(items), epoch, window)
-            for start in range(0, len(items), _CHUNK):
-                yield [items[position] for position in positions[start : start + _CHUNK].tolist()]
-            del items  # Or two windows would be in memory at once.
-
-    for epoch in order.each_epoch():
-        yield shuffled(epoch) if order.shuffle else map(items_of, range(blocks))
-
-
-def _shard(epochs: Iterable[Iterable[list[Item]]], order: Order) -> Iterator[list[Item]]:
-    """Take every n-th line of each epoch. Stop at an epoch that has none: all are alike."""
-    shard, shards = order.shard
-    for epoch in epochs:
-        seen = 0
-        for items in epoch:
-            if chunk := items[(shard - seen) % shards :: shards]:
-                yield chunk
-            seen += len(items)
-        if seen <= shard:
-            return
-
-
-WINDOW = 32
-"""How many blocks, of about a megabyte of text each, are shuffled together."""
-
-
 @dataclass(frozen=True)
 class Order:
     """The order in which lines are read: shuffling, epochs and this reader's shard."""
@@ -163,7 +132,8 @@ class Order:
     epochs: int | None = 1
     """None is endless."""
     shard: tuple[int, int] = (0, 1)
-    window: int = WINDOW
+    window: int = 32
+    """How many blocks, of about a megabyte of text each, are shuffled together."""
 
     def __post_init__(self) -> None:
         if self.epochs == float("inf"):
@@ -181,6 +151,36 @@ class Order:
 
     def each_epoch(self) -> Iterable[int]:
         return count() if self.epochs is None else range(self.epochs)
+
+    def prepare_text(self, dataset: Dataset) -> None:
+        """Get ready to read a dataset's text in this order, or raise if that cannot be done."""
+        for file in chain.from_iterable(dataset.groups) if self.shuffle else ():
+            file.expect_jumps()
+            if file.manifest.header.store == "spans" and len(file.manifest.blocks) > RECENT_BLOCKS:
+                raise needs_text(f"--shuffle needs it for a source of over {RECENT_BLOCKS} MB")
+
+    def arrange(
+        self,
+        dataset: Dataset,
+        read: Callable[[int], Part],
+        join: Callable[[list[Part]], tuple[int, Callable[[Integers], Part]]],
+        epoch: int = 0,
+    ) -> Iterator[Part]:
+        """Yield one epoch in parts. `read` gives a block's rows, in any form.
+
+        `join` gives the number of rows in some parts, and a function that takes a part from them.
+        """
+        if not self.shuffle:
+            yield from map(read, range(len(dataset.blocks)))
+            return
+        windows = self.windows(dataset.whole_blocks())
+        for window, numbers in enumerate(self.assign_windows(len(dataset.blocks), windows, epoch)):
+            if len(numbers):
+                size, take = join(list(map(read, numbers.tolist())))
+                rows = self.permutation(size, epoch, window)
+                for start in range(0, size, _CHUNK):
+                    yield take(rows[start : start + _CHUNK])
+                del take  # Or two windows would be in memory at once.
 
     def noise(self, size: int, *purpose: int) -> Integers:
         """Return random 64-bit numbers. numpy keeps this stream fixed, but not a Generator's."""

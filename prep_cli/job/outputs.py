@@ -293,4 +293,5 @@ class Stamp:
             checksums = [block.checksum for block in opened.manifest.blocks]
             drops = opened.drops and opened.drops.digest
             facts += opened.manifest.source_digest, checksums, source.path, drops
+            facts += [stage.ids for stage in opened.manifest.active if stage.ids]  # In no block.
         return xxhash.xxh3_128_hexdigest(ascii(facts).encode())

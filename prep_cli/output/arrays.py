@@ -2,7 +2,7 @@
 
 import struct
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
 
@@ -11,26 +11,31 @@ from numpy.lib import format as npy
 
 from prep_cli.dataset.dataset import Dataset, Encoded
 from prep_cli.dataset.plan import EndedIds
+from prep_cli.dataset.reading import Order
 from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import LineValues
 from prep_cli.output.files import Write
+from preprocessors.block import Integers
 from preprocessors.errors import UsageError
 
 _CELLS = 1 << 20
-"""How many padded ids are made at once."""
+"""How many padded ids, or numbers of an index, are made at once."""
+
+
+def _join(parts: list[Encoded]) -> tuple[int, Callable[[Integers], Encoded]]:
+    whole = Encoded.join(parts)
+    return len(whole.lines), lambda rows: Encoded.join([whole.take(rows)])
 
 
 class Arrays:
     """A writer of a dataset's ids as arrays. It makes a pass for the shapes, and one per array."""
 
-    def __init__(self, dataset: Dataset, *, ragged: bool, truncate: int | None) -> None:
-        self._dataset = dataset
-        self._ragged = ragged
-        self._truncate = truncate
+    def __init__(self, dataset: Dataset, order: Order, ragged: bool, truncate: int | None) -> None:
+        self._dataset, self._order, self._ragged, self._truncate = dataset, order, ragged, truncate
         self._pad_ids = [manifest.pad_id for manifest in dataset.encoded_sides()]
         self.lines = 0
         self._tokens, self._widths = [0] * len(self._pad_ids), [0] * len(self._pad_ids)
-        for part in self._parts():
+        for part in self._parts(Order()):
             self.lines += len(part.lines)
             for number, side in enumerate(part.sides):
                 self._tokens[number] += int(side.lengths.sum())
@@ -86,9 +91,9 @@ class Arrays:
         )
         write_array(file, (self.lines, width), "<i4", padded)
 
-    def _parts(self) -> Iterator[Encoded]:
-        for block in range(len(self._dataset.blocks)):
-            groups, lines, sides = self._dataset.encoded(block)
+    def _parts(self, order: Order | None = None) -> Iterator[Encoded]:
+        dataset = self._dataset
+        for groups, lines, sides in (order or self._order).arrange(dataset, dataset.encoded, _join):
             yield Encoded(groups, lines, [side.truncated(self._truncate) for side in sides])
 
 
@@ -101,23 +106,17 @@ def write_array(file: IO[bytes], shape: tuple[int, ...], dtype: str, chunks: Ite
 _INDEX_HEADER = struct.Struct("<9sQBQQ")
 """The magic bytes, the version, the type's code, and how many sequences and document bounds."""
 _TYPE_CODES = {"uint16": 8, "int32": 4}
-_BOUNDS_AT_ONCE = 1 << 20
 
 
 class TokenStream:
     """A writer of a dataset's ids end to end. It makes a pass to count them, and then more."""
 
-    def __init__(self, dataset: Dataset, end_id: int | None, truncate: int | None) -> None:
-        self._blocks = range(len(dataset.blocks))
-        self._read = EndedIds.of(dataset, end_id, truncate)
-        self.end_id = self._read.end_id
-        (manifest,) = dataset.encoded_sides()
-        assert manifest.encoder
-        self._pad_id = manifest.pad_id
+    def __init__(self, read: EndedIds, order: Order) -> None:
+        self._read, self._order = read, order
         self.lines = self.tokens = 0
         # By the encoder's count where it has one, so that all the splits get the same type.
-        largest = (manifest.encoder.ids["id_count"] or 1) - 1
-        for ids in self._parts():
+        largest = (read.id_count or 1) - 1
+        for ids in self._parts(Order()):
             self.lines, self.tokens = self.lines + len(ids.lengths), self.tokens + len(ids.values)
             largest = int(ids.values.max(initial=largest))
         self.dtype = np.dtype("<u2" if largest < 1 << 16 else "<i4")
@@ -136,17 +135,17 @@ class TokenStream:
         for ids in self._parts():
             write(((done + ids.starts) * self.dtype.itemsize).astype("<i8").tobytes())
             done += len(ids.values)
-        for start in range(0, self.lines + 1, _BOUNDS_AT_ONCE):
-            stop = min(start + _BOUNDS_AT_ONCE, self.lines + 1)
-            write(np.arange(start, stop, dtype="<i8").tobytes())
+        for start in range(0, self.lines + 1, _CELLS):
+            write(np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8").tobytes())
 
     def write_packed(self, width: int, file: IO[bytes]) -> None:
-        padding = np.full(-self.tokens % width, self._pad_id)
+        padding = np.full(-self.tokens % width, self._read.pad_id)
         shape = (self.tokens + len(padding)) // width, width
         write_array(file, shape, "<i4", chain((ids.values for ids in self._parts()), [padding]))
 
-    def _parts(self) -> Iterator[Ragged]:
-        return (self._read(block).sides[0] for block in self._blocks)
+    def _parts(self, order: Order | None = None) -> Iterator[Ragged]:
+        parts = (order or self._order).arrange(self._read.dataset, self._read, _join)
+        return (part.sides[0] for part in parts)
 
 
 def spell_ids(output: LineValues, separator: bytes) -> bytes:

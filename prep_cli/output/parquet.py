@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 
 from prep_cli.cache.manifest import Manifest
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows, side_manifests
+from prep_cli.dataset.reading import Order
 from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import MaskedBlock, integers
 from prep_cli.masking.placeholders import NONE
@@ -225,7 +226,11 @@ def _row_group(tables: list[Any]) -> Any:
 
 
 def write_parquet(
-    dataset: Dataset, names: Sequence[Sequence[str]], file: IO[bytes], *, masked_only: bool
+    dataset: Dataset,
+    order: Order,
+    names: Sequence[Sequence[str]],
+    file: IO[bytes],
+    masked_only: bool,
 ) -> int:
     """Write the records, and return how many rows. `names` has the sources of each group."""
     schemas = {
@@ -235,13 +240,15 @@ def write_parquet(
         raise UsageError("the sources' records have different fields", "Export each on its own.")
     (schema,), rows = schemas, 0
 
-    def tables() -> Iterator[Any]:
+    def read(block: int) -> Any:
         nonlocal rows
-        for selected in map(dataset.selected, range(len(dataset.blocks))):
-            rows += len(selected.rows)
-            yield _table(selected, names[selected.group][0], schema)
+        rows += len((selected := dataset.selected(block)).rows)
+        return _table(selected, names[selected.group][0], schema)
 
-    write_tables(tables(), schema, file)
+    def join(tables: list[Any]) -> tuple[int, Any]:
+        return len(table := pa.concat_tables(tables).combine_chunks()), table.take
+
+    write_tables(order.arrange(dataset, read, join), schema, file)
     return rows
 
 

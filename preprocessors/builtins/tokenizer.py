@@ -22,28 +22,21 @@ if TYPE_CHECKING:
     from preprocessors.marked import MarkedBlock
 
 
-FILE = "tokenizer.json"
+FILE, CONFIG = "tokenizer.json", "tokenizer_config.json"
 LABELS = (*RULES_LABELS, "PER", "ORG", "LOC", "MISC")
 
 _SENTINEL = "\ufdd0placeholder\ufdd0"
 """An added token that replaces every placeholder while encoding. No text should have U+FDD0."""
 
 _NAMES = {
-    "pad_token": ("[PAD]", "<pad>", "<|pad|>"),
-    "eos_token": (
-        "<|endoftext|>",
-        "<|end_of_text|>",
-        "<｜end▁of▁sentence｜>",
-        "<eos>",
-        "</s>",
-        "[SEP]",
-    ),
-    "bos_token": ("<|begin_of_text|>", "<｜begin▁of▁sentence｜>", "<bos>", "<s>"),
-    "cls_token": ("[CLS]",),
-    "sep_token": ("[SEP]",),
-    "mask_token": ("[MASK]", "<mask>"),
+    "pad_token": "[PAD] <pad> <|pad|>",
+    "eos_token": "<|endoftext|> <|end_of_text|> <｜end▁of▁sentence｜> <eos> </s> [SEP]",
+    "bos_token": "<|begin_of_text|> <｜begin▁of▁sentence｜> <bos> <s>",
+    "cls_token": "[CLS]",
+    "sep_token": "[SEP]",
+    "mask_token": "[MASK] <mask>",
 }
-"""What special tokens are usually called. A tokenizer.json does not say which is which."""
+"""What special tokens are usually called, for the roles that tokenizer_config.json leaves out."""
 
 
 class Tokenizer(hub.UsesHubModel, Encoder):
@@ -52,10 +45,11 @@ class Tokenizer(hub.UsesHubModel, Encoder):
     Placeholders are encoded as any other text is, so every id is the model's own. `special_tokens`
     adds the model's [CLS] and the like. With `placeholders=tokens`, a placeholder is one id, and
     the model's embedding must grow. There are such ids for the labels of `rules` and `ner`, and for
-    any more in `labels`: `per_label` each, and one for all higher numbers.
+    any more in `labels`: `per_label` each, and one for all higher numbers. With `parse_special`,
+    text such as <|im_start|> becomes its special token.
     """
 
-    version = 3
+    version = 4
     thread_safe = True
     layout = hub.ModelLayout(extra="tokenizer", files=(FILE,), needed=((FILE,),))
 
@@ -67,6 +61,7 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         per_label: int = 20,
         special_tokens: bool = True,
         placeholders: str = "text",
+        parse_special: bool = False,
     ) -> None:
         for label in labels:
             check_label("tokenizer", label)
@@ -80,21 +75,21 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         self.labels = tuple(dict.fromkeys([*LABELS, *labels] if placeholders == "tokens" else ()))
         self.per_label = per_label
         self.special_tokens = special_tokens
+        self.parse_special = parse_special
 
     def revision(self) -> str | None:
         return "" if self._is_file() else super().revision()
 
     def files(self) -> Sequence[str | Path]:
-        return [os.path.expanduser(self.model)] if self._is_file() else super().files()
+        paths = [os.path.expanduser(self.model)] if self._is_file() else super().files()
+        return [file for path in paths for file in (path, Path(path).with_name(CONFIG))]
 
     def load(self) -> None:
         require_extra("tokenizer", "tokenizers")
         import tokenizers
 
-        path = os.path.expanduser(self.model)
-        if not self._is_file():
-            path = str(self._fetch_folder() / FILE)
-        self._path = path
+        named = os.path.expanduser(self.model)
+        path = self._path = named if self._is_file() else str(self._fetch_folder(CONFIG) / FILE)
         try:
             native = self._native = tokenizers.Tokenizer.from_file(path)
         except Exception as error:  # The library raises plain Exception.
@@ -103,44 +98,50 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         padding = native.padding
         native.no_padding()
         native.no_truncation()
-        native.encode_special_tokens = True  # A line's own "[SEP]" is text like any other.
+        native.encode_special_tokens = not self.parse_special
         added = native.get_added_tokens_decoder().items()
         self._specials = {number: token.content for number, token in added if token.special}
-        self._has_special = re.compile(
-            "|".join(map(re.escape, self._specials.values())) or "(?!)"
-        ).search
+        self._has_special = re.compile("|".join(map(re.escape, self._specials.values())) or "(?!)")
         taken = {*native.get_vocab().values(), *native.encode("").ids}
         self._first = max(*taken, padding["pad_id"] if padding else 0) + 1
         self.id_count = self._first + len(self.labels) * (self.per_label + 1)
         self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
+        self._configured = self._read_config(Path(path).with_name(CONFIG))
         self.end_id = self._known(self._special("eos_token"))
-        pad_id = padding["pad_id"] if padding else self._known(*_NAMES["pad_token"])
+        if (pad_id := self._known(self._configured.get("pad_token"))) is None:
+            pad_id = padding["pad_id"] if padding else self._known(*_NAMES["pad_token"].split())
         if pad_id is None and self.placeholders == "text":
             pad_id = self.end_id or 0
         self.pad_id = self.id_count if pad_id is None else pad_id
         self.id_count += pad_id is None
         self._has_holes = len(set(native.get_vocab().values())) < self._first
-        self._sentinel_id = self._add_sentinel()
+        if self._has_holes:
+            native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
+        normalized = self.placeholders == "tokens" and _keep_spaces(native)
+        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=normalized)])
+        self._sentinel_id = self._known(_SENTINEL) or 0
         if self._sentinel_id in taken:
-            raise PrepError(
-                f"tokenizer: {path} gives the id {self._sentinel_id} to no token, but uses it",
-                "List that token under added_tokens in a copy of the file.",
-            )
+            message = f"tokenizer: {path} gives the id {self._sentinel_id} to no token, but uses it"
+            raise PrepError(message, "List that token under added_tokens in a copy of the file.")
         if isinstance(native.model, tokenizers.models.BPE):
             native.model.dropout = None  # It splits words at random, for training.
         # Llama's normalizer starts each stretch of text with a space, also after a placeholder.
         self._adds_space = "  " in native.decode(native.encode(f"{_SENTINEL} a").ids)
 
-    def _add_sentinel(self) -> int:
-        """Add the token that stands for every placeholder, and return its id."""
-        import tokenizers
-
-        native = self._native
-        if self._has_holes:
-            native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
-        normalized = self.placeholders == "tokens" and _keep_spaces(native)
-        native.add_tokens([tokenizers.AddedToken(_SENTINEL, normalized=normalized)])
-        return self._known(_SENTINEL) or 0
+    def _read_config(self, path: Path) -> dict[str, str | None]:
+        """Return the token of each role that the config names. A null says that there is none."""
+        try:
+            config = json.loads(path.read_bytes()) if path.exists() else {}
+            given = {role: token for role, token in config.items() if role in _NAMES}
+            tokens = {role: t["content"] if isinstance(t, dict) else t for role, t in given.items()}
+        except (OSError, ValueError, AttributeError, KeyError) as error:
+            advice = "Fetch or save the tokenizer again."
+            raise PrepError(f"tokenizer: cannot read {path}: {error}", advice) from None
+        for role in "eos_token", "pad_token":
+            if (token := tokens.get(role)) and self._known(token) is None:
+                message = f"tokenizer: {path} has the {role} {token!r}, which {self._path} lacks"
+                raise PrepError(message, "Correct it, or give each tokenizer its own folder.")
+        return tokens
 
     def encode(self, text: str) -> list[int]:
         """Return a line's ids. Any text that looks like a known placeholder counts as one."""
@@ -162,8 +163,9 @@ class Tokenizer(hub.UsesHubModel, Encoder):
             placeholders = block.placeholders
         encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
         by_line = [encoding.ids for encoding in encoded]
-        for row in compress(range(len(lines)), map(self._has_special, lines)):
-            by_line[row] = self._without_specials(encoded[row])
+        if self.unknown_id is not None and not self.parse_special:
+            for row in compress(count(), map(self._has_special.search, lines)):
+                by_line[row] = self._without_specials(encoded[row], self.unknown_id)
         ids = np.fromiter(chain.from_iterable(by_line), np.int32)
         id_of = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
         ids[ids == self._sentinel_id] = [id_of[name] for name in placeholders]
@@ -200,8 +202,7 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         }
         os.makedirs(folder, exist_ok=True)
         saved.save(os.path.join(folder, FILE))
-        with open(os.path.join(folder, "tokenizer_config.json"), "w") as file:
-            json.dump({key: value for key, value in config.items() if value}, file, indent=2)
+        Path(folder, CONFIG).write_text(json.dumps(config, indent=2))
 
     def _added_tokens(self) -> list[str]:
         """Return a token for each new id. A spelling that has an id already gets a filler."""
@@ -218,23 +219,19 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         The library numbers a new token by how many there are, which is a taken id if the ids have
         a hole. A token that the model already has keeps the model's id.
         """
-        with open(self._path, "rb") as file:
-            saved = json.load(file)
+        saved = json.loads(Path(self._path).read_bytes())
         if self._has_holes and isinstance(vocabulary := saved["model"]["vocab"], dict):
             vocabulary.update(zip(tokens, count(self._first)))  # Unigram's is a list.
         return json.dumps(saved)
 
     def _special(self, role: str) -> str | None:
-        return next((name for name in _NAMES[role] if name in self._specials.values()), None)
+        usual = (name for name in _NAMES[role].split() if name in self._specials.values())
+        return self._configured.get(role, next(usual, None)) or None
 
-    def _without_specials(self, encoding: Any) -> list[int]:
-        """Return the ids, with unknown for the special tokens that Unigram found in the text."""
-        return [
-            self.unknown_id
-            if number in self._specials and not is_added and self.unknown_id is not None
-            else number
-            for number, is_added in zip(encoding.ids, encoding.special_tokens_mask, strict=True)
-        ]
+    def _without_specials(self, encoding: Any, unknown: int) -> list[int]:
+        """Return the ids, with `unknown` for the special tokens that Unigram found in the text."""
+        pairs = zip(encoding.ids, encoding.special_tokens_mask, strict=True)
+        return [unknown if n in self._specials and not is_added else n for n, is_added in pairs]
 
     def _id_of(self, placeholder: str, label: str, n: int) -> int:
         if (known := self._known(placeholder)) is not None:

@@ -71,9 +71,11 @@ class UsesHubModel(Preprocessor):
         found = self._local_model()
         return found.files() if found and not found.commit else []
 
-    def _fetch_folder(self) -> Path:
+    def _fetch_folder(self, optional: str = "") -> Path:
         """Return the model's folder. From now on, the revision is that of this copy."""
         self._loaded = fetch(self.model, self.layout)
+        if optional and self._loaded.commit:
+            _download_if_offered(self.model.partition("@")[0], self._loaded, optional)
         return self._loaded.folder
 
     def _local_model(self) -> LocalModel | None:
@@ -172,22 +174,36 @@ def _download(name: str, revision: str, layout: ModelLayout) -> LocalModel:
     except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
         raise _unknown(name) from error
     except errors.RevisionNotFoundError as error:
-        raise PrepError(
-            f"{name} has no revision {revision!r}", "After @, give a branch, a tag or a commit."
-        ) from error
+        advice = "After @, give a branch, a tag or a commit."
+        raise PrepError(f"{name} has no revision {revision!r}", advice) from error
     except Exception as error:  # Which ones depends on the HTTP library of the installed version.
         reason = first_line(error) or type(error).__name__
+        message = f"cannot download {name}, and there is no local copy"
+        advice = "Check the name and the connection, or copy the model here and pass model=FOLDER."
         if copies := _complete_copies(name, layout):
             here = " or ".join(f"model={name}@{copy.commit[:12]}" for copy in copies)
-            raise PrepError(
-                f"cannot download {name}@{revision} ({reason})",
-                f"Check the connection, or use a local copy of another revision: {here}.",
-            ) from error
-        raise PrepError(
-            f"cannot download {name}, and there is no local copy ({reason})",
-            "Check the name and the connection, or copy the model here and pass model=FOLDER.",
-        ) from error
+            message = f"cannot download {name}@{revision}"
+            advice = f"Check the connection, or use a local copy of another revision: {here}."
+        raise PrepError(f"{message} ({reason})", advice) from error
     return LocalModel(layout, first.parent, first.parent.name)
+
+
+def _download_if_offered(name: str, copy: LocalModel, file: str) -> None:
+    """Add a file that a model need not have to its copy, which some tool may have made without."""
+    absent = _repository(name) / ".no_exist" / copy.commit / file  # As huggingface_hub notes it.
+    if (copy.folder / file).exists() or absent.exists():
+        return
+    require_extra(copy.layout.extra, "huggingface_hub")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        hf_hub_download(name, file, revision=copy.commit, cache_dir=_hub_cache())
+    except Exception as error:
+        is_missing = isinstance(error, errors.EntryNotFoundError)
+        if not is_missing or isinstance(error, errors.LocalEntryNotFoundError):
+            message = f"the copy of {name} lacks {file}, and it cannot be downloaded"
+            advice = f"Check the connection, or let prep guess what it says: model={copy.folder}."
+            raise PrepError(f"{message} ({first_line(error)})", advice) from error
 
 
 def _matching(names: Collection[str], patterns: Iterable[str]) -> list[str]:
@@ -196,15 +212,10 @@ def _matching(names: Collection[str], patterns: Iterable[str]) -> list[str]:
 
 def _require_complete(model: str, missing: str) -> None:
     if missing:
-        raise PrepError(
-            f"the model {model} has no {missing}",
-            "With transformers, save_pretrained(FOLDER) the model and its tokenizer, "
-            "and pass model=FOLDER.",
-        )
+        how = "save_pretrained(FOLDER) the model and its tokenizer, and pass model=FOLDER"
+        raise PrepError(f"the model {model} has no {missing}", f"With transformers, {how}.")
 
 
 def _unknown(model: str) -> PrepError:
-    return PrepError(
-        f"the model {model!r} is neither a folder nor a public model on the Hugging Face Hub",
-        "Check the spelling. A private or gated model needs HF_TOKEN.",
-    )
+    message = f"the model {model!r} is neither a folder nor a public model on the Hugging Face Hub"
+    return PrepError(message, "Check the spelling. A private or gated model needs HF_TOKEN.")

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 from harness import prep, records, sentences, write_lines
 
-from prep_cli import PrepError
+from prep_cli import AlignedCorpus, Corpus, PrepError, UsageError
 from prep_cli.output.arrays import TokenStream
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
@@ -91,6 +91,69 @@ def test_an_empty_source_and_wrong_uses(expected):
     assert (npz("e.npz")["ids"].shape, pq.read_table("e.parquet").num_rows) == ((0, 0), 0)
     assert ".parquet" in prep("export", "c.txt", "-o", "a.csv", status=2).stderr
     assert "no encoder" in prep("export", "c.txt", "-p", "rules", "-o", "a.npy", status=2).stderr
+
+
+@pytest.mark.parametrize("more", [(), ("--window", 2), ("--window", 1, "--split", "train")])
+def test_a_shuffled_export_has_the_order_of_a_shuffled_stream(expected, more, monkeypatch):
+    monkeypatch.setattr("prep_cli.dataset.reading._CHUNK", 7)
+    order = "--shuffle", "--seed", 5, *more
+    streamed = records("c.txt", *order)
+    lines, ids = ([record[key] for record in streamed] for key in ("line", "ids"))
+    assert lines != sorted(lines)
+    for form in "a.parquet --with-originals", "a.npz --ragged", "a.npy", "a.bin", "p.npy --pack 9":
+        prep("export", "-o", *form.split(), *order)
+    assert pq.read_table("a.parquet").to_pylist() == streamed
+    arrays = npz("a.npz")
+    assert (arrays["lines"].tolist(), arrays["lengths"].tolist()) == (lines, list(map(len, ids)))
+    assert arrays["ids"].tolist() == [n for row in ids for n in row]
+    assert [row[row > 0].tolist() for row in np.load("a.npy")] == ids
+    ended = [n for row in ids for n in (*row, 3)]
+    assert np.fromfile("a.bin", "<u2").tolist() == ended
+    starts = np.fromfile("a.idx", "<i8", len(ids), offset=34 + 4 * len(ids)) // 2
+    assert np.diff([*starts, len(ended)]).tolist() == [len(row) + 1 for row in ids]
+    assert np.load("p.npy").ravel().tolist() == ended + [0] * (-len(ended) % 9)
+
+
+def test_another_seed_makes_an_export_stale(expected):
+    def export(*options):
+        stderr = prep("export", "-o", "a.bin", *options).stderr
+        return "up to date" in stderr, Path("a.bin").read_bytes()
+
+    _, first = export("--shuffle", "--seed", 1)
+    assert export("--shuffle", "--seed", 1) == (True, first)
+    assert export("--shuffle", "--seed", 2)[1] not in (first, export()[1])
+    assert "does nothing without" in prep("export", "-o", "a.bin", "--seed", 1).stderr
+
+
+def test_python_exports_as_the_command_does(expected):
+    corpus = Corpus("c.txt")
+    prep("export", "-o", "a.npy", "--pack", 8, "--shuffle", "--seed", 3, "--skip-empty")
+    options = {"pack": 8, "shuffle": True, "seed": 3, "skip_empty": True}
+    assert corpus.export(Path("b.npy"), **options)
+    assert not corpus.export("b.npy", **options)
+    assert Path("b.npy").read_bytes() == Path("a.npy").read_bytes()
+    with pytest.raises(TypeError, match="no keyword 'epochs'"):
+        corpus.export("b.npy", epochs=2)
+    for wrong in {"pack": 0}, {"truncate": -1}, {"seed": -1}, {"end_id": 3}:
+        with pytest.raises(UsageError):
+            corpus.export("b.npy", **wrong)
+    write_lines("train.bin", ["a"])
+    with pytest.raises(UsageError, match="would destroy"):
+        Corpus("train.bin", PIPELINE[1::2]).export("train.bin")
+
+
+def test_shuffled_sides_stay_together_and_an_empty_source_has_no_row(expected):
+    write_lines("d.txt", [r["original"] if r["line"] % 2 else "x 1 2 3 4 5 6" for r in expected])
+    pairs = AlignedCorpus(["c.txt", "d.txt"], PIPELINE[1::2], skip_mismatched=True)
+    pairs.export("a.npz", shuffle=True, window=2, ragged=True)
+    streamed, arrays = list(pairs.stream(shuffle=True, window=2)), npz("a.npz")
+    assert len(streamed) < len(expected)
+    assert arrays["lines"].tolist() == [first.line for first, _ in streamed]
+    assert arrays["ids_2"].tolist() == [n for _, second in streamed for n in second.ids]
+    write_lines("e.txt", [])
+    for name in "e.npz", "e.parquet":
+        Corpus("e.txt", PIPELINE[1::2]).export(name, shuffle=True)
+    assert (npz("e.npz")["ids"].shape, pq.read_table("e.parquet").num_rows) == ((0, 0), 0)
 
 
 def pair():

@@ -96,6 +96,20 @@ def test_positions_restart_at_each_record_and_row():
             assert positions[:length].tolist() == expected
 
 
+@pytest.mark.parametrize("options", [{}, {"shard": (39, 40)}, {"truncate": 3}], ids=str)
+def test_record_lengths_cut_a_packed_batch_into_its_records(options):
+    ids = [[*record.ids[: options.get("truncate")], END] for record in corpus()]
+    found = {}
+    for batch in corpus().batches(pack=16, batch_size=3, window=2, **options):
+        lengths = batch.record_lengths
+        assert (lengths.dtype, lengths.shape) == (np.int32, batch.lines.shape)
+        assert lengths.sum() == batch.lengths.sum()
+        pieces = np.split(batch.ids.ravel(), np.cumsum(lengths))[:-1]
+        for source, line, piece in zip(batch.sources, batch.lines, pieces, strict=True):
+            found.setdefault(30 * source + line - 1, []).extend(piece.tolist())
+    assert "shard" in options or found == dict(enumerate(ids))
+
+
 @pytest.mark.parametrize("shards", [1, 3, 40])
 def test_shuffled_packing_loses_no_id_on_any_rank(shards):
     options = {"pack": 32, "batch_size": 2, "window": 2, "epochs": 2}
