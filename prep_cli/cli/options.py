@@ -317,10 +317,14 @@ selection_options = _together(
     split_options,
 )
 
-order_options = _together(
-    click.option("--shuffle", is_flag=True, help="Give the lines in a new order each epoch."),
+shuffle_options = _together(
+    click.option("--shuffle", is_flag=True, help="Give the lines in a random order."),
     number("--seed", "The same seed gives the same order. Default: 0.", least=0),
     number("--window", "Shuffle about this many MB of text at a time. Default: 32."),
+)
+
+order_options = _together(
+    shuffle_options,
     click.option("--epochs", metavar="N", help="Go through the lines N times; inf never ends."),
     number("--limit", "Stop after this many records.", least=0),
     click.option(

@@ -118,9 +118,7 @@ def stream(
     help="Parquet: add the original text and the entities' values. Default: leave them out.",
 )
 @options.selection_options
-@click.option("--shuffle", is_flag=True, help="Write the lines in the order of `stream --shuffle`.")
-@options.number("--seed", "The same seed gives the same order. Default: 0.", least=0)
-@options.number("--window", "Shuffle about this many MB of text at a time. Default: 32.")
+@options.shuffle_options
 @options.aligned
 @options.skip_mismatched
 @options.shared_options

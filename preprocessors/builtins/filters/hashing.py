@@ -12,11 +12,11 @@ from preprocessors.block import Block, Integers
 from preprocessors.breaks import BREAKS, FIELD_BREAK
 from preprocessors.helpers.arrays import MULTIPLIER, Keys, ranges
 
-_CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff61-\uff9f"
-_CJK += "\U00020000-\U0003ffff"
-_SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
-_UNSPACED_RUN = re.compile(f"[{_CJK}{_SOUTH_EAST_ASIAN}]+")
-_UNSPACED_WORD = re.compile(f"[{_CJK}]{{1,2}}|[{_SOUTH_EAST_ASIAN}]{{1,4}}")
+CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff01-\uff0f\uff1a-\uff1f\uff61-\uff9f"
+CJK += "\U00020000-\U0003ffff"
+SOUTH_EAST_ASIAN = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"
+_UNSPACED_RUN = re.compile(f"[{CJK}{SOUTH_EAST_ASIAN}]+")
+UNSPACED_WORD = re.compile(f"[{CJK}]{{1,2}}|[{SOUTH_EAST_ASIAN}]{{1,4}}")
 
 # Not \W, which has the vowel signs of Indic scripts, and emoji.
 _PUNCTUATION = re.compile(
@@ -53,7 +53,7 @@ class Ngrams(NamedTuple):
 def count_words(block: Block) -> list[int]:
     """Count each record's words: what stands between spaces, or some letters that have none."""
     return [
-        len((line if line.isascii() else _UNSPACED_WORD.sub(" x ", line)).split())
+        len((line if line.isascii() else UNSPACED_WORD.sub(" x ", line)).split())
         for line in block.lines
     ]
 

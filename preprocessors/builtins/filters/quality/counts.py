@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from preprocessors.block import Block, Integers, eights
 from preprocessors.breaks import with_newlines
-from preprocessors.builtins.filters.hashing import _CJK, _SOUTH_EAST_ASIAN, _UNSPACED_WORD
+from preprocessors.builtins.filters.hashing import CJK, SOUTH_EAST_ASIAN, UNSPACED_WORD
 from preprocessors.builtins.filters.quality.checks import (
     COLUMNS,
     DUPLICATE_SIZES,
@@ -58,7 +58,7 @@ class Text:
         is_space = _table(np.strings.isspace).take(self.codes)
         is_edge = np.diff(is_space, prepend=True)
         for record in np.flatnonzero(self.is_asian):
-            words = _UNSPACED_WORD.finditer(self.by_line.text, *self.block.starts[record:][:2])
+            words = UNSPACED_WORD.finditer(self.by_line.text, *self.block.starts[record:][:2])
             is_edge[np.fromiter(chain.from_iterable(map(re.Match.span, words)), np.int64)] = True
         edges = np.flatnonzero(is_edge)
         firsts = np.flatnonzero(~is_space[edges])
@@ -128,7 +128,7 @@ def _table(test: Callable[[Any], Flags]) -> Flags:
 def _is_asian(characters: NDArray[np.str_]) -> Flags:
     """Tell the characters of the scripts without spaces, and the syllables of Hangul."""
     flags = np.zeros(len(characters), bool)
-    for first, last in re.findall("(.)-(.)", f"{_CJK}{_SOUTH_EAST_ASIAN}\uac00-\ud7a3"):
+    for first, last in re.findall("(.)-(.)", f"{CJK}{SOUTH_EAST_ASIAN}\uac00-\ud7a3"):
         flags[ord(first) : ord(last) + 1] = True
     return flags
 
