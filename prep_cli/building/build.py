@@ -59,7 +59,7 @@ from prep_cli.system.atomic import prepare_upload, writing
 from prep_cli.system.paths import absolute, exists, is_guarded, relative
 from prep_cli.system.process import ordered_map
 from prep_cli.system.storage import is_url
-from preprocessors.contract import KernelExtractor
+from preprocessors.contract import KernelExtractor, RowFilter
 from preprocessors.errors import PrepError, UsageError
 
 if TYPE_CHECKING:
@@ -258,7 +258,10 @@ class Build:
                     raise UsageError(message, "Name its format with --from.")
             elif table and has_fields and not table.fields and stage.kind in ("filter", "encoder"):
                 message = f"{stage.name} needs to know which of {name}'s fields is its text"
-                raise UsageError(message, "Name it, as in --field text. Only that is then masked.")
+                advice = "Name it with --field, which leaves all other fields unmasked."
+                if isinstance(self.pipeline.stages[number].instance, RowFilter):
+                    advice = f"Name it with fields=PATH, as an option of {stage.name}."
+                raise UsageError(message, advice)
             if stage.filter and stage.filter.sees == "pair" and len(sides) != 2:
                 advice = "Name two sources, or two fields of a table, and --aligned."
                 raise UsageError(f"{stage.name} needs a parallel corpus of two sides", advice)

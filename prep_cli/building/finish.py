@@ -32,7 +32,6 @@ from preprocessors.breaks import (
     SIDE_BREAK,
     cut,
     has_breaks,
-    rejoin,
     with_newlines,
 )
 
@@ -158,8 +157,12 @@ def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanC
     distinct = list(dict.fromkeys(names))
     chosen = {name for name in distinct if covers(field, name)}
     chosen = chosen or {distinct[n] for n in columns_named(field, distinct)}
-    if not chosen and field.isdecimal() and rows.table.layout.delimiter:
-        chosen = set(distinct_names(rows.table.layout.columns)[int(field) - 1 :][:1])
+    if not chosen and field.isdecimal():  # A column's number, in a file that has a header.
+        chosen = {
+            n
+            for at, n in enumerate(distinct_names(rows.table.layout.columns), 1)
+            if at == int(field)
+        }
     cell_of_line = enclosing(rows.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
     return spans[np.array([name in chosen for name in names])[cell_of_line[spans.line]]]
 
@@ -242,8 +245,8 @@ def _pickled_records(masked: MaskedBlock, plan: BuildPlan) -> Iterable[tuple[Any
 
 def _sees_only_its_line(info: FilterInfo, source: SourceBlock) -> bool:
     """Tell whether a filter's input follows from the text by which its results are cached."""
-    has_turns = info.similarity and source.table and b"]" in source.table.paths
-    return info.sees == "original" and not has_turns
+    has_lists = source.table and b"]" in source.table.paths  # One may hold a system prompt.
+    return info.sees == "original" and not (info.similarity and has_lists)
 
 
 def filter_input(
@@ -260,12 +263,7 @@ def filter_input(
     original = source.data
     if info.sees != "pair":
         data = masked.text if info.sees == "masked" else original
-        if source.system_cells and 0 < (info.similarity or 0) < 1:
-            # A long prompt that all conversations share would make them all alike.
-            cells = cut(data, FIELD_BREAK).split(b"\n")
-            for number in source.system_cells:
-                cells[number] = b""
-            data = rejoin(b"\n".join(cells), data, FIELD_BREAK)
+        data = source.without_prompts(data) if info.finds_near_copies else data
         return Block(cut(data, SIDE_BREAK))
     if not reference:
         return Block(original) if masked.side_count > 1 else None

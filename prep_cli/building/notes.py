@@ -1,6 +1,5 @@
 """The notes and warnings about a side file that is served or rebuilt."""
 
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -9,12 +8,10 @@ from prep_cli.building.messages import Observer
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.locations import Recorded, locations, read_header, read_manifest
 from prep_cli.cache.manifest import Fingerprint
-from prep_cli.sources.compression import split_compression
 from prep_cli.sources.rows import covers
 from prep_cli.sources.source import Source, table_format
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import older_keys
-from preprocessors.errors import UsageError
 
 LARGE_RUN_BYTES = 64 << 20
 
@@ -88,28 +85,6 @@ def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, 
 def warn_of_stages(observer: Observer, source: str, stages: Sequence[Fingerprint]) -> None:
     for stage in (stage for stage in stages if stage.warning):
         observer.warn(f"{stage.name}: {stage.warning}", source)
-
-
-_MARKUP = "Masking it as lines would break its tags and miss escaped text. Convert it to TSV"
-_REFUSED = {
-    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "Save each sheet as CSV.")),
-    ".tmx": ("TMX", f"{_MARKUP} with a column for each language, or pass --from lines."),
-    **dict.fromkeys(
-        (".xlf", ".xliff", ".sdlxliff", ".mqxliff"),
-        ("XLIFF", f"{_MARKUP} with a column for each language, or pass --from lines."),
-    ),
-    ".xml": ("XML", f"{_MARKUP} or JSON Lines, or pass --from lines."),
-}
-
-
-def check_format(source: str, settings: Settings) -> None:
-    """Raise for a source whose name shows that reading it as lines would spoil it."""
-    if settings.suffix_format == "parquet" and settings.source_format in ("lines", "documents"):
-        raise UsageError(f"{source}: Parquet cannot be read as lines", "Leave out --from.")
-    suffix = os.path.splitext(split_compression(source)[0])[1].lower()
-    if suffix in _REFUSED and settings.source_format in (None, "documents"):
-        kind, advice = _REFUSED[suffix]
-        raise UsageError(f"{source}: it is {kind}, which prep does not read", advice)
 
 
 def warn_of_stored_text(observer: Observer, source: str, is_elsewhere: bool) -> None:

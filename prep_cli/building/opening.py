@@ -16,7 +16,6 @@ from prep_cli.building.advice import Advice
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.building.notes import (
-    check_format,
     explain_rebuild,
     explain_serving,
     suggest_kernel,
@@ -36,7 +35,7 @@ from prep_cli.cache.locations import (
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.cache.writer import remove_others, sweep
-from prep_cli.sources.source import pipe_error
+from prep_cli.sources.source import check_format, pipe_error
 from prep_cli.stages.settings import Policy
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import restrict, signature
@@ -354,7 +353,7 @@ def _build(
 
     observer, settings, known = runtime.observer, source.settings, source.all_locations
     suggest_kernel(observer, settings.pipeline, source.file.size or 0)
-    check_format(source.path, settings)
+    check_format(source.path, settings.source_format)
     views = tuple(dict.fromkeys(settings.pipeline.views.values()))
     observer.prepare()
     jobs = settings.jobs and min(settings.jobs, runtime.cores)

@@ -40,6 +40,7 @@ class BuildPlan:
     whole_fields: dict[int, str]
     """For each `FieldExtractor`, the field that it masks."""
     views: dict[int, tuple[str, ...]]
+    """For each filter that names fields of its own, those fields."""
     allowlists: list[int]
     later_stages: list[tuple[int, Kind]]
     """The stages that work on the masked text, in order."""

@@ -37,7 +37,8 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
-_JSON_CELL = re.compile(rb'\{"(?<![^\n%b]\{")[^\n%b]*' % (2 * (FIELD_BREAK + SIDE_BREAK,)))
+_JSON_CELL = re.compile(rb"(?<![^\n%b])[\[{][^\n%b]*" % (2 * (FIELD_BREAK + SIDE_BREAK,)))
+"""A whole cell that starts with a bracket."""
 _JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|([^\s"{}\[\],:%b]+)' % LINE_BREAK)
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
 _ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
@@ -92,7 +93,7 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
             if encode_line(_decode_string(b'"%b"' % spelling)) == plain[number]:
                 cells[number] = spelling
         spelt = [cells[hole] for hole in holes]
-        if table.rest.count(b'"' + HOLE) < len(holes):  # A number that is one no longer is quoted.
+        if table.rest.count(b'"' + HOLE) < len(holes):  # A masked number needs quotes.
             pairs = zip(spelt, gaps, strict=False)
             spelt = [c if gap.endswith(b'"') or _LITERAL(c) else b'"%b"' % c for c, gap in pairs]
     elif layout.format == "documents":
@@ -112,7 +113,7 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
 
 def _with_valid_json(block: MaskedBlock) -> bytes:
     """Return the text with quotes around masked numbers in cells of JSON, such as a tool call's."""
-    if not (block.placeholders and _JSON_CELL.search(block.text)):
+    if not (block.placeholders and b'":' in block.text):
         return block.text
     placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
 
@@ -121,14 +122,17 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
         return b'"%b"' % match[1] if is_masked else match[0]
 
     def mend(cell: re.Match[bytes]) -> bytes:
-        quoted = not _is_json(cell[0]) and _JSON_VALUE.sub(quote, cell[0])
-        return quoted if quoted and _is_json(quoted) else cell[0]
+        if _is_json(cell[0]) or not _is_json(quoted := _JSON_VALUE.sub(quote, cell[0])):
+            return cell[0]
+        return quoted
 
     return _JSON_CELL.sub(mend, block.text)
 
 
 def without_added_quotes(restored: bytes, original: bytes) -> bytes:
     """Undo `_with_valid_json` in the cells that have come back otherwise unchanged."""
+    if b'":' not in original:
+        return restored
     olds = iter(_JSON_CELL.findall(original))
 
     def choose(cell: re.Match[bytes]) -> bytes:

@@ -12,13 +12,15 @@ import pyarrow.compute as pc
 from prep_cli.sources.rows import ROLE_KEYS, SYSTEM_ROLES
 from preprocessors.block import Integers, Mask
 
+_SYSTEM_TURN = f'"({"|".join(ROLE_KEYS)})": ?"({"|".join(SYSTEM_ROLES)})"'
+
 
 class Leaf(NamedTuple):
     """The values of a batch at one path, with the way to each from its row."""
 
     values: Any
     path: str
-    spelling: str
+    template: str
     """The path, with a `%d` for the index in each list."""
     owners: Integers
     steps: tuple[int | Integers, ...]
@@ -52,7 +54,7 @@ class Leaf(NamedTuple):
         """Return each value's own path, and `is_system`."""
         indices = [step.tolist() for step in self.steps if not isinstance(step, int)]
         by_value = zip(*indices, strict=True) if indices else repeat(())
-        return map(self.spelling.__mod__, by_value), self.is_system.tolist()
+        return map(self.template.__mod__, by_value), self.is_system.tolist()
 
 
 def leaf_types(fields: Any, parent: str = "") -> Iterator[tuple[str, Any]]:
@@ -74,7 +76,7 @@ def leaves(batch: Any, paths: Collection[str]) -> Iterator[Leaf]:
 
 
 def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
-    column, path, spelling, owners, steps, is_system = leaf
+    column, path, template, owners, steps, is_system = leaf
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     if pa.types.is_struct(type_ := column.type):
         children = column.flatten()  # Unlike `field`, this gives null inside a struct that is null.
@@ -84,7 +86,7 @@ def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
                 is_system = is_system | is_role.to_numpy(zero_copy_only=False)
         for number, (field, child) in enumerate(zip(type_, children, strict=True)):
             if _leads_to(inner := _joined(path, field.name), paths):
-                name = _joined(spelling, field.name.replace("%", "%%").replace("\n", " "))
+                name = _joined(template, field.name.replace("%", "%%").replace("\n", " "))
                 inside = Leaf(child, inner, name, owners, (*steps, number), is_system)
                 yield from _leaves(inside, paths)
     elif type_.num_fields:
@@ -97,11 +99,14 @@ def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
         steps = tuple(step if isinstance(step, int) else step[parents] for step in steps)
         steps += (np.arange(len(parents)) - ends[parents],)
         inside = Leaf(
-            column.values, path, f"{spelling}[%d]", owners[parents], steps, is_system[parents]
+            column.values, path, f"{template}[%d]", owners[parents], steps, is_system[parents]
         )
         yield from _leaves(inside, paths)
     elif path in paths:
-        yield leaf._replace(values=column)
+        if leaf.is_in_list and "json" in str(leaf.values.type):  # As `datasets` saves turns.
+            is_role = pc.match_substring_regex(column, _SYSTEM_TURN).fill_null(False)
+            is_system = is_system | is_role.to_numpy(zero_copy_only=False)
+        yield leaf._replace(values=column, is_system=is_system)
 
 
 Texts = Callable[[str, int], list[bytes]]

@@ -58,33 +58,34 @@ class JsonlReader(LineReader):
     def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         super().__init__(source, known, stop)
         assert source.table
-        self._blocks_of = TableBlocks(source)
-        self._walks = [_Walk(source, rows) for rows in self._blocks_of.all]
+        self._buffers = TableBlocks(source)
+        self._walks = [_Walk(source, rows) for rows in self._buffers.all]
         self.layout = Layout("jsonl", source.table.fields)
 
     def __iter__(self) -> Iterator[SourceBlock]:
-        yield from self._blocks_of.checked(self._row_blocks())
-        self.missing = self._blocks_of.main.missing
+        yield from self._buffers.checked(self._row_blocks())
+        self.missing = self._buffers.main.missing
 
     def _row_blocks(self) -> Iterator[SourceBlock]:
-        table = self._blocks_of
+        table = self._buffers
         for block in super().__iter__():
             assert self.layout
-            is_whole, is_searching = self.layout.format == "json", table.unseen
+            is_array, unseen = self.layout.format == "json", table.unseen
             for walk in self._walks:
                 walk.has_spellings = bool(_UNUSUAL_SPELLING.search(block.data))
             for number, line in enumerate(block.data.split(b"\n"), block.first_line):
                 if not line or line.isspace():
                     continue
-                row = line.replace(_NEWLINE, b"\n") if is_whole else line + b"\n"
+                row = line.replace(_NEWLINE, b"\n") if is_array else line + b"\n"
                 try:
                     members = _parse(row)
                     for walk in self._walks:
                         walk.add(row, members)
-                    if is_searching and (is_searching := table.unseen):
+                    if unseen:
                         table.names |= dict.fromkeys(_names(members))
+                        unseen = table.unseen
                 except PrepError as error:
-                    if is_whole:
+                    if is_array:
                         raise self.source.error_at(number, error.message, error.advice) from None
                     name = self.source.name
                     raise LocatedError(name, number, error.message, error.advice) from None
@@ -113,7 +114,8 @@ class JsonlReader(LineReader):
             if len(data) > MAX_ARRAY_BYTES:
                 raise PrepError(f"{name}: it is over {MAX_ARRAY_BYTES >> 20} MiB of JSON", convert)
         start, end = _after(_SPACE, data, 0), _end_of_value(data, len(data))
-        start += (is_array := data[start] == _LIST)
+        is_array = data[start] == _LIST
+        start += is_array
         try:
             sizes = _item_sizes(data) if is_array else [end - start]
         except (msgspec.DecodeError, RecursionError) as error:
@@ -176,7 +178,8 @@ class _Walk:
                 self._drop_repeats(count)
             if self._is_seen and rows.unseen:
                 rows.unseen.discard(field)
-        rows.add(row, cells, None if paths == self._flat != [] else paths)
+        is_flat = paths and paths == self._flat
+        rows.add(row, cells, None if is_flat else paths)
 
     def _in_object(self, members: _Members, wanted: str, path: str) -> None:
         """Add the cells that a path leads to, or for an empty one, those of all the strings."""

@@ -308,7 +308,7 @@ class DocumentReader(LineReader):
                 raise self.source.error_at(1, problem, "Split it, or raise --max-line-bytes.")
         self.layout = Layout("documents", ("text",), codecs.BOM_UTF8 * self.is_marked)
         ending = (b"\r\n" if text.endswith(b"\r\n") else b"\n") * (self._ending == b"\n")
-        content = bytes(text[: -len(ending) or -1])
+        content = bytes(text.removesuffix(ending or b"\n"))  # The chunker adds one that is missing.
         rows = RowBlocks(self.source, self.layout.fields)
         rows.add(ending, [Cell(0, 0, content)])
         yield rows.take(self.layout, self.size)

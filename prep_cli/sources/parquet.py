@@ -4,8 +4,8 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby, repeat
-from operator import itemgetter
-from typing import IO, Any
+from operator import attrgetter
+from typing import IO, Any, NamedTuple
 
 from prep_cli.sources import lines
 from prep_cli.sources.compression import decompress, peek
@@ -36,6 +36,18 @@ INT96 = " (INT96)"
 
 _STRINGS = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 _BINARY = pa.binary(), pa.large_binary(), pa.binary_view()
+
+
+class _LeafCell(NamedTuple):
+    """A value of a nested column. Sorting puts a batch's in the order of their rows' text."""
+
+    row: int
+    field: int
+    place: tuple[int, ...]
+    hole: int
+    text: bytes | None
+    path: str
+    is_system: bool
 
 
 class ParquetReader(Reader):
@@ -72,7 +84,8 @@ class ParquetReader(Reader):
         table = TableBlocks(self.source)
         first = next(file.iter_batches(64, use_threads=False), None)
         chosen = [self._chosen(file.schema_arrow, rows, first) for rows in table.all]
-        fields, empty = chosen[0], pa.RecordBatch.from_pylist([], file.schema_arrow)
+        fields, schema = chosen[0], file.schema_arrow
+        empty = pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema)
         schema = with_texts(empty, fields, lambda *_: []).schema
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         codec = groups[0].column(0).compression.lower() if groups else "zstd"
@@ -106,19 +119,20 @@ class ParquetReader(Reader):
             for row in zip(*map(by_path.get, paths), strict=True):
                 rows.add_texts(row)
             return
-        cells: list[tuple[Any, ...]] = []
+        cells: list[_LeafCell] = []
         for leaf, own in zip(found, texts, strict=True):
             field = next((n for n, name in enumerate(rows.fields) if covers(name, leaf.path)), 0)
             holes = range(len(cells), len(cells) + len(own))
-            cells += zip(leaf.rows, repeat(field), leaf.places(), holes, own, *leaf.details())
+            columns = leaf.rows, repeat(field), leaf.places(), holes, own, *leaf.details()
+            cells += map(_LeafCell, *columns)
         cells.sort()
-        by_row = {row: list(own) for row, own in groupby(cells, itemgetter(0))}
+        by_row = {row: list(own) for row, own in groupby(cells, attrgetter("row"))}
         rows.holes = [0] * len(cells)
         for in_row in (by_row.get(row, ()) for row in range(len(batch))):
-            for number, (*_, hole, _, _, is_system) in enumerate(in_row, rows.cell_count):
-                rows.holes[hole] = number
-                rows.system_cells += [number] * is_system
-            rows.add_texts([cell[4] for cell in in_row], [cell[5] for cell in in_row])
+            for number, cell in enumerate(in_row, rows.cell_count):
+                rows.holes[cell.hole] = number
+                rows.system_cells += [number] * cell.is_system
+            rows.add_texts([cell.text for cell in in_row], [cell.path for cell in in_row])
 
     def _texts(self, leaf: Leaf) -> list[bytes | None]:
         try:

@@ -89,15 +89,18 @@ class RowBlocks:
         self, row: bytes, cells: Sequence[Cell | None], paths: Sequence[str] | None = None
     ) -> None:
         """Do as `add_texts`, and keep the rest of the row as the source spells it."""
+        if self.is_view:  # It is never written.
+            self.add_texts([cell and cell.text for cell in cells], paths)
+            return
         done, rest = 0, self._rest
-        placed = () if self.is_view else [(c, n) for n, c in enumerate(cells, self.cell_count) if c]
+        placed = [(cell, number) for number, cell in enumerate(cells, self.cell_count) if cell]
         for (start, end, _, spelling), number in sorted(placed):
             rest += row[done:start], HOLE
             self.holes.append(number)
             done = end
             if spelling:
                 self._spellings[number] = spelling
-        rest += b"" if self.is_view else row[done:], ROW_END
+        rest += row[done:], ROW_END
         self.add_texts([cell and cell.text for cell in cells], paths)
 
     def take(self, layout: Layout, weight: float, rest: bytes = b"") -> SourceBlock:

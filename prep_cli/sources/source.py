@@ -19,7 +19,7 @@ from prep_cli.system import storage
 from prep_cli.system.atomic import writing
 from prep_cli.system.paths import Signature, StatCache, exists, file_digest, is_settled, signature
 from prep_cli.system.storage import storage_of
-from preprocessors.breaks import FIELD_BREAK, cut, decode_lines
+from preprocessors.breaks import FIELD_BREAK, cut, decode_lines, rejoin
 from preprocessors.errors import PrepError, UsageError, suggest
 
 STDIN = "-"
@@ -219,6 +219,28 @@ def require_table_format(path: str) -> str:
     return format
 
 
+_MARKUP = "Masking it as lines would break its tags and miss escaped text. Convert it to TSV"
+_REFUSED = {
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "Save each sheet as CSV.")),
+    ".tmx": ("TMX", f"{_MARKUP} with a column for each language, or pass --from lines."),
+    **dict.fromkeys(
+        (".xlf", ".xliff", ".sdlxliff", ".mqxliff"),
+        ("XLIFF", f"{_MARKUP} with a column for each language, or pass --from lines."),
+    ),
+    ".xml": ("XML", f"{_MARKUP} or JSON Lines, or pass --from lines."),
+}
+
+
+def check_format(source: str, given: str | None) -> None:
+    """Raise for a source whose name shows that reading it as lines would spoil it."""
+    if table_format(source) == "parquet" and given in ("lines", "documents"):
+        raise UsageError(f"{source}: Parquet cannot be read as lines", "Leave out --from.")
+    suffix = os.path.splitext(split_compression(source)[0])[1].lower()
+    if suffix in _REFUSED and given in (None, "documents"):
+        kind, advice = _REFUSED[suffix]
+        raise UsageError(f"{source}: it is {kind}, which prep does not read", advice)
+
+
 def checked_fields(fields: Iterable[str | int] | str | int) -> tuple[str, ...]:
     names = tuple(map(str, [fields] if isinstance(fields, str | int) else fields))
     for name in names:
@@ -261,7 +283,7 @@ class Source:
     table: Table | None = None
     """If it is None, the source is read as lines."""
     views: tuple[tuple[str, ...], ...] = ()
-    """Other sets of a table's fields to read, for filters."""
+    """For each filter that names fields of its own, those fields. They are read beside the rest."""
     alias: str | None = None
     """The pipe that it is a copy of."""
 
@@ -332,6 +354,13 @@ class SourceBlock:
     """The indices of the cells that are in a conversation's system prompt."""
     views: "Mapping[tuple[str, ...], SourceBlock]" = field(default_factory=dict)
     """The same rows, with each of the source's `views` as their fields."""
+
+    def without_prompts(self, text: bytes) -> bytes:
+        """Empty the system prompts in these rows' text, as a shared one would make all alike."""
+        cells = cut(text, FIELD_BREAK).split(b"\n") if self.system_cells else []
+        for number in self.system_cells:
+            cells[number] = b""
+        return rejoin(b"\n".join(cells), text, FIELD_BREAK) if cells else text
 
 
 class Reader(ABC):

@@ -289,7 +289,7 @@ def _read_items(path: str, field: str | None) -> tuple[Block, bool]:
     format = reading_format(require_table_format(path) if field else table_format(path))
     table = Table((field,) if field else (), format) if format else None
     blocks = Source(path, table=table).reader()
-    return Block(b"".join(block.data for block in blocks)), table is not None
+    return Block(b"".join(block.without_prompts(block.data) for block in blocks)), table is not None
 
 
 def _choose_device(device: str, preference: str) -> tuple[ArrayModule, str | None]:

@@ -318,6 +318,10 @@ class FilterInfo(NamedTuple):
     similarity: float | None = None
     against: str | None = None
 
+    @property
+    def finds_near_copies(self) -> bool:
+        return self.similarity not in (None, 1)
+
 
 KINDS = {
     kind.name: kind

@@ -113,3 +113,12 @@ def test_a_test_set_that_is_a_table_needs_its_field():
     write("a.txt", "text\n")
     result = prep("run", "a.txt", "-p", "dedup against=test.jsonl", status=2)
     assert "against_field=" in result.stderr
+
+
+def test_a_test_sets_system_prompt_contaminates_nothing():
+    system = {"role": "system", "content": "You are a careful assistant who answers in one line."}
+    rows = [{"m": [system, {"role": "user", "content": q}]} for q in (QUESTION, "Why?")]
+    save("a.jsonl", rows)
+    save("test.jsonl", rows[:1])
+    spec = "dedup against=test.jsonl against_field=m.content"
+    assert kept("a.jsonl", "m.content", spec)[1:] == ["Why?"]

@@ -70,13 +70,28 @@ def test_every_string_below_is_masked_and_restored(name, options):
     assert load(f"back-{name}") == load(name)
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet"])
-def test_json_inside_a_string_stays_valid_and_is_restored(name):
-    rows = [{"id": 1, "arguments": '{"n": 4155552671, "x": [1.5, null], "s": "a: 4155552672"}'}]
-    arguments = json.loads(masked(name, rows)[0]["arguments"])
-    assert arguments == {"n": "<ID_1>", "x": [1.5, None], "s": "a: <ID_2>"}
+@pytest.mark.parametrize("indent", [None, 2])
+def test_json_inside_a_string_stays_valid_and_is_restored(name, indent):
+    value = {"n": 4155552671, "x": [1.5, None], "s": "a: 4155552672"}
+    rows = [{"id": n, "a": json.dumps(v, indent=indent)} for n, v in enumerate([value, [value]])]
+    expected = {"n": "<ID_1>", "x": [1.5, None], "s": "a: <ID_2>"}
+    assert [json.loads(row["a"]) for row in masked(name, rows)] == [expected, [expected]]
     prep("restore", name, f"out-{name}", "-o", f"back-{name}")
     assert load(f"back-{name}") == rows
+
+
+def test_parquet_with_each_turn_as_json_as_datasets_writes_it():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    system = {"role": "system", "content": " ".join(f"rule{n}" for n in range(300))}
+    users = [{"role": "user", "content": text} for text in ("Mail k@example.org", "Why is it so?")]
+    turns = pa.array([json.dumps(turn) for user in users for turn in (system, user)], pa.json_())
+    pq.write_table(pa.table({"m": pa.ListArray.from_arrays([0, 2, 4], turns)}), "a.parquet")
+    prep("run", "a.parquet", "-p", "pii", "-p", "dedup near=0.8 fields=m", "-o", "b.parquet")
+    contents = [json.loads(row["m"][1])["content"] for row in load("b.parquet")]
+    assert contents == ["Mail <EMAIL_1>", "Why is it so?"]
+    assert pq.read_schema("b.parquet") == pq.read_schema("a.parquet")
 
 
 def test_a_skipped_field_stays(name):
@@ -200,9 +215,11 @@ def test_a_first_row_that_passes_for_a_header_is_masked_too(rows):
     assert prep("stream", "a.csv", "--limit", 0).stdout == ""
 
 
-@pytest.mark.parametrize("spec", ["dedup", "length min=1"])
-def test_a_filter_needs_a_field(name, spec):
-    assert "--field" in prep("run", save(name, [CHAT]), "-p", spec, status=2).stderr
+@pytest.mark.parametrize(
+    ("spec", "advice"), [("dedup", "fields=PATH"), ("length min=1", "--field")]
+)
+def test_a_filter_needs_a_field(name, spec, advice):
+    assert advice in prep("run", save(name, [CHAT]), "-p", spec, status=2).stderr
 
 
 @pytest.mark.parametrize(
