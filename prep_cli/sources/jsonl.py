@@ -59,7 +59,7 @@ class JsonlReader(LineReader):
         super().__init__(source, known, stop)
         assert source.table
         self._buffers = TableBlocks(source)
-        self._walks = [_Walk(source, rows) for rows in self._buffers.all]
+        self._searches = [_CellSearch(source, rows) for rows in self._buffers.all]
         self.layout = Layout("jsonl", source.table.fields)
 
     def __iter__(self) -> Iterator[SourceBlock]:
@@ -71,16 +71,16 @@ class JsonlReader(LineReader):
         for block in super().__iter__():
             assert self.layout
             is_array, unseen = self.layout.format == "json", table.unseen
-            for walk in self._walks:
-                walk.has_spellings = bool(_UNUSUAL_SPELLING.search(block.data))
+            for search in self._searches:
+                search.has_spellings = bool(_UNUSUAL_SPELLING.search(block.data))
             for number, line in enumerate(block.data.split(b"\n"), block.first_line):
                 if not line or line.isspace():
                     continue
                 row = line.replace(_NEWLINE, b"\n") if is_array else line + b"\n"
                 try:
                     members = _parse(row)
-                    for walk in self._walks:
-                        walk.add(row, members)
+                    for search in self._searches:
+                        search.add(row, members)
                     if unseen:
                         table.names |= dict.fromkeys(_names(members))
                         unseen = table.unseen
@@ -151,7 +151,7 @@ def _item_sizes(array: bytearray) -> list[int]:
         return list(map(len, _decode_list(_as_strict_json(bytes(array)))))
 
 
-class _Walk:
+class _CellSearch:
     """The search of each row for the cells of some fields. It goes only where they may be."""
 
     def __init__(self, source: Source, rows: RowBlocks) -> None:

@@ -45,8 +45,8 @@ def spec_of(name):
     return f"{name} {options.get(name, '')}"
 
 
-TESTED_ELSEWHERE = ("pairs", "field", "allow", "transformers")
-"""Two need sides or a table, one gets no lines, and one would import torch in every worker."""
+TESTED_ELSEWHERE = ("pairs", "field", "where", "allow", "transformers")
+"""Three need sides or a table, one gets no lines, and one would import torch in every worker."""
 
 
 @pytest.mark.parametrize("name", [name for name in BUILT_INS if name not in TESTED_ELSEWHERE])
