@@ -37,7 +37,7 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
-_JSON_CELL = re.compile(rb"(?<![^\n%b])[\[{][^\n%b]*" % (2 * (FIELD_BREAK + SIDE_BREAK,)))
+_JSON_CELL = re.compile(rb"[\[{](?<![^\n%b].)[^\n%b]*" % (2 * (FIELD_BREAK + SIDE_BREAK,)))
 """A whole cell that starts with a bracket."""
 _JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|([^\s"{}\[\],:%b]+)' % LINE_BREAK)
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
@@ -122,9 +122,9 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
         return b'"%b"' % match[1] if is_masked else match[0]
 
     def mend(cell: re.Match[bytes]) -> bytes:
-        if _is_json(cell[0]) or not _is_json(quoted := _JSON_VALUE.sub(quote, cell[0])):
+        if b'":' not in cell[0] or _is_json(cell[0]):
             return cell[0]
-        return quoted
+        return quoted if _is_json(quoted := _JSON_VALUE.sub(quote, cell[0])) else cell[0]
 
     return _JSON_CELL.sub(mend, block.text)
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Container, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, compress
 
 import msgspec
 
@@ -17,6 +17,7 @@ from prep_cli.sources.rows import (
     without_indices,
 )
 from prep_cli.sources.source import ROW_END, Layout, LocatedError, Source, SourceBlock, table_format
+from preprocessors.breaks import LINE_BREAK
 from preprocessors.errors import PrepError
 
 _Members = dict[str, tuple[int, msgspec.Raw]]
@@ -32,9 +33,17 @@ _NOT_A_NUMBER = re.compile(rb"%b|(NaN|-?Infinity)" % _STRING)
 _HALF_CHARACTER = re.compile(rb"\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]\w\w)|\\.", re.IGNORECASE)
 _SPACE = re.compile(rb"\s*")
 _BEFORE_ITEM = re.compile(rb"\s*[\[,]\s*")
-_UNUSUAL_SPELLING = re.compile(rb"\\[u/]|\xc2\x85|\xe2\x80[\xa8\xa9]")
+_UNUSUAL_ESCAPE, _LINE_SEPARATOR = re.compile(rb"\\[u/]"), re.compile(rb"\xe2\x80[\xa8\xa9]")
 _SYSTEM_ROLES = [f'"{role}"'.encode() for role in SYSTEM_ROLES]
-_QUOTE, _LIST, _OBJECT = b'"[{'
+_QUOTE, _LIST, _OBJECT, _BACKSLASH = b'"[{\\'
+
+_STRING_BODY = rb'(?:[^"\\\0-\x1f]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+'
+_NUMBER = rb"-?(?:0|[1-9]\d*+)(?:\.\d++)?(?:[eE][-+]?\d++)?"
+_SCALARS = b'"%b"' % _STRING_BODY, _NUMBER, b"true|false", b"null"
+_TOKEN = re.compile(rb"%b\s*:|(%b)" % (_STRING, b")|(".join(_SCALARS)))
+"""A key, or a value in the group of its type."""
+_MAX_REGULAR_PARTS = 200
+"""Compiling a longer pattern takes more time than it saves."""
 
 _DATA_AS_KEY = re.compile(r"[\n<]|\w@\w|://|\d{7}|\d+[-.]\d+[-.]\d+[-.]?\d")
 """A key that is a value, as in a map from addresses to counts, or that masking has made of one."""
@@ -72,14 +81,17 @@ class JsonlReader(LineReader):
             assert self.layout
             is_array, unseen = self.layout.format == "json", table.unseen
             for search in self._searches:
-                search.has_spellings = bool(_UNUSUAL_SPELLING.search(block.data))
-            for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+                search.has_spellings = _is_unusual(block.data)
+            searches = [s for s in self._searches if is_array or not s.add_regular(block.data)]
+            for number, line in enumerate(
+                block.data.split(b"\n") if searches else (), block.first_line
+            ):
                 if not line or line.isspace():
                     continue
                 row = line.replace(_NEWLINE, b"\n") if is_array else line + b"\n"
                 try:
                     members = _parse(row)
-                    for search in self._searches:
+                    for search in searches:
                         search.add(row, members)
                     if unseen:
                         table.names |= dict.fromkeys(_names(members))
@@ -160,13 +172,43 @@ class _CellSearch:
         self._rows, self._is_strict = rows, source.errors == "strict"
         self._skip = set() if rows.is_view else set(map(without_indices, source.table.skip))
         self._fields = rows.fields or ("", *source.table.also)
-        self._flat = list(rows.fields)
+        self._flat, self._is_aligned = list(rows.fields), source.table.aligned
         self._row = b""
         self._cells: list[Cell | None] = []
         self._paths: list[str] = []
         self._is_seen = False
 
     def add(self, row: bytes, members: _Members) -> None:
+        self._rows.add(row, *self._find(row, members))
+
+    def add_regular(self, data: bytes) -> bool:
+        """Add a block's rows at once, if they differ from the first only in their values."""
+        row = data[: data.index(b"\n") + 1]
+        try:
+            cells, paths = self._find(row, _parse(row))
+            self._rows.system_cells.clear()
+            starts = {cell.start: number for number, cell in enumerate(cells) if cell}
+            is_simple = not paths or not (self._is_aligned or re.search(r"[\[*]", "".join(paths)))
+            if not (starts and None not in cells and is_simple):
+                return False
+            pattern = _pattern_like(row, starts, is_flat=paths is None)
+            order = [starts[start] for start in sorted(starts)]
+            return bool(
+                pattern and self._rows.add_regular(data, pattern, order, paths, self._decode)
+            )
+        except (PrepError, msgspec.DecodeError):  # It is reported with its line, row by row.
+            return False
+
+    def _decode(self, cells: list[bytes]) -> tuple[list[bytes], dict[int, bytes]]:
+        unusual = map(_is_unusual, cells if self.has_spellings else ())
+        spellings = dict(compress(enumerate(cells), unusual))
+        for number in [number for number, cell in enumerate(cells) if _BACKSLASH in cell]:
+            text = _decode_string(b'"%b"' % cells[number])
+            cells[number] = text.encode().replace(b"\n", LINE_BREAK)
+        return cells, spellings
+
+    def _find(self, row: bytes, members: _Members) -> tuple[list[Cell | None], list[str] | None]:
+        """Return a row's cells, and their paths unless those are just the fields."""
         self._row, self._cells, self._paths = row, [], []
         rows, cells, paths = self._rows, self._cells, self._paths
         for field in self._fields:
@@ -178,8 +220,7 @@ class _CellSearch:
                 self._drop_repeats(count)
             if self._is_seen and rows.unseen:
                 rows.unseen.discard(field)
-        is_flat = paths and paths == self._flat
-        rows.add(row, cells, None if is_flat else paths)
+        return cells, None if paths and paths == self._flat else paths
 
     def _in_object(self, members: _Members, wanted: str, path: str) -> None:
         """Add the cells that a path leads to, or for an empty one, those of all the strings."""
@@ -233,7 +274,7 @@ class _CellSearch:
             advice = "Pass --errors replace to put U+FFFD there."
             raise PrepError(f"{path} has an escape for half a character", advice)
         text, spelling = _decode_string(value).encode(), None
-        if self.has_spellings and _UNUSUAL_SPELLING.search(value):
+        if self.has_spellings and _is_unusual(bytes(value)):
             spelling = bytes(value)[1:-1]
         self._cells.append(Cell(start + 1, start + len(value) - 1, text, spelling))
         self._paths.append(path)
@@ -255,6 +296,34 @@ class _CellSearch:
         if not (earlier := set(paths[:count])).isdisjoint(paths[count:]):
             new = [n for n in range(count, len(paths)) if paths[n] not in earlier]
             cells[count:], paths[count:] = [cells[n] for n in new], [paths[n] for n in new]
+
+
+def _pattern_like(row: bytes, cells: Container[int], is_flat: bool) -> re.Pattern[bytes] | None:
+    """Return a pattern for rows with these keys, whose groups are cut at these cells.
+
+    Unless the cells are just the named fields, each value must keep its type, or it might be one.
+    """
+    parts, done = [b"^("], 0
+    for value in (token for token in _TOKEN.finditer(row) if token.lastindex):
+        kind = _SCALARS[(value.lastindex or 0) - 1]
+        parts.append(re.escape(row[done : value.start()]))
+        if value.start() in cells:
+            parts.append(b")(%b)(" % kind)
+        elif value.start() + 1 in cells:
+            parts.append(b'")(%b)("' % _STRING_BODY)
+        else:
+            parts.append(b"(?:%b)" % (b"|".join(_SCALARS) if is_flat else kind))
+        done = value.end()
+        if len(parts) > _MAX_REGULAR_PARTS:
+            return None
+    return re.compile(b"".join([*parts, re.escape(row[done:]), b")"]), re.MULTILINE)
+
+
+def _is_unusual(spelt: bytes) -> bool:
+    """Tell whether prep might write other escapes. Three searches are quicker than one for all."""
+    return bool(
+        _UNUSUAL_ESCAPE.search(spelt) or b"\xc2\x85" in spelt or _LINE_SEPARATOR.search(spelt)
+    )
 
 
 @lru_cache(4096)

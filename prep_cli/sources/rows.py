@@ -2,7 +2,7 @@
 
 import re
 import struct
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -103,6 +103,36 @@ class RowBlocks:
         rest += row[done:], ROW_END
         self.add_texts([cell and cell.text for cell in cells], paths)
 
+    def add_regular(
+        self,
+        data: bytes,
+        row: re.Pattern[bytes],
+        order: Sequence[int],
+        paths: Sequence[str] | None,
+        decode: Callable[[list[bytes]], tuple[list[bytes], dict[int, bytes]]],
+    ) -> bool:
+        """Do as `add` for a whole block at once, unless a row does not match. It must be empty.
+
+        The groups of `row` take turns: what is kept, a cell, and so on to what ends the row.
+        `order` has each cell's index among the row's. `decode` gives cells' texts and spellings.
+        """
+        pieces, width, stride = row.split(data), len(order), row.groups + 1
+        if any(pieces[::stride]):
+            return False
+        count = len(pieces) // stride
+        cells, holes = [b""] * (count * width), [0] * (count * width)
+        for place, index in enumerate(order):
+            cells[index::width] = pieces[2 + 2 * place :: stride]
+            pieces[2 + 2 * place :: stride] = [HOLE] * count
+            holes[place::width] = range(index, len(holes), width)
+        cells, self._spellings = decode(cells)
+        pieces[stride::stride] = [ROW_END] * count
+        self._rest, self.holes, self.cell_count = pieces, holes, len(cells)
+        by_row = zip(*[iter(cells)] * width, strict=True)
+        self._rows = cells if width == 1 else list(map(self._separator.join, by_row))
+        self._paths = dict.fromkeys(range(count), paths) if paths else {}
+        return True
+
     def take(self, layout: Layout, weight: float, rest: bytes = b"") -> SourceBlock:
         """Return the rows so far as a block."""
         data, count = b"\n".join([*self._rows, b""]), len(self._rows)
@@ -110,14 +140,13 @@ class RowBlocks:
         by_row = (self._paths.get(row, self.fields) for row in range(count if self._paths else 0))
         paths = "".join([f"{_BETWEEN_PATHS.join(row)}\n" for row in by_row])
         rest = rest or b"".join(self._rest)
-        table = TableData(
-            layout, rest, holes, paths.encode(errors="surrogateescape"), self._spellings
-        )
+        spellings = dict(sorted(self._spellings.items()))
+        table = TableData(layout, rest, holes, paths.encode(errors="surrogateescape"), spellings)
         digest = xxhash.xxh3_128(ascii((tuple(layout), len(data), len(holes))).encode())
         for part in data, holes, table.rest, table.paths:
             digest.update(part)
         key = digest.digest()
-        if spellings := table.spellings:
+        if spellings:
             key += xxhash.xxh3_64_digest(
                 b"\n".join([str([*spellings]).encode(), *spellings.values()])
             )

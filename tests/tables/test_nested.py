@@ -5,10 +5,12 @@ import random
 from pathlib import Path
 
 import pytest
-from harness import TICKETS, prep, records, run, take_calls, write
+from harness import TICKETS, prep, records, run, take_calls, write, write_lines
 
 from prep_cli import Corpus
 from prep_cli.sources import jsonl
+from prep_cli.sources.rows import RowBlocks
+from prep_cli.sources.source import Source, Table
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -248,3 +250,28 @@ def test_a_document_is_one_record(ending):
     expected = letter.replace("Maria", "<PER_1>").replace("Tom", "<PER_2>")
     assert Path("shared/a.txt").read_bytes().decode() == expected
     assert prep("restore", "letters/a.txt", "shared/a.txt").stdout_bytes.decode() == letter
+
+
+@pytest.mark.parametrize("fields", [(), ("b",), ("m.c", "a"), ("m",), ("n", "b")])
+def test_a_regular_block_is_read_as_it_is_row_by_row(fields, small_blocks, monkeypatch):
+    rng = random.Random(0)
+    texts = ["x", "", "é😀", '"\\/', "a\nb\r\n", '", "b": "', "\u2028"]
+    odd = [None, 5, True, "s", [], ["t"], {"c": "u"}, float("nan"), "\ud83d"]
+
+    def line():
+        a, b, c = (rng.choice(texts) for _ in range(3))
+        row = {"a": a, "n": rng.choice([1, -2.5e30]), "m": {"c": c, "d": None}, "b": b, "z": [1]}
+        if rng.random() < 0.02:
+            row[rng.choice("anbz")] = rng.choice(odd)
+        return json.dumps(row, ensure_ascii="\ud83d" in row.values() or rng.random() < 0.3)
+
+    write_lines("a.jsonl", [line() for _ in range(600)])
+    source = Source("a.jsonl", errors="replace", table=Table(fields, "jsonl"))
+    added, add_regular = [], RowBlocks.add_regular
+    monkeypatch.setattr(
+        RowBlocks, "add_regular", lambda *given: added.append(add_regular(*given)) or added[-1]
+    )
+    quickly = list(source.reader())
+    assert sum(added) > 20
+    monkeypatch.setattr(RowBlocks, "add_regular", lambda *_: False)
+    assert quickly == list(source.reader())
