@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.breaks import decode_lines
+from preprocessors.breaks import BREAKS, decode_lines
 from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
@@ -109,7 +109,8 @@ def gather(data: bytes, starts: Integers, rows: Integers) -> bytes:
 def enclosing(data: bytes, finer: bytes, coarser: bytes) -> Integers:
     """Cut rows at two sets of `breaks`, and return which coarser part each finer one lies in."""
     array = np.frombuffer(data, np.uint8)
-    ends = array[np.isin(array, list(b"\n" + finer))]
+    ends = array[(array == ord("\n")) | (array >= min(BREAKS))]
+    ends = ends[np.isin(ends, list(b"\n" + finer))]
     is_coarse = np.isin(ends, list(b"\n" + coarser))
     indices: Integers = np.cumsum(is_coarse) - is_coarse
     return indices

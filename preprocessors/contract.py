@@ -73,11 +73,33 @@ class Preprocessor:
         return None
 
 
+class Heading(NamedTuple):
+    """Provisional: a kind of column, key or cue that gives its label to a whole value."""
+
+    label: str
+    name: str
+    """A regular expression for its last words."""
+    value: str
+    """One that the whole value must match."""
+    next_line: str
+    """Likewise, if the value is on the line after a cue."""
+
+
+def any_heading(headings: Iterable[Heading]) -> str:
+    """Return a regular expression for the end of a text that one of these ends."""
+    names = "|".join(heading.name for heading in headings)
+    return names and rf"(?:\b|(?<=_)|(?![a-z]))(?:{names})[\W\d_]*\Z"
+
+
 class Extractor(Preprocessor):
     """A preprocessor that finds spans. prep handles overlaps, masking, caching and progress.
 
     Write `extract`, or `extract_batch` if many lines at once are cheaper.
     """
+
+    def headings(self) -> Sequence[Heading]:
+        """Provisional: return a built-in's headings. It is called before `load`."""
+        return ()
 
     def extract(self, text: str) -> Iterable[Span]:
         """Return the spans of one line, in any order. They may overlap."""

@@ -16,6 +16,9 @@ NOTATIONS = (
 INSIDE_URLS = ("EMAIL", "PHONE", "IP", "CREDIT_CARD", "IBAN")
 """The labels that are found inside a URL too, when URL is not chosen."""
 
+PEOPLE = ("PER", "PERSON")
+"""What models call the names of people."""
+
 RULES_LABELS = (
     "URL",
     "EMAIL",
@@ -44,6 +47,7 @@ PII_LABELS = (
     "USER",
     "ADDRESS",
     "SECRET",
+    "DATE",
 )
 """The labels that `pii` gives."""
 

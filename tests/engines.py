@@ -40,7 +40,19 @@ def check_block(data, extractors, template=TEMPLATES[0], store="text"):
     """Compare a block's frame and JSON Lines. Return the masked block, or None if declined."""
     source = SourceBlock(data, b"key", 1, data.count(b"\n"), len(data))
     plan = BuildPlan(
-        [*range(len(extractors))], {}, {}, [], [], {}, template, None, "msgpack", store, True, None
+        [*range(len(extractors))],
+        {},
+        (),
+        {},
+        [],
+        [],
+        {},
+        template,
+        None,
+        "msgpack",
+        store,
+        True,
+        None,
     )
     if not (found := finish_in_kernel(source, plan, extractors)):
         return None

@@ -155,7 +155,7 @@ class BlockProcessor:
         if any(kind.hides_spans for _, kind in plan.later_stages):
             return None
         extractors = [number for number in plan.extractors if number not in plan.whole_fields]
-        plan = replace(plan, extractors=extractors, later_stages=[], filters={})
+        plan = replace(plan, extractors=extractors, headings=(), later_stages=[], filters={})
         source = SourceBlock(row, xxh3_128_digest(row), 0, 1, 0)
         columns = [Column(fingerprint, source) for fingerprint in self.cache.fingerprints]
         masked = self._finish(replace(plan, format=None, streaming=True), source, columns).masked

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,9 +15,17 @@ from prep_cli.cache.manifest import Totals
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import dump_spans
-from prep_cli.masking.mask import marked, mask, moved
-from prep_cli.masking.masked_block import LineValues, MaskedBlock, TitleEntities, needs_spans
+from prep_cli.masking.headings import find_headed
+from prep_cli.masking.mask import gather_values, marked, mask, merge_overlaps, moved
+from prep_cli.masking.masked_block import (
+    LineValues,
+    MaskedBlock,
+    PackedSpans,
+    TitleEntities,
+    needs_spans,
+)
 from prep_cli.masking.placeholders import Template
+from prep_cli.masking.repeats import find_repeats
 from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.rows import covers
 from prep_cli.sources.source import SourceBlock, TableData, distinct_names
@@ -100,18 +107,23 @@ class BlockTask:
 
 def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     """Find, mask, rewrite, encode, filter and pack a block."""
-    original = Block(task.source.data)
+    source, original = task.source, Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
     spans = [
         _in_field(task.run(number, lines), task.source, plan.whole_fields.get(number))
         for number in plan.extractors
     ]
-    for number in plan.allowlists:
-        spans = [_not_allowed(found, lines, partial(task.judge, number)) for found in spans]
+    if plan.headings and (source.table or lines is not original):
+        # A heading's label goes before that of a value's form, and after that of a named field.
+        spans.insert(len(plan.whole_fields), find_headed(source, lines, plan.headings))
+    spans = [_not_allowed(found, lines, task, plan) for found in spans]
     if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.
         uncut = Block(with_newlines(original.data)) if b"\r" in original.data else lines
         spans = [moved(found, uncut, original) for found in spans]
     _check_entity_limit(spans)
+    spans = [entities := merge_overlaps(original, spans)]
+    if (repeats := find_repeats(source.data, PackedSpans(entities.pack(), entities.labels))).size:
+        spans.append(_not_allowed(SpanColumns.unpack(*repeats), original, task, plan))
     reference = task.reference and [
         (line - task.source.first_line, b) for line, b in task.reference
     ]
@@ -177,13 +189,12 @@ def _without_masked_spellings(source: SourceBlock, masked: MaskedBlock) -> Table
     return table._replace(spellings={n: s for n, s in table.spellings.items() if old[n] == new[n]})
 
 
-def _not_allowed(spans: SpanColumns, lines: Block, allows: Callable[[Block], bytes]) -> SpanColumns:
-    if not len(spans):
-        return spans
-    base = lines.starts[spans.line]
-    bounds = zip((base + spans.start).tolist(), (base + spans.end).tolist(), strict=True)
-    allowed = allows(Block.of(lines.text[start:end] for start, end in bounds))
-    return spans[~np.frombuffer(allowed, bool)]
+def _not_allowed(spans: SpanColumns, lines: Block, task: BlockTask, plan: BuildPlan) -> SpanColumns:
+    for number in plan.allowlists:
+        if len(spans):
+            values = Block(gather_values(lines, spans)[2].tobytes())
+            spans = spans[~np.frombuffer(task.judge(number, values), bool)]
+    return spans
 
 
 def _count_processed(task: BlockTask) -> int:

@@ -19,6 +19,7 @@ from prep_cli.cache.container import SAMPLES, LineHashes, pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
 from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
 from prep_cli.masking.placeholders import NONE, Key, Template
+from prep_cli.masking.repeats import find_repeats
 from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.rows import covers
 from prep_cli.sources.source import SourceBlock
@@ -28,7 +29,7 @@ from prep_cli.system.paths import line_hashes
 from prep_cli.system.zstd import compress
 from preprocessors import kernel
 from preprocessors.breaks import cut, has_breaks
-from preprocessors.contract import FieldExtractor, KernelExtractor
+from preprocessors.contract import FieldExtractor, Heading, KernelExtractor
 from preprocessors.errors import UsageError
 
 
@@ -37,8 +38,10 @@ class BuildPlan:
     """What a build does to every block. Stages are numbered as their columns are."""
 
     extractors: list[int]
+    """Of those that find the same text, the first gives the label."""
     whole_fields: dict[int, str]
     """For each `FieldExtractor`, the field that it masks."""
+    headings: tuple[Heading, ...]
     views: dict[int, tuple[str, ...]]
     """For each filter that names fields of its own, those fields."""
     allowlists: list[int]
@@ -74,9 +77,12 @@ class BuildPlan:
             if stage.kind == kind.name
         ]
         encoder = encoder_among(stages)
+        extractors = [number for number, kind in ordered if kind.gives_spans]
+        whole_fields = _whole_fields(pipeline)
         return cls(
-            extractors=[number for number, kind in ordered if kind.gives_spans],
-            whole_fields=_whole_fields(pipeline),
+            extractors=sorted(extractors, key=lambda number: number not in whole_fields),
+            whole_fields=whole_fields,
+            headings=pipeline.headings,
             views=pipeline.views,
             allowlists=[number for number, kind in ordered if kind.name == "allowlist"],
             later_stages=[(number, kind) for number, kind in ordered if kind.gives_text],
@@ -215,6 +221,8 @@ def finish_in_kernel(
     if sum(spans.size for spans in found) > MAX_LINE_ENTITIES:
         return None
     entities = merge_packed(*found) if len(found) == 2 else found[0]
+    if entities and (repeats := find_repeats(source.data, entities)).size:
+        entities = merge_packed(entities, repeats)
     if not (entities and (done := mask_packed(source.data, entities, Template(plan.placeholder)))):
         return None
     masked, numbered = done

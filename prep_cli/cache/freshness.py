@@ -108,7 +108,7 @@ class FreshnessChecker:
             upgraded = [stage.name for stage in _upgraded(manifest, pipeline)]
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if manifest.has_older_reader:
-                upgraded.append("fake" if header.config.placeholder == FAKE else "the table reader")
+                upgraded.append("prep")
                 reasons += [] if self._takes_older else [f"{upgraded[-1]} has a newer version"]
             if not self.policy.as_is:
                 reasons += self._alignment_changes(manifest, pipeline)
@@ -153,9 +153,12 @@ class FreshnessChecker:
                 for spec, then in zip(header.config.preprocessors, manifest.active, strict=True)
             ]
             pipeline = ResolvedPipeline(stages, self.settings.over(header.config, cwd), cwd)
-        table = pipeline.config.table
-        if self.policy.as_is and table and header.config.table == table._replace(aligned=True):
-            pipeline = replace(pipeline, config=replace(pipeline.config, table=header.config.table))
+        table, recorded = pipeline.config.table, header.config.table
+        is_aligned = (
+            table and recorded and recorded.as_given == table.as_given._replace(aligned=True)
+        )
+        if self.policy.as_is and is_aligned:
+            pipeline = replace(pipeline, config=replace(pipeline.config, table=recorded))
         # Only a run drops an alignment: text that was masked with it may be waiting to be restored.
         if self._redefines or pipeline.reference:
             return pipeline
@@ -183,6 +186,8 @@ class FreshnessChecker:
     def _pipeline_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
         for setting in OUTPUT_SETTINGS:
             then, now = getattr(manifest.header.config, setting), getattr(pipeline.config, setting)
+            if setting == "table":
+                then, now = (table and table.as_given for table in (then, now))
             if then != now and setting == "table":
                 then, now = (shlex.join(t.flags()) if t else "no --field" for t in (then, now))
                 yield f"it was read with {then}, and is now read with {now}"

@@ -138,6 +138,9 @@ READER_VERSIONS = {"csv": 2, "tsv": 2, "parquet": 2}
 _FAKE_CHANGES = 1
 """Raised whenever a value gets another `fake` stand-in. It adds to the reader's version."""
 
+_REPEAT_CHANGES = 1
+"""Likewise, raised whenever other repeats of a name or an id are masked."""
+
 
 class Totals(NamedTuple):
     """The counts that a summary reports, for one block or for a whole side file."""
@@ -275,7 +278,7 @@ class Manifest:
     """The ETag or other version of a source at a URL."""
     history: History = field(default_factory=History)
     has_older_reader: bool = False
-    """Whether an older version of its table's reader made it."""
+    """Whether an older version of its table's reader, or of masking, made it."""
 
     @property
     def active(self) -> list[Fingerprint]:
@@ -363,7 +366,7 @@ class Manifest:
             "warning": self.warning,
             "missing": self.missing,
             "history": self.history,
-            "reader": _reader_version(self.header),
+            "reader": _reader_version(self.header, self.fingerprints),
         }
 
     @classmethod
@@ -372,21 +375,25 @@ class Manifest:
         header, source = Header.load(data["pipeline"]), data["source"]
         if len(data["stamps"]) < len(header.config.preprocessors):
             raise ValueError("a fingerprint is missing")
+        fingerprints = list(map(Fingerprint.load, data["stamps"]))
         return cls(
             header,
             source["size"],
             source["digest"],
-            list(map(Fingerprint.load, data["stamps"])),
+            fingerprints,
             list(map(BlockEntry.load, data["blocks"])),
             alignment=data["alignment"] and Alignment(*data["alignment"]),
             warning=data.get("warning"),
             missing=data.get("missing", 0),
             source_version=source.get("version"),
             history=History(*data.get("history", ())),
-            has_older_reader=data.get("reader", 1) < _reader_version(header),
+            has_older_reader=data.get("reader", 1) < _reader_version(header, fingerprints),
         )
 
 
-def _reader_version(header: Header) -> int:
+def _reader_version(header: Header, stages: list[Fingerprint]) -> int:
     table, is_fake = header.config.table, header.config.placeholder == FAKE
-    return (READER_VERSIONS.get(table.format, 1) if table else 1) + is_fake * _FAKE_CHANGES
+    active = stages[: len(header.config.preprocessors)]
+    may_repeat = any(stage.kind == "extractor" and stage.name != "rules" for stage in active)
+    version = READER_VERSIONS.get(table.format, 1) if table else 1
+    return version + is_fake * _FAKE_CHANGES + may_repeat * _REPEAT_CHANGES

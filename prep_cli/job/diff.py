@@ -62,7 +62,7 @@ def _recorded(source: ConfiguredSource) -> Opened:
     if content_digest(source.path) != manifest.source_digest:
         raise NotCachedError(f"{source.path} has changed since it was last run", advice)
     table = manifest.header.config.table
-    if (table and table._replace(also=())) != source.settings.table:
+    if (table and table.as_given) != source.settings.table:
         flags = join(table.flags()) if table else "no --field"
         raise UsageError(f"{source.path} was run with {flags}", "Give the same here.")
     require_spans(manifest, "diff")

@@ -14,6 +14,7 @@ from prep_cli.sources.rows import (
     Cell,
     RowBlocks,
     TableBlocks,
+    is_read_number,
     without_indices,
 )
 from prep_cli.sources.source import ROW_END, Layout, LocatedError, Source, SourceBlock, table_format
@@ -173,6 +174,7 @@ class _CellSearch:
         self._skip = set() if rows.is_view else set(map(without_indices, source.table.skip))
         self._fields = rows.fields or ("", *source.table.also)
         self._flat, self._is_aligned = list(rows.fields), source.table.aligned
+        self._numbers = "" if rows.is_view else source.table.numbers
         self._row = b""
         self._cells: list[Cell | None] = []
         self._paths: list[str] = []
@@ -265,7 +267,7 @@ class _CellSearch:
         elif wanted:
             advice = "A dot leads only into an object, or into each object of a list."
             raise PrepError(f"{path} is not an object, so it has no {wanted}", advice)
-        elif is_named:
+        elif is_named or (first not in b"tf" and is_read_number(self._numbers, path)):
             self._cells.append(Cell(start, end := start + len(value), self._row[start:end]))
             self._paths.append(path)
 

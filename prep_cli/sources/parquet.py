@@ -9,7 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from prep_cli.sources import lines
 from prep_cli.sources.compression import decompress, peek
-from prep_cli.sources.rows import RowBlocks, TableBlocks, covers, no_such_field
+from prep_cli.sources.rows import RowBlocks, TableBlocks, covers, is_read_number, no_such_field
 from prep_cli.sources.source import Layout, Reader, SourceBlock
 from prep_cli.system.atomic import writing
 from prep_cli.system.storage import storage_of
@@ -186,6 +186,9 @@ class ParquetReader(Reader):
             for path, type_ in below:
                 if field and covers(path, field):
                     self._check_named(field, type_, paths.count(path), rows.is_view)
+                elif _is_number(type_):
+                    if rows.is_view or not is_read_number(self.source.table.numbers, path):
+                        continue
                 elif not (type_ in _STRINGS or (type_ in _BINARY and _is_text(first, path))):
                     continue
                 chosen[path] = None
@@ -196,10 +199,15 @@ class ParquetReader(Reader):
         if count > 1:
             message = f"{self.source.name}: {count} columns are named {field!r}"
             raise UsageError(message, "Rename all but one, as only one would be masked.")
-        kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-        if not (is_view or type_ in (*_STRINGS, *_BINARY) or any(kind(type_) for kind in kinds)):
+        if not (is_view or type_ in (*_STRINGS, *_BINARY) or _is_number(type_)):
             message = f"{self.source.name}: {field} holds {type_}, not text"
             raise UsageError(message, "Name a column of strings or numbers.")
+
+
+def _is_number(type_: Any) -> bool:
+    return any(
+        kind(type_) for kind in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    )
 
 
 def _is_text(batch: Any, path: str) -> bool:

@@ -4,6 +4,7 @@ import re
 import struct
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import xxhash
@@ -33,6 +34,12 @@ def without_indices(path: str) -> str:
 def covers(field: str, path: str) -> bool:
     """Tell whether a field is this path, or has it somewhere below."""
     return f"{without_indices(path)}.".startswith(f"{without_indices(field)}.")
+
+
+@lru_cache(4096)
+def is_read_number(numbers: str, path: str) -> bool:
+    """Tell whether a number at this path is read although it is not named. See `Table.numbers`."""
+    return bool(numbers and re.search(numbers, path))
 
 
 class Cell(NamedTuple):

@@ -131,6 +131,13 @@ class Table(NamedTuple):
     """Beside every string, the fields that the pipeline names, which may be numbers."""
     has_header: bool | None = None
     """For a masked CSV or TSV file, what its source has shown."""
+    numbers: str = ""
+    """A regular expression for the paths whose numbers are read as text, such as `phone`."""
+
+    @property
+    def as_given(self) -> "Table":
+        """The settings without those that follow from the pipeline."""
+        return self._replace(also=(), numbers="")
 
     @property
     def is_default(self) -> bool:

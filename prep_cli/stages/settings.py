@@ -27,7 +27,15 @@ from prep_cli.system.paths import (
     relative,
 )
 from prep_cli.system.process import usable_cores
-from preprocessors.contract import DEFAULT_TEMPLATE, Extractor, FieldExtractor, Plain, RowFilter
+from preprocessors.contract import (
+    DEFAULT_TEMPLATE,
+    Extractor,
+    FieldExtractor,
+    Heading,
+    Plain,
+    RowFilter,
+    any_heading,
+)
 from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
@@ -117,6 +125,11 @@ class ResolvedPipeline:
         """By stage, the fields that a filter gets in place of the record."""
         instances = enumerate(stage.instance for stage in self.stages)
         return {n: one.fields for n, one in instances if isinstance(one, RowFilter) and one.fields}
+
+    @property
+    def headings(self) -> tuple[Heading, ...]:
+        built_ins = (stage.instance for stage in self.stages if stage.is_built_in)
+        return tuple(h for one in built_ins if isinstance(one, Extractor) for h in one.headings())
 
     @property
     def reference(self) -> str | None:
@@ -276,6 +289,9 @@ class Settings:
         if config.table and not config.table.fields:
             whole = (s.instance.name for s in stages if isinstance(s.instance, FieldExtractor))
             config = replace(config, table=config.table._replace(also=tuple(dict.fromkeys(whole))))
+        if config.table and config.table.format in ("jsonl", "parquet"):
+            numbers = any_heading(ResolvedPipeline(stages, config, "").headings)
+            config = replace(config, table=config.table._replace(numbers=numbers))
         if not Template(config.placeholder).keyed:
             return ResolvedPipeline(stages, config, self.folder)
         if not (key := Key.find(self.key_file)):

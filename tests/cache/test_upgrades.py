@@ -132,5 +132,5 @@ def test_stand_ins_of_an_older_version_are_made_again(monkeypatch):
     with monkeypatch.context() as older:
         older.setattr("prep_cli.cache.manifest._FAKE_CHANGES", 0)
         prep("run", *job)
-    assert "fake has a newer version" in prep("status", *job).stdout
+    assert "prep has a newer version" in prep("status", *job).stdout
     assert "rebuilding it" in prep("run", *job).stderr

@@ -175,3 +175,75 @@ def test_labels_choose_among_the_same_entities():
 """)
 def test_what_tickets_hold(case):
     check(case)
+
+
+@cases(r"""
+    conn = connect(host, password=password); self.token = token; def f(api_key=None):
+    def login(user: str, password: SecretStr) -> Token: key_password: str | None = None,
+    password = getpass.getpass('Password: ', stream=None); user = os.environ.get(name)
+    secret_key=credentials['SecretAccessKey'], token=token).kill(), username=self.username,
+    const token = req.headers.authorization; if (password == other.password) { pw = ""; }
+    fn verify(password: &str, api_key: Option<String>) ClientSecret: cfg.ClientSecret,
+    $Password = Read-Host "Password"; TOKEN=$(cat /run/token); eos_token = "</s>"
+    PASSWORD_FILE: /run/secrets/db; TOKEN_KEY = 'auth_token'; max_tokens = 4096
+    :param password: The password to use. class UnsupportedS3AccesspointConfigurationError:
+    User: What is the capital of Peru?
+    user: tell me a joke
+    12345 * 6789 = 83810205 and 12345*6789=83810205 at 299792458 m/s. Sizes tried: 256 512 1024
+    MAX_SIZE = 123456789; if x < 4294967296: return -2147221231; f(limit=20971521)
+    081109 203615 148 INFO dfs.DataNode
+    1700000000 ERROR x
+    127.0.0.1, 0.0.0.0, ::1, [::1]:80, 255.255.255.0 and data[key][::2] and b[3::-1]
+""")
+def test_code_sums_and_logs_stay(case):
+    check(case)
+
+
+def test_an_indented_assignment_of_a_word_is_code():
+    check("    password = answer")
+    check("        user=owner,")
+    check("password = «SECRET:answer»")
+    check("    password = «SECRET:answer1»")
+
+
+@cases(r"""
+    password: Optional[str] = "«SECRET:XXX»"; var secretKey string = "«SECRET:XXX»"
+    os.getenv("API_KEY", "«SECRET:XXX»"); process.env.JWT_SECRET || '«SECRET:XXX»'
+    user.setPassword("«SECRET:XXX»"); var jwtSecret = []byte("«SECRET:XXX»")
+    <entry key="smtp.password">«SECRET:XXX»</entry> {"name": "DB_PASSWORD", "value": "«SECRET:XXX»"}
+    mysql -u root -p«SECRET:XXX» shop
+    docker login -u ci -p «SECRET:XXX» registry
+    DB_PASSWORD_PROD=«SECRET:XXX» SECRET_KEY_BASE=«SECRET:XXX» DB_PASSWORD_EU_WEST=«SECRET:a1XXX2»
+    CREATE USER shop IDENTIFIED BY '«SECRET:XXX»'; #define WIFI_PASSWORD "«SECRET:XXX»"
+    getConnection(url, "app", "«SECRET:a1XXX2»"); smtp.login("ana", "«SECRET:XXX»")
+    https://hooks.slack.com/services/«SECRET:T0123ABCD/B0123ABCD/XXX1XXX»
+    sql.Open("mysql", "app:«SECRET:XXX»@tcp(db)/")
+    https://«SECRET:XXXXXXXXX»@git.example.org/a and https://«USER:ana»@git.example.org/a
+    «SECRET:glagent-XXXXXXXXX» «SECRET:glft-XXXXXXXXX» «SECRET:1//0XXXXXXXXX» «SECRET:xai-XXXXXXXXX»
+    «SECRET:xoxd-XXX%2FXXX+XXX/a%3D» «SECRET:abc8Q~XXX.XXX~XXX_XXX»
+""")
+def test_secrets_in_code(case):
+    check(case.replace("XXX", random_text(9, "bcdfgh")))
+
+
+@cases(r"""
+    token = lookup("«ID:078-05-1120»"); token="x", host="«IP:10.0.0.1»", ref = «ID:48211334»
+    To: [«EMAIL:ana@example.org»] From: ana<«EMAIL:ana@example.org»> //«EMAIL:ana@example.org»
+    user=«USER:ana», ip=«IP:10.1.2.3» (user=«USER:bob») password=«SECRET:sunshine», x=1
+    User: call «PHONE:415-555-2671», or «ID:4155552671» / «ID:4155552672» & «ID:4155552673»
+    User: «USER:jsmith»
+    password="«SECRET:summer(2031)»" phone2=«ID:4155552671» John(«ID:4155552671»)
+""")
+def test_what_is_taken_for_code_hides_no_entity(case):
+    check(case)
+
+
+@cases("""
+    host«IP:129.206.196.21».example.com and ec2-«IP:54-12-33-7».example.com, but v1.2.3.4.zip
+    born «DATE:14 March 1985», DOB: «DATE:03/14/1985», date of birth is «DATE:March 14, 1985»
+    geboren am «DATE:14. März 1985», né le «DATE:1er mars 1985», ur. «DATE:14.03.1985»
+    nacido el «DATE:14 de marzo de 1985», дата рождения: «DATE:14.03.1985»
+    出生日期：«DATE:1985年3月14日», sinh ngày «DATE:14 tháng 3 năm 1985», but on 14 March 1985
+""")
+def test_addresses_in_host_names_and_dates_of_birth(case):
+    check(case)

@@ -91,6 +91,7 @@ def test_no_entity(line):
         "fe06::⟦NUMBER 1⟧::⟦NUMBER 2⟧",
         "SSN ⟦NUMBER 078.05.1120⟧. ssn_⟦NUMBER 078.05.1120⟧",
         "contact ⟦NUMBER 3.14159265⟧",
+        "%1$s and %2$.2f",
         "oran ⟦PERCENT %20⟧ (⟦PERCENT %43,8⟧), ⟦NUMBER 50⟧%⟦NUMBER 50⟧",
     ],
 )
@@ -111,6 +112,7 @@ def test_plain_numbers_are_nothing_more(line):
         "my number is ⟦PHONE 2025550142⟧",
         '{"phone": "⟦PHONE 2025550142⟧"}',
         "电话：⟦PHONE 138 0013 8000⟧。",
+        "我的手机号是⟦PHONE 13800138000⟧",
         "user_phone_number=⟦PHONE 2025550142⟧",
         "@⟦PHONE 2025550142⟧",
         "on ⟦DATE may 5⟧ we left",

@@ -18,7 +18,12 @@ from preprocessors.labels import INSIDE_URLS
 ROOT = Path(__file__).resolve().parents[2]
 
 # When this changes, so do users' results: add a line with the next `Rules.version`.
-DIGEST_BY_VERSION = {1: "1f16eb3821d8c8a3", 2: "b124ef2997fa5dd7", 3: "034f39c2fb0b341e"}
+DIGEST_BY_VERSION = {
+    1: "1f16eb3821d8c8a3",
+    2: "b124ef2997fa5dd7",
+    3: "034f39c2fb0b341e",
+    4: "b2c18de96ce40c44",
+}
 
 
 def rows(lines, **options):

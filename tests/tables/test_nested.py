@@ -103,9 +103,9 @@ def test_a_skipped_field_stays(name):
 
 
 def test_a_named_number_is_text(name):
-    rows = [{"phone": 4155552671, "n": 1}, {"phone": None, "n": 2}]
-    for options in ["--field", "phone"], ["-p", "field name=phone label=ID"]:
-        assert masked(name, rows, *options) == [{"phone": "<ID_1>", "n": 1}, rows[1]]
+    rows = [{"ref": 4155552671, "n": 1}, {"ref": None, "n": 2}]
+    for options in ["--field", "ref"], ["-p", "field name=ref label=ID"]:
+        assert masked(name, rows, *options) == [{"ref": "<ID_1>", "n": 1}, rows[1]]
 
 
 def test_a_binary_column_of_text_is_masked_and_one_of_images_is_not():

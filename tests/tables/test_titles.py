@@ -53,8 +53,8 @@ def test_a_side_file_of_an_older_reader_is_served_until_it_is_rebuilt(monkeypatc
     write("t.csv", "id,text\n1,pay 5\n")
     run("t.csv", "--field", "text")
     monkeypatch.setitem(manifest.READER_VERSIONS, "csv", 99)
-    assert status_of("t.csv")["reasons"] == ["the table reader has a newer version"]
-    assert "an older version of the table reader" in prep("stream", "t.csv", "--cached").stderr
+    assert status_of("t.csv")["reasons"] == ["prep has a newer version"]
+    assert "an older version of prep" in prep("stream", "t.csv", "--cached").stderr
     summary = run("t.csv", "--field", "text")
     assert (summary["rebuilt"], summary["processed"]) == (True, 0)
 

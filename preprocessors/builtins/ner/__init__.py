@@ -16,7 +16,7 @@ from preprocessors.builtins.ner.architecture import ROBERTA_TYPES, read_architec
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import PrepError, UsageError, require_extra
 from preprocessors.helpers import hub
-from preprocessors.labels import refuse_no_labels
+from preprocessors.labels import PEOPLE, refuse_no_labels
 
 if TYPE_CHECKING:
     from preprocessors.builtins.ner.tokenizer import ScriptCoverage
@@ -37,7 +37,6 @@ LAYOUT = hub.ModelLayout(
 WINDOW = 256
 MEMO_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
-PEOPLE = ("PER", "PERSON")
 UNREADABLE_SHARE = 0.1
 """With this share of a block's lines in a script that the model cannot read, a run fails."""
 

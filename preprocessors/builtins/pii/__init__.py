@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from preprocessors.builtins.rules import TableExtractor
+from preprocessors.contract import Heading
 from preprocessors.labels import PII_LABELS as LABELS
 
 
@@ -13,8 +14,13 @@ class Pii(TableExtractor):
     which kinds to report and never changes how a line is read.
     """
 
-    version = 1
+    version = 2
     de_identifies = True
 
     def __init__(self, *, labels: Sequence[str] = LABELS) -> None:
         super().__init__("pii", labels, LABELS)
+
+    def headings(self) -> Sequence[Heading]:
+        from preprocessors.builtins.pii.words import HEADINGS
+
+        return [heading for heading in HEADINGS if heading.label in self.labels]

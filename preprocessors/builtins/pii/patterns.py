@@ -7,6 +7,7 @@ Rules that can match from the same character multiply the table's states, so put
 a `Cue` where you can: its value is matched from a start state of its own.
 """
 
+from preprocessors.builtins.pii import credentials, words
 from preprocessors.builtins.rules.build import write_table
 from preprocessors.builtins.rules.patterns import KEY_FINGERPRINT, UUID, contacts, quantities
 from preprocessors.builtins.rules.patterns.common import (
@@ -21,149 +22,8 @@ from preprocessors.builtins.rules.patterns.common import (
     Rule,
     any_of,
 )
-from preprocessors.builtins.rules.patterns.contacts import MAILBOX
 from preprocessors.helpers import alphabet
 from preprocessors.helpers.alphabet import CURRENCY, LETTER, OTHER
-
-# SECRET and USER
-
-QUOTE = r"""(?: \\{0,3} ["'`] )"""  # JSON inside JSON has backslashes
-ASSIGNED = rf"(?: {QUOTE}? \]? [ \t]{{0,16}} (?: => | := | [:=] ) [ \t]* {QUOTE}? )"
-NAME_START = r"(?-i: (?<![a-z]) | (?![a-z]) )"  # also inside DB_PASSWORD and dbPassword
-
-TOKEN_PREFIX = r"""(?-i:
-    gh[pousr]_ | github_pat_ | gl (?: pat | dt | rt | ptt | cbt | oas ) - | npm_ | pypi- | dckr_pat_
-  | [sr]k_ (?: live | test ) _ | whsec_ | sq0 (?: atp | csp ) - | shp (?: at | ca | pa | ss ) _
-  | sk- (?: proj | ant | or | svcacct | admin ) - | hf_ | gsk_ | xox[a-z]- | xapp- | SG\. | ATATT
-  | AIza | GOCSPX- | ya29\. | hv[sbr]\. | do[opr]_v1_ | tskey- | glsa_ | AGE-SECRET-KEY- | eyJ
-)"""
-TOKEN = rf"""{START} (?:
-    (?! (?: npm | hf | pypi ) [_-] [a-z]{{1,12}} [_-] )    # not npm_config_user_agent
-    {TOKEN_PREFIX} [\w-]{{20,}} (?: \.[\w+/-]+ )* =* | eyJ [\w-]+ (?: \.[\w-]{{10,}} ){{2}}
-  | (?: sk- | key- | dapi ) [a-z0-9]{{32,}}                # OpenAI, Mailgun, Databricks
-  | (?-i: A[KS]IA [A-Z0-9]{{16}} ) {END}                   # AWS
-  | \$ (?: [156y] | 2[abxy] | apr1 | argon2i?d? ) \$ [\w./$=,+]{{22,}} (?<!,)    # a password's hash
-)"""
-TELEGRAM_TOKEN = r"(?<=\d:) (?-i:AA) [\w-]{33,}"
-
-# A key in Base64 has both cases and a digit, unlike a hash, a word or most paths.
-BASE64 = r"[a-zA-Z0-9+/]"
-MIXED_CASE = r"(?-i: (?! [^A-Z]{20} | [^a-z]{20} | /[a-zA-Z][a-z]{2,4}/ ) )"
-BASE64_KEY = rf"(?<![\w+/.:\#-]) {MIXED_CASE} {BASE64}{{40,}} =* (?![\w+/-]) (?!\.\w)"
-LAST_KEY_LINE = rf"""
-    (?<!.) (?: {MIXED_CASE} {BASE64}{{20,}} | {BASE64}{{2,}} == | {BASE64}{{3,}} = ) (?![^\r])
-"""
-BASE64_KEYS = [Rule("SECRET", BASE64_KEY), Rule("SECRET", LAST_KEY_LINE)]
-KEY_HEADER = r"(?-i: PRIVATE[ ]KEY (?: [ ]BLOCK )? ) ----- \s*"
-KEY_BODY = rf"{BASE64}{{16}} (?: \s* [a-z0-9+/=] )*"
-
-PASSWORD_WORD = any_of("""
-    password passwd passphrase passcode passwort kennwort wachtwoord mot_de_passe contraseña senha
-    hasło haslo heslo lösenord salasana şifre parola пароль 密码 パスワード 비밀번호
-""")
-KEY_KIND = any_of("api access account app auth client encryption license master private secret")
-# DB_PASSWORD=, apiKey:, smtp_pass=, ;pwd=, key="Password" value=, --password, <password>
-PASSWORD_ASSIGNED = rf"""(?:
-    {NAME_START} (?<!no) (?: {PASSWORD_WORD} | {KEY_KIND} [_-]? key ) | (?<=ss) word
-  | (?<=\w[_.]) (?: pass | pwd | pw | secret | token )
-  | (?<=[;?&"]) (?: pass | pwd | secret ) | {START} (?-i: SECRET | TOKEN | [Pp]wd )
-) (?: "[ ]value )? {ASSIGNED}
-  | (?<=--) password [ ] {QUOTE}? (?!-) | (?<=<) password > (?! [ ,] )
-"""
-# & and ; are part of a password, unless another setting follows them.
-UNQUOTED = r"""
-    [^\s&;"'`=] (?: (?!</) [^\s&;"] )* (?: [&;] [^\s&;"=]* (?![^\s&;"]) )* (?<![,;'`\\])
-"""
-PASSWORD = rf"""
-    (?<=\\") [^"]* [^"\\] | (?<=") (?: [^"\\] | \\. )+ | (?<=') [^']+ | (?<=`) [^`]+ | {UNQUOTED}
-"""
-NO_PASSWORD = rf"""
-    {any_of("null none nil undefined true false yes no required string str")} [)}}]? (?![a-z])
-  | < [\w ]+ > | \[ [a-z]+ \] | \$ (?-i: [A-Z_]+ ) | \$? \{{ [^}}]* \}}+ | \$\( \S+
-  | (?: os | self | process ) \. \S+ | [a-z_.]+ \(\) | [!-/:-@\[{{|]+
-"""
-# After a mere word, it takes a digit to tell a secret from the next word.
-PASSWORD_IN_PROSE = rf"""
-    {START} password [ ]for (?: [ ]the | [ ]my )? [ ][a-z]+ [ ]is[ ] {QUOTE}?
-  | {START} {PASSWORD_WORD} (?: [ ] {any_of("is was to ist es est")} :? )? [ ] {QUOTE}?
-  | {START} (?: pass | pw | secret ) : [ ] {QUOTE}?
-"""
-WITH_DIGIT = r"""[^\s\d"']{0,16} \d [^\s"']* (?<![.,])"""
-
-TOKEN_NAME = any_of("""
-    token csrftoken secret key pwd auth credential sig signature j?session(?:id)? (?:php)?sessid sid
-""")
-PIN_NAME = any_of("pin cv[vc] otp verification_code security_code")
-TOKEN_CUE = rf"""
-    (?: {START} {TOKEN_NAME} | (?-i: (?<=[a-z]) (?: Secret | Token ) ) ) {ASSIGNED}
-  | {START} (?: bearer | token | api[ ]key ) [ ] (?: is[ ] )?
-  | (?<=m/) services/ (?-i: (?=T[A-Z\d]) ) | (?<=i/) webhooks/    # Slack's and Discord's
-"""
-ANY_TOKEN = r"""
-    (?-i: (?! [a-zA-Z/][a-z_./-]{11} | [A-Z_]{12} ) )
-    (?: [\w+/.~-]{23,} | (?!\D{12}) [\w+/.~-]{11,} ) [\w+/~-] =*
-"""
-URL_LOGIN = r"""[^\s/:"<>]* : (?! \d{1,5}/ | \$\{ ) [^\s"<>]+ (?=@)"""
-LOGIN_NAME = r"[a-z] [\w.-]* (?=@)"
-
-
-def secret_after(cue: str, value: str, unless: str = "") -> Cue:
-    return Cue(cue, [*([Rule(None, unless)] if unless else []), Rule("SECRET", value)])
-
-
-SECRETS: list[Rule | Cue] = [
-    Rule("SECRET", TOKEN),
-    Rule("SECRET", TELEGRAM_TOKEN),
-    Cue("://", [Rule("SECRET", URL_LOGIN), Rule("USER", LOGIN_NAME)]),
-    secret_after(KEY_HEADER, KEY_BODY),
-    secret_after(PASSWORD_ASSIGNED, PASSWORD, unless=NO_PASSWORD),
-    secret_after(PASSWORD_IN_PROSE, WITH_DIGIT, unless=r"\S{1,5} (?<![.,])"),
-    secret_after(TOKEN_CUE, ANY_TOKEN),
-    secret_after(rf"{START} authorization {ASSIGNED} (?: basic | bearer ) [ ]", r"[\w+/.~=-]{8,}"),
-    secret_after(rf"(?<=[ ]-) (?: u | -user ) [ ] {QUOTE}?", r"""[a-z][\w.@-]{0,30} : [^\s"']+"""),
-    secret_after(rf"{START} {PIN_NAME} (?: {ASSIGNED} | [ ]is[ ] )", rf"\d+ {END}"),
-]
-
-NAME_LETTER = rf"[\d_{SPACED}{UNSPACED}]"
-# ana.lee, CORP\ana, but not the next key of "user= host=a"
-USER_NAME = rf"""
-    {NAME_LETTER}+ (?: (?: [.@-] | \\{{1,2}} ) {NAME_LETTER}+ )* (?! {NAME_LETTER} | = )
-"""
-NO_USER = Rule(None, any_of(r"null none true false unknown user username public shared \d{1,4}"))
-USER_WORD = any_of("""
-    login logname account_name benutzer benutzername utilisateur usuario usuário utente użytkownik
-    gebruikersnaam логин пользователь 用户名
-""")
-BEFORE_USER = any_of("""
-    invalid illegal authenticating disconnected_from opened_for closed_for failed_for
-""")
-USER_CUE = rf"""
-    (?: {NAME_START} r?user (?: [ _-]? (?: name | id ) )? | {START} (?: uid | {USER_WORD} ) )
-    {ASSIGNED}
-  | {START} (?:
-        (?: accepted | failed | \[sudo\] ) [ ] (?: password | publickey | keyboard-interactive/pam )
-        [ ]for[ ] (?: invalid[ ]user[ ] )?
-      | {BEFORE_USER} [ ]user[ ] {QUOTE}?
-      | user (?: name )? [ ] {QUOTE} | (?: (?<=--) username | my[ ]username[ ]is ) [ ]
-      | session [ ]\d+ [ ]of[ ]user[ ] | e?uid=\d+\( | sudo: [ ]{{2,}}
-    )
-"""
-HOME = r"""
-    (?<=/) (?<![mg]/) home/    # not example.com/home/page
-  | (?<=[/\\]) (?: (?-i:Users) | (?<=\\) users ) (?: / | \\+ | (?=\t) )
-"""
-# The \t of C:\Users\tom is read as an escape, so a folder may start with a tab.
-FOLDER = rf"""
-    \t? {NAME_LETTER}+ (?: [.-] {NAME_LETTER}+ )* (?: (?: [ ] {NAME_LETTER}+ ){{1,2}} (?=\\) )?
-"""
-
-USERS: list[Rule | Cue] = [
-    Cue(USER_CUE, [NO_USER, Rule("USER", USER_NAME)]),
-    Cue(HOME, [NO_USER, Rule("USER", FOLDER)]),
-    Cue(rf"{START} ssh [ ]", [Rule("USER", LOGIN_NAME)]),
-    Cue(r"(?<=\.\d | \d\d) [ ]-[ ]", [Rule("USER", r"[a-z] [\w.-]* (?=[ ]\[)")]),  # an access log
-    Rule("USER", rf"{MAILBOX} @ [a-z] [\w-]* (?: (?=:[~/]) | (?=[ ]~) )"),  # a shell's prompt
-]
 
 # ID and MAC, and what `pii` adds to PHONE, CREDIT_CARD and IBAN
 
@@ -172,33 +32,18 @@ PUNCTUATION = rf"""(?: [ "']{{0,2}} [:=] \s* ["'\#]? | [ .:=\#|"'\\_(){OTHER}-]{
 FILLER = rf"(?: [ _] (?! {UPPER}{{1,3}} [ -] ) [{SPACED}]{{1,10}} | (?-i: Id | No | Number ) )"
 
 
-def cue(words: str) -> str:
+def cue(choices: str) -> str:
     """Return a pattern for one of these words, perhaps one more word, and punctuation.
 
     A word that ends in * may have any ending. A word in capitals must be in capitals.
     """
-    words = " ".join(f"(?-i:{word})" if word.isupper() else word for word in words.split())
-    return rf"""(?<![\d{SPACED}]) {any_of(words).replace("*", f"[{SPACED}]{{0,5}}")} (?:
+    choices = " ".join(f"(?-i:{word})" if word.isupper() else word for word in choices.split())
+    return rf"""(?<![\d{SPACED}]) {any_of(choices).replace("*", f"[{SPACED}]{{0,5}}")} (?:
         {FILLER} (?!-) {PUNCTUATION} | {PUNCTUATION} | [{UNSPACED}]{{0,3}} (?<=[{UNSPACED}]) [: ]*
     )"""
 
 
-PHONE_WORDS = """
-    phone* telephone* tel telf tlf tfno téléphone tél teléfon* mobile mobil móvil celular handy fax
-    whatsapp тел телефон* τηλ* هاتف טלפון फोन 电话 電話 手机 전화
-"""
-ID_WORDS = """
-    id ids identity identifier passport* licence* license* ssn SIN nino nhs mrn npi DEA EIN TIN
-    itin tfn abn VAT tax_id insurance policy_no member_id medicare medicaid patient account acct
-    iban routing sort_code serial imei plate registration VIN aadhaar PAN nric cnic ausweis*
-    personalausweis reisepass* führerschein* kennzeichen steuernummer konto* passeport permis
-    immatriculation NIR siret dni NIE nif cif nhc NASS nss curp RUT cuit cédula pasaporte
-    matrícula expediente cpf cnpj RG cnh passaporte passaporto fiscale patente targa bsn
-    paspoort* kenteken pesel NIP regon paszport* dowod* jazdy rej rejestracyjny personnummer CPR
-    hetu cnp oib jmbg kimlik tckn plaka pasaport NIK npwp cccd паспорт* инн снилс полис* іпн
-    госномер αφμ αμκα ταυτότητ* διαβατήρι* هوية الهوية جواز ملی זהות דרכון आधार पासपोर्ट 身份证 护照
-    customer employee 车牌 账号 旅券 免許 口座 여권 주민 บัตร
-"""
+ID_WORDS = f"{words.DOCUMENT_WORDS} {words.HOLDER_WORDS} id ids identifier serial registration"
 NUMBER_WORDS = """
     number no nr num numer* número nummer numara* nomor číslo szám* số номер* αριθμ* رقم شماره מספר
     संख्या नंबर 号 번호 เลข
@@ -211,7 +56,8 @@ MEASURE = any_of("""
 """)
 UNIT = any_of("""
     usd eur gbp chf pln rub inr euros? dollars? zł руб 元 円 원 bytes? bits? [kmg]i?b [kmg]?hz
-    [mn]s seconds km kg sectors blocks files rows
+    [mnu]s seconds minutes hours days years km kg m/s met(?:er|re)s miles tons (?-i:[cmn]?m)
+    sectors blocks files rows lines tokens words parameters steps times people views
 """)
 
 YEAR = quantities.CENTURY_YEAR
@@ -228,7 +74,40 @@ AMOUNT = rf"""
     {FIGURE} (?: ,\d\d (?!,) | [ ]? (?: [%{CURRENCY}] | {UNIT} ) )
   | (?: \d+ \.\d+ | \d+ 0000 | \d{{1,3}} (?: [ .]\d{{3}} )* [ .]000 ) (?![./-]\d)
 """
+POWER_OF_TWO = any_of(" ".join(str(2**n) for n in range(5, 14)))
+LIMITS = " ".join(str(2**n - less) for n in (24, 30, 31, 32, 63, 64) for less in (0, 1))
+LIMITS += f" {10 << 20} {100 << 20} {365 * 24 * 3600}"
+# What makes the next number a quantity. - / and & are left out, as they also join phone numbers.
+BEFORE_QUANTITY = rf"""(?:
+    (?<=[\w)\] ]) [ ] (?: (?: [*%^×] | \*\* | // | << | >> | [<>] ) =? | [=!+]= ) [ ]
+  | (?<=[\d)]) (?: [*×^] | [ ]\+[ ] )
+  | (?-i: (?<=[A-Z\d)]) ) [ ]+ =[ ]                                     # a constant, or a result
+  | (?: \t | (?<=[ ][ ]) [ ] ) [a-z_] [\w.\[\]]{{0,40}} [ ]=[ ]         # an indented assignment
+  | {START} (?: return [ ] | (?: int | long ) [ ] (?: \w+[ ] )? =[ ] )
+  | {START} {any_of("range int long seed max min abs timedelta")} \(
+) -?"""
+QUANTITY = rf"""(?:
+    [1-9]\d* (?:
+        [ ] (?: [*×+^%] | << | >> | // ) (?=[ ][\d(]) | [ ]/[ ] \d\d? {DIGITS_END} (?![ -]\d)
+      | [*×] \d+ (?: =\d+ )?
+    )
+  | (?: {any_of(LIMITS)} | 9{{8,}} | {POWER_OF_TWO} (?: [ ] {POWER_OF_TWO} )+ ) {DIGITS_END}
+)"""
+SERIES = any_of(
+    "sizes lengths counts values scores dims dimensions shape widths steps weights totals"
+)
+LOG_TIME = rf"""(?<![^\[]) (?:
+    \d\d {quantities.PADDED_MONTH} [0-3]\d [ ] [0-2]\d [0-5]\d [0-5]\d
+    (?: [ ] \d{{1,7}} )? {DIGITS_END}
+  | {YEAR} {quantities.PADDED_MONTH} [0-3]\d - \d\d? :
+  | 1\d{{9}} (?: \d{{3}} )? \]? [ ] (?-i: INFO | WARN | ERROR | DEBUG )
+) | {START} 1\d{{9}} [ ] {YEAR} [.-] \d\d [.-] \d\d {END}"""
 LOOK_ALIKES: list[Rule | Cue] = [
+    Rule(None, LOG_TIME),
+    Rule(None, rf"{DIGITS_START} {QUANTITY}"),
+    Cue(BEFORE_QUANTITY, [Rule(None, rf"[1-9]\d* {DIGITS_END}")]),
+    Cue(r"(?<=[a-z]) =", [Rule(None, r"[1-9]\d* (?=\))")]),  # a keyword argument
+    Cue(rf"{START} {SERIES} (?: [ ][a-z]{{1,8}} )? : [ ]", [Rule(None, r"\d+ (?: [ ]\d+ )*")]),
     Rule(None, UUID),
     Rule(None, KEY_FINGERPRINT),
     Rule(None, DATES),
@@ -258,7 +137,7 @@ NO_ID = rf"""(?:
 ID_VALUES = [Rule(None, NO_ID), Rule("ID", f"{UUID} | {CUED_ID}")]
 # Any word with a colon, or an abbreviation in capitals, is taken for the name of a number.
 NUMBER_CUE = rf"""
-    {cue(NUMBER_WORDS)} | {START} {UPPER}{{3,6}} [ ] (?=\d)
+    {START} {UPPER}{{3,6}} [ ] (?=\d)
   | (?<=[{SPACED}{UNSPACED}.]) : [ ]* (?=\d) | {START} n [{LETTER}{OTHER}] [ .]*
 """
 CUED_NUMBER = rf"(?! \d{{1,4}}/ ) \d (?: [/-]? \d ){{5,}} {DIGITS_END} (?!,\d)"
@@ -317,9 +196,10 @@ WALLET = r"""
     0x [0-9a-f]{40} | (?: bc | ltc ) 1 [a-z\d]{25,}
   | (?-i: [13] (?! [^A-Z]{20} | [^a-z]{20} ) [a-zA-Z\d]{25,34} )
 """
-# A plain number, a hash, an address in memory, a screen's size, a vulnerability
+# A plain number, a hash, an address in memory, a screen's size, a vulnerability, a cipher
 NO_CODE = r"""
     0x [0-9a-f]{1,16} | \d{3,4} x \d{3,4} | cve-\d+-\d+
+  | (?: ed | x | curve ) 25519 \w*
   | (?-i: \d* [a-f]+ \d+ [a-f] [0-9a-f]* ) | \d+
 """
 
@@ -336,11 +216,12 @@ CUED: list[Rule | Cue] = [
     Rule("CREDIT_CARD", MISTYPED_CARD),
     Cue(contacts.CARD_CUE, [Rule("CREDIT_CARD", contacts.ANY_CARD), *ID_VALUES]),
     Cue(
-        rf"{contacts.PHONE_CUE} | {cue(PHONE_WORDS)}",
+        rf"{contacts.PHONE_CUE} | {cue(words.PHONE_WORDS)}",
         [Rule(None, DATES), Rule("PHONE", contacts.ANY_PHONE)],
     ),
     # A request_id is a program's, and identifies nobody.
     Cue(rf"(?: (?<!_) | (?!id) ) {cue(ID_WORDS)}", ID_VALUES),
+    Cue(cue(NUMBER_WORDS), [Rule(None, rf"{DATES} | \d+ 0000 {END}"), Rule("ID", CUED_NUMBER)]),
 ]
 BY_FORM: list[Rule | Cue] = [
     *LOOK_ALIKES,
@@ -419,14 +300,8 @@ EAST_ASIAN = rf"""
     [{UNSPACED}]{{2}} (?: 路 | 街 ) \d{{1,4}} 号
   | {START} \d\d? 丁目 \d{{1,3}} (?: (?: 番 | - ) \d{{1,3}} )* (?: 番 | 号 )?
 """
-POSTCODE_WORD = any_of("""
-    zip zip.?code post.?code postal.?code plz postleitzahl code_postal código_postal c[.]p cep
-    kod_pocztowy pin.?code индекс 邮编
-""")
-
-ADDRESS_WORD = any_of("""
-    address street adresse anschrift adres dirección domicilio indirizzo endereço адрес
-""")
+POSTCODE_WORD = any_of(f"{words.POSTCODE_WORDS} c[.]p").replace("[ ]", ".")
+ADDRESS_WORD = any_of(words.ADDRESS_WORDS)
 WORDS = rf"[{SPACED}] [{SPACED}'./-]* (?: ,? [ ] [{SPACED}] [{SPACED}'./-]* ){{0,4}}"
 # After such a word, a street may be of any kind.
 ANY_STREET = rf"""
@@ -448,27 +323,58 @@ ADDRESSES: list[Rule | Cue] = [
 ]
 STREET_NAMES = Cue(WORD_AND_NUMBER, [Rule("ADDRESS", KIND_LAST)], included=True)
 
+# IP, and a DATE of birth
+
+NOBODYS_IP = (
+    rf"(?: 127 (?: \.\d+ ){{3}} | 0\.0\.0\.0 | 255\.255 (?: \.\d+ ){{2}} | ::1 ) {DIGITS_END}"
+)
+IP_IN_HOST = rf"""
+    (?: (?<=[a-z]) (?<!v) {contacts.IPV4} | (?<=\w-) {contacts.OCTET} (?: -{contacts.OCTET} ){{3}} )
+    (?=\.[a-z])
+"""
+IPS = [Rule(None, rf"{DIGITS_START} {NOBODYS_IP}"), *contacts.IP_RULES, Rule("IP", IP_IN_HOST)]
+
+BIRTH_WORD = any_of(words.BIRTH_WORDS).replace("*", f"[{SPACED}]{{0,5}}")
+LINK = any_of("on the is was date am le el il em a op den dne dnia tarihi pada ngày в في ב को तिथि")
+BIRTH_CUE = rf"""
+    (?<![\d{SPACED}]) {BIRTH_WORD} (?: \.? [ _] {LINK} ){{0,2}} [ .,:="'()/{UNSPACED}]{{0,5}}
+"""
+MONTH = rf"[{SPACED}]{{3,12}} \.?"
+BIRTH_DATE = rf"""(?:
+    \d{{1,4}} [./-] [ ]? (?: \d\d? | [a-z]{{3}} ) [./-] [ ]? \d{{1,4}}
+  | (?: \d\d? [ ] ){{2}} {YEAR} | \d{{8}}
+  | \d\d? [{SPACED}.]{{0,2}} [ ] (?: (?: de | of ) [ ] )? {MONTH}
+    (?: [ ]\d\d?[ ]{MONTH} | ,? (?: [ ]de )? ) [ ] {YEAR}
+  | {MONTH} [ ] \d\d? [a-z]{{0,2}} ,? [ ] {YEAR}
+  | \d{{4}} [年년] [ ]? \d\d? [月월] [ ]? \d\d? [日号일]?
+) (?!\d)"""
+
 # All the rules, and what the prefilter looks for
 
 # Up to where a word first has both a letter and a digit, or else up to its padding.
 MIXED_WORD = rf"{START} (?: [a-z+/]+ (?: -? (?=\d) | ==? (?![^\r]) ) | \d+ (?=[a-z+/=]) )"
 
 RULES: list[Rule | Cue] = [
-    *SECRETS,
-    *contacts.EMAIL_RULES,
-    *contacts.IP_RULES,
-    *USERS,
+    *credentials.SECRETS,
+    Rule(None, rf"(?<!//) {contacts.VERSIONED_FILE}"),
+    # What is long, before the @ of a URL, is a token and no mailbox.
+    Rule("EMAIL", rf"(?<!//) {contacts.EMAIL}"),
+    Cue("(?<!:) //", [Rule("EMAIL", contacts.EMAIL)]),
+    *IPS,
+    *credentials.USERS,
+    Cue(BIRTH_CUE, [Rule("DATE", BIRTH_DATE)]),
     *CUED,
     *ADDRESSES,
     *BY_FORM,
     STREET_NAMES,
-    Cue(MIXED_WORD, [*CODES, *BASE64_KEYS], included=True),
+    Cue(MIXED_WORD, [*CODES, *credentials.MIXED_KEYS], included=True),
 ]
 
 # Text is scanned only near a digit, an @, an inner dot, a long word or one of these. Every match,
 # with its cue, must have one within REACH symbols of its start. `?` is any symbol, so `-??-` is in
-# a MAC address; `ssw` is in password, `ckey` in publickey, and `akia` starts an AWS key.
-ANCHORS = [b"=", b":", b"/", b"\\", b"-??-", b"user", b"ssw", b"ckey", b"akia", b"asia"]
+# a MAC address; `ssw` is in password, `cret` in secret, and `akia` starts an AWS key.
+ANCHORS = [b"=", b":", b"/", b"\\", b"-??-", b"user", b"ssw", b"key", b"akia", b"asia"]
+ANCHORS += [b"(", b"_", b"<", b">", b"cret", b"oken", b" -", b"y '", b"-se"]
 REACH = 48
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ class Rules(TableExtractor):
     no chosen EMAIL, PHONE, IP, CREDIT_CARD or IBAN.
     """
 
-    version = 3
+    version = 4
 
     def __init__(self, *, labels: Sequence[str] = LABELS) -> None:
         super().__init__("rules", labels, LABELS)

@@ -37,9 +37,9 @@ DOTTED_PORT = r"(?: \.[1-9]\d{1,4} )"
 IPV4_ADDRESS = rf"(?: (?!0) {IPV4} {DOTTED_PORT} | {IPV4} ) {DIGITS_END}"
 IPV6_ADDRESS = rf"""
     (?: {START} | {AFTER_COLOUR} )
-    (?: (?<!\w\[) | (?! \d{{0,3}} :: \d{{0,3}} \] ) )    # not the slice in a[1::2]
+    (?: (?<![\w\])]\[) | (?! \d{{0,3}} :: \d{{0,3}} \] ) )    # not the slice in a[1::2]
     (?: (?<! [ ]- | :: ) | (?! \w:: ) )                  # nor -d::300, or the tail of a::1::2
-    (?! \d::: )                                          # nor the end of a line of /etc/shadow
+    (?! \d::[:-] )                                       # nor 1::-1, or a line of /etc/shadow
     {IPV6} {DOTTED_PORT}? {DIGITS_END} (?!::)
 """
 
@@ -228,7 +228,7 @@ PHONE_CUE = cue("""
 """)
 ANY_LANGUAGE_PHONE_CUE = rf"""
     (?<![{SPACED}\d._@-]) {listed("phone_cues")} (?: [ ] (?: al | op | para ) )? [ .:]{{0,3}}
-  | (?: 电话 | 電話 | 手机 ) :? [ ]?
+  | (?: 电话 | 電話 | 手机 ) [{UNSPACED}]{{0,3}} :? [ ]?
 """
 WHATSAPP_LINK = r"(?<=a\.) me/"  # wa.me/442079460958
 DOTTED_PHONE = rf"{DOTTED_GROUPS} | \d{{2,4}} [ -] \d{{2,3}} (?: \.\d\d ){{2,3}}"

@@ -247,9 +247,9 @@ PERCENT_WORD = rf"""(?:
 PERCENT = rf"""
     {SIGN}? {AMOUNT_START} (?!\d{{10}})    # not the card in LIKE '%4111111111111111%'
     {FIGURE} (?: [ ]? % (?![0-9a-f]\d) | [ -]? {PERCENT_WORD} )
-    # Turkish puts it first. But %245 is $5, escaped.
+    # Turkish puts it first. But %245 is $5, escaped, and %1$s is a format.
   | (?: (?<![^ \t(]) % (?!2\d\d) | {START} {listed("percent_first")} [ ] )
-    \d{{1,3}} (?: [.,]\d\d? )? {AMOUNT_END} (?!%)
+    \d{{1,3}} (?: [.,]\d\d? )? {AMOUNT_END} (?![%$])
 """
 
 CODE = any_of("""
@@ -311,6 +311,7 @@ AMOUNT_RULES = [
     Rule("MONEY", CURRENCY_FIRST),
     Rule("MONEY", CURRENCY_LAST),
     Rule("PERCENT", PERCENT),
+    Rule(None, r"% \d\d? \$ [-+.,\d]{0,4} [a-z@]"),
     Rule(None, rf"\d{{1,3}} (?: \.\d+ ){{2,3}} {AMOUNT_END}", cue=cue("version kernel")),
     Rule("NUMBER", NUMBER),
     Rule("NUMBER", LISTED_NUMBER),

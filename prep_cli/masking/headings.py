@@ -1,0 +1,104 @@
+"""The values that a heading announces: a column's name, a key, or the end of the line before."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import repeat
+from operator import itemgetter
+from typing import Literal
+
+import numpy as np
+
+from prep_cli.sources.source import SourceBlock
+from preprocessors.block import Block, Integers, SpanColumns, enclosing
+from preprocessors.breaks import BREAKS, FIELD_BREAK, LINE_BREAK, SIDE_BREAK
+from preprocessors.contract import Heading, any_heading
+
+_SHORT_LINE = 100
+"""The most bytes of a value on a line of its own, with its indentation."""
+_SHORT_HEADING = 30
+
+_CUE_END = re.compile(r"(?:[:：=?]| (?:is|ist|es|est))\Z")
+_CODE = re.compile(r"(?:if|elif|for|while|class|def|with|case|and|or|lambda) ")
+_LIKELY_VALUE = re.compile(rb"\s*+(?:[^\s(]++\s*\Z|[^\d=]*+\d[^=]*\Z)")
+
+_Patterns = Sequence[tuple[str, re.Pattern[str]]]
+"""Labels, each with what its value must match."""
+
+
+def find_headed(source: SourceBlock, lines: Block, headings: tuple[Heading, ...]) -> SpanColumns:
+    """Return a span for each line that is such a value. `lines` is the block cut at its breaks."""
+    matcher, rows = _matcher(headings), []
+    candidates = [*_below_names(source, matcher), *_after_cues(source, lines, matcher)]
+    labels = tuple(dict.fromkeys(heading.label for heading in headings))
+    texts = lines.data.split(b"\n") if candidates else []
+    for line, patterns in candidates:
+        value = (text := texts[line].decode()).strip()
+        for label, pattern in patterns:
+            if value and pattern.fullmatch(value):
+                start = text.index(value)
+                rows.append((line, start, start + len(value), labels.index(label)))
+                break
+    return SpanColumns.unpack(np.array(rows, np.uint32).tobytes(), labels)
+
+
+class _HeadingMatcher:
+    """A lookup of what may follow a text that ends in a heading."""
+
+    def __init__(self, headings: Sequence[Heading]) -> None:
+        self._headings = headings
+        self._any = re.compile(any_heading(headings))
+        self.patterns = lru_cache(1 << 14)(self._patterns)
+
+    def _patterns(self, text: str, place: Literal["key", "cue", "line"]) -> _Patterns:
+        """A "line" without a colon or the like must be only the heading."""
+        if not (self._any.match(text) if place == "line" else self._any.search(text)):
+            return ()
+        return [
+            (heading.label, re.compile(heading.value if place == "key" else heading.next_line))
+            for heading in self._headings
+            if re.search(any_heading([heading]), text)
+        ]
+
+
+_matcher = lru_cache(_HeadingMatcher)
+
+
+def _below_names(source: SourceBlock, matcher: _HeadingMatcher) -> Iterator[tuple[int, _Patterns]]:
+    if not (table := source.table):
+        return
+    rows = set(table.paths.splitlines(keepends=True))
+    distinct = set(table._replace(paths=b"".join(rows)).names(1))
+    if by_name := {name: found for name in distinct if (found := matcher.patterns(name, "key"))}:
+        names = map(table.names(source.line_count).__getitem__, _cells(source).tolist())
+        yield from filter(itemgetter(1), enumerate(map(by_name.get, names, repeat(()))))
+
+
+def _after_cues(
+    source: SourceBlock, lines: Block, matcher: _HeadingMatcher
+) -> Iterator[tuple[int, _Patterns]]:
+    if LINE_BREAK not in source.data:
+        return
+    starts, cells = lines.byte_starts, _cells(source)
+    sizes, data = np.diff(starts), np.frombuffer(lines.data, np.uint8)
+    filled = np.flatnonzero(sizes > 1)
+    before, after = filled[:-1], filled[1:]
+    last = data[starts[before + 1] - 2]
+    is_cue = np.isin(last, list(":：=?st ".encode())) | (
+        (sizes[before] < _SHORT_HEADING) & (last > 64)
+    )
+    is_likely = is_cue & (cells[before] == cells[after]) & (sizes[after] <= _SHORT_LINE)
+    texts = lines.data.split(b"\n")
+    for cue, line in zip(before[is_likely].tolist(), after[is_likely].tolist(), strict=True):
+        if _LIKELY_VALUE.match(texts[line]) and not _CODE.match(
+            text := texts[cue].decode().strip()
+        ):
+            if ending := _CUE_END.search(text, len(text) - 4):
+                last_words = " ".join(text[: ending.start()].rsplit(" ", 3)[-3:])
+                yield line, matcher.patterns(last_words[-40:], "cue")
+            elif len(text) < _SHORT_HEADING:
+                yield line, matcher.patterns(text, "line")
+
+
+def _cells(source: SourceBlock) -> Integers:
+    return enclosing(source.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
