@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import product, repeat
 from operator import itemgetter
 from typing import Literal
 
@@ -19,8 +19,13 @@ _SHORT_LINE = 100
 _SHORT_HEADING = 30
 
 _CUE_END = re.compile(r"(?:[:：=?]| (?:is|ist|es|est))\Z")
+_LAST_BYTES = list(":：=?st ".encode())
+"""A line that has `_CUE_END` ends in one of these."""
 _CODE = re.compile(r"(?:if|elif|for|while|class|def|with|case|and|or|lambda) ")
 _LIKELY_VALUE = re.compile(rb"\s*+(?:[^\s(]++\s*\Z|[^\d=]*+\d[^=]*\Z)")
+"""One word, or anything with a digit that is no assignment."""
+_LEADING_NUMBER = re.compile(r"^[^\s\d(]*\d\S*(?: \d\S*)*(?<![.,;])(?=[.,;]? [^\W\d])")
+"""The value in a wrapped sentence, which goes on after it."""
 
 _Patterns = Sequence[tuple[str, re.Pattern[str]]]
 """Labels, each with what its value must match."""
@@ -33,9 +38,10 @@ def find_headed(source: SourceBlock, lines: Block, headings: tuple[Heading, ...]
     labels = tuple(dict.fromkeys(heading.label for heading in headings))
     texts = lines.data.split(b"\n") if candidates else []
     for line, patterns in candidates:
-        value = (text := texts[line].decode()).strip()
-        for label, pattern in patterns:
-            if value and pattern.fullmatch(value):
+        whole = (text := texts[line].decode()).strip()
+        values = [whole, *_LEADING_NUMBER.findall(whole)] if whole else []
+        for value, (label, pattern) in product(values, patterns):
+            if pattern.fullmatch(value):
                 start = text.index(value)
                 rows.append((line, start, start + len(value), labels.index(label)))
                 break
@@ -51,7 +57,7 @@ class _HeadingMatcher:
         self.patterns = lru_cache(1 << 14)(self._patterns)
 
     def _patterns(self, text: str, place: Literal["key", "cue", "line"]) -> _Patterns:
-        """A "line" without a colon or the like must be only the heading."""
+        """The text is a column's "key", ends a "cue" such as "Your SSN:", or is a whole "line"."""
         if not (self._any.match(text) if place == "line" else self._any.search(text)):
             return ()
         return [
@@ -84,9 +90,8 @@ def _after_cues(
     filled = np.flatnonzero(sizes > 1)
     before, after = filled[:-1], filled[1:]
     last = data[starts[before + 1] - 2]
-    is_cue = np.isin(last, list(":：=?st ".encode())) | (
-        (sizes[before] < _SHORT_HEADING) & (last > 64)
-    )
+    is_short_text = (sizes[before] < _SHORT_HEADING) & (last >= ord("A"))
+    is_cue = np.isin(last, _LAST_BYTES) | is_short_text
     is_likely = is_cue & (cells[before] == cells[after]) & (sizes[after] <= _SHORT_LINE)
     texts = lines.data.split(b"\n")
     for cue, line in zip(before[is_likely].tolist(), after[is_likely].tolist(), strict=True):

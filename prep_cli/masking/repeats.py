@@ -1,4 +1,4 @@
-"""The other places in a record that have a person, a user, an id or a secret found once in it.
+"""Repeats: a person, user, id or secret that is found once is hidden everywhere in its record.
 
 It imports no numpy, as the kernel's short way through a block uses it too.
 """
@@ -18,13 +18,14 @@ from preprocessors.labels import PEOPLE
 
 REPEATED_LABELS = frozenset([*PEOPLE, "USER", "ID", "SECRET"])
 
-_NO_NAMES = """
+_TITLES_AND_PARTICLES = """
     and bin das del della der des dos mrs miss prof sir the van von herr frau sra dame lord lady
 """
 _ORDINARY_WORDS = """
     admin all anonymous api app bar baz code data default email empty example false file foo guest
     host key login mail name new none null old pass passwd password path root secret self server
     str string system test text token true type user username value word
+    agent backup client customer deploy manager mysql operator oracle postgres service support web
     angel april art august baker ball banks bell best bill bird bishop black block bob bond book
     brooks brown bush butler can carter case chance chase child church clay cook cross dale dawn day
     dean deep don drew early earl faith field fields fisher ford forest fox frank free gates glass
@@ -38,7 +39,8 @@ _ORDINARY_WORDS = """
     lang leal luz mar meer paz petit pierre rey rosa schwarz sol sommer stark vega weiß вера надежда
 """
 """Words that stand in for a secret, or are names. In lower case, a name is taken for the word."""
-_ORDINARY, _SKIPPED = frozenset(_ORDINARY_WORDS.split()), frozenset(_NO_NAMES.split())
+_ORDINARY = frozenset(_ORDINARY_WORDS.split())
+_SKIPPED = frozenset(_TITLES_AND_PARTICLES.split())
 
 _WORD = re.compile(r"[^\W_]+")
 _AS_VARIABLE = re.compile(r"[(\[]\S|=None| = ")
@@ -61,12 +63,12 @@ def find_repeats(lines: bytes, entities: PackedSpans) -> PackedSpans:
     texts = {span[0]: records[span[0]] for span in spans}
     decoded = decode_lines(b"\n".join([*texts.values(), b""]).replace(_DOTTED_I, b"i"))
     lower = dict(zip(texts, map(str.lower, decoded), strict=True))
-    is_name = [label in PEOPLE for label in labels]
+    name_labels = [label in PEOPLE for label in labels]
     # Few records have a repeat, and counting dismisses the others quickly.
     likely = {
         line
         for line, start, end, label in spans
-        for value in _values(lower[line][start:end], is_name[label])
+        for value in _values(lower[line][start:end], name_labels[label])
         if len(lower[line]) > _LONG_RECORD or lower[line].count(value) > 1
     }
     found: list[_Span] = []
@@ -77,7 +79,7 @@ def find_repeats(lines: bytes, entities: PackedSpans) -> PackedSpans:
             every, text = list(group), with_newlines(texts[line]).decode()
             own = [span for span in every if is_repeated[span[3]]]
             found += sorted(
-                _outside(set(_repeats(text, lower[line], own, is_name)), every, len(text))
+                _outside(set(_repeats(text, lower[line], own, name_labels)), every, len(text))
             )
     return PackedSpans(b"".join(struct.pack("4I", *span) for span in found), labels)
 
@@ -111,13 +113,15 @@ def _repeats(
 
 def _values(value: str, is_name: bool) -> Sequence[str]:
     """Return what to look for: a value, and a name's parts. A short one would match by chance."""
-    return _parts(value) if is_name else (value,) * (len(value) > 2)
+    if is_name:
+        return _parts(value)
+    return [value] if len(value) > 2 else []
 
 
 @lru_cache(1 << 14)
 def _parts(name: str) -> list[str]:
-    parts = dict.fromkeys([name, *_WORD.findall(name)])
-    return [part for part in parts if len(part) + is_unspaced(part[0]) > 2 and part not in _SKIPPED]
+    parts = [part for part in dict.fromkeys([name, *_WORD.findall(name)]) if part not in _SKIPPED]
+    return [part for part in parts if len(part) > (1 if is_unspaced(part[0]) else 2)]
 
 
 def _index(text: str) -> dict[str, list[int]]:

@@ -21,6 +21,7 @@ import pytest
 from harness import prep
 
 from prep_cli import Corpus
+from prep_cli.cache import manifest
 from prep_cli.cache.side_file import SideFile
 from prep_cli.output.jsonl import to_jsonl
 from preprocessors.builtins.gazetteer import Gazetteer
@@ -110,7 +111,8 @@ def test_a_side_file_of_older_built_ins_is_served_until_it_is_rebuilt(side, form
     assert prep("stream", f"corpus.{side}", "--cached", "--format", format).stderr == ""
 
 
-def test_packing_needs_an_end_id_that_version_1_did_not_record():
+def test_packing_needs_an_end_id_that_version_1_did_not_record(monkeypatch):
+    monkeypatch.setattr(manifest, "_REPEAT_CHANGES", 0)  # As for a file without entities.
     error = prep("export", "corpus.en", "-o", "ids.bin", status=2).stderr
     assert "--end-id" in error
     assert "prep run --force" in error

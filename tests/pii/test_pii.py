@@ -247,3 +247,19 @@ def test_what_is_taken_for_code_hides_no_entity(case):
 """)
 def test_addresses_in_host_names_and_dates_of_birth(case):
     check(case)
+
+
+@cases(r"""
+    DB_PASSWORD=«SECRET:blue_whale» DB_PASSWORD=«SECRET:john.smith» DB_PASSWORD=«SECRET:password»
+    MYSQL_ROOT_PASSWORD: «SECRET:super_secret_password»
+    run --password=«SECRET:root_pass»
+    Server=a;Pwd=«SECRET:blue_whale»; /?a=1&password=«SECRET:b.whale»
+    password: «SECRET:blue_whale»
+    password = "«SECRET:admin_password»"; my password is «SECRET:Summer(2024)», cvv «SECRET:123»
+    my password is «SECRET:sunshine», but my password is expired
+    INFO User: «USER:mgarcia» logged in, User: «USER:jlee», Host: web1
+    password: user.password
+    REQUIRE_PASSWORD=false; getenv("TOKEN_PATH", "/etc/token"); t("password", "Enter your password")
+""")
+def test_a_value_that_looks_like_code_is_told_by_its_setting(case):
+    check(case)

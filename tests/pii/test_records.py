@@ -27,6 +27,10 @@ def masked_row(row, *options):
         ("password", "correct horse battery", "SECRET"),
         ("DB_PASSWORD_PROD", "x7", "SECRET"),
         ("apiKey", "abc", "SECRET"),
+        ("db_pass", "open sesame", "SECRET"),
+        ("Authorization", "Basic YW5hOmh1bnRlcjJ4", "SECRET"),
+        ("session_id", "a8f3k2m9x1q7", "SECRET"),
+        ("stripe_key", "Zx81Lq0Pm4Tt", "SECRET"),
         ("pin", 4821, "SECRET"),
         ("Phone Number", "ext. 55 012", "PHONE"),
         ("phone", 4155552671, "PHONE"),
@@ -47,6 +51,7 @@ def test_a_key_gives_its_label_to_the_whole_value(key, value, label):
 def test_other_keys_and_empty_values_stay():
     row = {"id": 17, "user": "What is it?", "license": "Apache-2.0", "token": "the", "sin": 0.84}
     row |= {"password": "", "has_password": True, "password_length": 12, "phone": "n/a"}
+    row |= {"key": "data/2024/a1b2.json", "pass": "no", "authorization": "not required"}
     assert masked_row(row) == row
 
 
@@ -70,6 +75,8 @@ def test_a_numeric_column_of_parquet_is_masked_and_restored():
         ("My password is\n  hunter2x\nThanks", "My password is\n  <SECRET_1>\nThanks"),
         ("Phone\r\n\r\n55 012", "Phone\r\n\r\n<PHONE_1>"),
         ("Your SSN:\n123 45", "Your SSN:\n<ID_1>"),
+        ("My date of birth is\n04/12/1987. Call me", "My date of birth is\n<DATE_1>. Call me"),
+        ("    pass\n@property", None),
         ("if not password:\n    fail", None),
         ("Forgot your password?\nCall us in 2 days", None),
         ("I lost my phone\n55 012", None),

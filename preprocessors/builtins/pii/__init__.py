@@ -10,8 +10,9 @@ from preprocessors.labels import PII_LABELS as LABELS
 class Pii(TableExtractor):
     """Find contact details, identifiers, user names and secrets, by their form and cue words.
 
-    Dates, amounts and plain numbers stay as they are. Names of people need `ner`. `labels` chooses
-    which kinds to report and never changes how a line is read.
+    A column or key such as `password` or `phone` gives its label to the whole value. Amounts, plain
+    numbers and dates other than birth dates stay as they are. Names of people need `names`.
+    `labels` chooses which kinds to report and never changes how a line is read.
     """
 
     version = 2

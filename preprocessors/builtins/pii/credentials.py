@@ -3,7 +3,11 @@
 A *strong* name, such as DB_PASSWORD, makes any literal a secret. After a *weak* one, such as
 `token`, the value must look random too. A value without quotes may be code instead.
 
-A look-alike hides whatever starts inside it, so none here reaches past names and punctuation.
+A rule without a label, and each pattern named NO_..., is a look-alike: what it matches stays. It
+also shields whatever starts inside it, so none here reaches past names and punctuation.
+
+A lookbehind sees two characters, and a cue that starts inside a word costs fewer states. That is
+why some words are cut in two, as in `(?<=se) cret`.
 """
 
 from preprocessors.builtins.pii import words
@@ -62,8 +66,9 @@ KEY_BODY = rf"{BASE64}{{16}} (?: \s* [a-z0-9+/=] )*"
 
 LETTERS = r"(?-i: [a-z]* (?: [A-Z] [A-Z\d]* [a-z]{2,} )+ [A-Z]* | [a-z]+ | [A-Z]+ )"
 """A word in any style. Random letters hardly ever have only such long runs of small ones."""
+NOTHING = any_of("null none nil undefined true false yes no")
 CODE_WORD = any_of("""
-    null none nil undefined true false yes no required optional str string bytes int bool boolean
+    required optional str string bytes int bool boolean
     number any object dict await new not lambda if value val arg text data input name user username
     login uid pass passwd password pwd pw passphrase secret token key apikey auth credentials?
     continue return raise break the an your this is must should expected invalid missing please
@@ -86,7 +91,8 @@ ASSIGNED_CODE = rf"""[:=] >? [ ]* (?:
   | [(\[{{] (?: (?![^\r]) | (?-i: (?=["'\]}})a-z_]) ) )
   | (?-i: (?: Get | Read | New ) - [A-Z] )                                  # PowerShell
   | (?-i: (?: Option | Secret | Vec | Promise | List ) < ) | {CLASS} (?: [,)] | [ ] \| )    # a type
-  | (?: {CODE_WORD} | {CLASS} (?<=ey | tr | pe | es ) | _ [a-z]+            # SecretStr, AnyKey
+  | (?: {NOTHING} | (?-i: (?<![A-Z]=) ) {CODE_WORD}                         # but DB_PASS=secret
+      | {CLASS} (?<=ey | tr | pe | es ) | _ [a-z]+                          # SecretStr, AnyKey
       | [a-z_.]+ [._] {any_of("user username name uid id login owner")}
     ) {CLOSED}
   | {LETTERS} (?: [ ] [=^] [ ] | (?<=ey | en ) , (?![^\r]) )                # authkey, mytoken
@@ -94,10 +100,10 @@ ASSIGNED_CODE = rf"""[:=] >? [ ]* (?:
 INDENTED = r"(?<!.) (?: [ ]{2} | \t ) [^=:]{0,42}"
 """An assignment after this is a program's, so even a plain word in it is a variable."""
 # The name of a variable, a prompt, or a rule such as required|min:8
-NAME_IN_QUOTES = r"""(?:
-    (?-i: [A-Z]+ (?: _ [A-Z]+ )+ | Password :? [ ]? ) | required \| [a-z|:\d]+
-  | (?: [a-z]+ [_-] )+ (?: password | key | key_id | token | secret )
-) (?=["'])"""
+NAME_IN_QUOTES = r"""
+    (?: (?-i: [A-Z]+ (?: _ [A-Z]+ )+ | Password : [ ]? ) | required (?: \| [a-z|:\d]+ )? ) (?=["'])
+"""
+PROMPT_IN_QUOTES = r"""(?: [a-z]+ [ ] )* password (?=["'])"""
 
 # Secrets that are known by their name
 
@@ -167,9 +173,14 @@ STRONG_LITERAL = rf"""
 # setPassword(, getenv("API_KEY", and login("ana",
 STRONG_CALL = rf"""
     {SETTER} [a-z_]* {KEY_WORD} \( {LITERAL}
-  | (?<=\w) \( ["'] [\w.\#-]* {KEY_WORD} \w* ["'] , [ ]? {LITERAL}
+  | (?<=\w) \( ["'] [\w.\#-]* {KEY_WORD} (?! _ {NO_SECRET_ENDING} ) \w* ["'] , [ ]? {LITERAL}
   | {NAME_START} (?: credentials? | auth (?: [ ]?=[ ]? )? | login )
     \( ["'] [\w.@-]+ ["'] , [ ]? {WRAPPER}? {LITERAL}
+"""
+# DB_PASSWORD=, --password= and ;Pwd= are no program's syntax, so their value is never a variable.
+SETTING = rf"""
+    {STRONG} (?-i: (?<=[A-Z][A-Z]) ) (?: = | :[ ] ) (?![ ])
+  | (?<=[;?&-]) (?: password | pwd ) = (?![ ])
 """
 STRONG_WITHOUT_QUOTES = rf"""
     {STRONG} {ASSIGNED} (?: base64: )?
@@ -195,8 +206,18 @@ UNQUOTED = r"""
     [^\s&;"'`=] (?: (?!</) [^\s&;"] )* (?: [&;] [^\s&;"=]* (?![^\s&;"]) )* (?<![,;'`\\}])
 """
 NO_LITERAL = Rule(None, f"{NAME_IN_QUOTES} | {STAND_IN}")
-NO_WORD = Rule(
-    None, rf"(?: {VARIABLE} | [a-z]{{1,2}} | \d ) {CLOSED} \)* | {LETTERS} [)}}]+ | {STAND_IN}"
+NO_SETTING = Rule(
+    None,
+    rf"(?: [a-z]{{1,2}} | \d ) {CLOSED} \)* | (?: {VARIABLE} | {LETTERS} ) [)}}]+ | {STAND_IN}",
+)
+NO_LISTED_VARIABLE = Rule(None, rf"{VARIABLE} [,:\]]")
+# Without a comma or bracket after it, db_password is taken for a variable, and blue_whale is not.
+SPEAKS_OF_SECRET = any_of("pass pw secret token key cred auth conf setting opt")
+NO_VARIABLE = Rule(
+    None,
+    rf"""{VARIABLE} [;`] | (?:
+        [a-z\d_.]* [_.] [a-z]* {SPEAKS_OF_SECRET} [a-z_.]* | {SPEAKS_OF_SECRET} [a-z]* [_.] [a-z_.]+
+    ) (?!\S)""",
 )
 WEAK_CUE = rf"""
     {WEAK} (?: {TO_LITERAL} | {ASSIGNED} | "?> )
@@ -227,7 +248,10 @@ PASSWORD_IN_PROSE = rf"""
   | {START} {PASSWORD_WORD} (?: [ ] {any_of("is was to ist es est")} :? )? [ ] {QUOTE}?
   | {START} (?: (?: pass | pw | secret ) : | requirepass ) [ ] {QUOTE}?
 """
-WITH_DIGIT = r"""[^\s\d"'(]{0,16} \d [^\s"']* (?<![.,])"""
+WITH_DIGIT = r"""[^\s\d"'(]{0,16} (?: \( \d{3} )? \d [^\s"']* (?<![.,])"""
+TOO_SHORT = " | ".join(rf"\S{{{n}}} \d \S{{0,{4 - n}}} (?<![.,])" for n in range(5))
+# It ends the clause, and does not end as expired, failing, incorrect or invalid do.
+LAST_WORD = r"[a-z]{6,} (?<! ed | ng | ly | ct | id | le | re | en | et ) (?! [ ]?[\w'] )"
 
 TOKEN_NAME = any_of(
     "csrftoken key auth credential sig signature j?session(?:id)? (?:php)?sessid sid"
@@ -248,7 +272,9 @@ LOGIN_NAME = r"[a-z] [\w.-]* (?=@)"
 AUTHORIZATION = rf"""
     {START} authorization (?: {ASSIGNED} {QUOTE}? | {ARGUMENT} ) (?: basic | bearer | token ) [ ]
 """
-PIN_CUE = rf"{START} {any_of(words.PIN_WORDS)} (?: {ASSIGNED} {QUOTE}? | [ ]is[ ] )"
+PIN_CUE = (
+    rf"{START} {any_of(words.PIN_WORDS)} (?: {ASSIGNED} {QUOTE}? | [ ]is[ ] | (?<=v[vc]) [ ] )"
+)
 CURL_USER = rf"(?<=[ ]-) (?: u | -user ) [ ] {QUOTE}?"
 CHPASSWD = r"""echo [ ] ["']? [a-z]+ : (?![ /])"""
 NAME = rf"(?: {VARIABLE} | {LETTERS} )"
@@ -258,6 +284,7 @@ def _secret(cue: str, value: str, *look_alikes: Rule) -> Cue:
     return Cue(cue, [*look_alikes, Rule("SECRET", value)])
 
 
+# Of two matches or cues with the same start and length, the earlier one here wins.
 SECRETS: list[Rule | Cue] = [
     Cue(TOKEN_START, [Rule("SECRET", TOKEN)], included=True),
     _secret(r"(?<=\d) : (?-i: (?=AA) )", r"[\w-]{35,}"),  # Telegram
@@ -273,12 +300,15 @@ SECRETS: list[Rule | Cue] = [
     _secret(r"(?<=ss) phrase [ ]? [:=] [ ]?", r"(?-i: [a-z]+ (?: [ ][a-z]+ ){2,} ) (?![^\r])"),
     _secret(CHPASSWD, r"""[^\s"'$]+ (?: (?=["'][ ]) | (?=[ ]\|) )"""),
     _secret(rf"\$\{{ [\w.]* {KEY_WORD} \w* : [-=]?", r"[^\s{}$?] [^\s}]* (?=\})"),  # a default
-    _secret(f"{STRONG_LITERAL} | {STRONG_CALL}", IN_QUOTES, NO_LITERAL),
-    _secret(STRONG_WITHOUT_QUOTES, UNQUOTED, NO_WORD),
+    _secret(STRONG_LITERAL, IN_QUOTES, NO_LITERAL),
+    _secret(STRONG_CALL, IN_QUOTES, NO_LITERAL, Rule(None, PROMPT_IN_QUOTES)),
+    _secret(SETTING, UNQUOTED, NO_SETTING, NO_LISTED_VARIABLE),
+    _secret(STRONG_WITHOUT_QUOTES, UNQUOTED, NO_SETTING, NO_LISTED_VARIABLE, NO_VARIABLE),
     _secret(IN_MARKUP, r"[^<\s] [^<\]]* (?: (?=</) | (?=\]\]) )", NO_LITERAL),
     _secret(PASSWORD_FLAG, f"{IN_QUOTES} | (?!-) {UNQUOTED}", Rule(None, STAND_IN)),
     _secret(f"{WEAK_CUE} | {LATER_LITERAL}", RANDOM),
-    _secret(PASSWORD_IN_PROSE, WITH_DIGIT, Rule(None, r"\S{1,5} (?<![.,])")),
+    _secret(PASSWORD_IN_PROSE, WITH_DIGIT, Rule(None, TOO_SHORT)),
+    _secret(rf"{START} my [ ]password [ ]is [ ]", LAST_WORD),
     _secret(TOKEN_CUE, ANY_TOKEN),
     _secret(AUTHORIZATION, r"[\w+/.~=-]{8,}"),
     _secret(CURL_USER, r"""[a-z][\w.@-]{0,30} : (?!\$) [^\s"']*"""),
@@ -311,10 +341,13 @@ USER_CUE = rf"""
     )
 """
 CHAT_TURN = r"(?: (?<!.) user | (?-i: (?<![\w.]) (?: User | USER ) ) ) : [ ]"
-GREETING = any_of("hi hello hey ok okay thanks sure why what how help continue")
+OPENING_WORD = any_of("""
+    hi hello hey ok okay thanks sure why what how who when where which help continue please can
+    could do does is are i it my the so and but now tell give write show make explain call
+""")
 SENTENCE = rf"""
-    [{SPACED}]+ (?: (?=[ ][\w{SPACED}]) | [,!?'] | \. (?!\w) )
-  | {GREETING} {END} | [{UNSPACED}]{{5,}}
+    (?-i: (?![a-z]) ) [{SPACED}]+ (?: (?=[ ][\w{SPACED}]) | [,!?'] | \. (?!\w) )
+  | {OPENING_WORD} {END} (?![.-]\w) | [{UNSPACED}]{{5,}}
 """
 PROMPT = rf"(?<!//) {MAILBOX} @ [a-z] [\w-]* (?: (?=:[~/]) | (?=[ ]~) )"  # a shell's
 HOME = r"""

@@ -71,6 +71,11 @@ _ONE_WORD = rf"{_SOMETHING}[^\s(]{{3,}}(?<![,:;])"
 _CODE = r"(?=\D*\d)(?!-?\d\.\d+$)[\w ()+#./-]{3,40}"
 _PHONE = r"(?=(?:\D*\d){5})(?!(?:[\W\d]*[^\W\d]){16}).+"
 """Five digits or more, and few letters."""
+_TOKEN_WORDS = """
+    key auth authorization credential sig signature csrftoken j?session j?session_id sessid sid
+"""
+_RANDOM = r"(?=.*\d[a-zA-Z]+\d|.*[a-z]\d+[A-Z])[\w+/=~-]{12,}"
+_NEVER = "(?!)"
 _NUMBERED = (
     _any(f"{HOLDER_WORDS} member national tax social_security") + _GAP + _any("id no number")
 )
@@ -82,17 +87,20 @@ HEADINGS = (
         f"{_SOMETHING}.+",
         _ONE_WORD,
     ),
-    _heading("SECRET", "token", r"(?=\D*\d)[\w+/.=~-]{16,}"),
+    _heading("SECRET", "pass", f"{_SOMETHING}.{{4,}}", _NEVER),  # It is a statement of Python.
+    _heading("SECRET", "token", r"(?=\D*\d)[\w+/.=~-]{12,}"),
+    _heading("SECRET", _any(_TOKEN_WORDS), _RANDOM),
+    _heading("SECRET", "authorization", r"\w+ [\w+/.=~-]{8,}(?<![a-z]{6})"),
     _heading("SECRET", _any(PIN_WORDS), r"\d{3,8}"),
     _heading("PHONE", _any(f"{PHONE_WORDS} telefon* cell msisdn"), _PHONE),
     _heading("CREDIT_CARD", _any("card cc"), r"[\d -]{12,23}"),
     _heading("IBAN", "iban", _CODE),
     _heading("ID", f"{_any(f'{DOCUMENT_WORDS} drivers?_licen[cs]e')}|{_NUMBERED}", _CODE),
     _heading(
-        "USER", _any(f"{USER_WORDS} user_name user_id screen_name"), rf"{_SOMETHING}[\w.\\-]+"
+        "USER", _any(f"{USER_WORDS} uid user_name user_id screen_name"), rf"{_SOMETHING}[\w.\\-]+"
     ),
     _heading("USER", "user", rf"{_SOMETHING}[a-z][\w.\\-]+\w"),  # A chat has a message under it.
     _heading("ADDRESS", _any(ADDRESS_WORDS), r"(?=\D*\d)(?=.*[^\W\d]{3})[^@:=_(]* [^@:=_]*"),
     _heading("ADDRESS", _any(POSTCODE_WORDS), r"(?=\D*\d)[A-Z\d -]{3,10}"),
-    _heading("DATE", _any(f"{BIRTH_WORDS} birth_date"), r"(?=.*\d\d)[\w ,./:+-]{4,32}"),
+    _heading("DATE", _any(f"{BIRTH_WORDS} birth_date"), r"(?=.*\d\d)[\w ,./:+-]{4,32}(?<![a-z])"),
 )
