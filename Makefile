@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 WHAT ?= bench
 SECONDS ?= 1800
 
-.PHONY: run test lint fuzz bench reference clean
+.PHONY: run test lint fuzz bench names reference clean
 
 run: $(VENV)/.prep  ## Install, process the sample, and show some records
 	$(BIN)/prep run sample_data/corpus.txt
@@ -28,6 +28,10 @@ fuzz: $(VENV)/.dev  ## Fuzz the kernel against numpy. Needs clang
 bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|filters|gazetteer|quality|shards|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
 	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
+
+names: $(VENV)/.dev  ## make names DATA=FOLDER trains the model of `names` again
+	$(if $(DATA),,$(error Name a folder of .jsonl.gz gold: make names DATA=FOLDER))
+	$(BIN)/python tools/names/train.py "$(DATA)"
 
 reference: $(VENV)/.reference  ## Add torch, transformers, spaCy and NVRTC, so that no test skips for them
 

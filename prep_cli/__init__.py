@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from prep_cli.api.corpus import AlignedCorpus as AlignedCorpus
     from prep_cli.api.corpus import Corpus as Corpus
     from prep_cli.api.pipeline import Pipeline as Pipeline
+    from prep_cli.api.redact import redact as redact
     from prep_cli.api.training import evaluate as evaluate
     from prep_cli.api.training import train as train
     from prep_cli.building.messages import Summary as Summary
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "prep_cli.api.corpus": ["AlignedCorpus", "Corpus"],
     "prep_cli.api.pipeline": ["Pipeline"],
+    "prep_cli.api.redact": ["redact"],
     "prep_cli.building.messages": ["Summary"],
     "prep_cli.cache.records": ["Entity", "Record"],
     "prep_cli.dataset.batches": ["Batch", "Batches"],

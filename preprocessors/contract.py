@@ -69,7 +69,7 @@ class Preprocessor:
         """Get ready to work. Runs once per worker, and not at all on a cache hit."""
 
     def screen(self, texts: Sequence[str]) -> str | None:
-        """Provisional: raise if a model cannot read a block's lines, or return a warning."""
+        """Provisional: raise if a model cannot read lines that are not all ASCII, or warn."""
         return None
 
 

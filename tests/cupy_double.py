@@ -42,7 +42,7 @@ METHODS = table("""
 """)
 UFUNCS = table("""
     add subtract multiply divide floor_divide remainder divmod negative abs sign copysign square
-    sqrt reciprocal exp log tanh maximum minimum equal not_equal less less_equal greater
+    sqrt rint reciprocal exp log tanh maximum minimum equal not_equal less less_equal greater
     greater_equal logical_and logical_or logical_xor logical_not bitwise_and bitwise_or
     bitwise_xor invert left_shift right_shift isfinite isnan
 """)

@@ -150,6 +150,8 @@ class Corpus(BaseCorpus):
     the first is served from memory.
     """
 
+    _redacts: bool | None = None
+
     def __init__(
         self,
         source: Path | Sequence[Path],
@@ -195,6 +197,7 @@ class Corpus(BaseCorpus):
             "scheduler": scheduler,
             "shared_storage": shared_storage,
             "max_line_bytes": max_line_bytes,
+            "redacts": self._redacts,
         }
         names = [source] if isinstance(source, str | os.PathLike) else list(source)
         if not names:

@@ -45,6 +45,8 @@ def train(
     eval_every: int | None = None,
     label_weights: Mapping[str, float] | None = None,
     seed: int = 0,
+    init: Path | None = None,
+    network_only: bool = False,
     labels: Collection[str] | None = None,
     label_map: Mapping[str, str] | None = None,
     tag_column: int | None = None,
@@ -58,7 +60,16 @@ def train(
     `on_step` is called after each step, and `on_eval` after each evaluation. `options` are
     `Corpus`'s keywords.
     """
-    schedule = Schedule(epochs, max_steps, batch_size, eval_every, label_weights or {}, seed)
+    schedule = Schedule(
+        epochs,
+        max_steps,
+        batch_size,
+        eval_every,
+        label_weights or {},
+        seed,
+        None if init is None else normalize(init),
+        network_only,
+    )
     outputs = Outputs(others=[normalize(output)])
     with Corpus(data, _whole(preprocessors), **options)._job(outputs=outputs) as job:
         return train_on(

@@ -105,8 +105,11 @@ class BlockProcessor:
 
         # 3. The extractors that cannot run inline do so through the scheduler.
         for number in extractors:
+            lines = Block(cut(source.data))
+            with task.locating_errors(number):
+                self.stages[number].screen(lines)
             if number in scheduled:
-                task.run(number, Block(cut(source.data)))
+                task.run(number, lines)
 
         # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
         # the block stays here, and only that stage's lines are sent to it.
@@ -187,12 +190,8 @@ class _ScheduledCaller:
         return result
 
     def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
-        from prep_cli.stages.loaded import LoadedStage
-
         processor, stage = self.processor, self.processor.stages[self.number]
         runner = stage.start()
-        if runner.start().screens and (warning := self.call(LoadedStage.screen, block).output):
-            stage.fingerprint.warning = warning
         for part, result in runner.run(block, lines):
             processor.check_running()
             stage.update(result.seconds)
@@ -241,6 +240,15 @@ class DependencyTracker:
             self._note_revision(info.revision)
             self.info = info
         return runner
+
+    def screen(self, lines: Block) -> None:
+        """Raise if the stage cannot read these lines, or keep its warning."""
+        from prep_cli.stages.loaded import LoadedStage
+
+        runner = self.start()
+        if runner.start().screens and not lines.data.isascii():
+            warning = runner.call(LoadedStage.screen, lines).output
+            self.fingerprint.warning = warning or self.fingerprint.warning
 
     def update(self, seconds: float) -> None:
         """Record the time and the files of new results, before those are saved."""

@@ -5,6 +5,7 @@ import select
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +19,7 @@ from prep_cli.cli.reports import run_json
 from prep_cli.cli.terminal import (
     describe_drops,
     device_name,
+    escape_controls,
     printable,
     report_json,
     say,
@@ -40,6 +42,8 @@ if TYPE_CHECKING:
 
 LISTED = 10
 """Of more sources than this, only `-v` gives each one's summary."""
+
+TABLE_ROWS = 40
 
 
 class Console(Observer):
@@ -249,6 +253,30 @@ class PrintedReport(RunReport):
     def _print(self, source: str, summary: Summary | None, error: str | None = None) -> None:
         if self._as_json:
             self._console.print_json(run_json(source, summary, error), source)
+
+
+class RedactionReport(PrintedReport):
+    """The report of `prep redact`. A source's name may be a value, so only `-v` lists them."""
+
+    def add(self, summary: Summary) -> None:
+        self.summaries.append(summary)
+        if self._console.verbose:
+            self._console.summarise(summary)
+            for path in self._job.folder.paths[summary.source] if self._job.folder else ():
+                self._console.note(f"{summary.source} -> {path}")
+
+    def show(self, tally: Mapping[str, Counter[str]]) -> None:
+        fields = sorted(tally, key=lambda field: not tally[field])
+        names = [escape_controls(field)[:40] for field in fields]
+        width, lines = max(map(len, names), default=0), []
+        for name, field in zip(names, fields, strict=True):
+            found = ", ".join(f"{n:,} {label}" for label, n in tally[field].most_common())
+            lines.append(f"{name:{width}}  {found or 'nothing found'}")
+        if len(lines) > TABLE_ROWS:
+            lines[TABLE_ROWS:] = [f"and {counted(len(lines) - TABLE_ROWS, 'more field')}"]
+        total = counted(sum(summary.entities for summary in self.summaries), "value")
+        heading = f"masked {total} in {counted(len(self.summaries), 'source')}"
+        self._console.note("\n  ".join([heading, *lines]))
 
 
 def report_folder(job: Job, written: Sequence[bool]) -> None:

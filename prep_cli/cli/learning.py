@@ -48,7 +48,16 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
             console.print_json(fit_json(done))
 
 
-_SCHEDULE = "epochs", "max_steps", "batch_size", "eval_every", "label_weights", "seed"
+_SCHEDULE = (
+    "epochs",
+    "max_steps",
+    "batch_size",
+    "eval_every",
+    "label_weights",
+    "seed",
+    "init",
+    "network_only",
+)
 _VALIDATION = "eval", "valid_fraction"
 _TRAIN_KEYS = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
 
@@ -74,6 +83,17 @@ _TRAIN_KEYS = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
     help="Above 1, find more of this label, at some cost in precision. Repeatable.",
 )
 @options.number("--seed", "Default: 0.", least=0)
+@click.option(
+    "--init",
+    type=options.FILE,
+    metavar="MODEL",
+    help="Go on from this model, not from that of names.",
+)
+@click.option(
+    "--network-only",
+    is_flag=True,
+    help="Memorise no word of the data. The model is faster, and needs more gold.",
+)
 @options.labelling_options
 @click.option("--force", is_flag=True, help="Do not resume from a checkpoint.")
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")

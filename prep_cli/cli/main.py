@@ -11,7 +11,7 @@ from prep_cli.cli.inspecting import clean, diff, show, stats, status
 from prep_cli.cli.installation import doctor, list_preprocessors
 from prep_cli.cli.learning import evaluate, fit, train
 from prep_cli.cli.options import Commands
-from prep_cli.cli.running import export, restore, run, stream
+from prep_cli.cli.running import export, redact, restore, run, stream
 from prep_cli.cli.terminal import say, silence
 from prep_cli.system.process import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
@@ -44,6 +44,7 @@ class _Commands(Commands):
         run,
         stream,
         status,
+        redact,
         restore,
         show,
         stats,

@@ -231,7 +231,7 @@ shared_options = _together(
         "--store",
         type=click.Choice(["text", "masked", "spans"]),
         help="What the side file keeps: all, no masked value, or no text. Default: masked with "
-        "pii, field or pseudonyms, else text; and never more than it kept before.",
+        "pii, names, field or pseudonyms, else text; and never more than it kept before.",
     ),
     side_file_options,
     _running_options,
@@ -266,7 +266,7 @@ skip_mismatched = click.option(
     "--skip-mismatched", is_flag=True, help="Leave out the aligned lines whose placeholders differ."
 )
 
-output_options = _together(
+destination_options = _together(
     output,
     click.option(
         "--output-dir",
@@ -277,6 +277,10 @@ output_options = _together(
     click.option(
         "--prune", is_flag=True, help="Delete prep's outputs there that no source accounts for."
     ),
+)
+
+output_options = _together(
+    destination_options,
     click.option(
         "--to",
         type=click.Choice(["text", "rows", "jsonl", "ids"]),

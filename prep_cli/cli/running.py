@@ -1,4 +1,4 @@
-"""The commands that write records: `run`, `stream`, `export` and `restore`."""
+"""The commands that write records: `run`, `stream`, `export`, `redact` and `restore`."""
 
 from typing import Any
 
@@ -144,6 +144,36 @@ def export(sources: tuple[str, ...], output: str, **shared: Any) -> None:
     if description := job.export(wanted):
         report_dropped(job)
     console.note(description or f"{output} is up to date")
+
+
+@click.command(cls=Command)
+@options.sources
+@options.destination_options
+@options.shared_options
+def redact(sources: tuple[str, ...], output: str | None, **shared: Any) -> None:
+    """Hide names, contact details, identifiers and secrets, for sharing.
+
+    This is `prep run` with pii and names, on every string of a table, and with pseudonyms such as
+    <PER_e4905b96efe840c0>. A text file of up to 1 MB is one record, and file names in --output-dir
+    are masked too: -v lists them. -p adds to pii and names, and the other options override these
+    defaults. Without a key, it makes one in ~/.config/prep. Some names are missed, so read the
+    output before you share it.
+
+    \b
+    Example:
+      prep redact tickets.csv -o shared.csv
+      prep restore tickets.csv shared.csv -o restored.csv
+      prep redact docs/ --output-dir shared/ -p 'allow pattern=.*@example.com'
+    """
+    from prep_cli.api.redact import POLICY, name_masker, tally
+    from prep_cli.cli.console import RedactionReport, open_job
+    from prep_cli.job.outputs import Outputs
+
+    folder, prune = shared.pop("output_dir"), shared.pop("prune")
+    outputs = Outputs(output or (None if folder else "-"), folder, prune=prune, renamer=name_masker)
+    job, console = open_job(sources, shared | {"redacts": True}, POLICY, outputs, find="named")
+    job.run(report := RedactionReport(job, console, as_json=False))
+    report.show(tally(job))
 
 
 @click.command(cls=Command)

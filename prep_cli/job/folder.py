@@ -43,7 +43,9 @@ class OutputFolder:
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise UsageError(f"{folder}: is not a folder", "Name a folder, or use -o.")
         self.folder = folder
-        self._opener, self._reading, self._prunes = opener, reading, outputs.prune
+        self._opener, self._prunes = opener, outputs.prune
+        self._rename = outputs.renamer(opener.sources[0].settings) if outputs.renamer else None
+        self._reading = reading
         self._many = list(filter(stands_for_many, names))
         self._roots = [os.path.abspath(root_of(name)) for name in self._many]
         if files := [os.path.abspath(name) for name in names if name not in self._many]:
@@ -87,7 +89,10 @@ class OutputFolder:
             return
         opener, observer = self._opener, self._opener.runtime.observer
         opener.open_all()
-        recipes = {recipe_of(opener.opened[source], self._reading) for source in opener.sources}
+        recipes = {
+            recipe_of(opener.opened[source], self._reading, bool(self._rename))
+            for source in opener.sources
+        }
         sources = {real(source.path) for source in opener.sources}
         has_dedup = any(opener.opened[source].manifest.similarities for source in opener.sources)
         conflicts, orphans = {}, []
@@ -116,7 +121,7 @@ class OutputFolder:
 
     def _named(self, own: RecordOutput) -> Iterator[RecordOutput]:
         """Yield the outputs of one source or parallel corpus."""
-        (group,) = own.opener.groups
+        (group,), own = own.opener.groups, replace(own, is_renamed=bool(self._rename))
         if (table := own.table) and table.aligned and own.to != "rows":
             for side, name in enumerate(table.fields):
                 part = "." + name.replace("/", "_").replace(os.sep, "_")
@@ -133,6 +138,8 @@ class OutputFolder:
             has_suffix = table_format(name) or name.lower().endswith(".txt")
             stem = os.path.splitext(name)[0] if has_suffix else name
             name = stem + part + _SUFFIXES[output.to or ""]
+        if self._rename:
+            name = os.path.join(*map(self._rename, name.split(os.sep)))
         return os.path.join(self.folder, name + compression)
 
 

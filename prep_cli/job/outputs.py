@@ -1,7 +1,7 @@
 """A job's outputs. Each is checked before the work, and appears only when it is whole."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
@@ -53,6 +53,8 @@ class Outputs(NamedTuple):
     """Files that its caller reads, besides the sources."""
     prune: bool = False
     """Whether to delete prep's outputs in the folder that no source accounts for."""
+    renamer: Callable[[Settings], Callable[[str], str]] | None = None
+    """Makes the function that gives each file and folder in the folder its name."""
 
     @property
     def files(self) -> list[str]:
@@ -88,7 +90,10 @@ def check_outputs(
         for path in paths:
             if other := taken.get(target := os.path.realpath(path)):
                 message = f"{path}: writing it for {source} would destroy {other}"
-                raise UsageError(message, "Name another folder, or the sources' parent.")
+                advice = "Name another folder, or the sources' parent."
+                if outputs.renamer and other.startswith("the output of"):
+                    advice = "Rename one of the sources, as their names are masked alike."
+                raise UsageError(message, advice)
             taken[target] = f"the output of {source}"
     _check_still_hidden([*files, *chain(*in_folder.values())], opener)
     for path in files:  # Or this would be raised after all the work.
@@ -232,10 +237,10 @@ class Origin(NamedTuple):
         return None
 
 
-def recipe_of(opened: Opened | None, reading: Mapping[str, Any]) -> str | None:
-    """Return what outputs share if the same pipeline and the same split have made them."""
+def recipe_of(opened: Opened | None, reading: Mapping[str, Any], is_renamed: bool) -> str | None:
+    """Return what outputs share if the same pipeline and split have made and named them."""
     split = sorted(item for item in reading.items() if "split" in item[0] or "fraction" in item[0])
-    return f"{opened.manifest.pipeline_digest} {split}" if opened else None
+    return f"{opened.manifest.pipeline_digest} {split}{' renamed' * is_renamed}" if opened else None
 
 
 def _content(output: str) -> str:
@@ -277,10 +282,10 @@ class Stamp:
             with suppress(OSError):
                 os.utime(self._output)
 
-    def save(self) -> None:
+    def save(self, *, is_renamed: bool = False) -> None:
         if not is_stream(output := self._output):
             first, records = self._opener.sources[0], self._is_repeatable and self._records()
-            recipe = recipe_of(opened := self._opener.opened.get(first), self._reading)
+            recipe = recipe_of(opened := self._opener.opened.get(first), self._reading, is_renamed)
             config = opened.manifest.header.config if opened else first.config()
             hidden_by = config.spec_flags if config.de_identifies else ""
             origin = Origin(records or None, _content(output), real(first.path), recipe, hidden_by)

@@ -65,6 +65,8 @@ class RecordOutput:
     """Of a parallel corpus, the only side that is wanted."""
     names: Sequence[str] = ()
     """The files, folders and patterns that gave the sources."""
+    is_renamed: bool = False
+    """Whether its name is masked, so that it must not lie beside one whose name is not."""
 
     def __post_init__(self) -> None:
         is_one_table = self.side is not None or not self.opener.aligned
@@ -106,7 +108,7 @@ class RecordOutput:
             self._write_on_worker(self.path)
         else:
             self._write_file(self.path)
-        stamp.save()
+        stamp.save(is_renamed=self.is_renamed)
         return True
 
     def write(self, write: Write) -> None:

@@ -6,11 +6,14 @@ from typing import Any, NamedTuple
 
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer
+from prep_cli.masking.placeholders import make_key, own_key_path
 from prep_cli.sources.discovery import expand, gone, left_out, root_of, stands_for_many
 from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.config_file import ConfigFile
+from prep_cli.system.atomic import writing
 from prep_cli.system.paths import (
     absolute,
+    exists,
     is_inside,
     same_file,
     source_of,
@@ -46,6 +49,10 @@ def configure_sources(
     if "side_file" in given and len(paths) > 1:
         raise UsageError("--side-file takes one source", "Call prep once for each.")
     first = config.settings_for(paths[0], given)
+    if given.get("redacts") and (key := own_key_path()) == first.key_file and not exists(key):
+        with writing(key):
+            make_key(key)
+        observer.warn(f"made the key {key}: keep it, and the same value keeps its pseudonym")
     if aligned and len(first.fields or ()) > 1:
         given, aligned = {**given, "aligned_fields": True}, False
     if aligned and len(paths) < 2:

@@ -1,6 +1,7 @@
-"""The values that a heading announces: a column's name, a key, or the end of the line before."""
+"""Values that are known by their place: under a heading or cue, or in a column of names."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import product, repeat
@@ -13,6 +14,7 @@ from prep_cli.sources.source import SourceBlock
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, LINE_BREAK, SIDE_BREAK
 from preprocessors.contract import Heading, any_heading
+from preprocessors.labels import PEOPLE
 
 _SHORT_LINE = 100
 """The most bytes of a value on a line of its own, with its indentation."""
@@ -26,6 +28,8 @@ _LIKELY_VALUE = re.compile(rb"\s*+(?:[^\s(]++\s*\Z|[^\d=]*+\d[^=]*\Z)")
 """One word, or anything with a digit that is no assignment."""
 _LEADING_NUMBER = re.compile(r"^[^\s\d(]*\d\S*(?: \d\S*)*(?<![.,;])(?=[.,;]? [^\W\d])")
 """The value in a wrapped sentence, which goes on after it."""
+_TRIMMED = re.compile(r"\S(?:.*\S)?")
+"""A line without the spaces around it."""
 
 _Patterns = Sequence[tuple[str, re.Pattern[str]]]
 """Labels, each with what its value must match."""
@@ -46,6 +50,26 @@ def find_headed(source: SourceBlock, lines: Block, headings: tuple[Heading, ...]
                 rows.append((line, start, start + len(value), labels.index(label)))
                 break
     return SpanColumns.unpack(np.array(rows, np.uint32).tobytes(), labels)
+
+
+def find_in_name_columns(source: SourceBlock, lines: Block, found: SpanColumns) -> SpanColumns:
+    """Return a span for each line in a column where most distinct values are mostly a name."""
+    assert source.table
+    is_person = np.isin(found.labels, PEOPLE)[found.label]
+    covered = np.bincount(found.line, (found.end - found.start) * is_person, len(lines))
+    mostly_a_name = np.flatnonzero(2 * covered >= np.diff(lines.starts)).tolist()
+    if not mostly_a_name:
+        return found[:0]
+    columns = np.array(source.table.names(source.line_count), object)[_cells(source)]
+    texts, people, rows = lines.lines, defaultdict(set), []
+    for line in mostly_a_name:
+        people[columns[line]].add(texts[line])
+    for column in (column for column in people if len(people[column]) > 1):
+        own = np.flatnonzero(columns == column).tolist()
+        if 2 * len(people[column]) > len({texts[line] for line in own} - {""}):
+            values = ((line, _TRIMMED.search(texts[line])) for line in own)
+            rows += [(line, *value.span(), 0) for line, value in values if value]
+    return SpanColumns.unpack(np.array(rows, np.uint32).tobytes(), ["PER"])
 
 
 class _HeadingMatcher:

@@ -6,6 +6,7 @@ A digest alone chooses each. Any change here would change users' pseudonyms.
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from string import Formatter
@@ -300,6 +301,22 @@ class Key:
         if template.text != FAKE:
             return template.fill_hash(label, digest)
         return fake(label, value, digest)
+
+
+def own_key_path() -> str:
+    """Return where `prep redact` keeps the key that it uses if none is given."""
+    home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
+    return os.path.abspath(os.path.join(home, "prep", "key"))
+
+
+def make_key(path: str) -> None:
+    """Write a new, private key, unless another process is first."""
+    from tempfile import NamedTemporaryFile
+
+    os.makedirs(folder := os.path.dirname(path), 0o700, exist_ok=True)
+    with NamedTemporaryFile("w", dir=folder, encoding="ascii") as file, suppress(FileExistsError):
+        print(os.urandom(32).hex(), file=file, flush=True)
+        os.link(file.name, path)
 
 
 def normalize_value(label: str, value: str) -> str:

@@ -113,7 +113,7 @@ def _repeats(
 
 def _values(value: str, is_name: bool) -> Sequence[str]:
     """Return what to look for: a value, and a name's parts. A short one would match by chance."""
-    if is_name:
+    if is_name and not (value.isalpha() and len(value) > 4):  # One long word has no parts.
         return _parts(value)
     return [value] if len(value) > 2 else []
 

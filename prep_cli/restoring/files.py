@@ -56,7 +56,8 @@ def restore_file(
             blocks = stack.enter_context(spooled(_blocks(reader)))
             if settings.fields and settings.fields != (records.table and records.table.fields):
                 flags = shlex.join(records.table.flags()) if records.table else "no --field"
-                raise UsageError(f"{first.path} was masked with {flags}", "Give the same here.")
+                advice = "Give the same here, or --no-config if prep.toml names other fields."
+                raise UsageError(f"{first.path} was masked with {flags}", advice)
             # Only then does a line have the same number in both.
             is_same = records.is_whole and not records.table and len(opener.groups) == 1
             problems = RestoreReport(given.name if is_same else source, write_report, how)

@@ -293,6 +293,13 @@ class LineReader(Reader):
         self._first_odd_line.setdefault(topic, lines[0])
 
 
+_MAIL_HEADER = re.compile(rb"From |[A-Za-z-]+: ")
+_ENCODED_MAIL = (
+    re.compile(rb"(?i)=\?[\w-]+\?[bq]\?|\ncontent-transfer-encoding: *base64"),
+    re.compile(rb"(?is)\A(?>.*?\ncontent-transfer-encoding: *quoted-p).*?=(?:\r?\n|[\dA-F]{2})"),
+)
+
+
 class DocumentReader(LineReader):
     """A reader of a whole file as one row, with one field."""
 
@@ -306,6 +313,10 @@ class DocumentReader(LineReader):
             if len(text) > limit + 1:
                 problem = f"the document is over {limit:,} bytes long"
                 raise self.source.error_at(1, problem, "Split it, or raise --max-line-bytes.")
+        if _MAIL_HEADER.match(text) and any(p.search(text) for p in _ENCODED_MAIL):
+            problem = "it is a mail with encoded parts, in which names and numbers would be missed"
+            advice = "Save it as plain text, or pass --from lines to mask only what is readable."
+            raise self.source.error_at(1, problem, advice)
         self.layout = Layout("documents", ("text",), codecs.BOM_UTF8 * self.is_marked)
         ending = (b"\r\n" if text.endswith(b"\r\n") else b"\n") * (self._ending == b"\n")
         content = bytes(text.removesuffix(ending or b"\n"))  # The chunker adds one that is missing.

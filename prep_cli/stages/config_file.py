@@ -8,12 +8,16 @@ from fnmatch import fnmatchcase
 from glob import escape
 from typing import Any
 
+from prep_cli.masking.placeholders import KEY_VARIABLE, NONE, own_key_path
+from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import expand
 from prep_cli.sources.source import (
+    Source,
+    table_format,
     unreadable,
 )
 from prep_cli.stages.registry import BUILT_INS, built_in
-from prep_cli.stages.settings import Settings, WholePipeline
+from prep_cli.stages.settings import PSEUDONYM, Settings, WholePipeline
 from prep_cli.stages.stage import Spec
 from prep_cli.system.paths import (
     absolute,
@@ -66,7 +70,8 @@ _TOP_LEVEL = {
 _PER_SOURCE = {"side_file": str, **_SETTINGS}
 _TRAINING = {
     **dict.fromkeys(("sources", "preprocessors", "labels"), list),
-    **dict.fromkeys(("output", "eval"), str),
+    **dict.fromkeys(("output", "eval", "init"), str),
+    "network_only": bool,
     **dict.fromkeys(("epochs", "max_steps", "batch_size", "eval_every", "seed", "tag_column"), int),
     **dict.fromkeys(("label_weights", "label_map"), dict),
     "valid_fraction": float,
@@ -137,7 +142,9 @@ class ConfigFile:
         keys = {**self.keys.get("train", {}), "cwd": self.folder}
         if "sources" in keys:
             keys["sources"] = [path for name in keys["sources"] for path in self._expand(name)]
-        return keys | {name: self._path(keys[name]) for name in ("output", "eval") if name in keys}
+        return keys | {
+            name: self._path(keys[name]) for name in ("output", "eval", "init") if name in keys
+        }
 
     def locales(self, locale: str | None, source_locale: str | None) -> dict[str, str | None]:
         """Return the checked locales for restoring: each as given, else the file's."""
@@ -171,7 +178,11 @@ class ConfigFile:
         added = given.get("preprocessors", ())
         if "preprocessors" in chosen and not isinstance(added, WholePipeline):
             given = {**given, **self._with_added(chosen["preprocessors"], added)}
-        settings = _settings(chosen | dict(given))
+        given = dict(given)
+        if given.pop("redacts", False):
+            chosen = _redacting_defaults(source, chosen, given)
+            given["preprocessors"] = _with_redacting(given.get("preprocessors", ()), added)
+        settings = _settings(chosen | given)
         is_aligned = self.aligned and len(settings.fields or ()) > 1
         return replace(settings, aligned_fields=True) if is_aligned else settings
 
@@ -217,6 +228,42 @@ class ConfigFile:
             if not (is_there or any(self._applies(name, source) for source in sources)):
                 advice = f"{suggest(name, self.keys['sources'])}Name one of `sources`, or a file."
                 raise UsageError(f'{path}: source."{name}" matches no source', advice)
+
+
+MAX_DOCUMENT_BYTES = 1 << 20
+"""`prep redact` reads a text file up to this size as one record."""
+
+_FOR_ANOTHER_JOB = "fields", "skip_fields", "store"
+"""The keys of prep.toml that `prep redact` ignores, as they would leave more in the clear."""
+
+
+def _redacting_defaults(
+    source: str, configured: dict[str, Any], given: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return the configured settings as `prep redact` takes them, with its defaults."""
+    chosen = {name: value for name, value in configured.items() if name not in _FOR_ANOTHER_JOB}
+    if chosen.get("placeholder", NONE) == NONE:
+        chosen["placeholder"] = PSEUDONYM
+    keys = {*chosen, *given}
+    if keys.isdisjoint({"from", "source_format", "fields"}) and _is_document(source):
+        chosen["from"] = "documents"
+    if "key_file" not in keys and not os.environ.get(KEY_VARIABLE):
+        chosen["key_file"] = own_key_path()
+    return chosen
+
+
+def _is_document(source: str) -> bool:
+    if table_format(source) or (size := Source(source).size) is None:
+        return False
+    name, compression = split_compression(source)
+    return name.lower().endswith(".eml") or (size <= MAX_DOCUMENT_BYTES and not compression)
+
+
+def _with_redacting(specs: Sequence[object], added: Sequence[object]) -> list[object]:
+    """Return the specs after `pii` and `names`. Only `-p` can give `names` other options."""
+    has_names = any(isinstance(spec, str) and Spec.parse(spec).target == "names" for spec in added)
+    defaults = ["pii"] if has_names else ["pii", "names"]
+    return [*(name for name in defaults if name not in specs), *specs]
 
 
 def _role(item: object) -> type | None:

@@ -137,6 +137,7 @@ BUILT_INS = {
     "ner": "preprocessors.builtins.ner:Ner",
     "spacy": "preprocessors.builtins.spacy_ner:Spacy",
     "transformers": "preprocessors.builtins.ner:Transformers",
+    "names": "preprocessors.builtins.tagger:Names",
     "tagger": "preprocessors.builtins.tagger:Tagger",
     "allow": "preprocessors.builtins.allow:Allow",
     "normalize": "preprocessors.builtins.rewriters:Normalize",

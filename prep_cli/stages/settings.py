@@ -40,6 +40,7 @@ from preprocessors.errors import UsageError
 
 FORMATS = tuple(SUFFIXES)
 
+PSEUDONYM = "<{label}_{hash}>"
 STORES = ("text", "masked", "spans")
 """What a side file may keep of its source, from the most to the least."""
 

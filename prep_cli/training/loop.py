@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -27,12 +28,13 @@ from prep_cli.training.evaluation import Labelling, Scores, looks_like_gold, sco
 from prep_cli.training.formats import Example, NotGoldError
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.breaks import decode_lines
+from preprocessors.builtins.tagger import NAMES_MODEL
 from preprocessors.builtins.tagger.features import Tokens
 from preprocessors.builtins.tagger.model import (
-    VERSION,
     Model,
     dump_model,
     pack_arrays,
+    read_model,
     unpack_arrays,
 )
 from preprocessors.builtins.tagger.trainer import Trainer
@@ -59,6 +61,9 @@ class Schedule:
     """In steps. By default, an epoch's."""
     label_weights: Mapping[str, float] = field(default_factory=dict)
     seed: int = 0
+    init: str | None = None
+    """The model to start from. By default, that of `names`."""
+    network_only: bool = False
 
     def __post_init__(self) -> None:
         for name in "epochs", "max_steps", "batch_size", "eval_every":
@@ -123,7 +128,18 @@ class Training:
         self._xp = open_gpu() if device == "gpu" else np
         spans = SpanColumns.of(example.spans for example in data.train)
         check_known("--label-weight", list(schedule.label_weights), spans.labels)
-        self._trainer = Trainer(_tokens(data.train), spans, schedule.label_weights, self._xp)
+        base = read_model(schedule.init or NAMES_MODEL)
+        if not base.network:
+            advice = "Leave --init out, and train on the old gold and the new together."
+            raise UsageError(f"{schedule.init} has no network to go on from", advice)
+        self._trainer = Trainer(
+            _tokens(data.train),
+            spans,
+            base,
+            self._xp,
+            schedule.label_weights,
+            memorize=not schedule.network_only,
+        )
         self._order = Order(shuffle=True, seed=schedule.seed, epochs=None)
         self._buckets = Buckets(batch_size=schedule.batch_size)
         self._sizes = self._buckets.sizes(self._trainer.lengths, self._order)
@@ -131,8 +147,10 @@ class Training:
         sentences = [[example[:2] for example in part] for part in (data.train, data.valid)]
         identity: dict[str, object] = {
             "data": xxhash.xxh3_128_hexdigest(ascii(sentences).encode()),
-            "model format": VERSION,
             "label weights": dict(schedule.label_weights),
+            # These are None by default, as in a checkpoint that is older than they are.
+            "init": schedule.init and xxhash.xxh3_128_hexdigest(Path(schedule.init).read_bytes()),
+            "network only": schedule.network_only or None,
         }
         for name in "batch_size", "eval_every", "seed":
             identity[name] = int(getattr(schedule, name) or 0)
@@ -145,10 +163,7 @@ class Training:
             if unfit := self._trainer.unfit_spans:
                 hooks.note(f"entities that overlap or end inside a word are changed: {unfit:,}")
             self._learn(progress, hooks)
-            model = self._trainer.model()
-            if progress.arrays:
-                weights, transitions = progress.arrays["weights"], progress.arrays["moves"]
-                model = replace(model, weights=weights, transitions=transitions).on(self._xp)
+            model = self._trainer.model(progress.arrays or self._trainer.parameters())
             scores = self._validate(model) if self._data.valid else None
             teacher = self._data.teacher
             about = {
@@ -182,7 +197,7 @@ class Training:
         if progress.step > self._schedule.steps(self._per_epoch):
             advice = "Give more steps or epochs, or --force to start afresh."
             raise UsageError(f"an unfinished run is at step {progress.step:,} already", advice)
-        self._trainer.arrays = {name: self._xp.asarray(array) for name, array in arrays.items()}
+        self._trainer.arrays |= {name: self._xp.asarray(array) for name, array in arrays.items()}
         note(f"resuming after step {progress.step:,}")
         return progress
 
@@ -215,17 +230,16 @@ class Training:
             yield from ((epoch, batch) for batch in batches[skipped if epoch == first else 0 :])
 
     def _keep_if_best(self, progress: Progress) -> Scores:
-        model = self._trainer.model()
-        scores = self._validate(model)
+        parameters = self._trainer.parameters()
+        scores = self._validate(self._trainer.model(parameters))
         if scores.f1 >= progress.best_f1:
             progress.best_f1, progress.best_step = scores.f1, progress.step
-            weights, transitions = to_host(model.weights), to_host(model.transitions)
-            progress.arrays = {"weights": weights, "moves": transitions}  # As checkpoints store it.
+            progress.arrays = parameters
         return scores
 
     def _validate(self, model: Model) -> Scores:
         valid, began = self._data.valid, time.perf_counter()
-        found = model.tag(_tokens(valid))
+        found = model.on(self._xp).tag(_tokens(valid))
         seconds = time.perf_counter() - began
         return score(valid, found.by_line(len(valid)), seconds)
 

@@ -20,7 +20,9 @@ from preprocessors.builtins.ner.network import (
     one_blas_thread,
 )
 from preprocessors.builtins.rules import Rules
+from preprocessors.builtins.tagger import NAMES_MODEL
 from preprocessors.builtins.tagger.features import Tokens
+from preprocessors.builtins.tagger.model import read_model
 from preprocessors.builtins.tagger.trainer import Trainer
 from preprocessors.contract import Span
 from preprocessors.device import ArrayModule, GpuCheck, open_gpu, to_host
@@ -91,7 +93,8 @@ def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[
     """Train and tag on both devices, with the same batches of generated sentences."""
     block, spans = _lines_with_names(lines)
     tokens = Tokens(block.text)
-    trainers, rates = [Trainer(tokens, spans, {}, module) for module in (np, xp)], []
+    base = read_model(NAMES_MODEL)
+    trainers, rates = [Trainer(tokens, spans, base, module) for module in (np, xp)], []
     for trainer in trainers:
         rng = np.random.default_rng(0)
         for step in range(steps + 1):
@@ -105,7 +108,7 @@ def check_tagger(xp: ArrayModule, lines: int = 20_000, steps: int = 30) -> list[
     training = GpuCheck("tagger training", gap < 0.01, detail, "sentences/s", *rates)
 
     found, rates = [], []
-    for model in (trainers[0].model().on(module) for module in (np, xp)):
+    for model in map(trainers[0].model(trainers[0].parameters()).on, (np, xp)):
         model.tag(tokens)
         began = perf_counter()
         found.append(model.tag(Tokens(block.text)))

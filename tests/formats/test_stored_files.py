@@ -20,7 +20,7 @@ from pathlib import Path
 import pytest
 from harness import prep
 
-from prep_cli import Corpus
+from prep_cli import Corpus, evaluate
 from prep_cli.cache import manifest
 from prep_cli.cache.side_file import SideFile
 from prep_cli.output.jsonl import to_jsonl
@@ -118,3 +118,12 @@ def test_packing_needs_an_end_id_that_version_1_did_not_record(monkeypatch):
     assert "prep run --force" in error
     prep("run", "--force")
     assert "with the end id 3" in prep("export", "corpus.en", "-o", "ids.bin").stderr
+
+
+def test_a_checkpoint_from_before_the_network_resumes():
+    """Commit 0427368 wrote it, in step 6 of `prep train gold.conll -o m.npz --max-steps 9`."""
+    stored = Path(__file__).with_name("2-checkpoint")
+    shutil.copy(stored / "checkpoint", ".m.npz.checkpoint")
+    result = prep("train", stored / "gold.conll", "--no-config", "-o", "m.npz", "--max-steps", 9)
+    assert "resuming after step 5" in result.stderr
+    assert evaluate(stored / "gold.conll", "tagger model=m.npz").f1 > 90

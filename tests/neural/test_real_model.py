@@ -10,6 +10,7 @@ from neural.models import entities, loaded
 from preprocessors.builtins.ner import LAYOUT
 from preprocessors.builtins.ner.tokenizer import WordPieceTokenizer
 from preprocessors.helpers import hub
+from preprocessors.helpers.scripts import count_unknown
 
 pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
@@ -65,7 +66,7 @@ def test_symbols_and_decomposed_accents_hide_no_name(ner, line, names, form):
 
 def test_the_letters_in_the_vocabulary_do_not_cover_their_scripts(ner):
     lines = ["Мария в Берлине", "他在北京", "マリアさん", "서울", "برلين", "दिल्ली", "Zoë"]
-    assert ner._scripts.count_unknown(lines).total() == 6
+    assert count_unknown(lines, ner._scripts()).total() == 6
 
 
 def is_ordinary(line):

@@ -8,6 +8,7 @@ from harness import prep, write, write_lines
 from neural.models import TINY, VOCABULARY, loaded, save_model
 
 from prep_cli import Corpus, Pipeline, PrepError
+from preprocessors.helpers.scripts import count_unknown
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -32,7 +33,7 @@ def model_with(pieces):
 )
 def test_a_script_is_covered_by_long_pieces_or_many_characters(pieces, expected):
     lines = [RUSSIAN, "他在北京 ok", "マリアさん", "Zoë ❤️", "😀", "The word 北京 means Beijing", ""]
-    assert loaded(model_with(pieces))._scripts.count_unknown(lines) == expected
+    assert count_unknown(lines, loaded(model_with(pieces))._scripts()) == expected
 
 
 @pytest.mark.parametrize("command", ["run", "stream"])

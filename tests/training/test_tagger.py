@@ -14,8 +14,8 @@ from harness import ROOT, prep, run, spawn, texts, wait_until, write, write_line
 from prep_cli import Corpus, PrepError, evaluate, train
 from prep_cli.training import loop
 from preprocessors.builtins import gpu_checks
-from preprocessors.builtins.tagger import model
-from preprocessors.builtins.tagger.model import pack_arrays, penalties, read_model, unpack_arrays
+from preprocessors.builtins.tagger import crf
+from preprocessors.builtins.tagger.model import pack_arrays, read_model, unpack_arrays
 from preprocessors.device import to_host
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -76,7 +76,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
         rng.normal(size=(4, 2, 9)).astype("f"),
         rng.normal(size=(9, 9)).astype("f"),
     )
-    transitions += penalties(2)
+    transitions += crf.penalties(2)
     scores[-1, :, 1:] = -1e4
     paths = np.array(list(itertools.product(range(9), repeat=4)))
     before = np.column_stack((np.zeros(len(paths), int), paths[:, :-1]))
@@ -88,7 +88,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
         float,
     )
     shares = np.exp(totals) / np.exp(totals).sum(axis=1, keepdims=True)
-    total, chances, transition_counts = model.forward_backward(
+    total, chances, transition_counts = crf.forward_backward(
         xp.asarray(scores), xp.asarray(transitions), xp
     )
     assert float(total) == pytest.approx(np.log(np.exp(totals).sum(axis=1)).sum(), abs=1e-4)
@@ -96,7 +96,7 @@ def test_the_crf_equals_a_sum_over_every_path(xp):
     assert to_host(chances) == pytest.approx(expected, abs=1e-5)
     expected = np.einsum("lp,psa,psb->ab", shares, np.eye(9)[before], np.eye(9)[paths])
     assert to_host(transition_counts) == pytest.approx(expected, abs=1e-5)
-    best = model.viterbi(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(transitions), xp)
+    best = crf.viterbi(xp.asarray(scores.transpose(0, 2, 1).copy()), xp.asarray(transitions), xp)
     assert to_host(best).T.tolist() == paths[totals.argmax(axis=1)].tolist()
 
 
@@ -180,10 +180,10 @@ def test_the_best_model_is_kept_and_scores_as_reported():
 
 def test_a_labels_weight_makes_it_more_readily_found():
     found = []
-    for weight in 0.2, 1, 5:
-        train(GOLD, "m.npz", max_steps=20, label_weights={"LOC": weight})
+    for weight in 0.2, 1, 5:  # Under a new name, as the model that it starts from knows LOC.
+        train(GOLD, "m.npz", max_steps=20, label_map={"LOC": "AT"}, label_weights={"AT": weight})
         unseen = texts(GOLD.with_name("corpus.txt"), "-p", "tagger model=m.npz", "--no-cache")
-        found.append("".join(unseen).count("<LOC_"))
+        found.append("".join(unseen).count("<AT_"))
     assert found[0] < found[1] < found[2]
 
 
@@ -242,7 +242,7 @@ def test_a_model_file_is_checked():
         (data[:-40], "truncated or not a tagger model"),
         (data[:999] + bytes([data[999] ^ 1]) + data[1000:], "CRC"),
         (pickled.getvalue(), "allow_pickle"),
-        (pack_arrays(about | {"version": 2}, arrays), "a newer prep"),
+        (pack_arrays(about | {"version": 3}, arrays), "a newer prep"),
         (pack_arrays(about | {"labels": ["A"]}, arrays), "weights do not fit"),
         (pack_arrays(about, arrays | {"moves": arrays["moves"] * np.nan}), "moves do not fit"),
     ]:

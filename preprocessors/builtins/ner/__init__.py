@@ -8,18 +8,18 @@ spans. `transformers` is for the models that `ner` cannot run, and alone imports
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import TYPE_CHECKING, Literal
 
 from preprocessors.builtins.ner.architecture import ROBERTA_TYPES, read_architecture, read_tags
 from preprocessors.contract import Extractor, Span
-from preprocessors.errors import PrepError, UsageError, require_extra
+from preprocessors.errors import UsageError, require_extra
 from preprocessors.helpers import hub
+from preprocessors.helpers.scripts import screen_scripts
 from preprocessors.labels import PEOPLE, refuse_no_labels
 
 if TYPE_CHECKING:
-    from preprocessors.builtins.ner.tokenizer import ScriptCoverage
     from preprocessors.device import ArrayModule
 
 
@@ -37,14 +37,12 @@ LAYOUT = hub.ModelLayout(
 WINDOW = 256
 MEMO_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
-UNREADABLE_SHARE = 0.1
-"""With this share of a block's lines in a script that the model cannot read, a run fails."""
 
 
 class TokenClassifier(hub.UsesHubModel, Extractor):
     """The options and methods that `ner` and `transformers` share."""
 
-    _scripts: ScriptCoverage
+    _scripts: Callable[[], set[str]]
 
     def __init__(
         self,
@@ -72,17 +70,10 @@ class TokenClassifier(hub.UsesHubModel, Extractor):
         return spans
 
     def screen(self, texts: Sequence[str]) -> str | None:
-        if self.any_script or not (anywhere := self._scripts.count_unknown(texts, share=0)):
+        if self.any_script or all(map(str.isascii, texts)):
             return None
-        scripts = self._scripts.count_unknown(texts)
-        names = ", ".join(script for script, _ in (scripts or anywhere).most_common())
-        problem = f"in a script that the model barely knows ({names}), so it would miss their names"
-        if scripts.total() < UNREADABLE_SHARE * sum(1 for text in texts if text.strip()):
-            return f"some words are {problem}"
-        raise PrepError(
-            f"{scripts.total():,} of {len(texts):,} lines from here on are {problem}",
-            "Name a multilingual one as model=, or give any_script=true to go on.",
-        )
+        remedy = "Name a multilingual one as model=, or give any_script=true to go on."
+        return screen_scripts(texts, self._scripts(), remedy)
 
 
 class Ner(TokenClassifier):
@@ -126,8 +117,8 @@ class Ner(TokenClassifier):
         from preprocessors.builtins.ner.tokenizer import (
             CaseRestorer,
             RobertaTokenizer,
-            ScriptCoverage,
             WordPieceTokenizer,
+            known_scripts,
         )
 
         xp = self.xp or np
@@ -143,7 +134,7 @@ class Ner(TokenClassifier):
             RobertaTokenizer if architecture.model_type in ROBERTA_TYPES else WordPieceTokenizer
         )
         tokenizer = factory(folder, architecture.vocabulary)
-        self._scripts = ScriptCoverage(tokenizer.native)
+        self._scripts = cache(partial(known_scripts, tokenizer.native))
         self._case = CaseRestorer(tokenizer.native) if self.truecase else None
         weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
         network = Network(architecture, weights, xp)
@@ -225,14 +216,14 @@ class Transformers(TokenClassifier):
     def load(self) -> None:
         require_extra("transformers", "torch", "transformers")
         from preprocessors.builtins.ner.recognizer import TagReader
-        from preprocessors.builtins.ner.tokenizer import ScriptCoverage
+        from preprocessors.builtins.ner.tokenizer import known_scripts
         from preprocessors.builtins.ner.torch_model import TorchModel
 
         folder = self._fetch_folder()
         tags = read_tags(folder / CONFIG, self.model)
         self._tags = TagReader("transformers", tags, self.labels, self.min_score)
         self._model = TorchModel(folder, self.model, self.window)
-        self._scripts = ScriptCoverage(self._model.tokenizer.native)
+        self._scripts = cache(partial(known_scripts, self._model.tokenizer.native))
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
         pieces = self._model.tokenizer.split(texts)

@@ -104,3 +104,18 @@ HEADINGS = (
     _heading("ADDRESS", _any(POSTCODE_WORDS), r"(?=\D*\d)[A-Z\d -]{3,10}"),
     _heading("DATE", _any(f"{BIRTH_WORDS} birth_date"), r"(?=.*\d\d)[\w ,./:+-]{4,32}(?<![a-z])"),
 )
+
+_PEOPLE = """
+    first last middle given family sur fore maiden nick full legal customer client contact patient
+    employee student author sender recipient person holder owner
+"""
+_NAME_WORDS = """
+    vorname nachname prénom nom_de_famille apellidos? cognome voornaam achternaam imię nazwisko
+    förnamn efternamn фамилия отчество фио
+"""
+NAME_HEADING = _heading(
+    "PER",
+    f"{_any(_PEOPLE)}{_GAP}name|{_any(_NAME_WORDS)}",
+    rf"{_SOMETHING}[^\d/:]{{1,80}}",
+    r"(?![a-z])[^\W\d_]+(?:[ '-][^\W\d_]+){0,2}",
+)

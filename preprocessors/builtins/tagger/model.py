@@ -1,4 +1,6 @@
-"""The tagger's model, a linear-chain CRF over hashed features: its tags, algorithms and file.
+"""The tagger's model, which scores each token's tags and chooses the best, and its file.
+
+A score is the sum of two parts: the network's, and the weights of the memorised features.
 
 The model file is a `.npz` of plain arrays. It holds no pickle, and is checked on loading.
 
@@ -7,13 +9,14 @@ The model file is a `.npz` of plain arrays. It holds no pickle, and is checked o
 - `weights`: after five rows of zeros, a column for outside, then begin, inside, end and single for
   each label.
 - `moves`: the score of each tag after each other.
+- `pieces`, `vectors`, and a matrix for each of `network.LAYERS`. Version 1 has no network.
 """
 
 import io
 import json
 import zipfile
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,166 +24,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.block import Integers, SpanColumns
+from preprocessors.block import Integers, Mask, SpanColumns
+from preprocessors.builtins.tagger import crf
 from preprocessors.builtins.tagger.features import CONTEXT_FEATURES, WINDOW, WORD_FEATURES, Tokens
+from preprocessors.builtins.tagger.network import LAYERS, OFFSETS, Lexicon, WindowNetwork, windows
 from preprocessors.device import Array, ArrayModule, to_host
 from preprocessors.errors import PrepError
 from preprocessors.helpers.arrays import Keys, KeyTable
 from preprocessors.labels import LABEL
 
-BEGIN, INSIDE, END, SINGLE = range(4)
-"""The tags are BIOES: 0 for outside, where each line starts and ends, then these for each label."""
-
-FORBIDDEN = -1e4
-"""The score of an impossible tag or transition. It is finite, so that no sum becomes NaN."""
-
-MAX_TOKENS = 256
-"""A longer line is split into parts."""
-
-
-def tag_count(labels: int) -> int:
-    return 1 + 4 * labels
-
-
-def penalties(labels: int) -> NDArray[np.float32]:
-    """Return 0 for each pair of tags that can follow each other, and `FORBIDDEN` for the rest."""
-    label, part = np.divmod(np.arange(tag_count(labels)) - 1, 4)
-    continues = ((part == BEGIN) | (part == INSIDE))[:, None]
-    follows = (part == INSIDE) | (part == END)
-    allowed = np.where(continues, follows & (label[:, None] == label), ~follows)
-    return np.where(allowed, 0, FORBIDDEN).astype(np.float32)
-
-
-def to_tags(tokens: Tokens, spans: SpanColumns) -> Integers:
-    """Return each token's tag. A span takes every token it touches; the earlier of two wins."""
-    origin = tokens.origins[spans.line]
-    firsts = np.searchsorted(tokens.ends, origin + spans.start, side="right")
-    stops = np.searchsorted(tokens.starts, origin + spans.end)
-    tags, reach = np.zeros(len(tokens), np.int32), 0
-    for row in np.lexsort((-stops, firsts)).tolist():
-        first, stop, base = firsts[row], stops[row], 1 + 4 * spans.label[row]
-        if reach <= first < stop:
-            tags[first:stop], reach = base + INSIDE, stop
-            tags[first] = base + BEGIN
-            tags[stop - 1] = base + (END if stop - first > 1 else SINGLE)
-    return tags
-
-
-def to_spans(tokens: Tokens, tags: Integers, labels: tuple[str, ...]) -> SpanColumns:
-    tagged = np.flatnonzero(tags != 0)
-    label, part = np.divmod(tags[tagged] - 1, 4)
-    opens = (part == BEGIN) | (part == SINGLE)
-    firsts, lasts = tagged[opens], tagged[(part == END) | (part == SINGLE)]
-    line = np.searchsorted(tokens.firsts, firsts, side="right") - 1
-    origin = tokens.origins[line]
-    start, end = tokens.starts[firsts] - origin, tokens.ends[lasts] - origin
-    return SpanColumns(line, start, end, label[opens], labels)
-
-
-def split_long_lines(
-    tokens: Tokens, entity_score: Callable[[slice], NDArray[Any]]
-) -> tuple[Integers, Integers]:
-    """Return the first token and the length of each line, with a long one cut into several.
-
-    Each cut is before the token with the lowest `entity_score`, to avoid splitting an entity.
-    """
-    is_short = tokens.lengths <= MAX_TOKENS
-    parts = []
-    for first, length in zip(tokens.firsts[~is_short], tokens.lengths[~is_short], strict=True):
-        stop = first + length
-        while stop - first > MAX_TOKENS:
-            least = MAX_TOKENS // 2
-            size = least + entity_score(slice(first + least, first + MAX_TOKENS)).argmin()
-            parts.append((first, size))
-            first += size
-        parts.append((first, stop - first))
-    firsts, lengths = np.array(parts, np.int64).reshape(-1, 2).T
-    is_short &= tokens.lengths > 0
-    return np.append(tokens.firsts[is_short], firsts), np.append(tokens.lengths[is_short], lengths)
-
-
-def padded_indices(firsts: Integers, lengths: Integers) -> Integers:
-    """Return a column of token indices for each part. Each ends in at least one 0, a newline."""
-    steps = np.arange(lengths.max() + 1)[:, None]
-    return np.where(steps < lengths, firsts + steps, 0)
-
-
-def viterbi(scores: Array, transitions: Array, xp: ArrayModule) -> Array:
-    """Return the best tags, `[step, line]`, for scores `[step, tag, line]`, which it overwrites."""
-    # Most transitions are forbidden: inside and end have two predecessors, the rest share theirs.
-    tag = np.arange(len(transitions))
-    part = (tag - 1) % 4
-    is_following = (part == INSIDE) | (part == END)
-    closed, opening = xp.asarray(tag[part >= END]), xp.asarray(tag[~is_following])
-    following, begin = xp.asarray(tag[is_following]), xp.asarray((tag - part)[is_following])
-    inside = begin + INSIDE
-    across = transitions.take(closed, axis=0).take(opening, axis=1)[:, :, None]
-    from_begin, from_inside = (
-        transitions[begin, following][:, None],
-        transitions[inside, following][:, None],
-    )
-
-    scores[0] += transitions[0][:, None]
-    best = xp.empty_like(scores[0])
-    for step in range(1, len(scores)):
-        before = scores[step - 1]
-        best[opening] = (before.take(closed, axis=0)[:, None] + across).max(axis=0)
-        best[following] = xp.maximum(
-            before.take(begin, axis=0) + from_begin, before.take(inside, axis=0) + from_inside
-        )
-        scores[step] += best
-    # Only the chosen tag's predecessor is looked for, which is a fraction of the work.
-    tags = xp.zeros((len(scores), scores.shape[2]), xp.int32)
-    for step in range(len(scores) - 2, -1, -1):
-        tags[step] = (scores[step] + transitions.take(tags[step + 1], axis=1)).argmax(axis=0)
-    return tags
-
-
-def forward_backward(
-    scores: Array, transitions: Array, xp: ArrayModule
-) -> tuple[Array, Array, Array]:
-    """Return the summed log partition function, the marginals and the expected transition counts.
-
-    `scores` and the marginals are `[step, line, tag]`.
-    """
-    peak = scores.max(axis=2, keepdims=True)
-    odds, transition_odds = (
-        xp.exp((scores - peak).astype(xp.float64)),
-        xp.exp(transitions.astype(xp.float64)),
-    )
-    steps, lines, tags = scores.shape
-    forward, scale = xp.zeros((steps + 1, lines, tags)), xp.empty((steps, lines, 1))
-    forward[0, :, 0] = 1
-    for step in range(steps):
-        reached = (forward[step] @ transition_odds) * odds[step]
-        scale[step] = reached.sum(axis=1, keepdims=True)
-        forward[step + 1] = reached / scale[step]
-    odds /= scale
-    backward = xp.ones((steps, lines, tags))
-    for step in range(steps - 1, 0, -1):
-        backward[step - 1] = (odds[step] * backward[step]) @ transition_odds.T
-    pairs = forward[:-1].reshape(-1, tags).T @ (odds * backward).reshape(-1, tags)
-    total = xp.log(scale).sum() + peak.sum(dtype=xp.float64)
-    return (
-        total,
-        (forward[1:] * backward).astype(xp.float32),
-        (pairs * transition_odds).astype(xp.float32),
-    )
-
-
 BLANK_ROWS = 2 * WINDOW + 1
 """The first rows of the weights are zero, and stand for every key that training did not see."""
 
-_CELLS_AT_ONCE = {"numpy": 1 << 19, "cupy": 1 << 24}
-"""Lines times pairs of tags. On a CPU, what is worked on at once should fit its cache."""
-
-_LINES_AT_ONCE = 128
-"""With fewer, numpy would spend its time starting loops."""
+_ROWS_AT_ONCE = {"numpy": 1 << 10, "cupy": 1 << 17}
+"""Words, tokens or runs. On a CPU, what is worked on at once should fit its cache."""
 
 
 @dataclass(frozen=True)
 class Model:
-    """A trained tagger: a row of weights for each feature key and position, and transitions."""
+    """A trained tagger: a network, weights for each memorised key and position, and transitions."""
 
     labels: tuple[str, ...]
     keys: Keys
@@ -190,14 +52,18 @@ class Model:
     """The emission weights, `[row, tag]`."""
     transitions: Array
     """The transition scores, `[tag, next tag]`. Files store them as "moves"."""
+    network: WindowNetwork | None = None
     about: dict[str, Any] = field(default_factory=dict)
     xp: ArrayModule = np
 
     def on(self, xp: ArrayModule) -> "Model":
-        weights, transitions = (
-            xp.asarray(to_host(array)) for array in (self.weights, self.transitions)
-        )
-        return replace(self, weights=weights, transitions=transitions, xp=xp)
+        """Return this model of the host's on a device."""
+        network = self.network
+        if network:
+            layers = {name: xp.asarray(layer) for name, layer in network.weights.items()}
+            network = replace(network, weights=layers)
+        weights, transitions = xp.asarray(self.weights), xp.asarray(self.transitions)
+        return replace(self, weights=weights, transitions=transitions, network=network, xp=xp)
 
     @cached_property
     def table(self) -> KeyTable:
@@ -205,42 +71,75 @@ class Model:
         rows = BLANK_ROWS + np.cumsum(self.widths, dtype=np.int64) - self.widths
         return KeyTable(self.keys, rows, missing=0)
 
-    def tag(self, tokens: Tokens) -> SpanColumns:
-        xp, scores = self.xp, self._score(tokens)
+    def tag(
+        self,
+        tokens: Tokens,
+        labels: Sequence[str] | None = None,
+        margin: float = 0,
+        *,
+        trim: bool = False,
+    ) -> SpanColumns:
+        """Return the entities with these labels. Each token's must beat outside by `margin`.
 
-        def entity_score(part: slice) -> Array:
-            return to_host(scores[part, 1:].max(axis=1) - scores[part, 0])
+        With `trim`, each starts and ends with a word that has only letters.
+        """
+        wanted = np.isin(self.labels, labels or self.labels)
+        at, scores = self._score(tokens, wanted, trim)
+        scores[:, 0] += margin
+        if trim:
+            tag = np.arange(len(self.transitions))
+            edges = crf.FORBIDDEN * ((tag > 0) & ((tag - 1) % 4 != crf.INSIDE)).astype(np.float32)
+            is_other = ~tokens.words.has_only_letters[tokens.word_index[at]]
+            scores[self.xp.asarray(np.flatnonzero(is_other))] += self.xp.asarray(edges)
+        tags = np.zeros(len(tokens), np.int32)
+        tags[at] = self._decode(at, scores)
+        spans = crf.to_spans(tokens, tags, self.labels)
+        return spans[wanted[spans.label]]
 
-        firsts, lengths = split_long_lines(tokens, entity_score)
-        order, tags = np.argsort(lengths), np.zeros(len(tokens), np.int32)
-        transitions = self.transitions + xp.asarray(penalties(len(self.labels)))
-        size = max(_LINES_AT_ONCE, _CELLS_AT_ONCE[xp.__name__] // transitions.size)
-        for start in range(0, len(order), size):
-            chosen = order[start : start + size]
-            indices = padded_indices(firsts[chosen], lengths[chosen])
-            padded = xp.ascontiguousarray(
-                scores.take(xp.asarray(indices), axis=0).transpose(0, 2, 1)
-            )
-            tags[indices] = to_host(viterbi(padded, transitions, xp))
-        return to_spans(tokens, tags, self.labels)
+    def _score(self, tokens: Tokens, wanted: Mask, trim: bool) -> tuple[Integers, Array]:
+        """Return the tokens that may be in an entity, and their scores as `[token, tag]`."""
+        if self.network:
+            at, scores = self._score_by_network(self.network, tokens, wanted, trim)
+        else:
+            at = np.flatnonzero(~tokens.is_newline)
+            scores = self.xp.zeros((len(at), len(self.transitions)), self.xp.float32)
+        terms = self._memorised(tokens, at) if len(self.keys) else []
+        for part in self._parts(len(at)):
+            chunk = scores[part]
+            for table, rows in terms:
+                chunk += table.take(rows[part], axis=0)
+        return at, scores
 
-    def _score(self, tokens: Tokens) -> Array:
-        """Return `[token, tag]`. Token 0, which pads every line, can only be outside."""
-        xp, terms = self.xp, self._terms(tokens)
-        scores = xp.zeros((len(tokens), len(self.transitions)), xp.float32)
-        inner, size = (
-            scores[WINDOW:-WINDOW],
-            1 + _CELLS_AT_ONCE[xp.__name__] // 8 // len(self.transitions),
-        )
-        for start in range(0, len(inner), size):
-            chunk = inner[start : start + size]
-            for table, rows, position in terms:
-                chunk += table.take(rows[WINDOW + start + position :][: len(chunk)], axis=0)
-        scores[0, 1:] = FORBIDDEN
-        return scores
+    def _parts(self, count: int) -> list[slice]:
+        size = _ROWS_AT_ONCE[self.xp.__name__]
+        return [slice(start, start + size) for start in range(0, count, size)]
 
-    def _terms(self, tokens: Tokens) -> list[tuple[Array, Array, int]]:
-        """Return tables of scores, each with every token's row in it, and the position.
+    def _score_by_network(
+        self, network: WindowNetwork, tokens: Tokens, wanted: Mask, trim: bool
+    ) -> tuple[Integers, Array]:
+        xp = self.xp
+        inputs = xp.asarray(network.lexicon.inputs(tokens))
+        words = xp.concatenate([network.words(inputs[i], xp) for i in self._parts(len(inputs))])
+        # Most words are in no entity whatever their context, and so go no further.
+        passes = (to_host(network.gate(words))[:, wanted] > 0).any(axis=1).take(tokens.word_index)
+        passes &= ~tokens.is_newline
+        if trim:  # A sign counts only with such a word within two tokens, before it and after.
+            is_word = passes & tokens.words.has_only_letters.take(tokens.word_index)
+            before, after = is_word[:-4] | is_word[1:-3], is_word[3:-1] | is_word[4:]
+            passes[2:-2] &= is_word[2:-2] | (before & after)
+        passes[1:-1] |= passes[:-2] & passes[2:]
+        at = np.flatnonzero(passes & ~tokens.is_newline)
+        lines = network.lines(words, tokens.word_index, tokens.firsts, tokens.lengths)
+        lines = xp.asarray(lines.take(np.searchsorted(tokens.firsts, at, "right") - 1, axis=0))
+        around = xp.asarray(windows(tokens, at))
+        scores = xp.empty((len(at), len(self.transitions)), xp.float32)
+        for part in self._parts(len(at)):
+            seen = words.take(around[part], axis=0).reshape(len(lines[part]), -1)
+            scores[part] = network.scores(network.context(seen, lines[part], xp))
+        return at, scores
+
+    def _memorised(self, tokens: Tokens, at: Integers) -> list[tuple[Array, Array]]:
+        """Return tables of scores, each with the row of each of these tokens.
 
         A word's features are added up once, however often it occurs.
         """
@@ -250,21 +149,47 @@ class Model:
             rows = xp.asarray(self.table.find(keys))
             for row, position in enumerate(positions):
                 by_word[position] = weights[row:].take(rows, axis=0) + by_word.get(position, 0)
-        word_index = xp.asarray(tokens.word_index)
-        terms = [(table, word_index, position) for position, table in by_word.items()]
-        for keys, positions in zip(tokens.context_keys, CONTEXT_FEATURES.values(), strict=True):
-            rows = xp.asarray(self.table.find(keys))
-            terms += [(weights[row:], rows, position) for row, position in enumerate(positions)]
-        return terms
+        terms = [(table, tokens.word_index.take(at + step)) for step, table in by_word.items()]
+        is_near = np.zeros(len(tokens), bool)
+        is_near[at[:, None] + OFFSETS[1:-1]] = True
+        near, place = np.flatnonzero(is_near), (np.cumsum(is_near) - 1).take(at)
+        for keys, positions in zip(
+            tokens.context_keys(near), CONTEXT_FEATURES.values(), strict=True
+        ):
+            rows = self.table.find(keys)
+            terms += [(weights[i:], rows.take(place + step)) for i, step in enumerate(positions)]
+        return [(table, xp.asarray(rows)) for table, rows in terms]
+
+    def _decode(self, at: Integers, scores: Array) -> Integers:
+        """Return the best tags for these tokens. Each run of neighbours is between two outside."""
+        xp = self.xp
+        padding = np.full((1, len(self.transitions)), crf.FORBIDDEN, np.float32)
+        padding[0, 0] = 0
+        scores = xp.concatenate((xp.asarray(padding), scores))
+
+        def entity_score(part: slice) -> Array:
+            return to_host(scores[part, 1:].max(axis=1) - scores[part, 0])
+
+        firsts: Integers = 1 + np.flatnonzero(np.diff(at, prepend=-2) != 1)
+        lengths: Integers = np.diff(firsts, append=len(scores))
+        firsts, lengths = crf.split_long_runs(firsts, lengths, entity_score)
+        order, tags = np.argsort(lengths), np.zeros(len(scores), np.int32)
+        transitions = self.transitions + xp.asarray(crf.penalties(len(self.labels)))
+        for chosen in map(order.__getitem__, self._parts(len(order))):
+            indices = crf.padded_indices(firsts[chosen], lengths[chosen])
+            padded = scores.take(xp.asarray(indices), axis=0).transpose(0, 2, 1)
+            tags[indices] = to_host(crf.viterbi(xp.ascontiguousarray(padded), transitions, xp))
+        return tags[1:]
 
 
 FORMAT = "corpus-prep tagger"
-VERSION = 1
+VERSION = 2
 
 _DTYPES = {"keys": "<u8", "widths": "u1", "weights": "<f2", "moves": "<f4"}
+_DTYPES |= {"pieces": "<u4", "vectors": "i1"} | dict.fromkeys(LAYERS, "<f2")
 _UNREADABLE = (
     ValueError,
-    KeyError,
+    LookupError,
     TypeError,
     EOFError,
     MemoryError,
@@ -274,10 +199,12 @@ _UNREADABLE = (
 )
 
 
-def pack_arrays(about: Mapping[str, Any], arrays: Mapping[str, Any]) -> bytes:
+def pack_arrays(
+    about: Mapping[str, Any], arrays: Mapping[str, Any], *, compress: bool = False
+) -> bytes:
     """Return a `.npz` file, in which the array `about` holds JSON."""
-    file = io.BytesIO()
-    np.savez(file, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
+    file, save = io.BytesIO(), np.savez_compressed if compress else np.savez
+    save(file, about=np.frombuffer(json.dumps(about).encode(), np.uint8), **arrays)
     return file.getvalue()
 
 
@@ -296,10 +223,16 @@ def unpack_arrays(path: str) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
 
 def dump_model(model: Model) -> bytes:
     about = {"format": FORMAT, "version": VERSION, "labels": model.labels, "training": model.about}
-    arrays = zip(_DTYPES, (model.keys, model.widths, model.weights, model.transitions), strict=True)
-    return pack_arrays(
-        about, {name: to_host(array).astype(_DTYPES[name]) for name, array in arrays}
-    )
+    arrays = {"keys": model.keys, "widths": model.widths}
+    arrays |= {
+        "weights": model.weights[: BLANK_ROWS + int(model.widths.sum())],
+        "moves": model.transitions,
+    }
+    if network := model.network:
+        arrays |= {"pieces": network.lexicon.pieces, "vectors": network.lexicon.vectors}
+        arrays |= network.weights
+    stored = {name: to_host(array).astype(_DTYPES[name]) for name, array in arrays.items()}
+    return pack_arrays(about, stored, compress=True)
 
 
 def read_model(path: str) -> Model:
@@ -322,7 +255,7 @@ def read_model(path: str) -> Model:
 
 
 def _checked(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
-    labels, tags = tuple(about["labels"]), tag_count(len(about["labels"]))
+    labels, tags = tuple(about["labels"]), crf.tag_count(len(about["labels"]))
     if not all(map(LABEL.fullmatch, labels)):
         raise ValueError("a label is not valid")
     keys, widths = arrays["keys"], arrays["widths"]
@@ -332,6 +265,20 @@ def _checked(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
         "weights": (BLANK_ROWS + int(widths.sum()), tags),
         "moves": (tags, tags),
     }
+    network = None
+    if "pieces" in arrays:
+        lexicon = Lexicon(arrays["pieces"], arrays["vectors"])
+        network = WindowNetwork(lexicon, {name: arrays[name].astype(np.float32) for name in LAYERS})
+        word, context = len(arrays["gate"]), len(arrays["output"])
+        shapes |= {
+            "pieces": (lexicon.pieces.size,),
+            "vectors": (lexicon.pieces.size + 1, *lexicon.vectors.shape[-1:]),
+            "word": (lexicon.width, word),
+            "gate": (word, len(labels)),
+            "line": (min(word, len(arrays["line"])) // 4 * 4, context),
+            "context": (len(OFFSETS) * word, context),
+            "output": (context, tags),
+        }
     for name, shape in shapes.items():
         array = arrays[name]
         fits = (array.shape, array.dtype) == (shape, np.dtype(_DTYPES[name]))
@@ -340,4 +287,4 @@ def _checked(about: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> Model:
     # With rows to spare, no key can reach past the end, whatever width the file gives it.
     weights = np.zeros((len(arrays["weights"]) + BLANK_ROWS, tags), np.float32)
     weights[:-BLANK_ROWS] = arrays["weights"]
-    return Model(labels, keys, widths, weights, arrays["moves"], about["training"])
+    return Model(labels, keys, widths, weights, arrays["moves"], network, about["training"])
