@@ -25,7 +25,7 @@ fuzz: $(VENV)/.dev  ## Fuzz the kernel against numpy. Needs clang
 	$(BIN)/python -m pip install --quiet atheris
 	VENV=$(VENV) .ci/check-kernel $(SECONDS)
 
-bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|feed|filters|gazetteer|quality|shards|tagger]
+bench: $(PEERS)/.peers  ## make bench TEXT=corpus.txt [WHAT=bench|cluster|features|feed|filters|gazetteer|quality|shards|tagger]
 	$(if $(TEXT),,$(error Name a large text: make bench TEXT=corpus.txt))
 	$(PEERS)/bin/python benchmarks/$(WHAT).py "$(TEXT)" $(ARGS)
 

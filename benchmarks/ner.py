@@ -140,18 +140,21 @@ def main() -> None:
         source.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
         pipeline = [sys.executable, "-c", PIPELINE, options.model, str(source)]
         commands = {"prep": [*prep, str(source)], "transformers, default": [*pipeline, "1"]}
+        quantised = [*PREP, "-p", f'ner model="{options.model}" dtype=int8', str(source)]
         for size in options.batch_sizes:
             commands[f"transformers, sorted, {size}"] = [*pipeline, str(size)]
 
         print(f"{len(lines)} sentences, {options.model}, {os.cpu_count()} cores")
         print(f"{'':26}{'wall s':>8}{'CPU s':>8}{'lines/s':>9}{'F1':>7}")
-        seconds = {}
-        for name, command in commands.items():
-            seconds[name], cpu, found = run(command)
-            rate, score = len(lines) / seconds[name], f1(found, gold)
+        seconds, found = {}, {}
+        for name, command in (commands | {"prep, int8": quantised}).items():
+            seconds[name], cpu, found[name] = run(command)
+            rate, score = len(lines) / seconds[name], f1(found[name], gold)
             print(f"{name:26}{seconds[name]:8.1f}{cpu:8.1f}{rate:9.1f}{score:7.2f}", flush=True)
 
-    ours, default, *batched = seconds.values()
+    ours, default, *batched, int8 = seconds.values()
+    agreement = f1(found["prep, int8"], found["prep"])
+    print(f"int8: {ours / int8:.2f} times float32's speed, and agrees at an F1 of {agreement:.1f}")
     print(f"prep's speed: {default / ours:.2f} times the default's,", end=" ")
     print(f"{min(default, *batched) / ours:.2f} times the best setting's")
 

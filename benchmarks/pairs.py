@@ -18,7 +18,7 @@ from language import read_news
 
 from preprocessors.block import Block
 from preprocessors.breaks import SIDE_BREAK
-from preprocessors.builtins.filters.pair_features import Features, measure_pair
+from preprocessors.builtins.filters.pair_features import Features, measure_pairs
 from preprocessors.builtins.filters.pairs import TranslationPairs
 
 IS_GOOD = {"V": True, "F": True, "A": False, "L": False}
@@ -56,8 +56,8 @@ def kept(pairs, *languages: str) -> np.ndarray:
 def feature_rows(pairs: list[list[str]], code: str) -> np.ndarray:
     """Return each pair's features and a 1 for the bias, or NaN if it is dropped without them."""
     languages = TranslationPairs(languages=("en", code)).languages
-    missing = [np.nan] * len(Features._fields)
-    return np.array([(*(measure_pair(sides, languages) or missing), 1) for sides in pairs])
+    features = measure_pairs([side for sides in pairs for side in sides], languages)
+    return np.column_stack((*features, np.ones(len(pairs))))
 
 
 def fit(examples: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:

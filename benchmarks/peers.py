@@ -76,12 +76,20 @@ def with_polars(stream: bool) -> None:
         texts = polars.scan_parquet("masked.parquet")
         texts.sink_csv(sys.stdout.buffer, include_header=False, quote_style="never")
         return
+    polars.scan_lines("text").select(polars_mask("line")).sink_parquet("masked.parquet")
+
+
+def polars_mask(column):
+    """Return the expression that masks a column, given by name or as an expression."""
+    import polars
+
     pattern = "|".join(PATTERNS.values())
     for escape in r"\b", r"\B", r"\d", r"\w":  # As re.ASCII. Unicode's \b would stop its DFA.
         in_ascii = {r"\d": "[0-9]", r"\w": "[[:word:]]"}.get(escape, f"(?-u:{escape})")
         pattern = pattern.replace(escape, in_ascii)
-    masked = polars.col("line").str.replace_all(pattern, "<ENTITY>")
-    polars.scan_lines("text").select(masked).sink_parquet("masked.parquet")
+    return (polars.col(column) if type(column) is str else column).str.replace_all(
+        pattern, "<ENTITY>"
+    )
 
 
 if __name__ == "__main__":

@@ -81,7 +81,7 @@ def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) 
         # A one-line method has no way to tell a literal from a placeholder.
         pairs = zip(lines, together, strict=True)
         plain = {line: result for line, result in pairs if "<NUMBER" not in line}
-        rows = adapter.collect(Block.of(plain), list(map(adapter.call_line, plain)))
+        rows = adapter.collect(Block.of(plain), list(adapter.call_lines(plain)))
         single = _by_line(rows, len(plain), kind)
         _compare(list(plain), list(plain.values()), single, f"from {kind.method}() itself")
     return kind

@@ -136,6 +136,7 @@ class SpanColumns:
         rows = [
             (line, span.start, span.end, labels.setdefault(span.label, len(labels)))
             for line, spans in enumerate(spans_by_line)
+            if spans
             for span in spans
         ]
         line, start, end, label = np.array(rows, np.int64).reshape(-1, 4).T

@@ -35,6 +35,9 @@ class Preprocessor:
     gpu: ClassVar[Literal["never", "on request", "preferred"]] = "never"
     """When `xp` is CuPy: never, under `--device gpu`, or under `--device auto` as well."""
 
+    needs_cpu: bool = False
+    """Provisional: a built-in's options overrule its `gpu`."""
+
     de_identifies: ClassVar[bool] = False
     """Provisional: a built-in finds what must be hidden, so the default is `--store masked`."""
 

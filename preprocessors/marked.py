@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 from preprocessors.block import Block
-from preprocessors.breaks import cut, decode_lines, encode_line
+from preprocessors.breaks import SIDE_BREAK, cut, decode_lines, encode_line
 from preprocessors.span import STAND_IN
 
 MARK = STAND_IN.encode(errors="surrogateescape")
@@ -55,6 +55,16 @@ class MarkedBlock(Block):
     def cut(self, breaks: bytes) -> Self:
         """Return a table's rows as lines that also end at these breaks."""
         return type(self)(cut(self.data, breaks), self.kinds, self.template)
+
+    def without(self, dropped: bytes) -> Self:
+        """Return it with no text in each row whose byte is not 0. Aligned fields stay apart."""
+        if not any(dropped):
+            return self
+        rows = zip(self.data.split(b"\n"), dropped + b"\0", strict=True)
+        data = b"\n".join(
+            [SIDE_BREAK * row.count(SIDE_BREAK) if drop else row for row, drop in rows]
+        )
+        return type(self)(data, self.kinds, self.template)
 
     def around(self, filler: bytes = MARK) -> bytes:
         """Return the lines with `filler` in place of each placeholder."""

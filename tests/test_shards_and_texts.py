@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import random
 from pathlib import Path
 
 import pytest
@@ -141,3 +142,14 @@ def test_datasets_maps_a_pipeline_in_two_processes_and_is_never_stale():
     assert first[0] == ["<PER_1> on <TICKET_1>", "Bo\nand <PER_1>"]
     assert mapped("Ana") == first
     assert mapped("Bo")[0] == ["Ana on <TICKET_1>", "<PER_1>\nand Ana"]
+
+
+@pytest.mark.parametrize("specs", [["rules"], ["pii"], ["pii", "rules"]])
+def test_one_text_gives_the_same_record_by_any_route(specs, monkeypatch):
+    words = ["so", "é", "", "7", "user=ana", "Ana", "a@example.org", "<USER_1>", "\t", "pwd:\n"]
+    rng = random.Random(0)
+    texts = [" ".join(rng.choices(words, k=rng.randrange(4))) for _ in range(200)]
+    quickly = list(map(Pipeline(specs).mask, texts))
+    monkeypatch.setenv("PREP_ENGINE", "numpy")
+    slowly = list(map(Pipeline(specs).mask, texts))
+    assert [(record, vars(record).get("line")) for record in quickly] == [(r, 1) for r in slowly]

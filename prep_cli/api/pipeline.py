@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from prep_cli.building.columns import Column
 from prep_cli.building.finish import BlockTask, DirectCaller, StageCaller, finish_block
-from prep_cli.building.plan import BuildPlan
+from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel, kernel_extractors
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.executors.local import LocalExecutor
@@ -57,16 +57,19 @@ class Pipeline:
 
     def mask(self, text: str) -> Record:
         """Return one text's record. For many, `mask_many` is far quicker."""
-        return self.mask_many([text])[0]
+        return self._load().mask_if_plain(text) or self.mask_many([text])[0]
 
     def mask_many(self, texts: Iterable[str]) -> list[Record]:
         """Return a record for each text, in order."""
         if isinstance(texts, str):
             raise TypeError("mask_many takes many texts, not one string: use mask")
-        loaded = self._loaded
-        if loaded is None or loaded.process_id != os.getpid():
-            loaded = self._loaded = _LoadedPipeline(self._settings)
+        loaded = self._load()
         return [record for block in _blocks(texts) for record in loaded.process(block)]
+
+    def _load(self) -> "_LoadedPipeline":
+        if self._loaded is None or self._loaded.process_id != os.getpid():
+            self._loaded = _LoadedPipeline(self._settings)
+        return self._loaded
 
 
 class _LoadedPipeline:
@@ -82,6 +85,7 @@ class _LoadedPipeline:
             for stage in pipeline.stages
         ]
         weakref.finalize(self, _unload, executor, handles, self.process_id)
+        self._in_kernel = [] if settings.device == "gpu" else kernel_extractors(pipeline)
         self._screening: list[int] = []
         self._fingerprints = []
         self._stages: dict[int, StageCaller] = {}
@@ -96,17 +100,31 @@ class _LoadedPipeline:
         self._plan = BuildPlan.of(self._fingerprints, pipeline, None, "text", streaming=True)
 
     def process(self, source: SourceBlock) -> Iterator[Record]:
+        done = self._in_kernel and finish_in_kernel(source, self._plan, self._in_kernel)
+        masked = (done or self._finish(source)).masked
+        assert masked
+        return RecordBlock(source.first_line, masked).records(0, source.line_count)
+
+    def mask_if_plain(self, text: str) -> Record | None:
+        """Return the record of one line in which the kernel finds nothing, as in most."""
+        if not (self._in_kernel and type(text) is str and text.isprintable()):
+            return None
+        data = f"{text}\n".encode()
+        for extractor in self._in_kernel:
+            if extractor.extract_packed(data) != b"":
+                return None
+        return Record.blank(1, self._plan.placeholder, text)
+
+    def _finish(self, source: SourceBlock) -> BlockResult:
         columns = [Column(fingerprint, source) for fingerprint in self._fingerprints]
         try:
             with self._mutex:
                 for number in self._screening:
                     self._stages[number].call(LoadedStage.screen, Block(cut(source.data)))
-                masked = finish_block(BlockTask(source, columns, self._stages), self._plan).masked
+                return finish_block(BlockTask(source, columns, self._stages), self._plan)
         except LineError as error:
             message = f"text {source.first_line + error.index}: {error.message}"
             raise PrepError(message, error.advice) from error.__cause__
-        assert masked
-        return RecordBlock(source.first_line, masked).records(0, source.line_count)
 
 
 def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:

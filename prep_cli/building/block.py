@@ -73,11 +73,7 @@ class BlockProcessor:
 
         # 2. Any other starts with the results that earlier builds have for its lines. What will
         # reach the stages after masking is not known yet, so each of them may have work to do.
-        columns, title = self.cache.columns(source), None
-        if source.table and (layout := source.table.layout).delimiter:
-            if layout not in self._titles:
-                self._titles[layout] = self._mask_title(layout)
-            title = self._titles[layout]
+        columns, title = self.cache.columns(source), self._title(source)
         return self._finish(self.plan, source, columns, self._reference_blocks(source), title)
 
     def _finish(
@@ -143,18 +139,26 @@ class BlockProcessor:
     def _try_kernel(self, source: SourceBlock) -> BlockResult | None:
         if not (extractors := self.kernel_extractors):
             return None
-        if result := self.scheduler.call_here(finish_in_kernel, source, self.plan, extractors):
+        task = source, self.plan, extractors, self._title(source)
+        if result := self.scheduler.call_here(finish_in_kernel, *task):
             for number, seconds in result.seconds.items():
                 self.stages[number].update(seconds)
         return result
 
+    def _title(self, source: SourceBlock) -> TitleEntities | None:
+        if not (source.table and (layout := source.table.layout).delimiter):
+            return None
+        if layout not in self._titles:
+            self._titles[layout] = self._mask_title(layout)
+        return self._titles[layout]
+
     def _mask_title(self, layout: Layout) -> TitleEntities | None:
         """Return the entities above a header, or None if the stages cannot tell where they are."""
-        from prep_cli.building.columns import Column
-
         plan, row = self.plan, title_as_row(layout)
         if not row:
             return ()
+        from prep_cli.building.columns import Column
+
         if any(kind.hides_spans for _, kind in plan.later_stages):
             return None
         extractors = [number for number in plan.extractors if number not in plan.whole_fields]

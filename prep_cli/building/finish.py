@@ -1,4 +1,4 @@
-"""The task that finishes a block anywhere: find, allow, mask, rewrite, encode, filter, pack."""
+"""The task that finishes a block anywhere: find, allow, mask, rewrite, filter, encode, pack."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,7 +28,7 @@ from prep_cli.masking.placeholders import Template
 from prep_cli.masking.repeats import find_repeats
 from prep_cli.sources.delimited import columns_named
 from prep_cli.sources.rows import covers
-from prep_cli.sources.source import SourceBlock, TableData, distinct_names
+from prep_cli.sources.source import SourceBlock, distinct_names
 from prep_cli.stages.adapters import Checks, FilterScores, Items, Rows, StageResult
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.stage import FilterInfo, LineError
@@ -91,6 +91,12 @@ class BlockTask:
                     self.seconds[stage] = self.seconds.get(stage, 0.0) + result.seconds
         return column.rows()
 
+    def values(self, stage: int, block: Block) -> LineValues:
+        """Do as `run` for a stage after masking, whose input may have changed."""
+        self.columns[stage].forget_changed(block)
+        values = self.run(stage, block)
+        return LineValues(values.data, values.sizes.astype("<u4").tobytes())
+
     def judge(self, stage: int, items: Items) -> bytes:
         """Return a filter's or an allowlist's verdicts, which are never cached."""
         return bytes(self.stages[stage].call(LoadedStage.judge, items).output)
@@ -107,7 +113,7 @@ class BlockTask:
 
 
 def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
-    """Find, mask, rewrite, encode, filter and pack a block."""
+    """Find, mask, rewrite, filter, encode and pack a block."""
     source, original = task.source, Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
     spans = [
@@ -131,20 +137,26 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
         (line - task.source.first_line, b) for line, b in task.reference
     ]
     masked = mask(original, spans, Template(plan.placeholder), reference, plan.key)
-    masked = replace(masked, rest=_without_masked_spellings(task.source, masked), title=task.title)
+    masked = masked.in_rows(task.source, task.title)
 
     for number, kind in plan.later_stages:
         if kind.hides_spans and lines is not original:
             raise needs_spans("a row of several lines or fields")
-        block = original
-        if not kind.sees_original:
-            block = marked(masked, for_encoder=kind.name == "encoder").cut(kind.breaks)
-        task.columns[number].forget_changed(block)
-        values = task.run(number, block)
-        masked = masked.with_output(
-            kind.name, LineValues(values.data, values.sizes.astype("<u4").tobytes())
-        )
+        if kind.name != "encoder":
+            block = original if kind.sees_original else marked(masked).cut(kind.breaks)
+            masked = masked.with_output(kind.name, task.values(number, block))
+    masked = _filtered(task, plan, masked, reference)
+    for number, kind in plan.later_stages:
+        if kind.name == "encoder":
+            block = marked(masked, for_encoder=True).without(masked.dropped).cut(kind.breaks)
+            masked = masked.with_output(kind.name, task.values(number, block))
+    return _pack(task, plan, masked)
 
+
+def _filtered(
+    task: BlockTask, plan: BuildPlan, masked: MaskedBlock, reference: list[NumberedBlock] | None
+) -> MaskedBlock:
+    """Return the block with its filters' checks, and with the rows that they drop marked."""
     checks = dict.fromkeys(plan.filters, b"")
     for name, (number, info) in plan.filters.items():
         seen = task.source.views[plan.views[number]] if number in plan.views else task.source
@@ -156,12 +168,10 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
                 width = len(scores) // len(texts)
                 with task.locating_errors(number):
                     checks[name] = task.judge(number, FilterScores(scores, width))
-    if checks:
-        masked = replace(
-            masked, checks=checks, dropped=first_failures(checks.values(), len(original))
-        )
-
-    return _pack(task, plan, masked)
+    if not checks:
+        return masked
+    dropped = first_failures(checks.values(), task.source.line_count)
+    return replace(masked, checks=checks, dropped=dropped)
 
 
 def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanColumns:
@@ -180,16 +190,6 @@ def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanC
         }
     cell_of_line = enclosing(rows.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
     return spans[np.array([name in chosen for name in names])[cell_of_line[spans.line]]]
-
-
-def _without_masked_spellings(source: SourceBlock, masked: MaskedBlock) -> TableData | None:
-    """Return the rest of the rows. A cell's spelling would give away what has been masked in it."""
-    if not (table := source.table) or not table.spellings:
-        return table
-    old, new = (
-        cut(data, FIELD_BREAK + SIDE_BREAK).split(b"\n") for data in (source.data, masked.masked)
-    )
-    return table._replace(spellings={n: s for n, s in table.spellings.items() if old[n] == new[n]})
 
 
 def _not_allowed(spans: SpanColumns, lines: Block, task: BlockTask, plan: BuildPlan) -> SpanColumns:

@@ -421,6 +421,7 @@ class _Builder:
         runtime, first = self._runtime, group[0]
         size = sum(source.file.size or 0 for source in group)
         if runtime.is_for_workers(group) or self._is_small(first, size):
+            runtime.scheduler.executor.expect(_SMALL_SOURCE_BYTES, __name__)
             with self._taking(1):
                 opened = self._as_task(group)
             runtime.observer.begin(first.path, size)

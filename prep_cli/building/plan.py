@@ -17,7 +17,13 @@ from xxhash import xxh3_64_intdigest
 from prep_cli.cache import container
 from prep_cli.cache.container import SAMPLES, LineHashes, pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
-from prep_cli.masking.masked_block import MaskedBlock, PackedSpans, mask_packed, merge_packed
+from prep_cli.masking.masked_block import (
+    MaskedBlock,
+    PackedSpans,
+    TitleEntities,
+    mask_packed,
+    merge_packed,
+)
 from prep_cli.masking.placeholders import NONE, Key, Template
 from prep_cli.masking.repeats import find_repeats
 from prep_cli.sources.delimited import columns_named
@@ -200,17 +206,21 @@ def kernel_extractors(pipeline: ResolvedPipeline) -> list[KernelExtractor]:
     instances = (stage.instance for stage in pipeline.stages if stage.is_built_in)
     extractors = [instance for instance in instances if isinstance(instance, KernelExtractor)]
     config = pipeline.config
-    is_usual = not (
-        config.table or pipeline.key or pipeline.reference or config.placeholder == NONE
-    )
+    has_more = config.table and (pipeline.headings or len(config.table.fields) != 1)
+    is_usual = not (has_more or pipeline.key or pipeline.reference or config.placeholder == NONE)
     fits = is_usual and len(extractors) == len(pipeline.stages) <= 2  # It merges only two.
     return extractors if fits and kernel.library() else []
 
 
 def finish_in_kernel(
-    source: SourceBlock, plan: BuildPlan, extractors: Sequence[KernelExtractor]
+    source: SourceBlock,
+    plan: BuildPlan,
+    extractors: Sequence[KernelExtractor],
+    title: TitleEntities | None = None,
 ) -> BlockResult | None:
-    """Do as `finish_block` does, or return None if the kernel declines any step."""
+    """Do as `finish_block` does, or return None if a row has breaks or the kernel declines."""
+    if has_breaks(source.data):
+        return None
     found, timings = [], {}
     for number, extractor in enumerate(extractors):
         began = time.perf_counter()
@@ -226,6 +236,8 @@ def finish_in_kernel(
     if not (entities and (done := mask_packed(source.data, entities, Template(plan.placeholder)))):
         return None
     masked, numbered = done
+    if source.table:
+        masked = masked.in_rows(source, title)
     totals, streamed = Totals(masked.count_entities()), masked if plan.streaming else None
     if plan.format is None:
         return BlockResult(totals, streamed, b"", None, source.line_count, timings)

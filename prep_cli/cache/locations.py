@@ -18,7 +18,6 @@ from prep_cli.system.paths import (
     SUFFIXES,
     Hint,
     absolute,
-    cache_folder,
     exists,
     hidden_beside,
     local_stand_in,
@@ -30,6 +29,7 @@ from prep_cli.system.paths import (
 )
 from prep_cli.system.storage import StorageError, is_url
 from preprocessors.errors import PrepError
+from preprocessors.helpers.user_cache import cache_folder
 
 
 class Location(NamedTuple):
@@ -168,7 +168,8 @@ def locations(source: str, settings: Settings, format: str | None = None) -> lis
 
 def trials(candidates: list[Location]) -> list[Location]:
     """Return the `trial` side files that exist beside these."""
-    paths = dict.fromkeys(location.trial for location in candidates)
+    by_folder = {os.path.dirname(location.path): location for location in candidates}
+    paths = dict.fromkeys(location.trial for location in by_folder.values())
     return [Location(path, "msgpack") for path in paths if os.path.exists(path)]
 
 

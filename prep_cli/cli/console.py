@@ -318,6 +318,7 @@ def open_job(
     given = {name: value for name, value in options.items() if value not in (None, (), False)}
     quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
     console = Console(quiet=quiet, verbose=verbose, streaming=streaming)
+    console.prepare()
     config = load_config(given)
     config.warn_if_foreign(console.warn)
     policy = replace(policy, command=click.get_current_context().meta["command"])

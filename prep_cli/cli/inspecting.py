@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import closing
-from functools import partial
-from itertools import islice, takewhile
+from functools import cache, partial
+from itertools import chain, islice, takewhile
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -146,31 +146,47 @@ def show(
             reasons = explainer.of_group(0 if job.opener.aligned else number) if explainer else None
             with closing(job.opener.blocks(source, partial(with_spans, "show"))) as blocks:
                 wanted_blocks = takewhile(lambda block: block[0] <= selector.last_line, blocks)
-                chosen = (line for block in wanted_blocks for line in selector.of(*block, reasons))
+                by_block = (selector.of(*block, reasons) for block in wanted_blocks)
                 if html:
+                    chosen = chain.from_iterable(by_block)
                     write(_page(source.path, chosen, _PAGE_LINES if limit is None else limit))
-                    continue
-                name = f"{printable(source.path)}:" if len(job.sources) > 1 else ""
-                for line in islice(chosen, limit):
-                    _echo(name, line)
+                else:
+                    _echo(f"{printable(source.path)}:" * (len(job.sources) > 1), by_block, limit)
     if lines or limit:  # A label may be in the lines that were not read.
         return
     for label in sorted(set(wanted) - selector.seen_labels):
         console.note(f"there is no {label}. {suggest(label, selector.seen_labels)}".strip())
 
 
-def _echo(name: str, line: "AnnotatedLine") -> None:
-    coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
-    text = click.style(f"{name}{line.record.line}", dim=True) + "  "
-    indent = " " * len(f"{name}{line.record.line}  ")  # For the later lines of a table's row.
-    if line.reason:
-        text += click.style(f"({printable(str(line.reason))})", bold=True) + "  "
-    for piece, label in line.pieces:
-        colour = _COLOURS[sum(map(ord, label or "")) % len(_COLOURS)]
-        escaped = f"\n{indent}".join(map(escape_controls, re.split("\r?\n", piece)))
-        text += click.style(f"[{escaped} {label}]", fg=colour) if label else escaped
-    with writing_stdout():
-        click.echo(encodable(text), color=coloured)
+def _echo(name: str, blocks: Iterator[Iterator["AnnotatedLine"]], limit: int | None) -> None:
+    is_coloured = sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+
+    @cache
+    def styled(**style: Any) -> str:
+        return click.style("%s", **style) if is_coloured else "%s"
+
+    def plain(text: str) -> str:
+        is_plain = text.isprintable()
+        return text if is_plain else "\n".join(map(escape_controls, re.split("\r?\n", text)))
+
+    def entity(text: str, label: str) -> str:
+        colour = _COLOURS[sum(label.encode()) % len(_COLOURS)]
+        return styled(fg=colour) % f"[{plain(text)} {label}]"
+
+    dim = styled(dim=True)
+    while limit != 0 and (block := next(blocks, None)):
+        shown = []
+        for line in islice(block, limit):
+            place = f"{name}{line.number}"
+            text = line.render(plain, entity) if line.entities else plain(line.original)
+            if "\n" in text:  # The later lines of a table's row are indented.
+                text = text.replace("\n", "\n  " + " " * len(place))
+            if line.reason:
+                text = styled(bold=True) % f"({printable(str(line.reason))})" + f"  {text}"
+            shown.append(f"{dim % place}  {text}\n")
+        limit = limit and limit - len(shown)
+        with writing_stdout():
+            click.echo(encodable("".join(shown)), nl=False, color=True)
 
 
 def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
@@ -179,8 +195,8 @@ def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
 
     stats, kept = CorpusStats(), list["AnnotatedLine"]()
     for line in chosen:
-        entities = [(label, piece) for piece, label in line.pieces if label]
-        stats.add_line(line.record.text, entities, line.record.original)
+        entities = [(label, line.original[start:end]) for start, end, label in line.entities]
+        stats.add_line(line.text, entities, line.original)
         if len(kept) < limit:
             kept.append(line)
     return render_page(title, stats, kept, escape_controls).encode(errors="backslashreplace")

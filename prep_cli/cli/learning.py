@@ -36,7 +36,6 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
 
     split = options.take(shared, *options.SPLIT)
     job, console = open_job(sources, shared, Policy(on_cluster=True), reading=split, find="named")
-    console.prepare()
     from prep_cli.dataset.selection import Split
     from prep_cli.training.fitting import fit
 
@@ -121,7 +120,6 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
         raise UsageError("train needs its data, and a name for the model", advice)
     shared["preprocessors"] = WholePipeline(shared["preprocessors"])
     job, console = open_job(names, shared, outputs=Outputs(others=[keys["output"]]))
-    console.prepare()
     from prep_cli.api.training import train_on
     from prep_cli.training.evaluation import Labelling
     from prep_cli.training.loop import Schedule
@@ -209,7 +207,6 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     labelling = options.take(shared, *options.LABELLING)
     shared["preprocessors"] = WholePipeline(shared["preprocessors"])
     job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
-    console.prepare()
     from prep_cli.training.evaluation import Labelling, evaluate_pipeline
 
     with job.writing(mistakes, originals=True) if mistakes else nullcontext() as write:

@@ -14,6 +14,7 @@ import pickle
 import subprocess
 import sys
 import threading
+import time
 import weakref
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -184,8 +185,14 @@ class Worker:
 CALLS_IN_FLIGHT = 2
 """Concurrent calls for each core. With its next call at hand, a worker never waits for us."""
 
-_CALLS_PER_WORKER = 8
-"""Starting a worker costs about as much as this many blocks."""
+WORKER_SECONDS = 0.4
+"""A worker takes half as long to start, so there is one for each such span of work."""
+
+_BYTES_PER_WORKER = 32 << 20
+"""Any pipeline takes that long for this much text."""
+
+_EXTRA_CALLS = 8
+"""A source has up to this many more calls than megabytes, as its first blocks are small."""
 
 _FEW_WORKERS = 4
 """With more, this process takes no tasks itself: it has enough to do handing them out."""
@@ -205,14 +212,14 @@ class ProcessPool:
     """Worker processes: shared ones for any task, and groups that keep a plugin to themselves.
 
     To keep the shared ones busy, call it from `CALLS_IN_FLIGHT` threads a core, with about a
-    megabyte of text a call. They start at once for the bytes that are expected, and later as calls
-    queue up. A group has a worker for each concurrent caller.
+    megabyte of text a call. They start at once for the bytes that are expected, and later as the
+    work takes time. A group has a worker for each concurrent caller.
     """
 
     def __init__(self, cores: int) -> None:
         self._cores = cores
         self._module = __name__
-        self._expected = self._calls = 0
+        self._expected, self._calls, self._seconds = 0, 0, 0.0
         self._workers: dict[str | None, set[Worker]] = defaultdict(set)
         """By the key of their group. The shared ones are under None."""
         self._ready: set[Worker] = set()
@@ -230,21 +237,23 @@ class ProcessPool:
         """Start shared workers for this many more bytes. Each imports `module` first."""
         self._module = module
         self._expected += size
-        self._spawn_shared(self._expected >> 20)
+        self._spawn_shared(self._expected // _BYTES_PER_WORKER)
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run a function in a shared worker or in this process, whichever is free first."""
-        self._calls += 1
         if self._slots.empty():
-            self._spawn_shared(self._calls)
+            self._spawn_shared(self._workers_worth_starting())
         while (worker := self._slots.get()) and not (worker.is_alive or self._closed):
             self._remove(None, worker)  # One source may have killed it, and the others go on.
+        began = time.perf_counter()
         try:
             if self._closed:
                 raise RuntimeError("the work has been stopped")
             return worker.call(function, *arguments) if worker else function(*arguments)
         finally:
             with self._mutex:
+                self._calls += 1
+                self._seconds += time.perf_counter() - began
                 if worker or self._closed or len(self._ready) < _FEW_WORKERS:
                     self._slots.put(worker)
                 else:
@@ -299,11 +308,19 @@ class ProcessPool:
         if is_first:
             Worker.stop([worker])
 
-    def _spawn_shared(self, calls: int) -> None:
+    def _workers_worth_starting(self) -> int:
+        """Go by the time that the expected calls will take, or after those, that all have taken."""
+        calls_left = (self._expected >> 20) - self._calls
+        is_unknown = calls_left < -_EXTRA_CALLS
+        seconds = self._seconds * (1 if is_unknown else calls_left / max(1, self._calls))
+        # With less to do, it would be over before a worker had loaded its stages.
+        return int(seconds / WORKER_SECONDS) if seconds > 3 * WORKER_SECONDS else 0
+
+    def _spawn_shared(self, count: int) -> None:
         most = self._cores - 1 if self._cores <= _FEW_WORKERS else self._cores
         with self._mutex:
             shared = self._workers[None]
-            while not self._closed and len(shared) < min(most, calls // _CALLS_PER_WORKER):
+            while not self._closed and len(shared) < min(most, count):
                 shared.add(worker := Worker("prep"))
                 threading.Thread(target=self._warm_up, args=[worker], daemon=True).start()
 

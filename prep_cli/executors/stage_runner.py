@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.executors.local import Executor, WorkerDiedError
+from prep_cli.executors.local import WORKER_SECONDS, Executor, WorkerDiedError
 from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_order
 from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
 from prep_cli.stages.stage import LineError
@@ -21,9 +21,6 @@ from preprocessors.block import Block, Integers
 
 StageMethod = Callable[[Any, Any], StageResult[Output]]
 """`LoadedStage.process` or `judge`, or `Fitter.count`."""
-
-_SECONDS_BEFORE_MOVING = 0.5
-"""An object from Python that is done within this long is not worth sending to workers."""
 
 
 class StageRunner:
@@ -57,9 +54,11 @@ class StageRunner:
         self._failure: BaseException | None = None
         self._width = cores * executor.calls_per_core
         """How many time slices may run at once."""
-        self._slots = threading.Semaphore(self._width)
+        self._held_back = self._width - 1 if in_workers and not executor.is_cluster else 0
+        """Those that wait until the stage has had enough work for more processes."""
+        self._slots = threading.Semaphore(self._width - self._held_back)
+        self._seconds = 0.0
         self._may_move = stage.spec is None and stage.key is not None and cores > 1
-        self._seconds_here = 0.0
         self._waiting_for_gpu: deque[tuple[Block, Future[StageResult[Rows]]]] = deque()
         self._logging, self._exclusive = threading.Lock(), threading.Lock()
 
@@ -134,6 +133,7 @@ class StageRunner:
             self._note(f"{self.stage.name} runs on the CPU: {info.no_gpu}")
         if info.gpu:
             self._width, self._slots, self._may_move = 1, threading.Semaphore(1), False
+            self._held_back = 0
         else:  # Later workers need not look for a GPU again.
             self.handle = replace(self.handle, device="cpu")
         return info
@@ -143,12 +143,10 @@ class StageRunner:
         with self._slots:
             if self.stage.spec is None and (self._may_move or not self.stage.is_thread_safe):
                 with self._exclusive:
-                    if self._may_move and self._seconds_here > _SECONDS_BEFORE_MOVING:
+                    if self._may_move and self._seconds > WORKER_SECONDS:
                         self._move_to_workers()
                     if not self.handle.in_workers:
-                        result = self._call(method, items)
-                        self._seconds_here += result.seconds
-                        return result
+                        return self._call(method, items)
             return self._call(method, items)
 
     def _call(self, method: StageMethod[Output], items: Items) -> StageResult[Output]:
@@ -159,6 +157,11 @@ class StageRunner:
         except WorkerDiedError as error:
             raise LineError(f"{error.message} on this line or soon after", error.advice) from None
         self._log(result.accesses)
+        with self._logging:
+            self._seconds += result.seconds
+            if self._held_back and self._seconds > WORKER_SECONDS:
+                self._slots.release(self._held_back)
+                self._held_back = 0
         return result
 
     def _log(self, accesses: FileAccesses) -> None:

@@ -1,5 +1,6 @@
 """The inside of a worker process, which runs the functions that its parent sends."""
 
+import gc
 import os
 import pickle
 import signal
@@ -20,6 +21,7 @@ def serve() -> None:
     if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT])
     keep_freed_memory()
+    gc.set_threshold(100_000)  # As in the command itself.
     requests, replies = _claim_pipes()
     inbox: SimpleQueue[Any] = SimpleQueue()
     outbox: SimpleQueue[object] = SimpleQueue()
@@ -59,6 +61,7 @@ def serve() -> None:
             if not type(reply).__module__.startswith(("prep_cli.", "preprocessors.")):
                 reply = PrepError(reply.message, reply.advice)
         outbox.put(reply)
+    gc.freeze()
 
 
 def _claim_pipes() -> tuple[IO[bytes], IO[bytes]]:

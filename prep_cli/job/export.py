@@ -83,8 +83,7 @@ class Export:
             if self.pack:
                 tokens.write_packed(self.pack, file)
             else:
-                tokens.write_bin(writes[0])
-                tokens.write_index(writes[1])
+                tokens.write_bin(*writes)
                 ids += f", as {tokens.dtype.name}"
             return f"{counted(tokens.lines, 'line')}, {ids}"
         arrays = Arrays(dataset, order, self.ragged, self.truncate)

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from itertools import count, groupby
 from typing import Any, NamedTuple
 from unicodedata import decimal, normalize
@@ -77,11 +77,11 @@ def without_readable_numbers(
 
 def numerals_in_words(masked: bytes, shift: int = 0) -> dict[int, set[str]]:
     """Return, by line, the digits of what is left unmasked such as 89th, 1980s and 5km."""
-    found, line, position = defaultdict(set), shift, 0
-    for match in _NUMERAL_IN_WORD.finditer(masked):
-        line, position = line + masked.count(b"\n", position, match.start()), match.start()
-        found[line].add(match[1].decode())
-    return dict(found)
+    data, starts = np.frombuffer(masked, np.uint8), Block(masked).byte_starts
+    places = np.flatnonzero((data[:-1] - ord("0") < 10) & (data[1:] - ord("a") < 26))
+    lines = np.unique(np.searchsorted(starts, places, side="right") - 1).tolist()
+    found = ((n, _NUMERAL_IN_WORD.findall(masked, starts[n], starts[n + 1])) for n in lines)
+    return {line + shift: set(map(bytes.decode, digits)) for line, digits in found if digits}
 
 
 def align_numbers(
@@ -100,6 +100,9 @@ def align_numbers(
         label = entities.labels[label_index]
         folded, candidates = fold_label(label), reference.get(line, ())
         theirs = {e.value: e.n for e in candidates if fold_label(e.label) == folded}
+        if line not in literals and (not theirs or numbers.keys() <= theirs.keys()):
+            numbers.update({value: theirs.get(value, n) for n, value in enumerate(numbers, 1)})
+            continue
         taken = set()
         if line in literals:
             taken = template.numbers_in(literals[line], label, entities.labels)
@@ -133,9 +136,7 @@ def _literals(blocks: ReferenceBlocks) -> dict[int, object]:
     return {
         line + shift: found
         for shift, block in blocks
-        for line, found in literals_by_line(
-            block.original().decode(errors="surrogateescape"), block.template
-        ).items()
+        for line, found in literals_by_line(block.original(), block.template).items()
     }
 
 
@@ -155,6 +156,8 @@ _ABBREVIATED_SCALES = {
 }  # fmt: skip
 _CURRENCY_SIGNS = {"$": "USD", "€": "EUR", "£": "GBP", "¥": "JPY", "livre": "GBP"}
 _UNSPACED_SCALE = "[千천万億亿兆만억]+"
+
+_memoized = lru_cache(1 << 14)
 
 
 def match_entities(label: str, ours: list[str], theirs: list[str]) -> Iterator[tuple[str, str]]:
@@ -195,6 +198,7 @@ def _conflict(label: str, one: str, other: str) -> bool:
     return named is not None and len({named(one), named(other)} - {None}) > 1
 
 
+@_memoized
 def _fold(value: str) -> str:
     return normalize("NFKC", value).casefold()
 
@@ -203,18 +207,21 @@ def _digits(value: str) -> str:
     return "".join(str(decimal(digit)) for digit in re.findall(r"\d", value))
 
 
+@_memoized
 def _parts(value: str) -> tuple[str, ...]:
     """Return the numbers in a value, sorted: 9.7.2031 is 07/09/2031, and 8:00 is 8 Uhr."""
     parts = (_digits(part).lstrip("0") for part in re.findall(r"\d+", value))
     return tuple(sorted(filter(None, parts)))
 
 
+@_memoized
 def _day(value: str) -> tuple[str, ...]:
     """Return a date's numbers, with its month: March 5 is 5. März and 05/03, but not 5. Juni."""
     month = _month(value)
     return tuple(sorted([*_parts(value), *([str(month)] if month else [])]))
 
 
+@_memoized
 def _month(value: str) -> int | None:
     """Return the month that a date names. In Hebrew, the name has a prefix of one letter."""
     months = _meanings("months", "short_months")
@@ -222,6 +229,7 @@ def _month(value: str) -> int | None:
     return next(filter(None, (months.get(name) or months.get(name[1:]) for name in names)), None)
 
 
+@_memoized
 def _clock(value: str) -> tuple[int, ...]:
     """Return a time on the 24-hour clock: 8:30 p.m. is 20.30 Uhr, and 12 a.m. is 0 h."""
     parts = [int(part) for part in re.findall(r"\d\d?", re.sub("[半반]", " 30", value))]
@@ -232,6 +240,7 @@ def _clock(value: str) -> tuple[int, ...]:
     return *parts[:1], *filter(None, parts[1:])
 
 
+@_memoized
 def _amounts(value: str) -> tuple[Decimal, ...]:
     """Return the amounts in a value: 1,250.5 is 1.250,50, and 1.5 million is 150万."""
     text = _plain(value)
@@ -262,6 +271,7 @@ def _power(text: str) -> int:
     return _ABBREVIATED_SCALES.get(first, 0)
 
 
+@_memoized
 def _currency(value: str) -> str | None:
     text = _plain(value)
     codes = (code for sign, code in _CURRENCY_SIGNS.items() if sign in text or code.lower() in text)
@@ -286,6 +296,7 @@ def _pattern(*kinds: str) -> re.Pattern[str]:
     return re.compile(f"(?<![a-z\u0400-\u097f])(?:{'|'.join(map(re.escape, longest_first))})")
 
 
+@_memoized
 def _plain(value: str) -> str:
     """Return a value without case or accents."""
     return normalize("NFC", re.sub("[\u0300-\u036f]", "", normalize("NFD", _fold(value))))

@@ -27,7 +27,7 @@ from prep_cli.masking.masked_block import (
 )
 from prep_cli.masking.placeholders import NONE, Key, Template, fold_label
 from preprocessors.block import Block, Integers, SpanColumns, gather
-from preprocessors.breaks import SIDE_BREAK, cut, has_breaks, rejoin, with_newlines
+from preprocessors.breaks import SIDE_BREAK, cut, has_breaks, with_newlines
 from preprocessors.marked import MARK, MarkedBlock
 
 
@@ -78,8 +78,9 @@ def _mask_sides(
         moved(entities, sides, rows),
     )
     table = np.array([in_rows.line, in_rows.start, in_rows.end, *by_side.entities[3:]], "<u4")
-    text = rejoin(cut(by_side.masked), like=rows.data)
-    masked = replace(by_side, masked=text, table=table.tobytes())
+    text = np.frombuffer(by_side.masked, np.uint8).copy()
+    text[np.flatnonzero(text == ord("\n")).reshape(-1, count)[:, :-1]] = SIDE_BREAK[0]
+    masked = replace(by_side, masked=text.tobytes(), table=table.tobytes())
     first, *later = split_sides(masked)
     theirs = reference_entities([(0, first)], len(rows))
     differing = {row for side in later for row in mismatched(side, [(0, first)], theirs)}
@@ -153,7 +154,7 @@ def gather_values(
     return byte_start, sizes, values, inside
 
 
-def marked(block: MaskedBlock, *, for_encoder: bool) -> MarkedBlock:
+def marked(block: MaskedBlock, *, for_encoder: bool = False) -> MarkedBlock:
     """Return the text as it stands so far, with its placeholders marked for the next phase."""
     template = Template(block.template)
     if for_encoder and template.keyed:  # Pseudonyms are too many to have ids, and count as text.

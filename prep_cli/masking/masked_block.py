@@ -13,9 +13,9 @@ from itertools import compress
 from typing import NamedTuple, TypeVar
 
 from prep_cli.masking.placeholders import NONE, Template, fold_label
-from prep_cli.sources.source import Layout, TableData
+from prep_cli.sources.source import Layout, SourceBlock, TableData
 from preprocessors import kernel
-from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, rejoin
+from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut, rejoin
 from preprocessors.errors import UsageError
 
 Item = TypeVar("Item")
@@ -78,6 +78,15 @@ class MaskedBlock:
         """The entities' own text, one a line."""
         source = self.value_source
         return source if isinstance(source, bytes) else source() if self.table else b""
+
+    def in_rows(self, source: SourceBlock, title: TitleEntities | None) -> MaskedBlock:
+        """Return it with the rest of any rows. A masked cell's spelling would give it away."""
+        if (table := source.table) and table.spellings:
+            cells = (cut(data, FIELD_BREAK + SIDE_BREAK) for data in (source.data, self.masked))
+            old, new = (data.split(b"\n") for data in cells)
+            kept = {n: spelling for n, spelling in table.spellings.items() if old[n] == new[n]}
+            table = table._replace(spellings=kept)
+        return replace(self, rest=table, title=title) if table else self
 
     def with_blanked_values(self) -> MaskedBlock:
         """Return it with values that have only the right lengths, and need no source."""

@@ -55,14 +55,25 @@ def restore(text: str, entities: Sequence[_Entity], original: str, template: str
     return _Line(entities, original, _template(template)).restore(text)
 
 
-def literals_by_line(originals: str, template: str) -> dict[int, list[_Key]]:
+def literals_by_line(originals: bytes, template: str) -> dict[int, list[_Key]]:
     """Return what `restore` would take for placeholders in each of these lines that has any."""
     parsed = _template(template)
     if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
         return {}
-    find = mangled_pattern(parsed, ()).finditer
-    lines = enumerate(sorted(map(parsed.parse, find(line))) for line in originals.split("\n"))
-    return {index: keys for index, keys in lines if keys}
+    find, signs = mangled_pattern(parsed, ()).finditer, parsed.telltale_bytes
+    lines = originals.split(b"\n")
+    suspects = lines_with(originals, signs) if parsed.delimited and signs else range(len(lines))
+    found = ((n, find(lines[n].decode(errors="surrogateescape"))) for n in suspects)
+    return {n: keys for n, matches in found if (keys := sorted(map(parsed.parse, matches)))}
+
+
+def lines_with(data: bytes, signs: bytes) -> list[int]:
+    """Return the indices of the lines that have any of these bytes."""
+    import numpy as np
+
+    array = np.frombuffer(data, np.uint8)
+    places = np.concatenate([np.flatnonzero(array == sign) for sign in signs])
+    return [*np.unique(np.searchsorted(np.flatnonzero(array == ord("\n")), places)).tolist()]
 
 
 def _as_read(line: str) -> str:
@@ -95,7 +106,7 @@ class _Line:
         }
         labels = tuple(sorted({entity["label"] for entity in entities}))
         self._exact, self._mangled = _exact(template, labels), mangled_pattern(template, labels)
-        self._damaged = _damaged(template, labels) if template.labelled and labels else None
+        self._damaged = damaged_pattern(template, labels) if template.labelled and labels else None
         self._own_text = [gap for gap, _ in _gaps(entities, original)]
         if template.text == FAKE:  # Stand-ins have no common shape, so only this line's are known.
             self._keys = {name: (name, 0) for name in self._keys}
@@ -210,7 +221,7 @@ class _Line:
 
 _template = cache(Template)
 _exact = lru_cache(4096)(Template.exact)
-_damaged = lru_cache(4096)(Template.damaged)
+damaged_pattern = lru_cache(4096)(Template.damaged)
 
 
 def _are_different(entities: Iterable[_Entity]) -> bool:

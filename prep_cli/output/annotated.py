@@ -4,15 +4,15 @@ The page has no script, and fetches nothing.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from html import escape
-from itertools import islice
+from itertools import compress, islice, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
-from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.output.statistics import CorpusStats, spread
+from preprocessors.breaks import decode_lines
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
@@ -23,13 +23,23 @@ _END = 1 << 62
 
 
 class AnnotatedLine(NamedTuple):
-    """A record, with its original line cut into plain text and entities."""
+    """A line, with the entities that are to be shown."""
 
-    record: Record
-    pieces: list[tuple[str, str | None]]
-    """The original line: each piece with its label, or with None between entities."""
-    reason: "Reason | None" = None
+    number: int
+    original: str
+    text: str
+    entities: Sequence[tuple[int, int, str]]
+    """Each one's start, end and label."""
+    reason: "Reason | None"
     """Why it is dropped, if it is."""
+
+    def render(self, plain: Callable[[str], str], entity: Callable[[str, str], str]) -> str:
+        """Return the original, with its plain text and its labelled entities put through these."""
+        result, done = "", 0
+        for start, end, label in self.entities:
+            result += plain(self.original[done:start]) + entity(self.original[start:end], label)
+            done = end
+        return result + plain(self.original[done:])
 
 
 class LineSelector:
@@ -47,35 +57,27 @@ class LineSelector:
     def of(
         self, first_line: int, masked: MaskedBlock, reasons: "Iterator[Reason] | None" = None
     ) -> Iterator[AnnotatedLine]:
-        """Yield a block's kept lines, or given the source's remaining `reasons`, its others."""
+        """Return a block's kept lines, or given the source's remaining `reasons`, its others."""
         self.seen_labels.update(label for label, _ in masked.placeholders)
         numbers = range(first_line, first_line + masked.line_count)
-        chosen = {
-            line
-            for wanted in self._ranges
-            for line in range(max(wanted.start, numbers.start), min(wanted.stop, numbers.stop))
-        }
+        chosen = set[int]().union(
+            *(range(max(r.start, numbers.start), min(r.stop, numbers.stop)) for r in self._ranges)
+        )
         dropped = len(masked.dropped) - masked.dropped.count(0)
         why = {reason.line: reason for reason in islice(reasons or (), dropped)}
         chosen.intersection_update(why if reasons else masked.kept(numbers))
+        if not chosen:
+            return iter(())
+        entities = defaultdict(list)
+        for line, start, end, index, _ in zip(*masked.entities, strict=True):
+            if (label := masked.placeholders[index][0]) in self._labels or not self._labels:
+                entities[numbers[line]].append((start, end, label))
         if self._labels:
-            rows = zip(masked.entities.line, masked.entities.placeholder_id, strict=True)
-            labels = [label for label, _ in masked.placeholders]
-            chosen &= {numbers[line] for line, index in rows if labels[index] in self._labels}
-        if chosen:
-            for record in RecordBlock(first_line, masked).records(0, len(numbers)):
-                if record.line in chosen:
-                    yield AnnotatedLine(record, self._cut(record), why.get(record.line))
-
-    def _cut(self, record: Record) -> list[tuple[str, str | None]]:
-        pieces: list[tuple[str, str | None]] = []
-        position = 0
-        for entity in record.entities:
-            if not self._labels or entity["label"] in self._labels:
-                pieces.append((record.original[position : entity["start"]], None))
-                pieces.append((entity["text"], entity["label"]))
-                position = entity["end"]
-        return [*pieces, (record.original[position:], None)]
+            chosen.intersection_update(entities)
+        texts = decode_lines(masked.original()), decode_lines(masked.text)
+        spans = map(entities.get, numbers, repeat(()))
+        rows = zip(numbers, *texts, spans, map(why.get, numbers), strict=True)
+        return map(AnnotatedLine._make, compress(rows, map(chosen.__contains__, numbers)))
 
 
 def _range(text: str) -> range:
@@ -125,9 +127,7 @@ def render_page(
     # Steps of the golden angle keep neighbours apart, however many labels there are.
     hues = {label: round(210 + rank * 137.5) % 360 for rank, label in enumerate(summary["labels"])}
 
-    def piece(raw: str, label: str | None) -> str:
-        if label is None:
-            return text(raw)
+    def entity(raw: str, label: str) -> str:
         return f'<mark style="--hue:{hues[label]}" title="{text(label)}">{text(raw)}</mark>'
 
     counts = "".join(
@@ -139,8 +139,7 @@ def render_page(
         for label, fields in summary["labels"].items()
     )
     rows = "\n".join(
-        f'<tr><td class="n">{line.record.line}<td>{"".join(piece(*p) for p in line.pieces)}</tr>'
-        for line in lines
+        f'<tr><td class="n">{line.number}<td>{line.render(text, entity)}</tr>' for line in lines
     )
     first = f"The first {len(lines):,} lines" if len(lines) < stats.lines else "Lines"
     return f"""<!doctype html>

@@ -15,6 +15,7 @@ from prep_cli.dataset.reading import Order
 from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import LineValues
 from prep_cli.output.files import Write
+from prep_cli.system.atomic import spooled
 from preprocessors.block import Integers
 from preprocessors.errors import UsageError
 
@@ -121,22 +122,26 @@ class TokenStream:
             largest = int(ids.values.max(initial=largest))
         self.dtype = np.dtype("<u2" if largest < 1 << 16 else "<i4")
 
-    def write_bin(self, write: Write) -> None:
-        for ids in self._parts():
-            write(ids.values.astype(self.dtype).tobytes())
+    def write_bin(self, write: Write, write_index: Write) -> None:
+        """Write the files of Megatron's `IndexedDataset`, with each record as one document."""
 
-    def write_index(self, write: Write) -> None:
-        """Write the index of Megatron's `IndexedDataset`, with each record as one document."""
-        code = _TYPE_CODES[self.dtype.name]
-        write(_INDEX_HEADER.pack(b"MMIDIDX", 1, code, self.lines, self.lines + 1))
-        for ids in self._parts():
-            write(ids.lengths.astype("<i4").tobytes())
-        done = 0
-        for ids in self._parts():
-            write(((done + ids.starts) * self.dtype.itemsize).astype("<i8").tobytes())
-            done += len(ids.values)
+        def write_ids(ids: Ragged) -> Integers:
+            write(ids.values.astype(self.dtype).tobytes())
+            return ids.lengths
+
+        code, done = _TYPE_CODES[self.dtype.name], 0
+        write_index(_INDEX_HEADER.pack(b"MMIDIDX", 1, code, self.lines, self.lines + 1))
+        with spooled(map(write_ids, self._parts())) as parts:
+            for lengths in parts:
+                write_index(lengths.astype("<i4").tobytes())
+            for lengths in parts:
+                starts = done + np.cumsum(lengths, dtype=np.int64) - lengths
+                write_index((starts * self.dtype.itemsize).astype("<i8").tobytes())
+                done += int(lengths.sum())
         for start in range(0, self.lines + 1, _CELLS):
-            write(np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8").tobytes())
+            write_index(
+                np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8").tobytes()
+            )
 
     def write_packed(self, width: int, file: IO[bytes]) -> None:
         padding = np.full(-self.tokens % width, self._read.pad_id)

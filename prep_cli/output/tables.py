@@ -5,11 +5,13 @@ import csv
 import json
 import re
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from functools import cache
 from io import StringIO
 from itertools import chain, count, islice
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from prep_cli.dataset.dataset import SelectedRows
 from prep_cli.masking.masked_block import MaskedBlock, integers, with_masked_title
@@ -18,6 +20,7 @@ from prep_cli.output.jsonl import escaper
 from prep_cli.sources.rows import QUOTED
 from prep_cli.sources.source import HOLE, ROW_END, Layout, Partition, TableData, distinct_names
 from prep_cli.system.atomic import spooled
+from preprocessors.block import Block
 from preprocessors.breaks import (
     FIELD_BREAK,
     LINE_BREAK,
@@ -92,17 +95,14 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
         for number, spelling in table.spellings.items():
             if encode_line(_decode_string(b'"%b"' % spelling)) == plain[number]:
                 cells[number] = spelling
-        spelt = [cells[hole] for hole in holes]
+        spelt = list(map(cells.__getitem__, holes))
         if table.rest.count(b'"' + HOLE) < len(holes):  # A masked number needs quotes.
             pairs = zip(spelt, gaps, strict=False)
             spelt = [c if gap.endswith(b'"') or _LITERAL(c) else b'"%b"' % c for c, gap in pairs]
     elif layout.format == "documents":
         spelt = split_cells(text)
     else:
-        cells = _without_new_formulas(split_cells(text), original)
-        is_tsv = layout.format == "tsv"
-        spell = _tsv_speller(cells, original) if is_tsv else _csv_speller(layout.delimiter)
-        spelt = [spell(cells[hole], before) for hole, before in zip(holes, gaps, strict=False)]
+        spelt = _spell(_without_new_formulas(text, original), holes, gaps, layout, original)
     pieces = [b""] * (len(gaps) + len(spelt))
     pieces[::2], pieces[1::2] = gaps, spelt
     rows = b"".join(pieces).replace(LINE_BREAK, b"\n").split(ROW_END)[:-1]
@@ -113,7 +113,10 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
 
 def _with_valid_json(block: MaskedBlock) -> bytes:
     """Return the text with quotes around masked numbers in cells of JSON, such as a tool call's."""
-    if not (block.placeholders and b'":' in block.text):
+    if not (block.placeholders and (suspects := _starting_with(b"[{", block.text))):
+        return block.text
+    cells = Block(cut(block.text, FIELD_BREAK + SIDE_BREAK))
+    if b'":' not in cells.take(np.array(suspects)).data:
         return block.text
     placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
 
@@ -161,49 +164,56 @@ def split_cells(text: bytes) -> list[bytes]:
     return cut(text, FIELD_BREAK + SIDE_BREAK).split(b"\n")[:-1]
 
 
+def _starting_with(signs: bytes, text: bytes) -> list[int]:
+    """Return the numbers of the cells that start with one of these bytes."""
+    cells = Block(cut(text, FIELD_BREAK + SIDE_BREAK))
+    firsts = np.frombuffer(cells.data, np.uint8).take(cells.byte_starts[:-1])
+    return [*np.flatnonzero(np.isin(firsts, list(signs))).tolist()]
+
+
 def is_formula(cell: bytes) -> bool:
     """Tell whether a spreadsheet might run a cell. A signed number is only a number."""
     return bool(_FORMULA.match(cell))
 
 
-def _without_new_formulas(cells: list[bytes], original: Callable[[], bytes]) -> list[bytes]:
-    """Put an apostrophe before each cell that masking or rewriting has made a formula."""
-    if not any(map(_FORMULA.match, cells)):
-        return cells
-    pairs = zip(cells, split_cells(original()), strict=True)
-    return [b"'" + new if is_formula(new) and not is_formula(old) else new for new, old in pairs]
+def _without_new_formulas(text: bytes, original: Callable[[], bytes]) -> list[bytes]:
+    """Return the cells, with an apostrophe before each that has only now become a formula."""
+    cells, starts = split_cells(text), _starting_with(b"-=+@ \t\r\v\f" + LINE_BREAK, text)
+    suspects = [number for number in starts if is_formula(cells[number])]
+    olds = split_cells(original()) if suspects else []
+    for number in suspects:
+        cells[number] = b"'" * (not is_formula(olds[number])) + cells[number]
+    return cells
 
 
-def _tsv_speller(
-    cells: list[bytes], original: Callable[[], bytes]
-) -> Callable[[bytes, bytes], bytes]:
-    """Return a function like `_csv_speller`'s that adds no quotes, as the file may be raw."""
-    # If masking hid all that a cell was quoted for, `restore` has read its quotes as text.
-    enclosed: set[bytes] = set()
-    if any(map(_ENCLOSED.fullmatch, cells)):
-        pairs = zip(cells, split_cells(original()), strict=True)
-        enclosed = {new for new, old in pairs if new == b'"%b"' % old}
-
-    def spell(cell: bytes, before: bytes) -> bytes:
-        if before.endswith(b'"'):
-            return cell.replace(b'"', b'""')
-        if cell in enclosed:
-            return b'"%b"' % cell[1:-1].replace(b'"', b'""')
-        return cell.replace(b"\t", b" ").replace(LINE_BREAK, b" ")
-
-    return spell
-
-
-def _csv_speller(delimiter: str) -> Callable[[bytes, bytes], bytes]:
-    """Return a function that spells a cell, given what stands before it: a quote, if it had one."""
-    needs_quotes = re.compile(b'[%b"\r%b]' % (re.escape(delimiter.encode()), LINE_BREAK)).search
-
-    def spell(cell: bytes, before: bytes) -> bytes:
-        if before.endswith(b'"'):
-            return cell.replace(b'"', b'""')
-        return b'"%b"' % cell.replace(b'"', b'""') if needs_quotes(cell) else cell
-
-    return spell
+def _spell(
+    cells: list[bytes],
+    holes: Sequence[int],
+    gaps: list[bytes],
+    layout: Layout,
+    original: Callable[[], bytes],
+) -> list[bytes]:
+    """Return what fills each hole of CSV or TSV. After a gap that ends in a quote, it is quoted."""
+    spelt = [cells[hole].replace(b'"', b'""') for hole in holes]
+    bare = [n for n, gap in enumerate(gaps[:-1]) if gap[-1:] != b'"']
+    signs = (
+        b'"' + LINE_BREAK + (b"\t" if layout.format == "tsv" else f"\r{layout.delimiter}".encode())
+    )
+    joined = b"".join([spelt[n] for n in bare])
+    if not any(sign in joined for sign in signs):
+        return spelt
+    has_sign = re.compile(b"[%b]" % re.escape(signs)).search
+    old_cells = cache(lambda: split_cells(original()))
+    for n in [n for n in bare if has_sign(spelt[n])]:
+        cell = cells[holes[n]]
+        if layout.format == "csv":
+            spelt[n] = b'"%b"' % spelt[n]
+        elif _ENCLOSED.fullmatch(cell) and cell[1:-1] == old_cells()[holes[n]]:
+            # Masking hid all that it was quoted for, so `restore` has read its quotes as text.
+            spelt[n] = b'"%b"' % cell[1:-1].replace(b'"', b'""')
+        else:  # No quotes are added, as the file may be raw.
+            spelt[n] = cell.replace(b"\t", b" ").replace(LINE_BREAK, b" ")
+    return spelt
 
 
 Values = list[dict[str, Any]]
@@ -342,7 +352,7 @@ def row_values(layout: Layout, rows: list[Row]) -> Values:
 
         return parquet_values(rows)
     if layout.format in JSON:
-        return list(map(json.loads, rows))
+        return list(json.loads(b"[%b]" % b",".join(rows)))
     if layout.format == "documents":
         return [{"text": row.decode()} for row in rows]
     names, cells = _names(layout), _cells(layout, rows)

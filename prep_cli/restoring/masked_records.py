@@ -15,7 +15,7 @@ from prep_cli.cache.history import Receipt
 from prep_cli.cache.records import Record
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.dataset import Dataset, SelectedRows
-from prep_cli.dataset.reading import Item, Reading, read_dataset
+from prep_cli.dataset.reading import Item, Order, Reading, read_dataset
 from prep_cli.masking.masked_block import MaskedBlock, with_restored_title
 from prep_cli.masking.placeholders import Template
 from prep_cli.output.lines import Pointer, to_pointers
@@ -24,7 +24,9 @@ from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of
 from prep_cli.sources.discovery import partitions
 from prep_cli.sources.rows import without_indices
 from prep_cli.sources.source import Layout
+from preprocessors.block import Integers
 from preprocessors.breaks import FIELD_BREAK, count_breaks
+from preprocessors.contract import DEFAULT_TEMPLATE
 from preprocessors.errors import NotCachedError, PrepError
 
 
@@ -56,6 +58,12 @@ class MaskedRecords:
         self.template = Template(self.manifest.header.config.placeholder)
         self.is_whole = self._reading == Reading.of() and not self._files[0].drops
         """Whether every record was given out, once and in order."""
+        is_in_order = self._reading == Reading(self._reading.selection, Order())
+        configs = [file.manifest.header.config for file in self._files]
+        self.is_usual = is_in_order and all(
+            not config.table and config.placeholder == DEFAULT_TEMPLATE for config in configs
+        )
+        """Whether they are plain lines with the default placeholders, given out `in_order`."""
         self.doubt: PrepError | None = None
         """Why the side files may not have the values that the text was masked with."""
         self.is_contested = False
@@ -90,6 +98,8 @@ class MaskedRecords:
         error = line_counts_differ({ours: expected, name: given})
         if self.is_whole and given < expected:
             error.advice += " If it is a part, repeat the options that chose it, such as --split."
+        if self.table and side is not None:
+            error.advice += " If it is a table, pass --to rows."
         if self.manifest.similarities:
             error.advice += " With dedup, name all the sources, and join their outputs."
         return error
@@ -137,6 +147,15 @@ class MaskedRecords:
             yield tuple(block[row] for block, row in waiting[position])
             if last_turn is None or last_turn[position] == turn:
                 del waiting[position]
+
+    def in_order(self) -> Iterator[tuple[str | None, int, MaskedBlock, Integers]]:
+        """Yield each block with its `Record.source`, its first line, and its chosen rows."""
+        with without_rebuilding():
+            for selected in map(self._dataset.selected, range(len(self._dataset.blocks))):
+                ((first_line, block, _),) = selected.sources[0]
+                source = self._sources[selected.group].path if len(self._sources) > 1 else None
+                if len(selected.rows):
+                    yield source, first_line, block, selected.rows
 
     def each(self, split: Callable[[MaskedBlock], Sequence[Item]]) -> Iterator[Item]:
         """Yield what `split` gives for each record of a block."""

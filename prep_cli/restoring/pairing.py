@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.records import Record
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.restore import Restored
 from prep_cli.output.tables import Values, fill_rows, row_values, spell_cell
 from prep_cli.sources.rows import covers
 from prep_cli.sources.source import TableData
+from prep_cli.system.paths import line_hashes
 from preprocessors.block import Integers, Mask
 from preprocessors.errors import PrepError, UsageError
 
@@ -200,7 +200,9 @@ class RowPairing:
 def _moved(given: Integers, due: Integers) -> Mask:
     """Tell which of these hashes have changed places among themselves."""
     differs = given != due
-    return np.asarray(differs & np.isin(given, due[differs]) & np.isin(due, given[differs]))
+    ours, theirs = np.sort(given[differs]), np.sort(due[differs])
+    shared = theirs[ours.take(np.searchsorted(ours, theirs), mode="clip") == theirs]
+    return np.asarray(differs & np.isin(given, shared) & np.isin(due, shared))
 
 
 def out_of_step(problem: str) -> PrepError:
@@ -224,31 +226,46 @@ class StepCheck:
         self._with_placeholders = self._strays = self._longest_run = 0
         self._first_stray = ""
         self._unknown, self._missing = Counter[str](), Counter[str]()
-        self._edited: dict[int, str] = {}
-        self._candidates: list[str] = []
+        self._edited: dict[int, bytes] = {}
+        self._candidates: list[bytes] = []
         self.has_problems = False
 
-    def add(self, record: Record, text: str, restored: Restored) -> None:
-        if (number := len(self._given)) < _CANDIDATES:
-            self._candidates.append(record.text)
-            if record.entities and text != record.text and len(self._edited) < _SAMPLES:
-                self._edited[number] = text
-        self._given.append(hash(text))
-        self._due.append(hash(record.text))
-        self._has_entities.append(bool(record.entities))
+    def add_texts(self, texts: bytes, due: bytes, has_entities: Mask) -> int:
+        """Note some lines and their records' own, and return how many came before them."""
+        if (first := len(self._given)) < _CANDIDATES:
+            ours, theirs = (data.split(b"\n")[:-1][: _CANDIDATES - first] for data in (texts, due))
+            self._candidates += theirs
+            edited = (n for n, text in enumerate(ours) if has_entities[n] and text != theirs[n])
+            self._edited |= {
+                first + n: ours[n] for n in islice(edited, _SAMPLES - len(self._edited))
+            }
+        self._given.frombytes(line_hashes(texts))
+        self._due.frombytes(line_hashes(due))
+        self._has_entities.frombytes(has_entities.tobytes())
+        return first
+
+    def add_intact(self, intact: Mask) -> None:
+        """Note the next texts, of which these have placeholders, and no problem with them."""
+        count = int(np.count_nonzero(intact))
+        self._with_placeholders += count
+        self._recent += [False] * min(count, _RECENT_LINES)
+
+    def add_result(self, number: int, text: str, restored: Restored) -> None:
+        has_entities = self._has_entities[number]
         if restored.has_problems:
             self.has_problems = True
             self._unknown.update(restored.unknown)
             self._missing.update(restored.missing)
-        if restored.unknown or (record.entities and restored != text):
-            is_stray = bool(restored.unknown and (restored.missing or not record.entities))
+        if restored.unknown and (restored.missing or not has_entities):
             self._with_placeholders += 1
-            self._recent.append(is_stray)
-            if is_stray:
-                self._strays += 1
-                self._longest_run = max(self._longest_run, sum(self._recent))
-                place = f"{self._name}:{number + 1}"
-                self._first_stray = self._first_stray or f"{place}: {restored.unknown[0]}"
+            self._strays += 1
+            self._recent.append(True)
+            self._longest_run = max(self._longest_run, sum(self._recent))
+            place = f"{self._name}:{number + 1}"
+            self._first_stray = self._first_stray or f"{place}: {restored.unknown[0]}"
+        elif restored.unknown or (has_entities and restored != text):
+            self._with_placeholders += 1
+            self._recent.append(False)
 
     def has_signs(self) -> bool:
         """Tell whether anything at all suggests that the text is of other records."""
@@ -280,7 +297,7 @@ class StepCheck:
     def _more_like_others(self) -> list[int]:
         edited = {n: words for n, text in self._edited.items() if len(words := {*text.split()}) > 2}
         used = set().union(*edited.values())
-        candidates = ({*text.split()} for text in self._candidates if used)
+        candidates = map(set, map(bytes.split, self._candidates if used else ()))
         near = [words for words in candidates if len(words & used) >= _ALIKE * len(words)]
         return [
             number
@@ -291,5 +308,5 @@ class StepCheck:
         ]
 
 
-def _likeness(first: set[str], second: set[str]) -> float:
+def _likeness(first: set[bytes], second: set[bytes]) -> float:
     return (common := len(first & second)) / (len(first) + len(second) - common)

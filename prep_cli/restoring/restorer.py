@@ -9,17 +9,18 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from io import BytesIO
-from itertools import chain, islice
+from itertools import chain, count, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from prep_cli.cache.records import Record
+from prep_cli.cache.records import Record, RecordBlock
 from prep_cli.dataset.reading import Item
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import FAKE, Template, normalize_value
 from prep_cli.masking.restore import Restored, mangled_pattern
 from prep_cli.output.tables import Row, fill_rows, is_formula, split_cells, without_added_quotes
+from prep_cli.restoring.intact import restore_intact
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.pairing import (
     UNPAIRED,
@@ -32,6 +33,7 @@ from prep_cli.restoring.pairing import (
 )
 from prep_cli.sources.source import SourceBlock
 from prep_cli.system.atomic import spooled
+from preprocessors.block import Block
 from preprocessors.breaks import (
     FIELD_BREAK,
     count_breaks,
@@ -43,6 +45,9 @@ from preprocessors.breaks import (
 from preprocessors.errors import PrepError
 
 _CHUNK = 1024
+
+_Parts = Iterator[tuple[Item, list[Restored]]]
+"""Parts of the output, each with its lines that have problems."""
 
 
 class RestoreOptions(NamedTuple):
@@ -110,6 +115,9 @@ class Restorer:
         if not self._pair_by_position(side):
             texts = self.texts()
             return iter(lambda: _encode(islice(texts, _CHUNK)), b"")
+
+        if self.records.is_usual and not self.how.locales["locale"]:
+            return self._checked(self._restore_blocks)
 
         def chunks() -> Iterator[_Chunk]:
             lines = chain.from_iterable(BytesIO(block.data) for block in self.blocks)
@@ -195,30 +203,62 @@ class Restorer:
         chunks: Callable[[], Iterator[_Chunk]],
         render: Callable[[_Chunk, list[Restored]], Item],
     ) -> Iterator[Item]:
-        """Restore and check all the chunks, report their problems, and only then give them.
+        def restore(check: StepCheck, lookup: PseudonymLookup | None) -> _Parts[Item]:
+            for chunk in chunks():
+                has_entities = np.array([bool(record.entities) for record in chunk.records], bool)
+                due = [record.text for record in chunk.records]
+                first = check.add_texts(_flattened(chunk.texts), _flattened(due), has_entities)
+                lines = []
+                for number, own, text in zip(count(first), chunk.records, chunk.texts):
+                    record = lookup.extend(own, text) if lookup else own
+                    line = record.restore(text, **self.how.locales, force=self.how.force)
+                    lines.append(line)
+                    check.add_result(number, text, line)
+                    if line.missing and not self._is_in_step:
+                        line.missing = ()
+                yield render(chunk, lines), [line for line in lines if line.has_problems]
+
+        return self._checked(restore)
+
+    def _restore_blocks(self, check: StepCheck, _: object) -> _Parts[bytes]:
+        """Restore plain lines, and make a record only for one that is not intact."""
+        given = chain.from_iterable(BytesIO(block.data) for block in self.blocks)
+        for source, first_line, block, rows in self.records.in_order():
+            data = b"".join(islice(given, len(rows)))
+            restored, is_doubtful = restore_intact(block, rows, data)
+            has_entities = np.isin(rows, block.entities.line)
+            first = check.add_texts(data, Block(block.text).take(rows).data, has_entities)
+            intact = has_entities & ~is_doubtful
+            if not is_doubtful.any():
+                check.add_intact(intact)
+                yield restored, []
+                continue
+            texts, lines = data.split(b"\n"), restored.split(b"\n")
+            records, repaired, done = RecordBlock(first_line, block, source), [], 0
+            for at in np.flatnonzero(is_doubtful).tolist():
+                repaired.append(line := records[int(rows[at])].restore(text := texts[at].decode()))
+                check.add_intact(intact[done:at])
+                check.add_result(first + at, text, line)
+                lines[at], done = line.encode(), at
+            check.add_intact(intact[done:])
+            yield b"\n".join(lines), [line for line in repaired if line.has_problems]
+
+    def _checked(
+        self, restore: Callable[[StepCheck, PseudonymLookup | None], _Parts[Item]]
+    ) -> Iterator[Item]:
+        """Restore and check all the parts, report their problems, and only then give them.
 
         If pseudonyms turn out to have moved, it starts again, and goes by their values alone.
         """
         records, check = self.records, StepCheck(self.name)
         lookup = PseudonymLookup(self._index, self._is_in_step) if self._is_keyed else None
-
-        def restore(chunk: _Chunk) -> tuple[Item, list[Restored]]:
-            lines = []
-            for own, text in zip(chunk.records, chunk.texts, strict=True):
-                record = lookup.extend(own, text) if lookup else own
-                lines.append(line := record.restore(text, **self.how.locales, force=self.how.force))
-                check.add(own, text, line)
-                if line.missing and not self._is_in_step:
-                    line.missing = ()
-            return render(chunk, lines), [line for line in lines if line.has_problems]
-
-        done = self.stack.enter_context(spooled(map(restore, chunks())))
+        done = self.stack.enter_context(spooled(restore(check, lookup)))
         if self._is_in_step:
             with self._unless_waived():
                 check.check_not_moved(is_strict=records.is_contested)
             if lookup and not self._is_proven and (lookup.seems_moved() or not self._is_in_step):
                 self._is_in_step = False
-                return self._restore(chunks, render)
+                return self._checked(restore)
         if not self.how.force:
             if records.doubt and check.has_signs():
                 raise records.doubt
@@ -253,6 +293,12 @@ class Restorer:
 def _encode(texts: Iterable[str]) -> bytes:
     """Undo `_decode`."""
     return "\n".join([*texts, ""]).encode(errors="surrogateescape")
+
+
+def _flattened(texts: Iterable[str]) -> bytes:
+    """Return texts as a line each, with spaces for their breaks."""
+    data = "\n".join([*(text.replace("\n", " ") for text in texts), ""])
+    return re.sub("[\ud800-\udfff]", " ", data).encode()
 
 
 def _decode(data: bytes) -> list[str]:

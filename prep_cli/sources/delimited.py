@@ -6,7 +6,7 @@ import codecs
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
 from io import StringIO
@@ -15,8 +15,9 @@ from operator import not_
 from typing import Any, NamedTuple
 
 from prep_cli.sources.lines import LineReader
-from prep_cli.sources.rows import QUOTED, Cell, TableBlocks, no_such_field
+from prep_cli.sources.rows import QUOTED, Cell, RowBlocks, TableBlocks, no_such_field
 from prep_cli.sources.source import Layout, LocatedError, Source, SourceBlock
+from preprocessors.breaks import LINE_BREAK
 from preprocessors.errors import UsageError
 
 
@@ -27,6 +28,7 @@ class DelimitedReader(LineReader):
     """
 
     keeps_crlf = True
+    top_lines = 30  # The header is sought among them.
 
     def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         super().__init__(source, known, stop)
@@ -34,8 +36,11 @@ class DelimitedReader(LineReader):
         self._table = source.table
         self._rows = TableBlocks(source)
         self._ends: deque[tuple[int, float]] = deque()
-        """The last line and the weight of each block of lines. A block of rows ends with the row
-        that has such a line, however far the parser has looked ahead."""
+        """The end and the weight of each block of lines that has been read. A block of rows ends
+        with the row that reaches such an end, however far the parser has looked ahead."""
+        self._unread = StringIO()
+        """The rest of the last of those blocks."""
+        self._block, self._read_size = b"", 0
         self._widest = 0
         # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
         self._newline = "" if source.table.format == "csv" else "\n"
@@ -57,41 +62,52 @@ class DelimitedReader(LineReader):
         format, fields = self._table.format, self._table.fields
         self.layout = Layout(format, fields, head, header.names, header.delimiter)
 
-        lines = self._each_line(chain([first], blocks))
-        for _ in range(header.lines):
-            next(lines)
-        is_tsv, ends = format == "tsv", self._ends
-        parser = (TsvParser if is_tsv else CsvParser)(self.source, header, top)
-        chosen = [(rows, [header.columns[f] for f in rows.fields]) for rows in self._rows.all]
+        blocks = chain([first], blocks)
+        lines = self._each_line(blocks)
+        done, ends = sum(map(len, islice(lines, header.lines))), self._ends
+        parser = (TsvParser if format == "tsv" else CsvParser)(self.source, header, top)
+        parsed = parser.rows(lines)
 
         @cache
-        def every(width: int) -> tuple[list[int], list[str]]:
+        def columns_of(rows: RowBlocks, width: int) -> tuple[list[int], list[str] | None]:
+            """Return the columns that are read in a row of this width, and any paths."""
+            if width > self._widest:
+                self._note_columns(width, header)
+            if rows.fields:
+                return [header.columns[field] for field in rows.fields], None
             columns = [column for column in range(width) if column not in header.skipped]
             return columns, [str(column + 1) for column in columns]
 
-        for last_line, row, cells, is_quoted in parser.rows(lines):
-            if row.strip() or (parser.width or header.width) == 1:
-                cells = cells or [""]
-                if len(cells) > self._widest:
-                    self._note_columns(len(cells), header)
-                spelt = row.encode("latin-1") + (QUOTED if is_quoted and is_tsv else b"")
-                for rows, columns in chosen:
-                    if columns:
-                        rows.add(spelt, _cells(row, cells, columns, is_quoted))
-                    else:
-                        own, paths = every(len(cells))
-                        rows.add(spelt, _cells(row, cells, own, is_quoted), paths)
-            if ends and ends[0][0] <= last_line and self._rows.main:
-                count = sum(line <= last_line for line, _ in ends)
-                yield self._rows.take(self.layout, sum(ends.popleft()[1] for _ in range(count)))
+        while done < self._read_size or self._read_block(blocks):
+            rest = self._block[self._unread.tell() :]
+            is_between_rows = done + len(rest) == self._read_size and not self._rows.main
+            if is_between_rows and parser.add_regular(rest, self._rows.all, columns_of):
+                done, self._unread = self._read_size, StringIO()
+            while not (ends and ends[0][0] <= done and self._rows.main):
+                if not (found := next(parsed, None)):
+                    return
+                row, cells, is_quoted = found
+                done += len(row)
+                if row.strip() or (parser.width or header.width) == 1:
+                    cells = cells or [""]
+                    spelt = row.encode("latin-1") + QUOTED * (is_quoted and format == "tsv")
+                    for rows in self._rows.all:
+                        columns, paths = columns_of(rows, len(cells))
+                        rows.add(spelt, _cells(row, cells, columns, is_quoted), paths)
+            count = sum(end <= done for end, _ in ends)
+            yield self._rows.take(self.layout, sum(ends.popleft()[1] for _ in range(count)))
 
     def _each_line(self, blocks: Iterator[SourceBlock]) -> Iterator[str]:
-        count = 0
-        for block in blocks:
-            lines = list(StringIO(block.data.decode("latin-1"), newline=self._newline))
-            count += len(lines)
-            self._ends.append((count, block.weight))
-            yield from lines
+        while (line := self._unread.readline()) or self._read_block(blocks):
+            if line:
+                yield line
+
+    def _read_block(self, blocks: Iterator[SourceBlock]) -> bool:
+        if block := next(blocks, None):
+            self._block, self._read_size = block.data, self._read_size + len(block.data)
+            self._unread = StringIO(block.data.decode("latin-1"), newline=self._newline)
+            self._ends.append((self._read_size, block.weight))
+        return bool(block)
 
     def _note_columns(self, width: int, header: TableHeader) -> None:
         """Count the fields as seen whose columns a row of this width has."""
@@ -293,10 +309,12 @@ def _delimiter_without_header(source: Source, readings: dict[str, list[_TopRow]]
     return choices[0]
 
 
-ParsedRow = tuple[int, str, list[str], bool]
-"""A row's last line number, its text, its cells, and whether quotes may enclose them."""
+ParsedRow = tuple[str, list[str], bool]
+"""A row's text, its cells, and whether quotes may enclose them."""
 
 _ADVICE = 'A cell with a delimiter, a line break or a " needs quotes, and "" for each ".'
+_QUOTE, _LF = b'"\n'
+_LONE_CR = re.compile(rb"\r(?!\n)")
 
 
 class _RowTooLongError(Exception):
@@ -326,13 +344,57 @@ class CsvParser:
                 if len(cells) != self.width or self._unnamed:
                     self._check_width(cells)
                 self._line += len(self._taken)
-                yield self._line - 1, "".join(self._taken), cells, True
+                yield "".join(self._taken), cells, True
                 self._taken, self._size = [], 0
         except csv.Error as error:
             problem = f"the row is not valid CSV: {str(error).partition(' - ')[0]}"
             raise self._error(problem, _ADVICE) from None
         except _RowTooLongError:
             raise self._too_long() from None
+
+    def add_regular(
+        self,
+        data: bytes,
+        buffers: Sequence[RowBlocks],
+        columns_of: Callable[[RowBlocks, int], tuple[list[int], list[str] | None]],
+    ) -> bool:
+        """Add whole rows at once, if each has the usual width and nothing odd."""
+        if self.width < 2 or self._unnamed or len(data) > self._source.max_line_bytes:
+            return False
+        chosen = [(rows, *columns_of(rows, self.width)) for rows in buffers]
+        are_there = (c and len({*c} & {*range(self.width)}) == len(c) for _, c, _ in chosen)
+        if not (all(are_there) and self._is_plain(data)):
+            return False
+        for rows, columns, paths in chosen:  # Only the first can fail, as all match the same rows.
+            order = sorted(range(len(columns)), key=columns.__getitem__)
+            if not rows.add_regular(data, self._row_pattern(columns), order, paths, self._decode):
+                return False
+        self._line += data.count(b"\n")
+        return True
+
+    _KEPT = '(?:"(?:[^"]++|"")*+"|[^{0}"\r\n]*+)'
+    _READ = '"?+)((?<=")(?:[^"]++|"")*+(?=")|(?<!")[^{0}"\r\n]*+(?!"))("?+'
+    """Patterns for a cell, with {0} for the delimiter. The whole row is in a group of kept text.
+
+    `_READ` closes that group, puts the cell's text into one of its own, and opens the next.
+    """
+
+    def _row_pattern(self, columns: Container[int]) -> re.Pattern[bytes]:
+        delimiter = re.escape(self._header.delimiter)
+        cells = (self._READ if column in columns else self._KEPT for column in range(self.width))
+        row = delimiter.join(cell.format(delimiter) for cell in cells)
+        return re.compile(f"^(?![\0-\t\v- ]*+\n)({row}\r?\n)".encode(), re.MULTILINE)
+
+    def _is_plain(self, data: bytes) -> bool:
+        """Tell whether the pattern reads these lines as `rows` would."""
+        return not _LONE_CR.search(data)
+
+    def _decode(self, cells: list[bytes]) -> tuple[list[bytes], dict[int, bytes]]:
+        for number in [
+            number for number, cell in enumerate(cells) if _QUOTE in cell or _LF in cell
+        ]:
+            cells[number] = cells[number].replace(b'""', b'"').replace(b"\n", LINE_BREAK)
+        return cells, {}
 
     def _read_quoted(self, lines: Iterable[str]) -> Iterator[list[str]]:
         def take() -> Iterator[str]:
@@ -403,6 +465,18 @@ class TsvParser(CsvParser):
             else:
                 yield self._raw(line)
 
+    _KEPT, _READ = "[^{0}\r\n]*+", ")([^{0}\r\n]*+)("
+
+    def _is_plain(self, data: bytes) -> bool:
+        """Quotes are text if the file is known to be raw, and the last cannot enclose a cell."""
+        if (last := data.rfind(b'"')) < 0:
+            return True
+        opens = last == 0 or data[last - 1] in b'"\n' + self._header.delimiter.encode()
+        return self._was_quoted is False and not opens
+
+    def _decode(self, cells: list[bytes]) -> tuple[list[bytes], dict[int, bytes]]:
+        return cells, {}
+
     def _rows_with_quotes(self, line: str, lines: Iterator[str]) -> Iterator[ParsedRow]:
         """Yield the row that starts with this line, or each line read in seeking its end."""
         while line.startswith('"') or f'{self._header.delimiter}"' in line:
@@ -410,7 +484,7 @@ class TsvParser(CsvParser):
                 if len(cells) != self.width or self._unnamed:
                     self._check_width(cells)
                 self._line += len(self._taken)
-                yield self._line - 1, "".join(self._taken), cells, True
+                yield "".join(self._taken), cells, True
                 return
             # Only the last line may open another quote, which keeps time linear.
             *before, line = self._taken
@@ -427,7 +501,7 @@ class TsvParser(CsvParser):
         if len(cells) != self.width or self._unnamed:
             self._check_width(cells)
         self._line += 1
-        return self._line - 1, line, cells, False
+        return line, cells, False
 
     def _quoted_cells(self, lines: Iterator[str]) -> list[str] | None:
         """Return the cells of the next row, unless the lines that it takes are raw."""

@@ -94,6 +94,9 @@ class Chunker:
             yield from self.flush()
             raise LineTooLongError(self.next_line)
 
+    def count_waiting(self) -> int:
+        return self._buffer.count(b"\n")
+
     def flush(self) -> Iterator[bytes]:
         """Yield every complete line."""
         while self._whole:
@@ -211,6 +214,8 @@ class LineReader(Reader):
     """A reader that decompresses and decodes text, and cuts it into blocks of lines."""
 
     keeps_crlf = False
+    top_lines = 0
+    """The first block has this many lines if the source has, however slowly a pipe gives them."""
 
     def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         super().__init__(source, known, stop)
@@ -252,7 +257,7 @@ class LineReader(Reader):
             for chunk in chunks:
                 fed += len(chunk)
                 yield from chunker.feed(chunk)
-                if self._paused:
+                if self._paused and (self._lines or chunker.count_waiting() >= self.top_lines):
                     yield from chunker.flush()
             yield from chunker.finish()
 

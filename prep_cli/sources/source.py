@@ -5,6 +5,7 @@ import os
 import select
 import stat
 import sys
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -373,6 +374,9 @@ class SourceBlock:
 class Reader(ABC):
     """One pass over a source. A format's reader turns `_read`'s bytes into blocks."""
 
+    patience = 0.003
+    """For how many seconds in all a pipe is waited for, before its lines so far become a block."""
+
     def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         self.source = source
         self.size = 0
@@ -416,7 +420,7 @@ class Reader(ABC):
             raise PrepError(f"{source.name}: changed while it was being read", advice)
 
     def _read(self) -> Iterator[bytes]:
-        """Yield the raw bytes, and an empty chunk whenever a pipe has nothing more for now."""
+        """Yield the raw bytes, and an empty chunk whenever a pipe has used up the `patience`."""
         try:
             for chunk in self._read_pipe() if self.source.is_stream else self._read_file():
                 self._hash.update(chunk := chunk[: self._stop - self.size])
@@ -436,12 +440,17 @@ class Reader(ABC):
 
     def _read_pipe(self) -> Iterator[bytes]:
         with open(open_descriptor(self.source.path), "rb", buffering=0) as file:
+            patience = self.patience
             while True:
-                if os.name == "posix" and not select.select([file], [], [], 0.1)[0]:
+                began = time.perf_counter()
+                if os.name == "posix" and not select.select([file], [], [], max(0, patience))[0]:
                     self._paused = True
                     yield b""
                     self._paused = False
                     select.select([file], [], [])
+                    patience = self.patience
+                else:
+                    patience -= time.perf_counter() - began
                 if not (chunk := file.read(_CHUNK_BYTES)):
                     return
                 yield chunk

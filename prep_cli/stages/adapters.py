@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import math
 import struct
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from numbers import Real
 from operator import index
 from typing import Any, Generic, NamedTuple, Self, TypeVar
@@ -48,8 +47,10 @@ class Adapter:
             advice = f"Write {kind.method}(self, text), which is called for each line."
             raise UsageError(f"{name} has no {kind.method} method", advice)
 
-    def call_line(self, line: str) -> Any:
-        return self.convert(self._line_method(line))
+    def call_lines(self, lines: Iterable[str]) -> Iterator[Any]:
+        """Yield each line's result before the next line is begun."""
+        convert, call = self.convert, getattr(self.preprocessor, self.kind.method)
+        return (convert(call(line)) for line in lines)
 
     def call_batch(self, lines: list[str]) -> list[Any]:
         call = getattr(self.preprocessor, f"{self.kind.method}_batch")
@@ -76,11 +77,6 @@ class Adapter:
         """Return verdicts, which are never cached. Only filters and allowlists give any."""
         raise NotImplementedError
 
-    @cached_property
-    def _line_method(self) -> Callable[[str], Any]:
-        method: Callable[[str], Any] = getattr(self.preprocessor, self.kind.method)
-        return method
-
 
 class ExtractorAdapter(Adapter):
     """The adapter of extractors, whose results are spans."""
@@ -88,7 +84,9 @@ class ExtractorAdapter(Adapter):
     def call_block(self, block: Block) -> SpanColumns:
         return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
 
-    def convert(self, result: Iterable[Span] | None) -> list[Span]:
+    def convert(self, result: Iterable[Span] | None) -> Sequence[Span]:
+        if type(result) is list and not result:  # Millions of lists would keep the collector busy.
+            return ()
         advice = "Yield or return prep_cli.Span(start, end, label), with two integers and a string."
         if result is None:
             raise PrepError("it returned None", advice)
@@ -101,9 +99,9 @@ class ExtractorAdapter(Adapter):
             except (AttributeError, TypeError):
                 pass
             raise PrepError(f"it gave {span!r}, which is not a valid span", advice)
-        return spans
+        return spans or ()
 
-    def collect(self, block: Block, results: list[list[Span]]) -> SpanColumns:
+    def collect(self, block: Block, results: list[Sequence[Span]]) -> SpanColumns:
         return _checked(block, SpanColumns.of(results))
 
 
@@ -117,9 +115,9 @@ class AllowlistAdapter(Adapter):
 class RewriterAdapter(Adapter):
     """The adapter of rewriters. A value is the marked line, with its newline."""
 
-    def call_line(self, line: str) -> str:
-        rewrite = self.preprocessor.rewrite
-        return rewrite_protected([line], lambda texts: [_as_line(rewrite(t)) for t in texts])[0]
+    def call_lines(self, lines: Iterable[str]) -> Iterator[str]:
+        call = super().call_lines
+        return (rewrite_protected([line], lambda texts: [*call(texts)])[0] for line in lines)
 
     def call_batch(self, lines: list[str]) -> list[str]:
         return rewrite_protected(lines, super().call_batch)
@@ -142,8 +140,8 @@ class RewriterAdapter(Adapter):
 class EncoderAdapter(Adapter):
     """The adapter of encoders. A value is the ids, as little-endian 32-bit integers."""
 
-    def call_line(self, line: str) -> bytes:
-        return self.convert(self.preprocessor.encode(line.replace(STAND_IN, "")))
+    def call_lines(self, lines: Iterable[str]) -> Iterator[bytes]:
+        return super().call_lines(line.replace(STAND_IN, "") for line in lines)
 
     def call_batch(self, lines: list[str]) -> list[bytes]:
         return super().call_batch([line.replace(STAND_IN, "") for line in lines])

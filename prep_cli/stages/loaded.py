@@ -137,7 +137,7 @@ class LoadedStage:
         if other_kinds:
             raise UsageError(f"{self._name} is of two kinds at once", "Make a class for each.")
         adapter.check_methods(self._name)
-        xp, no_gpu = _choose_device(device, type(instance).gpu)
+        xp, no_gpu = _choose_device(device, "never" if instance.needs_cpu else type(instance).gpu)
         object.__setattr__(instance, "xp", xp)  # It may be a frozen dataclass.
         if isinstance(instance, ComparingFilter):
             instance.read_items = _read_items
@@ -203,7 +203,8 @@ class LoadedStage:
             with self._tracing():
                 yield
         except (Exception, SystemExit) as error:
-            what, advice = describe_failure(error)
+            stopped = error.__cause__  # A generator turns a StopIteration into a RuntimeError.
+            what, advice = describe_failure(stopped if type(stopped) is StopIteration else error)
             line = error.index if isinstance(error, LineError) else len(done)
             cause = error.__cause__ or error
             raise LineError(f"{self._name} failed: {what}", advice, line) from cause
@@ -211,8 +212,8 @@ class LoadedStage:
     def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
         """Add the result of each line to `results`, until they end or the time is up."""
         if not self._adapter.takes_batches:
-            for line in lines:
-                results.append(self._adapter.call_line(line))
+            for result in self._adapter.call_lines(lines):
+                results.append(result)
                 if perf_counter() > deadline:
                     break
             return

@@ -16,6 +16,7 @@ import xxhash
 from prep_cli.system.process import is_out_of_descriptors
 from prep_cli.system.storage import DISK, is_url, normalize, storage_of
 from prep_cli.system.storage import Signature as Signature
+from preprocessors.helpers.user_cache import cache_folder
 
 SUFFIXES = {format: f"_preprocessed.{format}" for format in ("msgpack", "pickle")}
 """The suffix of a side file, by its format."""
@@ -46,13 +47,6 @@ def absolute(path: str | os.PathLike[str], folder: str = "") -> str:
 
 def real(path: str) -> str:
     return storage_of(path).real(path)
-
-
-def cache_folder(name: str) -> str:
-    """Return a folder in the user's cache. It need not exist yet."""
-    default = os.environ.get("LOCALAPPDATA") if sys.platform == "win32" else None
-    home = os.environ.get("XDG_CACHE_HOME") or default or os.path.expanduser("~/.cache")
-    return os.path.join(home, "prep", name)
 
 
 def path_token(path: str) -> str:

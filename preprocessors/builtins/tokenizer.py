@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterable, Sequence
-from itertools import chain, compress, count, product, starmap
+from itertools import count, product, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -85,8 +85,10 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         return [file for path in paths for file in (path, Path(path).with_name(CONFIG))]
 
     def load(self) -> None:
-        require_extra("tokenizer", "tokenizers")
+        require_extra("tokenizer", "tiktoken", "tokenizers")
         import tokenizers
+
+        from preprocessors.builtins.byte_pairs import quick_encoder
 
         named = os.path.expanduser(self.model)
         path = self._path = named if self._is_file() else str(self._fetch_folder(CONFIG) / FILE)
@@ -99,10 +101,13 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         native.no_padding()
         native.no_truncation()
         native.encode_special_tokens = not self.parse_special
-        added = native.get_added_tokens_decoder().items()
-        self._specials = {number: token.content for number, token in added if token.special}
+        added = native.get_added_tokens_decoder()
+        self._specials = {n: token.content for n, token in added.items() if token.special}
         self._has_special = re.compile("|".join(map(re.escape, self._specials.values())) or "(?!)")
-        taken = {*native.get_vocab().values(), *native.encode("").ids}
+        saved = json.loads(Path(path).read_bytes())
+        known = saved["model"]["vocab"]
+        known = {*(known.values() if isinstance(known, dict) else range(len(known))), *added}
+        taken = {*known, *native.encode("").ids}
         self._first = max(*taken, padding["pad_id"] if padding else 0) + 1
         self.id_count = self._first + len(self.labels) * (self.per_label + 1)
         self.unknown_id = self._known(getattr(native.model, "unk_token", None), "<unk>")
@@ -114,7 +119,7 @@ class Tokenizer(hub.UsesHubModel, Encoder):
             pad_id = self.end_id or 0
         self.pad_id = self.id_count if pad_id is None else pad_id
         self.id_count += pad_id is None
-        self._has_holes = len(set(native.get_vocab().values())) < self._first
+        self._has_holes = len(known) < self._first
         if self._has_holes:
             native.model = tokenizers.Tokenizer.from_str(self._with_vocabulary([_SENTINEL])).model
         normalized = self.placeholders == "tokens" and _keep_spaces(native)
@@ -127,6 +132,10 @@ class Tokenizer(hub.UsesHubModel, Encoder):
             native.model.dropout = None  # It splits words at random, for training.
         # Llama's normalizer starts each stretch of text with a space, also after a placeholder.
         self._adds_space = "  " in native.decode(native.encode(f"{_SENTINEL} a").ids)
+        self._quick = quick_encoder(saved, (_SENTINEL, self._sentinel_id), self.parse_special)
+        framed = native.encode(_SENTINEL, add_special_tokens=self.special_tokens).ids
+        self._frame = framed[: (at := framed.index(self._sentinel_id))], framed[at + 1 :]
+        """The special ids before and after each line's own."""
 
     def _read_config(self, path: Path) -> dict[str, str | None]:
         """Return the token of each role that the config names. A null says that there is none."""
@@ -161,12 +170,19 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         else:
             lines = [line.replace(STAND_IN, _SENTINEL) for line in block.lines_around]
             placeholders = block.placeholders
-        encoded = self._native.encode_batch_fast(lines, add_special_tokens=self.special_tokens)
-        by_line = [encoding.ids for encoding in encoded]
-        if self.unknown_id is not None and not self.parse_special:
-            for row in compress(count(), map(self._has_special.search, lines)):
-                by_line[row] = self._without_specials(encoded[row], self.unknown_id)
-        ids = np.fromiter(chain.from_iterable(by_line), np.int32)
+        by_line: list[Any] = list(map(self._quick, lines)) if self._quick else [None] * len(lines)
+        if any(self._frame):
+            before, after = (np.array(ids, np.uint32) for ids in self._frame)
+            by_line = [
+                ids if ids is None else np.concatenate((before, ids, after)) for ids in by_line
+            ]
+        rows = [row for row, ids in enumerate(by_line) if ids is None]
+        encoded = self._native.encode_batch_fast(
+            [lines[row] for row in rows], add_special_tokens=self.special_tokens
+        )
+        for row, encoding in zip(rows, encoded, strict=True):
+            by_line[row] = np.array(self._without_specials(encoding, lines[row]), np.uint32)
+        ids = np.concatenate([np.zeros(0, np.uint32), *by_line]).astype(np.int32)
         id_of = {name: self._id_of(name, *block.kinds[name]) for name in set(placeholders)}
         ids[ids == self._sentinel_id] = [id_of[name] for name in placeholders]
         return ids, np.fromiter(map(len, by_line), np.int64, len(by_line))
@@ -228,8 +244,11 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         usual = (name for name in _NAMES[role].split() if name in self._specials.values())
         return self._configured.get(role, next(usual, None)) or None
 
-    def _without_specials(self, encoding: Any, unknown: int) -> list[int]:
-        """Return the ids, with `unknown` for the special tokens that Unigram found in the text."""
+    def _without_specials(self, encoding: Any, line: str) -> Any:
+        """Return the ids, with the unknown one for a special token that Unigram has found."""
+        unknown = self.unknown_id
+        if unknown is None or self.parse_special or not self._has_special.search(line):
+            return encoding.ids
         pairs = zip(encoding.ids, encoding.special_tokens_mask, strict=True)
         return [unknown if n in self._specials and not is_added else n for n, is_added in pairs]
 

@@ -163,7 +163,7 @@ def pair():
 @pytest.mark.parametrize(
     ("owner", "step", "call"),
     [
-        (TokenStream, "write_index", 1),
+        (TokenStream, "_parts", 2),
         (os, "fsync", 1),
         (os, "fsync", 2),
         (os, "fsync", 3),

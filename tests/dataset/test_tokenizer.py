@@ -1,6 +1,7 @@
 """What a tokenizer.json may store, and the `tokenizer` encoder must cope with."""
 
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -13,9 +14,11 @@ from tokenizers import (
     normalizers,
     pre_tokenizers,
     processors,
+    trainers,
 )
 
 from prep_cli import Corpus, PrepError
+from preprocessors.builtins.tokenizer import Tokenizer as TokenizerEncoder
 
 pytestmark = pytest.mark.usefixtures("folder")
 
@@ -159,3 +162,51 @@ def test_a_saved_sentencepiece_tokenizer_gives_the_same_ids(sentencepiece, own_t
     assert [
         r.ids for r in Corpus("c.txt", ["rules", "tokenizer model=saved placeholders=tokens"])
     ] == expected
+
+
+@pytest.mark.parametrize("has_digits", [False, True])
+@pytest.mark.parametrize("options", [{}, {"parse_special": True}, {"placeholders": "tokens"}])
+def test_tiktoken_gives_the_ids_of_tokenizers(has_digits, options):
+    rng = random.Random(0)
+    pieces = [
+        *sentences(3),
+        *" \t\r\x85\xa0\x1c\u180e\u3000'’_-.7²٣½é語😀",
+        "'ll",
+        "'S",
+        "  ",
+        "<s>",
+        "[x]",
+    ]
+
+    def text():
+        odd = chr(rng.choice([rng.randrange(32, 0xD800), rng.randrange(0x10000, 0x32000)]))
+        return "".join(rng.choices([*pieces, odd, odd, " 2031"], k=rng.randrange(12)))
+
+    tokenizer = Tokenizer(models.BPE())
+    steps = [pre_tokenizers.Digits(True)] * has_digits + [pre_tokenizers.ByteLevel(False)]
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    alphabet = set(pre_tokenizers.ByteLevel.alphabet()) - {"ñ", "Ħ"}
+    trainer = trainers.BpeTrainer(
+        vocab_size=900, special_tokens=["<s>"], initial_alphabet=[*alphabet], show_progress=False
+    )
+    tokenizer.train_from_iterator([text() for _ in range(2000)], trainer)
+    tokenizer.add_tokens(["[x]"])
+    tokenizer.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 0)])
+    tokenizer.save("t.json")
+    encoder, texts = TokenizerEncoder(model="t.json", **options), [text() for _ in range(2000)]
+    texts += ["a<NUMBER_1> b", "\x04\U00040000", "a  \U00011de0.", " " * 1_100_000 + "a"]
+    encoder.load()
+    assert sum(encoder._quick(text) is not None for text in texts) > 1000
+    quickly = list(map(encoder.encode, texts))
+    encoder._quick = None
+    assert quickly == list(map(encoder.encode, texts))
+
+
+def test_a_row_that_is_dropped_is_not_encoded_until_it_is_kept():
+    save(models.WordLevel(LETTERS, "<unk>"))
+    write_lines("c.txt", ["a", "b c a"])
+    assert Corpus("c.txt", ["length max=2", "tokenizer model=t.json"]).run().tokens == 1
+    assert [r.ids for r in Corpus("c.txt", ["length max=3", "tokenizer model=t.json"])] == [
+        [1],
+        [2, 3, 1],
+    ]

@@ -2,15 +2,24 @@
 
 import gzip
 import json
+import os
+import random
+from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import prep, records, run, texts, write, write_lines
+from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
 from preprocessors.builtins.filters import language
-from preprocessors.builtins.filters.pair_features import measure_pair, score_pair
+from preprocessors.builtins.filters.identifier import load_identifier
+from preprocessors.builtins.filters.pair_features import measure_pairs, score_pairs
+from preprocessors.helpers.user_cache import cache_folder, cached_arrays
 
 pytestmark = pytest.mark.usefixtures("folder")
+
+REFERENCE = cache(lambda: LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True))
 
 SENTENCES = {
     "en": "The ferry leaves the harbour every morning, and 25 people were waiting for it.",
@@ -46,11 +55,34 @@ def test_other_languages_and_scores_process_no_line():
 
 def test_a_long_record_scores_its_share_in_the_language():
     text = "\n".join([SENTENCES["de"]] * 100 + [SENTENCES["en"]] * 300)
-    assert language.identify(text)["en"] == pytest.approx(0.75, abs=0.08)
+    assert load_identifier(language.CODES).identify([text])[
+        0, language.CODES.index("en")
+    ] == pytest.approx(0.75, abs=0.08)
 
 
 def test_the_listed_codes_are_the_models():
-    assert sorted(language.identify("any text")) == sorted(language.CODES)
+    assert sorted(REFERENCE().labels) == sorted(language.CODES)
+
+
+def test_a_text_gets_the_probabilities_of_py3langid_whatever_its_block():
+    rng, words = random.Random(0), " ".join([*SENTENCES.values(), "É e\u0301 ΟΔΟΣ 7 😀"]).split()
+    texts = [" ".join(rng.choices(words, k=rng.randrange(9)))[:400].strip() for _ in range(300)]
+    found = load_identifier(language.CODES).identify(texts)
+    for text, row in zip(texts, found, strict=True):
+        expected = dict(REFERENCE().rank(text.lower()))
+        assert row.tolist() == pytest.approx([expected[code] for code in language.CODES], abs=1e-4)
+        assert (load_identifier(language.CODES).identify([text])[0] == row).all()
+
+
+def test_the_unpacked_model_is_kept_and_a_damaged_one_is_made_again():
+    made = []
+
+    def load():
+        return cached_arrays("m", ["a"], lambda: made.append(1) or {"a": np.arange(99)})["a"].sum()
+
+    assert (load(), load(), len(made)) == (4851, 4851, 1)
+    os.truncate(os.path.join(cache_folder("m"), "a.npy"), 200)
+    assert (load(), load(), len(made)) == (4851, 4851, 2)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +137,7 @@ def test_a_pair_is_scored_again_when_either_side_changes(sides):
 @pytest.mark.parametrize("code", ["de", "ru", "zh", "ja"])
 def test_no_script_is_punished(code):
     languages = [language.parse_language(each, "") for each in ("en", code)]
-    assert score_pair(measure_pair([SENTENCES["en"], SENTENCES[code]], languages)) > 0.7
+    assert score_pairs(measure_pairs([SENTENCES["en"], SENTENCES[code]], languages)) > 0.7
 
 
 @pytest.mark.parametrize(("name", "code"), [("zho-CN", "zh"), ("jpn", "ja"), ("hin", "hi")])

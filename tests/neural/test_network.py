@@ -121,3 +121,15 @@ def test_the_gpu_check_notices_a_wrong_kernel(double, monkeypatch, damage):
 @pytest.mark.gpu
 def test_a_real_gpu_passes_the_check_at_full_size(cupy):
     assert [check for check in check_ner(cupy) if not check.agrees] == []
+
+
+@each_architecture
+def test_int8_is_near_float32_and_does_not_depend_on_the_batch(architecture, tmp_path):
+    pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
+    save_model(tmp_path, architecture, layer_norm_eps=architecture.epsilon)
+    exact, together = logits(tmp_path, np), logits(tmp_path, np, "int8")
+    assert 0 < np.abs(together - exact).mean() < 0.05 * exact.std()
+    read = read_architecture(tmp_path / "config.json", "tiny")
+    network = Network(read, read_weights(tmp_path / "model.safetensors", read, np, "int8"), np)
+    alone = [network.logits(ids, [len(ids)]) for ids in np.split(IDS, np.cumsum(LENGTHS)[:-1])]
+    np.testing.assert_allclose(np.concatenate(alone), together, rtol=0, atol=1e-5)

@@ -196,3 +196,14 @@ def test_a_file_that_a_plugin_leaves_open_is_flushed():
     prep("run", "c.txt", "-p", "p.py:Plugin", "-j", "1")
     with open("log") as log:
         assert log.read() == "ab"
+
+
+def test_a_stop_iteration_is_the_plugins_own_failure():
+    code = "from prep_cli import Extractor\nclass X(Extractor):\n def extract(s, t): next(iter(()))"
+    write("x.py", code)
+    error = prep("stream", "-", "-p", "x.py:X", stdin="a\n", status=1).stderr
+    assert ("StopIteration" in error, "x.py:3" in error, "generator" in error) == (
+        True,
+        True,
+        False,
+    )

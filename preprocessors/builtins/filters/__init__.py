@@ -99,15 +99,16 @@ class Where(RowFilter):
 
         rows = block.data.split(b"\n")[:-1]
         scores = {row: self._judge(row) for row in dict.fromkeys(rows)}
-        return np.array(list(map(scores.__getitem__, rows)))
+        return np.array(list(map(scores.__getitem__, rows)), float)
 
     def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
         return {self.fields[0]: Check(scores[:, 1], scores[:, 0] == 1)}
 
     def _judge(self, row: bytes) -> tuple[bool, float]:
         """Return whether a row stays, and its number if there are bounds, or else the verdict."""
-        values = decode_lines(cut(row, FIELD_BREAK) + b"\n")
-        is_kept = any(map(self._fits, values)) and self.unwanted.isdisjoint(map(_folded, values))
+        values = [row.decode()] if row.isascii() else decode_lines(cut(row, FIELD_BREAK) + b"\n")
+        is_unwanted = self.unwanted and not self.unwanted.isdisjoint(map(_folded, values))
+        is_kept = not is_unwanted and any(map(self._fits, values))
         number = self._number(values[0]) if self.bounds else is_kept
         return is_kept, number if math.isfinite(number) else 0
 
@@ -127,10 +128,13 @@ class Where(RowFilter):
         raise PrepError(f"{self.fields[0]} has a value that is not a number", advice)
 
 
+_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?")
+
+
 def _folded(value: str) -> str | float:
     """Return a value in a form that is the same in any format, so that 3 is 3.0."""
     value = value.strip().casefold()
-    return float(value) if re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", value) else value
+    return float(value) if _NUMBER.fullmatch(value) else value
 
 
 class Dedup(ComparingFilter, RowFilter):

@@ -1,14 +1,10 @@
-"""The `language` filter, and the identifier that `pairs` shares. Libraries load late."""
+"""The `language` filter, and the base class that `pairs` shares. Libraries load late."""
 
 from __future__ import annotations
 
-import math
 import re
-from collections import Counter
 from collections.abc import Sequence
-from functools import cache
 from importlib.util import find_spec
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,13 +18,13 @@ if TYPE_CHECKING:
     from preprocessors.device import ArrayModule
 
 
-CODES = """
+CODES = tuple("""
     ace af am an ar ary arz as az ba bcl be bg bn br bs ca crh cs cy da de dz el en eo es et eu ext
     fa fi fo fr fuv fy ga gcf gcr gd gl gom grc gu gug guw ha hbo he hi hr ht hu hy id ig is it ja
     jv ka kab kik kk km kn ko ku ky la lb lg lij ln lo lt ltg lv mg mk ml mn mr ms mt my ne nl nn no
     nso oc om or pa pcm pl ps pt qu ro ru rw sa sdh se si sk sl sn so sq sr st sv sw ta te tg th tk
     tl tr tt ug uk ur uz uzs vec vi vo wa wuu xh yo yue zh zu zxx
-""".split()  # noqa: SIM905
+""".split())  # noqa: SIM905  # fmt: skip
 """The model's languages, listed so that options are checked without loading it. zxx is none."""
 
 _VARIETIES = {"ar": ("ary", "arz"), "he": ("hbo",), "zh": ("wuu", "yue")}
@@ -41,9 +37,6 @@ _MISTAKES = {
     "jap": "ja", "jpn": "ja", "pol": "pl", "por": "pt", "rus": "ru", "spa": "es", "swe": "sv",
 }  # fmt: skip
 """Country codes, and the first three letters of names, with the code that is probably meant."""
-
-PIECE_LENGTH = 400
-MAX_PIECES = 16
 
 
 def parse_language(word: str, option: str) -> tuple[str, ...]:
@@ -59,6 +52,8 @@ def parse_language(word: str, option: str) -> tuple[str, ...]:
 
 class LanguageFilter(Filter):
     """A filter that runs the identifier, and keeps the records that reach `min_score`."""
+
+    thread_safe = True
 
     def __init__(self, name: str, min_score: float) -> None:
         if not 0 <= min_score <= 1:
@@ -76,39 +71,10 @@ class LanguageFilter(Filter):
         return f"py3langid {version[1]}" if version else None
 
     def load(self) -> None:
-        load_model()
+        require_extra("language", "py3langid")
+        from preprocessors.builtins.filters.identifier import load_identifier
 
-
-@cache
-def load_model() -> Any:
-    require_extra("language", "py3langid")
-    from py3langid.langid import MODEL_FILE, LanguageIdentifier
-
-    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
-
-
-def identify(text: str) -> dict[str, float]:
-    """Return each language's probability, the highest first.
-
-    A long text gets the mean over pieces of it, which is about the share of it in each language.
-    """
-    pieces = _sample_pieces(" ".join(text.split()))
-    rankings = [load_model().rank(piece.lower()) for piece in pieces]
-    if len(rankings) == 1:
-        return dict(rankings[0])
-    totals: Counter[str] = Counter()
-    for ranking in rankings:
-        totals.update(dict(ranking))
-    return {code: total / len(pieces) for code, total in totals.most_common()}
-
-
-def _sample_pieces(text: str) -> list[str]:
-    """Cut a text into equal parts, and return the middle of each, or all of it if it is short."""
-    count = min(math.ceil(len(text) / PIECE_LENGTH), MAX_PIECES) or 1
-    length = min(math.ceil(len(text) / count), PIECE_LENGTH)
-    middles = ((2 * part + 1) * len(text) // (2 * count) for part in range(count))
-    starts = (max(middle - length // 2, 0) for middle in middles)
-    return [text[start : start + length] for start in starts]
+        load_identifier(CODES)
 
 
 STORED_LANGUAGES = 5
@@ -138,12 +104,15 @@ class Language(LanguageFilter):
         """Return each record's likeliest languages: indices into `CODES`, with probabilities."""
         import numpy as np
 
-        rows = [
-            (_INDICES[code], round(probability * SCALE))
-            for text in block.lines
-            for code, probability in islice(identify(text).items(), STORED_LANGUAGES)
-        ]
-        return np.array(rows, self.score_type).reshape(-1, 2 * STORED_LANGUAGES)
+        from preprocessors.builtins.filters.identifier import load_identifier
+
+        found, rows = load_identifier(CODES).identify(block.lines), np.arange(len(block))
+        scores = np.empty((len(block), 2 * STORED_LANGUAGES), self.score_type)
+        for column in range(0, scores.shape[1], 2):
+            scores[:, column] = best = found.argmax(axis=1)
+            scores[:, column + 1] = np.rint(found[rows, best].astype(float) * SCALE)
+            found[rows, best] = -1
+        return scores
 
     def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
         import numpy as np

@@ -38,19 +38,17 @@ class TranslationPairs(language.LanguageFilter, ComparingFilter):
         self.languages = [language.parse_language(word, "pairs: languages=") for word in languages]
 
     def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
-        import numpy as np
+        from preprocessors.builtins.filters.pair_features import measure_pairs, score_pairs
 
-        from preprocessors.builtins.filters.pair_features import measure_pair, score_pair
-
-        pairs = map(_decode_sides, block.data.split(b"\n")[:-1])
-        scores = [score_pair(measure_pair(sides, self.languages)) for sides in pairs]
-        return np.array(scores, self.score_type).reshape(-1, 1)
+        lines = block.data.split(b"\n")[:-1]
+        features = measure_pairs([side for line in lines for side in _sides(line)], self.languages)
+        return score_pairs(features).astype(self.score_type).reshape(-1, 1)
 
     def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
         score = scores[:, 0].astype(float).round(3)
         return {"score": Check(score, score >= self.min_score)}
 
 
-def _decode_sides(line: bytes) -> list[str]:
+def _sides(line: bytes) -> list[str]:
     first, _, second = line.partition(SIDE_BREAK)
     return [with_newlines(side).decode(errors="surrogateescape") for side in (first, second)]

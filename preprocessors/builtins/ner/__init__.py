@@ -80,6 +80,7 @@ class Ner(TokenClassifier):
     """Find people, places and organisations with a BERT, RoBERTa or XLM-R token classifier.
 
     With `truecase`, the model sees a guess at the capitals of a line that has few, or nothing else.
+    `dtype=int8` is quicker on the CPU, and needs the extra [int8]. `float16` is quicker on a GPU.
     Text in a script that the model cannot read is an error, unless `any_script` is set.
     """
 
@@ -97,7 +98,7 @@ class Ner(TokenClassifier):
         min_score: float = 0.0,
         window: int = WINDOW,
         batch_tokens: int | None = None,
-        dtype: Literal["float32", "float16"] = "float32",
+        dtype: Literal["float32", "float16", "int8"] = "float32",
         truecase: bool = True,
         any_script: bool = False,
     ) -> None:
@@ -106,6 +107,7 @@ class Ner(TokenClassifier):
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
         self.batch_tokens = batch_tokens
         self.dtype = dtype
+        self.needs_cpu = dtype == "int8"
         self.truecase = truecase
 
     def load(self) -> None:
@@ -127,6 +129,8 @@ class Ner(TokenClassifier):
                 "ner: dtype=float16 needs a GPU, and this run is on the CPU",
                 "Leave dtype out, or pass --device gpu.",
             )
+        if self.dtype == "int8":
+            require_extra("int8", "onnx", "onnxruntime")
         folder = self._fetch_folder()
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader("ner", architecture.tags, self.labels, self.min_score)

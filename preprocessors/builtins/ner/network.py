@@ -95,7 +95,14 @@ def arrange_weights(
     names = NAMES[model_type]
 
     def upload(array: Floats) -> Array:
-        return xp.asarray(array).astype(dtype, copy=False)
+        return xp.asarray(array).astype("float32" if dtype == "int8" else dtype, copy=False)
+
+    def matrix(array: Floats) -> Array:
+        if dtype != "int8":
+            return upload(array)
+        from preprocessors.builtins.ner.int8 import Int8Matrix
+
+        return Int8Matrix(array)
 
     def linear(name: str, outputs: int = width, inputs: int = width) -> tuple[Floats, Floats]:
         return tensor(f"{name}.weight", (outputs, inputs)), tensor(f"{name}.bias", (outputs,))
@@ -117,16 +124,16 @@ def arrange_weights(
         intermediate, intermediate_bias = linear(prefix + names.intermediate, outputs=inner_width)
         output, output_bias = linear(prefix + names.output, inputs=inner_width)
         return Layer(
-            qkv=upload(np.concatenate([query, key, value])),
+            qkv=matrix(np.concatenate([query, key, value])),
             query_bias=upload(query_bias),
-            attention_output=upload(attention_output),
+            attention_output=matrix(attention_output),
             attention_norm=norm(
                 prefix + names.attention_norm,
                 attention_bias + np.vecdot(attention_output, value_bias),
             ),
-            intermediate=upload(intermediate),
+            intermediate=matrix(intermediate),
             intermediate_bias=upload(intermediate_bias),
-            output=upload(output),
+            output=matrix(output),
             output_norm=norm(prefix + names.output_norm, output_bias),
         )
 

@@ -1,0 +1,117 @@
+"""py3langid's naive Bayes model, run on many texts at once.
+
+An automaton over bytes finds each text's n-grams. A text gets the probabilities that py3langid's
+own `rank` gives, and they do not depend on the other texts.
+"""
+
+import lzma
+import math
+import unicodedata
+from collections.abc import Sequence
+from functools import cache
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+import py3langid
+from numpy.typing import NDArray
+from py3langid.langid import MODEL_DIR, MODEL_FILE
+
+from preprocessors.helpers.user_cache import cached_arrays
+
+Probabilities = NDArray[np.float32]
+"""`[text, language]`, in the order of the identifier's `codes`."""
+
+PIECE_LENGTH = 400
+MAX_PIECES = 16
+
+_PADDING = 16
+"""Pieces are padded to a multiple of this, and those of one length are scored together."""
+_BYTES_AT_ONCE = 1 << 10
+"""Their rows of weights should fit the processor's cache."""
+
+_ARRAYS = "nextmove", "nextmove_row", "out_feat", "ptc", "pc", "classes"
+
+
+def _unpack() -> dict[str, Any]:
+    model = dict(np.load(BytesIO(lzma.decompress((MODEL_DIR / MODEL_FILE).read_bytes()))))
+    return model | {"ptc": model["ptc"].astype(np.float32)}
+
+
+class Identifier:
+    """The arrays of the model. Feature 0 stands for no n-gram."""
+
+    def __init__(self, codes: tuple[str, ...]) -> None:
+        model = cached_arrays(f"py3langid-{py3langid.__version__}-float32", _ARRAYS, _unpack)
+        self._transitions = model["nextmove"]
+        self._rows = model["nextmove_row"].astype(np.intp) * 256
+        self._features = model["out_feat"] + 1
+        self._weights, self._priors = model["ptc"], model["pc"]
+        # A language with two scripts has a class for each.
+        self._languages = np.equal.outer(model["classes"], codes).astype(np.float32)
+
+    def identify(self, texts: Sequence[str]) -> Probabilities:
+        """Give a long text the mean over its pieces, which is about each language's share."""
+        pieces, firsts = list[str](), []
+        for text in map(" ".join, map(str.split, texts)):
+            firsts.append(len(pieces))
+            pieces += _sample_pieces(text) if len(text) > PIECE_LENGTH else (text,)
+        joined = unicodedata.normalize("NFC", "\n".join(pieces).lower())
+        found = self._rank(joined.encode(errors="surrogatepass").split(b"\n"))
+        counts = np.diff(firsts, append=len(pieces))
+        means, long = found[firsts], np.flatnonzero(counts > 1)
+        for row in long.tolist():
+            means[row] = found[firsts[row] :][: counts[row]].mean(axis=0)
+        return means
+
+    def _rank(self, pieces: list[bytes]) -> Probabilities:
+        sizes = np.fromiter(map(len, pieces), np.intp, len(pieces))
+        order = np.argsort(-sizes)
+        data = np.frombuffer(b"".join(pieces), np.uint8)
+        starts, sizes = (np.cumsum(sizes) - sizes)[order], sizes[order]
+        widths = (sizes // _PADDING + 1) * _PADDING
+        places = np.cumsum(widths) - widths
+
+        # The longest pieces come first, so those that have a byte at each offset are a prefix.
+        features, states = np.zeros(widths.sum(), np.int32), np.zeros(len(sizes), np.intp)
+        for offset, count in enumerate(np.searchsorted(-sizes, -np.arange(sizes[0])).tolist()):
+            moves = self._rows.take(states[:count]) + data[offset:].take(starts[:count])
+            states = self._transitions.take(moves)
+            features[offset:][places[:count]] = self._features.take(states)
+
+        scores = np.empty((len(sizes), len(self._priors)), np.float32)
+        for width, first, count in zip(*np.unique(widths, True, return_counts=True), strict=True):
+            rows = features[places[first] :][: count * width].reshape(count, width)
+            scores[first : first + count] = self._score(rows)
+        scores /= np.sqrt(sizes.clip(1), dtype=np.float32)[:, None]
+        scores -= scores.max(axis=1, keepdims=True)
+        odds = np.exp(scores.clip(-60, out=scores), out=scores) @ self._languages
+        return np.take(odds / odds.sum(axis=1, keepdims=True), np.argsort(order), axis=0)
+
+    def _score(self, features: NDArray[np.int32]) -> NDArray[np.float32]:
+        """Return each row's log likelihoods. A feature counts as log(1 + its occurrences)."""
+        features.sort()
+        is_first = np.ones(features.shape, bool)
+        is_first[:, 1:] = features[:, 1:] != features[:, :-1]
+        firsts = np.flatnonzero(is_first)
+        counts = np.zeros(features.shape, np.float32)
+        counts.put(firsts, np.log1p(np.diff(firsts, append=features.size), dtype=np.float32))
+        counts *= features > 0
+        step = 1 + _BYTES_AT_ONCE // features.shape[1]
+        sums = [
+            counts[at : at + step, None] @ self._weights.take(features[at : at + step] - 1, axis=0)
+            for at in range(0, len(features), step)
+        ]
+        return np.where(features[:, -1:] > 0, np.concatenate(sums)[:, 0] + self._priors, 0)
+
+
+load_identifier = cache(Identifier)
+
+
+def _sample_pieces(text: str) -> list[str]:
+    """Cut a text into equal parts, and return the middle of each."""
+    count = min(math.ceil(len(text) / PIECE_LENGTH), MAX_PIECES)
+    length = min(math.ceil(len(text) / count), PIECE_LENGTH)
+    middles = ((2 * part + 1) * len(text) // (2 * count) for part in range(count))
+    starts = (max(middle - length // 2, 0) for middle in middles)
+    return [text[start : start + length] for start in starts]
