@@ -5,7 +5,7 @@ import sys
 from importlib import import_module
 from importlib.machinery import PathFinder
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 TYPE_CHECKING = False  # Not from typing, whose import would come before the signal handlers.
 if TYPE_CHECKING:

@@ -10,16 +10,29 @@ from prep_cli import __version__
 from prep_cli.cli.inspecting import clean, diff, show, stats, status
 from prep_cli.cli.installation import doctor, list_preprocessors
 from prep_cli.cli.learning import evaluate, fit, train
-from prep_cli.cli.options import Commands
 from prep_cli.cli.running import export, redact, restore, run, stream
 from prep_cli.cli.terminal import say, silence
 from prep_cli.system.process import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
+_SECTIONS = {
+    "Common commands": [run, stream, redact, restore],
+    "Looking at a corpus": [show, stats, diff, status],
+    "Training": [export, fit, train, evaluate],
+    "Housekeeping": [list_preprocessors, clean, doctor],
+}
 
-class _Commands(Commands):
+
+class _Commands(click.Group):
     """The group of commands, which turns their failures into messages and exit statuses."""
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.commands))
+        for title, commands in _SECTIONS.items():
+            rows = [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands]
+            with formatter.section(title):
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> object:
         try:
@@ -40,28 +53,14 @@ class _Commands(Commands):
 
 @click.group(
     cls=_Commands,
-    commands=[
-        run,
-        stream,
-        status,
-        redact,
-        restore,
-        show,
-        stats,
-        diff,
-        fit,
-        export,
-        train,
-        evaluate,
-        list_preprocessors,
-        clean,
-        doctor,
-    ],
+    commands=[command for section in _SECTIONS.values() for command in section],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="prep", message="%(prog)s %(version)s")
 def cli() -> None:
-    """Find and mask entities in one-sentence-per-line corpora, with a cache that is never stale.
+    """Mask entities and drop junk in corpora, with a cache that is never stale.
+
+    A source is a text with a sentence on each line, a table, or a folder of them.
 
     \b
     Example:
