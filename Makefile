@@ -5,7 +5,7 @@ PEERS ?= .venv-peers
 WHAT ?= bench
 SECONDS ?= 1800
 
-.PHONY: run test lint fuzz bench names reference clean
+.PHONY: run test lint docs fuzz bench names reference clean
 
 run: $(VENV)/.prep  ## Install, process the sample, and show some records
 	$(BIN)/prep run sample_data/corpus.txt
@@ -20,6 +20,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+
+docs: $(VENV)/.dev  ## Write the reference and the README's picture from prep's own output
+	$(BIN)/python tools/docs.py
 
 fuzz: $(VENV)/.dev  ## Fuzz the kernel against numpy. Needs clang
 	$(BIN)/python -m pip install --quiet atheris

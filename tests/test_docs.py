@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -18,6 +19,7 @@ from prep_cli.stages.config_file import ConfigFile
 from preprocessors.helpers.hub import _hub_cache
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+GENERATED = runpy.run_path(str(ROOT / "tools" / "docs.py"))["GENERATED"]
 HUB_CACHE = str(_hub_cache())
 
 ELSEWHERE = r"(make|pip install|dask) |prep doctor --gpu"
@@ -30,6 +32,17 @@ def test_links_lead_somewhere(page):
         text = (page.parent / (file or page.name)).read_text("utf-8")
         headings = (re.sub(r"[^\w -]", "", h).lower() for h in re.findall(r"^#+ (.*)", text, re.M))
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("name", GENERATED)
+def test_generated_files_have_not_drifted(name):
+    assert (ROOT / "docs" / name).read_text("utf-8") == GENERATED[name](), "Run `make docs`."
+
+
+def test_the_help_has_every_command_and_the_common_ones_first():
+    listed = re.findall(r"^  (\w+)  ", prep("--help").stdout, re.M)
+    assert listed[:4] == ["run", "stream", "redact", "restore"]
+    assert sorted(listed) == sorted(cli.commands)
 
 
 @pytest.mark.parametrize("name", cli.commands)
@@ -62,7 +75,6 @@ def manual(folder, monkeypatch):
     Path("docs").mkdir()
     shutil.copy(samples / "documents.jsonl", "docs")
     shutil.copy(samples / "tickets.csv", ".")
-    write_lines("crawl.tsv", (f"{line}\t{line}" for line in few))
     for name in "train", "dev", "test":
         shutil.copy(samples / "gold.conll", f"{name}.conll")
     programs = {"prep": shlex.join(PREP), "python": shlex.quote(sys.executable), "my-model": "cat"}
@@ -75,45 +87,49 @@ def manual(folder, monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.usefixtures("manual")
-def test_examples(page, request):
-    """A console block prints what it shows. One that starts with `# FILE` is saved. Others run."""
+def test_examples(page, request, subtests):
     text = page.read_text("utf-8")
     if "tcp://scheduler:8786" in text:
         address = request.getfixturevalue("own_cluster").start(2).address
         text = text.replace("tcp://scheduler:8786", address)
-    if '"ner labels' in text:
-        pytest.importorskip("transformers", reason="the real model comes with `make reference`")
     for kind, body in re.findall(r"```(\w+)\n(.*?)```", text, re.S):
-        if kind == "console":
-            for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", body, re.M):
-                assert without_times(shell(command)) == without_times(expected), command
-        elif kind == "sh":
-            for command in filter(None, body.split("\n")):
-                if not re.match(ELSEWHERE, command):
-                    shell(command)
-        elif saved := re.match(r"# (\w+\.(py|toml))\n", body):
-            Path(saved[1]).write_text(body, encoding="utf-8")
-        elif kind == "python":
-            if "import torch" in body:
-                pytest.importorskip("torch")
-            subprocess.run([sys.executable, "-c", body], check=True)
-        elif kind == "toml":
-            write("example.toml", body)
-            assert ConfigFile.load("example.toml").keys
-        elif kind == "make":
-            shutil.copytree("sample_data/pipeline", ".", dirs_exist_ok=True)
-            write("Makefile", body)
-            shell("make && make -q")
+        with subtests.test(body.partition("\n")[0]):
+            check_example(kind, body)
+
+
+def check_example(kind, body):
+    if kind == "console":
+        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", body, re.M):
+            assert comparable(shell(command)) == comparable(expected), command
+    elif kind == "sh":  # It has no result to check, so it may only set things up.
+        assert [line for line in body.splitlines() if not re.match(ELSEWHERE, line)] == []
+    elif saved := re.match(r"# (\w+\.(py|toml))\n", body):
+        Path(saved[1]).write_text(body, encoding="utf-8")
+    elif kind == "python":
+        assert "assert " in body or "check_contract(" in body
+        if "import torch" in body:
+            pytest.importorskip("torch")
+        subprocess.run([sys.executable, "-c", body], check=True)
+    elif kind == "toml":
+        write("example.toml", body)
+        assert ConfigFile.load("example.toml").keys
+    elif kind == "make":
+        shutil.copytree("sample_data/pipeline", ".", dirs_exist_ok=True)
+        write("Makefile", body)
+        shell("make && make -q")
 
 
 @pytest.mark.parametrize("name", ["", *cli.commands])
 @pytest.mark.usefixtures("manual")
-def test_the_help_has_an_example_that_runs(name):
+def test_the_help_has_an_example_that_runs(name, subtests):
     examples = prep(*name.split(), "--help").stdout.partition("Example:\n")[2].partition("\n\n")[0]
     assert f"prep {name}" in examples
-    for command in examples.split("\n"):
-        if not re.match(ELSEWHERE, command.strip()):
-            shell(command)
+    for command in map(str.strip, examples.split("\n")):
+        if not re.match(ELSEWHERE, command):
+            with subtests.test(command):
+                assert shell(command)
+                for output in map(Path, re.findall(r" (?:-o|--output-dir) (\S+)", command)):
+                    assert any(output.iterdir()) if output.is_dir() else output.read_bytes()
 
 
 def test_the_extras_and_targets_that_are_named_exist():
@@ -130,7 +146,8 @@ def shell(command):
         pytest.importorskip("transformers", reason="the real model comes with `make reference`")
     if pipeline := re.search(r"spacy model=(\w+)", command):  # A stand-in, to download nothing.
         nlp = pytest.importorskip("spacy").blank("de")
-        patterns = [{"label": label, "pattern": "Berlin"} for label in ("PER", "LOC", "ORG")]
+        terms = {"PER": "Maria", "LOC": "Berlin", "ORG": "Unesco"}
+        patterns = [{"label": label, "pattern": term} for label, term in terms.items()]
         nlp.add_pipe("entity_ruler").add_patterns(patterns)
         nlp.to_disk(pipeline[1])
     script = f"set -o pipefail; {{ {command}\n}} 2>&1"
@@ -139,5 +156,6 @@ def shell(command):
     return result.stdout
 
 
-def without_times(text):
-    return re.sub(r"in [\d.]+ s", "", text)
+def comparable(output):
+    """Return an output without its times, and with `~` for the folder of this test's settings."""
+    return re.sub(r"in [\d.]+ s", "", output).replace(os.environ["XDG_CONFIG_HOME"], "~/.config")

@@ -290,7 +290,7 @@ def test_making_the_filter_does_not_import_numpy():
 
 
 def test_the_manual_gives_every_default():
-    page = (ROOT / "docs" / "quality.md").read_text("utf-8")
+    page = (ROOT / "docs" / "cleaning.md").read_text("utf-8").partition("## `quality`")[2]
     documented = {name: float(value) for name, value in re.findall(r"`(\w+)=([\d.]+)`", page)}
     assert documented == {name: option.default for name, option in parameters(Quality).items()}
 
