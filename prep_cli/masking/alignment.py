@@ -2,22 +2,26 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from decimal import Decimal
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from itertools import count, groupby
+from operator import or_
 from typing import Any, NamedTuple
 from unicodedata import decimal, normalize
 
 import numpy as np
 
 from prep_cli.masking.masked_block import MaskedBlock
-from prep_cli.masking.placeholders import Template, fold_label
-from prep_cli.masking.restore import literals_by_line
-from preprocessors.block import Block, SpanColumns
+from prep_cli.masking.placeholders import Template, fold_label, template_of
+from prep_cli.masking.restore import mangled_pattern
+from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.builtins.rules.words import words
 
 _NUMERAL_IN_WORD = re.compile(rb"(?<![\w.,])(\d{1,4})[a-z]{1,3}\b")
+
+ReferenceBlocks = list[tuple[int, MaskedBlock]]
+"""The reference's blocks, each with the index that its first line has in a later source's."""
 
 
 class ReferenceEntity(NamedTuple):
@@ -29,119 +33,119 @@ class ReferenceEntity(NamedTuple):
     value: str
 
 
-ReferenceEntities = dict[int, list[ReferenceEntity]]
-"""The reference's entities, by the index of their line in a later source's block."""
+class Reference:
+    """The reference's side of the lines that a later source's block has."""
+
+    def __init__(self, blocks: ReferenceBlocks, line_count: int) -> None:
+        self._blocks = blocks
+        self.entities: dict[int, list[ReferenceEntity]] = {}
+        """By the index of their line in the later source's block."""
+        for shift, block in blocks:
+            number = Template(block.template).number_of
+            names = [(label, name, number(name, label)) for label, name in block.placeholders]
+            for line, index, value in block.entity_values():
+                if 0 <= line + shift < line_count:
+                    entity = ReferenceEntity(*names[index], value)
+                    self.entities.setdefault(line + shift, []).append(entity)
+
+    def without_readable_numbers(self, entities: SpanColumns, block: Block) -> SpanColumns:
+        """Leave out each NUMBER whose digits the reference has only unmasked, in a word.
+
+        English "89th" is no entity, so a model that is to give "minuto 89" must see the 89 too.
+        """
+        if not self._blocks or "NUMBER" not in entities.labels:
+            return entities
+        readable = {
+            line + shift: digits - {entity.value for entity in self.entities.get(line + shift, ())}
+            for shift, first in self._blocks
+            for line, digits in _numerals_in_words(first.masked).items()
+        }
+        is_number = entities.label == entities.labels.index("NUMBER")
+        rows = np.flatnonzero(is_number & np.isin(entities.line, list(readable)))
+        numbers, kept = entities[rows], np.ones(len(entities), bool)
+        bounds = block.starts[numbers.line] + np.array([numbers.start, numbers.end])
+        places = np.vstack((numbers.line, block.byte_offsets(bounds))).T.tolist()
+        kept[rows] = [block.data[a:b].decode() not in readable[line] for line, a, b in places]
+        return entities[kept]
+
+    def align_numbers(
+        self,
+        entities: SpanColumns,
+        values: list[str],
+        literals: dict[int, bytes],
+        template: Template,
+    ) -> list[int]:
+        """Return each entity's number: its counterpart's, or else one that the reference lacks.
+
+        `literals` has the lines whose own text looks like a placeholder, and so takes its number.
+        """
+        keys = list(zip(entities.line.tolist(), entities.label.tolist(), strict=True))
+        groups: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
+        for key, value in zip(keys, values, strict=True):
+            groups[key][value] = 0
+        for (line, label_index), numbers in groups.items():
+            label = entities.labels[label_index]
+            folded, candidates = fold_label(label), self.entities.get(line, ())
+            theirs = {e.value: e.n for e in candidates if fold_label(e.label) == folded}
+            if line not in literals and (not theirs or numbers.keys() <= theirs.keys()):
+                numbers.update({value: theirs.get(value, n) for n, value in enumerate(numbers, 1)})
+                continue
+            taken = set()
+            if line in literals:
+                taken = template.numbers_in(literals[line], label, entities.labels)
+            usable = [value for value, n in theirs.items() if n not in taken]
+            pairs = match_entities(label.upper(), list(numbers), usable)
+            matched = {value: theirs[counterpart] for value, counterpart in pairs}
+            taken.update(theirs.values())
+            free = (n for n in count(1) if n not in taken)
+            numbers.update({value: matched.get(value) or next(free) for value in numbers})
+        return [groups[key][value] for key, value in zip(keys, values, strict=True)]
+
+    def mismatched(self, block: MaskedBlock) -> list[int]:
+        """Return the lines that have other placeholders than the reference's, or not as often.
+
+        Text that was spelt as a placeholder from the start counts too.
+        """
+        rows = zip(block.entities.line, block.entities.placeholder_id, strict=True)
+        ours = {
+            (line, tuple(sorted(block.placeholders[index] for _, index in group)))
+            for line, group in groupby(rows, key=lambda row: row[0])
+        }
+        theirs = {(n, tuple(sorted(e[:2] for e in found))) for n, found in self.entities.items()}
+        literals = {*_literals([(0, block)])} ^ {*_literals(self._blocks)}
+        lines = {line for line, _ in (ours ^ theirs) | literals}
+        return sorted(line for line in lines if 0 <= line < block.line_count)
 
 
-ReferenceBlocks = list[tuple[int, MaskedBlock]]
-"""The reference's blocks, each with the index that its first line has in a later source's."""
-
-
-def reference_entities(blocks: ReferenceBlocks, line_count: int) -> ReferenceEntities:
-    """Return the entities of those lines that a later source's block has too."""
-    reference = defaultdict(list)
-    for shift, block in blocks:
-        number = Template(block.template).number_of
-        placeholders = [(label, name, number(name, label)) for label, name in block.placeholders]
-        values = block.values.decode().split("\n")
-        rows = zip(block.entities.line, block.entities.placeholder_id, values, strict=False)
-        for line, index, value in rows:
-            if 0 <= line + shift < line_count:
-                reference[line + shift].append(ReferenceEntity(*placeholders[index], value))
-    return dict(reference)
-
-
-def without_readable_numbers(
-    entities: SpanColumns,
-    block: Block,
-    readable: Mapping[int, Collection[str]],
-    reference: ReferenceEntities,
-) -> SpanColumns:
-    """Leave out each NUMBER whose digits the reference has only among its `readable` ones.
-
-    English "89th" is no entity, so a model that is to give "minuto 89" must see the 89 there too.
-    """
-    if "NUMBER" not in entities.labels:
-        return entities
-    is_number = entities.label == entities.labels.index("NUMBER")
-    rows = np.flatnonzero(is_number & np.isin(entities.line, list(readable)))
-    numbers, kept = entities[rows], np.ones(len(entities), bool)
-    base = block.starts[numbers.line]
-    starts, ends = block.byte_offsets(base + numbers.start), block.byte_offsets(base + numbers.end)
-    for row, line, start, end in np.column_stack((rows, numbers.line, starts, ends)).tolist():
-        value = block.data[start:end].decode()
-        is_masked_there = any(entity.value == value for entity in reference.get(line, ()))
-        kept[row] = is_masked_there or value not in readable[line]
-    return entities[kept]
-
-
-def numerals_in_words(masked: bytes, shift: int = 0) -> dict[int, set[str]]:
+def _numerals_in_words(masked: bytes) -> dict[int, set[str]]:
     """Return, by line, the digits of what is left unmasked such as 89th, 1980s and 5km."""
     data, starts = np.frombuffer(masked, np.uint8), Block(masked).byte_starts
     places = np.flatnonzero((data[:-1] - ord("0") < 10) & (data[1:] - ord("a") < 26))
     lines = np.unique(np.searchsorted(starts, places, side="right") - 1).tolist()
     found = ((n, _NUMERAL_IN_WORD.findall(masked, starts[n], starts[n + 1])) for n in lines)
-    return {line + shift: set(map(bytes.decode, digits)) for line, digits in found if digits}
+    return {line: set(map(bytes.decode, digits)) for line, digits in found if digits}
 
 
-def align_numbers(
-    reference: ReferenceEntities,
-    entities: SpanColumns,
-    values: list[str],
-    literals: dict[int, bytes],
-    template: Template,
-) -> list[int]:
-    """Return each entity's number: its counterpart's, or else one that the reference lacks."""
-    keys = list(zip(entities.line.tolist(), entities.label.tolist(), strict=True))
-    groups: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
-    for key, value in zip(keys, values, strict=True):
-        groups[key][value] = 0
-    for (line, label_index), numbers in groups.items():
-        label = entities.labels[label_index]
-        folded, candidates = fold_label(label), reference.get(line, ())
-        theirs = {e.value: e.n for e in candidates if fold_label(e.label) == folded}
-        if line not in literals and (not theirs or numbers.keys() <= theirs.keys()):
-            numbers.update({value: theirs.get(value, n) for n, value in enumerate(numbers, 1)})
-            continue
-        taken = set()
-        if line in literals:
-            taken = template.numbers_in(literals[line], label, entities.labels)
-        usable = [value for value, n in theirs.items() if n not in taken]
-        pairs = match_entities(label.upper(), list(numbers), usable)
-        matched = {value: theirs[counterpart] for value, counterpart in pairs}
-        taken.update(theirs.values())
-        free = (n for n in count(1) if n not in taken)
-        numbers.update({value: matched.get(value) or next(free) for value in numbers})
-    return [groups[key][value] for key, value in zip(keys, values, strict=True)]
+def _literals(blocks: ReferenceBlocks) -> Iterator[tuple[int, object]]:
+    """Yield each line whose own text has what `restore` would take for placeholders, with those."""
+    for shift, block in blocks:
+        template = template_of(block.template)
+        if template.numbered or template.delimited:  # Otherwise, ordinary words would pass.
+            original, find = Block(block.original()), mangled_pattern(template, ()).finditer
+            lines = lines_with(original, template.telltale_bytes if template.delimited else b"")
+            texts = original.take(lines).data.decode(errors="surrogateescape").split("\n")
+            for line, text in zip(lines.tolist(), texts, strict=False):
+                if keys := sorted(map(template.parse, find(text))):
+                    yield line + shift, tuple(keys)
 
 
-def mismatched(
-    block: MaskedBlock, blocks: ReferenceBlocks, entities: ReferenceEntities
-) -> list[int]:
-    """Return the lines that have other placeholders than the reference's, or not as often.
-
-    Text that was spelt as a placeholder from the start counts too.
-    """
-    rows = zip(block.entities.line, block.entities.placeholder_id, strict=True)
-    ours = {
-        line: sorted(block.placeholders[index] for _, index in group)
-        for line, group in groupby(rows, key=lambda row: row[0])
-    }
-    theirs = {line: sorted(entity[:2] for entity in found) for line, found in entities.items()}
-    lines = _differing(ours, theirs) | _differing(_literals([(0, block)]), _literals(blocks))
-    return sorted(line for line in lines if 0 <= line < block.line_count)
-
-
-def _literals(blocks: ReferenceBlocks) -> dict[int, object]:
-    return {
-        line + shift: found
-        for shift, block in blocks
-        for line, found in literals_by_line(block.original(), block.template).items()
-    }
-
-
-def _differing(ours: Mapping[int, object], theirs: Mapping[int, object]) -> set[int]:
-    return {line for line in {*ours, *theirs} if ours.get(line) != theirs.get(line)}
+def lines_with(block: Block, signs: bytes) -> Integers:
+    """Return the indices of the lines that have any of these bytes, or if there is none, of all."""
+    if not signs:
+        return np.arange(len(block))
+    data = np.frombuffer(block.data, np.uint8)
+    places = np.flatnonzero(reduce(or_, (data == sign for sign in signs)))
+    return np.unique(np.searchsorted(block.byte_starts, places, side="right") - 1)
 
 
 _AMOUNTS = {"NUMBER", "PERCENT", "MONEY"}

@@ -119,14 +119,13 @@ def _after_cues(
     is_likely = is_cue & (cells[before] == cells[after]) & (sizes[after] <= _SHORT_LINE)
     texts = lines.data.split(b"\n")
     for cue, line in zip(before[is_likely].tolist(), after[is_likely].tolist(), strict=True):
-        if _LIKELY_VALUE.match(texts[line]) and not _CODE.match(
-            text := texts[cue].decode().strip()
-        ):
-            if ending := _CUE_END.search(text, len(text) - 4):
-                last_words = " ".join(text[: ending.start()].rsplit(" ", 3)[-3:])
-                yield line, matcher.patterns(last_words[-40:], "cue")
-            elif len(text) < _SHORT_HEADING:
-                yield line, matcher.patterns(text, "line")
+        if not _LIKELY_VALUE.match(texts[line]) or _CODE.match(text := texts[cue].decode().strip()):
+            continue
+        if ending := _CUE_END.search(text, len(text) - 4):
+            last_words = " ".join(text[: ending.start()].rsplit(" ", 3)[-3:])
+            yield line, matcher.patterns(last_words[-40:], "cue")
+        elif len(text) < _SHORT_HEADING:
+            yield line, matcher.patterns(text, "line")
 
 
 def _cells(source: SourceBlock) -> Integers:

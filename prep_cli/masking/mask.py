@@ -1,23 +1,13 @@
 """From every extractor's spans to a masked block: merge overlaps, number, replace."""
 
-from collections import ChainMap
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
-from itertools import compress, count, islice
-from operator import or_
+from itertools import compress
 
 import numpy as np
 
-from prep_cli.masking.alignment import (
-    ReferenceBlocks,
-    ReferenceEntities,
-    align_numbers,
-    mismatched,
-    numerals_in_words,
-    reference_entities,
-    without_readable_numbers,
-)
+from prep_cli.masking.alignment import Reference, ReferenceBlocks, lines_with
 from prep_cli.masking.masked_block import (
     LineValues,
     MaskedBlock,
@@ -45,13 +35,20 @@ def mask(
     entities = merge_overlaps(block, found)
     if SIDE_BREAK in block.data:
         return _mask_sides(block, entities, template, key)
-    if reference is None:
-        return _replace(block, entities, template, key, None)
-    theirs = reference_entities(reference, len(block))
-    readable = ChainMap(*(numerals_in_words(first.masked, shift) for shift, first in reference))
-    entities = without_readable_numbers(entities, block, readable, theirs)
-    masked = _replace(block, entities, template, key, theirs)
-    return replace(masked, mismatched=mismatched(masked, reference, theirs))
+    if reference is None and key is None:
+        packed = PackedSpans(entities.pack(), entities.labels)
+        if by_kernel := mask_packed(block.data, packed, template):
+            return by_kernel[0]
+    theirs = Reference(reference or [], len(block))
+    entities = theirs.without_readable_numbers(entities, block)
+
+    def choose(values: Integers, sizes: Integers) -> tuple[Placeholders, Integers]:
+        if key:
+            return _choose_pseudonyms(entities, values, template, key)
+        return _choose_numbered(block, entities, values, sizes, template, theirs)
+
+    masked = substitute(block, entities, template.text, choose)
+    return masked if reference is None else replace(masked, mismatched=theirs.mismatched(masked))
 
 
 def _mask_sides(
@@ -60,55 +57,23 @@ def _mask_sides(
     """Mask rows whose fields are translations, and number each field as the first."""
     sides = Block(cut(rows.data, SIDE_BREAK))
     count, entities = len(sides) // len(rows), moved(entities, rows, sides)
-    firsts = _replace(sides, entities[entities.line % count == 0], template, key, None)
-    reference = {
-        line + side: found
-        for line, found in reference_entities([(0, firsts)], len(sides)).items()
-        for side in range(1, count)
-    }
-    readable = {
-        line + side: found
-        for line, found in numerals_in_words(firsts.masked).items()
-        for side in range(1, count)
-        if line % count == 0
-    }
-    entities = without_readable_numbers(entities, sides, readable, reference)
-    by_side, in_rows = (
-        _replace(sides, entities, template, key, reference),
-        moved(entities, sides, rows),
-    )
-    table = np.array([in_rows.line, in_rows.start, in_rows.end, *by_side.entities[3:]], "<u4")
-    text = np.frombuffer(by_side.masked, np.uint8).copy()
+    # With the later sides empty, one block of the first sides can be shifted onto each of them.
+    firsts = Block(re.sub(SIDE_BREAK + b".*", b"\n" * (count - 1), rows.data))
+    first = mask(firsts, [entities[entities.line % count == 0]], template, None, key)
+    masked = mask(sides, [entities], template, [(side, first) for side in range(1, count)], key)
+    line, start, end, placeholder_id, offset = np.array(masked.entities, np.int64)
+    in_rows = moved(SpanColumns(line, start, end, placeholder_id, ()), sides, rows)
+    table = np.array([in_rows.line, in_rows.start, in_rows.end, placeholder_id, offset], "<u4")
+    text = np.frombuffer(masked.masked, np.uint8).copy()
     text[np.flatnonzero(text == ord("\n")).reshape(-1, count)[:, :-1]] = SIDE_BREAK[0]
-    masked = replace(by_side, masked=text.tobytes(), table=table.tobytes())
-    first, *later = split_sides(masked)
-    theirs = reference_entities([(0, first)], len(rows))
-    differing = {row for side in later for row in mismatched(side, [(0, first)], theirs)}
-    return replace(masked, mismatched=sorted(differing))
+    mismatched = sorted({n // count for n in masked.mismatched if n % count})
+    return replace(masked, masked=text.tobytes(), table=table.tobytes(), mismatched=mismatched)
 
 
 def moved(spans: SpanColumns, old: Block, new: Block) -> SpanColumns:
     """Return spans in a block that has the same characters, but for where its lines end."""
     base = old.starts[spans.line]
     return new.spans_at(base + spans.start, base + spans.end, spans.label, spans.labels)
-
-
-def _replace(
-    block: Block,
-    entities: SpanColumns,
-    template: Template,
-    key: Key | None,
-    reference: ReferenceEntities | None,
-) -> MaskedBlock:
-    if reference is None and key is None:
-        packed = PackedSpans(entities.pack(), entities.labels)
-        if by_kernel := mask_packed(block.data, packed, template):
-            return by_kernel[0]
-
-    def choose(values: Integers, sizes: Integers) -> tuple[Placeholders, Integers]:
-        return choose_placeholders(block, entities, values, sizes, template, key, reference)
-
-    return substitute(block, entities, template.text, choose)
 
 
 def substitute(
@@ -192,32 +157,29 @@ def merge_overlaps(block: Block, found: Sequence[SpanColumns]) -> SpanColumns:
     return block.spans_at(start[first], reach[last], spans.label[order[winner]], spans.labels)
 
 
-def choose_placeholders(
+def _choose_numbered(
     block: Block,
     entities: SpanColumns,
     values: Integers,
     sizes: Integers,
     template: Template,
-    key: Key | None,
-    reference: ReferenceEntities | None,
+    reference: Reference,
 ) -> tuple[Placeholders, Integers]:
     """Return the distinct pairs of label and placeholder, and each entity's index among them.
 
     `values` has the entities' own bytes, each followed by a newline, and `sizes` their lengths.
     """
-    if key:
-        return _choose_pseudonyms(entities, values, template, key)
     labels = entities.labels
     n: Integers = np.zeros(len(entities), np.int64)
-    folds = list(map(fold_label, labels))
-    folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
-    if template.numbered and reference is not None:
-        literals = dict(_lines_with_literals(block, entities, template))
-        texts = values[:-1].tobytes().decode().split("\n")
-        n = np.array(align_numbers(reference, folded, texts, literals, template))
-    elif template.numbered:
+    if template.numbered:
+        folds = list(map(fold_label, labels))
+        folded = replace(entities, label=np.array(list(map(folds.index, folds)))[entities.label])
         n = _number(folded, values, sizes)
-        _skip_literals(block, folded, n, template)
+        literals = dict(_lines_with_literals(block, entities, template))
+        if lines := [*literals, *reference.entities]:  # Some of their numbers are spoken for.
+            rows = np.isin(entities.line, lines)
+            texts = list(compress(values.tobytes().decode().split("\n"), rows.tolist()))
+            n[rows] = reference.align_numbers(folded[rows], texts, literals, template)
     codes = n * len(labels) + entities.label
     in_use = np.bincount(codes) > 0
     pairs = (divmod(code, len(labels)) for code in np.flatnonzero(in_use).tolist())
@@ -264,17 +226,6 @@ def _first_equal(group: Integers, values: Integers, sizes: Integers) -> Integers
     return first
 
 
-def _skip_literals(block: Block, entities: SpanColumns, n: Integers, template: Template) -> None:
-    """Renumber, in place, past the placeholders that a line held from the start."""
-    for line, text in _lines_with_literals(block, entities, template):
-        rows = np.arange(*np.searchsorted(entities.line, [line, line + 1]))
-        for label in set(entities.label[rows].tolist()):
-            taken = template.numbers_in(text, entities.labels[label], entities.labels)
-            labelled = rows[entities.label[rows] == label]
-            free = islice((number for number in count(1) if number not in taken), len(labelled))
-            n[labelled] = np.array(list(free))[n[labelled] - 1]
-
-
 def _lines_with_literals(
     block: Block, entities: SpanColumns, template: Template
 ) -> Iterator[tuple[int, bytes]]:
@@ -285,14 +236,8 @@ def _lines_with_literals(
     has_entity = np.bincount(entities.line, minlength=len(block)) > 0
     # A table's row may be a long document, so it is tried line by line.
     parts = Block(with_newlines(block.data)) if has_breaks(block.data) else block
-    starts = parts.byte_starts[:-1]
-    if template.telltale_bytes:
-        data = np.frombuffer(block.data, np.uint8)
-        signs = np.flatnonzero(reduce(or_, (data == byte for byte in template.telltale_bytes)))
-        suspects = np.unique(np.searchsorted(starts, signs, side="right") - 1)
-    else:
-        suspects = np.arange(len(parts))
-    lines = np.searchsorted(block.byte_starts, starts[suspects], side="right") - 1
+    suspects = lines_with(parts, template.telltale_bytes)
+    lines = np.searchsorted(block.byte_starts, parts.byte_starts[suspects], side="right") - 1
     suspects, lines = suspects[has_entity[lines]], lines[has_entity[lines]]
     if len(lines):
         has_literal = template.look_alikes(entities.labels).search
@@ -305,9 +250,10 @@ def split_sides(block: MaskedBlock) -> list[MaskedBlock]:
     """Return the blocks that aligned sources with these fields as their lines would have."""
     if (count := block.side_count) == 1:
         return [block]
-    texts = block.masked, block.with_blanked_values().original()
-    masked, original = (Block(cut(data, SIDE_BREAK)) for data in texts)
     row, start, end, placeholder_id, offset = np.array(block.entities, np.int64)
+    # Only the values' lengths matter here, and the values themselves may need the source.
+    blanked = replace(block, value_source=b"\n".join(map(b"x".__mul__, (end - start).tolist())))
+    masked, original = (Block(cut(data, SIDE_BREAK)) for data in (block.masked, blanked.original()))
     line = np.searchsorted(masked.byte_starts, offset, side="right") - 1
     shift = original.starts[line] - original.starts[row * count]
     offset -= masked.byte_starts[line]

@@ -6,13 +6,14 @@ import re
 import struct
 import sys
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
-from prep_cli.masking.placeholders import NONE, Template, fold_label
+from prep_cli.masking.placeholders import NONE, Template, fold_label, template_of
 from prep_cli.sources.source import Layout, SourceBlock, TableData
 from preprocessors import kernel
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut, rejoin
@@ -88,10 +89,10 @@ class MaskedBlock:
             table = table._replace(spellings=kept)
         return replace(self, rest=table, title=title) if table else self
 
-    def with_blanked_values(self) -> MaskedBlock:
-        """Return it with values that have only the right lengths, and need no source."""
-        sizes = map(int.__sub__, self.entities.end, self.entities.start)
-        return replace(self, value_source=b"\n".join(map(b"x".__mul__, sizes)))
+    def entity_values(self) -> Iterator[tuple[int, int, str]]:
+        """Return each entity's line, its index into `placeholders`, and its own text."""
+        values = self.values.decode().split("\n")
+        return zip(self.entities.line, self.entities.placeholder_id, values, strict=False)
 
     @cached_property
     def text(self) -> bytes:
@@ -194,8 +195,6 @@ def needs_spans(purpose: str, name: str = "the preprocessor") -> UsageError:
 TitleEntities = Sequence[tuple[int, int, str | None]]
 """The start, end and placeholder of each entity in a title."""
 
-_BOM = "\ufeff"
-
 
 def title_as_row(layout: Layout) -> bytes:
     """Return the title as a block's row, with a line break for each character that is no text."""
@@ -218,22 +217,17 @@ def with_masked_title(layout: Layout, entities: TitleEntities | None) -> Layout:
     if entities is None and not layout.fields:
         raise needs_spans("a table without --field")
     if entities and not layout.fields:  # The header is masked too.
-        layout = layout._replace(columns=_last_row(title, layout.delimiter))
+        import csv
+
+        *_, header_cells = csv.reader(title.splitlines(keepends=True), delimiter=layout.delimiter)
+        layout = layout._replace(columns=tuple(header_cells))
     return layout._replace(head=f"{bom}{'' if entities is None else title}{header}".encode())
-
-
-def _last_row(head: str, delimiter: str) -> tuple[str, ...]:
-    import csv
-
-    *_, cells = csv.reader(head.splitlines(keepends=True), delimiter=delimiter)
-    return tuple(cells)
 
 
 def with_blanked_title(layout: Layout, entities: TitleEntities) -> Layout:
     """Return a layout without the values in its title, in which these entities keep their place."""
-    return with_masked_title(
-        layout, [(start, end, "x" * (end - start)) for start, end, _ in entities]
-    )
+    blanks = [(start, end, "x" * (end - start)) for start, end, _ in entities]
+    return with_masked_title(layout, blanks)
 
 
 def with_restored_title(given: Layout, source: Layout, entities: TitleEntities | None) -> Layout:
@@ -248,14 +242,16 @@ def with_restored_title(given: Layout, source: Layout, entities: TitleEntities |
 
 
 def _split_head(layout: Layout) -> tuple[str, str, str]:
-    """Return the BOM, the title and the header. Without --field, that may be data, and is title."""
-    head = layout.head.decode()
+    """Return the BOM, the title and the header.
+
+    Without --field, the header may hold data, so it counts as part of the title.
+    """
+    bom, head = "\ufeff" * layout.head.startswith(BOM_UTF8), layout.head.removeprefix(BOM_UTF8)
     if not layout.fields:
-        return _BOM * head.startswith(_BOM), head.removeprefix(_BOM), ""
-    lines = head.removeprefix(_BOM).encode().splitlines(keepends=True)
+        return bom, head.decode(), ""
+    lines = head.splitlines(keepends=True)
     count = len(f"{','.join(layout.columns)},".encode().splitlines())  # A name may have several.
-    title, header = (b"".join(part).decode() for part in (lines[:-count], lines[-count:]))
-    return _BOM * head.startswith(_BOM), title, header
+    return bom, b"".join(lines[:-count]).decode(), b"".join(lines[-count:]).decode()
 
 
 class PackedSpans(NamedTuple):
@@ -284,12 +280,13 @@ def mask_packed(
     It returns None for what is left to `mask`, such as a line with a placeholder's look-alike.
     """
     spans, labels = entities
+    template = template_of(template.text)  # The caches below go by its identity.
     if template.keyed or template.text == NONE or len(set(map(fold_label, labels))) < len(labels):
         return None
     if not (located := kernel.call("locate", lines, spans, template.telltale_bytes, results=3)):
         return None
     ranges, values, suspects = located
-    if template.numbered and suspects and _look_alikes(template.text, labels).search(suspects):
+    if template.numbered and suspects and _look_alikes(template, labels).search(suspects):
         return None
     numbered = kernel.call(
         "number", lines, spans, ranges, len(labels), template.numbered, results=2
@@ -298,7 +295,7 @@ def mask_packed(
         return None
     spans, codes = numbered
     pairs = (divmod(code, len(labels)) for code in memoryview(codes).cast("I"))
-    placeholders = [_placeholder(template.text, labels[label], n) for n, label in pairs]
+    placeholders = [(labels[i], _fill(template, labels[i], n)) for n, i in pairs]
     spelled = "".join([f"{placeholder}\n" for _, placeholder in placeholders]).encode()
     if not (substituted := kernel.call("substitute", lines, spans, ranges, spelled, results=2)):
         return None
@@ -306,11 +303,5 @@ def mask_packed(
     return MaskedBlock(text, template.text, placeholders, table, values[:-1]), spans
 
 
-@lru_cache(4096)
-def _placeholder(template: str, label: str, n: int) -> tuple[str, str | None]:
-    return label, Template(template).fill(label, n)
-
-
-@lru_cache
-def _look_alikes(template: str, labels: tuple[str, ...]) -> re.Pattern[bytes]:
-    return Template(template).look_alikes(labels)
+_fill = lru_cache(4096)(Template.fill)
+_look_alikes = lru_cache(Template.look_alikes)

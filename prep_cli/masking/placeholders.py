@@ -43,11 +43,9 @@ class Template:
             raise _invalid(text, "has an unmatched brace") from None
         self._pieces = [(literal, field) for literal, field, _, _ in parsed]
         fields = [field for _, field in self._pieces if field is not None]
-        self.numbered, self.hashed, self.labelled = (
-            "n" in fields,
-            "hash" in fields,
-            "label" in fields,
-        )
+        self.numbered = "n" in fields
+        self.hashed = "hash" in fields
+        self.labelled = "label" in fields
         self.keyed = self.hashed or text == FAKE
         """Whether its placeholders are pseudonyms, which a key decides."""
         self._digits, self._base = "[0-9]{1,9}", 10
@@ -58,10 +56,10 @@ class Template:
             raise _invalid(text, "has a field other than {label}, {n} and {hash}")
         if len(set(fields)) < len(fields):
             raise _invalid(text, "repeats a field")
-        if self.numbered and (self.hashed or not self.labelled):
-            raise _invalid(
-                text, "has {n} with {hash}" if self.hashed else "has {n} without {label}"
-            )
+        if self.numbered and self.hashed:
+            raise _invalid(text, "has {n} with {hash}")
+        if self.numbered and not self.labelled:
+            raise _invalid(text, "has {n} without {label}")
         if self.numbered and not re.search(r"\{n\}(\D|$)(?<!\{n\})", text):
             raise _invalid(text, "needs something other than a digit after {n}")
         if self.hashed:
@@ -69,11 +67,6 @@ class Template:
             if length not in (HASH_DIGITS, *map(str, range(4, 33))):
                 raise _invalid(text, "needs a length from 4 to 32, as in {hash:8}")
             self._hash_digits, self._digits, self._base = int(length), f"[0-9a-f]{{{length}}}", 16
-
-    @property
-    def identifies(self) -> bool:
-        """Whether a placeholder stands for one value in its line, however often it occurs."""
-        return self.numbered or self.keyed
 
     @cached_property
     def delimited(self) -> bool:
@@ -164,6 +157,10 @@ class Template:
     def _spell(self, label: str, number: str) -> str:
         fields = {"label": label, "n": number, "hash": number, None: ""}
         return "".join(text + fields[field] for text, field in self._pieces)
+
+
+template_of = cache(Template)
+"""Gives the same object for the same text, so that what is derived from it can be cached."""
 
 
 def loosely(text: str) -> str:
@@ -289,18 +286,14 @@ class Key:
 
     def id_for(self, template: str) -> str:
         """Return what a side file records in place of the key. It changes when pseudonyms would."""
-        names = b""
-        if template == FAKE:
-            names = repr(name_lists()).encode()
+        names = repr(name_lists()).encode() if template == FAKE else b""
         return _blake2b(names, 8, key=self.secret, person=b"key id").hex()
 
     def pseudonym(self, template: Template, label: str, value: str) -> str:
         """Return what replaces a value, in any line, file or run."""
         value = normalize_value(label, value)
         digest = _blake2b(f"{label}\0{value}".encode(), 16, key=self.secret)
-        if template.text != FAKE:
-            return template.fill_hash(label, digest)
-        return fake(label, value, digest)
+        return template.fill_hash(label, digest) if template.hashed else fake(label, value, digest)
 
 
 def own_key_path() -> str:

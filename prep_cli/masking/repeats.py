@@ -72,15 +72,13 @@ def find_repeats(lines: bytes, entities: PackedSpans) -> PackedSpans:
         if len(lower[line]) > _LONG_RECORD or lower[line].count(value) > 1
     }
     found: list[_Span] = []
-    for line, group in (
-        groupby(struct.iter_unpack("4I", entities.data), itemgetter(0)) if likely else ()
-    ):
+    all_spans = struct.iter_unpack("4I", entities.data if likely else b"")
+    for line, group in groupby(all_spans, itemgetter(0)):
         if line in likely:
             every, text = list(group), with_newlines(texts[line]).decode()
             own = [span for span in every if is_repeated[span[3]]]
-            found += sorted(
-                _outside(set(_repeats(text, lower[line], own, name_labels)), every, len(text))
-            )
+            repeats = set(_repeats(text, lower[line], own, name_labels))
+            found += sorted(_outside(repeats, every, len(text)))
     return PackedSpans(b"".join(struct.pack("4I", *span) for span in found), labels)
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 from unicodedata import normalize
 
@@ -14,6 +14,7 @@ from prep_cli.masking.placeholders import (
     Template,
     loosely,
     normalize_value,
+    template_of,
 )
 
 PROBLEMS = ("repaired", "missing", "repeated", "unknown")
@@ -48,42 +49,19 @@ class Restored(str):
 
 
 def restore(text: str, entities: Sequence[_Entity], original: str, template: str) -> Restored:
-    if _as_read(text) == _as_read(original if template == NONE else _mask(entities, original)):
+    if template == NONE:
+        return Restored(original if _as_read(text) == _as_read(original) else text)
+    masked = [gap + (one["placeholder"] if one else "") for gap, one in _gaps(entities, original)]
+    if _as_read(text) == _as_read("".join(masked)):
         return Restored(original)
-    if template == NONE or not (entities or mangled_pattern(_template(template), ()).search(text)):
+    if not (entities or mangled_pattern(template_of(template), ()).search(text)):
         return Restored(text)
-    return _Line(entities, original, _template(template)).restore(text)
-
-
-def literals_by_line(originals: bytes, template: str) -> dict[int, list[_Key]]:
-    """Return what `restore` would take for placeholders in each of these lines that has any."""
-    parsed = _template(template)
-    if not (parsed.numbered or parsed.delimited):  # Ordinary words would pass for them.
-        return {}
-    find, signs = mangled_pattern(parsed, ()).finditer, parsed.telltale_bytes
-    lines = originals.split(b"\n")
-    suspects = lines_with(originals, signs) if parsed.delimited and signs else range(len(lines))
-    found = ((n, find(lines[n].decode(errors="surrogateescape"))) for n in suspects)
-    return {n: keys for n, matches in found if (keys := sorted(map(parsed.parse, matches)))}
-
-
-def lines_with(data: bytes, signs: bytes) -> list[int]:
-    """Return the indices of the lines that have any of these bytes."""
-    import numpy as np
-
-    array = np.frombuffer(data, np.uint8)
-    places = np.concatenate([np.flatnonzero(array == sign) for sign in signs])
-    return [*np.unique(np.searchsorted(np.flatnonzero(array == ord("\n")), places)).tolist()]
+    return _Line(entities, original, template_of(template)).restore(text)
 
 
 def _as_read(line: str) -> str:
     """Return a line as a file gives it back: without what looks like a BOM or half a CRLF."""
     return line.lstrip("\ufeff").rstrip("\r")
-
-
-def _mask(entities: Sequence[_Entity], original: str) -> str:
-    pieces = [gap + entity["placeholder"] for gap, entity in _gaps(entities, original) if entity]
-    return "".join(pieces) + original[entities[-1]["end"] if entities else 0 :]
 
 
 def _gaps(entities: Sequence[_Entity], original: str) -> Iterator[tuple[str, _Entity | None]]:
@@ -141,7 +119,7 @@ class _Line:
         restored = Restored("".join(self._value(p, key) if key else p for p, key in pieces))
         for key, slots in self._slots.items():
             unused = slots[self._uses[key] :]
-            if self._template.identifies:
+            if self._template.numbered or self._template.keyed:  # It stands for one value.
                 unused = [] if self._uses[key] else [next(filter(None, slots), None)]
             self._problems["missing"] += [entity["placeholder"] for entity in unused if entity]
         vars(restored).update({name: found for name, found in self._problems.items() if found})
@@ -149,16 +127,21 @@ class _Line:
 
     def _cut(self, text: str) -> Iterator[tuple[str, _Key | None]]:
         """Yield the pieces of a text, each placeholder with its key. Exact ones are found first."""
-        for index, piece in enumerate(self._split_exact(text)):
-            if index % 2:
-                yield piece, self._keys[piece]
-                continue
-            position = 0
-            for match in self._mangled.finditer(piece):
-                yield piece[position : match.start()], None
-                yield match[0], self._template.parse(match)
-                position = match.end()
-            yield piece[position:], None
+        done = position = 0
+        while match := self._exact.search(text, position):
+            position = match.start() + 1
+            if key := self._keys.get(match[0]):
+                yield from self._cut_mangled(text[done : match.start()])
+                yield match[0], key
+                done = position = match.end()
+        yield from self._cut_mangled(text[done:])
+
+    def _cut_mangled(self, text: str) -> Iterator[tuple[str, _Key | None]]:
+        done = 0
+        for match in self._mangled.finditer(text):
+            yield from ((text[done : match.start()], None), (match[0], self._template.parse(match)))
+            done = match.end()
+        yield text[done:], None
 
     def _cut_damaged(self, text: str) -> Iterator[tuple[str, _Key | None]]:
         """Yield the pieces of a text without whole placeholders, each damaged one with its key."""
@@ -185,16 +168,6 @@ class _Line:
                 found |= {(label, n), (label, int(str(n)[0]))}  # 12 may be split into 1 and 2.
         return found
 
-    def _split_exact(self, text: str) -> Iterator[str]:
-        """Split a text at the line's exact placeholders, which come at the odd indices."""
-        done = position = 0
-        while match := self._exact.search(text, position):
-            position = match.start() + 1
-            if match[0] in self._keys:
-                yield from (text[done : match.start()], match[0])
-                done = position = match.end()
-        yield text[done:]
-
     def _value(self, written: str, key: _Key) -> str:
         slots, entities = self._slots.get(key, []), self._distinct.get(key)
         if not entities:
@@ -219,7 +192,6 @@ class _Line:
         return str(entity["text"]) if entity else written
 
 
-_template = cache(Template)
 _exact = lru_cache(4096)(Template.exact)
 damaged_pattern = lru_cache(4096)(Template.damaged)
 
