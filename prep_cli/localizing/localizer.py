@@ -3,14 +3,11 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from prep_cli.masking.placeholders import NONE
 from prep_cli.masking.restore import Restored, restore
 from preprocessors.errors import UsageError, require_extra
-
-if TYPE_CHECKING:
-    from babel import Locale
 
 _Entity = Mapping[str, Any]
 
@@ -38,9 +35,10 @@ class Localizer:
 
     def __init__(self, locale: str, source_locale: str) -> None:
         require_extra("locale", "babel")
-        from prep_cli.localizing.values import Amounts, Dates
+        from prep_cli.localizing.values import Amounts, Dates, parse_locale
 
-        source, target = _parse("source locale", source_locale), _parse("locale", locale)
+        source = parse_locale("source locale", source_locale)
+        target = parse_locale("locale", locale)
         self._amounts, self._dates = Amounts(source, target), Dates(source, target)
         self._convert = lru_cache(4096)(self._convert_value)
 
@@ -121,13 +119,3 @@ def find_localizer(locale: str | None, source_locale: str | None) -> Localizer |
     if locale is None:
         return None
     return Localizer(locale, "en" if source_locale is None else source_locale)
-
-
-def _parse(option: str, name: str) -> "Locale":
-    from babel import Locale, UnknownLocaleError
-
-    try:
-        return Locale.parse(name.replace("-", "_"))
-    except (UnknownLocaleError, ValueError):
-        advice = "Give a language's code, with or without a region: de, pt-BR, zh-Hant."
-        raise UsageError(f"there is no {option} {name!r}", advice) from None

@@ -6,12 +6,13 @@ from contextlib import suppress
 from datetime import date, time
 from decimal import Decimal, localcontext
 
-from babel import Locale
+from babel import Locale, UnknownLocaleError
 from babel.dates import format_date, format_time, tokenize_pattern
 from babel.numbers import format_decimal, get_decimal_symbol, get_group_symbol
 from babel.units import format_unit
 
 from preprocessors.builtins.rules.words import words
+from preprocessors.errors import UsageError
 
 _SYMBOL = r"(?:[A-Z][A-Z.]{0,3} ?)?[$¢-¥฿₠-⃀＄￡￥]"
 _AROUND = rf"(?:{_SYMBOL}|[A-Z]{{3}}|Rs\.?)#(?: [A-Z]{{3}}| dollars)?"
@@ -24,6 +25,14 @@ _ENGLISH_SCALES = {"lakh": 5, "mn": 6, "mln": 6, "crore": 7, "bn": 9, "bln": 9, 
 """Those that CLDR lacks, with their powers of ten."""
 _BORROWED_SCALES = {"m": 6, "b": 9, "bn": 9, "t": 12, "tn": 12}
 """English ones that appear in any language. In Turkish, $5B may thus be billions or thousands."""
+
+
+def parse_locale(option: str, name: str) -> Locale:
+    try:
+        return Locale.parse(name.replace("-", "_"))
+    except (UnknownLocaleError, ValueError):
+        advice = "Give a language's code, with or without a region: de, pt-BR, zh-Hant."
+        raise UsageError(f"there is no {option} {name!r}", advice) from None
 
 
 class Amounts:

@@ -48,9 +48,8 @@ def restore_file(
             path = stack.enter_context(copied(masked)) if is_stream(masked) else masked
             opener, side = _choose_side(job.opener)
             records = MaskedRecords(opener, job.names, job.reading, _written(masked))
-            given = _masked_source(
-                masked, job.opener, records, "rows" if how.into or how.id else to, how.into
-            )
+            to = "rows" if how.into or how.id else to
+            given = _masked_source(masked, job.opener, records, to, how.into)
             reader = replace(given, path=path, alias=masked).reader()
             settings = opener.sources[0].settings
             blocks = stack.enter_context(spooled(_blocks(reader)))
@@ -129,9 +128,8 @@ def _masked_source(
     settings, format = source.settings, reading_format(table_format(path))
     lines = Source(path, "utf-8", settings.errors or "strict", settings.max_line_bytes * _GROWTH)
     if to == "rows" and not table:
-        raise UsageError(
-            "--to rows, --into and --id are for tables", "Name the --field with the text."
-        )
+        advice = "Name the --field with the text."
+        raise UsageError("--to rows, --into and --id are for tables", advice)
     is_document = table and table.format == "documents"
     if not table or to == "text" or not (to or format or is_stream(path) or is_document):
         return lines

@@ -48,7 +48,7 @@ class MaskedRecords:
         self._names = names
         self._asked = Receipt.now(options)._replace(time=written)
         self._sources = [group[0] for group in opener.groups]
-        self._opener = opener
+        self._source_names = [s.path if len(self._sources) > 1 else None for s in self._sources]
         with without_rebuilding():
             side_files = opener.open_all()
         self._files = [first for first, *_ in side_files]
@@ -72,7 +72,7 @@ class MaskedRecords:
         """For each source, how many lines it may have had when it was masked."""
         for source, file in zip(self._sources, self._files, strict=True):
             require_spans(file.manifest, "restore")
-            if problem := self._check_history(source, file):
+            if problem := self._check_history(source, file, opener.opened[source].is_stale):
                 advice = f"If the text was masked with {file.path} as it is now, pass --force."
                 self.doubt = NotCachedError(f"{source.path}: {problem}", advice)
 
@@ -125,16 +125,17 @@ class MaskedRecords:
                 receipts.save(kept)
 
     def at(
-        self, positions: Sequence[int], decode: Callable[[bytes], list[str]]
+        self, positions: Sequence[int] | None, decode: Callable[[bytes], list[str]]
     ) -> Iterator[tuple[Record, ...]]:
-        """Yield the sides of the record at each position, or blanks for one that is `UNPAIRED`.
+        """Yield the sides of the record at each position, or without positions, of every record.
 
-        A record waits in memory from when it is read until its last turn.
+        One that is `UNPAIRED` gets blanks. A record waits in memory until its last turn.
         """
-        last_turn = (
-            None if isinstance(positions, range) else {p: n for n, p in enumerate(positions)}
-        )
-        rows = enumerate(self._pointers(decode))
+        rows = enumerate(self._read(partial(to_pointers, self._source_names, decode=decode)))
+        if positions is None:
+            yield from (tuple(block[row] for block, row in pointers) for _, pointers in rows)
+            return
+        last_turn = {position: turn for turn, position in enumerate(positions)}
         waiting: dict[int, tuple[Pointer, ...]] = {}
         for turn, position in enumerate(positions):
             if position == UNPAIRED:
@@ -142,10 +143,10 @@ class MaskedRecords:
                 continue
             while position not in waiting:
                 number, pointers = next(rows)
-                if last_turn is None or number in last_turn:
+                if number in last_turn:
                     waiting[number] = pointers
             yield tuple(block[row] for block, row in waiting[position])
-            if last_turn is None or last_turn[position] == turn:
+            if last_turn[position] == turn:
                 del waiting[position]
 
     def in_order(self) -> Iterator[tuple[str | None, int, MaskedBlock, Integers]]:
@@ -153,9 +154,8 @@ class MaskedRecords:
         with without_rebuilding():
             for selected in map(self._dataset.selected, range(len(self._dataset.blocks))):
                 ((first_line, block, _),) = selected.sources[0]
-                source = self._sources[selected.group].path if len(self._sources) > 1 else None
                 if len(selected.rows):
-                    yield source, first_line, block, selected.rows
+                    yield self._source_names[selected.group], first_line, block, selected.rows
 
     def each(self, split: Callable[[MaskedBlock], Sequence[Item]]) -> Iterator[Item]:
         """Yield what `split` gives for each record of a block."""
@@ -202,16 +202,14 @@ class MaskedRecords:
             return layout
         return with_restored_title(layout, first.rest.layout, first.title)
 
-    def __len__(self) -> int:
-        return self._count(None)
-
-    def _check_history(self, source: ConfiguredSource, file: SideFile) -> str | None:
+    def _check_history(
+        self, source: ConfiguredSource, file: SideFile, is_stale: bool
+    ) -> str | None:
         """Return why a side file may lack the text's values, and note the lengths it may have had.
 
         The receipt from when the text was masked decides, or else the side file's history.
         """
         manifest, changed_line = file.manifest, file.manifest.history.changed_line
-        is_stale = self._opener.opened[source].is_stale
         receipt = source.receipts.behind(self._asked, is_fresh=not is_stale)
         lengths, by_position = manifest.known_lengths, self._reading.selection.split.by_position
         self._lengths.append([*lengths.values()])
@@ -240,10 +238,6 @@ class MaskedRecords:
         if self.is_whole:
             return sum(self._dataset.line_counts)
         return sum(self._read(lambda selected: [1] * len(selected.rows)))
-
-    def _pointers(self, decode: Callable[[bytes], list[str]]) -> Iterator[tuple[Pointer, ...]]:
-        names = [source.path for source in self._sources] if len(self._sources) > 1 else [None]
-        return self._read(partial(to_pointers, names, decode=decode))
 
     def _blank(self, line: int, decode: Callable[[bytes], list[str]]) -> tuple[Record, ...]:
         sides = self.manifest.side_count

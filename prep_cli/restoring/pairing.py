@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
@@ -24,15 +24,16 @@ _DECIMAL = re.compile(r"(-?)0*(\d+)(?:\.(\d*?)0*)?")
 _RESPELT = {"TRUE": "true", "True": "true", "FALSE": "false", "False": "false"}
 _RESPELT |= dict.fromkeys(["NA", "N/A", "NaN", "nan", "None", "NULL", "null"], "")
 _ROWS_AT_ONCE = 4096
-_RECENT_LINES = 24
+_RUN_LINES = 24
+"""A text is out of step if half of so many lines in a row have another record's placeholders."""
 _SAMPLES, _CANDIDATES, _ALIKE = 32, 20_000, 0.6
-"""So many edited texts are compared with so many records, for this share of common words."""
+"""How many edited texts are compared, with how many records, and the share of words to match."""
 
 
 def entity_hashes(block: MaskedBlock) -> list[int]:
     """Return a hash of each row's placeholders and values, which is 0 if it has none."""
-    hashes, (lines, _, _, indices, _) = [0] * block.line_count, block.entities
-    for line, index, value in zip(lines, indices, block.values.split(b"\n"), strict=False):
+    hashes = [0] * block.line_count
+    for line, index, value in block.entity_values():
         hashes[line] = hash((hashes[line], block.placeholders[index][1], value))
     return hashes
 
@@ -44,14 +45,14 @@ def values_of(table: TableData | None, text: bytes) -> Values:
         return row_values(table.layout, fill_rows(table, text, lambda: text))
     except (ValueError, OverflowError, RecursionError) as error:  # As for a date in the year 10000.
         advice = "Restore the fields' text instead, with --to text."
-        raise PrepError(
-            f"the rows cannot be paired, as a value cannot be read: {error}", advice
-        ) from None
+        message = f"the rows cannot be paired, as a value cannot be read: {error}"
+        raise PrepError(message, advice) from None
 
 
 class CellHashes:
-    """A table's cells as hashes: one that is the same in any format, and 0 for an empty cell,
-    and one of its exact spelling.
+    """Two hashes of each of a table's cells.
+
+    One is the same in any format, and is 0 for an empty cell. The other is of its exact spelling.
     """
 
     def __init__(self, rows: Iterator[dict[str, Any]]) -> None:
@@ -222,8 +223,9 @@ class StepCheck:
     def __init__(self, name: str) -> None:
         self._name = name
         self._given, self._due, self._has_entities = array("q"), array("q"), array("b")
-        self._recent: deque[bool] = deque(maxlen=_RECENT_LINES)
-        self._with_placeholders = self._strays = self._longest_run = 0
+        self._with_placeholders = 0
+        self._strays = array("q")
+        """Of the texts that have placeholders, the numbers of those with another record's."""
         self._first_stray = ""
         self._unknown, self._missing = Counter[str](), Counter[str]()
         self._edited: dict[int, bytes] = {}
@@ -236,9 +238,8 @@ class StepCheck:
             ours, theirs = (data.split(b"\n")[:-1][: _CANDIDATES - first] for data in (texts, due))
             self._candidates += theirs
             edited = (n for n, text in enumerate(ours) if has_entities[n] and text != theirs[n])
-            self._edited |= {
-                first + n: ours[n] for n in islice(edited, _SAMPLES - len(self._edited))
-            }
+            for n in islice(edited, _SAMPLES - len(self._edited)):
+                self._edited[first + n] = ours[n]
         self._given.frombytes(line_hashes(texts))
         self._due.frombytes(line_hashes(due))
         self._has_entities.frombytes(has_entities.tobytes())
@@ -246,9 +247,7 @@ class StepCheck:
 
     def add_intact(self, intact: Mask) -> None:
         """Note the next texts, of which these have placeholders, and no problem with them."""
-        count = int(np.count_nonzero(intact))
-        self._with_placeholders += count
-        self._recent += [False] * min(count, _RECENT_LINES)
+        self._with_placeholders += int(np.count_nonzero(intact))
 
     def add_result(self, number: int, text: str, restored: Restored) -> None:
         has_entities = self._has_entities[number]
@@ -257,15 +256,11 @@ class StepCheck:
             self._unknown.update(restored.unknown)
             self._missing.update(restored.missing)
         if restored.unknown and (restored.missing or not has_entities):
-            self._with_placeholders += 1
-            self._strays += 1
-            self._recent.append(True)
-            self._longest_run = max(self._longest_run, sum(self._recent))
+            self._strays.append(self._with_placeholders)
             place = f"{self._name}:{number + 1}"
             self._first_stray = self._first_stray or f"{place}: {restored.unknown[0]}"
-        elif restored.unknown or (has_entities and restored != text):
+        if restored.unknown or (has_entities and restored != text):
             self._with_placeholders += 1
-            self._recent.append(False)
 
     def has_signs(self) -> bool:
         """Tell whether anything at all suggests that the text is of other records."""
@@ -273,13 +268,13 @@ class StepCheck:
 
     def check_strays(self, *, is_proven: bool) -> None:
         """Raise if it is out of step. If fields prove the pairing, only a long run counts."""
-        strays, lines = self._strays, self._with_placeholders
+        strays, lines = len(self._strays), self._with_placeholders
         displaced = (self._unknown & self._missing).total()  # Lost here, and turned up there.
         are_many = strays > 1 and 3 * strays > lines
         are_displaced = displaced > 1 and 6 * displaced > lines
-        if (
-            (are_many or are_displaced) and not is_proven
-        ) or 2 * self._longest_run >= _RECENT_LINES:
+        runs = zip(self._strays, self._strays[_RUN_LINES // 2 - 1 :], strict=False)
+        has_run = any(last - first < _RUN_LINES for first, last in runs)
+        if has_run or ((are_many or are_displaced) and not is_proven):
             first = self._first_stray or f"{self._name}: {next(iter(self._unknown))}"
             counts = f"as in {max(strays, displaced):,} of the {lines:,} that have placeholders"
             raise out_of_step(f"{first} is not that record's own, {counts}")
@@ -299,13 +294,12 @@ class StepCheck:
         used = set().union(*edited.values())
         candidates = map(set, map(bytes.split, self._candidates if used else ()))
         near = [words for words in candidates if len(words & used) >= _ALIKE * len(words)]
-        return [
-            number
-            for number, words in edited.items()
-            if (least := max(_ALIKE, _likeness(words, {*self._candidates[number].split()}) + 0.1))
-            <= 1
-            and any(_likeness(words, other) >= least for other in near)
-        ]
+        alike = []
+        for number, words in edited.items():
+            least = max(_ALIKE, _likeness(words, {*self._candidates[number].split()}) + 0.1)
+            if least <= 1 and any(_likeness(words, other) >= least for other in near):
+                alike.append(number)
+        return alike
 
 
 def _likeness(first: set[bytes], second: set[bytes]) -> float:

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from io import BytesIO
 from itertools import chain, count, islice
 from typing import Any, NamedTuple
@@ -98,15 +98,8 @@ class Restorer:
 
     def texts(self) -> Iterator[Restored]:
         """Restore texts, each of which stands for a record, or for its first side."""
-        is_paired = self._pair_by_position(None)
-
-        def chunks() -> Iterator[_Chunk]:
-            positions = range(self._count) if is_paired else [UNPAIRED] * self._count
-            rows = self.records.at(positions, decode_lines)
-            for block in self.blocks:
-                records = [row[0] for row in islice(rows, block.line_count)]
-                yield _Chunk(records, decode_lines(block.data))
-
+        positions = None if self._pair_by_position(None) else [UNPAIRED] * self._count
+        chunks = partial(self._chunks, positions, slice(1), decode_lines)
         return chain.from_iterable(self._restore(chunks, lambda _, lines: lines))
 
     def lines(self) -> Iterator[bytes]:
@@ -121,7 +114,7 @@ class Restorer:
 
         def chunks() -> Iterator[_Chunk]:
             lines = chain.from_iterable(BytesIO(block.data) for block in self.blocks)
-            rows = self.records.at(range(len(self.records)), _decode)
+            rows = self.records.at(None, _decode)
             while records := [row[side] for row in islice(rows, _CHUNK)]:
                 originals = _encode(record.original for record in records)
                 given = b"".join(islice(lines, len(records) + count_breaks(originals)))
@@ -136,26 +129,17 @@ class Restorer:
         """
         side, sides, into = self.side or 0, self.records.manifest.side_count, self.how.into
         wanted = slice(side, side + 1) if into or self.side is not None else slice(sides)
-        positions = self._pair_rows(into, id)
-
-        def chunks() -> Iterator[_Chunk]:
-            rows = self.records.at(positions, _decode)
-            for block in self.blocks:
-                records = [one for row in islice(rows, block.line_count) for one in row[wanted]]
-                has_sides = len(records) > block.line_count
-                texts = _decode(cut(block.data, FIELD_BREAK) if has_sides else block.data)
-                yield _Chunk(records, texts, block)
+        chunks = partial(self._chunks, self._pair_rows(id), wanted, _decode)
 
         def render(chunk: _Chunk, restored: list[Restored]) -> list[Row]:
             records, _, block = chunk
             assert block
             assert block.table
             text = _encode(restored)
-            if into:
-                return fill_rows(block.table, text, lambda: block.data)
             original = _encode(record.original for record in records)
-            if original.count(FIELD_BREAK) != text.count(FIELD_BREAK) and block.table.paths:
-                return fill_rows(block.table, text, lambda: block.data)  # It has other columns.
+            has_other_columns = original.count(FIELD_BREAK) != text.count(FIELD_BREAK)
+            if into or (has_other_columns and block.table.paths):
+                return fill_rows(block.table, text, lambda: block.data)
             text = without_added_quotes(text, original)
             if block.table.layout.format in ("csv", "tsv"):
                 masked = _encode(record.text for record in records)
@@ -163,6 +147,17 @@ class Restorer:
             return fill_rows(block.table, text, lambda: original if to_cells else text)
 
         return self._restore(chunks, render)
+
+    def _chunks(
+        self, positions: Sequence[int] | None, sides: slice, decode: Callable[[bytes], list[str]]
+    ) -> Iterator[_Chunk]:
+        """Yield each block's texts, with these sides of the records at these positions."""
+        rows = self.records.at(positions, decode)
+        for block in self.blocks:
+            records = [one for row in islice(rows, block.line_count) for one in row[sides]]
+            has_sides = len(records) > block.line_count
+            texts = decode(cut(block.data, FIELD_BREAK) if has_sides else block.data)
+            yield _Chunk(records, texts, block)
 
     def _pair_by_position(self, side: int | None) -> bool:
         """Tell whether there is a text for each record. Only pseudonyms can do without."""
@@ -174,9 +169,9 @@ class Restorer:
         self._is_in_step &= is_paired
         return is_paired
 
-    def _pair_rows(self, into: Sequence[str], id: str | None) -> Sequence[int]:
-        """Return the position of each row's record: by its other fields, or else its own."""
-        records = self.records
+    def _pair_rows(self, id: str | None) -> Sequence[int] | None:
+        """Return the position of each row's record, by its other fields, or None if in order."""
+        records, into = self.records, self.how.into
         assert records.table
         has_count = records.trim_to(self._count)
         given = CellHashes(row for b in self.blocks for row in values_of(b.table, b.data))
@@ -196,7 +191,7 @@ class Restorer:
             if not is_proven:
                 records.check_order()
             self._is_proven = is_proven
-        return range(self._count) if is_in_order else positions.tolist()
+        return None if is_in_order else positions.tolist()
 
     def _restore(
         self,
@@ -270,7 +265,7 @@ class Restorer:
         for _, problems in done if check.has_problems else ():
             self.report(problems)
         if lookup and not self._is_in_step:
-            for sides in records.at(range(len(records)), decode_lines):
+            for sides in records.at(None, decode_lines):
                 self.report(lookup.unused(sides[self.side or 0]))
         return (item for item, _ in done)
 
@@ -309,9 +304,8 @@ def _decode(data: bytes) -> list[str]:
 def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cells: bool) -> bytes:
     """Return the cells as lines, less the apostrophes that prep has put before formulas."""
     cells = []
-    for cell, as_masked, as_original in zip(
-        *map(split_cells, (restored, masked, original)), strict=True
-    ):
+    versions = map(split_cells, (restored, masked, original))
+    for cell, as_masked, as_original in zip(*versions, strict=True):
         is_needless = is_formula(as_masked) and not (to_cells and is_formula(as_original))
         cells.append(cell.removeprefix(b"'") if is_needless else cell)
     return b"\n".join([*cells, b""])
@@ -330,8 +324,7 @@ class PseudonymIndex:
         self.values: dict[str, list[tuple[str, str]]] = defaultdict(list)
         """Each one's labels and values. Of the spellings of one value, it has the first."""
         for block in blocks():
-            values = block.values.decode().split("\n")
-            for index, value in zip(block.entities.placeholder_id, values, strict=False):
+            for _, index, value in block.entity_values():
                 label, name = block.placeholders[index]
                 known = self.values[name or ""]
                 if (label, value) not in known and all(
