@@ -11,11 +11,7 @@ from typing import Any
 from prep_cli.masking.placeholders import KEY_VARIABLE, NONE, own_key_path
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import expand
-from prep_cli.sources.source import (
-    Source,
-    table_format,
-    unreadable,
-)
+from prep_cli.sources.source import Source, table_format, unreadable
 from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.settings import PSEUDONYM, Settings, WholePipeline
 from prep_cli.stages.stage import Spec

@@ -109,13 +109,14 @@ class _Walk:
         closure = [cell.cell_contents for cell in function.__closure__ or ()]
         if not self._is_local(sys.modules.get(scope.get("__name__", ""))):
             return [function.__module__, function.__qualname__, closure]
-        used = {name: scope[name] for name in _names(function.__code__) if name in scope}
-        imported = list(self._local_imports(function.__code__, scope))
+        codes = list(_with_nested(function.__code__))
+        used = {name: scope[name] for code in codes for name in code.co_names if name in scope}
+        imported = [module for code in codes for module in self._local_imports(code, scope)]
         defaults = [function.__defaults__, function.__kwdefaults__]
         return [function.__code__, defaults, closure, used, vars(function), imported]
 
     def _local_imports(self, code: CodeType, scope: dict[str, Any]) -> Iterator[ModuleType]:
-        """Import the user's modules that a function imports: only its first call would show."""
+        """Import the user's modules that some code imports, as it may not have been run yet."""
         steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
         for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
             if step.opname == "IMPORT_NAME" and (level.argval or _is_users_module(step.argval)):
@@ -123,9 +124,6 @@ class _Walk:
                     yield __import__(step.argval, scope, None, names.argval, level.argval)
             elif step.opname == "IMPORT_NAME":
                 self.files.update(library_paths(step.argval.partition(".")[0]))
-        for constant in code.co_consts:
-            if isinstance(constant, CodeType):
-                yield from self._local_imports(constant, scope)
 
     def _is_local(self, module: ModuleType | None) -> bool:
         file = getattr(module, "__file__", None)
@@ -143,11 +141,11 @@ def _members(holder: object) -> dict[str, Any]:
     return {name: value for name, value in vars(holder).items() if name not in _BOOKKEEPING}
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _with_nested(constant)
 
 
 def _remembered(cached: object) -> Iterator[Any]:

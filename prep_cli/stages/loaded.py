@@ -144,23 +144,17 @@ class LoadedStage:
         self._trace_declared_files()
         with loading(self._name), self._tracing():
             _load_with_state(instance, self._name)
-        gpu = None if xp is np else gpu_name(xp)
-        joins_blocks = bool(gpu) and kind.gives_spans and adapter.takes_blocks
-        with loading(self._name):
             ids = _special_ids(instance) if isinstance(instance, Encoder) else {}
-        revision = type(instance).revision(instance)
-        screens = type(instance).screen is not Preprocessor.screen
-        warning = instance.warning if isinstance(instance, ComparingFilter) else None
         self.info = StageInfo(
             kind.name,
-            revision,
-            gpu,
-            no_gpu,
-            joins_blocks,
-            ids,
-            _filter_info(instance),
-            screens,
-            warning,
+            revision=type(instance).revision(instance),
+            gpu=None if xp is np else gpu_name(xp),
+            no_gpu=no_gpu,
+            joins_blocks=xp is not np and kind.gives_spans and adapter.takes_blocks,
+            ids=ids,
+            filter=_filter_info(instance) if isinstance(instance, Filter) else None,
+            screens=type(instance).screen is not Preprocessor.screen,
+            warning=instance.warning if isinstance(instance, ComparingFilter) else None,
         )
 
     def describe(self) -> tuple[StageInfo, FileAccesses]:
@@ -169,13 +163,18 @@ class LoadedStage:
 
     def process(self, block: Block) -> StageResult[Rows]:
         """Process at least one line of a block, and as many as one time slice allows."""
-        if self._adapter.takes_blocks:
-            return self._call_once(self._adapter.call_block, block)
-        began = perf_counter()
+        adapter = self._adapter
+        if adapter.takes_blocks:
+            return self._call_once(adapter.call_block, block)
+        began, lines = perf_counter(), block.lines
         done: list[Any] = []
         with self._working(done):
-            self._call_until(block.lines, done, began + _SLICE_SECONDS)
-            rows = self._adapter.collect(block, done)
+            batches = self._batches(lines) if adapter.takes_batches else None
+            for results in batches or zip(adapter.call_lines(lines)):
+                done += results
+                if perf_counter() - began > _SLICE_SECONDS:
+                    break
+            rows = adapter.collect(block, done)
         return StageResult(len(done), rows, perf_counter() - began, self._take_accesses())
 
     def screen(self, block: Block) -> StageResult[str | None]:
@@ -209,29 +208,17 @@ class LoadedStage:
             cause = error.__cause__ or error
             raise LineError(f"{self._name} failed: {what}", advice, line) from cause
 
-    def _call_until(self, lines: list[str], results: list[Any], deadline: float) -> None:
-        """Add the result of each line to `results`, until they end or the time is up."""
-        if not self._adapter.takes_batches:
-            for result in self._adapter.call_lines(lines):
-                results.append(result)
-                if perf_counter() > deadline:
-                    break
-            return
-
-        def call(part: range) -> Any:
-            return self._adapter.call_batch(lines[part.start : part.stop])
-
-        while len(results) < len(lines):
-            began, batch = perf_counter(), range(len(lines))[len(results) :][: self._batch_size]
-            results += _locating_failure(call, batch)
-            self._resize_batches(len(batch), perf_counter() - began)
-            if perf_counter() > deadline:
-                return
-
-    def _resize_batches(self, lines: int, seconds: float) -> None:
-        if lines == self._batch_size or seconds > _BATCH_SECONDS:
-            fitting = int(lines * _BATCH_SECONDS / max(seconds, 1e-6))
-            self._batch_size = max(1, min(fitting, 4 * lines))
+    def _batches(self, lines: list[str]) -> Iterator[list[Any]]:
+        """Yield the results of one batch after another, each sized to take `_BATCH_SECONDS`."""
+        call, left = self._adapter.call_batch, range(len(lines))
+        while batch := left[: self._batch_size]:
+            began, left = perf_counter(), left[len(batch) :]
+            results = _locating_failure(lambda part: call(lines[part.start : part.stop]), batch)
+            seconds = max(perf_counter() - began, 1e-6)
+            if len(batch) == self._batch_size or seconds > _BATCH_SECONDS:
+                fitting = int(len(batch) * _BATCH_SECONDS / seconds)
+                self._batch_size = max(1, min(fitting, 4 * len(batch)))
+            yield results
 
     def _trace_declared_files(self) -> None:
         if self._tracer:
@@ -275,9 +262,7 @@ def _special_ids(encoder: Encoder) -> dict[str, int | None]:
     return {name: None if number is None else index(number) for name, number in ids.items()}
 
 
-def _filter_info(instance: Preprocessor) -> FilterInfo | None:
-    if not isinstance(instance, Filter):
-        return None
+def _filter_info(instance: Filter) -> FilterInfo:
     info = FilterInfo(thresholds_of(instance))
     if isinstance(instance, ComparingFilter):
         against = instance.against and shortest(instance.against)
@@ -355,7 +340,7 @@ class Fitter(LoadedStage):
     def merge(self, counts: bytes) -> None:
         """Add what `count` has returned, in any process, to the counts so far."""
         more = pickle.loads(counts)
-        with self._reporting_failure():
+        with self._working():
             first = self._counts is None
             self._counts = more if first else self._preprocessor.merge(self._counts, more)
 
@@ -367,17 +352,9 @@ class Fitter(LoadedStage):
         """Return the state file's content, and a short description of it."""
         instance = self._preprocessor
         kept = read_state(instance, self._name) if keep else None
-        with self._reporting_failure():
+        with self._working():
             state = instance.finish(self._counts, kept)
             return dump_state(instance, state), str(instance.describe(state))
-
-    @contextmanager
-    def _reporting_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except (Exception, SystemExit) as error:
-            what, advice = describe_failure(error)
-            raise PrepError(f"{self._name} failed: {what}", advice) from error
 
 
 def _pickled(counts: object) -> bytes:
@@ -418,9 +395,8 @@ class StageHandle:
         if self.token not in _loaded:
             with loading(self.stage.name):
                 preprocessor, tracer = _instantiate(self.stage, pickled)
-            loaded = (Fitter if self.fitting else LoadedStage)(
-                preprocessor, self.stage.name, tracer
-            )
+            make = Fitter if self.fitting else LoadedStage
+            loaded = make(preprocessor, self.stage.name, tracer)
             loaded.load(self.device)
             _loaded[self.token] = loaded
 

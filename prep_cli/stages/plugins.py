@@ -10,7 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from prep_cli.stages.registry import convert_options, is_library
-from prep_cli.stages.stage import Plugin, as_preprocessor, not_a_preprocessor
+from prep_cli.stages.stage import Plugin, as_preprocessor
 from preprocessors.contract import Preprocessor
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -39,8 +39,7 @@ def make_preprocessor(plugin: Plugin, name: str, options: dict[str, str]) -> Pre
         found = found(**convert_options(found, name, options))
     elif options:
         raise UsageError(f"{name} is an instance, and takes no options", "Name its class instead.")
-    if (preprocessor := as_preprocessor(found)) is None:
-        raise not_a_preprocessor(name)
+    preprocessor = as_preprocessor(found, name)
     if type(preprocessor).revision(preprocessor) != "":
         # Cache hits import no plugin, so they could never ask it again.
         advice = "Return the files that it stands for from files(), or make it an option."

@@ -7,10 +7,10 @@ import sys
 import types
 import typing
 from collections import abc
-from importlib import import_module
+from contextlib import suppress
 from keyword import iskeyword
+from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
-from weakref import WeakKeyDictionary
 
 import preprocessors
 from prep_cli.system.paths import is_inside
@@ -22,18 +22,11 @@ _COLLECTIONS = (list, tuple, set, frozenset)
 _LIST_TYPES = (*_COLLECTIONS, abc.Sequence, abc.Collection, abc.Iterable)
 
 
-_signatures: WeakKeyDictionary[type, inspect.Signature] = WeakKeyDictionary()
-"""Each of many sources makes its stages anew. A plugin's class must not be kept alive, or the files
-that its module has open would not be flushed at the end."""
-
-
 def parameters(factory: type) -> dict[str, inspect.Parameter]:
     """Return the options that a preprocessor's class takes. The parameter `is_` is `is=`."""
-    if factory not in _signatures:
-        _signatures[factory] = inspect.signature(factory)
     return {
         name[:-1] if name.endswith("_") and iskeyword(name[:-1]) else name: parameter
-        for name, parameter in _signatures[factory].parameters.items()
+        for name, parameter in inspect.signature(factory).parameters.items()
         if parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
     }
 
@@ -41,12 +34,10 @@ def parameters(factory: type) -> dict[str, inspect.Parameter]:
 def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str, Any]:
     """Return the constructor's arguments, in the order of the words."""
     known = parameters(factory)
-    spellings = {parameter.name: option for option, parameter in known.items()}
-    words = {spellings.get(option, option): word for option, word in words.items()}
-    listing = f"It takes {', '.join(f'{option}=' for option in known) or 'no options'}."
-    if unknown := [option for option in words if option not in known]:
-        option = unknown[0]
-        raise UsageError(f"{name} has no option {option!r}", suggest(option, known) + listing)
+    for option in words:
+        if option not in known:
+            listing = f"It takes {', '.join(f'{option}=' for option in known) or 'no options'}."
+            raise UsageError(f"{name} has no option {option!r}", suggest(option, known) + listing)
     for option, parameter in known.items():
         if parameter.default is parameter.empty and option not in words:
             raise UsageError(f"{name} needs {option}=", f"Write -p '{name} {option}=VALUE'.")
@@ -57,10 +48,6 @@ def convert_options(factory: type, name: str, words: dict[str, str]) -> dict[str
         except ValueError as error:
             raise UsageError(f"{name}: {option}={word} is not valid", f"Give {error}.") from None
     return arguments
-
-
-def describe_type(parameter: inspect.Parameter, factory: type) -> str:
-    return _in_words(_type_of(parameter, factory))
 
 
 def _in_words(annotation: Any) -> str:
@@ -96,10 +83,8 @@ def _convert(word: str, annotation: Any) -> Any:
     if origin in (typing.Union, types.UnionType):
         *others, last = (argument for argument in arguments if argument is not type(None))
         for other in others:
-            try:
+            with suppress(ValueError):
                 return _convert(word, other)
-            except ValueError:
-                continue
         return _convert(word, last)
     if origin is Literal:
         return _choose(word, {str(argument): argument for argument in arguments})
@@ -113,7 +98,7 @@ def _convert(word: str, annotation: Any) -> Any:
         try:
             return origin(word)
         except ValueError:
-            raise ValueError("a whole number" if origin is int else "a number") from None
+            raise ValueError(_in_words(origin)) from None
     if isinstance(origin, type) and origin.__module__.startswith("pathlib"):
         return origin(word)
     return word
@@ -172,15 +157,6 @@ EXTRAS["pairs"] = "language"
 """The extra that a built-in needs, if any."""
 
 
-class Installed(NamedTuple):
-    """A preprocessor that an installed package offers through an entry point."""
-
-    target: str
-    """`module:Object`"""
-    release: str
-    """The package's name and version."""
-
-
 class Description(NamedTuple):
     """A preprocessor's docstring and options, as `prep list` shows them."""
 
@@ -191,24 +167,26 @@ class Description(NamedTuple):
 
 
 def built_in(name: str) -> type[Preprocessor]:
-    module, _, attribute = BUILT_INS[name].partition(":")
-    factory: type[Preprocessor] = getattr(import_module(module), attribute)
+    factory: type[Preprocessor] = resolve_name(BUILT_INS[name])
     return factory
 
 
-def installed() -> dict[str, Installed]:
-    """Return the entry points by name. One that has a built-in's name goes by its target."""
+def installed() -> dict[str, tuple[str, str]]:
+    """Return, by name, each entry point's `module:Object`, and its package's name and version.
+
+    One that has a built-in's name goes by its `module:Object`.
+    """
     from importlib.metadata import entry_points
 
     plugins = {}
     for point in entry_points(group=GROUP):
         target = f"{point.module}:{point.attr}"
         release = f"{point.dist.name} {point.dist.version}" if point.dist else ""
-        plugins[target if point.name in BUILT_INS else point.name] = Installed(target, release)
+        plugins[target if point.name in BUILT_INS else point.name] = target, release
     return plugins
 
 
-def find_installed(name: str) -> Installed:
+def find_installed(name: str) -> tuple[str, str]:
     plugins = installed()
     if name in plugins:
         return plugins[name]
@@ -221,7 +199,7 @@ def find_installed(name: str) -> Installed:
 def describe(factory: type) -> Description:
     options, types = {}, {}
     for name, parameter in parameters(factory).items():
-        types[name], default = describe_type(parameter, factory), parameter.default
+        types[name], default = _in_words(_type_of(parameter, factory)), parameter.default
         if isinstance(default, list | tuple):
             default = ",".join(map(str, default))
         elif isinstance(default, bool):

@@ -21,11 +21,7 @@ from prep_cli.sources.source import (
 )
 from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.stage import Spec, Stage, make_stage
-from prep_cli.system.paths import (
-    SUFFIXES,
-    absolute,
-    relative,
-)
+from prep_cli.system.paths import SUFFIXES, absolute, relative
 from prep_cli.system.process import usable_cores
 from preprocessors.contract import (
     DEFAULT_TEMPLATE,
@@ -89,9 +85,9 @@ class PipelineConfig:
         if setting == "table" and self.as_lines:
             return ["--from", "lines"]
         value = getattr(self, setting)
-        return (
-            value.flags() if isinstance(value, Table) else [f"--{setting}", value] if value else []
-        )
+        if isinstance(value, Table):
+            return value.flags()
+        return [f"--{setting}", value] if value else []
 
 
 @dataclass(frozen=True)

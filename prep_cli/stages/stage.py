@@ -1,7 +1,5 @@
 """Specs and stages, and how a stage is made from a spec or from an object.
 
-Then a moved folder stays fresh, while the same relative name in another working folder does not.
-
 A cache hit imports this, so it must not import numpy.
 """
 
@@ -196,7 +194,7 @@ def _built_in_stage(spec: Spec, cwd: str) -> Stage:
     defaults = {parameter.name: parameter.default for parameter in parameters(factory).values()}
     decisive = {
         option: word
-        for (option, value), word in zip(arguments.items(), spec.options.values(), strict=False)
+        for (option, value), word in zip(arguments.items(), spec.options.values(), strict=True)
         if option not in factory.neutral_options and value != defaults[option]
     }
     if (changed := CHANGED_DEFAULTS.get(spec.target)) and not decisive.pop(changed.option, None):
@@ -229,21 +227,13 @@ def with_former_defaults(text: str | None) -> str | None:
     return text
 
 
-def not_a_preprocessor(name: str) -> UsageError:
-    advice = (
-        "Name a class with preprocess(sentence), or a subclass of prep_cli.Extractor or its like."
-    )
-    return UsageError(f"{name} is not a preprocessor", advice)
-
-
 def _object_stage(candidate: object, cwd: str) -> Stage:
     from prep_cli.stages.identity import identify
 
     if isinstance(candidate, type):
         name = candidate.__name__
         raise UsageError(f"{name} is a class, not a preprocessor", f"Pass an instance: {name}().")
-    if (instance := as_preprocessor(candidate)) is None:
-        raise not_a_preprocessor(repr(candidate))
+    instance = as_preprocessor(candidate)
     name = type(instance.target if isinstance(instance, Plain) else instance).__name__
     stage = Stage(name, None, None, cwd, instance)
     if (identity := identify(instance)) is None:
@@ -342,13 +332,16 @@ def kinds_of(candidate: object) -> list[Kind]:
     return [kind for kind in KINDS.values() if isinstance(candidate, kind.base)]
 
 
-def as_preprocessor(candidate: object) -> Preprocessor | None:
-    """Return an object as a preprocessor of some kind, or None if it is not one."""
+def as_preprocessor(candidate: object, name: str = "") -> Preprocessor:
+    """Return an object as a preprocessor of some kind, or raise if it is not one."""
     if isinstance(candidate, Preprocessor) and kinds_of(candidate):
         return candidate
     if not isinstance(candidate, type) and callable(getattr(candidate, "preprocess", None)):
         return Plain(candidate)
-    return None
+    raise UsageError(
+        f"{name or repr(candidate)} is not a preprocessor",
+        "Name a class with preprocess(sentence), or a subclass of prep_cli.Extractor or its like.",
+    )
 
 
 class LineError(PrepError):
@@ -370,7 +363,10 @@ class LineError(PrepError):
 
 
 class DependencyPath(NamedTuple):
-    """The path of a file that a stage depends on, with the folder that it is relative to."""
+    """The path of a file that a stage depends on, with the folder that it is relative to.
+
+    So a moved folder stays fresh, while the same relative name in another working folder does not.
+    """
 
     base: str
     """What `path` is relative to: "plugin", "cwd" or "absolute"."""

@@ -113,9 +113,8 @@ class FileAccessTracer:
 
     def note_variable(self, name: str, instruction: object) -> None:
         forbidden = self._environment.get(_FORBIDDEN)
-        if instruction in self._walks or (
-            forbidden is not None and _OF_THE_MACHINE.fullmatch(name)
-        ):
+        may_differ = forbidden is not None and _OF_THE_MACHINE.fullmatch(name)
+        if may_differ or instruction in self._walks:
             return
         if forbidden and name in forbidden.split("="):
             raise PrepError(
@@ -269,7 +268,7 @@ def _caller() -> tuple[str, object]:
 
 
 _FORBIDDEN = "PREP_DIFFERING_VARIABLES"
-"""On a cluster's worker, it passes their names on to the plugin's process."""
+"""On a cluster's worker, it tells a plugin's process which variables differ from the client's."""
 
 _OF_THE_MACHINE = re.compile("HOME|HOSTNAME|LOGNAME|PATH|PWD|TMPDIR|USER|XDG_.*")
 """The variables that may differ between a cluster's machines, and are not traced there."""

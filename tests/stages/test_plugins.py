@@ -207,3 +207,10 @@ def test_a_stop_iteration_is_the_plugins_own_failure():
         True,
         False,
     )
+
+
+def test_an_option_has_one_spelling_so_that_its_value_is_in_the_key():
+    write("t.csv", "k,text\na,one\n")
+    error = prep("run", "t.csv", "-p", "where field=k is=a is_=b", status=2).stderr
+    assert "where has no option 'is_'" in error
+    assert "Did you mean 'is'?" in error
