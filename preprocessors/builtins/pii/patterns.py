@@ -153,12 +153,6 @@ MISTYPED_IBAN = rf"""{START} (?-i:
     )
 ) {END}"""
 MISTYPED_CARD = rf"{DIGITS_START} [3-6]\d{{3}} (?: [ -]\d{{4}} ){{3}} {DIGITS_END} (?!-\d)"
-PHONES = (
-    contacts.INTERNATIONAL,
-    contacts.NORTH_AMERICAN,
-    contacts.AREA_IN_BRACKETS,
-    contacts.TRUNK_PREFIX,
-)
 
 NOT_A_VERSION = rf"(?! \d{{1,3}} \.\d [.-]\d | \d \.\d\d [.-]\d | {contacts.IPV4} )"
 # 078-05-1120, 12.345.678/0001-95, 12.345.678-K, but no path that starts with a date
@@ -225,7 +219,7 @@ CUED: list[Rule | Cue] = [
 ]
 BY_FORM: list[Rule | Cue] = [
     *LOOK_ALIKES,
-    *(Rule("PHONE", pattern) for pattern in PHONES),
+    *contacts.PHONE_RULES,
     Cue(NUMBER_CUE, [Rule("ID", CUED_NUMBER)]),
     *by_form(PUNCTUATED, SPACED_DIGITS, PLATE),
 ]

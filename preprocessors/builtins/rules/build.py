@@ -11,7 +11,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, reduce
 from itertools import accumulate, chain
 from pathlib import Path
@@ -22,9 +22,9 @@ import msgpack
 import numpy as np
 import zstandard
 
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.builtins.rules.kernel_scanner import CONTEXT, FOLD_CHUNK, table_path
-from preprocessors.builtins.rules.matching import REACH, anchor_places
+from preprocessors.builtins.rules.matching import CELL, REACH, is_anchor
 from preprocessors.builtins.rules.patterns import RULES
 from preprocessors.builtins.rules.patterns.common import FLAGS, Cue, Rule
 from preprocessors.helpers.alphabet import ROW_CHUNKS, SYMBOLS, Alphabet
@@ -109,7 +109,10 @@ def compile_pattern(pattern: str, flags: re.RegexFlag, alphabet: Alphabet) -> Au
     if unknown := {c for c in set(uncommented) - set(SYMBOLS) if alphabet.fold(c) < len(SYMBOLS)}:
         raise ValueError(f"{sorted(unknown)} cannot match: add them to alphabet.SYMBOLS")
     graph = Graph(pattern, flags, alphabet)
-    examples, column = graph.distinct_symbols()
+    # Symbols that are in the same sets act alike, so they share a column and only one is tried.
+    memberships = [[n in s for s in graph.symbol_sets] for n in range(len(alphabet.symbols))]
+    column = _number_rows(np.array(memberships))
+    examples = np.unique(column, return_index=True)[1].tolist()
     states: list[State] = [((), frozenset()), (((graph.start, frozenset()),), frozenset())]
     numbers = {state: number for number, state in enumerate(states)}
     rows = []
@@ -121,9 +124,7 @@ def compile_pattern(pattern: str, flags: re.RegexFlag, alphabet: Alphabet) -> Au
         rows.append([numbers[successor] for successor in successors])
     accepts = [any(node.kind == "end" for node, _ in threads) for threads, _ in states]
     smallest = Automaton(np.array(rows), np.array(accepts, int), np.array([1])).minimised()
-    return Automaton(
-        smallest.transitions[:, column], smallest.accepting_rule, smallest.start_states
-    )
+    return replace(smallest, transitions=smallest.transitions[:, column])
 
 
 class Graph:
@@ -136,15 +137,6 @@ class Graph:
         self.lookbehinds: frozenset[Node] = frozenset()
         match = self._link(_parser.parse(pattern, flags), flags, self._skip_context(Node("end")))
         self.start = self._skip_context(match)
-
-    def distinct_symbols(self) -> tuple[list[int], list[int]]:
-        """Return an example of each group of symbols that act alike, and each symbol's group."""
-        groups: dict[tuple[bool, ...], int] = {}
-        column = [
-            groups.setdefault(tuple(symbol in s for s in self.symbol_sets), len(groups))
-            for symbol in range(len(self.alphabet.symbols))
-        ]
-        return [column.index(group) for group in range(len(groups))], column
 
     def step(self, state: State, symbol: int) -> State:
         """Return the state after reading one symbol."""
@@ -270,17 +262,15 @@ def write_table(name: str, rules: Sequence[Rule | Cue], anchors: list[bytes], re
 
 
 def alphabet_for(rules: Sequence[Rule | Cue]) -> Alphabet:
-    return Alphabet("".join(rule.pattern + getattr(rule, "cue", "") for rule, _ in _flatten(rules)))
+    return Alphabet("".join(rule.pattern + rule.cue for rule, _ in _flatten(rules)))
 
 
 def build_automaton(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Any]:
     """Return the fields that follow from the patterns. They are the same on any Python."""
-    automata = _compile_rules(rules_and_cues)
-    automaton = reduce(Automaton.union, automata).minimised()
+    automaton = reduce(Automaton.union, _compile_rules(rules_and_cues)).minimised()
     if len(automaton.transitions) > 2**16:
         raise ValueError("the table has too many states: simplify the pattern that you changed")
-    flat = [Rule(None, ""), *(rule for rule, _ in _flatten(rules_and_cues))]  # 0 is no match
-    rules = [rule if isinstance(rule, Rule) else Rule(None, rule.pattern) for rule in flat]
+    rules = [Rule(None, ""), *(rule for rule, _ in _flatten(rules_and_cues))]  # 0 is no match
     transitions = automaton.transitions
     after_three_symbols = transitions[transitions[transitions[automaton.start_states[0]]]]
     width = transitions.shape[1]
@@ -294,7 +284,7 @@ def build_automaton(rules_and_cues: Sequence[Rule | Cue]) -> dict[str, Any]:
         "labels": [rule.label or "" for rule in rules],
         "checksums": [rule.checksum for rule in rules],
         "cued": [bool(rule.cue) for rule in rules],
-        "included": [isinstance(rule, Cue) and rule.included for rule in flat],
+        "included": [isinstance(rule, Cue) and rule.included for rule in rules],
     }
 
 
@@ -306,7 +296,7 @@ def build_folds(alphabet: Alphabet) -> dict[str, Any]:
 
 def build_prefilter(anchors: list[bytes], reach: int) -> dict[str, Any]:
     """Return the fields that say where matches may start. For the kernel, each place is a bit."""
-    found = anchor_places(anchors)
+    found = _anchor_places(anchors)
     sizes, places = list(map(len, found)), np.array(list(chain(*found)), "<u8")
     if len(places) > 64:
         raise ValueError("the anchors have too many characters: shorten them")
@@ -323,6 +313,24 @@ def build_prefilter(anchors: list[bytes], reach: int) -> dict[str, Any]:
         "long_word_reach": reach + sizes[-1],
         "cue_reach": REACH,
     }
+
+
+def _anchor_places(anchors: list[bytes]) -> list[list[Mask]]:
+    """Return what `find_starts` looks for, each as the symbols that may stand at its places.
+
+    The last is a word so long that it fills two cells, wherever it starts.
+    """
+    symbols = np.arange(256, dtype=np.uint8)
+    pairs = is_anchor(symbols[:, None], symbols[None, :])
+    alone = pairs.all(axis=1)
+    found = [[alone], [pairs.any(axis=1) & ~alone, pairs[~alone].any(axis=0)]]
+    found += [
+        [(symbols | 0x20 == symbol | 0x20) | (symbol == ord("?")) for symbol in anchor]
+        for anchor in anchors
+    ]
+    single = np.any([places[0] for places in found if len(places) == 1], axis=0)
+    longer = [places for places in found if len(places) > 1]
+    return [[single], *longer, [symbols > ord(" ")] * (3 * CELL - 1)]
 
 
 def _flatten(rules: Sequence[Rule | Cue]) -> list[tuple[Rule | Cue, int]]:
@@ -343,13 +351,10 @@ def _compile_rules(rules: Sequence[Rule | Cue]) -> Iterator[Automaton]:
     """
     flat, alphabet = _flatten(rules), alphabet_for(rules)
     for number, (rule, cue) in enumerate(flat, start=1):
-        if isinstance(rule, Cue):
-            rule = Rule(None, rule.pattern)
         automaton = compile_pattern(f"(?:{rule.cue}\n)(?:{rule.pattern}\n)", FLAGS, alphabet)
         start_states = np.zeros(2 + 1 + len(flat), int)
-        start_states[[2 + cue] if cue else [0] if rule.checksum else [0, 1]] = (
-            automaton.start_states
-        )
+        active = [2 + cue] if cue else [0] if rule.checksum else [0, 1]
+        start_states[active] = automaton.start_states
         yield Automaton(automaton.transitions, automaton.accepting_rule * number, start_states)
 
 

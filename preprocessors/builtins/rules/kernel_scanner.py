@@ -222,7 +222,7 @@ def searches_urls(chosen: Collection[str], known: Collection[str]) -> bool:
 
 
 def _answer(questions: bytes) -> bytes:
-    """Tell for each line, which has a closer and what precedes a URL, whether that opens markup."""
+    """Tell whether markup opened each URL. A question has the closer, and the text before."""
     pairs = (question.split(b"\0", 1) for question in questions.split(b"\n")[:-1])
     return bytes(bool(URL_MARKUP[closer].search(before)) for closer, before in pairs)
 

@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from functools import cache, reduce
 from itertools import chain
 from operator import iand, ior
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.builtins.rules.kernel_scanner import (
     CONTEXT,
     FOLD_CHUNK,
@@ -26,6 +26,8 @@ from preprocessors.builtins.rules.kernel_scanner import (
 from preprocessors.device import Array, ArrayModule, to_host
 from preprocessors.helpers.alphabet import FRACTION, ROW_CHUNKS, SYMBOLS
 from preprocessors.helpers.arrays import decode_at
+
+Symbols = NDArray[np.uint8]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,10 +54,10 @@ class RuleTable:
     labels: list[str]
     """By rule number, as are the next four."""
     checksums: NDArray[np.str_]
-    cued: NDArray[np.bool_]
+    cued: Mask
     value_states: Integers
     """For a `Cue`, the state that its value is matched from. 0 for other rules."""
-    included: NDArray[np.bool_]
+    included: Mask
     anchors: list[bytes]
     """What the prefilter looks for besides `is_anchor`, in any case. `?` is any symbol."""
     reach: int
@@ -70,14 +72,12 @@ class RuleTable:
 @cache
 def shipped_table(name: str, xp: ArrayModule) -> RuleTable:
     """Return an extractor's table, read once and uploaded once."""
-    if xp is np:
-        return _unpack(name, read_table(name))
-    host = shipped_table(name, np)
-    fields = ("folds", "transitions", "can_start", "accepting_rule")
-    return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
+    if xp is not np:
+        host = shipped_table(name, np)
+        fields = ("folds", "transitions", "can_start", "accepting_rule")
+        return replace(host, xp=xp, **{field: xp.asarray(getattr(host, field)) for field in fields})
+    stored = read_table(name)
 
-
-def _unpack(name: str, stored: dict[str, Any]) -> RuleTable:
     def joined(array: str, dtype: str, size: int) -> Array:
         chunks = np.frombuffer(stored[f"{array}_chunks"], dtype).reshape(-1, size)
         return chunks.take(np.frombuffer(stored[f"{array}_order"], "<u4") // size, axis=0).ravel()
@@ -135,27 +135,6 @@ def is_anchor(symbol: Array, following: Array) -> Array:
     return (symbol - ord("0") < 10) | signs | joins
 
 
-def anchor_places(anchors: list[bytes]) -> list[list[Array]]:
-    """Return what `find_starts` looks for, each as the symbols that may stand at its places.
-
-    The last is a word so long that it fills two cells, wherever it starts.
-    """
-    symbols = np.arange(256, dtype=np.uint8)
-    pairs = is_anchor(symbols[:, None], symbols[None, :])
-    found = [
-        [(pairs == following).all(axis=1), *([] if following.all() else [following])]
-        for following in np.unique(pairs, axis=0)
-        if following.any()
-    ]
-    found += [
-        [(symbols | 0x20 == symbol | 0x20) | (symbol == ord("?")) for symbol in anchor]
-        for anchor in anchors
-    ]
-    single = np.any([places[0] for places in found if len(places) == 1], axis=0)
-    longer = [places for places in found if len(places) > 1]
-    return [[single], *longer, [symbols > ord(" ")] * (3 * CELL - 1)]
-
-
 def _starts_any(anchors: list[bytes], symbols: Array) -> Array:
     """Tell where one of the anchors starts, for all but the last cell of the symbols."""
     lower = symbols | 0x20  # which also confuses some signs, and so only lets more through
@@ -201,8 +180,8 @@ _HEX_DIGITS = np.array([int(c, 16) if c in string.hexdigits else -1 for c in map
 class DecodedText:
     """Symbols in which each escape has become one symbol. All arrays are on the host."""
 
-    symbols: NDArray[np.uint8]
-    written: NDArray[np.uint8]
+    symbols: Symbols
+    written: Symbols
     """The symbols before decoding."""
     escapes: Integers
     """The offsets of the symbols that were escapes."""
@@ -213,8 +192,6 @@ class DecodedText:
 
     def original_offsets(self, offsets: Integers) -> Integers:
         """Turn offsets into `symbols` into offsets into the text as it was written."""
-        if not len(self.escapes):
-            return offsets
         return offsets + self.removed.take(np.searchsorted(self.escapes, offsets))
 
 
@@ -238,8 +215,8 @@ def decode_escapes(symbols: Array, table: RuleTable) -> DecodedText:
 
 
 def _decode_json_escapes(
-    written: NDArray[np.uint8], starts: Integers, folds: NDArray[np.uint8]
-) -> tuple[Integers, NDArray[np.uint8]]:
+    written: Symbols, starts: Integers, folds: Symbols
+) -> tuple[Integers, Symbols]:
     """Return the size and symbol of each \\uXXXX, and size 0 at other starts.
 
     This is a fast path for `ESCAPE`: JSON may have such an escape for every letter.
@@ -259,11 +236,7 @@ def _likely_escapes(symbols: Array) -> Array:
     found &= symbols - ord("\t") > ord("\r") - ord("\t")  # but no tab or line break
     for sign in b"%&\\\x7f":
         found |= symbols == sign
-    # Few cells have any, and it is quicker to look for those first.
-    cells = found.reshape(-1, CELL)
-    (rows,) = (found.view(np.uint64) != 0).nonzero()
-    row, column = cells.take(rows, axis=0).nonzero()
-    return rows.take(row) * CELL + column
+    return found.nonzero()[0]
 
 
 STATE_BITS = 24
@@ -290,7 +263,7 @@ class Matches(NamedTuple):
     def join(cls, parts: list[Matches]) -> Matches:
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def take(self, rows: Integers | NDArray[np.bool_]) -> Matches:
+    def take(self, rows: Integers | Mask) -> Matches:
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows  # faster than masking each
         return Matches(self.start.take(rows), self.end.take(rows), self.rule.take(rows))
 
@@ -305,13 +278,16 @@ def match_at(
     starts: Array,
     start_state: int | Integers,
     table: RuleTable,
-    scalar: ScalarMatcher,
+    scalar: ScalarMatcher | None = None,
 ) -> Matches:
-    """Return the longest match at each start that has one, as host arrays."""
-    xp = table.xp
+    """Return the longest match at each start that has one, as host arrays.
+
+    The batches of one text share a `scalar`, which has the symbols on the host.
+    """
+    xp, scalar = table.xp, scalar or ScalarMatcher(symbols, table)
     accepted = xp.zeros(len(starts), xp.int64)
     cursors = alive = xp.arange(len(starts))
-    offsets = starts - CONTEXT
+    offsets = starts.astype(xp.int64) - CONTEXT
     start_states = xp.full(len(starts), start_state, xp.int32)
     history = _step(symbols, offsets, start_states, 2 * CONTEXT, table)  # none accepts yet
     offsets += len(history)
@@ -367,7 +343,7 @@ class ScalarMatcher:
     That keeps time linear even if every word of a huge line starts a match that runs to its end.
     """
 
-    def __init__(self, symbols: NDArray[np.uint8], table: RuleTable) -> None:
+    def __init__(self, symbols: Symbols, table: RuleTable) -> None:
         self.symbols = symbols
         self.transitions = table.host.transitions.data
         self.width = table.width

@@ -5,12 +5,11 @@ steps one automaton of all the patterns from those, and then tests checksums and
 The automaton and the fold ship prebuilt, so results do not depend on Python's version.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.builtins.rules.kernel_scanner import URL_MARKUP, searches_urls
 from preprocessors.builtins.rules.matching import (
     CELL,
@@ -20,21 +19,18 @@ from preprocessors.builtins.rules.matching import (
     Matches,
     RuleTable,
     ScalarMatcher,
+    Symbols,
     decode_escapes,
     find_starts,
     fold,
     match_at,
 )
-from preprocessors.device import Array
 from preprocessors.helpers.alphabet import INVISIBLE, OTHER, SEPARATOR, SYMBOLS
 from preprocessors.helpers.arrays import leftmost, ranges
 from preprocessors.labels import INSIDE_URLS
 
-Characters = NDArray[np.uint8]
-"""Many numbers for a checksum. Each column is one number in ASCII, with any spacing."""
 
-
-def passes_luhn(columns: Characters) -> NDArray[np.bool_]:
+def passes_luhn(columns: Symbols) -> Mask:
     """Test card numbers: with every second digit from the right doubled, the sum ends in 0."""
     total = np.zeros(columns.shape[1], np.uint8)
     doubles = np.zeros(columns.shape[1], bool)
@@ -46,7 +42,7 @@ def passes_luhn(columns: Characters) -> NDArray[np.bool_]:
     return np.equal(total % 10, 0)
 
 
-def passes_mod_97(columns: Characters) -> NDArray[np.bool_]:
+def passes_mod_97(columns: Symbols) -> Mask:
     """Test IBANs: with the first four characters moved last and A as 10, the remainder is 1."""
     rotated = np.roll(columns, -4, axis=0).astype(np.int16)
     kinds = [rotated >= ord("A"), rotated >= ord("0")]
@@ -57,13 +53,11 @@ def passes_mod_97(columns: Characters) -> NDArray[np.bool_]:
     return np.equal(remainder, 1)
 
 
-CHECKSUMS: dict[str, Callable[[Characters], NDArray[np.bool_]]] = {
-    "Luhn": passes_luhn,
-    "mod 97": passes_mod_97,
-}
+CHECKSUMS = {"Luhn": passes_luhn, "mod 97": passes_mod_97}
+"""Each tests many numbers at once. A column is one number in ASCII, with any spacing."""
 
 
-def labelled(matches: Matches, labels: Collection[str], table: RuleTable) -> NDArray[np.bool_]:
+def labelled(matches: Matches, labels: Collection[str], table: RuleTable) -> Mask:
     """Tell which matches have one of these labels. A look-alike's label is empty."""
     return np.array([label in labels for label in table.labels]).take(matches.rule)
 
@@ -93,32 +87,26 @@ def without_overlaps(matches: Matches) -> Matches:
     return matches.take(leftmost(matches.start, matches.end) & (matches.start < matches.end))
 
 
-def add_joined(
-    plain: Matches, joined: Matches, symbols: NDArray[np.uint8], table: RuleTable
-) -> Matches:
+def add_joined(plain: Matches, joined: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Add the entities found without invisible symbols to those found with them.
 
     A joined entity is left out if it masks nothing more and is the worse reading.
     """
     if not len(joined.rule):
         return plain
-    splits_entity = plain.covering(joined.end) == plain.covering(joined.end - 1)
-    splits_entity &= plain.covering(joined.end) >= 0
+    following = plain.covering(joined.end)
+    splits_entity = (following >= 0) & (following == plain.covering(joined.end - 1))
     is_number = labelled(joined, ["NUMBER"], table)
     swallows_entity = _contains(joined, plain.start[~labelled(plain, ["NUMBER"], table)])
     has_separator = _contains(joined, np.flatnonzero(symbols == ord(SEPARATOR)))
-    is_worse = splits_entity | np.where(
-        has_separator, is_number | swallows_entity, is_number & swallows_entity
-    )
+    is_worse = splits_entity | (np.sum([is_number, swallows_entity, has_separator], axis=0) >= 2)
     worse = joined.take(is_worse)
     doubtful = ranges(worse.start, worse.end - worse.start)
     readable = doubtful[_is_visible(symbols[doubtful]) & (plain.covering(doubtful) < 0)]
     return _union(joined.take(_contains(joined, readable) | ~is_worse), plain, symbols)
 
 
-def add_literal(
-    decoded: Matches, literal: Matches, symbols: NDArray[np.uint8], table: RuleTable
-) -> Matches:
+def add_literal(decoded: Matches, literal: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Add the entities that start at the digits of a percent escape, in the text as written.
 
     A NUMBER is left out if it ends in an entity of another label, as in %20192.0.2.1.
@@ -126,15 +114,14 @@ def add_literal(
     if not len(literal.rule):
         return decoded
     others = decoded.take(~labelled(decoded, ["NUMBER"], table))
-    literal = literal.take(
-        ~labelled(literal, ["NUMBER"], table) | (others.covering(literal.end - 1) < 0)
-    )
+    ends_in_other = others.covering(literal.end - 1) >= 0
+    literal = literal.take(~(labelled(literal, ["NUMBER"], table) & ends_in_other))
     # Drop what the escape itself starts, such as the MONEY in %24.1.2.3.
     first, last = literal.covering(decoded.start + 1), literal.covering(decoded.end - 1)
     return _union(literal, decoded.take((first < 0) | (first != last)), symbols)
 
 
-def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> Matches:
+def _union(preferred: Matches, others: Matches, symbols: Symbols) -> Matches:
     """Return entities that cover both sets. Of two that overlap, the later keeps only its rest."""
     both = Matches.join([preferred, others])
     start, end, rule = both.take(np.lexsort((-both.end, both.start)))
@@ -144,12 +131,12 @@ def _union(preferred: Matches, others: Matches, symbols: NDArray[np.uint8]) -> M
     return Matches(start, end, rule).take(covered < end)
 
 
-def _contains(matches: Matches, offsets: Integers) -> NDArray[np.bool_]:
+def _contains(matches: Matches, offsets: Integers) -> Mask:
     """Tell which matches contain one of these sorted offsets."""
     return np.less(np.searchsorted(offsets, matches.start), np.searchsorted(offsets, matches.end))
 
 
-def _is_visible(symbols: NDArray[np.uint8]) -> NDArray[np.bool_]:
+def _is_visible(symbols: Symbols) -> Mask:
     return (symbols > ord(" ")) & np.not_equal(symbols, SYMBOLS.index(INVISIBLE))
 
 
@@ -167,26 +154,22 @@ def scan(
     Ambiguous text is matched in up to three readings: plain (with escapes decoded), joined (also
     without invisible characters) and literal (with the digits of %20 as digits).
     """
-    symbols = fold(data, table)
-    text = decode_escapes(symbols, table)
-    readings = [*_find_matches(text, symbols, table), _find_literal_matches(text, table.host)]
+    text = decode_escapes(fold(data, table), table)
+    readings = [*_find_matches(text, table), _find_literal_matches(text, table.host)]
     entities = _combine(readings, text, table)
     chosen = entities.take(labelled(entities, labels, table))
     if searches_urls(labels, table.labels):
         urls = entities.take(labelled(entities, ["URL"], table))
-        inner = _combine(
-            [m.take(labelled(m, [*INSIDE_URLS, ""], table)) for m in readings], text, table
-        )
+        without_urls = [m.take(labelled(m, [*INSIDE_URLS, ""], table)) for m in readings]
+        inner = _combine(without_urls, text, table)
         inner = inner.take(labelled(inner, labels, table) & (urls.covering(inner.start) >= 0))
         chosen = without_overlaps(in_order(Matches.join([chosen, inner])))
     # The \t of C:\Users\tom is read as an escape, but its backslash is no part of the name.
     users = np.flatnonzero(labelled(chosen, ["USER"], table))
     for _ in range(4):
         chosen.start[users] += text.written.take(chosen.start[users]) == ord("\\")
-    label_by_rule = np.array(
-        [labels.index(n) if n in labels else -1 for n in table.labels], np.int8
-    )
-    return chosen.start - MARGIN, chosen.end - MARGIN, label_by_rule.take(chosen.rule)
+    indices = np.array([labels.index(n) if n in labels else -1 for n in table.labels], np.int8)
+    return chosen.start - MARGIN, chosen.end - MARGIN, indices.take(chosen.rule)
 
 
 def _combine(readings: list[Matches], text: DecodedText, table: RuleTable) -> Matches:
@@ -205,31 +188,24 @@ def _choose_entities(matches: Matches, table: RuleTable) -> Matches:
     return chosen.take(~labelled(chosen, [""], table))
 
 
-def _find_matches(text: DecodedText, written: Array, table: RuleTable) -> tuple[Matches, Matches]:
+def _find_matches(text: DecodedText, table: RuleTable) -> tuple[Matches, Matches]:
     """Return the best match at every start that has one, in the plain and the joined reading.
 
     The joined reading is a copy of the lines that have an invisible symbol, appended to the text.
-    `written` is the text before decoding, on the device.
     """
-    on_host, percent_escapes, size = text.symbols, text.percent_escapes, len(text.symbols)
-    copied = _offsets_to_join(on_host)
+    symbols, percent_escapes, size = text.symbols, text.percent_escapes, len(text.symbols)
+    copied = _offsets_to_join(symbols)
     if len(copied):
-        on_host = np.append(on_host, on_host.take(copied))
+        symbols = np.append(symbols, symbols.take(copied))
         copied_escapes = size + np.flatnonzero(np.isin(copied, percent_escapes))
         percent_escapes = np.append(percent_escapes, copied_escapes)
-    symbols = table.xp.asarray(on_host) if len(copied) or len(text.escapes) else written
-    scalar = ScalarMatcher(on_host, table)
-    batches = [
-        match_at(symbols, starts, table.start_state, table, scalar)
-        for starts in _batches(symbols, table)
-    ]
-    matches = _verify(Matches.join(batches), scalar, table.host)
-    matches = _follow_cues(matches, scalar, table.host)
+    matches = Matches.join(list(_match_in_batches(symbols, table)))
+    matches = _follow_cues(_verify(matches, symbols, table.host), symbols, table.host)
     if len(percent_escapes):
-        on_host = on_host.copy()
-        on_host[percent_escapes] = ord("%")
-        matches = _extend_urls(matches, on_host, percent_escapes, table.host)
-    matches = _end_urls_at_markup(matches, on_host, table)
+        symbols = symbols.copy()
+        symbols[percent_escapes] = ord("%")
+        matches = _extend_urls(matches, symbols, percent_escapes, table.host)
+    matches = _end_urls_at_markup(matches, symbols, table)
     start, end, rule = matches.take(matches.start >= size)
     joined = Matches(copied.take(start - size), copied.take(end - size - 1) + 1, rule)
     return matches.take(matches.start < size), joined
@@ -250,13 +226,12 @@ def _find_literal_matches(text: DecodedText, table: RuleTable) -> Matches:
         return Matches(starts, starts, starts)
     symbols = symbols.copy()
     symbols[signs[~starts_word]] = SYMBOLS.index(OTHER)  # so that %201%3A holds no percentage
-    scalar = ScalarMatcher(symbols, table)
-    matches = _verify(match_at(symbols, starts, table.start_state, table, scalar), scalar, table)
+    matches = _verify(match_at(symbols, starts, table.start_state, table), symbols, table)
     rows = np.searchsorted(signs, matches.start, side="right") - 1
     return matches.take((matches.end > ends[rows]) | starts_word[rows])
 
 
-def _offsets_to_join(symbols: NDArray[np.uint8]) -> Integers:
+def _offsets_to_join(symbols: Symbols) -> Integers:
     """Return the offsets of the visible symbols of each line that also has an invisible one."""
     text, invisible = symbols.tobytes(), SYMBOLS.index(INVISIBLE)
     text = text.replace(SEPARATOR.encode(), bytes([invisible]))
@@ -271,19 +246,19 @@ def _offsets_to_join(symbols: NDArray[np.uint8]) -> Integers:
     return np.pad(offsets, (0, MARGIN + -len(offsets) % CELL))  # offset 0 is a margin's newline
 
 
-def _batches(symbols: Array, table: RuleTable) -> Iterator[Array]:
-    """Yield all likely starts in order, in at least one batch."""
+def _match_in_batches(on_host: Symbols, table: RuleTable) -> Iterator[Matches]:
+    """Yield the matches at all likely starts in order, in at least one batch."""
     window, batch = CPU_SIZES if table.xp is np else GPU_SIZES
+    symbols, scalar = table.xp.asarray(on_host), ScalarMatcher(on_host, table)
     stop = len(symbols) - MARGIN
     for begin in range(MARGIN, stop, window):
         starts = find_starts(symbols, begin, min(begin + window, stop), table)
         for first in range(0, len(starts) or 1, batch):
-            yield starts[first : first + batch]
+            yield match_at(symbols, starts[first : first + batch], table.start_state, table, scalar)
 
 
-def _verify(matches: Matches, scalar: ScalarMatcher, table: RuleTable) -> Matches:
+def _verify(matches: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Drop the cues, and replace what fails its checksum with the best match that needs none."""
-    symbols = scalar.symbols
     trimmed = _drop_cues(matches, symbols, table)
     failed = np.zeros(len(matches.rule), bool)
     for name, passes in CHECKSUMS.items():
@@ -292,12 +267,11 @@ def _verify(matches: Matches, scalar: ScalarMatcher, table: RuleTable) -> Matche
             failed[rows] = ~passes(_as_columns(trimmed.take(rows), symbols))
     if not failed.any():
         return trimmed
-    starts = matches.start[failed].astype(np.intp)
-    others = match_at(symbols, starts, table.start_state_without_checksums, table, scalar)
+    others = match_at(symbols, matches.start[failed], table.start_state_without_checksums, table)
     return Matches.join([trimmed.take(~failed), _drop_cues(others, symbols, table)])
 
 
-def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: RuleTable) -> Matches:
+def _drop_cues(matches: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Move the start of each match that has a cue to its first digit or `@`."""
     rows = np.flatnonzero(table.cued.take(matches.rule))
     start = matches.start.copy()
@@ -306,19 +280,18 @@ def _drop_cues(matches: Matches, symbols: NDArray[np.uint8], table: RuleTable) -
     return matches._replace(start=start)
 
 
-def _follow_cues(matches: Matches, scalar: ScalarMatcher, table: RuleTable) -> Matches:
+def _follow_cues(matches: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Replace each match of a `Cue` with its value, if there is one."""
     if not table.value_states.any():
         return matches
     states = table.value_states.take(matches.rule)
     is_cue = states != 0
     starts = np.where(table.included.take(matches.rule), matches.start, matches.end)
-    starts = starts[is_cue].astype(np.intp)
-    values = match_at(scalar.symbols, starts, states[is_cue], table, scalar)
+    values = match_at(symbols, starts[is_cue], states[is_cue], table)
     return Matches.join([matches.take(~is_cue), values])
 
 
-def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _as_columns(matches: Matches, symbols: Symbols) -> Symbols:
     """Return the symbols of each match as a column, padded with spaces."""
     lengths = matches.end - matches.start
     places = np.arange(lengths.max())[:, None]
@@ -326,7 +299,7 @@ def _as_columns(matches: Matches, symbols: NDArray[np.uint8]) -> NDArray[np.uint
 
 
 def _extend_urls(
-    matches: Matches, encoded: NDArray[np.uint8], percent_escapes: Integers, table: RuleTable
+    matches: Matches, encoded: Symbols, percent_escapes: Integers, table: RuleTable
 ) -> Matches:
     """Let each URL go on past its percent escapes: a space ends a URL, but %20 does not.
 
@@ -341,16 +314,15 @@ def _extend_urls(
     if not len(rows):
         return matches
     rows = rows[matches.start[rows].argsort()]
-    starts = matches.start[rows].astype(np.intp)
-    again = match_at(encoded, starts, table.start_state, table, ScalarMatcher(encoded, table))
+    again = match_at(encoded, matches.start[rows], table.start_state, table)
     again = again.take(labelled(again, ["URL"], table))
-    rows = rows[np.searchsorted(starts, again.start)]
+    rows = rows[np.searchsorted(matches.start[rows], again.start)]
     end = matches.end.copy()
     end[rows] = np.maximum(end[rows], again.end)
     return matches._replace(end=end)
 
 
-def _end_urls_at_markup(matches: Matches, symbols: NDArray[np.uint8], table: RuleTable) -> Matches:
+def _end_urls_at_markup(matches: Matches, symbols: Symbols, table: RuleTable) -> Matches:
     """Cut each URL that markup has opened at the end of that markup."""
     urls, end = np.flatnonzero(labelled(matches, ["URL"], table)), matches.end.copy()
     for closer, opener in URL_MARKUP.items():

@@ -37,6 +37,8 @@ class Cue:
     """Whether the value starts where the cue does. Such a cue is a rough test for rules that would
     multiply the table's states if they ran beside all others."""
 
+    label, cue, checksum = None, "", ""  # The cue itself is compiled as a look-alike.
+
 
 def any_of(choices: str) -> str:
     """Return a pattern for any of these words, with their accents composed, decomposed or lost.

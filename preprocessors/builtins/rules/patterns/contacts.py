@@ -220,6 +220,9 @@ TRUNK_PREFIX = rf"""
         0[1-9] (?: {GAP}? \d ){{6,8}} (?: {NOT_ANOTHER} {GAP}? \d )? \d
     ) {PHONE_END}
 """
+PHONE_RULES = [
+    Rule("PHONE", form) for form in (INTERNATIONAL, NORTH_AMERICAN, AREA_IN_BRACKETS, TRUNK_PREFIX)
+]
 # Any other run of digits is a number, unless the words before it say otherwise.
 PHONE_CUE = cue("""
     phone telephone tel telefon téléphone tél mobile cell fax whatsapp sms
@@ -288,10 +291,7 @@ ACCOUNT_RULES = [
     Rule("CREDIT_CARD", ISSUED_CARD, checksum="Luhn"),
     Rule("CREDIT_CARD", ANY_CARD, cue=CARD_CUE, checksum="Luhn"),
     Rule("NUMBER", rf"\d{{10}} {DIGITS_END}", cue=cue("isbn")),  # often starts with a 0
-    Rule("PHONE", INTERNATIONAL),
-    Rule("PHONE", NORTH_AMERICAN),
-    Rule("PHONE", AREA_IN_BRACKETS),
-    Rule("PHONE", TRUNK_PREFIX),
+    *PHONE_RULES,
     Rule("PHONE", PHONE_IN_PATH),
     Rule("PHONE", MENTIONED_PHONE),
     Rule("PHONE", ANY_PHONE, cue=f"{PHONE_CUE} | {ANY_LANGUAGE_PHONE_CUE} | {WHATSAPP_LINK}"),
