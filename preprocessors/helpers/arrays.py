@@ -1,9 +1,12 @@
-"""Array routines that several built-ins share: a hash table, ranges, and UTF-8 decoding."""
+"""Array routines that several built-ins share: a hash table, ranges, and code points."""
+
+from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.block import Integers
+from preprocessors.block import Integers, Mask
 from preprocessors.device import Array, ArrayModule
 
 Keys = NDArray[np.uint64]
@@ -48,7 +51,7 @@ def ranges(starts: Integers, lengths: Integers) -> Integers:
     return np.repeat(shifts, lengths) + np.arange(int(lengths.sum()))
 
 
-def leftmost(starts: Integers, ends: Integers) -> NDArray[np.bool_]:
+def leftmost(starts: Integers, ends: Integers) -> Mask:
     """Tell which sorted ranges to keep, so that none overlaps an earlier one that is kept."""
     keep = starts >= np.append([0], np.maximum.accumulate(ends))[:-1]
     # Only the few ranges that are overlapped by dropped ones alone need a loop.
@@ -69,3 +72,20 @@ def decode_at(utf8: Array, leads: Array, xp: ArrayModule) -> Array:
         code <<= 6
         code |= utf8[index:].take(leads) & 0x3F
     return code >> (12 - 6 * extra)
+
+
+_UNKNOWN = 255
+
+
+def classify(kind_of: Callable[[str], int], codes: Integers) -> NDArray[np.uint8]:
+    """Return each code point's kind, from 0 to 254. `kind_of` is asked once for a character."""
+    table = _known_kinds(kind_of)
+    kinds = table.take(codes)
+    new = np.flatnonzero(np.bincount(codes[kinds == _UNKNOWN]))
+    table[new] = list(map(kind_of, map(chr, new.tolist())))
+    return table.take(codes) if len(new) else kinds
+
+
+@cache
+def _known_kinds(kind_of: Callable[[str], int]) -> NDArray[np.uint8]:
+    return np.full(0x110000, _UNKNOWN, np.uint8)

@@ -1,11 +1,8 @@
 """What tells a translation from a bad pair, and the logistic model that weighs it."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Sequence
-from functools import cache
 from itertools import filterfalse
 from typing import Any, NamedTuple
 
@@ -14,6 +11,7 @@ from numpy.typing import NDArray
 
 from preprocessors.builtins.filters.identifier import load_identifier
 from preprocessors.builtins.filters.language import CODES
+from preprocessors.helpers.arrays import classify
 
 Floats = NDArray[Any]
 
@@ -101,16 +99,12 @@ def measure_pairs(sides: Sequence[str], languages: Sequence[Sequence[str]]) -> F
 def _count_kinds(text: str) -> NDArray[np.intp]:
     """Return `[side, pair, kind]`: how many characters of each of `_KINDS` a line has."""
     codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
-    present = np.flatnonzero(np.bincount(codes))
-    kinds = np.zeros(present[-1] + 1, np.intp)
-    kinds[present] = list(map(_kind, map(chr, present.tolist())))
     sizes = np.diff(np.flatnonzero(codes == ord("\n")), prepend=-1)
-    cells = np.repeat(np.arange(len(sizes)) * len(_KINDS), sizes) + kinds.take(codes)
+    cells = np.repeat(np.arange(len(sizes)) * len(_KINDS), sizes) + classify(_kind, codes)
     counts = np.bincount(cells, minlength=len(sizes) * len(_KINDS))
     return counts.reshape(-1, 2, len(_KINDS)).swapaxes(0, 1)
 
 
-@cache
 def _kind(character: str) -> int:
     plain = str(unicodedata.decimal(character, character))
     return next(number for number, kind in enumerate(_KINDS) if re.match(kind, plain))

@@ -9,17 +9,13 @@ import unicodedata
 from collections.abc import Collection, Iterator
 
 import numpy as np
-from numpy.typing import NDArray
 
-from preprocessors.block import Block, Integers, eights
+from preprocessors.block import Block, Integers, Mask, eights
 from preprocessors.helpers.alphabet import is_unspaced
-from preprocessors.helpers.arrays import MULTIPLIER, Keys, KeyTable, decode_at, leftmost
+from preprocessors.helpers.arrays import MULTIPLIER, Keys, KeyTable, classify, decode_at, leftmost
 
-_WORD, _ATTACHED, _SPACE, _REPLACED, _KNOWN = 1, 2, 4, 8, 16
+_WORD, _ATTACHED, _SPACE, _REPLACED = 1, 2, 4, 8
 """Character flags. An accent is attached to what precedes it, as is a continuation byte."""
-
-_kinds = np.zeros(0x110000, np.uint8)
-"""By code point, its flags. Filled lazily."""
 
 
 class FoldedText:
@@ -34,7 +30,7 @@ class FoldedText:
         utf8 = np.frombuffer(bytearray(data) + b"\xff\xff\xff", np.uint8)
         leads = np.flatnonzero(utf8[:-3] >= 0xC0)
         codes = decode_at(utf8, leads, np)
-        kinds, tails = _kinds_of(codes), 1 + (codes >= 0x800) + (codes >= 0x10000)
+        kinds, tails = classify(_kind, codes), 1 + (codes >= 0x800) + (codes >= 0x10000)
         # Odd spaces and apostrophes become ASCII, and their other bytes go.
         odd = kinds & _REPLACED != 0
         utf8[leads[odd]] = np.where(kinds[odd] & _SPACE, ord(" "), ord("'"))
@@ -48,9 +44,8 @@ class FoldedText:
         kind[leads + tails] |= kinds & _WORD
         solid = kind & _SPACE == 0
         self._joined = np.zeros(len(data) + 1, bool)
-        self._joined[1:-1] = (
-            kind[1:] & (kind[:-1] | _ATTACHED) & (_WORD | _ATTACHED) != 0
-        ) & solid[:-1]
+        continues = kind[1:] & (kind[:-1] | _ATTACHED) & (_WORD | _ATTACHED) != 0
+        self._joined[1:-1] = continues & solid[:-1]
         self.eight_bytes = eights(np.frombuffer(data, np.uint8))
         self.eight_last_bytes = eights((solid & ~self._joined[1:]).view(np.uint8) * np.uint8(0x80))
         """0x80 for each byte that ends a word."""
@@ -66,22 +61,13 @@ def _lower(text: str) -> str:
     return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
-def _kinds_of(codes: Integers) -> NDArray[np.uint8]:
-    for code in np.unique(codes[_kinds[codes] == 0]).tolist():
-        _kinds[code] = _kind(chr(code))
-    return _kinds[codes]
-
-
 def _kind(character: str) -> int:
     if character.isspace() or character in "’ʼ":
-        return _KNOWN | _REPLACED | _SPACE * character.isspace()
+        return _REPLACED | _SPACE * character.isspace()
     is_mark = unicodedata.category(character).startswith("M")
-    is_word = (
-        character.isalnum()
-        or character == "_"
-        or (is_mark and character not in "\ufe0e\ufe0f\u20e3")
-    )
-    return _KNOWN | _WORD * (is_word and not is_unspaced(character)) | _ATTACHED * is_mark
+    is_accent = is_mark and character not in "\ufe0e\ufe0f\u20e3"  # Those are parts of emoji.
+    is_word = character.isalnum() or character == "_" or is_accent
+    return _WORD * (is_word and not is_unspaced(character)) | _ATTACHED * is_mark
 
 
 _PLAIN_SPACES = bytes.maketrans(b"\t\v\f\r\x1c\x1d\x1e\x1f", b" " * 8)
@@ -141,9 +127,7 @@ class Matcher:
             yield from (unicodedata.normalize(form, cased) for form in ("NFC", "NFD"))
 
 
-def _step(
-    text: FoldedText, position: Integers, hashes: Keys
-) -> tuple[Integers, Keys, NDArray[np.bool_]]:
+def _step(text: FoldedText, position: Integers, hashes: Keys) -> tuple[Integers, Keys, Mask]:
     """Hash up to eight bytes at each position. Return new positions, hashes and word ends."""
     last_bytes = text.eight_last_bytes[position]
     mask = last_bytes ^ (last_bytes - 1)  # Up to the first last byte, or all eight.

@@ -1,19 +1,16 @@
 """Count what the checks of `quality` need, for all the records of a block at once."""
 
-from __future__ import annotations
-
 import re
-import sys
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from preprocessors.block import Block, Integers, eights
+from preprocessors.block import Block, Integers, Mask, eights
 from preprocessors.breaks import with_newlines
 from preprocessors.builtins.filters.hashing import CJK, SOUTH_EAST_ASIAN, UNSPACED_WORD
 from preprocessors.builtins.filters.quality.checks import (
@@ -22,9 +19,10 @@ from preprocessors.builtins.filters.quality.checks import (
     STOP_WORDS,
     TOP_SIZES,
 )
-from preprocessors.helpers.arrays import LOW_BYTES, MULTIPLIER, Keys
+from preprocessors.helpers.arrays import LOW_BYTES, MULTIPLIER, Keys, classify
 
-Flags = NDArray[np.bool_]
+_ASIAN = re.compile(f"[{CJK}{SOUTH_EAST_ASIAN}\uac00-\ud7a3]")
+"""The scripts without spaces, and the syllables of Hangul."""
 
 
 class Text:
@@ -55,7 +53,7 @@ class Text:
 
     def _find_words(self) -> tuple[Integers, Integers]:
         """Split at whitespace. In Asian records, also split as `count_words` does."""
-        is_space = _table(np.strings.isspace).take(self.codes)
+        is_space = classify(str.isspace, self.codes).view(bool)
         is_edge = np.diff(is_space, prepend=True)
         for record in np.flatnonzero(self.is_asian):
             words = UNSPACED_WORD.finditer(self.by_line.text, *self.block.starts[record:][:2])
@@ -69,25 +67,26 @@ class Text:
         follows_blank = np.diff(self.line_numbers, prepend=-1) > 1
         return np.flatnonzero(follows_blank | (np.diff(self.line_record, prepend=-1) > 0))
 
-    def has_letter(self) -> Flags:
-        """Tell for each word whether it has a letter, of any script."""
-        return np.logical_or.reduceat(_table(np.strings.isalpha).take(self.codes), self.starts)
-
-    def count_non_ascii(self, test: Callable[[Any], Flags]) -> Integers:
+    def count_non_ascii(self, test: Callable[[str], bool]) -> Integers:
         """Count each record's characters beyond ASCII that pass a test."""
-        return self.total(self.non_ascii_record, _table(test)[self.codes[self.non_ascii]])
+        return self.total(self.non_ascii_record, classify(test, self.codes[self.non_ascii]))
 
     def words_at(self, offsets: Integers) -> Integers:
         """Return the word that has the character at each offset."""
         return np.searchsorted(self.starts, offsets, side="right") - 1
 
-    def is_any(self, offsets: Integers, characters: str) -> Flags:
+    def is_any(self, offsets: Integers, characters: str) -> Mask:
         """Tell for each offset whether one of these characters stands there."""
         return np.isin(self.codes[offsets], list(map(ord, characters)))
 
     def total(self, records: Integers, weights: NDArray[Any] | None = None) -> Integers:
         """Count the items of each record, or add up their weights, given each item's record."""
         return np.bincount(records, weights, len(self.block)).astype(np.int64)
+
+    @cached_property
+    def is_letter(self) -> Mask:
+        """For each character, whether it is a letter, of any script."""
+        return classify(str.isalpha, self.codes).view(bool)
 
     @cached_property
     def hashes(self) -> Keys:
@@ -119,24 +118,13 @@ def hash_runs(values: Keys, firsts: Integers) -> Keys:
     return np.add.reduceat(combine(places, values), firsts)
 
 
-@cache
-def _table(test: Callable[[Any], Flags]) -> Flags:
-    """Return a test's result for every code point."""
-    return test(np.arange(sys.maxunicode + 1, dtype=np.uint32).view("U1"))
+def _is_asian(character: str) -> bool:
+    return bool(_ASIAN.match(character))
 
 
-def _is_asian(characters: NDArray[np.str_]) -> Flags:
-    """Tell the characters of the scripts without spaces, and the syllables of Hangul."""
-    flags = np.zeros(len(characters), bool)
-    for first, last in re.findall("(.)-(.)", f"{CJK}{SOUTH_EAST_ASIAN}\uac00-\ud7a3"):
-        flags[ord(first) : ord(last) + 1] = True
-    return flags
-
-
-def _is_combining(characters: NDArray[np.str_]) -> Flags:
+def _is_combining(character: str) -> bool:
     """Tell the combining marks below U+2000, where the widely used scripts have theirs."""
-    marks = [code for code in range(0x2000) if unicodedata.category(chr(code))[0] == "M"]
-    return np.isin(characters.view(np.uint32), marks)
+    return character < "\u2000" and unicodedata.category(character)[0] == "M"
 
 
 Counts = Iterator[tuple[str, Integers]]
@@ -169,29 +157,26 @@ _MIN_LINE_WORDS = 5
 def count_block(block: Block) -> NDArray[np.uint32]:
     """Return a row of `COLUMNS` for each record."""
     text = Text(block)
-    scores = np.zeros((len(block), len(COLUMNS)), np.uint32)
     is_foreign = text.is_asian | ~_is_english(text)
-    columns = _words(text, is_foreign), _lines(text), _ngrams(text), _c4(text, is_foreign)
-    for name, counts in chain(*columns):
-        scores[:, COLUMNS.index(name)] = counts
-    return scores
+    parts = _words(text, is_foreign), _lines(text), _ngrams(text), _c4(text, is_foreign)
+    counts = dict(chain(*parts))
+    return np.column_stack([counts[name].astype(np.uint32) for name in COLUMNS])
 
 
-def _is_english(text: Text) -> Flags:
+def _is_english(text: Text) -> Mask:
     """Tell the records in which one word in 12 looks English. An accented word counts against."""
-    is_letter = _table(np.strings.isalpha)
-    last = text.ends - 2 + is_letter.take(text.codes[text.ends - 1])  # Before a comma or a dot.
+    last = text.ends - 2 + text.is_letter[text.ends - 1]  # Before a comma or a dot.
     # Setting the bit of 32 makes an ASCII letter lower case.
     first, second = (np.minimum(text.codes[each], 127) | 32 for each in (last - 1, last))
     is_typical = np.isin(first | second << 8, np.array(_ENGLISH_ENDS.split(), "S2").view("<u2"))
     is_typical |= np.isin(text.hashes, Text(Block.of([_ENGLISH_WORDS])).hashes)
-    votes, codes = is_typical.astype(np.int8), text.codes[text.non_ascii]
-    is_accented = is_letter[codes] & (codes < 0x250)  # The Latin letters end there.
-    votes[text.words_at(text.non_ascii[is_accented])] = -1
+    votes = is_typical.astype(np.int8)
+    latin = text.non_ascii[text.codes[text.non_ascii] < 0x250]  # The Latin letters end there.
+    votes[text.words_at(latin[text.is_letter[latin]])] = -1
     return 12 * text.total(text.record, votes) >= text.words
 
 
-def _words(text: Text, is_foreign: Flags) -> Counts:
+def _words(text: Text, is_foreign: Mask) -> Counts:
     yield "words", text.words
     yield "characters", text.characters
     # A combining mark is less than a letter, and an ideograph or a Hangul syllable is more.
@@ -199,13 +184,14 @@ def _words(text: Text, is_foreign: Flags) -> Counts:
     yield "mean_word_length", (text.characters - marks // 3) * np.where(text.is_asian, 2, 1)
     yield "hashes_per_word", _occurrences(text.block, b"#")
     yield "ellipses_per_word", _occurrences(text.block, b"...", "…".encode())
-    yield "alphabetic_words", text.total(text.record, text.has_letter())
+    has_letter = np.logical_or.reduceat(text.is_letter, text.starts)
+    yield "alphabetic_words", text.total(text.record, has_letter)
     stop_words = Text(Block.of(STOP_WORDS)).hashes
     found = [text.total(text.record[text.hashes == word]) for word in stop_words]
     yield "stop_words", np.maximum(np.count_nonzero(found, 0), _function_words(text, is_foreign))
 
 
-def _function_words(text: Text, is_foreign: Flags) -> Integers:
+def _function_words(text: Text, is_foreign: Mask) -> Integers:
     """Count a foreign record's short words that repeat, or its particles, per 100 words."""
     foreign = np.flatnonzero(is_foreign[text.record])
     records, initials = text.record[foreign], text.codes[text.starts[foreign]].view("U1")
@@ -273,14 +259,14 @@ def _top(text: Text, records: Integers, frequencies: Integers, lengths: Integers
     return capped
 
 
-def _c4(text: Text, is_foreign: Flags) -> Counts:
+def _c4(text: Text, is_foreign: Mask) -> Counts:
     yield "lorem_ipsum", _occurrences(Block(text.block.data.lower()), b"lorem ipsum")
     yield "curly_brackets", _occurrences(text.block, b"{")
     data, citations = _CITATION.subn(b"", text.block.data)
     yield "sentences", _sentences(Text(Block(data)) if citations else text, is_foreign)
 
 
-def _sentences(text: Text, is_foreign: Flags) -> Integers:
+def _sentences(text: Text, is_foreign: Mask) -> Integers:
     """Count the sentences in the lines that C4 would keep."""
     notices = _occurrences(Block(text.by_line.data.lower()), *_NOTICES)
     ends_sentence, is_quoted = _word_endings(text, is_foreign)
@@ -295,7 +281,7 @@ def _sentences(text: Text, is_foreign: Flags) -> Integers:
     return text.total(text.line_record, sentences * is_kept)
 
 
-def _word_endings(text: Text, is_foreign: Flags) -> tuple[Flags, Flags]:
+def _word_endings(text: Text, is_foreign: Mask) -> tuple[Mask, Mask]:
     """Tell for each word whether it ends a sentence, and whether it ends in a quotation mark."""
     is_quoted = text.is_any(text.ends - 1, _END_QUOTES)
     is_quoted |= text.is_any(text.ends - 1, _FOREIGN_END_QUOTES) & is_foreign[text.record]
@@ -309,7 +295,7 @@ def _word_endings(text: Text, is_foreign: Flags) -> tuple[Flags, Flags]:
     return ends_sentence, is_quoted
 
 
-def _ends_in_ellipsis(text: Text) -> Flags:
+def _ends_in_ellipsis(text: Text) -> Mask:
     """Tell for each line whether it ends in an ellipsis."""
     last = text.ends[text.last_words] - 1
     # An offset before the block's start wraps round to its final newline, which is no dot.
@@ -325,7 +311,7 @@ def _occurrences(block: Block, *phrases: bytes) -> Integers:
     return np.bincount(lines, minlength=len(block))
 
 
-def _repeats(keys: Keys) -> tuple[Integers, Flags]:
+def _repeats(keys: Keys) -> tuple[Integers, Mask]:
     """Return for each key how often it occurs, and whether it has occurred before."""
     # Not return_index=True: it takes a stable sort, which is several times slower.
     _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
