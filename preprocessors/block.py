@@ -15,6 +15,8 @@ from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
 Mask = NDArray[np.bool_]
+Scores = NDArray[Any]
+"""A filter's row of numbers for each record."""
 
 
 class Block:
@@ -73,7 +75,7 @@ class Block:
         """Return the block of these lines, given in ascending order without repeats."""
         if len(lines) == len(self):
             return self
-        make, (_, *rest) = self.__reduce__()
+        make, (_, *rest) = self.__reduce__()  # A subclass's other arguments are kept.
         taken: Self = make(gather(self.data, self.byte_starts, lines), *rest)
         return taken
 
@@ -145,9 +147,8 @@ class SpanColumns:
     @classmethod
     def unpack(cls, packed: bytes, labels: Sequence[str]) -> SpanColumns:
         """Return spans that the kernel has packed, as four 32-bit integers each."""
-        line, start, end, label = (
-            np.frombuffer(packed, np.uint32).reshape(-1, 4).T.astype(np.int64, "C")
-        )
+        rows = np.frombuffer(packed, np.uint32).reshape(-1, 4)
+        line, start, end, label = rows.T.astype(np.int64, "C")
         return cls(line, start, end, label, tuple(labels))
 
     @classmethod
@@ -168,7 +169,7 @@ class SpanColumns:
     def __len__(self) -> int:
         return len(self.line)
 
-    def __getitem__(self, rows: Integers | NDArray[np.bool_] | slice) -> SpanColumns:
+    def __getitem__(self, rows: Integers | Mask | slice) -> SpanColumns:
         return SpanColumns(
             self.line[rows], self.start[rows], self.end[rows], self.label[rows], self.labels
         )

@@ -14,7 +14,7 @@ from preprocessors.span import Span as Span
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from preprocessors.block import Block, Integers, SpanColumns
+    from preprocessors.block import Block, Integers, Scores, SpanColumns
     from preprocessors.device import ArrayModule
     from preprocessors.marked import MarkedBlock
 
@@ -243,11 +243,11 @@ class Filter(Preprocessor):
         """Tell whether a record with this score stays."""
         return bool(score)
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         """Provisional: return a row of numbers for each of megabytes of records."""
         raise NotImplementedError
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         """Provisional: judge those rows by the thresholds. A record must pass every check."""
         raise NotImplementedError
 

@@ -54,15 +54,7 @@ PII_LABELS = (
 
 def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
     """Return each tag's side and label: B and PER for B-PER, B_PER, b-PER, PER-B or PER_B."""
-    usual, *others = (
-        [
-            (match["side"].upper(), match["label"])
-            if (match := notation.fullmatch(tag))
-            else ("", tag)
-            for tag in tags
-        ]
-        for notation in NOTATIONS
-    )
+    usual, *others = ([_split_tag(tag, notation) for tag in tags] for notation in NOTATIONS)
     # E_MAIL and CLASS_B may be plain labels, so another notation needs evidence.
     for split in others:
         if all(side or label == "O" for side, label in split) or any(
@@ -70,6 +62,11 @@ def split_tags(tags: Sequence[str]) -> list[tuple[str, str]]:
         ):
             return split
     return usual
+
+
+def _split_tag(tag: str, notation: re.Pattern[str]) -> tuple[str, str]:
+    match = notation.fullmatch(tag)
+    return (match["side"].upper(), match["label"]) if match else ("", tag)
 
 
 def check_label(name: str, label: str) -> None:

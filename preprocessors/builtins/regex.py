@@ -54,6 +54,6 @@ def compile_pattern(name: str, pattern: str, flags: int = 0) -> re.Pattern[str]:
     """Compile the `pattern=` of the built-in that has this name."""
     try:
         return re.compile(pattern, flags)
-    except (re.error, OverflowError) as error:
+    except (re.error, OverflowError, RecursionError, ValueError) as error:
         advice = r"""Quote it inside the spec, as in pattern="ID \d+"."""
         raise UsageError(f"{name}: the pattern {pattern} is not valid: {error}", advice) from None

@@ -70,9 +70,8 @@ class Normalize(Rewriter):
         if self.controls:
             line = re.sub(_BREAKS, " ", re.sub(_INVISIBLE, "", line))
         line = self._in_form(line)
-        if (
-            self.lower
-        ):  # Each can undo the other: NFKC gives TM for ™, and İ has a mark in lower case.
+        if self.lower:
+            # Each can undo the other: NFKC gives TM for ™, and İ has a mark in lower case.
             line = self._in_form(line.lower())
         if self.quotes:
             line = re.sub(_FRENCH, r'"\1"', line) if "«" in line else line

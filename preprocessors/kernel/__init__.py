@@ -22,9 +22,6 @@ HOW_TO_GET = (
 )
 
 _BUFFERS = 20
-_DECLINABLE = (
-    "hash_lines find_cut is_utf8 fold scan merge locate number substitute dump_spans to_jsonl"
-)
 
 
 class _Bytes(ctypes.Structure):
@@ -59,9 +56,10 @@ def call(name: str, *arguments: object, results: int = 1) -> list[bytes] | None:
     """
     if not (kernel := library()):
         return None
-    buffers = (_Buffer * _BUFFERS)()
+    function, buffers = getattr(kernel, name), (_Buffer * _BUFFERS)()
+    function.restype = ctypes.c_bool
     try:
-        if not getattr(kernel, name)(buffers, *map(_converted, arguments)):
+        if not function(buffers, *map(_converted, arguments)):
             return None
         return [ctypes.string_at(buffer.data, buffer.size) for buffer in buffers[:results]]
     finally:
@@ -128,8 +126,7 @@ def _load() -> ctypes.CDLL | None:
     except OSError:
         return None
     kernel.count_lines.restype = ctypes.c_size_t
-    for name in _DECLINABLE.split():
-        getattr(kernel, name).restype = ctypes.c_bool
+    kernel.is_utf8.restype = ctypes.c_bool
     return kernel
 
 

@@ -28,6 +28,9 @@ def test_regex(options, line, expected):
     ("spec", "message"),
     [
         ("regex label=T pattern=(", "the pattern ( is not valid"),
+        ("regex label=T pattern=(?a)(?u)x", "the pattern (?a)(?u)x is not valid"),
+        pytest.param("regex label=T pattern=" + "(" * 2000, "is not valid", id="deeply nested"),
+        ("where field=a pattern=a{99999999999}", "where: the pattern a{99999999999} is not valid"),
         ("regex label=1 pattern=a", "'1' cannot be a label"),
         ("regex pattern=a", "needs label="),
         ("normalize form=nfx", "one of NFC"),

@@ -5,16 +5,15 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 from preprocessors.breaks import FIELD_BREAK, cut, decode_lines
+from preprocessors.builtins.regex import compile_pattern
 from preprocessors.contract import Check, ComparingFilter, Filter, RowFilter
 from preprocessors.errors import PrepError, UsageError, counted
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from preprocessors.block import Block
+    from preprocessors.block import Block, Scores
     from preprocessors.device import ArrayModule
 
 
@@ -44,14 +43,14 @@ class Length(Filter):
         self.max = max
         self.unit = unit
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         import numpy as np
 
         from preprocessors.builtins.filters.hashing import count_words
 
         return np.column_stack((count_words(block), np.diff(block.starts) - 1))
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         lengths = scores[:, _UNITS.index(self.unit)]
         most = float("inf") if self.max is None else self.max
         return {self.unit: Check(lengths, (self.min <= lengths) & (lengths <= most))}
@@ -66,7 +65,6 @@ class Where(RowFilter):
     """
 
     thread_safe = True
-    score_type = "<f8"
 
     def __init__(
         self,
@@ -87,21 +85,16 @@ class Where(RowFilter):
             if not self.bounds[0] <= self.bounds[1]:
                 raise UsageError(f"where: max={max} is below min={min}", "No row would be kept.")
         self.wanted, self.unwanted = is_ and set(map(_folded, is_)), set(map(_folded, not_))
-        try:
-            self.pattern = re.compile(pattern) if pattern else None
-        except re.error as error:
-            raise UsageError(
-                f"where: pattern= is not valid: {error}", "Use Python's syntax."
-            ) from None
+        self.pattern = compile_pattern("where", pattern) if pattern else None
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         import numpy as np
 
         rows = block.data.split(b"\n")[:-1]
         scores = {row: self._judge(row) for row in dict.fromkeys(rows)}
         return np.array(list(map(scores.__getitem__, rows)), float)
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         return {self.fields[0]: Check(scores[:, 1], scores[:, 0] == 1)}
 
     def _judge(self, row: bytes) -> tuple[bool, float]:
@@ -207,13 +200,13 @@ class Dedup(ComparingFilter, RowFilter):
             what = f"{counted(short, 'item')} of under {self._test_set.shortest} words"
             self.warning = f"the test set has {what}, for which only whole records are compared"
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         from preprocessors.builtins.filters.hashing import minhashes, text_hashes
 
         if self.against is not None:
             return self._test_set.find(block).astype("<u4", order="C").view("u1")
         return minhashes(block, self.ngram) if self.near else text_hashes(block)
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         shared, item = scores.view("<u4").T
         return {"shared_ngrams": Check(shared, shared == 0), "item": Check(item, shared == 0)}

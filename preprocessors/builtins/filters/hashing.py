@@ -43,13 +43,6 @@ _END = b"\xff"
 """A word that UTF-8 lacks, which stands for the end of a record."""
 
 
-class Ngrams(NamedTuple):
-    """The hashes of a block's n-grams, and where each record's begin among them."""
-
-    hashes: Keys
-    starts: Integers
-
-
 def count_words(block: Block) -> list[int]:
     """Count each record's words: what stands between spaces, or some letters that have none."""
     return [
@@ -76,8 +69,8 @@ class Words(NamedTuple):
             hashes[ends[record]] = xxh3_64_intdigest(block.data[start:stop])
         return cls(hashes, firsts, ends)
 
-    def ngrams(self, n: int) -> Ngrams:
-        """Hash each run of `n` words.
+    def ngrams(self, n: int) -> tuple[Keys, Integers]:
+        """Return the hash of each run of `n` words, and where each record's begin among them.
 
         A shorter record has one n-gram, of all its words. One with none has that of its very text.
         """
@@ -86,7 +79,7 @@ class Words(NamedTuple):
         combined = np.zeros(len(positions), np.uint64)
         for offset in range(n):
             combined = combined * MULTIPLIER + self.hashes[np.minimum(positions + offset, limits)]
-        return Ngrams(combined, np.cumsum(counts) - counts)
+        return combined, np.cumsum(counts) - counts
 
 
 def _words(block: Block, symbols: bool) -> list[bytes]:
@@ -154,13 +147,12 @@ class TestSet:
         """By length, the n-grams' hashes in order, and the number of an item that has each."""
         for length in np.unique([n, *lengths[is_text]]).tolist():
             chosen = is_text & (lengths == length)
-            hashes, starts = Words(words.hashes, words.firsts[chosen], words.ends[chosen]).ngrams(
-                length
-            )
+            of_length = Words(words.hashes, words.firsts[chosen], words.ends[chosen])
+            hashes, starts = of_length.ngrams(length)
             owners = np.repeat(numbers[chosen], np.diff(starts, append=len(hashes)))
             if across_items and length == n and (total := int(sizes.sum())) > n:
                 joined = Words(np.delete(words.hashes, words.ends[:-1]), *np.array([[0], [total]]))
-                hashes = np.append(hashes, joined.ngrams(n).hashes)
+                hashes = np.append(hashes, joined.ngrams(n)[0])
                 owners = np.append(owners, np.repeat(numbers, sizes)[: total - n + 1])
             hashes, firsts = np.unique(hashes, return_index=True)
             if len(hashes):
@@ -168,17 +160,15 @@ class TestSet:
 
     def find(self, block: Block) -> Integers:
         """Return for each record how many of the n-grams it has, and the item that has the most."""
-        words, records, items = Words.of(block), [], []
+        words, hits = Words.of(block), []
         for length, (known, owners) in self._tables.items():
             hashes, starts = words.ngrams(length)
             places = np.searchsorted(known, hashes).clip(max=len(known) - 1)
             shared = np.flatnonzero(known[places] == hashes)
-            records.append(np.searchsorted(starts, shared, side="right") - 1)
-            items.append(owners[places[shared]])
+            records = np.searchsorted(starts, shared, side="right") - 1
+            hits.append([records, owners[places[shared]]])
+        pairs, counts = np.unique(np.hstack(hits), axis=1, return_counts=True)
         found = np.zeros((len(block), 2), np.int64)
-        pairs, counts = np.unique(
-            [np.concatenate(records), np.concatenate(items)], axis=1, return_counts=True
-        )
         np.add.at(found[:, 0], pairs[0], counts)
         for record, item in pairs.T[np.argsort(counts, kind="stable")].tolist():
             found[record, 1] = item

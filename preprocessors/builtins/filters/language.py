@@ -6,15 +6,13 @@ import re
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from preprocessors.contract import Check, Filter
 from preprocessors.errors import UsageError, require_extra, suggest
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from preprocessors.block import Block
+    from preprocessors.block import Block, Scores
     from preprocessors.device import ArrayModule
 
 
@@ -81,8 +79,6 @@ STORED_LANGUAGES = 5
 SCALE = 10_000
 """Probabilities are stored as whole numbers, multiplied by this."""
 
-_INDICES = {code: index for index, code in enumerate(CODES)}
-
 
 class Language(LanguageFilter):
     """Keep the records that are in one of the languages `is`, given as codes such as en,de.
@@ -100,7 +96,7 @@ class Language(LanguageFilter):
         super().__init__("language", min_score)
         self.codes = [code for word in is_ for code in parse_language(word, "language: is=")]
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         """Return each record's likeliest languages: indices into `CODES`, with probabilities."""
         import numpy as np
 
@@ -114,10 +110,10 @@ class Language(LanguageFilter):
             found[rows, best] = -1
         return scores
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         import numpy as np
 
-        is_wanted = np.isin(scores[:, ::2], [_INDICES[code] for code in self.codes])
+        is_wanted = np.isin(scores[:, ::2], [CODES.index(code) for code in self.codes])
         # Rounded probabilities can add up to a little over 1.
         score = np.minimum((scores[:, 1::2] * is_wanted).sum(axis=1) / SCALE, 1)
         return {"score": Check(score, score >= self.min_score)}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from preprocessors.breaks import SIDE_BREAK, with_newlines
 from preprocessors.builtins.filters import language
@@ -11,9 +11,7 @@ from preprocessors.contract import Check, ComparingFilter
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from preprocessors.block import Block
+    from preprocessors.block import Block, Scores
     from preprocessors.device import ArrayModule
 
 
@@ -30,21 +28,19 @@ class TranslationPairs(language.LanguageFilter, ComparingFilter):
 
     def __init__(self, *, languages: Sequence[str], min_score: float = 0.5) -> None:
         if len(languages) != 2:
-            message = f"pairs: languages={','.join(languages)} is not valid"
-            raise UsageError(
-                message, "Give a code for each of the two sides, as in languages=en,de."
-            )
+            advice = "Give a code for each of the two sides, as in languages=en,de."
+            raise UsageError(f"pairs: languages={','.join(languages)} is not valid", advice)
         super().__init__("pairs", min_score)
         self.languages = [language.parse_language(word, "pairs: languages=") for word in languages]
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         from preprocessors.builtins.filters.pair_features import measure_pairs, score_pairs
 
         lines = block.data.split(b"\n")[:-1]
         features = measure_pairs([side for line in lines for side in _sides(line)], self.languages)
         return score_pairs(features).astype(self.score_type).reshape(-1, 1)
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         score = scores[:, 0].astype(float).round(3)
         return {"score": Check(score, score >= self.min_score)}
 

@@ -10,9 +10,7 @@ from preprocessors.contract import Check, Filter
 from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from preprocessors.block import Block
+    from preprocessors.block import Block, Scores
     from preprocessors.device import ArrayModule
 
 # The number comes last, so that the advice for a mistyped value is to give a number.
@@ -66,12 +64,12 @@ class Quality(Filter):
 
     thresholds = tuple(__init__.__kwdefaults__ or ())
 
-    def score_block(self, block: Block, xp: ArrayModule) -> NDArray[Any]:
+    def score_block(self, block: Block, xp: ArrayModule) -> Scores:
         from preprocessors.builtins.filters.quality.counts import count_block
 
         return count_block(block)
 
-    def check_block(self, scores: NDArray[Any]) -> dict[str, Check]:
+    def check_block(self, scores: Scores) -> dict[str, Check]:
         counts = dict(zip(COLUMNS, scores.T, strict=True))
         checks = {}
         for name, divisor in CHECKS.items():
