@@ -3,7 +3,6 @@
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -14,19 +13,13 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from prep_cli.cache.manifest import Manifest
-from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows, side_manifests
+from prep_cli.dataset.dataset import Dataset, SelectedRows, side_manifests
 from prep_cli.dataset.reading import Order
 from prep_cli.dataset.selection import Ragged
 from prep_cli.masking.masked_block import MaskedBlock, integers
 from prep_cli.masking.placeholders import NONE
-from prep_cli.sources.arrow import with_texts
-from prep_cli.sources.parquet import (
-    INT96,
-    change_dictionaries,
-    is_ordered,
-    read_batch,
-    without_unused,
-)
+from prep_cli.sources.arrow import change_dictionaries, is_ordered, with_texts, without_unused
+from prep_cli.sources.parquet import INT96
 from prep_cli.sources.source import Layout, Partition, TableData, distinct_names
 from prep_cli.system.atomic import spooled
 from preprocessors.breaks import decode_lines, with_newlines
@@ -45,7 +38,7 @@ def fill_batch(table: TableData, cells: list[bytes]) -> list[tuple[Any, int]]:
         own = islice(in_holes, count) if table.paths else cells[fields.index(path) :: len(fields)]
         return list(map(with_newlines, own))
 
-    batch = with_texts(read_batch(table.rest), fields, texts)
+    batch = with_texts(pa.ipc.open_stream(table.rest).read_next_batch(), fields, texts)
     return [(batch, row) for row in range(len(batch))]
 
 
@@ -80,18 +73,17 @@ def parquet_values(rows: list[tuple[Any, int]]) -> list[dict[str, Any]]:
     """Return each row's values by name. A time with nanoseconds is text."""
     batches, order = _gather(rows)
     values = [row for batch in batches for row in _values(batch.to_struct_array())]
-    return [values[index] for index in order] if order else values
+    return list(map(values.__getitem__, order))
 
 
 def _gather(rows: list[tuple[Any, int]]) -> tuple[list[Any], list[int]]:
-    """Return the rows of each batch together, and if that moves any, where each row then is."""
+    """Return the rows of each batch together, and where among those each given row is."""
     places: dict[int, list[int]] = {}
     for place, (batch, _) in enumerate(rows):
         places.setdefault(id(batch), []).append(place)
     batches = [_take(rows[own[0]][0], [rows[n][1] for n in own]) for own in places.values()]
     moved = list(chain.from_iterable(places.values()))
-    is_same = moved == list(range(len(rows)))
-    return batches, [] if is_same else sorted(range(len(rows)), key=moved.__getitem__)
+    return batches, sorted(range(len(rows)), key=moved.__getitem__)
 
 
 def _take(batch: Any, indices: list[int]) -> Any:
@@ -171,8 +163,7 @@ def _joined(rows: list[tuple[Any, int]]) -> Any:
     except pa.ArrowInvalid as error:  # As for more values than a dictionary's indices can count.
         problem = f"the shuffled rows do not fit the types of their columns: {error}"
         raise PrepError(problem, "Use --output-dir, or leave out --shuffle.") from None
-    batch = pa.RecordBatch.from_arrays(joined.flatten(), schema=batches[0].schema)
-    return _take(batch, order) if order else batch
+    return _take(pa.RecordBatch.from_arrays(joined.flatten(), schema=batches[0].schema), order)
 
 
 def _with_written_categories(batches: Iterable[Any]) -> Iterator[Any]:
@@ -286,19 +277,23 @@ def _table(selected: SelectedRows, source: str, schema: Any) -> Any:
         "mismatched": pa.array(selected.mismatched),
     }
     for side, parts in enumerate(selected.sides):
-        for field, make in _MAKERS.items():
+        for field in "text", "entities", "original", "ids":
             if (key := _name(field, side)) in schema.names:
-                arrays = map(partial(_column, make, schema.field(key).type), parts)
-                columns[key] = pa.concat_arrays(list(arrays)).take(selected.rows)
+                type_ = schema.field(key).type
+                arrays = [_column(part.block, field, type_)[part.rows] for part in parts]
+                columns[key] = pa.concat_arrays(arrays).take(selected.rows)
     return pa.table([columns[key] for key in schema.names], schema=schema)
 
 
-def _column(make: Any, type_: Any, part: BlockSlice) -> Any:
-    return make(part.block, type_)[part.rows]
-
-
-def _strings(data: bytes, type_: Any) -> Any:
-    return pa.array(decode_lines(data), type_)
+def _column(block: MaskedBlock, field: str, type_: Any) -> Any:
+    """Return one field of all a block's records."""
+    if field == "entities":
+        return _entities(block, type_)
+    if field == "ids":
+        ids = Ragged.of(block.outputs["encoder"])
+        offsets = np.r_[ids.starts, len(ids.values)].astype(np.int32)
+        return pa.ListArray.from_arrays(offsets, ids.values)
+    return pa.array(decode_lines(block.text if field == "text" else block.original()), type_)
 
 
 def _entities(block: MaskedBlock, type_: Any) -> Any:
@@ -317,17 +312,3 @@ def _entities(block: MaskedBlock, type_: Any) -> Any:
     rows = pa.StructArray.from_arrays([fields[field.name] for field in wanted], fields=wanted)
     offsets = np.searchsorted(line, np.arange(block.line_count + 1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, rows)
-
-
-def _ids(block: MaskedBlock, _: Any) -> Any:
-    ids = Ragged.of(block.outputs["encoder"])
-    offsets = np.r_[ids.starts, len(ids.values)].astype(np.int32)
-    return pa.ListArray.from_arrays(offsets, ids.values)
-
-
-_MAKERS = {
-    "text": lambda block, type_: _strings(block.text, type_),
-    "entities": _entities,
-    "original": lambda block, type_: _strings(block.original(), type_),
-    "ids": _ids,
-}

@@ -1,8 +1,8 @@
-"""The leaves of nested Arrow columns: read their values as text, and put other text there."""
+"""The leaves of nested Arrow columns: read them as text, and change their text or dictionaries."""
 
 import json
 from collections.abc import Callable, Collection, Iterator
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,18 @@ from prep_cli.sources.rows import ROLE_KEYS, SYSTEM_ROLES
 from preprocessors.block import Integers, Mask
 
 _SYSTEM_TURN = f'"({"|".join(ROLE_KEYS)})": ?"({"|".join(SYSTEM_ROLES)})"'
+
+
+class LeafCell(NamedTuple):
+    """A value of a nested column. Sorting puts a batch's in the order of their rows' text."""
+
+    row: int
+    field: int
+    place: tuple[int, ...]
+    hole: int
+    text: bytes | None
+    path: str
+    is_system: bool
 
 
 class Leaf(NamedTuple):
@@ -29,10 +41,6 @@ class Leaf(NamedTuple):
     """Whether each value is in a conversation's system prompt."""
 
     @property
-    def rows(self) -> list[int]:
-        return list(self.owners.tolist())
-
-    @property
     def is_in_list(self) -> bool:
         return not all(isinstance(step, int) for step in self.steps)
 
@@ -45,16 +53,12 @@ class Leaf(NamedTuple):
         strings.validate(full=True)  # That it is UTF-8.
         return list(strings.cast(pa.large_binary()).to_pylist())
 
-    def places(self) -> Iterator[tuple[int, ...]]:
-        """Return what orders the values within their rows."""
-        steps = (repeat(step) if isinstance(step, int) else step.tolist() for step in self.steps)
-        return zip(*steps, strict=False)
-
-    def details(self) -> tuple[Iterator[str], list[bool]]:
-        """Return each value's own path, and `is_system`."""
-        indices = [step.tolist() for step in self.steps if not isinstance(step, int)]
-        by_value = zip(*indices, strict=True) if indices else repeat(())
-        return map(self.template.__mod__, by_value), self.is_system.tolist()
+    def cells(self, field: int, first_hole: int, texts: list[bytes | None]) -> Iterator[LeafCell]:
+        steps = [repeat(step) if isinstance(step, int) else step.tolist() for step in self.steps]
+        indices = [step for step in steps if isinstance(step, list)]
+        paths = map(self.template.__mod__, zip(*indices, strict=True) if indices else repeat(()))
+        order = self.owners.tolist(), repeat(field), zip(*steps, strict=False), count(first_hole)
+        return map(LeafCell, *order, texts, paths, self.is_system.tolist())
 
 
 def leaf_types(fields: Any, parent: str = "") -> Iterator[tuple[str, Any]]:
@@ -81,7 +85,8 @@ def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
     if pa.types.is_struct(type_ := column.type):
         children = column.flatten()  # Unlike `field`, this gives null inside a struct that is null.
         for field, child in zip(type_, children, strict=True):
-            if field.name in ROLE_KEYS and leaf.is_in_list and "string" in str(child.type):
+            is_string = not child.type.num_fields and "string" in str(child.type)
+            if field.name in ROLE_KEYS and leaf.is_in_list and is_string:
                 is_role = pc.is_in(child.cast(pa.string()), pa.array(SYSTEM_ROLES))
                 is_system = is_system | is_role.to_numpy(zero_copy_only=False)
         for number, (field, child) in enumerate(zip(type_, children, strict=True)):
@@ -91,16 +96,15 @@ def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
                 yield from _leaves(inside, paths)
     elif type_.num_fields:
         column = pa.concat_arrays([column])  # A slice of lists still has the values of the whole.
-        is_fixed = pa.types.is_fixed_size_list(type_)
-        ends = (
-            np.arange(len(column) + 1) * type_.list_size if is_fixed else column.offsets.to_numpy()
-        )
+        if pa.types.is_fixed_size_list(type_):
+            ends = np.arange(len(column) + 1) * type_.list_size
+        else:
+            ends = column.offsets.to_numpy()
         parents = np.repeat(np.arange(len(column)), np.diff(ends))
         steps = tuple(step if isinstance(step, int) else step[parents] for step in steps)
         steps += (np.arange(len(parents)) - ends[parents],)
-        inside = Leaf(
-            column.values, path, f"{template}[%d]", owners[parents], steps, is_system[parents]
-        )
+        name = f"{template}[%d]"
+        inside = Leaf(column.values, path, name, owners[parents], steps, is_system[parents])
         yield from _leaves(inside, paths)
     elif path in paths:
         if leaf.is_in_list and "json" in str(leaf.values.type):  # As `datasets` saves turns.
@@ -135,11 +139,7 @@ def _with_texts(column: Any, path: str, paths: Collection[str], texts: Texts) ->
         nulls = column.is_null() if path or column.null_count else None
         return pa.StructArray.from_arrays(children, fields=fields, mask=nulls)
     if type_.num_fields:
-        column = pa.concat_arrays([column])
-        values = _with_texts(column.values, path, paths, texts)
-        type_ = type_ if values.type == column.values.type else _list_of(type_, values.type)
-        buffers = column.buffers()[: type_.num_buffers]
-        return pa.Array.from_buffers(type_, len(column), buffers, children=[values])
+        return _with_items(column, lambda items: _with_texts(items, path, paths, texts))
     if path not in paths:
         return column
     new = texts(path, len(column))
@@ -150,15 +150,50 @@ def _with_texts(column: Any, path: str, paths: Collection[str], texts: Texts) ->
     return strings.cast(type_) if "string" in str(type_) or "binary" in str(type_) else strings
 
 
+Change = Callable[[Any], Any]
+"""Gives the array to put in place of another."""
+
+
+def _with_items(column: Any, change: Change) -> Any:
+    """Return a column of lists or maps with the array of their items changed."""
+    column = pa.concat_arrays([column])  # A slice of lists still has the values of the whole.
+    items = change(column.values)
+    type_ = column.type if items.type == column.values.type else _list_of(column.type, items.type)
+    buffers = column.buffers()[: type_.num_buffers]
+    return pa.Array.from_buffers(type_, len(column), buffers, children=[items])
+
+
 def _list_of(like: Any, item: Any) -> Any:
     if pa.types.is_map(like):
         return pa.map_(item.field(0), item.field(1))
-    field = like.value_field.with_type(item)
-    return (
-        pa.large_list(field)
-        if pa.types.is_large_list(like)
-        else pa.list_(field, getattr(like, "list_size", -1))
-    )
+    field, size = like.value_field.with_type(item), getattr(like, "list_size", -1)
+    return pa.large_list(field) if pa.types.is_large_list(like) else pa.list_(field, size)
+
+
+def change_dictionaries(column: Any, change: Change) -> Any:
+    """Return a column with `change` applied to each dictionary array in it, at any depth."""
+    type_ = column.type
+    if pa.types.is_dictionary(type_):
+        return change(column)
+    if not type_.num_fields or "dictionary<" not in str(type_):
+        return column
+    if pa.types.is_struct(type_):
+        children = [change_dictionaries(child, change) for child in column.flatten()]
+        return pa.StructArray.from_arrays(children, fields=list(type_), mask=column.is_null())
+    return _with_items(column, lambda items: change_dictionaries(items, change))
+
+
+def without_unused(column: Any, used: Any = None) -> Any:
+    """Return a dictionary array with only the values at the indices `used`, by default its own."""
+    used = pc.unique(column.indices).drop_null().sort() if used is None else used
+    indices = pc.index_in(column.indices, used).cast(column.type.index_type)
+    values = column.dictionary.take(used)
+    return pa.DictionaryArray.from_arrays(indices, values, ordered=column.type.ordered)
+
+
+def is_ordered(types: object) -> bool:
+    """Tell whether types include a dictionary whose order has a meaning."""
+    return "ordered=1" in str(types)
 
 
 def _without_types(schema: Any) -> dict[bytes, str] | None:

@@ -80,14 +80,11 @@ def peek(chunks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def decompress(head: bytes, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Return `chunks`, which begin with `head`, expanded if they are compressed."""
-    for format, (magic, _, _) in _FORMATS.items():
-        if re.match(magic, head):
-            return _expand(format, chunks, name)
-    return chunks
-
-
-def _expand(format: str, chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Yield `chunks`, which begin with `head`, expanded if they are compressed."""
+    format = next((key for key, (magic, _, _) in _FORMATS.items() if re.match(magic, head)), None)
+    if format is None:
+        yield from chunks
+        return
     _, start, expand = _FORMATS[format]
     advice = f"Fetch or compress the file again; `{format.replace('bz2', 'bzip2')} -t` checks it."
     stream = start()

@@ -15,13 +15,13 @@ from operator import not_
 from typing import Any, NamedTuple
 
 from prep_cli.sources.lines import LineReader
-from prep_cli.sources.rows import QUOTED, Cell, RowBlocks, TableBlocks, no_such_field
+from prep_cli.sources.rows import QUOTED, Cell, RowBlocks, TableReader, no_such_field
 from prep_cli.sources.source import Layout, LocatedError, Source, SourceBlock
 from preprocessors.breaks import LINE_BREAK
 from preprocessors.errors import UsageError
 
 
-class DelimitedReader(LineReader):
+class DelimitedReader(TableReader, LineReader):
     """A reader of CSV or TSV. Blank lines are not rows.
 
     Lines are decoded as Latin-1, so that an offset into one is also an offset into its UTF-8.
@@ -32,26 +32,18 @@ class DelimitedReader(LineReader):
 
     def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
         super().__init__(source, known, stop)
-        assert source.table
-        self._table = source.table
-        self._rows = TableBlocks(source)
         self._ends: deque[tuple[int, float]] = deque()
         """The end and the weight of each block of lines that has been read. A block of rows ends
         with the row that reaches such an end, however far the parser has looked ahead."""
         self._unread = StringIO()
         """The rest of the last of those blocks."""
         self._block, self._read_size = b"", 0
-        self._widest = 0
         # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
-        self._newline = "" if source.table.format == "csv" else "\n"
+        self._newline = "" if self._table.format == "csv" else "\n"
         csv.field_size_limit(max(csv.field_size_limit(), min(source.max_line_bytes, 2**31 - 1)))
 
-    def __iter__(self) -> Iterator[SourceBlock]:
-        yield from self._rows.checked(self._row_blocks())
-        self.missing = self._rows.main.missing
-
     def _row_blocks(self) -> Iterator[SourceBlock]:
-        blocks = super().__iter__()
+        blocks = self._line_blocks()
         if not (first := next(blocks, None)):
             return
         top = list(StringIO(first.data.decode(), newline=self._newline))
@@ -70,20 +62,21 @@ class DelimitedReader(LineReader):
 
         @cache
         def columns_of(rows: RowBlocks, width: int) -> tuple[list[int], list[str] | None]:
-            """Return the columns that are read in a row of this width, and any paths."""
-            if width > self._widest:
-                self._note_columns(width, header)
-            if rows.fields:
-                return [header.columns[field] for field in rows.fields], None
+            """Return the columns read in a row of this width, and any paths. They count as seen."""
+            self._names |= dict.fromkeys(map(str, range(1, width + 1)))
+            seen = max(width, len(header.names))
+            rows.unseen = {field for field in rows.unseen if header.columns[field] >= seen}
+            if rows.table.fields:
+                return [header.columns[field] for field in rows.table.fields], None
             columns = [column for column in range(width) if column not in header.skipped]
             return columns, [str(column + 1) for column in columns]
 
         while done < self._read_size or self._read_block(blocks):
             rest = self._block[self._unread.tell() :]
-            is_between_rows = done + len(rest) == self._read_size and not self._rows.main
-            if is_between_rows and parser.add_regular(rest, self._rows.all, columns_of):
+            is_between_rows = done + len(rest) == self._read_size and not self._main
+            if is_between_rows and parser.add_regular(rest, self._buffers, columns_of):
                 done, self._unread = self._read_size, StringIO()
-            while not (ends and ends[0][0] <= done and self._rows.main):
+            while not (ends and ends[0][0] <= done and self._main):
                 if not (found := next(parsed, None)):
                     return
                 row, cells, is_quoted = found
@@ -91,11 +84,11 @@ class DelimitedReader(LineReader):
                 if row.strip() or (parser.width or header.width) == 1:
                     cells = cells or [""]
                     spelt = row.encode("latin-1") + QUOTED * (is_quoted and format == "tsv")
-                    for rows in self._rows.all:
+                    for rows in self._buffers:
                         columns, paths = columns_of(rows, len(cells))
                         rows.add(spelt, _cells(row, cells, columns, is_quoted), paths)
             count = sum(end <= done for end, _ in ends)
-            yield self._rows.take(self.layout, sum(ends.popleft()[1] for _ in range(count)))
+            yield self._take(sum(ends.popleft()[1] for _ in range(count)))
 
     def _each_line(self, blocks: Iterator[SourceBlock]) -> Iterator[str]:
         while (line := self._unread.readline()) or self._read_block(blocks):
@@ -108,14 +101,6 @@ class DelimitedReader(LineReader):
             self._unread = StringIO(block.data.decode("latin-1"), newline=self._newline)
             self._ends.append((self._read_size, block.weight))
         return bool(block)
-
-    def _note_columns(self, width: int, header: TableHeader) -> None:
-        """Count the fields as seen whose columns a row of this width has."""
-        self._widest = width
-        self._rows.names = dict.fromkeys(map(str, range(1, width + 1)))
-        for rows in self._rows.all:
-            width = max(width, len(header.names))
-            rows.unseen = {field for field in rows.unseen if header.columns[field] >= width}
 
 
 def _cells(row: str, texts: list[str], columns: list[int], is_quoted: bool) -> list[Cell | None]:
@@ -189,8 +174,8 @@ def find_header(source: Source, lines: Sequence[str]) -> TableHeader:
         delimiter = top.delimiter if top else _delimiter_without_header(source, readings)
     else:
         delimiter, top = _guess_header(readings, table.has_header)
-    names, rows = tuple(top.cells if top else ()), readings[delimiter]
-    columns = {}
+    last_line, names = (top.last_line, tuple(top.cells)) if top else (0, ())
+    rows, columns = readings[delimiter], {}
     for field in (*table.fields, *others):
         if found := columns_named(field, names):
             columns[field] = found[0]
@@ -201,9 +186,7 @@ def find_header(source: Source, lines: Sequence[str]) -> TableHeader:
     width = len(names) or (len(rows[0].cells) if rows else 0)
     masked = [columns[field] for field in table.fields] or None
     skipped = {columns[field] for field in table.skip}
-    return TableHeader(
-        delimiter, top.last_line if top else 0, names, width, columns, masked, skipped
-    )
+    return TableHeader(delimiter, last_line, names, width, columns, masked, skipped)
 
 
 def _guess_header(
@@ -317,7 +300,7 @@ _QUOTE, _LF = b'"\n'
 _LONE_CR = re.compile(rb"\r(?!\n)")
 
 
-class _RowTooLongError(Exception):
+class _RowTooLongError(LocatedError):
     """The error for lines that are over the size limit together."""
 
 
@@ -326,7 +309,7 @@ class CsvParser:
 
     def __init__(self, source: Source, header: TableHeader, top: Sequence[str]) -> None:
         self.width = len(header.names)
-        """That of the header or the first row. It is 0 until that has been read."""
+        """How many cells the header or the first row has. It is 0 until that has been read."""
         self._unnamed = sum(1 for _ in takewhile(not_, map(str.strip, reversed(header.names))))
         """How many columns at the end have no name, as after a delimiter that ends the header."""
         self._source = source
@@ -335,7 +318,7 @@ class CsvParser:
         self._line = header.lines + 1
         """Where the next row starts."""
         self._taken: list[str] = []
-        """The lines that `csv` has read of it."""
+        """The lines of that row that `csv` has read so far."""
         self._size = 0
 
     def rows(self, lines: Iterator[str]) -> Iterator[ParsedRow]:
@@ -349,8 +332,6 @@ class CsvParser:
         except csv.Error as error:
             problem = f"the row is not valid CSV: {str(error).partition(' - ')[0]}"
             raise self._error(problem, _ADVICE) from None
-        except _RowTooLongError:
-            raise self._too_long() from None
 
     def add_regular(
         self,
@@ -390,23 +371,24 @@ class CsvParser:
         return not _LONE_CR.search(data)
 
     def _decode(self, cells: list[bytes]) -> tuple[list[bytes], dict[int, bytes]]:
-        for number in [
-            number for number, cell in enumerate(cells) if _QUOTE in cell or _LF in cell
-        ]:
+        special = [number for number, cell in enumerate(cells) if _QUOTE in cell or _LF in cell]
+        for number in special:
             cells[number] = cells[number].replace(b'""', b'"').replace(b"\n", LINE_BREAK)
         return cells, {}
 
     def _read_quoted(self, lines: Iterable[str]) -> Iterator[list[str]]:
-        def take() -> Iterator[str]:
-            limit = self._source.max_line_bytes + 1  # As for a line, the last LF does not count.
-            for line in lines:
-                self._taken.append(line)
-                self._size += len(line)
-                if self._size > limit:
-                    raise _RowTooLongError
-                yield line
+        return csv.reader(self._taking(lines), delimiter=self._header.delimiter, strict=True)
 
-        return csv.reader(take(), delimiter=self._header.delimiter, strict=True)
+    def _taking(self, lines: Iterable[str]) -> Iterator[str]:
+        limit = self._source.max_line_bytes
+        for line in lines:
+            self._taken.append(line)
+            self._size += len(line)
+            if self._size > limit + 1:  # As for a line, the last LF does not count.
+                problem = f"the row is over {limit:,} bytes long"
+                advice = "Close its quote if that is open, or raise --max-line-bytes."
+                raise _RowTooLongError(self._source.name, self._line, problem, advice)
+            yield line
 
     def _check_width(self, cells: list[str]) -> None:
         """Refuse a row if a stray delimiter or line break may have moved text out of a field."""
@@ -436,10 +418,6 @@ class CsvParser:
     def _are_all_fields(self, width: int) -> bool:
         masked, skipped = self._header.masked, self._header.skipped
         return not skipped if masked is None else all(column in masked for column in range(width))
-
-    def _too_long(self) -> LocatedError:
-        problem = f"the row is over {self._source.max_line_bytes:,} bytes long"
-        return self._error(problem, "Close its quote if that is open, or raise --max-line-bytes.")
 
     def _error(self, problem: str, advice: str) -> LocatedError:
         return LocatedError(self._source.name, self._line, problem, advice)
@@ -513,7 +491,7 @@ class TsvParser(CsvParser):
             return None
         except _RowTooLongError:
             if self._was_quoted or not self._fit_as_raw(self._taken):
-                raise self._too_long() from None
+                raise
             return None
         if not (self._was_quoted or self._is_quoted(cells)):
             return None

@@ -13,11 +13,11 @@ from prep_cli.sources.rows import (
     SYSTEM_ROLES,
     Cell,
     RowBlocks,
-    TableBlocks,
+    TableReader,
     is_read_number,
     without_indices,
 )
-from prep_cli.sources.source import ROW_END, Layout, LocatedError, Source, SourceBlock, table_format
+from prep_cli.sources.source import ROW_END, Layout, LocatedError, SourceBlock, table_format
 from preprocessors.breaks import LINE_BREAK
 from preprocessors.errors import PrepError
 
@@ -60,50 +60,42 @@ _STRINGS = re.compile(_STRING)
 _TO_BRACKETS = bytes.maketrans(b"{}", b"[]"), bytes(set(range(256)) - set(b"[]{}"))
 
 
-class JsonlReader(LineReader):
+class JsonlReader(TableReader, LineReader):
     """A reader of one JSON object on each line, of an array of objects, or of one object."""
 
     keeps_crlf = True
 
-    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
-        super().__init__(source, known, stop)
-        assert source.table
-        self._buffers = TableBlocks(source)
-        self._searches = [_CellSearch(source, rows) for rows in self._buffers.all]
-        self.layout = Layout("jsonl", source.table.fields)
-
-    def __iter__(self) -> Iterator[SourceBlock]:
-        yield from self._buffers.checked(self._row_blocks())
-        self.missing = self._buffers.main.missing
-
     def _row_blocks(self) -> Iterator[SourceBlock]:
-        table = self._buffers
-        for block in super().__iter__():
-            assert self.layout
-            is_array, unseen = self.layout.format == "json", table.unseen
-            for search in self._searches:
-                search.has_spellings = _is_unusual(block.data)
-            searches = [s for s in self._searches if is_array or not s.add_regular(block.data)]
-            for number, line in enumerate(
-                block.data.split(b"\n") if searches else (), block.first_line
-            ):
-                if not line or line.isspace():
-                    continue
-                row = line.replace(_NEWLINE, b"\n") if is_array else line + b"\n"
-                try:
-                    members = _parse(row)
-                    for search in searches:
-                        search.add(row, members)
-                    if unseen:
-                        table.names |= dict.fromkeys(_names(members))
-                        unseen = table.unseen
-                except PrepError as error:
-                    if is_array:
-                        raise self.source.error_at(number, error.message, error.advice) from None
-                    name = self.source.name
-                    raise LocatedError(name, number, error.message, error.advice) from None
-            if table.main:
-                yield table.take(self.layout, block.weight)
+        self.layout = Layout("jsonl", self._table.fields)
+        searches = [_CellSearch(rows, self.source.errors) for rows in self._buffers]
+        for block in self._line_blocks():
+            has_spellings, is_array = _is_unusual(block.data), self.layout.format == "json"
+            for search in searches:
+                search.has_spellings = has_spellings
+            if left := [s for s in searches if is_array or not s.add_regular(block.data)]:
+                self._add_each_row(block, left, is_array)
+            if self._main:
+                yield self._take(block.weight)
+
+    def _add_each_row(
+        self, block: SourceBlock, searches: "list[_CellSearch]", is_array: bool
+    ) -> None:
+        unseen = self._unseen()
+        for number, line in enumerate(block.data.split(b"\n"), block.first_line):
+            if not line or line.isspace():
+                continue
+            row = line.replace(_NEWLINE, b"\n") if is_array else line + b"\n"
+            try:
+                members = _parse(row)
+                for search in searches:
+                    search.add(row, members)
+                if unseen:
+                    self._names |= dict.fromkeys(_names(members))
+                    unseen = self._unseen()
+            except PrepError as error:
+                if is_array:
+                    raise self.source.error_at(number, error.message, error.advice) from None
+                raise LocatedError(self.source.name, number, error.message, error.advice) from None
 
     def _as_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
         """Give each object of an array a line, and likewise an only object that is indented."""
@@ -167,14 +159,13 @@ def _item_sizes(array: bytearray) -> list[int]:
 class _CellSearch:
     """The search of each row for the cells of some fields. It goes only where they may be."""
 
-    def __init__(self, source: Source, rows: RowBlocks) -> None:
-        assert source.table
+    def __init__(self, rows: RowBlocks, errors: str) -> None:
         self.has_spellings = True
-        self._rows, self._is_strict = rows, source.errors == "strict"
-        self._skip = set() if rows.is_view else set(map(without_indices, source.table.skip))
-        self._fields = rows.fields or ("", *source.table.also)
-        self._flat, self._is_aligned = list(rows.fields), source.table.aligned
-        self._numbers = "" if rows.is_view else source.table.numbers
+        """Whether any string of this block may have other escapes than prep writes."""
+        self._rows, self._table, self._is_strict = rows, rows.table, errors == "strict"
+        self._skip = set(map(without_indices, rows.table.skip))
+        self._fields = rows.table.fields or ("", *rows.table.also)
+        self._flat = list(rows.table.fields)
         self._row = b""
         self._cells: list[Cell | None] = []
         self._paths: list[str] = []
@@ -190,14 +181,13 @@ class _CellSearch:
             cells, paths = self._find(row, _parse(row))
             self._rows.system_cells.clear()
             starts = {cell.start: number for number, cell in enumerate(cells) if cell}
-            is_simple = not paths or not (self._is_aligned or re.search(r"[\[*]", "".join(paths)))
-            if not (starts and None not in cells and is_simple):
+            is_nested = paths and (self._table.aligned or re.search(r"[\[*]", "".join(paths)))
+            if not starts or None in cells or is_nested:
                 return False
-            pattern = _pattern_like(row, starts, is_flat=paths is None)
+            if not (pattern := _pattern_like(row, starts, is_flat=paths is None)):
+                return False
             order = [starts[start] for start in sorted(starts)]
-            return bool(
-                pattern and self._rows.add_regular(data, pattern, order, paths, self._decode)
-            )
+            return self._rows.add_regular(data, pattern, order, paths, self._decode)
         except (PrepError, msgspec.DecodeError):  # It is reported with its line, row by row.
             return False
 
@@ -267,7 +257,7 @@ class _CellSearch:
         elif wanted:
             advice = "A dot leads only into an object, or into each object of a list."
             raise PrepError(f"{path} is not an object, so it has no {wanted}", advice)
-        elif is_named or (first not in b"tf" and is_read_number(self._numbers, path)):
+        elif is_named or (first not in b"tf" and is_read_number(self._table.numbers, path)):
             self._cells.append(Cell(start, end := start + len(value), self._row[start:end]))
             self._paths.append(path)
 
@@ -323,9 +313,8 @@ def _pattern_like(row: bytes, cells: Container[int], is_flat: bool) -> re.Patter
 
 def _is_unusual(spelt: bytes) -> bool:
     """Tell whether prep might write other escapes. Three searches are quicker than one for all."""
-    return bool(
-        _UNUSUAL_ESCAPE.search(spelt) or b"\xc2\x85" in spelt or _LINE_SEPARATOR.search(spelt)
-    )
+    found = _UNUSUAL_ESCAPE.search(spelt) or b"\xc2\x85" in spelt or _LINE_SEPARATOR.search(spelt)
+    return bool(found)
 
 
 @lru_cache(4096)

@@ -23,6 +23,7 @@ from prep_cli.sources.source import (
     Reader,
     Source,
     SourceBlock,
+    Table,
 )
 from preprocessors import kernel
 from preprocessors.errors import UsageError
@@ -34,25 +35,6 @@ FIRST_BLOCK_BYTES = (1 << 14, 1 << 16, 1 << 18)
 """The first blocks are small, so that the first records come soon even from a slow model."""
 
 
-def unify_line_ends(
-    chunks: Iterator[bytes], max_line_bytes: int, keep_crlf: bool = False
-) -> Iterator[bytes]:
-    """Make every line end a LF: CRLF is one, and so is CR in a source with no LF at all."""
-    held = bytearray()
-    for chunk in chunks:
-        held += chunk
-        if b"\n" in chunk:
-            chunks = chain([bytes(held)], chunks)
-            yield from chunks if keep_crlf else _without_crlf(chunks)
-            return
-        if len(held) > max_line_bytes + 1:
-            break
-    for chunk in chain([bytes(held)], chunks):
-        if b"\n" in chunk:  # So those CRs ended no line.
-            raise LineTooLongError(line=1)
-        yield chunk.replace(b"\r", b"\n")
-
-
 def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
     held = b""
     for chunk in chunks:
@@ -62,11 +44,10 @@ def _without_crlf(chunks: Iterator[bytes]) -> Iterator[bytes]:
     yield held
 
 
-class LineTooLongError(Exception):
-    """The error for a line over the size limit. The reader adds the source's name."""
-
-    def __init__(self, line: int) -> None:
-        self.line = line
+def _too_long(source: Source, line: int) -> LocatedError:
+    problem = f"the line is over {source.max_line_bytes:,} bytes long"
+    advice = "Raise" if source.table else "Put one sentence on each line, or raise"
+    return LocatedError(source.name, line, problem, f"{advice} --max-line-bytes.")
 
 
 class Chunker:
@@ -76,9 +57,9 @@ class Chunker:
     other blocks keep their bytes.
     """
 
-    def __init__(self, max_line_bytes: int) -> None:
+    def __init__(self, source: Source) -> None:
         self.next_line = 1
-        self._max_line_bytes = max_line_bytes
+        self._source = source
         self._buffer = bytearray()
         self._whole = 0  # Where the buffer's last complete line ends.
         self._sizes = chain(FIRST_BLOCK_BYTES, repeat(BLOCK_BYTES))
@@ -90,9 +71,9 @@ class Chunker:
         self._buffer += chunk
         while self._whole >= self._size * 3 // 2:
             yield self._take()
-        if len(self._buffer) - self._whole > self._max_line_bytes:
+        if len(self._buffer) - self._whole > self._source.max_line_bytes:
             yield from self.flush()
-            raise LineTooLongError(self.next_line)
+            raise _too_long(self._source, self.next_line)
 
     def count_waiting(self) -> int:
         return self._buffer.count(b"\n")
@@ -133,11 +114,11 @@ class Chunker:
         return self._buffer.find(b"\n", byte_offset) + 1 or self._whole
 
     def _check_lengths(self, block: bytes) -> None:
-        start = 0
-        while len(block) - start > self._max_line_bytes:
-            end = block.rfind(b"\n", start, start + self._max_line_bytes + 1)
+        start, limit = 0, self._source.max_line_bytes
+        while len(block) - start > limit:
+            end = block.rfind(b"\n", start, start + limit + 1)
             if end < 0:
-                raise LineTooLongError(self.next_line + block.count(b"\n", 0, start))
+                raise _too_long(self._source, self.next_line + block.count(b"\n", 0, start))
             start = end + 1
 
 
@@ -178,24 +159,6 @@ def transcode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
     yield decoder.decode(b"", final=True).encode(errors="surrogatepass")
 
 
-def replace_bad_bytes(data: bytes, encoding: str) -> bytes:
-    if encoding == "utf-8":
-        return data.decode(errors="replace").encode()
-    return re.sub("[\ud800-\udfff]", "\ufffd", data.decode(errors="surrogatepass")).encode()
-
-
-def bad_byte_error(
-    data: bytes, byte_offset: int, encoding: str, name: str, line: int
-) -> EncodingError:
-    """Explain the bad byte at this offset into what `transcode` gave."""
-    if encoding == "utf-8":
-        byte = data[byte_offset]
-    else:
-        byte = ord(data[byte_offset : byte_offset + 3].decode(errors="surrogatepass")) & 0xFF
-    advice = "Name the file's encoding, as in --encoding cp1252, or pass --errors replace to go on."
-    return EncodingError(name, line, f"byte {byte:#04x} is not valid {encoding.upper()}", advice)
-
-
 def _as_surrogate(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
     return chr(0xDC00 + error.object[error.start]), error.end
@@ -203,6 +166,9 @@ def _as_surrogate(error: UnicodeError) -> tuple[str, int]:
 
 codecs.register_error("prep.surrogate", _as_surrogate)
 
+_BAD_BYTE_ADVICE = (
+    "Name the file's encoding, as in --encoding cp1252, or pass --errors replace to go on."
+)
 _WARNINGS = {
     "replaced": "replaced bad bytes with U+FFFD, in {:,} of {:,} lines",
     "nul": "NUL characters, in {:,} of {:,} lines. If that is UTF-16, as PowerShell's >> appends "
@@ -227,14 +193,7 @@ class LineReader(Reader):
         self._first_odd_line: dict[str, int] = {}
 
     def __iter__(self) -> Iterator[SourceBlock]:
-        try:
-            yield from self._blocks()
-        except LineTooLongError as error:
-            problem = f"the line is over {self.source.max_line_bytes:,} bytes long"
-            advice = "Put one sentence on each line, or raise --max-line-bytes."
-            if self.source.table:
-                advice = "Raise --max-line-bytes."
-            raise LocatedError(self.source.name, error.line, problem, advice) from None
+        return self._line_blocks()
 
     def warnings(self) -> dict[str, tuple[int, str]]:
         return {
@@ -242,14 +201,14 @@ class LineReader(Reader):
             for topic, line in list(self._first_odd_line.items())
         }
 
-    def _blocks(self) -> Iterator[SourceBlock]:
+    def _line_blocks(self) -> Iterator[SourceBlock]:
         source = self.source
         head, chunks = peek(self._read())
         head, chunks = peek(decompress(head, chunks, source.name))
         encoding = choose_encoding(head, source.encoding, source.name)
         self.is_marked = encoding != "utf-8" or head.startswith(codecs.BOM_UTF8)
         chunks = self._as_lines(transcode(chunks, encoding))
-        chunker = Chunker(source.max_line_bytes)
+        chunker = Chunker(source)
         fed, cut, weighed = 0, 0, 0.0
 
         def pieces() -> Iterator[bytes]:
@@ -274,23 +233,41 @@ class LineReader(Reader):
             yield SourceBlock(data, key, line, chunker.next_line - line, weight)
 
     def _as_lines(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Return the decoded bytes with a LF after each line."""
-        return unify_line_ends(chunks, self.source.max_line_bytes, self.keeps_crlf)
+        """Make every line end a LF: CRLF is one, and so is CR in a source with no LF at all."""
+        held = bytearray()
+        for chunk in chunks:
+            held += chunk
+            if b"\n" in chunk:
+                chunks = chain([bytes(held)], chunks)
+                yield from chunks if self.keeps_crlf else _without_crlf(chunks)
+                return
+            if len(held) > self.source.max_line_bytes + 1:
+                break
+        for chunk in chain([bytes(held)], chunks):
+            if b"\n" in chunk:  # So those CRs ended no line.
+                raise _too_long(self.source, 1)
+            yield chunk.replace(b"\r", b"\n")
 
     def _valid(self, data: bytes, first_line: int, encoding: str) -> bytes:
         """Return a block as it is if it is valid UTF-8. Else raise, or replace the bad bytes."""
-        if confirms_utf8(data):
-            return data
         try:
-            data.decode()
+            if not confirms_utf8(data):
+                data.decode()
+            return data
         except UnicodeDecodeError as error:
-            if self.source.errors == "strict":
-                line = first_line + data.count(b"\n", 0, error.start)
-                raise bad_byte_error(data, error.start, encoding, self.source.name, line) from None
-            valid = replace_bad_bytes(data, encoding)
-            self._count_odd("replaced", first_line, map(ne, data.split(b"\n"), valid.split(b"\n")))
-            return valid
-        return data
+            at = error.start
+        if encoding == "utf-8":
+            byte, text = data[at], data.decode(errors="replace")
+        else:  # `transcode` has put a lone surrogate for each bad byte.
+            byte = ord(data[at : at + 3].decode(errors="surrogatepass")) & 0xFF
+            text = re.sub("[\ud800-\udfff]", "\ufffd", data.decode(errors="surrogatepass"))
+        if self.source.errors == "strict":
+            line = first_line + data.count(b"\n", 0, at)
+            problem = f"byte {byte:#04x} is not valid {encoding.upper()}"
+            raise EncodingError(self.source.name, line, problem, _BAD_BYTE_ADVICE)
+        valid = text.encode()
+        self._count_odd("replaced", first_line, map(ne, data.split(b"\n"), valid.split(b"\n")))
+        return valid
 
     def _count_odd(self, topic: str, first_line: int, is_odd: Iterable[bool]) -> None:
         lines = list(compress(count(first_line), is_odd))
@@ -313,7 +290,7 @@ class DocumentReader(LineReader):
 
     def __iter__(self) -> Iterator[SourceBlock]:
         text, limit = bytearray(), self.source.max_line_bytes
-        for block in super().__iter__():
+        for block in self._line_blocks():
             text += block.data
             if len(text) > limit + 1:
                 problem = f"the document is over {limit:,} bytes long"
@@ -325,7 +302,7 @@ class DocumentReader(LineReader):
         self.layout = Layout("documents", ("text",), codecs.BOM_UTF8 * self.is_marked)
         ending = (b"\r\n" if text.endswith(b"\r\n") else b"\n") * (self._ending == b"\n")
         content = bytes(text.removesuffix(ending or b"\n"))  # The chunker adds one that is missing.
-        rows = RowBlocks(self.source, self.layout.fields)
+        rows = RowBlocks(Table(self.layout.fields, "documents"))
         rows.add(ending, [Cell(0, 0, content)])
         yield rows.take(self.layout, self.size)
 

@@ -1,16 +1,16 @@
 """The reader of Parquet. The other columns are kept as Arrow data, with their types."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby, repeat
+from itertools import groupby
 from operator import attrgetter
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from prep_cli.sources import lines
 from prep_cli.sources.compression import decompress, peek
-from prep_cli.sources.rows import RowBlocks, TableBlocks, covers, is_read_number, no_such_field
-from prep_cli.sources.source import Layout, Reader, SourceBlock
+from prep_cli.sources.rows import RowBlocks, TableReader, covers, is_read_number, no_such_field
+from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.system.atomic import writing
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, require_extra
@@ -20,13 +20,22 @@ import pyarrow as pa  # noqa: E402
 import pyarrow.compute as pc  # noqa: E402
 import pyarrow.parquet as pq  # noqa: E402
 
-from prep_cli.sources.arrow import Leaf, leaf_types, leaves, with_texts  # noqa: E402
+from prep_cli.sources.arrow import (  # noqa: E402
+    Leaf,
+    LeafCell,
+    change_dictionaries,
+    is_ordered,
+    leaf_types,
+    leaves,
+    with_texts,
+    without_unused,
+)
 
 _MAX_BLOCK_ROWS = 8192
-"""A column of repeated values is far larger than the file says."""
+"""A limit, as a column of repeated values is far larger in memory than the file says."""
 
 _MAX_BLOCK_BYTES = 256 << 20
-"""Of rows like the first, as the file counts a long value once however many rows repeat it."""
+"""A limit on a block of rows like the first. The file counts a repeated long value only once."""
 
 _SPARE_BYTES = 16 << 10
 """A block's column may keep this much of a dictionary that its rows do not use."""
@@ -38,22 +47,10 @@ _STRINGS = pa.string(), pa.large_string(), pa.string_view(), pa.null()
 _BINARY = pa.binary(), pa.large_binary(), pa.binary_view()
 
 
-class _LeafCell(NamedTuple):
-    """A value of a nested column. Sorting puts a batch's in the order of their rows' text."""
-
-    row: int
-    field: int
-    place: tuple[int, ...]
-    hole: int
-    text: bytes | None
-    path: str
-    is_system: bool
-
-
-class ParquetReader(Reader):
+class ParquetReader(TableReader):
     """A reader of one Parquet file, a batch of rows at a time."""
 
-    def __iter__(self) -> Iterator[SourceBlock]:
+    def _row_blocks(self) -> Iterator[SourceBlock]:
         with self._seekable() as file:
             try:
                 yield from self._blocks(file)
@@ -78,12 +75,10 @@ class ParquetReader(Reader):
             yield copy
 
     def _blocks(self, data: IO[bytes]) -> Iterator[SourceBlock]:
-        assert self.source.table
         unit = self._int96_unit(data)
         file = _open(data, unit)
-        table = TableBlocks(self.source)
         first = next(file.iter_batches(64, use_threads=False), None)
-        chosen = [self._chosen(file.schema_arrow, rows, first) for rows in table.all]
+        chosen = [self._chosen(file.schema_arrow, rows, first) for rows in self._buffers]
         fields, schema = chosen[0], file.schema_arrow
         empty = pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema)
         schema = with_texts(empty, fields, lambda *_: []).schema
@@ -100,18 +95,16 @@ class ParquetReader(Reader):
             self._check_sizes(first, 1)
             count = min(count, 1 + _MAX_BLOCK_BYTES // max(1, _size(first)))
         number = 1
-        for batch in file.iter_batches(count, use_threads=False):
+        for batch in filter(len, file.iter_batches(count, use_threads=False)):
             self._check_sizes(batch, number)
             number += len(batch)
-            if len(batch):
-                for rows, paths in zip(table.all, chosen, strict=True):
-                    self._add(rows, batch, paths)
-                rest = _serialise(with_texts(batch, fields, lambda _, count: [b""] * count))
-                yield table.take(self.layout, self.size * len(batch) / total, rest)
-        self.missing = table.main.missing
+            for rows, paths in zip(self._buffers, chosen, strict=True):
+                self._add(rows, batch, paths)
+            rest = _serialise(with_texts(batch, fields, lambda _, count: [b""] * count))
+            yield self._take(self.size * len(batch) / total, rest)
 
     def _add(self, rows: RowBlocks, batch: Any, paths: Sequence[str]) -> None:
-        """Add a batch's cells, in the order of the fields, and then in that which JSON has."""
+        """Add a batch's cells, in the order of the fields, and within each as JSON would."""
         found = list(leaves(batch, paths))
         texts = list(map(self._texts, found))
         if found and len(found) == len(paths) and not any(leaf.is_in_list for leaf in found):
@@ -119,12 +112,10 @@ class ParquetReader(Reader):
             for row in zip(*map(by_path.get, paths), strict=True):
                 rows.add_texts(row)
             return
-        cells: list[_LeafCell] = []
+        cells: list[LeafCell] = []
         for leaf, own in zip(found, texts, strict=True):
-            field = next((n for n, name in enumerate(rows.fields) if covers(name, leaf.path)), 0)
-            holes = range(len(cells), len(cells) + len(own))
-            columns = leaf.rows, repeat(field), leaf.places(), holes, own, *leaf.details()
-            cells += map(_LeafCell, *columns)
+            covering = (n for n, name in enumerate(rows.table.fields) if covers(name, leaf.path))
+            cells += leaf.cells(next(covering, 0), len(cells), own)
         cells.sort()
         by_row = {row: list(own) for row, own in groupby(cells, attrgetter("row"))}
         rows.holes = [0] * len(cells)
@@ -176,24 +167,20 @@ class ParquetReader(Reader):
 
     def _chosen(self, schema: Any, rows: RowBlocks, first: Any) -> tuple[str, ...]:
         """Return the paths of the leaves that hold these rows' fields. `first` has a few rows."""
-        assert self.source.table
-        types, chosen = list(leaf_types(schema)), dict[str, None]()
+        table, types, chosen = rows.table, list(leaf_types(schema)), dict[str, None]()
         paths = [path for path, _ in types]
-        for field in rows.fields or ("", *self.source.table.also):
+        for field in table.fields or ("", *table.also):
             below = [(path, type_) for path, type_ in types if not field or covers(field, path)]
             if field and not below:
                 raise no_such_field(self.source, field, paths)
             for path, type_ in below:
-                if field and covers(path, field):
+                if is_named := field and covers(path, field):
                     self._check_named(field, type_, paths.count(path), rows.is_view)
-                elif _is_number(type_):
-                    if rows.is_view or not is_read_number(self.source.table.numbers, path):
-                        continue
-                elif not (type_ in _STRINGS or (type_ in _BINARY and _is_text(first, path))):
-                    continue
-                chosen[path] = None
-        skip = () if rows.is_view else self.source.table.skip
-        return tuple(path for path in chosen if not any(covers(name, path) for name in skip))
+                is_read = _is_number(type_) and is_read_number(table.numbers, path)
+                if is_named or is_read or _is_text(type_, first, path):
+                    chosen[path] = None
+        rows.unseen.clear()  # The schema has every field.
+        return tuple(path for path in chosen if not any(covers(name, path) for name in table.skip))
 
     def _check_named(self, field: str, type_: Any, count: int, is_view: bool) -> None:
         if count > 1:
@@ -205,51 +192,18 @@ class ParquetReader(Reader):
 
 
 def _is_number(type_: Any) -> bool:
-    return any(
-        kind(type_) for kind in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
-    )
+    kinds = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    return any(is_kind(type_) for is_kind in kinds)
 
 
-def _is_text(batch: Any, path: str) -> bool:
-    """Tell whether a binary column starts with text, as the strings of Impala and old Hive do."""
+def _is_text(type_: Any, batch: Any, path: str) -> bool:
+    """Tell whether a leaf has strings, or bytes that start with text, as Impala and Hive write."""
+    if type_ not in _BINARY or batch is None:
+        return type_ in _STRINGS
     try:
-        return batch is not None and all(leaf.texts() is not None for leaf in leaves(batch, [path]))
+        return all(leaf.texts() is not None for leaf in leaves(batch, [path]))
     except pa.ArrowInvalid:
         return False
-
-
-def read_batch(data: bytes) -> Any:
-    return pa.ipc.open_stream(data).read_next_batch()
-
-
-def change_dictionaries(column: Any, change: Callable[[Any], Any]) -> Any:
-    """Return a column with `change` applied to each dictionary array in it, at any depth."""
-    type_ = column.type
-    if pa.types.is_dictionary(type_):
-        return change(column)
-    if not type_.num_fields or "dictionary<" not in str(type_):
-        return column
-    if pa.types.is_struct(type_):
-        children = [change_dictionaries(child, change) for child in column.flatten()]
-        return pa.StructArray.from_arrays(children, fields=list(type_), mask=column.is_null())
-    column = pa.concat_arrays([column])  # A slice of lists still has the values of the whole.
-    buffers, values = column.buffers(), change_dictionaries(column.values, change)
-    return pa.Array.from_buffers(
-        type_, len(column), buffers[: type_.num_buffers], children=[values]
-    )
-
-
-def without_unused(column: Any, used: Any = None) -> Any:
-    """Return a dictionary array with only the values at the indices `used`, by default its own."""
-    used = pc.unique(column.indices).drop_null().sort() if used is None else used
-    indices = pc.index_in(column.indices, used).cast(column.type.index_type)
-    values = column.dictionary.take(used)
-    return pa.DictionaryArray.from_arrays(indices, values, ordered=column.type.ordered)
-
-
-def is_ordered(types: object) -> bool:
-    """Tell whether types include a dictionary whose order has a meaning."""
-    return "ordered=1" in str(types)
 
 
 def _open(data: IO[bytes], int96_unit: str) -> Any:

@@ -2,14 +2,25 @@
 
 import re
 import struct
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
+from itertools import repeat
 from typing import NamedTuple
 
 import xxhash
 
-from prep_cli.sources.source import HOLE, ROW_END, Layout, Source, SourceBlock, TableData
+from prep_cli.sources.source import (
+    HOLE,
+    ROW_END,
+    Layout,
+    Reader,
+    Source,
+    SourceBlock,
+    Table,
+    TableData,
+)
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK
 from preprocessors.errors import PrepError, UsageError, suggest
 
@@ -55,16 +66,14 @@ class Cell(NamedTuple):
 class RowBlocks:
     """A buffer that takes the rows of a table, and gives them back as blocks."""
 
-    def __init__(self, source: Source, fields: tuple[str, ...], *, is_view: bool = False) -> None:
-        assert source.table
-        self.fields = fields
+    def __init__(self, table: Table, *, is_view: bool = False) -> None:
+        self.table = table
         self.is_view = is_view
         self.missing = 0
         """How many fields were null or absent."""
-        self.unseen = {*fields, *(() if is_view else source.table.also)}
+        self.unseen = {*table.fields, *table.also}
         """The fields that no row has had so far, not even as null."""
-        self._is_aligned = source.table.aligned and not is_view
-        self._separator = SIDE_BREAK if self._is_aligned else FIELD_BREAK
+        self._separator = SIDE_BREAK if table.aligned else FIELD_BREAK
         self._next_row = 1
         self._clear()
 
@@ -83,11 +92,11 @@ class RowBlocks:
     def add_texts(self, texts: Sequence[bytes | None], paths: Sequence[str] | None = None) -> None:
         """Take a row's cells, with their paths unless those are the fields."""
         if paths is not None:
-            if self._is_aligned:
+            if self.table.aligned:
                 problem = "an aligned field holds a list or an object"
                 raise PrepError(problem, "Name one string for each side.")
             self._paths[len(self._rows)] = paths
-        self.missing += texts.count(None) if self.fields else 0
+        self.missing += texts.count(None) if self.table.fields else 0
         self.cell_count += len(texts) or 1  # A row without any reads as one that is empty.
         row = self._separator.join([text or b"" for text in texts])
         self._rows.append(row.replace(b"\n", LINE_BREAK))
@@ -96,18 +105,16 @@ class RowBlocks:
         self, row: bytes, cells: Sequence[Cell | None], paths: Sequence[str] | None = None
     ) -> None:
         """Do as `add_texts`, and keep the rest of the row as the source spells it."""
-        if self.is_view:  # It is never written.
-            self.add_texts([cell and cell.text for cell in cells], paths)
-            return
-        done, rest = 0, self._rest
-        placed = [(cell, number) for number, cell in enumerate(cells, self.cell_count) if cell]
-        for (start, end, _, spelling), number in sorted(placed):
-            rest += row[done:start], HOLE
-            self.holes.append(number)
-            done = end
-            if spelling:
-                self._spellings[number] = spelling
-        rest += row[done:], ROW_END
+        if not self.is_view:  # A view is never written.
+            done, rest = 0, self._rest
+            placed = [(cell, number) for number, cell in enumerate(cells, self.cell_count) if cell]
+            for (start, end, _, spelling), number in sorted(placed):
+                rest += row[done:start], HOLE
+                self.holes.append(number)
+                done = end
+                if spelling:
+                    self._spellings[number] = spelling
+            rest += row[done:], ROW_END
         self.add_texts([cell and cell.text for cell in cells], paths)
 
     def add_regular(
@@ -118,9 +125,9 @@ class RowBlocks:
         paths: Sequence[str] | None,
         decode: Callable[[list[bytes]], tuple[list[bytes], dict[int, bytes]]],
     ) -> bool:
-        """Do as `add` for a whole block at once, unless a row does not match. It must be empty.
+        """Add a whole block to an empty buffer, if every row matches. Tell whether they did.
 
-        The groups of `row` take turns: what is kept, a cell, and so on to what ends the row.
+        The groups of `row` alternate between text that is kept and a cell, and end with kept text.
         `order` has each cell's index among the row's. `decode` gives cells' texts and spellings.
         """
         pieces, width, stride = row.split(data), len(order), row.groups + 1
@@ -144,7 +151,9 @@ class RowBlocks:
         """Return the rows so far as a block."""
         data, count = b"\n".join([*self._rows, b""]), len(self._rows)
         holes = struct.pack(f"<{len(self.holes)}I", *self.holes)
-        by_row = (self._paths.get(row, self.fields) for row in range(count if self._paths else 0))
+        by_row = (
+            map(self._paths.get, range(count), repeat(self.table.fields)) if self._paths else ()
+        )
         paths = "".join([f"{_BETWEEN_PATHS.join(row)}\n" for row in by_row])
         rest = rest or b"".join(self._rest)
         spellings = dict(sorted(self._spellings.items()))
@@ -154,49 +163,54 @@ class RowBlocks:
             digest.update(part)
         key = digest.digest()
         if spellings:
-            key += xxhash.xxh3_64_digest(
-                b"\n".join([str([*spellings]).encode(), *spellings.values()])
-            )
+            numbers = str(list(spellings)).encode()
+            key += xxhash.xxh3_64_digest(b"\n".join([numbers, *spellings.values()]))
         block = SourceBlock(data, key, self._next_row, count, weight, table, self.system_cells)
         self._next_row += count
         self._clear()
         return block
 
 
-class TableBlocks:
-    """A reader's `RowBlocks`: one for the table's fields, and then one for each of its views."""
+class TableReader(Reader):
+    """A reader of rows. It fills a buffer with the table's fields, and one for each view."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, known: Container[bytes], stop: int) -> None:
+        super().__init__(source, known, stop)
         assert source.table
-        self.main = RowBlocks(source, source.table.fields)
-        self.all = [self.main, *(RowBlocks(source, view, is_view=True) for view in source.views)]
-        self.names: dict[str, None] = {}
+        self._table = source.table
+        self._main = RowBlocks(source.table)
+        views = (Table(fields, source.table.format) for fields in source.views)
+        self._buffers = [self._main, *(RowBlocks(view, is_view=True) for view in views)]
+        self._names: dict[str, None] = {}
         """The fields that the rows have, as far as they are needed for an error."""
-        self._source = source
 
-    @property
-    def unseen(self) -> set[str]:
-        return {field for rows in self.all for field in rows.unseen}
-
-    def take(self, layout: Layout, weight: float, rest: bytes = b"") -> SourceBlock:
-        taken = (rows.take(layout, 0) for rows in self.all[1:])
-        views = dict(zip(self._source.views, taken, strict=True))
-        return replace(self.main.take(layout, weight, rest), views=views)
-
-    def checked(self, blocks: Iterable[SourceBlock]) -> Iterator[SourceBlock]:
-        """Pass blocks on once every field has been seen: a misspelt name would mask nothing."""
+    def __iter__(self) -> Iterator[SourceBlock]:
+        """Hold blocks back until every field has been seen: a misspelt name would mask nothing."""
         held: list[SourceBlock] = []
         where = "no row has"
-        for block in blocks:
+        for block in self._row_blocks():
             held.append(block)
-            if not self.unseen:
+            if not self._unseen():
                 yield from held
                 held = []
             elif len(held) >= FIELD_SEARCH_BLOCKS:
                 where = f"none of the first {sum(b.line_count for b in held):,} rows has"
                 break
         if held:
-            raise no_such_field(self._source, min(self.unseen), self.names, where)
+            raise no_such_field(self.source, min(self._unseen()), self._names, where)
+        self.missing = self._main.missing
+
+    @abstractmethod
+    def _row_blocks(self) -> Iterator[SourceBlock]:
+        """Set the `layout`, add the rows to the buffers, and yield what `_take` makes of them."""
+
+    def _unseen(self) -> set[str]:
+        return {field for rows in self._buffers for field in rows.unseen}
+
+    def _take(self, weight: float, rest: bytes = b"") -> SourceBlock:
+        assert self.layout
+        views = {rows.table.fields: rows.take(self.layout, 0) for rows in self._buffers[1:]}
+        return replace(self._main.take(self.layout, weight, rest), views=views)
 
 
 def no_such_field(

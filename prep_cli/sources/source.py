@@ -124,7 +124,7 @@ class Table(NamedTuple):
     format: str
     """Any JSON is "jsonl", as the reader tells its shape."""
     delimiter: str | None = None
-    """A CSV file's, if it is not to be detected."""
+    """A CSV file's delimiter, or None to detect it."""
     aligned: bool = False
     """Whether the fields are the sides of a parallel corpus."""
     skip: tuple[str, ...] = ()
@@ -168,9 +168,9 @@ class Layout(NamedTuple):
     """The names in a header or a schema."""
     delimiter: str = ""
     types: str = ""
-    """Those of Parquet's columns."""
+    """The types of Parquet's columns."""
     compression: str = ""
-    """Parquet's own."""
+    """The codec inside a Parquet file."""
 
 
 class TableData(NamedTuple):
@@ -352,7 +352,7 @@ class SourceBlock:
 
     data: bytes
     key: bytes
-    """The digest of `data` and `table`. One of the table's `spellings` follows, if it has any."""
+    """The digest of `data` and `table`, and then a digest of the table's `spellings`, if any."""
     first_line: int
     line_count: int
     weight: float
@@ -382,7 +382,7 @@ class Reader(ABC):
         self.size = 0
         """How many of the source's bytes have been read."""
         self.layout: Layout | None = None
-        """A table's, once reading has begun."""
+        """What a table's rows share, once reading has begun."""
         self.missing = 0
         """How many of a table's fields were null or absent, once reading has ended."""
         self.version: str | None = None

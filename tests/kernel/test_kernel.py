@@ -9,6 +9,7 @@ from random_text import PIECES, random_lines
 
 from prep_cli.output.jsonl import to_jsonl
 from prep_cli.sources import lines as chunker
+from prep_cli.sources.source import Source
 from prep_cli.system.paths import line_hashes
 from preprocessors.builtins.rules import Rules
 
@@ -89,7 +90,7 @@ def test_lines_are_cut_and_hashed_alike(monkeypatch):
     data = block(random_lines(4, 1000))
 
     def blocks():
-        cutter = chunker.Chunker(1 << 20)
+        cutter = chunker.Chunker(Source("a"))
         return [(cut, line_hashes(cut)) for cut in (*cutter.feed(data), *cutter.finish())]
 
     with numpy_engine():

@@ -96,6 +96,12 @@ def test_parquet_with_each_turn_as_json_as_datasets_writes_it():
     assert pq.read_schema("b.parquet") == pq.read_schema("a.parquet")
 
 
+@pytest.mark.parametrize("sender", [{"name": "Kim"}, ["Kim"]])
+def test_a_key_that_may_name_a_role_may_also_hold_an_object_or_a_list(name, sender):
+    (row,) = masked(name, [{"mails": [{"from": sender, "body": "Mail k@example.org"}]}])
+    assert row["mails"][0]["body"] == "Mail <EMAIL_1>"
+
+
 def test_a_skipped_field_stays(name):
     (row,) = masked(name, [CHAT], "--skip-field", "messages.tool_calls")
     assert "j@b.org" in str(row)
