@@ -139,9 +139,8 @@ class TokenStream:
                 write_index((starts * self.dtype.itemsize).astype("<i8").tobytes())
                 done += int(lengths.sum())
         for start in range(0, self.lines + 1, _CELLS):
-            write_index(
-                np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8").tobytes()
-            )
+            bounds = np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8")
+            write_index(bounds.tobytes())
 
     def write_packed(self, width: int, file: IO[bytes]) -> None:
         padding = np.full(-self.tokens % width, self._read.pad_id)

@@ -27,18 +27,13 @@ class _Sink(io.RawIOBase):
 
     def __init__(self, write: Write) -> None:
         self._write = write
-        self._size = 0
 
     def writable(self) -> bool:
         return True
 
     def write(self, data: Any) -> int:
         self._write(chunk := bytes(data))
-        self._size += len(chunk)
         return len(chunk)
-
-    def tell(self) -> int:
-        return self._size
 
 
 def depfile_text(runs: dict[tuple[str, ...], Inputs]) -> bytes:
@@ -49,11 +44,8 @@ def depfile_text(runs: dict[tuple[str, ...], Inputs]) -> bytes:
         # An absent file cannot be listed: Make would then remake the target every time.
         existing = filter(os.path.exists, inputs)
         paths = [file for path in existing for file in (path, *files_in(path))]
-        paths += [
-            folder
-            for kind, folder in map(split_lookup, inputs)
-            if kind == LISTING and os.path.isdir(folder)
-        ]
+        listed = (folder for kind, folder in map(split_lookup, inputs) if kind == LISTING)
+        paths += filter(os.path.isdir, listed)
         source, *others = (_escape(shortest(path)) for path in paths)
         targets = " ".join(map(_escape, made))
         rules.append(f"{targets}: {' '.join([source, *others])}\n")

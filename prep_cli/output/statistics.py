@@ -13,9 +13,13 @@ from preprocessors.breaks import decode_lines
 MAX_VALUES = 500_000
 """Beyond this many distinct values of a label, the rarest are forgotten, so memory stays flat."""
 
+_SCORE_PERCENTS = (1, 5, 25, 50, 75, 95, 99)
+_SCORE_DIGITS = 4
+"""Scores are rounded to this many significant digits, so that memory stays flat."""
+
 
 class CorpusStats:
-    """Running counts of a corpus's entities, their values, and its line lengths."""
+    """Running counts of a corpus's entities and their values, its line lengths and its scores."""
 
     def __init__(self) -> None:
         self.labels: Counter[str] = Counter()
@@ -25,8 +29,9 @@ class CorpusStats:
         self.words: Counter[int] = Counter()
         """The same for the text, split at whitespace."""
         self.dropped: Counter[str] = Counter()
-        """By filter. Only these and the `scores` count the records that are dropped."""
-        self.scores = ScoreStats()
+        """By filter. Only these and the scores count the records that are dropped."""
+        self._scores: dict[tuple[str, str], Counter[float]] = defaultdict(Counter)
+        """By filter and check, how many records have each score."""
         self._values: dict[str, Counter[str]] = defaultdict(Counter)
         self._pruned: set[str] = set()
 
@@ -41,7 +46,7 @@ class CorpusStats:
         entities = zip(labels, block.values.decode().split("\n"), strict=False)
         lines = set(block.entities.line)
         if block.dropped:
-            self.scores.add_block(block.checks)
+            self._add_scores(block.checks)
             entities = compress(entities, (not block.dropped[n] for n in block.entities.line))
             lines = {line for line in lines if not block.dropped[line]}
         self._add_entities(entities)
@@ -62,7 +67,8 @@ class CorpusStats:
         self.words.update(other.words)
         self.labels.update(other.labels)
         self.dropped.update(other.dropped)
-        self.scores.update(other.scores)
+        for key, scores in other._scores.items():
+            self._scores[key].update(scores)
         self._pruned |= other._pruned
         for label, values in other._values.items():
             self._values[label].update(values)
@@ -77,11 +83,14 @@ class CorpusStats:
             }
             for label, count in self.labels.most_common()
         }
+        scores: dict[str, dict[str, dict[str, float]]] = {}
+        for (name, check), counts in self._scores.items():
+            scores.setdefault(name, {})[check] = spread(counts, _SCORE_PERCENTS)
         return {
             "lines": self.lines + self.dropped.total(),
             "kept": self.lines,
             "dropped": dict(self.dropped),
-            "scores": self.scores.summary(),
+            "scores": scores,
             "lines_with_entities": self.lines_with_entities,
             "entities": self.labels.total(),
             "labels": labels,
@@ -103,6 +112,19 @@ class CorpusStats:
         self.characters.update(map(len, originals))
         self.words.update(map(len, map(str.split, texts)))
 
+    def _add_scores(self, checks: Mapping[str, bytes]) -> None:
+        import numpy as np  # Statistics without filters do not need it.
+
+        from prep_cli.stages.adapters import Checks
+
+        for name, packed in checks.items():
+            for check, values in Checks.unpack(packed).values.items() if packed else ():
+                if check == "item":  # It names a test item, and measures nothing.
+                    continue
+                distinct, counts = np.unique(values, return_counts=True)
+                for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
+                    self._scores[name, check][_rounded(value)] += count
+
 
 def in_natural_order(placeholders: Iterable[str]) -> list[str]:
     """Sort so that <A_2> comes before <A_10>."""
@@ -117,50 +139,13 @@ def spread(counts: Mapping[Any, int], percents: Sequence[int] = (50, 95)) -> dic
     figures = {"min": ordered[0]}
     for percent in percents:
         quantile = ordered[bisect_left(ranks, -(-ranks[-1] * percent // 100))]
-        is_median = percent == 50
-        figures |= (
-            {"median": quantile, "mean": round(mean, 2)} if is_median else {f"p{percent}": quantile}
-        )
+        if percent == 50:
+            figures |= {"median": quantile, "mean": round(mean, 2)}
+        else:
+            figures[f"p{percent}"] = quantile
     return figures | {"max": ordered[-1]}
 
 
-_PERCENTS = (1, 5, 25, 50, 75, 95, 99)
-_DIGITS = 4
-"""Scores are rounded to this many significant digits, so that memory stays flat."""
-
-
-class ScoreStats:
-    """Running counts of each value of each filter's checks, over kept and dropped records."""
-
-    def __init__(self) -> None:
-        self._counts: dict[tuple[str, str], Counter[float]] = defaultdict(Counter)
-
-    def add_block(self, checks: Mapping[str, bytes]) -> None:
-        import numpy as np  # Statistics without filters do not need it.
-
-        from prep_cli.stages.adapters import Checks
-
-        for name, packed in checks.items():
-            for check, values in Checks.unpack(packed).values.items() if packed else ():
-                if check == "item":  # It names a test item, and measures nothing.
-                    continue
-                distinct, counts = np.unique(values, return_counts=True)
-                for value, count in zip(distinct.tolist(), counts.tolist(), strict=True):
-                    self._counts[name, check][_rounded(value)] += count
-
-    def update(self, other: "ScoreStats") -> None:
-        """Add the counts of another source."""
-        for key, counts in other._counts.items():
-            self._counts[key].update(counts)
-
-    def summary(self) -> dict[str, dict[str, dict[str, float]]]:
-        """Return the spreads, by filter and check."""
-        spreads: dict[str, dict[str, dict[str, float]]] = defaultdict(dict)
-        for (name, check), counts in self._counts.items():
-            spreads[name][check] = spread(counts, _PERCENTS)
-        return dict(spreads)
-
-
 def _rounded(value: float) -> float:
-    rounded = float(f"{value:.{_DIGITS}g}")
+    rounded = float(f"{value:.{_SCORE_DIGITS}g}")
     return int(rounded) if rounded.is_integer() else rounded

@@ -196,9 +196,8 @@ def _spell(
     """Return what fills each hole of CSV or TSV. After a gap that ends in a quote, it is quoted."""
     spelt = [cells[hole].replace(b'"', b'""') for hole in holes]
     bare = [n for n, gap in enumerate(gaps[:-1]) if gap[-1:] != b'"']
-    signs = (
-        b'"' + LINE_BREAK + (b"\t" if layout.format == "tsv" else f"\r{layout.delimiter}".encode())
-    )
+    separators = "\t" if layout.format == "tsv" else f"\r{layout.delimiter}"
+    signs = b'"' + LINE_BREAK + separators.encode()
     joined = b"".join([spelt[n] for n in bare])
     if not any(sign in joined for sign in signs):
         return spelt
