@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import cache
 from itertools import pairwise
 from typing import Any
@@ -102,14 +102,11 @@ def gone(name: str) -> list[str]:
         found = storage_of(name).below(name, lambda step: is_shown(step) or step == HIDDEN)
     else:
         folder, last = os.path.split(name.rstrip(os.sep))
-        patterns = name, os.path.join(folder, HIDDEN, last), os.path.join(name, "**", HIDDEN, "*")
-        found = [*_entries(name, ""), *(p for at in patterns for p in _side_files(at))]
+        places = name, os.path.join(folder, HIDDEN, last), os.path.join(name, "**", HIDDEN, "*")
+        patterns = name, *(f"{pattern}_preprocessed.*" for pattern in places)
+        found = [entry for pattern in patterns for entry in _entries(pattern, "")]
     sources = filter(None, map(source_of, map(_plain, found)))
     return sorted({s for s in sources if not (exists(s) or os.path.islink(s))})
-
-
-def _side_files(pattern: str) -> list[str]:
-    return _entries(f"{pattern}_preprocessed.*", "")
 
 
 def left_out(name: str, sources: Collection[str]) -> list[str]:
@@ -261,7 +258,8 @@ def _log_files(table: str) -> list[str]:
 def _actions(path: str) -> Iterator[dict[str, Any]]:
     import json
 
-    data = storage_of(path).read(path)
+    with closing(storage_of(path).open(path)) as file:
+        data = b"".join(file.chunks(1 << 20))
     if path.endswith(".json"):
         yield from map(json.loads, filter(bytes.strip, data.splitlines()))
         return

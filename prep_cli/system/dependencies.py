@@ -43,9 +43,8 @@ def split_lookup(path: str) -> tuple[str | None, str]:
     subject, kind = os.path.split(path)
     if kind not in _IN_WORDS:
         return None, path
-    return kind, (subject or os.curdir) if kind in (LISTING, EXISTENCE) else os.path.basename(
-        subject
-    )
+    is_path = kind in (LISTING, EXISTENCE)
+    return kind, (subject or os.curdir) if is_path else os.path.basename(subject)
 
 
 def describe_dependency(path: str) -> str:
@@ -76,10 +75,8 @@ def answer(kind: str, subject: str, environment: Mapping[str, str]) -> str | Non
     if kind == VARIABLE:
         found = None if _FOR_WORKERS.fullmatch(subject) else environment.get(subject)
     elif kind == ENVIRONMENT:
-        names = filterfalse(
-            _FOR_WORKERS.fullmatch, filterfalse(_OF_THE_SHELL.fullmatch, environment)
-        )
-        found = [(name, environment[name]) for name in sorted(names)]
+        names = filterfalse(_OF_THE_SHELL.fullmatch, sorted(environment))
+        found = [(name, environment[name]) for name in names if not _FOR_WORKERS.fullmatch(name)]
     elif kind == LIBRARY:
         found = installed_as(subject)
     elif kind == EXISTENCE:
@@ -104,9 +101,8 @@ def _site_entries(folder: str, _: object) -> dict[str, list[str]]:
     entries: dict[str, list[str]] = {}
     with suppress(OSError):
         for entry in sorted(os.listdir(folder)):
-            entries.setdefault(_normalised(entry.partition("-")[0].removesuffix(".py")), []).append(
-                entry
-            )
+            package = _normalised(entry.partition("-")[0].removesuffix(".py"))
+            entries.setdefault(package, []).append(entry)
     return entries
 
 

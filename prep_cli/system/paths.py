@@ -112,7 +112,7 @@ def same_file(one: str, other: str) -> bool:
     try:
         return os.path.samefile(one, other)
     except OSError:
-        # Of a URL too, as some stores take a//b and a/./b for a/b.
+        # This normalises a URL too, as some stores take a//b and a/./b for a/b.
         return os.path.realpath(one) == os.path.realpath(other)
 
 
@@ -184,7 +184,7 @@ def current_umask() -> int:
 def create(path: str, flags: int, as_private_as: Iterable[str]) -> int:
     """Open a file, not through a link, that is never more readable than any of `as_private_as`."""
     flags |= os.O_RDWR | os.O_CREAT | NO_FOLLOW | getattr(os, "O_BINARY", 0)
-    # Not a here-document either, which /dev/stdin leads to under a name that is gone.
+    # Only files count. /dev/stdin may lead to a here-document, whose name no longer exists.
     models = list(filter(os.path.isfile, map(os.path.realpath, as_private_as)))
     if sys.platform == "win32" or not models:
         return os.open(path, flags, 0o666)
@@ -217,7 +217,10 @@ def is_guarded(path: str) -> bool:
 
 
 def _granted(path: str, group: int, model: str) -> int:
-    """Return what `group` and others may do with `model`, behind the folders that `path` is not."""
+    """Return what `group` and others may do with `model`.
+
+    Each folder above `model` that is not above `path` too must also let them in.
+    """
     path, folder = os.path.realpath(path), os.path.realpath(model)
     granted = _bits(folder, group) & 0o066
     while not is_inside(path, folder := os.path.dirname(folder)) and os.path.basename(folder):
@@ -305,7 +308,9 @@ class StatCache:
         before = seen or signature(file)
         if before is None or not self._is_worth_keeping(before):
             return compute()
-        if trust and (value := self._read(before)):
+        line = self.hint.load()
+        value = line.partition(b" ")[0].decode(errors="replace")
+        if trust and value and line == _line(before, value):
             return value
         self.forget()
         settled = is_settled(before)
@@ -320,11 +325,6 @@ class StatCache:
 
     def forget(self) -> None:
         self.hint.forget()
-
-    def _read(self, now: Signature) -> str | None:
-        line = self.hint.load()
-        value = line.partition(b" ")[0].decode(errors="replace")
-        return value if line == _line(now, value) else None
 
     def _is_worth_keeping(self, seen: Signature) -> bool:
         return seen[0] >= STAT_CACHE_BYTES or storage_of(self._file).is_remote

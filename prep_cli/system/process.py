@@ -96,7 +96,7 @@ def keep_freed_memory() -> None:
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_TRIM_THRESHOLD, 128 << 20)
         mallopt(_MMAP_THRESHOLD, 32 << 20)
-        # Each arena keeps its own, and most of prep's many threads only wait.
+        # Each arena keeps its own freed memory, and most of prep's many threads only wait.
         mallopt(_ARENA_MAX, max(1, usable_cores() // 2))
 
 
@@ -115,17 +115,13 @@ def allow_open_files(count: int) -> None:
 def exhaustion_behind(error: BaseException) -> PrepError | None:
     """Return the error to report instead, if this one came from a lack of memory or descriptors."""
     cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, MemoryError):
-            problem, advice = "out of memory", "Use a smaller -j or --window, or shorter lines."
-        elif is_out_of_descriptors(cause):
-            problem = "too many open files"
-            advice = "Raise the limit with `ulimit -n`, or use a smaller -j or fewer sources."
-        else:
-            cause = cause.__cause__ or cause.__context__
-            continue
-        return PrepError(problem, f"{advice} Finished work is kept.")
-    return None
+    while cause and not (isinstance(cause, MemoryError) or is_out_of_descriptors(cause)):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, MemoryError):
+        advice = "Use a smaller -j or --window, or shorter lines."
+        return PrepError("out of memory", f"{advice} Finished work is kept.")
+    advice = "Raise the limit with `ulimit -n`, or use a smaller -j or fewer sources."
+    return PrepError("too many open files", f"{advice} Finished work is kept.") if cause else None
 
 
 def is_out_of_descriptors(error: BaseException) -> bool:

@@ -89,10 +89,6 @@ class Disk:
     def may_read(self, path: str) -> bool:
         return os.access(path, os.R_OK)
 
-    def read(self, path: str) -> bytes:
-        with open(path, "rb") as file:
-            return file.read()
-
     def below(self, folder: str, wanted: Callable[[str], bool]) -> list[str]:
         """Return the files below a folder, and the folders that cannot be listed, in order.
 
@@ -135,11 +131,11 @@ class Disk:
 
 
 class RemoteFile:
-    """A file at a URL, as the store describes it now, or unless `anew`, as it last did."""
+    """A file at a URL, as the store describes it when it is opened."""
 
-    def __init__(self, url: str, *, anew: bool = True) -> None:
+    def __init__(self, url: str) -> None:
         self.handle = url
-        self._entry = require_file(url, anew=anew)
+        self._entry = require_file(url, anew=True)
         self.opened_as = self._entry.signature
         self.version = self._entry.version
 
@@ -218,15 +214,27 @@ class Remote:
     def may_read(self, url: str) -> bool:
         return True  # Only a request can tell, and its failure is a clear error.
 
-    def read(self, url: str) -> bytes:
-        return b"".join(RemoteFile(url, anew=False).chunks(1 << 20))
-
     def below(self, folder: str, wanted: Callable[[str], bool]) -> list[str]:
-        names = {url: os.path.relpath(url, folder).split(os.sep) for url in list_files(folder)}
+        self.prefetch(folder)
+        known, prefix = list(_entries.items()), os.path.join(folder, "")
+        urls = (url for url, entry in known if entry and entry.is_file and url.startswith(prefix))
+        names = {url: os.path.relpath(url, folder).split(os.sep) for url in sorted(urls)}
         return [url for url in names if all(map(wanted, names[url]))]
 
     def prefetch(self, folder: str) -> None:
-        list_files(folder)
+        prefix = os.path.join(folder, "")
+        if prefix in _listed or not look_up(folder):
+            return
+        with _request(folder, "list") as (store, path):
+            root = os.path.join(path, "")
+            found = store.find(path, detail=True)
+        folders = {name[:at] for name in found for at, char in enumerate(name) if char == "/"}
+        for name, info in found.items():
+            if name.startswith(root) and not name.endswith(("/", "_$folder$")):
+                url = prefix + name.removeprefix(root)
+                is_marker = name in folders and not info["size"]
+                _entries[url] = _FOLDER if is_marker else _entry(url, info)
+        _listed.add(prefix)
 
     def refresh(self, url: str) -> None:
         look_up(url, anew=True)
@@ -235,10 +243,21 @@ class Remote:
         """Do nothing: an upload makes its own folder, in a store that has any."""
 
     def put(self, file: BinaryIO, temporary: str, url: str) -> None:
-        upload(temporary, url)
+        """Upload it. Outside object stores, it first lands under its temporary name."""
+        with _request(url, "write") as (store, path):
+            if url.partition(":")[0] in _OBJECT_STORES:
+                store.put_file(temporary, path)
+            else:
+                folder = path.rpartition("/")[0]
+                store.makedirs(folder, exist_ok=True)
+                store.put_file(temporary, landed := f"{folder}/{os.path.basename(temporary)}")
+                store.mv(landed, path)
+        self.refresh(url)
 
     def remove(self, url: str) -> None:
-        remove(url)
+        with _request(url, "remove") as (store, path):
+            store.rm_file(path)
+        _entries[url] = None
 
 
 DISK, _REMOTE = Disk(), Remote()
@@ -278,7 +297,7 @@ class UrlEntry(NamedTuple):
     """What changes whenever the bytes do, if the store has such a thing."""
 
     @property
-    def signature(self) -> tuple[int, int, int, int]:
+    def signature(self) -> Signature:
         """A file's signature, with its version in place of the inode.
 
         One without a version seems to have just changed, so that nothing about it is remembered.
@@ -349,24 +368,6 @@ def look_up(url: str, *, anew: bool = False) -> UrlEntry | None:
     return entry
 
 
-def list_files(folder: str) -> list[str]:
-    """Return the URLs of all the files below a folder, in order."""
-    prefix = os.path.join(folder, "")
-    if prefix not in _listed and look_up(folder):
-        with _request(folder, "list") as (store, path):
-            root = os.path.join(path, "")
-            found = store.find(path, detail=True)
-        folders = {name[:at] for name in found for at, char in enumerate(name) if char == "/"}
-        for name, info in found.items():
-            if name.startswith(root) and not name.endswith(("/", "_$folder$")):
-                url = prefix + name.removeprefix(root)
-                is_marker = name in folders and not info["size"]
-                _entries[url] = _FOLDER if is_marker else _entry(url, info)
-        _listed.add(prefix)
-    known = list(_entries.items())
-    return sorted(url for url, entry in known if entry and entry.is_file and url.startswith(prefix))
-
-
 def require_bucket(url: str) -> None:
     scheme, _, path = url.partition("://")
     if scheme in _OBJECT_STORES and not look_up(bucket := f"{scheme}://{path.partition('/')[0]}"):
@@ -388,28 +389,6 @@ def require_file(url: str, *, anew: bool = False) -> UrlEntry:
     if not entry.is_file:
         raise PrepError(f"{url}: is a folder, or holds no source", "Name a file in it.")
     return entry
-
-
-def upload(file: str, url: str) -> None:
-    """Copy a local file to a URL, where it appears whole or not at all.
-
-    Outside object stores it first lands under the local file's name, which must be a temporary one.
-    """
-    with _request(url, "write") as (store, path):
-        if url.partition(":")[0] in _OBJECT_STORES:
-            store.put_file(file, path)
-        else:
-            folder = path.rpartition("/")[0]
-            store.makedirs(folder, exist_ok=True)
-            store.put_file(file, temporary := f"{folder}/{os.path.basename(file)}")
-            store.mv(temporary, path)
-    look_up(url, anew=True)
-
-
-def remove(url: str) -> None:
-    with _request(url, "remove") as (store, path):
-        store.rm_file(path)
-    _entries[url] = None
 
 
 @contextmanager
