@@ -41,6 +41,11 @@ class Leaf(NamedTuple):
     """Whether each value is in a conversation's system prompt."""
 
     @property
+    def type(self) -> Any:
+        type_ = self.values.type
+        return type_.value_type if pa.types.is_dictionary(type_) else type_
+
+    @property
     def is_in_list(self) -> bool:
         return not all(isinstance(step, int) for step in self.steps)
 
@@ -61,39 +66,29 @@ class Leaf(NamedTuple):
         return map(LeafCell, *order, texts, paths, self.is_system.tolist())
 
 
-def leaf_types(fields: Any, parent: str = "") -> Iterator[tuple[str, Any]]:
-    """Yield the path and type of each leaf of a schema. A list adds nothing to a path."""
-    for field in fields:
-        type_ = _stored(field.type)
-        while type_.num_fields and not pa.types.is_struct(type_):
-            type_ = _stored(type_.field(0).type)
-        if pa.types.is_struct(type_):
-            yield from leaf_types(type_, f"{parent}{field.name}.")
-        else:
-            yield parent + field.name, type_.value_type if pa.types.is_dictionary(type_) else type_
-
-
-def leaves(batch: Any, paths: Collection[str]) -> Iterator[Leaf]:
-    """Yield the leaves that have these paths, in the order of the schema."""
+def leaves(batch: Any, paths: Collection[str] | None = None) -> Iterator[Leaf]:
+    """Yield the leaves that have these paths, or all, in order. A list adds nothing to a path."""
     rows = np.arange(len(batch))
-    return _leaves(Leaf(batch.to_struct_array(), "", "", rows, (), rows < 0), paths)
+    for number, (name, column) in enumerate(zip(batch.schema.names, batch.columns, strict=True)):
+        yield from _leaves(Leaf(column, name, _in_template(name), rows, (number,), rows < 0), paths)
 
 
-def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
+def _leaves(leaf: Leaf, paths: Collection[str] | None) -> Iterator[Leaf]:
     column, path, template, owners, steps, is_system = leaf
+    if paths is not None and not _leads_to(path, paths):
+        return
     column = column.storage if isinstance(column, pa.ExtensionArray) else column
     if pa.types.is_struct(type_ := column.type):
-        children = column.flatten()  # Unlike `field`, this gives null inside a struct that is null.
-        for field, child in zip(type_, children, strict=True):
+        # Unlike `field`, `flatten` gives null inside a struct that is null.
+        children = list(zip((field.name for field in type_), column.flatten(), strict=True))
+        for name, child in children:
             is_string = not child.type.num_fields and "string" in str(child.type)
-            if field.name in ROLE_KEYS and leaf.is_in_list and is_string:
+            if name in ROLE_KEYS and leaf.is_in_list and is_string:
                 is_role = pc.is_in(child.cast(pa.string()), pa.array(SYSTEM_ROLES))
                 is_system = is_system | is_role.to_numpy(zero_copy_only=False)
-        for number, (field, child) in enumerate(zip(type_, children, strict=True)):
-            if _leads_to(inner := _joined(path, field.name), paths):
-                name = _joined(template, field.name.replace("%", "%%").replace("\n", " "))
-                inside = Leaf(child, inner, name, owners, (*steps, number), is_system)
-                yield from _leaves(inside, paths)
+        for number, (name, child) in enumerate(children):
+            names = f"{path}.{name}", f"{template}.{_in_template(name)}"
+            yield from _leaves(Leaf(child, *names, owners, (*steps, number), is_system), paths)
     elif type_.num_fields:
         column = pa.concat_arrays([column])  # A slice of lists still has the values of the whole.
         if pa.types.is_fixed_size_list(type_):
@@ -103,10 +98,10 @@ def _leaves(leaf: Leaf, paths: Collection[str]) -> Iterator[Leaf]:
         parents = np.repeat(np.arange(len(column)), np.diff(ends))
         steps = tuple(step if isinstance(step, int) else step[parents] for step in steps)
         steps += (np.arange(len(parents)) - ends[parents],)
-        name = f"{template}[%d]"
-        inside = Leaf(column.values, path, name, owners[parents], steps, is_system[parents])
+        names = path, f"{template}[%d]"
+        inside = Leaf(column.values, *names, owners[parents], steps, is_system[parents])
         yield from _leaves(inside, paths)
-    elif path in paths:
+    elif paths is None or path in paths:
         if leaf.is_in_list and "json" in str(leaf.values.type):  # As `datasets` saves turns.
             is_role = pc.match_substring_regex(column, _SYSTEM_TURN).fill_null(False)
             is_system = is_system | is_role.to_numpy(zero_copy_only=False)
@@ -119,25 +114,24 @@ Texts = Callable[[str, int], list[bytes]]
 
 def with_texts(batch: Any, paths: Collection[str], texts: Texts) -> Any:
     """Return a batch with other text in these leaves. Nulls stay, and numbers become strings."""
-    replaced = _with_texts(batch.to_struct_array(), "", paths, texts)
-    schema = batch.schema
-    if replaced.type != pa.struct(schema):
-        schema = pa.schema(replaced.type, _without_types(schema))
-    return pa.RecordBatch.from_arrays(replaced.flatten(), schema=schema)
+    schema, named = batch.schema, zip(batch.schema.names, batch.columns, strict=True)
+    columns = [_with_texts(column, name, paths, texts) for name, column in named]
+    if (row_type := pa.struct(_retyped(schema, columns))) != pa.struct(schema):
+        schema = pa.schema(row_type, _without_types(schema))
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 
 def _with_texts(column: Any, path: str, paths: Collection[str], texts: Texts) -> Any:
+    if not _leads_to(path, paths):
+        return column
     type_ = column.type
     if isinstance(column, pa.ExtensionArray):
         return type_.wrap_array(_with_texts(column.storage, path, paths, texts))
     if pa.types.is_struct(type_):
-        children = [column.field(number) for number in range(type_.num_fields)]
-        for number, field in enumerate(type_):
-            if _leads_to(inner := _joined(path, field.name), paths):
-                children[number] = _with_texts(children[number], inner, paths, texts)
-        fields = [f.with_type(child.type) for f, child in zip(type_, children, strict=True)]
-        nulls = column.is_null() if path or column.null_count else None
-        return pa.StructArray.from_arrays(children, fields=fields, mask=nulls)
+        inner = (f"{path}.{field.name}" for field in type_)
+        children = [_with_texts(column.field(n), at, paths, texts) for n, at in enumerate(inner)]
+        fields = _retyped(type_, children)
+        return pa.StructArray.from_arrays(children, fields=fields, mask=column.is_null())
     if type_.num_fields:
         return _with_items(column, lambda items: _with_texts(items, path, paths, texts))
     if path not in paths:
@@ -204,12 +198,12 @@ def _without_types(schema: Any) -> dict[bytes, str] | None:
     return {b"pandas": json.dumps(pandas)}
 
 
-def _stored(type_: Any) -> Any:
-    return getattr(type_, "storage_type", type_)
+def _retyped(fields: Any, columns: list[Any]) -> list[Any]:
+    return [field.with_type(column.type) for field, column in zip(fields, columns, strict=True)]
 
 
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
+def _in_template(name: str) -> str:
+    return name.replace("%", "%%").replace("\n", " ")
 
 
 def _leads_to(path: str, paths: Collection[str]) -> bool:

@@ -25,7 +25,6 @@ from prep_cli.sources.arrow import (  # noqa: E402
     LeafCell,
     change_dictionaries,
     is_ordered,
-    leaf_types,
     leaves,
     with_texts,
     without_unused,
@@ -77,10 +76,10 @@ class ParquetReader(TableReader):
     def _blocks(self, data: IO[bytes]) -> Iterator[SourceBlock]:
         unit = self._int96_unit(data)
         file = _open(data, unit)
-        first = next(file.iter_batches(64, use_threads=False), None)
-        chosen = [self._chosen(file.schema_arrow, rows, first) for rows in self._buffers]
-        fields, schema = chosen[0], file.schema_arrow
+        schema, first = file.schema_arrow, next(file.iter_batches(64, use_threads=False), None)
         empty = pa.record_batch([pa.nulls(0, type_) for type_ in schema.types], schema)
+        chosen = [self._chosen(empty, rows, first) for rows in self._buffers]
+        fields = chosen[0]
         schema = with_texts(empty, fields, lambda *_: []).schema
         groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
         codec = groups[0].column(0).compression.lower() if groups else "zstd"
@@ -165,9 +164,10 @@ class ParquetReader(TableReader):
         self._check_sizes(batch[:half], first_row)
         self._check_sizes(batch[half:], first_row + half)
 
-    def _chosen(self, schema: Any, rows: RowBlocks, first: Any) -> tuple[str, ...]:
+    def _chosen(self, empty: Any, rows: RowBlocks, first: Any) -> tuple[str, ...]:
         """Return the paths of the leaves that hold these rows' fields. `first` has a few rows."""
-        table, types, chosen = rows.table, list(leaf_types(schema)), dict[str, None]()
+        types = [(leaf.path, leaf.type) for leaf in leaves(empty)]
+        table, chosen = rows.table, dict[str, None]()
         paths = [path for path, _ in types]
         for field in table.fields or ("", *table.also):
             below = [(path, type_) for path, type_ in types if not field or covers(field, path)]
@@ -216,10 +216,7 @@ def _each_column(file: Any, columns: list[int]) -> Iterator[Any]:
     """Yield the values of these leaves of the schema as integers, some of one leaf at a time."""
     for index in columns:
         for batch in file.reader.iter_batches(1 << 16, range(file.num_row_groups), [index], False):
-            column = batch.column(0)
-            while column.type.num_fields:
-                column = column.flatten()[0] if pa.types.is_struct(column.type) else column.values
-            yield column.view(pa.int64())
+            yield from (leaf.values.view(pa.int64()) for leaf in leaves(batch))
 
 
 def _size(batch: Any) -> int:

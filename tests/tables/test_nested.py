@@ -102,6 +102,10 @@ def test_a_key_that_may_name_a_role_may_also_hold_an_object_or_a_list(name, send
     assert row["mails"][0]["body"] == "Mail <EMAIL_1>"
 
 
+def test_an_object_under_an_empty_name_is_masked(name):
+    assert masked(name, [{"": {"to": "k@example.org"}}]) == [{"": {"to": "<EMAIL_1>"}}]
+
+
 def test_a_skipped_field_stays(name):
     (row,) = masked(name, [CHAT], "--skip-field", "messages.tool_calls")
     assert "j@b.org" in str(row)
