@@ -40,9 +40,13 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
-_JSON_CELL = re.compile(rb"[\[{](?<![^\n%b].)[^\n%b]*" % (2 * (FIELD_BREAK + SIDE_BREAK,)))
+_JSON_CELL = re.compile(
+    rb"(?<![^\n%b])[ %b]*+[\[{][^\n%b]*"
+    % (FIELD_BREAK + SIDE_BREAK, LINE_BREAK, FIELD_BREAK + SIDE_BREAK)
+)
 """A whole cell that starts with a bracket."""
-_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|([^\s"{}\[\],:%b]+)' % LINE_BREAK)
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(?! )((?: *+[^\s"{}\[\],:%b]++)+)' % LINE_BREAK)
+"""A string, or in the group, any other value. A fake one may have spaces."""
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
 _ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
 
@@ -113,7 +117,7 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
 
 def _with_valid_json(block: MaskedBlock) -> bytes:
     """Return the text with quotes around masked numbers in cells of JSON, such as a tool call's."""
-    if not (block.placeholders and (suspects := _starting_with(b"[{", block.text))):
+    if not (block.placeholders and (suspects := _starting_with(b"[{ " + LINE_BREAK, block.text))):
         return block.text
     cells = Block(cut(block.text, FIELD_BREAK + SIDE_BREAK))
     if b'":' not in cells.take(np.array(suspects)).data:
@@ -121,7 +125,7 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
     placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
 
     def quote(match: re.Match[bytes]) -> bytes:
-        is_masked = match[1] and match[1].strip(b"-+.0123456789") in placeholders
+        is_masked = match[1] and placeholders & {match[1], match[1].strip(b"-+.0123456789")}
         return b'"%b"' % match[1] if is_masked else match[0]
 
     def mend(cell: re.Match[bytes]) -> bytes:

@@ -159,7 +159,8 @@ def _blocks(reader: Reader) -> Iterator[SourceBlock]:
     try:
         yield from reader
     except EncodingError as error:  # Its advice names --encoding, which here is about the source.
-        raise PrepError(error.message, "Convert it to UTF-8, or pass --errors replace.") from None
+        advice = 'Save it as UTF-8 ("CSV UTF-8" in Excel), or convert it with iconv.'
+        raise PrepError(error.message, advice) from None
     except PrepError as error:
         if reader.source.table:
             error.advice += " If it is the text of the fields, and no table, pass --to text."

@@ -73,7 +73,10 @@ class MaskedRecords:
         for source, file in zip(self._sources, self._files, strict=True):
             require_spans(file.manifest, "restore")
             if problem := self._check_history(source, file, opener.opened[source].is_stale):
-                advice = f"If the text was masked with {file.path} as it is now, pass --force."
+                advice = (
+                    "Repeat any options that chose the text's lines, such as --split. "
+                    f"If it was masked with {file.path} as it is now, pass --force."
+                )
                 self.doubt = NotCachedError(f"{source.path}: {problem}", advice)
 
     def trim_to(self, given: int, side: int | None = None) -> bool:
@@ -96,7 +99,7 @@ class MaskedRecords:
         ours = self._sources[0].path if len(self._sources) == 1 else "the sources"
         ours, expected = ours if self.is_whole else f"the selection from {ours}", self._count(side)
         error = line_counts_differ({ours: expected, name: given})
-        if self.is_whole and given < expected:
+        if given < expected:
             error.advice += " If it is a part, repeat the options that chose it, such as --split."
         if self.table and side is not None:
             error.advice += " If it is a table, pass --to rows."

@@ -108,7 +108,8 @@ class Restorer:
         if not self._pair_by_position(side):
             texts = self.texts()
             return iter(lambda: _encode(islice(texts, _CHUNK)), b"")
-
+        if self.side is None and self.records.table and self.records.table.aligned:
+            self._refuse_other_side(self.records.table.fields)
         if self.records.is_usual and not self.how.locales["locale"]:
             return self._checked(self._restore_blocks)
 
@@ -139,7 +140,7 @@ class Restorer:
             original = _encode(record.original for record in records)
             has_other_columns = original.count(FIELD_BREAK) != text.count(FIELD_BREAK)
             if into or (has_other_columns and block.table.paths):
-                return fill_rows(block.table, text, lambda: block.data)
+                return fill_rows(block.table, text, lambda: _before(text, block.data, original))
             text = without_added_quotes(text, original)
             if block.table.layout.format in ("csv", "tsv"):
                 masked = _encode(record.text for record in records)
@@ -158,6 +159,19 @@ class Restorer:
             has_sides = len(records) > block.line_count
             texts = decode(cut(block.data, FIELD_BREAK) if has_sides else block.data)
             yield _Chunk(records, texts, block)
+
+    def _refuse_other_side(self, fields: Sequence[str]) -> None:
+        """Raise if the text is a later field's own, and the first field's values would alter it."""
+        given = next(iter(self.blocks)).data if self._count else b""
+        rows = list(islice(self.records.at(None, decode_lines), min(given.count(b"\n"), _CHUNK)))
+        for side, field in enumerate(fields[1:], 1):
+            if given.startswith(_encode(row[side].text for row in rows)) and any(
+                row[0].restore(row[side].text, force=True) != row[side].original for row in rows
+            ):
+                raise UsageError(
+                    f"{self.name} is the masked text of field {field}, which has its own values",
+                    f"Pass --field {field} for those, or --field {fields[0]} for the first side's.",
+                )
 
     def _pair_by_position(self, side: int | None) -> bool:
         """Tell whether there is a text for each record. Only pseudonyms can do without."""
@@ -299,6 +313,13 @@ def _flattened(texts: Iterable[str]) -> bytes:
 def _decode(data: bytes) -> list[str]:
     """Decode a block's lines so that each break stays a character of its own."""
     return data.decode(errors="surrogateescape").split("\n")[:-1]
+
+
+def _before(restored: bytes, given: bytes, original: bytes) -> bytes:
+    """Return the cells as they were given, but a cell that the source has too as it is there."""
+    sources, pairs = set(split_cells(original)), map(split_cells, (restored, given))
+    cells = [cell if cell in sources else old for cell, old in zip(*pairs, strict=True)]
+    return b"\n".join([*cells, b""])
 
 
 def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cells: bool) -> bytes:

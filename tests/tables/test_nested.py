@@ -82,6 +82,17 @@ def test_json_inside_a_string_stays_valid_and_is_restored(name, indent):
     assert load(f"back-{name}") == rows
 
 
+@pytest.mark.parametrize("before", ["", " ", "\n  "])
+@pytest.mark.parametrize("placeholder", ["fake", "<{label}_{hash}>", "{label} {n}"])
+def test_json_inside_a_string_stays_valid_with_any_placeholder(placeholder, before, monkeypatch):
+    monkeypatch.setenv("PREP_KEY", "sixteen bytes or more")
+    rows = [{"a": before + '{"phone": 4155550100, "zip": 94107, "n": 1}'}]
+    (row,) = masked("a.jsonl", rows, "--placeholder", placeholder)
+    assert list(map(type, json.loads(row["a"]).values())) == [str, str, int]
+    prep("restore", "a.jsonl", "out-a.jsonl", "-o", "back.jsonl")
+    assert load("back.jsonl") == rows
+
+
 def test_parquet_with_each_turn_as_json_as_datasets_writes_it():
     import pyarrow as pa
     import pyarrow.parquet as pq

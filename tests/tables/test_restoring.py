@@ -215,3 +215,27 @@ def test_text_beside_its_field_is_refused(lines, field, cause, status):
     write_lines("t.csv", lines)
     result = prep("stream", "t.csv", "--field", field, status=status)
     assert (cause in result.stderr, "example.org" in result.stdout) == (True, False)
+
+
+@pytest.mark.parametrize("options", [(), ("--into", "phone")])
+def test_a_phone_number_comes_back_exactly_beside_an_added_column(options):
+    write_lines("t.csv", ["id,phone", "1,+1 415 555 0194"])
+    write_lines("m.csv", [f"{row},x" for row in texts("t.csv", "-p", "pii")])
+    assert prep("restore", "t.csv", "m.csv", *options).stdout.endswith("\n1,+1 415 555 0194,x\n")
+
+
+def test_references_do_not_get_the_values_of_the_first_side():
+    write("t.tsv", "Pay 1,500.\tZahle 1.500.\nSee 2.\tSiehe 2.\n")
+    prep(
+        "run", "t.tsv", "--field", 1, "--field", 2, "--aligned", "--to", "text", "--output-dir", "m"
+    )
+    assert "Pass --field 2 " in prep("restore", "t.tsv", "m/t.2.txt", status=2).stderr
+    assert prep("restore", "t.tsv", "m/t.2.txt", "--field", 2).stdout == "Zahle 1.500.\nSiehe 2.\n"
+    assert prep("restore", "t.tsv", "m/t.2.txt", "--field", 1).stdout == "Zahle 1,500.\nSiehe 2.\n"
+    assert prep("restore", "t.tsv", "m/t.1.txt").stdout == "Pay 1,500.\nSee 2.\n"
+
+
+def test_answers_in_another_encoding_are_refused_with_advice_that_loses_nothing(tickets):
+    Path("m.csv").write_bytes("id,Body\n1,Grüße <EMAIL_1>\n".encode("cp1252"))
+    error = prep("restore", "t.csv", "m.csv", status=1).stderr
+    assert ("m.csv:2" in error, "CSV UTF-8" in error, "replace" in error) == (True, True, False)
