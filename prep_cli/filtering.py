@@ -11,7 +11,6 @@ whether a record is a duplicate, depends on the other sources, and is found here
 import heapq
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import accumulate, groupby, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -19,9 +18,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from prep_cli.cache.container import unpack_checks, unpack_dropped, unpack_values
+from prep_cli.cache.container import load_checks
 from prep_cli.cache.side_file import Drops, SideFile
 from prep_cli.stages.adapters import Checks
+from prep_cli.system.zstd import decompress
 from preprocessors.block import Integers, Mask
 from preprocessors.errors import UsageError
 
@@ -132,18 +132,23 @@ class FilterResults(NamedTuple):
 
     @classmethod
     def of(cls, file: SideFile) -> "FilterResults":
-        """Return them for one use, for which the blocks are then read."""
+        """Return results that read the blocks as they are iterated, which can be done once."""
         manifest = file.manifest
+
+        def failures() -> Iterator[bytes]:
+            for index, entry in enumerate(manifest.blocks):
+                if not any(entry.totals.dropped):
+                    yield b""
+                    continue
+                with file.fields(index) as fields:
+                    yield decompress(fields["dropped"])
 
         def hashes(name: str) -> Iterator[bytes]:
             for index in range(len(manifest.blocks)):
-                yield file.unpack(index, partial(unpack_values, manifest.filters[name]))
+                with file.fields(index) as fields:
+                    yield decompress(fields["columns"][manifest.filters[name]]["data"])
 
-        failures = (
-            file.unpack(index, unpack_dropped) if any(entry.totals.dropped) else b""
-            for index, entry in enumerate(manifest.blocks)
-        )
-        return cls(failures, {name: hashes(name) for name in manifest.similarities})
+        return cls(failures(), {name: hashes(name) for name in manifest.similarities})
 
     def in_memory(self) -> "FilterResults":
         hashes = {name: list(blocks) for name, blocks in self.hashes.items()}
@@ -282,7 +287,8 @@ class Explainer:
             reasons = np.frombuffer(side_file.dropped(index), np.uint8)
             if not (filters and reasons.any()):
                 continue
-            stored = side_file.unpack(index, unpack_checks).items()
+            with side_file.fields(index) as fields:
+                stored = load_checks(fields).items()
             checks = {name: Checks.unpack(packed) for name, packed in stored if packed}
             similarities = side_file.manifest.similarities
             for row in np.flatnonzero(reasons).tolist():

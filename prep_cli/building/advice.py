@@ -113,14 +113,11 @@ class Advice:
     def _forgotten_fields(self) -> list[str]:
         """Return the recorded fields that --field leaves out, if the recorded pipeline is kept."""
         named, recorded = self.settings.fields, self.status.recorded
-        if self.settings.names_pipeline or not (
-            named and recorded and recorded.header.config.table
-        ):
+        then = recorded.header.config if recorded else PipelineConfig()
+        is_default = then.preprocessors == PipelineConfig.preprocessors
+        if self.settings.names_pipeline or is_default or not (named and then.table):
             return []
-        is_default = recorded.header.config.preprocessors == PipelineConfig.preprocessors
-        return (
-            [] if is_default else [f for f in recorded.header.config.table.fields if f not in named]
-        )
+        return [field for field in then.table.fields if field not in named]
 
     def _sources(self, cwd: str) -> list[str]:
         if first := self.config.aligned_to:

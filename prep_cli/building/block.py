@@ -118,22 +118,21 @@ class BlockProcessor:
         for number in inline.keys() & result.seconds:
             self.stages[number].update(seconds := result.seconds[number])
             # With a journal, a resumed build would not try the kernel first.
-            if result.dumped and not self.kernel_extractors:
-                self.cache.save_column(number, source, seconds, result.dumped[number])
+            if result.dumped and (journal := self.cache.journal) and not self.kernel_extractors:
+                entry = Entry(source.key, source.first_line, seconds, result.dumped[number])
+                journal.add(number, self.stages[number].fingerprint, entry)
         self.observer.advance(source.weight - share * len(scheduled.keys() & task.seconds))
         return result
 
     def _copy(self, source: SourceBlock) -> BlockResult | None:
-        format, store = self.plan.format, self.plan.store
-        if not format or self.reference:
+        if self.reference or not (stored := self.cache.stored(source.key, self.plan)):
             return None
-        if stored := self.cache.stored(source.key, format, store):
-            side_file, index = stored
-            entry = side_file.manifest.blocks[index]
-            with suppress(UnusableError):
-                frame = side_file.frame(index)
-                masked = self.plan.read(source, frame) if self.plan.streaming else None
-                return BlockResult(entry.totals, masked, frame, entry)
+        side_file, index = stored
+        entry = side_file.manifest.blocks[index]
+        with suppress(UnusableError):
+            frame = side_file.frame(index)
+            masked = self.plan.read(source, frame) if self.plan.streaming else None
+            return BlockResult(entry.totals, masked, frame, entry)
         return None
 
     def _try_kernel(self, source: SourceBlock) -> BlockResult | None:
@@ -174,7 +173,7 @@ class BlockProcessor:
         if (side_file := self.reference) is None:
             return None
         indices = side_file.covering(source.first_line, source.line_count)
-        return [(side_file.first_lines[index], side_file.block(index)) for index in indices]
+        return [(side_file.first_lines[n] - source.first_line, side_file.block(n)) for n in indices]
 
 
 @dataclass
@@ -195,13 +194,25 @@ class _ScheduledCaller:
 
     def run(self, block: Block, lines: Integers) -> Iterator[tuple[Integers, StageResult[Rows]]]:
         processor, stage = self.processor, self.processor.stages[self.number]
-        runner = stage.start()
-        for part, result in runner.run(block, lines):
+        for part, result in stage.start().run(block, lines):
             processor.check_running()
             stage.update(result.seconds)
-            processor.cache.save_lines(self.number, self.source, part, result)
+            if journal := processor.cache.journal:
+                journal.add(self.number, stage.fingerprint, self._entry(part, result))
             processor.observer.advance(self.weight * len(part) / len(lines))
             yield part, result
+
+    def _entry(self, lines: Integers, result: StageResult[Rows]) -> Entry:
+        """Return the journal's entry for the results of some lines."""
+        from prep_cli.stages.adapters import dump_rows, hash_lines
+        from preprocessors.block import Block
+
+        source, stage = self.source, self.processor.stages[self.number]
+        dumped = (result.dumped or dump_rows(result.output)) | {"known": None}
+        block = Block(cut(source.data, stage.fingerprint.breaks))
+        # A block that took one time slice is quick to redo, and not worth hashing by line.
+        hashes = b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
+        return Entry(source.key, source.first_line + int(lines[0]), result.seconds, dumped, hashes)
 
 
 class InputChangedError(PrepError):
@@ -215,7 +226,7 @@ class DependencyTracker:
     """
 
     def __init__(
-        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[], StageRunner]
+        self, stage: Stage, fingerprint: Fingerprint, open_runner: Callable[[Stage], StageRunner]
     ) -> None:
         self.stage = stage
         self.fingerprint = fingerprint
@@ -228,7 +239,7 @@ class DependencyTracker:
     def runner(self) -> StageRunner:
         """Return the stage's runner. A build that the kernel does alone never opens one."""
         with self._mutex:
-            self._runner = self._runner or self._open_runner()
+            self._runner = self._runner or self._open_runner(self.stage)
             return self._runner
 
     def start(self) -> StageRunner:
@@ -315,7 +326,7 @@ class ResultCache:
         self, pipeline: ResolvedPipeline, side_files: Sequence[SideFile], journal: Journal | None
     ) -> None:
         self._pipeline = pipeline
-        self._journal = journal
+        self.journal = journal
         self.fingerprints = [Fingerprint(s.name, s.key, s.revision()) for s in pipeline.stages]
         """Those of the new side file: one for each stage, then those of `CARRIED` extractors."""
         earlier = [side_file.manifest.fingerprints for side_file in side_files]
@@ -337,7 +348,7 @@ class ResultCache:
                 previous.follow(block)
             yield block
 
-    def stored(self, key: bytes, format: str, store: str) -> tuple[SideFile, int] | None:
+    def stored(self, key: bytes, plan: BuildPlan) -> tuple[SideFile, int] | None:
         """Find an old block that is, byte for byte, the one that would be written."""
         unchanged = [(number, number) for number in range(len(self.fingerprints))]
         keys = [fingerprint.key for fingerprint in self.fingerprints]
@@ -345,9 +356,9 @@ class ResultCache:
             manifest = previous.side_file.manifest
             if (
                 key in previous.by_key
-                and previous.side_file.format == format
-                and manifest.header.store == store
-                and manifest.header.is_veiled == (store != "text")
+                and previous.side_file.format == plan.format
+                and manifest.header.store == plan.store
+                and manifest.header.is_veiled == (plan.store != "text")
                 and not (manifest.alignment or manifest.has_older_reader)
                 and previous.column_map == unchanged
                 and [old.key for old in manifest.fingerprints] == keys
@@ -363,36 +374,11 @@ class ResultCache:
         from prep_cli.building.columns import Column, fill_from_journal
 
         columns = [Column(stage, block) for stage in self.fingerprints]
-        if self._journal and self._journal_map:
-            fill_from_journal(self._journal, self._journal_map, block, columns)
+        if self.journal and self._journal_map:
+            fill_from_journal(self.journal, self._journal_map, block, columns)
         for previous in self._previous_files:
             previous.fill(block, columns)
         return columns
-
-    def save_column(self, number: int, source: SourceBlock, seconds: float, dumped: Any) -> None:
-        """Journal a stage's results for a whole block, for a build that has to resume."""
-        if self._journal:
-            entry = Entry(source.key, source.first_line, seconds, dumped)
-            self._journal.add(number, self.fingerprints[number], entry)
-
-    def save_lines(
-        self, number: int, source: SourceBlock, lines: Integers, result: StageResult[Rows]
-    ) -> None:
-        """Journal a stage's results for some lines of a block."""
-        from prep_cli.stages.adapters import dump_rows, hash_lines
-        from preprocessors.block import Block
-
-        if self._journal:
-            dumped = (result.dumped or dump_rows(result.output)) | {"known": None}
-            block = Block(cut(source.data, self.fingerprints[number].breaks))
-            # A block that took one time slice is quick to redo, and not worth hashing by line.
-            hashes = (
-                b"" if len(lines) == len(block) else hash_lines(block.take(lines).data).tobytes()
-            )
-            entry = Entry(
-                source.key, source.first_line + int(lines[0]), result.seconds, dumped, hashes
-            )
-            self._journal.add(number, self.fingerprints[number], entry)
 
     def _map_columns(self, earlier: list[list[Fingerprint]]) -> list[ColumnMap]:
         """Return, for each earlier build, which of its columns may fill which of ours."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import time
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -26,8 +26,9 @@ from prep_cli.building.messages import (
     needs_text,
     require_spans,
 )
-from prep_cli.building.notes import warn_of_stages
+from prep_cli.building.notes import suggest_kernel, warn_of_stages
 from prep_cli.building.plan import BlockResult, BuildPlan, kernel_extractors
+from prep_cli.building.runtime import Runtime
 from prep_cli.cache.container import VERSION
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.history import HistoryTracker
@@ -35,8 +36,10 @@ from prep_cli.cache.locations import (
     Location,
     beside,
     in_user_cache,
-    locations,
+    latest_formats,
     next_generation,
+    open_existing,
+    trials,
 )
 from prep_cli.cache.manifest import (
     Alignment,
@@ -49,11 +52,10 @@ from prep_cli.cache.manifest import (
 )
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
-from prep_cli.executors.local import CALLS_IN_FLIGHT
-from prep_cli.executors.scheduler import Scheduler
+from prep_cli.executors.local import CALLS_IN_FLIGHT, require_gpu
 from prep_cli.masking.masked_block import needs_spans
-from prep_cli.sources.source import Reader, Source, SourceBlock
-from prep_cli.stages.settings import Policy, ResolvedPipeline, Settings
+from prep_cli.sources.source import Reader, SourceBlock, check_format
+from prep_cli.stages.settings import Policy, Settings
 from prep_cli.stages.stage import KINDS, LineError, Stage
 from prep_cli.system.atomic import prepare_upload, writing
 from prep_cli.system.paths import absolute, exists, is_guarded, relative
@@ -77,37 +79,43 @@ _UNTHREADED_BYTES = 1 << 20
 class Build:
     """One pass from a source to its records, and to its side file if there is a `writer`."""
 
-    source: Source
-    pipeline: ResolvedPipeline
-    settings: Settings
-    observer: Observer
-    scheduler: Scheduler
+    source: ConfiguredSource
+    policy: Policy
+    runtime: Runtime
+    status: CacheStatus
     writer: SideFileWriter | None
     reference: SideFile | None
     """The side file of the source that this one is aligned to."""
-    previous: Sequence[SideFile] | None
-    """The side files to reuse. If it is None, the journal is not reused either."""
-    replaced: SideFile | None
-    """The side file that the source has had so far."""
-    without_ids: PrepError | None
-    """What to raise if the pipeline has no encoder, for a job that needs one."""
+
+    def __post_init__(self) -> None:
+        self.settings, self.pipeline = self.source.settings, self.source.settings.pipeline
+        self.observer = self.runtime.observer
+        views = tuple(dict.fromkeys(self.pipeline.views.values()))
+        self.file = replace(self.source.file, table=self.pipeline.config.table, views=views)
+        suggest_kernel(self.observer, self.pipeline, self.file.size or 0)
+        check_format(self.file.path, self.settings.source_format)
+        self.scheduler = self.runtime.scheduler
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
-        began, writer = time.perf_counter(), self.writer
-        previous, resume = self.previous or (), self.previous is not None
-        journal = writer.begin(self.source.path, resume=resume) if writer else None
+        began, writer, path = time.perf_counter(), self.writer, self.source.path
+        own = self.source.all_locations
+        reusable = [] if self.policy.force else [*own, *self.source.also_reusable, *trials(own)]
+        previous = open_existing(reusable)
+        replaced = open_existing(latest_formats(own))[:1] if writer else []
+        history = HistoryTracker(replaced[0]) if replaced else None
+        journal = writer.begin(path, resume=not self.policy.force) if writer else None
         known = {entry.key for side_file in previous for entry in side_file.manifest.blocks}
-        reader = self.source.reader(known=known)
+        reader = self.file.reader(known=known)
         cache = ResultCache(self.pipeline, previous, journal)
+        fingerprints = cache.fingerprints[: len(self.pipeline.stages)]
         lines, processed, totals, entries = 0, 0, Totals(), []
-        history = HistoryTracker(self.replaced) if self.replaced else None
         try:
             with ExitStack() as stack:
-                stages = self._track_stages(cache, stack)
+                stages = self._track_stages(fingerprints, stack)
                 if not (extractors := self._kernel_extractors(cache)):
-                    self._load_stages(stages, cache)
-                plan = self._plan([stage.fingerprint for stage in stages], streaming)
+                    self._load_stages(stages, cache, 0 if previous else self.file.size or 0)
+                plan = self._plan(fingerprints, streaming)
                 processor = BlockProcessor(
                     plan, stages, extractors, cache, self.reference, self.scheduler, self.observer
                 )
@@ -121,76 +129,56 @@ class Build:
                     if writer and result.entry:
                         writer.add(result.frame)
                         entries.append(result.entry)
-                        if history:
-                            history.add(
-                                block, result.entry, partial(plan.read, block, result.frame)
-                            )
+                    if history and result.entry:
+                        history.add(block, result.entry, partial(plan.read, block, result.frame))
                     if result.masked:
                         yield block.first_line, result.masked
             self._check_inputs(stages, reader, lines)
         except InputChangedError:
             if writer:
-                writer.drop_journal()
+                writer.keeps_journal = False
             raise
         finally:  # Also if the caller has left early.
             for line, warning in reader.warnings().values():
-                self.observer.warn(f"{self.source.name}:{line}: {warning}", self.source.path)
-            warn_of_stages(
-                self.observer, self.source.path, cache.fingerprints[: len(self.pipeline.stages)]
-            )
+                self.observer.warn(f"{self.file.name}:{line}: {warning}", path)
+            warn_of_stages(self.observer, path, fingerprints)
 
-        alignment = Alignment.to(self.reference.manifest) if self.reference else None
-        lasting = reader.warnings().get("nul")
         manifest = Manifest(
             header,
             reader.size,
             reader.digest,
             cache.fingerprints,
             entries,
-            alignment,
-            lasting,
-            reader.missing,
-            reader.version,
-            history.finish() if history else History(),
+            alignment=Alignment.to(self.reference.manifest) if self.reference else None,
+            warning=reader.warnings().get("nul"),
+            missing=reader.missing,
+            source_version=reader.version,
+            history=history.finish() if history else History(),
         )
-        for side_file in filter(None, [*previous, self.replaced]):
+        for side_file in *previous, *replaced:
             side_file.close()
         # Fitting leaves the whole pipeline's side file alone, unless it has new work to keep.
         is_wanted = processed or not (streaming and self.settings.part_of)
         saved = writer.location.path if writer and is_wanted and writer.commit(manifest) else None
         seconds, device = time.perf_counter() - began, self._gpu(stages) or "cpu"
-        summary = Summary(
-            self.source.path,
-            saved,
-            lines,
-            processed,
-            seconds,
-            True,
-            device,
-            workers=self.scheduler.executor.cluster_size,
-        )
+        workers = self.runtime.workers
+        summary = Summary(path, saved, lines, processed, seconds, True, device, workers=workers)
         return summary.with_totals(totals, manifest), manifest
 
     @property
     def _cores(self) -> int:
-        return self.settings.jobs or self.scheduler.executor.cores
+        jobs = self.settings.jobs
+        return min(jobs, self.runtime.cores) if jobs else self.scheduler.executor.cores
 
     def _header(self, plan: BuildPlan) -> Header:
         folder, generation = ".", 0
         if self.writer:
             folder = self.writer.location.folder
-            generation = next_generation(locations(self.source.path, self.settings))
-        cwd = relative(self.pipeline.cwd, folder)
-        sides = map(absolute, self.settings.sides if plan.filters else ())
-        recorded = tuple(relative(path, self.pipeline.cwd) for path in sides)
+            generation = next_generation(self.source.all_locations)
+        config, cwd, part_of = self.pipeline.config, self.pipeline.cwd, self.settings.part_of
+        sides = tuple(relative(absolute(path), cwd) for path in self.settings.sides if plan.filters)
         return Header(
-            self.pipeline.config,
-            cwd,
-            self.settings.part_of,
-            generation,
-            recorded,
-            plan.store,
-            VERSION,
+            config, relative(cwd, folder), part_of, generation, sides, plan.store, VERSION
         )
 
     def _kernel_extractors(self, cache: ResultCache) -> list[KernelExtractor]:
@@ -204,28 +192,27 @@ class Build:
             fingerprint.kind = "extractor"
         return extractors
 
-    def _track_stages(self, cache: ResultCache, stack: ExitStack) -> list[DependencyTracker]:
+    def _track_stages(
+        self, fingerprints: list[Fingerprint], stack: ExitStack
+    ) -> list[DependencyTracker]:
         def open_runner(stage: Stage) -> StageRunner:
             runner = self.scheduler.runner(stage, self.settings.device, self._cores)
             return stack.enter_context(runner)
 
-        return [
-            DependencyTracker(stage, fingerprint, partial(open_runner, stage))
-            for stage, fingerprint in zip(self.pipeline.stages, cache.fingerprints, strict=False)
-        ]
+        pairs = zip(self.pipeline.stages, fingerprints, strict=True)
+        return [DependencyTracker(stage, fingerprint, open_runner) for stage, fingerprint in pairs]
 
-    def _load_stages(self, stages: list[DependencyTracker], cache: ResultCache) -> None:
+    def _load_stages(self, stages: list[DependencyTracker], cache: ResultCache, size: int) -> None:
         # The workers start first, so that they import numpy while this process does.
-        size = 0 if self.previous else self.source.size or 0
-        self.scheduler.executor.expect(size, f"{__package__}.finish")
+        (executor := self.scheduler.executor).expect(size, f"{__package__}.finish")
         for number, stage in enumerate(stages):
             stage.runner()  # Even unused, it knows which files a plugin wrote for other sources.
             # A stage that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one, and verdicts are never cached.
             if number not in cache.inherited or stage.fingerprint.kind in ("filter", "allowlist"):
                 stage.start()
-        if self.settings.device == "gpu" and not self._gpu(stages):
-            self.scheduler.executor.require_gpu()
+        if self.settings.device == "gpu" and not (self._gpu(stages) or executor.is_cluster):
+            require_gpu()  # A cluster's workers are each asked when they are set up.
 
     def _gpu(self, stages: list[DependencyTracker]) -> str | None:
         gpus = (stage.info.gpu for stage in stages if stage.info and stage.info.gpu)
@@ -233,24 +220,25 @@ class Build:
 
     def _plan(self, stages: list[Fingerprint], streaming: bool) -> BuildPlan:
         format = self.writer.location.format if self.writer else None
-        plan = BuildPlan.of(stages, self.pipeline, format, self.settings.store or "text", streaming)
-        if format and plan.store == "spans":
+        store = self.source.store() if format else "text"
+        plan = BuildPlan.of(stages, self.pipeline, format, store, streaming)
+        if store == "spans":
             if names := [stages[number].name for number, _ in plan.later_stages]:
                 raise needs_text(f"the results of {names[0]} are text, or give it away")
             if format == "pickle":
                 raise needs_text("a pickle holds the records: give --format msgpack")
-        if format and plan.store == "masked" and any(s.kind == "plain" for s in stages):
-            raise needs_text("a plain preprocess does not say which those are", plan.store)
+        if store == "masked" and any(s.kind == "plain" for s in stages):
+            raise needs_text("a plain preprocess does not say which those are", store)
         self._check_request(stages)
         return plan
 
     def _check_request(self, stages: list[Fingerprint]) -> None:
         """Raise if the stages do not give what is asked for."""
-        if self.without_ids and not encoder_among(stages):
-            raise self.without_ids
-        table = self.source.table
+        if self.policy.needs_ids and not encoder_among(stages):
+            raise Advice(self.source.path, self.status, self.settings, self.policy).needs_ids()
+        table = self.file.table
         sides = table.fields if table and table.aligned else self.settings.sides
-        name, has_fields = self.source.name, table and table.format != "documents"
+        name, has_fields = self.file.name, table and table.format != "documents"
         for number, stage in enumerate(stages):
             if number in self.pipeline.views:
                 if not has_fields:
@@ -279,8 +267,8 @@ class Build:
         self, processor: BlockProcessor, blocks: Iterable[SourceBlock], stack: ExitStack
     ) -> Generator[tuple[SourceBlock, BlockResult]]:
         """Start to process several blocks at once, and return them in order."""
-        size, stages = self.source.size, processor.stages
-        self.observer.begin(self.source.name, size)
+        size, stages = self.file.size, processor.stages
+        self.observer.begin(self.file.name, size)
         stack.callback(self.observer.end)
 
         def attempt(block: SourceBlock) -> tuple[SourceBlock, BlockResult]:
@@ -288,13 +276,10 @@ class Build:
                 return block, processor.process(block)
             except LineError as error:
                 line = block.first_line + error.index
-                raise self.source.error_at(line, error.message, error.advice) from error.__cause__
+                raise self.file.error_at(line, error.message, error.advice) from error.__cause__
 
-        if (
-            size is not None
-            and size < _UNTHREADED_BYTES
-            and (processor.kernel_extractors or not stages)
-        ):
+        is_small = size is not None and size < _UNTHREADED_BYTES
+        if is_small and (processor.kernel_extractors or not stages):
             return stack.enter_context(closing(attempt(block) for block in blocks))
         # A block's thread may wait for a process that does the work, so there are more threads
         # than cores.
@@ -307,9 +292,8 @@ class Build:
             stage.finish()
         reader.check_unchanged()
         if self.reference and (expected := self.reference.manifest.lines) != lines:
-            raise line_counts_differ(
-                {self.settings.reference or "": expected, self.source.name: lines}
-            )
+            first = self.settings.reference or ""
+            raise line_counts_differ({first: expected, self.file.name: lines})
 
 
 _NOT_WRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENAMETOOLONG)
@@ -342,11 +326,7 @@ def open_writer(
             with writing(location.path):
                 try:
                     _check_replaceable(source, settings, location, policy)
-                    is_locked = (
-                        writer.acquire(lambda: observer.note(waiting))
-                        if wait
-                        else writer.try_acquire()
-                    )
+                    is_locked = writer.acquire(partial(observer.note, waiting) if wait else None)
                     break
                 except OSError as error:
                     if is_named or error.errno not in _NOT_WRITABLE:
@@ -361,9 +341,6 @@ def open_writer(
         if not is_locked:
             observer.detail(f"{source}: not saving, as another prep is doing so")
         yield writer if is_locked else None
-        if writer.is_committed and not settings.part_of:
-            with suppress(OSError):
-                os.unlink(location.trial)
 
 
 def _check_replaceable(source: str, settings: Settings, location: Location, policy: Policy) -> None:

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.cache.container import SAMPLES, unpack_columns
+from prep_cli.cache.container import SAMPLES, Fields, load_block
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import SideFile, UnusableError
-from prep_cli.cache.spans import unpack_hashes
 from prep_cli.cache.writer import Journal
 from prep_cli.sources.source import SourceBlock
 from prep_cli.stages.adapters import Rows, Values, dump_rows, hash_lines, in_line_order, load_rows
@@ -128,36 +127,30 @@ class PreviousSideFile:
 
     def fill(self, block: SourceBlock, columns: list[Column]) -> None:
         if (same := self.by_key.get(block.key)) is not None:
-            with suppress(UnusableError):
-                dumped = self.side_file.unpack(same, unpack_columns)
+            with suppress(UnusableError), self.side_file.fields(same) as fields:
                 for old, new in self.column_map:
-                    columns[new].copy_from(dumped[old], len(columns[new]), None)
+                    columns[new].copy_from(fields["columns"][old], len(columns[new]), None)
             return
         for index in self._candidates(block):
             if all(columns[new].is_complete() for _, new in self.column_map):
                 return
-            with suppress(UnusableError):
-                self._copy_matching(index, block, columns)
+            with suppress(UnusableError), self.side_file.fields(index) as fields:
+                match = cache(partial(self._match_lines, block, index, fields))
+                for old, new in self.column_map:
+                    columns[new].copy_from(fields["columns"][old], *match(columns[new].breaks))
 
-    def _copy_matching(self, index: int, block: SourceBlock, columns: list[Column]) -> None:
-        """Copy the results of the lines that an old block has too."""
-        side_file = self.side_file
-        original = side_file.block(index).original() if side_file.has_values else None
-
-        @cache
-        def match(breaks: bytes) -> tuple[int, Integers]:
-            """Return how many lines the old block has, and where among them each new one is."""
-            lines = cut(block.data, breaks)
-            if original is None:
-                unpack = partial(unpack_hashes, breaks, side_file.unveil(index))
-                theirs = side_file.unpack(index, unpack).tolist()
-                return len(theirs), _match(hash_lines(lines).tolist(), theirs)
-            theirs = cut(original, breaks).split(b"\n")[:-1]
+    def _match_lines(
+        self, block: SourceBlock, index: int, fields: Fields, breaks: bytes
+    ) -> tuple[int, Integers]:
+        """Return how many lines an old block has, and where among them each of a new one's is."""
+        lines = cut(block.data, breaks)
+        if self.side_file.has_values:
+            theirs = cut(load_block(fields).original(), breaks).split(b"\n")[:-1]
             return len(theirs), _match(lines.split(b"\n")[:-1], theirs)
-
-        dumped = side_file.unpack(index, unpack_columns)
-        for old, new in self.column_map:
-            columns[new].copy_from(dumped[old], *match(columns[new].breaks))
+        hashes = dict(fields["hashes"])
+        at = breaks if breaks in hashes else b""  # A block without breaks has only these.
+        theirs = np.frombuffer(self.side_file.unveil(index, at, hashes[at]), "<u8").tolist()
+        return len(theirs), _match(hash_lines(lines).tolist(), theirs)
 
     def _candidates(self, block: SourceBlock) -> Iterator[int]:
         """Yield the few old blocks that an edited block's lines most likely came from."""
@@ -179,7 +172,7 @@ class PreviousSideFile:
     def _samples(self) -> tuple[Integers, Integers]:
         """All blocks' samples, sorted, and the index of the block that each came from."""
         unveil = self.side_file.unveil
-        packed = [unveil(n)(SAMPLES, entry.samples) for n, entry in enumerate(self._entries)]
+        packed = [unveil(n, SAMPLES, entry.samples) for n, entry in enumerate(self._entries)]
         samples = np.frombuffer(b"".join(packed), "<u4")
         owners = np.repeat(np.arange(len(packed), dtype=np.int32), [len(s) // 4 for s in packed])
         order = np.argsort(samples)

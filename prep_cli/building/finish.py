@@ -1,6 +1,6 @@
 """The task that finishes a block anywhere: find, allow, mask, rewrite, filter, encode, pack."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
@@ -33,14 +33,7 @@ from prep_cli.stages.adapters import Checks, FilterScores, Items, Rows, StageRes
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.stage import FilterInfo, LineError
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
-from preprocessors.breaks import (
-    BREAKS,
-    FIELD_BREAK,
-    SIDE_BREAK,
-    cut,
-    has_breaks,
-    with_newlines,
-)
+from preprocessors.breaks import BREAKS, FIELD_BREAK, SIDE_BREAK, cut, has_breaks, with_newlines
 from preprocessors.labels import PEOPLE
 
 
@@ -75,7 +68,7 @@ class BlockTask:
     columns: list[Column]
     stages: dict[int, StageCaller]
     reference: list[NumberedBlock] | None = None
-    """In an aligned source, the first source's blocks that have the same lines."""
+    """In an aligned source, the first source's blocks for its lines, numbered from its first."""
     title: TitleEntities | None = None
     seconds: dict[int, float] = field(default_factory=dict)
     """What each stage has taken, if it has run."""
@@ -117,8 +110,7 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     source, original = task.source, Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
     spans = [
-        _in_field(task.run(number, lines), task.source, plan.whole_fields.get(number))
-        for number in plan.extractors
+        _in_field(task.run(n, lines), source, plan.whole_fields.get(n)) for n in plan.extractors
     ]
     if plan.headings and (source.table or lines is not original):
         # A heading's label goes before that of a value's form, and after that of a named field.
@@ -133,11 +125,8 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     spans = [entities := merge_overlaps(original, spans)]
     if (repeats := find_repeats(source.data, PackedSpans(entities.pack(), entities.labels))).size:
         spans.append(_not_allowed(SpanColumns.unpack(*repeats), original, task, plan))
-    reference = task.reference and [
-        (line - task.source.first_line, b) for line, b in task.reference
-    ]
-    masked = mask(original, spans, Template(plan.placeholder), reference, plan.key)
-    masked = masked.in_rows(task.source, task.title)
+    masked = mask(original, spans, Template(plan.placeholder), task.reference, plan.key)
+    masked = masked.in_rows(source, task.title)
 
     for number, kind in plan.later_stages:
         if kind.hides_spans and lines is not original:
@@ -145,7 +134,7 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
         if kind.name != "encoder":
             block = original if kind.sees_original else marked(masked).cut(kind.breaks)
             masked = masked.with_output(kind.name, task.values(number, block))
-    masked = _filtered(task, plan, masked, reference)
+    masked = _filtered(task, plan, masked)
     for number, kind in plan.later_stages:
         if kind.name == "encoder":
             block = marked(masked, for_encoder=True).without(masked.dropped).cut(kind.breaks)
@@ -153,14 +142,12 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     return _pack(task, plan, masked)
 
 
-def _filtered(
-    task: BlockTask, plan: BuildPlan, masked: MaskedBlock, reference: list[NumberedBlock] | None
-) -> MaskedBlock:
+def _filtered(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> MaskedBlock:
     """Return the block with its filters' checks, and with the rows that they drop marked."""
     checks = dict.fromkeys(plan.filters, b"")
     for name, (number, info) in plan.filters.items():
         seen = task.source.views[plan.views[number]] if number in plan.views else task.source
-        if (texts := filter_input(info, seen, masked, reference)) is not None:
+        if (texts := _filter_input(info, seen, masked, task.reference)) is not None:
             if not _sees_only_its_line(info, task.source):
                 task.columns[number].forget_changed(texts)
             scores = task.run(number, texts).data
@@ -170,8 +157,12 @@ def _filtered(
                     checks[name] = task.judge(number, FilterScores(scores, width))
     if not checks:
         return masked
-    dropped = first_failures(checks.values(), task.source.line_count)
-    return replace(masked, checks=checks, dropped=dropped)
+    dropped = np.zeros(task.source.line_count, np.uint8)
+    for number, packed in enumerate(checks.values(), 1):
+        if packed:  # A row fails if any of its aligned fields does.
+            fails = Checks.unpack(packed).failed.reshape(len(dropped), -1).any(axis=1)
+            dropped[fails & (dropped == 0)] = number
+    return replace(masked, checks=checks, dropped=dropped.tobytes())
 
 
 def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanColumns:
@@ -183,11 +174,8 @@ def _in_field(spans: SpanColumns, rows: SourceBlock, field: str | None) -> SpanC
     chosen = {name for name in distinct if covers(field, name)}
     chosen = chosen or {distinct[n] for n in columns_named(field, distinct)}
     if not chosen and field.isdecimal():  # A column's number, in a file that has a header.
-        chosen = {
-            n
-            for at, n in enumerate(distinct_names(rows.table.layout.columns), 1)
-            if at == int(field)
-        }
+        columns = enumerate(distinct_names(rows.table.layout.columns), 1)
+        chosen = {name for number, name in columns if number == int(field)}
     cell_of_line = enclosing(rows.data, BREAKS, FIELD_BREAK + SIDE_BREAK)
     return spans[np.array([name in chosen for name in names])[cell_of_line[spans.line]]]
 
@@ -236,7 +224,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     dumped = [column.dump() for column in task.columns]
     if hashes := plan.line_hashes(source, {column.breaks for column in task.columns}):
         for number, info in plan.filters.values():
-            if _sees_only_its_line(info, source):  # It has the same hashes, without their veil.
+            if _sees_only_its_line(info, source):  # Its hashes would be those, unveiled.
                 dumped[number]["given"] = bytes(len(dumped[number]["given"]))
     if hashes and plan.store == "spans":
         payload = pack_spans(masked, dump_spans(masked), dumped, hashes)
@@ -263,16 +251,15 @@ def _sees_only_its_line(info: FilterInfo, source: SourceBlock) -> bool:
     return info.sees == "original" and not (info.similarity and has_lists)
 
 
-def filter_input(
+def _filter_input(
     info: FilterInfo,
     source: SourceBlock,
     masked: MaskedBlock,
-    reference: Sequence[NumberedBlock] | None,
+    reference: list[NumberedBlock] | None,
 ) -> Block | None:
     """Return a line for each record or aligned field, or for each pair.
 
-    `reference` has the first source's blocks, numbered from this one's first line. The first source
-    itself has no pairs, as the second scores them.
+    The first source of a parallel corpus has no pairs, as the second scores them.
     """
     original = source.data
     if info.sees != "pair":
@@ -286,13 +273,3 @@ def filter_input(
     lines_before_ours = -reference[0][0]
     pairs = zip(firsts[lines_before_ours:], seconds, strict=False)
     return Block(b"".join(b"%b%b%b\n" % (first, SIDE_BREAK, second) for first, second in pairs))
-
-
-def first_failures(checks: Iterable[bytes], line_count: int) -> bytes:
-    """Return `MaskedBlock.dropped`. A row fails if any of its aligned fields does."""
-    dropped = np.zeros(line_count, np.uint8)
-    for number, packed in enumerate(checks, 1):
-        if packed:
-            fails = Checks.unpack(packed).failed.reshape(line_count, -1).any(axis=1)
-            dropped[fails & (dropped == 0)] = number
-    return dropped.tobytes()

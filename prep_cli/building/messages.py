@@ -136,9 +136,6 @@ class Observer:
         """Return what writes these sources' records to the standard output."""
         return sys.stdout.buffer.write
 
-    def prepare(self) -> None:
-        """Get ready for a build. It is called before numpy is imported."""
-
     @contextmanager
     def spanning(self, sources: int, size: int) -> Iterator[None]:
         """Count the builds in this context as one piece of work. They may overlap."""

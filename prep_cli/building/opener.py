@@ -10,13 +10,7 @@ import os
 import shlex
 import threading
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    closing,
-    contextmanager,
-    nullcontext,
-)
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
@@ -108,10 +102,24 @@ class Opener:
         return replace(self, groups=groups)
 
     def open_each(self, groups: Sequence[Group]) -> Generator[tuple[Group, PrepError | None]]:
-        """Open these of its groups, several at once, and yield each in order, with any error."""
-        with closing(open_groups(groups, self.policy, self.runtime)) as outcomes:
+        """Open these of its groups, several at once, and yield each in order, with any error.
+
+        The error of an only group is raised. Leaving early closes the scheduler.
+        """
+        in_a_row = 0
+        with closing(_outcomes(groups, self.policy, self.runtime)) as outcomes:
             for outcome, group in zip(outcomes, groups, strict=True):
-                yield group, self._keep(group, outcome)
+                in_a_row = in_a_row + 1 if isinstance(outcome, StorageError) else 0
+                if not isinstance(outcome, PrepError):
+                    self.opened.update(zip(group, outcome, strict=True))
+                    yield group, None
+                elif len(groups) == 1:
+                    raise outcome
+                elif in_a_row == _MAX_STORAGE_ERRORS_IN_A_ROW:
+                    why = f"stopping, as {in_a_row} sources in a row have failed so"
+                    raise StorageError(f"{outcome.message}; {why}", outcome.advice)
+                else:
+                    yield group, outcome
 
     def open_all(self) -> list[list[SideFile]]:
         """Return each group's side files, with their drops."""
@@ -173,12 +181,6 @@ class Opener:
     def _saved(self, source: ConfiguredSource) -> Opened | None:
         return opened if (opened := self.opened.get(source)) and opened.is_saved else None
 
-    def _keep(self, group: Group, outcome: Outcome) -> PrepError | None:
-        if isinstance(outcome, PrepError):
-            return outcome
-        self.opened.update(zip(group, outcome, strict=True))
-        return None
-
     def _find_drops(self) -> None:
         from prep_cli.filtering import find_drops
 
@@ -212,14 +214,11 @@ class Opener:
             message = f"{source.path} was filtered as a side of a parallel corpus"
             raise UsageError(message, "Add --aligned, or read each side on its own.")
         settings = Settings(cache_dir=source.settings.cache_dir)
-        policy = Policy(cached=True, as_is=self.policy.as_is)
+        policy, runtime = Policy(cached=True, as_is=self.policy.as_is), self.runtime
         sides = [
             (source.path, ours)
             if same_file(path, source.path)
-            else (
-                path,
-                open_source(ConfiguredSource(path, settings), policy, self.runtime).records(),
-            )
+            else (path, open_source(ConfiguredSource(path, settings), policy, runtime).records())
             for path in paths
         ]
         first, *later = (side_file.manifest for _, side_file in sides)
@@ -265,37 +264,15 @@ _SECONDS_TO_UNWIND = 3
 _MAX_STORAGE_ERRORS_IN_A_ROW = 5
 
 
-def open_groups(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
-    """Yield each group's outcome, in order. The error of an only group is raised.
-
-    Leaving early closes the scheduler.
-    """
-    if not groups:
-        return
-    if len(groups) == 1 and not runtime.is_for_workers(groups[0]):
-        with spanning(groups[0], runtime.observer):
-            opened = _open_group(groups[0], policy, runtime)
-        yield opened
-        return
-    in_a_row = 0
-    with closing(_outcomes(groups, policy, runtime)) as outcomes:
-        for outcome in outcomes:
-            in_a_row = in_a_row + 1 if isinstance(outcome, StorageError) else 0
-            if isinstance(outcome, PrepError) and len(groups) == 1:
-                raise outcome
-            if isinstance(outcome, PrepError) and in_a_row == _MAX_STORAGE_ERRORS_IN_A_ROW:
-                message = (
-                    f"{outcome.message}; stopping, as {in_a_row} sources in a row have failed so"
-                )
-                raise StorageError(message, outcome.advice)
-            yield outcome
-
-
 def spanning(sources: Group, observer: Observer) -> AbstractContextManager[None]:
     """Show one progress bar for them all."""
-    if len(sources) == 1:
+    if len(sources) <= 1:
         return nullcontext()
-    return observer.spanning(len(sources), sum(source.file.size or 0 for source in sources))
+    return observer.spanning(len(sources), _size(sources))
+
+
+def _size(sources: Group) -> int:
+    return sum(source.file.size or 0 for source in sources)
 
 
 def check_line_counts(sources: Group, names: Sequence[str]) -> None:
@@ -314,6 +291,11 @@ def count_lines(source: ConfiguredSource) -> int:
 
 def _outcomes(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
     """Check the groups, and start a scheduler only at the first that needs a build."""
+    if len(groups) == 1 and not runtime.is_for_workers(groups[0]):
+        with spanning(groups[0], runtime.observer):
+            opened = _open_group(groups[0], policy, runtime)
+        yield opened
+        return
     sources, check = [*chain(*groups)], partial(_check_group, policy, runtime.observer)
     # Threads help only where a check waits for a network, or hashes a large file.
     is_slow = any(s.is_remote or (s.file.size or 0) > _SMALL_SOURCE_BYTES for s in sources)
@@ -339,7 +321,7 @@ def _check_group(policy: Policy, observer: Observer, group: Group) -> Outcome | 
     opened = [one.closed() for one in found if isinstance(one, Opened)]
     if len(opened) < len(group):
         return None
-    observer.advance(sum(source.file.size or 0 for source in group))
+    observer.advance(_size(group))
     return opened
 
 
@@ -352,9 +334,8 @@ def _open_group(group: Group, policy: Policy, runtime: Runtime) -> list[Opened]:
         if len(group) > 1 and not policy.cached:
             check_line_counts(group, names)
         for source in group:
-            opened.append(
-                open_source(source, policy, runtime, opened[0].side_file if opened else None)
-            )
+            reference = opened[0].side_file if opened else None
+            opened.append(open_source(source, policy, runtime, reference))
     is_aligned = (one.manifest.alignment == Alignment.to(opened[0].manifest) for one in opened[1:])
     if not (policy.as_is or all(is_aligned)):
         raise PrepError(f"{names[0]}: changed while it was being aligned", "Try again.")
@@ -392,9 +373,8 @@ class _Builder:
     def __init__(self, groups: Sequence[Group], policy: Policy, runtime: Runtime) -> None:
         from prep_cli.executors.local import CALLS_IN_FLIGHT
 
-        runtime.observer.prepare()
         self._policy, self._runtime, executor = policy, runtime, runtime.scheduler.executor
-        self._total_size = sum(source.file.size or 0 for source in chain(*groups))
+        self._total_size = sum(map(_size, groups))
         self._has_one_per_core = not executor.is_cluster and len(groups) >= executor.cores
         self._to_fill_cores = executor.cores * CALLS_IN_FLIGHT
         # With room for twice that, a second large source fills in as the first one ends.
@@ -419,7 +399,7 @@ class _Builder:
 
     def _open(self, group: Group) -> list[Opened]:
         runtime, first = self._runtime, group[0]
-        size = sum(source.file.size or 0 for source in group)
+        size = _size(group)
         if runtime.is_for_workers(group) or self._is_small(first, size):
             runtime.scheduler.executor.expect(_SMALL_SOURCE_BYTES, __name__)
             with self._taking(1):
@@ -437,7 +417,7 @@ class _Builder:
         return [one.closed() if one.summary.side_file else one for one in opened]
 
     def _is_small(self, source: ConfiguredSource, size: int) -> bool:
-        """Tell whether a source's lock, files and first blocks, which hold the GIL, dominate."""
+        """Tell whether a source is best one task: most of its work would hold the GIL here."""
         settings, policy = source.settings, self._policy
         # Threads wait for a network as well as processes do.
         is_plain = not (source.reference or source.file.is_stream or source.is_remote)

@@ -15,34 +15,22 @@ from typing import TYPE_CHECKING, Any, Self
 from prep_cli.building.advice import Advice
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer, Summary
-from prep_cli.building.notes import (
-    explain_rebuild,
-    explain_serving,
-    suggest_kernel,
-    warn_of_stored_text,
-)
+from prep_cli.building.notes import explain_rebuild, explain_serving, warn_of_stored_text
 from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.freshness import CacheStatus, FreshnessChecker
 from prep_cli.cache.history import Receipt
-from prep_cli.cache.locations import (
-    Location,
-    Recorded,
-    beside,
-    latest_formats,
-    open_existing,
-    trials,
-)
+from prep_cli.cache.locations import Location, Recorded, beside
 from prep_cli.cache.manifest import Inputs, Manifest
 from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
 from prep_cli.cache.writer import remove_others, sweep
-from prep_cli.sources.source import check_format, pipe_error
+from prep_cli.sources.source import pipe_error
 from prep_cli.stages.settings import Policy
 from prep_cli.system.atomic import touch_after
 from prep_cli.system.paths import restrict, signature
 from preprocessors.errors import NotCachedError, PrepError
 
 if TYPE_CHECKING:
-    from prep_cli.cache.writer import SideFileWriter
+    from prep_cli.building.build import Build
 
 
 @dataclass(frozen=True)
@@ -56,7 +44,7 @@ class Opened:
     inputs: Inputs
     identity: tuple[str, ...]
     known_manifest: Manifest | None
-    """It grows with the source, and so is not sent."""
+    """It grows with the source, and so is not sent to other processes."""
     side_file: SideFile | None = None
     """The open file. If there is none, `records` opens the one that the summary names."""
     is_stale: bool = False
@@ -94,10 +82,8 @@ class Opened:
         source = self.summary.source
         side_file = self.side_file or SideFile(self.summary.side_file or "", source)
         if not self.side_file and side_file.manifest.identity != self.identity:
-            message = (
-                f"{source}: its side file has just been replaced, or a worker sees other files"
-            )
-            raise NotCachedError(message, f"Run prep again. {SAME_FILES}")
+            problem = "its side file has just been replaced, or a worker sees other files"
+            raise NotCachedError(f"{source}: {problem}", f"Run prep again. {SAME_FILES}")
         return replace(self, side_file=side_file)
 
     def closed(self) -> "Opened":
@@ -175,7 +161,7 @@ def open_source(
     _require_rebuildable(source, policy, status)
     if stage := source.settings.pipeline.stage_with_pipe:
         raise pipe_error(f"{stage.name}: {stage.pipe}")
-    from prep_cli.building.build import open_writer
+    from prep_cli.building.build import Build, open_writer
 
     with open_writer(source, status, runtime.observer, policy, wait=True) as writer:
         assert writer
@@ -185,7 +171,7 @@ def open_source(
             if isinstance(status, Opened):
                 return status
         explain_rebuild(runtime.observer, source, status, policy.force)
-        (built,) = _build(source, policy, runtime, status, writer, reference, streaming=False)
+        (built,) = _run(Build(source, policy, runtime, status, writer, reference), streaming=False)
         assert isinstance(built, Opened)
         return replace(built, side_file=SideFile(writer.location.path, source.path))
 
@@ -227,16 +213,23 @@ def stream_source(
             status = CacheStatus.unusable(Location(side_file.path, side_file.format), error)
             reference = reference or _open_reference(source, policy, runtime)
 
-    built, has_started = None, False
+    from prep_cli.building.build import Build, NoDestinationError, open_writer
+
+    is_kept, status = status is not None, status or _uncached(source)
+    _require_rebuildable(source, policy, status)
+    writer, built, has_started = None, None, False
     try:
         with ExitStack() as stack:
-            is_kept = status is not None
-            status = status or _uncached(source)
-            _require_rebuildable(source, policy, status)
-            writer = _try_writer(source, policy, status, observer, stack) if is_kept else None
+            if is_kept and not source.settings.pipeline.stage_with_pipe:
+                try:
+                    writing = open_writer(source, status, observer, policy, wait=False)
+                    writer = stack.enter_context(writing)
+                except NoDestinationError as error:
+                    observer.warn(f"{error.message}; not saving", source.path)
+                explain_rebuild(observer, source, status, policy.force)
             policy = replace(policy, force=policy.force or not is_kept)
-            items = _build(source, policy, runtime, status, writer, reference, streaming=True)
-            for item in stack.enter_context(closing(items)):
+            build = Build(source, policy, runtime, status, writer, reference)
+            for item in stack.enter_context(closing(_run(build, streaming=True))):
                 if isinstance(item, Opened):
                     built = item
                 elif has_started := has_started or item[0] == next_line:
@@ -280,7 +273,7 @@ def _hide(source: ConfiguredSource, location: Location) -> Location:
 
 
 def _maintain(source: ConfiguredSource, location: Location, inputs: Inputs) -> None:
-    """Leave a fresh side file its source's only one, no more readable, and for Make, no older."""
+    """Make a side file its source's only one, no more readable than that, and for Make no older."""
     remove_others(location, source.all_locations)
     if source.settings.side_file or not os.path.islink(location.path):
         restrict(location.path, source.path)
@@ -317,66 +310,21 @@ def _read(
             observer.end()
 
 
-def _try_writer(
-    source: ConfiguredSource,
-    policy: Policy,
-    status: CacheStatus,
-    observer: Observer,
-    stack: ExitStack,
-) -> "SideFileWriter | None":
-    from prep_cli.building.build import NoDestinationError, open_writer
-
-    if source.settings.pipeline.stage_with_pipe:
-        return None
-    try:
-        writing = open_writer(source, status, observer, policy, wait=False)
-        writer = stack.enter_context(writing)
-    except NoDestinationError as error:
-        observer.warn(f"{error.message}; not saving", source.path)
-        writer = None
-    explain_rebuild(observer, source, status, policy.force)
-    return writer
-
-
-def _build(
-    source: ConfiguredSource,
-    policy: Policy,
-    runtime: Runtime,
-    status: CacheStatus,
-    writer: "SideFileWriter | None",
-    reference: SideFile | None,
-    *,
-    streaming: bool,
-) -> Generator[NumberedBlock | Opened]:
+def _run(build: "Build", *, streaming: bool) -> Generator[NumberedBlock | Opened]:
     """Yield the blocks if `streaming`, and last of all the result."""
-    from prep_cli.building.build import Build
-
-    observer, settings, known = runtime.observer, source.settings, source.all_locations
-    suggest_kernel(observer, settings.pipeline, source.file.size or 0)
-    check_format(source.path, settings.source_format)
-    views = tuple(dict.fromkeys(settings.pipeline.views.values()))
-    observer.prepare()
-    jobs = settings.jobs and min(settings.jobs, runtime.cores)
-    build = Build(
-        replace(source.file, table=settings.pipeline.config.table, views=views),
-        settings.pipeline,
-        replace(settings, store=source.store() if writer else None, jobs=jobs),
-        observer,
-        runtime.scheduler,
-        writer,
-        reference,
-        None if policy.force else open_existing([*known, *source.also_reusable, *trials(known)]),
-        next(iter(open_existing(latest_formats(known))), None) if writer else None,
-        Advice(source.path, status, settings, policy).needs_ids() if policy.needs_ids else None,
-    )
     summary, manifest = yield from build.run(streaming=streaming)
+    source, settings = build.source, build.settings
     inputs = manifest.inputs(source.path, settings.pipeline)
-    if writer and summary.side_file:
+    if build.writer and summary.side_file:
+        location = build.writer.location
         if source.is_remote:  # This spares the next run its download.
-            SideFile(summary.side_file).mark_verified()
-        _maintain(source, writer.location, inputs)
-        is_elsewhere = bool(settings.side_file or settings.cache_dir or writer.location.is_fallback)
+            SideFile(location.path).mark_verified()
+        _maintain(source, location, inputs)
+        if not settings.part_of:
+            with suppress(OSError):
+                os.unlink(location.trial)
+        is_elsewhere = bool(settings.side_file or settings.cache_dir or location.is_fallback)
         if manifest.header.store != "text":
-            warn_of_stored_text(observer, source.path, is_elsewhere)
-        source.remember(Recorded(writer.location, manifest.header))
+            warn_of_stored_text(build.observer, source.path, is_elsewhere)
+        source.remember(Recorded(location, manifest.header))
     yield Opened(summary, inputs, manifest.identity, manifest)

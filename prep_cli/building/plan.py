@@ -1,7 +1,7 @@
 """What a build does to every block, what comes of it, and the kernel's short way there.
 
-It is for new lines of text and a pipeline of `rules` or `pii`, and gives the bytes that `finish.py`
-would. Nothing is journalled, as finding spans again is quicker than reading them back.
+The short way is for new lines and a pipeline of `rules` or `pii`. It gives the bytes that
+`finish.py` would, and journals nothing, as finding spans again is quicker than reading them back.
 """
 
 import shlex
@@ -15,8 +15,9 @@ from typing import Any
 from xxhash import xxh3_64_intdigest
 
 from prep_cli.cache import container
-from prep_cli.cache.container import SAMPLES, LineHashes, pack_block, pack_spans
+from prep_cli.cache.container import SAMPLES, LineHashes, checksum, pack_block, pack_spans
 from prep_cli.cache.manifest import BlockEntry, Fingerprint, Totals, encoder_among, filters_among
+from prep_cli.cache.side_file import load_whole
 from prep_cli.masking.masked_block import (
     MaskedBlock,
     PackedSpans,
@@ -84,7 +85,7 @@ class BuildPlan:
         ]
         encoder = encoder_among(stages)
         extractors = [number for number, kind in ordered if kind.gives_spans]
-        whole_fields = _whole_fields(pipeline)
+        whole_fields, filters = _whole_fields(pipeline), filters_among(stages).items()
         return cls(
             extractors=sorted(extractors, key=lambda number: number not in whole_fields),
             whole_fields=whole_fields,
@@ -92,11 +93,7 @@ class BuildPlan:
             views=pipeline.views,
             allowlists=[number for number, kind in ordered if kind.name == "allowlist"],
             later_stages=[(number, kind) for number, kind in ordered if kind.gives_text],
-            filters={
-                name: (n, info)
-                for name, n in filters_among(stages).items()
-                if (info := stages[n].filter)
-            },
+            filters={name: (n, info) for name, n in filters if (info := stages[n].filter)},
             placeholder=pipeline.config.placeholder,
             key=pipeline.key,
             format=format,
@@ -108,12 +105,8 @@ class BuildPlan:
 
     def read(self, source: SourceBlock, frame: bytes) -> MaskedBlock:
         """Return a finished block from the bytes that are saved."""
-        payload = container.payload_of(self.format or "", frame)
-        if self.store == "text":
-            return container.unpack_block(payload, entities=True)
-        from prep_cli.cache.spans import unpack_with_source
-
-        return unpack_with_source(source, payload)
+        fields = container.fields_of(self.format or "", frame)
+        return load_whole(fields, None if self.store == "text" else source)
 
     def line_hashes(self, source: SourceBlock, cuts: set[bytes]) -> LineHashes | None:
         """Return what a block without values knows its lines by, as each of `cuts` gives them."""
@@ -140,9 +133,8 @@ def _whole_fields(pipeline: ResolvedPipeline) -> dict[int, str]:
 def _check_combination(stages: Sequence[Fingerprint]) -> None:
     names = {kind: [stage.name for stage in stages if stage.kind == kind] for kind in KINDS}
     plain, encoders = names["plain"], names["encoder"]
-    if plain and (
-        others := [*plain[1:], *names["extractor"], *names["allowlist"], *names["rewriter"]]
-    ):
+    others = [*plain[1:], *names["extractor"], *names["allowlist"], *names["rewriter"]]
+    if plain and others:
         raise UsageError(
             f"{plain[0]} does its own finding, masking and rewriting, "
             f"so it cannot run with {others[0]}",
@@ -156,7 +148,7 @@ MAX_LINE_ENTITIES = 500_000
 """The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
 
 _SAMPLE_BYTES = 8192
-"""Closer than the smallest block is long, so that a block cut out of an old one finds it."""
+"""The gap between samples. It is less than the smallest block, so any piece of a block has one."""
 
 
 @dataclass(frozen=True)
@@ -179,16 +171,11 @@ def index_entry(
     source: SourceBlock, plan: BuildPlan, masked: MaskedBlock, totals: Totals, frame: bytes
 ) -> BlockEntry:
     samples = _sample_lines(cut(source.data))
+    if plan.secret:
+        samples = container.veil(plan.secret, source.key, SAMPLES, samples)
+    masking = checksum(masked.masked) ^ checksum(masked.table)
     return BlockEntry(
-        size=len(frame),
-        checksum=container.checksum(frame),
-        lines=source.line_count,
-        totals=totals,
-        key=source.key,
-        samples=container.veil(plan.secret, source.key, SAMPLES, samples)
-        if plan.secret
-        else samples,
-        masking=container.checksum(masked.masked) ^ container.checksum(masked.table),
+        len(frame), checksum(frame), source.line_count, totals, source.key, samples, masking
     )
 
 

@@ -20,7 +20,6 @@ from prep_cli.system.process import allow_open_files, usable_cores
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 if TYPE_CHECKING:
-    from prep_cli.executors.local import Executor
     from prep_cli.executors.scheduler import Scheduler
 
 SAME_FILES = "Under --shared-storage, every machine must see the same files at the same paths."
@@ -28,7 +27,7 @@ SAME_FILES = "Under --shared-storage, every machine must see the same files at t
 Result = TypeVar("Result")
 
 _stage_notes: list[str] = []
-"""The notes of the scheduler for tasks, which outlives each of them."""
+"""The notes from `_task_scheduler`, which outlives any one task and its observer."""
 
 
 class Runtime(ExitStack):
@@ -43,26 +42,24 @@ class Runtime(ExitStack):
         cores: int,
         cluster: Settings | None = None,
         is_shared: bool = False,
+        scheduler: "Scheduler | None" = None,
     ) -> None:
         super().__init__()
         self.observer = observer
         self.cores = cores
-        self.cluster = cluster
+        self._cluster = cluster
         self.shares_storage = bool(cluster and cluster.shared_storage)
         self._is_shared = is_shared or bool(cluster)
-        self._scheduler: Scheduler | None = None
+        self._scheduler = scheduler
         self._mutex = threading.Lock()
 
     @classmethod
     def of(cls, sources: Group, policy: Policy, observer: Observer) -> "Runtime":
         """Return the one that the sources' settings ask for."""
-        cluster = sources[0].settings if policy.on_cluster else None
-        if cluster and cluster.scheduler is None:
-            if cluster.shared_storage:
-                raise UsageError(
-                    "--shared-storage needs --scheduler", "Give the cluster's address."
-                )
-            cluster = None
+        first = sources[0].settings
+        cluster = first if policy.on_cluster and first.scheduler is not None else None
+        if policy.on_cluster and first.shared_storage and not cluster:
+            raise UsageError("--shared-storage needs --scheduler", "Give the cluster's address.")
         if cluster:
             require_extra("dask", "distributed")
             given = (item for source in sources for item in source.settings.preprocessors or ())
@@ -84,12 +81,11 @@ class Runtime(ExitStack):
         from prep_cli.executors.local import LocalExecutor
         from prep_cli.executors.scheduler import Scheduler
 
-        executor: Executor = LocalExecutor(self.cores)
-        if self.cluster:
-            self.observer.prepare()
+        executor = LocalExecutor(self.cores)
+        if self._cluster:
             from prep_cli.executors.dask.executor import DaskExecutor
 
-            executor = DaskExecutor(self.cluster, self.observer.note)
+            executor = DaskExecutor(self._cluster, self.observer.note)
         return self.enter_context(Scheduler(executor, self.observer.note, shared=self._is_shared))
 
     @property
@@ -113,15 +109,9 @@ class Runtime(ExitStack):
         return result
 
 
-class _TaskRuntime(Runtime):
-    """The runtime inside a task: one core, with the stages that earlier tasks have loaded."""
-
-    def _start(self) -> "Scheduler":
-        return _one_core_scheduler()
-
-
 @cache
-def _one_core_scheduler() -> "Scheduler":
+def _task_scheduler() -> "Scheduler":
+    """Return the scheduler inside tasks: one core, with the stages that earlier tasks loaded."""
     from prep_cli.executors.local import LocalExecutor
     from prep_cli.executors.scheduler import Scheduler
 
@@ -194,8 +184,7 @@ def _call(
 ) -> tuple[Result, _Log, Hints]:
     if client:
         client.enter()
-    with _TaskRuntime(log := _Log(), 1) as runtime:
-        result = task(runtime)
+    result = task(Runtime(log := _Log(), 1, scheduler=_task_scheduler()))
     while _stage_notes:
         log.note(_stage_notes.pop(0))
     return result, log, load_hints(client.paths if client else ())

@@ -26,6 +26,9 @@ _HEADER_OFFSET = {"msgpack": 0, "pickle": 7}  # The protocol, then BINBYTES and 
 
 Stored = TypeVar("Stored")
 
+Fields = dict[str, Any]
+"""A block's map, as docs/side-file.md describes it. Its parts are still compressed."""
+
 
 class MalformedError(Exception):
     """The error for bytes that are not what prep wrote."""
@@ -99,9 +102,10 @@ def frame(format: str, payload: bytes, records: Iterable[tuple[Any, ...]]) -> by
     return _hidden(payload) + appends
 
 
-def payload_of(format: str, frame: bytes) -> memoryview:
-    view = memoryview(frame)
-    return view if format == "msgpack" else view[5 : 5 + int.from_bytes(frame[1:5], "little")]
+def fields_of(format: str, frame: bytes) -> Fields:
+    size = int.from_bytes(frame[1:5], "little")
+    fields: Fields = unpack(frame if format == "msgpack" else memoryview(frame)[5 : 5 + size])
+    return fields
 
 
 def stop(format: str) -> bytes:
@@ -207,9 +211,8 @@ def _pack(block: MaskedBlock, **fields: Any) -> bytes:
     return pack(fields)
 
 
-def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
+def load_block(fields: Fields, entities: bool = True) -> MaskedBlock:
     """Return the block as far as it is stored, or only its text."""
-    fields = unpack(payload)
     text = decompress(fields["masked"])
     table = decompress(fields["entities"]) if entities else b""
     values = decompress(fields["values"]) if entities and "values" in fields else b""
@@ -220,48 +223,22 @@ def unpack_block(payload: memoryview, entities: bool) -> MaskedBlock:
         text, template, placeholders, table, values, mismatched, {}, rest, **verdicts
     )
     for kind in fields["outputs"]:
-        block = block.with_output(kind, _output(fields, kind))
+        block = block.with_output(kind, load_output(fields, kind))
     return block
 
 
-def load_verdicts(fields: dict[str, Any], checks: bool = True) -> dict[str, Any]:
+def load_verdicts(fields: Fields, checks: bool = True) -> dict[str, Any]:
     """Return what the filters have decided, and a title's entities."""
     dropped = decompress(fields["dropped"]) if "dropped" in fields else b""
-    verdicts = _checks(fields) if checks else {}
+    verdicts = load_checks(fields) if checks else {}
     return {"dropped": dropped, "checks": verdicts, "title": fields.get("title")}
 
 
-def unpack_columns(payload: memoryview) -> list[Any]:
-    """Return only each fingerprint's dumped `Column`."""
-    return list(unpack(payload)["columns"])
-
-
-def unpack_ids(payload: memoryview, sizes_only: bool) -> tuple[LineValues, list[int]]:
-    """Return only a block's ids and its mismatched lines, which is several times quicker."""
-    fields = unpack(payload)
-    return _output(fields, "encoder", sizes_only), fields["mismatched"]
-
-
-def unpack_dropped(payload: memoryview) -> bytes:
-    """Return only a block's `dropped`."""
-    return decompress(unpack(payload)["dropped"])
-
-
-def unpack_checks(payload: memoryview) -> dict[str, bytes]:
-    """Return only a block's `checks`."""
-    return _checks(unpack(payload))
-
-
-def unpack_values(number: int, payload: memoryview) -> bytes:
-    """Return only the values of one stage's column, end to end."""
-    return decompress(unpack(payload)["columns"][number]["data"])
-
-
-def _checks(fields: dict[str, Any]) -> dict[str, bytes]:
+def load_checks(fields: Fields) -> dict[str, bytes]:
     return {name: decompress(packed) for name, packed in fields.get("checks", ())}
 
 
-def _output(fields: dict[str, Any], kind: str, sizes_only: bool = False) -> LineValues:
+def load_output(fields: Fields, kind: str, sizes_only: bool = False) -> LineValues:
     column = fields["columns"][fields["outputs"][kind]]
     data = b"" if sizes_only else decompress(column["data"])
     return LineValues(data, decompress(column["sizes"]))

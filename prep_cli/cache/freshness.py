@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 
@@ -85,9 +85,8 @@ class FreshnessChecker:
             return CacheStatus(location, "missing", ["it is someone else's and cannot be read"])
         try:
             with ExitStack() as unless_fresh:
-                side_file = unless_fresh.enter_context(
-                    closing(SideFile(location.path, self.source.path))
-                )
+                side_file = SideFile(location.path, self.source.path)
+                unless_fresh.callback(side_file.close)
                 if self.settings.side_file and not self.settings.format:
                     location = location._replace(format=side_file.format)
                 if (status := self._check_open(location, side_file)).side_file:
@@ -104,15 +103,15 @@ class FreshnessChecker:
             reason = "its pipeline was fitted, and has not run since"
             return CacheStatus(location, "stale", [reason], Recorded(location, whole))
         try:
-            pipeline = self._expected_pipeline(location, manifest)
+            pipeline = self._expected_pipeline(recorded, manifest)
             upgraded = [stage.name for stage in _upgraded(manifest, pipeline)]
             reasons = [*self._source_changes(manifest), *self._pipeline_changes(manifest, pipeline)]
             if manifest.has_older_reader:
                 upgraded.append("prep")
-                reasons += [] if self._takes_older else [f"{upgraded[-1]} has a newer version"]
+                reasons += [] if self._takes_older else ["prep has a newer version"]
             if not self.policy.as_is:
                 reasons += self._alignment_changes(manifest, pipeline)
-                reasons += self._side_changes(location, manifest)
+                reasons += self._side_changes(recorded, manifest)
         except PrepError as error:
             if self.pipeline or isinstance(error, StorageError):
                 raise
@@ -121,49 +120,45 @@ class FreshnessChecker:
             reasons.append(f"the format was {side_file.format} and is now {location.format}")
         policy = self.policy
         if self._redefines and not reasons:
-            reasons = self._recorded_changes(location, manifest)
-        if policy.verify or (
-            policy.check_blocks and not (reasons or policy.cached or policy.force)
-        ):
+            reasons = self._recorded_changes(recorded)
+        may_repair = not (reasons or policy.cached or policy.force)
+        if policy.verify or (policy.check_blocks and may_repair):
             side_file.verify(use_stat_cache=not policy.verify)
         if reasons:
             return CacheStatus(location, "stale", reasons, recorded, upgraded=upgraded)
         inputs = manifest.inputs(self.source.path, pipeline)
         return CacheStatus(location, "fresh", [], recorded, side_file, inputs, upgraded)
 
-    def _recorded_changes(self, location: Location, manifest: Manifest) -> list[str]:
+    def _recorded_changes(self, recorded: Recorded) -> list[str]:
         """Return what a reader that names no pipeline would find: a plugin may have moved, say."""
-        header, ours = manifest.header, self.settings.pipeline
-        is_same = (Recorded(location, header).cwd, header.config) == (ours.cwd, ours.config)
+        header, ours = recorded.header, self.settings.pipeline
+        is_same = (recorded.cwd, header.config) == (ours.cwd, ours.config)
         if self.settings.part_of or (is_same and not header.part_of):
             return []
         settings = replace(self.settings, preprocessors=None, reference=None)
         reader = FreshnessChecker(self.source, settings, Policy(check_blocks=False), None)
-        return reader.check(location).reasons
+        return reader.check(recorded.location).reasons
 
-    def _expected_pipeline(self, location: Location, manifest: Manifest) -> ResolvedPipeline:
+    def _expected_pipeline(self, recorded: Recorded, manifest: Manifest) -> ResolvedPipeline:
         """Return the pipeline to compare with: as it was given, and otherwise as it is recorded."""
-        header, pipeline = manifest.header, self.pipeline
+        old, pipeline = recorded.header.config, self.pipeline
         if pipeline is None:
-            cwd = Recorded(location, header).cwd
+            cwd = recorded.cwd
             stages = [
                 Stage(then.name, None, then.key, cwd, release=then.revision or "")
                 if spec is None
                 else make_stage(spec, cwd)
-                for spec, then in zip(header.config.preprocessors, manifest.active, strict=True)
+                for spec, then in zip(old.preprocessors, manifest.active, strict=True)
             ]
-            pipeline = ResolvedPipeline(stages, self.settings.over(header.config, cwd), cwd)
-        table, recorded = pipeline.config.table, header.config.table
-        is_aligned = (
-            table and recorded and recorded.as_given == table.as_given._replace(aligned=True)
-        )
-        if self.policy.as_is and is_aligned:
-            pipeline = replace(pipeline, config=replace(pipeline.config, table=recorded))
+            pipeline = ResolvedPipeline(stages, self.settings.over(old, cwd), cwd)
+        config = pipeline.config
+        aligned = config.table and config.table.as_given._replace(aligned=True)
+        if self.policy.as_is and old.table and old.table.as_given == aligned:
+            config = replace(config, table=old.table)
         # Only a run drops an alignment: text that was masked with it may be waiting to be restored.
-        if self._redefines or pipeline.reference:
-            return pipeline
-        path = Recorded(location, header).reference
-        config = replace(pipeline.config, aligned_to=path and relative(path, pipeline.cwd))
+        if not (self._redefines or pipeline.reference):
+            path = recorded.reference
+            config = replace(config, aligned_to=path and relative(path, pipeline.cwd))
         return replace(pipeline, config=config)
 
     def _source_changes(self, manifest: Manifest) -> Iterator[str]:
@@ -184,8 +179,9 @@ class FreshnessChecker:
         return storage.version(path) == (version, size)
 
     def _pipeline_changes(self, manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[str]:
+        header, old, config = manifest.header, manifest.header.config, pipeline.config
         for setting in OUTPUT_SETTINGS:
-            then, now = getattr(manifest.header.config, setting), getattr(pipeline.config, setting)
+            then, now = getattr(old, setting), getattr(config, setting)
             if setting == "table":
                 then, now = (table and table.as_given for table in (then, now))
             if then != now and setting == "table":
@@ -193,11 +189,7 @@ class FreshnessChecker:
                 yield f"it was read with {then}, and is now read with {now}"
             elif then != now:
                 yield f"--{setting} was {then or 'not given'} and is now {now or 'not given'}"
-        header, config = manifest.header, pipeline.config
-        if (
-            header.config.placeholder == config.placeholder
-            and header.config.key_id != config.key_id
-        ):
+        if old.placeholder == config.placeholder and old.key_id != config.key_id:
             names = ", or the list of names in Faker," if config.placeholder == FAKE else ""
             yield f"the key{names} has changed"
         if self.settings.store not in (None, header.store):
@@ -228,22 +220,17 @@ class FreshnessChecker:
         if now != then.source_digest and (now or not self.policy.cached):
             yield f"{reference}, to which it is aligned, {'has changed' if now else 'is gone'}"
             return
-        if self.reference:
-            theirs = [self.reference]
-        else:
-            theirs = open_existing(
-                locations(pipeline.reference, replace(self.settings, side_file=None))
-            )
+        usual = locations(pipeline.reference, replace(self.settings, side_file=None))
+        theirs = [self.reference] if self.reference else open_existing(usual)
         if theirs and all(Alignment.to(side_file.manifest) != then for side_file in theirs):
             yield f"{reference}, to which it is aligned, now has other placeholders"
 
-    def _side_changes(self, location: Location, manifest: Manifest) -> Iterator[str]:
+    def _side_changes(self, recorded: Recorded, manifest: Manifest) -> Iterator[str]:
         """Yield a reason if a reader of this source alone would be told of the wrong sides."""
-        settings = self.settings
-        if manifest.filters and self.pipeline and (settings.sides or self.policy.is_run):
-            then = Recorded(location, manifest.header).sides
-            if list(map(real, then)) != list(map(real, settings.sides)):
-                yield "it was filtered beside other sources"
+        sides = self.settings.sides
+        is_asked = manifest.filters and self.pipeline and (sides or self.policy.is_run)
+        if is_asked and list(map(real, recorded.sides)) != list(map(real, sides)):
+            yield "it was filtered beside other sources"
 
 
 def _upgraded(manifest: Manifest, pipeline: ResolvedPipeline) -> Iterator[Stage]:

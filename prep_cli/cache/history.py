@@ -8,7 +8,6 @@ gives out masked text adds a `Receipt` to the user's cache.
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import partial
 from io import BytesIO
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -75,10 +74,12 @@ class HistoryTracker:
         with suppress(UnusableError):
             if self._old.has_values:
                 return _values_by_line(self._old.block(index))
-            from prep_cli.cache.spans import unpack_if_same
+            from prep_cli.cache.spans import load_if_same
 
             values = b"\n".join(value for line in new for value in line[2::2])
-            if block := self._old.unpack(index, partial(unpack_if_same, original, values)):
+            with self._old.fields(index) as fields:
+                block = load_if_same(fields, original, values)
+            if block:
                 return _values_by_line(block)
         return [[]]
 

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
+from glob import glob
 from itertools import groupby
 from typing import NamedTuple
 
@@ -173,35 +174,20 @@ def trials(candidates: list[Location]) -> list[Location]:
     return [Location(path, "msgpack") for path in paths if os.path.exists(path)]
 
 
-def discover(folder: str = "", depth: int = 2) -> list[str]:
-    """Return the sources with side files at the shallowest level that has any."""
-    folders = [folder]
-    for _ in range(depth + 1):
-        entries = [(parent, entry) for parent in folders for entry in _entries(parent)]
-        hidden = (os.path.join(parent, HIDDEN) for parent in folders)
-        cached = [(parent, entry) for parent in hidden for entry in _entries(parent)]
-        sources = {source_of(os.path.join(at, entry.name)) for at, entry in (*entries, *cached)}
-        if found := sorted(filter(None, sources)):
-            return found
-        folders = [
-            os.path.join(parent, entry.name)
-            for parent, entry in entries
-            if not entry.name.startswith(".") and os.path.isdir(entry)
-        ]
+def discover() -> list[str]:
+    """Return the sources with side files, at the first of three levels of folders that has any."""
+    names = "*", ".*", os.path.join(HIDDEN, "*"), os.path.join(HIDDEN, ".*")
+    for folders in (), ("*",), ("*", "*"):
+        paths = (path for name in names for path in glob(os.path.join(*folders, name)))
+        if found := set(filter(None, map(source_of, paths))):
+            return sorted(found)
     return []
 
 
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    try:
-        return list(os.scandir(folder or "."))
-    except OSError:
-        return []
-
-
 def latest_formats(candidates: list[Location]) -> list[Location]:
-    """Return the locations without those that were written earlier, wherever several exist.
+    """Return the locations, but of several side files that exist, only the one written last.
 
-    They do if a build was killed before it had removed the other, or an earlier release kept both.
+    Several exist if a build was killed before it removed the old one, or an older prep kept both.
     """
     kept = []
     for _, group in groupby(candidates, key=lambda location: location.is_fallback):
@@ -217,34 +203,27 @@ def next_generation(candidates: list[Location]) -> int:
 
 
 def read_manifest(location: Location) -> Manifest | None:
-    with suppress(UnusableError):
-        if side_file := _open_if_readable(location):
-            with closing(side_file):
-                return side_file.manifest
-    return None
+    return found.manifest if isinstance(found := _try_open(location), SideFile) else None
 
 
 def read_header(location: Location) -> Header | None:
-    try:
-        side_file = _open_if_readable(location)
-    except UnusableError as error:
-        return error.header
-    return side_file.manifest.header if side_file else None
+    """Return a side file's header, which a damaged one may have too."""
+    found = _try_open(location)
+    return found.manifest.header if isinstance(found, SideFile) else found
 
 
 def open_existing(candidates: list[Location]) -> list[SideFile]:
     """Return the side files that can be opened, fresh or not."""
-    side_files = []
-    for location in candidates:
-        with suppress(UnusableError):
-            side_files.append(_open_if_readable(location))
-    return list(filter(None, side_files))
+    return [found for found in map(_try_open, candidates) if isinstance(found, SideFile)]
 
 
-def _open_if_readable(location: Location) -> SideFile | None:
+def _try_open(location: Location) -> SideFile | Header | None:
+    """Return the side file, or if it cannot be used, whatever is left of its header."""
     try:
         return SideFile(location.path) if exists(location.path) else None
-    except (UnusableError, StorageError):
+    except UnusableError as error:
+        return error.header
+    except StorageError:
         raise
     except PrepError:
         return None

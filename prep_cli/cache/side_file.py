@@ -14,7 +14,7 @@ from itertools import accumulate
 from typing import Any, NamedTuple, TypeVar
 
 from prep_cli.cache import container
-from prep_cli.cache.container import MalformedError
+from prep_cli.cache.container import Fields, MalformedError
 from prep_cli.cache.manifest import Header, Manifest
 from prep_cli.masking.masked_block import LineValues, MaskedBlock
 from prep_cli.sources.source import Source, SourceBlock, unreadable
@@ -42,6 +42,15 @@ def text_of(_: int, block: MaskedBlock) -> bytes:
     """Return a block's kept text. For this `Render` alone, plain text's entities stay packed."""
     text = block.kept_lines(block.text)
     return with_newlines(text) if block.rest else text
+
+
+def load_whole(fields: Fields, source: SourceBlock | None) -> MaskedBlock:
+    """Return a stored block. One that was stored without its values needs its `source`."""
+    if source is None:
+        return container.load_block(fields)
+    from prep_cli.cache.spans import load_with_source
+
+    return load_with_source(fields, source)
 
 
 class Drops(NamedTuple):
@@ -76,7 +85,7 @@ class SideFile:
     """An open side file."""
 
     def __init__(self, path: str, source: str | None = None) -> None:
-        """`block` takes what the file lacks from its `source`."""
+        """A file that stores no values needs the path of its `source` to give whole blocks."""
         self.path = path
         self.drops: Drops | None = None
         """In a copy made `with_drops`, they give every block its `dropped`."""
@@ -107,10 +116,11 @@ class SideFile:
         if not self.has_values:
             self._source.has_jumps = True
 
-    def unveil(self, index: int) -> Callable[[bytes, bytes], bytes]:
+    def unveil(self, index: int, purpose: bytes, hashes: bytes) -> bytes:
+        """Return a block's stored hashes as they were before `veil`."""
         if not self.manifest.header.is_veiled:
-            return lambda _, hashes: hashes
-        return partial(container.veil, self._secret, self.manifest.blocks[index].key)
+            return hashes
+        return container.veil(self._secret, self.manifest.blocks[index].key, purpose, hashes)
 
     @cached_property
     def _secret(self) -> bytes:
@@ -147,25 +157,27 @@ class SideFile:
                 raise MalformedError
         return data
 
+    @contextmanager
+    def fields(self, index: int) -> Iterator[Fields]:
+        """Provide a block's map. An error from its shape, in this context too, counts as damage."""
+        with self._reading_block(index):
+            yield container.fields_of(self.format, self.frame(index))
+
     def block(self, index: int, entities: bool = True) -> MaskedBlock:
         if (store := self.manifest.header.store) == "spans":
             block = self.whole_block(index)
         else:
-            block = self._stored_block(index, entities)
+            with self.fields(index) as fields:
+                block = container.load_block(fields, entities)
         if store == "masked":
             block = replace(block, value_source=partial(self._values, index, block))
         return replace(block, dropped=self.dropped(index)) if self.drops else block
 
     def whole_block(self, index: int) -> MaskedBlock:
         """Return a block with all that its source has, such as the values in a table's title."""
-        if self.has_values:
-            return self._stored_block(index)
-        from prep_cli.cache.spans import unpack_with_source
-
-        return self.unpack(index, partial(unpack_with_source, self._source[index]))
-
-    def _stored_block(self, index: int, entities: bool = True) -> MaskedBlock:
-        return self.unpack(index, partial(container.unpack_block, entities=entities))
+        source = None if self.has_values else self._source[index]
+        with self.fields(index) as fields:
+            return load_whole(fields, source)
 
     def _values(self, index: int, block: MaskedBlock) -> bytes:
         """Take a block's values from the source. If that needs jumps, read and keep them all."""
@@ -181,19 +193,14 @@ class SideFile:
         )
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
-        from prep_cli.cache.container import unpack_ids
-
-        return self.unpack(index, partial(unpack_ids, sizes_only=sizes_only))
+        """Return only a block's ids and its mismatched lines, which is several times quicker."""
+        with self.fields(index) as fields:
+            return container.load_output(fields, "encoder", sizes_only), fields["mismatched"]
 
     def dropped(self, index: int) -> bytes:
         """Return a block's part of the `drops`, or nothing if there are none."""
         start, stop = self.first_lines[index : index + 2]
         return bytes(self.drops.reasons[start - 1 : stop - 1]) if self.drops else b""
-
-    def unpack(self, index: int, unpack: Callable[[memoryview], Rendered]) -> Rendered:
-        """Return what one of the functions in `payload` reads from a block."""
-        with self._reading_block(index):
-            return unpack(container.payload_of(self.format, self.frame(index)))
 
     def covering(self, first_line: int, line_count: int) -> range:
         """Return the indices of the blocks that hold any of these lines."""

@@ -169,13 +169,12 @@ class SideFileWriter:
 
     def __init__(self, location: Location) -> None:
         self.location = location
-        self.is_committed = False
+        self.keeps_journal = True
         self.swept: list[str] = []
         """The temporary files of a killed build, which taking the lock has removed."""
         self._process = os.getpid()
         self._lock = Lock(location.lock)
         self._file: AtomicFile | None = None
-        self._keep_journal = True
         self._cleanup = ExitStack()
         self._mutex = threading.RLock()
 
@@ -185,31 +184,35 @@ class SideFileWriter:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def acquire(self, on_wait: Callable[[], None]) -> bool:
-        """Wait for the lock, and return True. Raises OSError if the folder cannot be written."""
-        # Waiting for a stream that this very process has left half-read would never end.
-        if stream := self._suspendable.get((self._process, self.location.lock)):
-            stream.close()
-        self._cleanup.callback(self._lock.release)
-        self._lock.acquire(on_wait)
-        self._sweep()
-        return True
+    def acquire(self, on_wait: Callable[[], None] | None = None) -> bool:
+        """Take the lock, and tell whether that worked. Raises OSError if it cannot be written.
 
-    def try_acquire(self) -> bool:
-        """Take the lock if it is free, for as long as nothing else in this process needs it."""
-        self._cleanup.callback(self._lock.release)
-        if not self._lock.try_acquire():
-            return False
-        self._sweep()
+        With `on_wait`, wait for the lock. Without, take it only if it is free, and keep it only
+        until another writer in this process waits for it.
+        """
         key = self._process, self.location.lock
-        self._suspendable[key] = self
-        self._cleanup.callback(self._suspendable.pop, key, None)
+        self._cleanup.callback(self._lock.release)
+        if on_wait:
+            # Waiting for a stream that this very process has left half-read would never end.
+            if stream := self._suspendable.get(key):
+                stream.close()
+            self._lock.acquire(on_wait)
+        elif not self._lock.try_acquire():
+            return False
+        # Only a killed build leaves any, and listing the folder for each shard would be quadratic.
+        for leftover in temporaries(self.location.path) if self._lock.was_abandoned else ():
+            with suppress(OSError):
+                os.unlink(leftover)
+                self.swept.append(leftover)
+        if not on_wait:
+            self._suspendable[key] = self
+            self._cleanup.callback(self._suspendable.pop, key, None)
         return True
 
     def begin(self, source: str, *, resume: bool) -> Journal:
         with self._mutex:
             journal = Journal(self.location.journal, source, resume=resume)
-            self._cleanup.callback(lambda: journal.close(keep=self._keep_journal))
+            self._cleanup.callback(lambda: journal.close(keep=self.keeps_journal))
             file = AtomicFile(self.location.path, as_private_as=[source], swept=True)
             self._file = self._cleanup.enter_context(file)
             return journal
@@ -230,27 +233,14 @@ class SideFileWriter:
             index, format = container.seal(manifest.dump()), self.location.format
             self._file.write(container.stop(format) + index + container.trailer(format, len(index)))
             self._file.commit()
-            self.is_committed = True
-            self.drop_journal()
+            self.keeps_journal = False
             return True
-
-    def drop_journal(self) -> None:
-        self._keep_journal = False
 
     def close(self) -> None:
         if os.getpid() == self._process:  # A forked child has nothing of its own to clear away.
             with self._mutex, writing(self.location.path):
                 self._file = None
                 self._cleanup.close()
-
-    def _sweep(self) -> None:
-        """Remove the temporary files of a build that was killed."""
-        if not self._lock.was_abandoned:  # Listing the folder for each shard would be quadratic.
-            return
-        for leftover in temporaries(self.location.path):
-            with suppress(OSError):
-                os.unlink(leftover)
-                self.swept.append(leftover)
 
 
 class Cleaner:
@@ -301,7 +291,7 @@ def sweep(location: Location) -> None:
     """Remove a killed build's lock and temporary file. Its journal may still be of use."""
     if os.path.exists(location.lock):
         with suppress(OSError), SideFileWriter(location) as writer:
-            writer.try_acquire()
+            writer.acquire()
 
 
 def _state(path: str) -> str:

@@ -1,4 +1,4 @@
-"""The `Executor` interface, and the one for this machine: a pool of worker processes.
+"""The executor for this machine, and its pool of worker processes.
 
 Not multiprocessing: its fork is unsafe beside threads and CUDA, and its spawn runs the user's
 script again.
@@ -16,7 +16,6 @@ import sys
 import threading
 import time
 import weakref
-from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -30,59 +29,6 @@ from preprocessors.errors import PrepError
 
 if TYPE_CHECKING:
     from prep_cli.stages.loaded import StageHandle
-
-
-class Executor(ABC):
-    """A place where tasks and stages run. Any thread may call it, and waits for the result."""
-
-    calls_per_core = 1
-    """How many calls of `call_stage` it takes to keep one core busy."""
-    is_cluster = False
-    shares_storage = False
-    """Whether other machines read and write the sources' files by themselves."""
-    gpu: str | None = None
-    """The name of a GPU that other machines have used."""
-
-    @property
-    @abstractmethod
-    def cores(self) -> int:
-        """How many cores there are to keep busy."""
-
-    @property
-    def cluster_size(self) -> int | None:
-        """How many workers the cluster has, once it has been used."""
-        return None
-
-    @abstractmethod
-    def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
-        """Run a task, which is a function of prep's own, on any free core."""
-
-    @abstractmethod
-    def can_inline(self, handle: StageHandle) -> bool:
-        """Tell whether a task can load and run this stage by itself, wherever it is."""
-
-    @abstractmethod
-    def call_stage(
-        self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
-    ) -> Result:
-        """Do `handle.call` where the stage runs. The first call must be of `describe`."""
-
-    @abstractmethod
-    def unload_stage(self, handle: StageHandle) -> None:
-        """Free a stage, and end its processes."""
-
-    @abstractmethod
-    def expect(self, size: int, module: str) -> None:
-        """Get ready for tasks from a module, on this many more bytes."""
-
-    @abstractmethod
-    def require_gpu(self) -> None:
-        """Raise if `--device gpu` cannot be met, though no stage has asked for the GPU."""
-
-    @abstractmethod
-    def close(self) -> None:
-        """End all processes. Calls that are under way fail soon after."""
-
 
 if sys.platform == "linux":
     import fcntl
@@ -186,10 +132,10 @@ CALLS_IN_FLIGHT = 2
 """Concurrent calls for each core. With its next call at hand, a worker never waits for us."""
 
 WORKER_SECONDS = 0.4
-"""A worker takes half as long to start, so there is one for each such span of work."""
+"""One worker is started for each such span of work. Starting one takes half as long."""
 
 _BYTES_PER_WORKER = 32 << 20
-"""Any pipeline takes that long for this much text."""
+"""Any pipeline takes at least `WORKER_SECONDS` for this much text."""
 
 _EXTRA_CALLS = 8
 """A source has up to this many more calls than megabytes, as its first blocks are small."""
@@ -289,6 +235,7 @@ class ProcessPool:
         Worker.stop(workers, gently=idle)
 
     def close(self) -> None:
+        """End all processes. Calls that are under way fail soon after."""
         with self._mutex:
             self._closed = True
             workers = [worker for group in self._workers.values() for worker in group]
@@ -309,7 +256,7 @@ class ProcessPool:
             Worker.stop([worker])
 
     def _workers_worth_starting(self) -> int:
-        """Go by the time that the expected calls will take, or after those, that all have taken."""
+        """Estimate from the time of the calls to come, or if those are unknown, of past calls."""
         calls_left = (self._expected >> 20) - self._calls
         is_unknown = calls_left < -_EXTRA_CALLS
         seconds = self._seconds * (1 if is_unknown else calls_left / max(1, self._calls))
@@ -336,31 +283,50 @@ def _import(module: str) -> None:
     import_module(module)
 
 
-class LocalExecutor(ProcessPool, Executor):
-    """An executor that uses this process and a pool of workers, which start as they are needed."""
+class LocalExecutor(ProcessPool):
+    """The place where tasks and stages run. Any thread may call it, and waits for the result.
+
+    It uses this process and the pool's workers. A cluster's executor extends it.
+    """
+
+    calls_per_core = 1
+    """How many calls of `call_stage` it takes to keep one core busy."""
+    is_cluster = False
+    cluster_size: int | None = None
+    """How many workers the cluster has, once it has been used."""
+    gpu: str | None = None
+    """The name of a GPU that other machines have used."""
 
     @property
     def cores(self) -> int:
+        """How many cores there are to keep busy."""
         return self._cores
 
     def can_inline(self, handle: StageHandle) -> bool:
+        """Tell whether a task can load and run this stage by itself, wherever it is."""
         stage = handle.stage
         return stage.is_built_in if handle.fitting else stage.can_inline(handle.device)
 
     def call_stage(
         self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
     ) -> Result:
-        """Call a method of the loaded stage. One caller at a time always gets the same process."""
+        """Do `handle.call` where the stage runs. The first call must be of `describe`.
+
+        One caller at a time always gets the same process.
+        """
         if not handle.in_workers:
             return handle.call(method, *arguments)
         group = WorkerGroup(handle.token, handle.stage.name, partial(handle.load, handle.pickled))
         return self.call_in(group, partial(handle.call, method, *arguments))
 
     def unload_stage(self, handle: StageHandle) -> None:
+        """Free a stage, and end its processes on this machine."""
         handle.unload()
         self.close_group(handle.token)
 
-    def require_gpu(self) -> None:
-        from preprocessors.device import open_gpu
 
-        open_gpu()
+def require_gpu() -> None:
+    """Raise if this process cannot open a GPU."""
+    from preprocessors.device import open_gpu
+
+    open_gpu()

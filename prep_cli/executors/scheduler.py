@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING, Self
 
-from prep_cli.executors.local import Executor
+from prep_cli.executors.local import LocalExecutor
 from prep_cli.stages.stage import Stage
 from prep_cli.system.process import usable_cores
 
@@ -26,7 +26,7 @@ class Scheduler:
     """
 
     def __init__(
-        self, executor: Executor, note: Callable[[str], None], *, shared: bool = False
+        self, executor: LocalExecutor, note: Callable[[str], None], *, shared: bool = False
     ) -> None:
         self.executor = executor
         self.closed = False
@@ -34,8 +34,8 @@ class Scheduler:
         self._shared = shared
         self._runners: dict[object, StageRunner] = {}
         self._mutex = threading.Lock()
-        # A task waits for the GIL between its calls. Where there is no other core that a second
-        # one could take, that one fills the gaps.
+        # A task waits for the GIL between its C calls, so two tasks share each core. If -j leaves
+        # cores free, the second task would take one of those, and so there is only one.
         has_all_cores = executor.is_cluster or executor.cores >= usable_cores()
         self._free_cores = threading.Semaphore(
             2 * usable_cores() if has_all_cores else executor.cores
@@ -54,11 +54,14 @@ class Scheduler:
         self.closed = True
         self._cleanup.close()
 
+    def check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("the work has been stopped")
+
     def call_here(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         """Run a task that seldom holds the GIL on the calling thread, once a core is free."""
         with self._free_cores:
-            if self.closed:
-                raise RuntimeError("the work has been stopped")
+            self.check_open()
             return function(*arguments)
 
     @contextmanager
@@ -72,16 +75,10 @@ class Scheduler:
         is_shared = self._shared and stage.spec and not fitting
         key = (stage.spec.text, stage.cwd, device, cores) if is_shared and stage.spec else object()
         with self._mutex:
-            if self.closed:
-                raise RuntimeError("the work has been stopped")
+            self.check_open()
             if not ((runner := self._runners.get(key)) and runner.is_current()):
-                runner = StageRunner(
-                    StageHandle(stage, device, fitting),
-                    cores,
-                    self.executor,
-                    self._threads,
-                    self._note,
-                )
+                handle = StageHandle(stage, device, fitting)
+                runner = StageRunner(handle, cores, self.executor, self._threads, self._note)
                 self._runners[key] = runner
                 self._cleanup.callback(runner.close)
         try:

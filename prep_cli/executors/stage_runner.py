@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from prep_cli.executors.local import WORKER_SECONDS, Executor, WorkerDiedError
+from prep_cli.executors.local import WORKER_SECONDS, LocalExecutor, WorkerDiedError
 from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_order
 from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
 from prep_cli.stages.stage import LineError
@@ -34,7 +34,7 @@ class StageRunner:
         self,
         handle: StageHandle,
         cores: int,
-        executor: Executor,
+        executor: LocalExecutor,
         threads: ThreadPoolExecutor,
         note: Callable[[str], None],
     ) -> None:
@@ -55,7 +55,7 @@ class StageRunner:
         self._width = cores * executor.calls_per_core
         """How many time slices may run at once."""
         self._held_back = self._width - 1 if in_workers and not executor.is_cluster else 0
-        """Those that wait until the stage has had enough work for more processes."""
+        """How many slots stay closed until the stage has had enough work for more processes."""
         self._slots = threading.Semaphore(self._width - self._held_back)
         self._seconds = 0.0
         self._may_move = stage.spec is None and stage.key is not None and cores > 1
@@ -173,9 +173,8 @@ class StageRunner:
     def _move_to_workers(self) -> None:
         stage = self.stage
         try:
-            handle = replace(
-                self.handle, in_workers=True, pickled=pack_object(stage.instance, stage.code)
-            )
+            pickled = pack_object(stage.instance, stage.code)
+            handle = replace(self.handle, in_workers=True, pickled=pickled)
             self._log(self._executor.call_stage(handle, LoadedStage.describe)[1])
             self.handle = handle
         except Exception as error:  # Pickling an object, or loading it, can raise anything.
@@ -201,9 +200,8 @@ class StageRunner:
             first, seconds = 0, joined.seconds / len(waiting)
             for block, result in waiting:
                 part = spans[slice(*np.searchsorted(spans.line, [first, first + len(block)]))]
-                result.set_result(
-                    StageResult(len(block), part.on_lines(part.line - first), seconds)
-                )
+                rows = part.on_lines(part.line - first)
+                result.set_result(StageResult(len(block), rows, seconds))
                 first += len(block)
         except LineError:
             pass

@@ -68,7 +68,7 @@ def test_the_outputs_are_those_of_a_local_run(job, shared, monkeypatch):
     prep("run", *job, "--cache-dir", "local-cache", "--output-dir", "local")
     with monkeypatch.context() as patch:
         patch.setattr(Reader, "_read", None)
-        patch.setattr(SideFile, "unpack", None)
+        patch.setattr(SideFile, "fields", None)
         said = prep("run", *job, "--output-dir", "out", "--json", *shared).stdout
     assert {json.loads(line)["workers"] for line in said.splitlines()} == {2}
     assert contents("out") == contents("local")
@@ -119,7 +119,7 @@ def test_fitting_gives_the_same_state(shared, monkeypatch):
     prep(*job, "--cache-dir", "local-cache")
     os.rename("v.json", "local.json")
     monkeypatch.setattr(Reader, "_read", None)
-    monkeypatch.setattr(SideFile, "unpack", None)
+    monkeypatch.setattr(SideFile, "fields", None)
     prep(*job, *shared)
     assert Path("v.json").read_bytes() == Path("local.json").read_bytes()
 
@@ -204,7 +204,7 @@ def test_shards_in_an_object_store(bucket, own_cluster, monkeypatch):
         bucket[f"in/{number}.txt"] = b"pay %d\nthe same\n" % number
     job = "run", bucket / "in", "-p", "rules", "-p", "dedup", "--output-dir", bucket / "out"
     monkeypatch.setattr(paths, "_digest", None)
-    monkeypatch.setattr(SideFile, "unpack", None)
+    monkeypatch.setattr(SideFile, "fields", None)
     prep(*job, "--cache-dir", bucket / "cache", "--scheduler", cluster.address, "--shared-storage")
     assert [bucket[f"out/{number}.txt"].count(b"\n") for number in range(3)] == [2, 1, 1]
 

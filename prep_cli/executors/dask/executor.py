@@ -29,7 +29,6 @@ from prep_cli.executors.dask.worker import WorkerNotReadyError
 from prep_cli.executors.local import (
     CALLS_IN_FLIGHT,
     Arguments,
-    Executor,
     LocalExecutor,
     ProcessPool,
     Result,
@@ -60,21 +59,20 @@ _MAX_FAILED_SETUPS = 5
 """How often one call may meet a worker that vanishes while it is being set up."""
 
 
-class DaskExecutor(Executor):
-    """An executor on a Dask cluster, to which it connects only when there is work.
+class DaskExecutor(LocalExecutor):
+    """An executor that sends its work to a Dask cluster, and connects only when there is some.
 
-    It uses `jobs` cores, or as many as there are then.
+    It uses `jobs` cores, or as many as there are then. Each stage is loaded on this machine first.
+    The workers unload theirs when the connection is closed.
     """
 
     calls_per_core = CALLS_IN_FLIGHT
     is_cluster = True
 
     def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
-        self.shares_storage = settings.shared_storage
+        super().__init__(1)
         self._settings = settings
         self._note = note
-        self._local = LocalExecutor(1)
-        """Each stage is loaded on this machine first."""
         self._stages: dict[str, RemoteStage] = {}
         self._setting_up: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._connecting = threading.Lock()
@@ -88,10 +86,6 @@ class DaskExecutor(Executor):
         self._connect()
         return self._settings.jobs or max(2, sum(self._threads))
 
-    @property
-    def cluster_size(self) -> int | None:
-        return len(self._threads) or None
-
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         result: Result = self._call(None, function, *arguments)
         return result
@@ -99,36 +93,29 @@ class DaskExecutor(Executor):
     def can_inline(self, handle: StageHandle) -> bool:
         stage = handle.stage
         needs_no_files = handle.fitting or (not stage.declared_files() and stage.revision() == "")
-        return self._local.can_inline(handle) and needs_no_files
+        return super().can_inline(handle) and needs_no_files
 
     def call_stage(
         self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
     ) -> Result:
         if handle.token not in self._stages:
             if self.can_inline(handle):
-                return self._local.call_stage(handle, method, *arguments)
+                return super().call_stage(handle, method, *arguments)
             if max(self._threads, default=0) > 1:
                 advice = "start them with --nworkers N --nthreads 1 to use all"
                 self._note(f"{handle.stage.name} uses one core of each worker: {advice}")
-            self._stages[handle.token] = RemoteStage(handle, self._local, self._call)
+            self._stages[handle.token] = RemoteStage(handle, self, self._call)
         result: Result = self._stages[handle.token].call(method, *arguments)
         return result
 
-    def unload_stage(self, handle: StageHandle) -> None:
-        """Unload it on this machine. The workers do so when the connection is closed."""
-        self._local.unload_stage(handle)
-
     def expect(self, size: int, module: str) -> None:
         """Do nothing, as the workers are there already."""
-
-    def require_gpu(self) -> None:
-        """Do nothing, as each worker was asked when it was set up."""
 
     def close(self) -> None:
         self._failure = PrepError("the work has been stopped")
         if self._connection:
             self._connection.close()
-        self._local.close()
+        super().close()
 
     def _connect(self) -> Connection:
         """Connect and check the workers, only once, also if that fails."""
@@ -137,6 +124,7 @@ class DaskExecutor(Executor):
                 try:
                     self._connection = Connection(self._settings, self._note)
                     self._threads = self._connection.start()
+                    self.cluster_size = len(self._threads)
                 except PrepError as error:
                     self._failure = error
             if self._failure:
@@ -362,9 +350,8 @@ class RemoteStage:
         self._stage = stage = handle.stage
         self._pool = pool
         self._submit = submit
-        self._probe = WorkerGroup(
-            handle.token, stage.name, path_tracing.install if stage.plugin else None
-        )
+        initializer = path_tracing.install if stage.plugin else None
+        self._probe = WorkerGroup(handle.token, stage.name, initializer)
         self._probed = FileAccesses()
         self._lookups = PathLookups()
         self._revision: str | None = None
@@ -382,10 +369,8 @@ class RemoteStage:
         with self._mutex:
             bundle = self._bundle = self._bundle or self._make_bundle(method, *arguments)
         report: worker.Report = self._submit(bundle, worker.call, method, *arguments)
-        read = [
-            *self._probed.read,
-            *filter(self._is_ours, map(self._as_here, report.result.accesses.read)),
-        ]
+        theirs = map(self._as_here, report.result.accesses.read)
+        read = [*self._probed.read, *filter(self._is_ours, theirs)]
         self._check_lookups(report)
         return replace(report.result, accesses=FileAccesses(read, self._probed.written))
 

@@ -20,7 +20,7 @@ from typing import Any, NamedTuple
 
 from prep_cli.executors.dask import bundle as path_tracing
 from prep_cli.executors.dask.bundle import PathLookups, StageBundle, is_installed, mirrored
-from prep_cli.executors.local import ProcessPool, Worker, WorkerGroup
+from prep_cli.executors.local import ProcessPool, Worker, WorkerGroup, require_gpu
 from prep_cli.stages import tracing
 from prep_cli.stages.adapters import Items, StageResult
 from prep_cli.stages.loaded import LoadedStage, StageHandle
@@ -210,7 +210,7 @@ class WorkerState:
         return worker.call(_relay, call)
 
     def require_gpu(self) -> None:
-        self._pool.call_in(self._any, _require_gpu)
+        self._pool.call_in(self._any, require_gpu)
 
     def missing_files(self, bundle: StageBundle) -> list[str] | None:
         """Return the files that must be sent, or None if the bundle is loaded."""
@@ -277,12 +277,6 @@ class WorkerState:
 def _relay(call: bytes) -> bytes:
     function, arguments = pickle.loads(call)
     return pickle.dumps(function(*arguments), pickle.HIGHEST_PROTOCOL)
-
-
-def _require_gpu() -> None:
-    from preprocessors.device import open_gpu
-
-    open_gpu()
 
 
 def _link_if_shared(path: str, digest: str, copy: str) -> bool:
