@@ -24,7 +24,7 @@ from prep_cli.executors.scheduler import Scheduler
 from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
-from prep_cli.stages.stage import DependencyPath, Stage, dependency_paths, older_keys
+from prep_cli.stages.stage import Stage, dependency_paths, older_keys
 from prep_cli.system.dependencies import EXISTENCE, content_digest, split_lookup
 from prep_cli.system.paths import shortest
 from preprocessors.breaks import cut
@@ -51,15 +51,12 @@ class BlockProcessor:
     reference: SideFile | None
     scheduler: Scheduler
     observer: Observer
-    _stopped: bool = False
+    stopped: threading.Event = field(default_factory=threading.Event)
+    """It ends the blocks in flight, which must not go on using stages that other builds need."""
     _titles: dict[Layout, TitleEntities | None] = field(default_factory=dict)
 
-    def stop(self) -> None:
-        """End the blocks in flight, which must not go on using stages that other builds need."""
-        self._stopped = True
-
     def check_running(self) -> None:
-        if self._stopped or self.scheduler.closed:
+        if self.stopped.is_set() or self.scheduler.closed:
             raise RuntimeError("the work has been stopped")
 
     def process(self, source: SourceBlock) -> BlockResult:
@@ -272,27 +269,26 @@ class DependencyTracker:
             for path, digest in self._runner.read[self._reads_seen :] if self._runner else ():
                 for dependency in dependency_paths(self.stage, path):
                     if self.fingerprint.files.setdefault(dependency, digest) != digest:
-                        self._changed(dependency)
+                        self._changed(dependency.locate(self.stage))
                 self._reads_seen += 1
 
     def finish(self) -> None:
         """Raise if a file has changed under the preprocessor."""
-        written = self._runner.written if self._runner else ()
         for dependency, digest in list(self.fingerprint.files.items()):
             path = dependency.locate(self.stage)
-            now = content_digest(path)
-            if split_lookup(path)[1] in written and now is None:  # The plugin's own scratch file.
+            now, is_written = content_digest(path), split_lookup(path)[1] in self.runner().written
+            if is_written and now is None:  # The plugin's own scratch file.
                 del self.fingerprint.files[dependency]
-            elif split_lookup(path)[1] in written or self._was_awaited(dependency):
+            elif is_written or self._was_awaited(path):
                 # Its own cache, like a file that it has waited for, counts as it was left.
                 self.fingerprint.files[dependency] = now
             elif now != digest and os.path.exists(path):
-                self._changed(dependency)
+                self._changed(path)
 
-    def _was_awaited(self, dependency: DependencyPath) -> bool:
+    def _was_awaited(self, path: str) -> bool:
         """Tell whether a lookup has had several answers, of a path that was never read."""
-        kind, subject = split_lookup(path := dependency.locate(self.stage))
-        read = self._runner.read if self._runner and kind == EXISTENCE else ()
+        kind, subject = split_lookup(path)
+        read = self.runner().read if kind == EXISTENCE else ()
         paths = [os.path.normpath(os.path.join(self.stage.cwd, name)) for name, _ in read]
         return paths.count(path) > 1 and subject not in paths
 
@@ -305,8 +301,7 @@ class DependencyTracker:
             )
         self.fingerprint.revision = self.fingerprint.revision if self.stage.plugin else loaded
 
-    def _changed(self, dependency: DependencyPath) -> None:
-        path = dependency.locate(self.stage)
+    def _changed(self, path: str) -> None:
         # A lookup keeps its first answer, so a later one only makes the side file stale.
         if not (split_lookup(path)[0] or (self._runner and path in self._runner.written)):
             raise InputChangedError(

@@ -119,7 +119,7 @@ class Build:
                 processor = BlockProcessor(
                     plan, stages, extractors, cache, self.reference, self.scheduler, self.observer
                 )
-                stack.callback(processor.stop)
+                stack.callback(processor.stopped.set)
                 header = self._header(plan)
                 if writer:
                     writer.add_header(header)
@@ -322,7 +322,7 @@ def open_writer(
     waiting = f"{source}: waiting for another prep that is writing its side file"
     with ExitStack() as stack:
         for location in choices:
-            writer = stack.enter_context(SideFileWriter(location))
+            writer = stack.enter_context(closing(SideFileWriter(location)))
             with writing(location.path):
                 try:
                     _check_replaceable(source, settings, location, policy)

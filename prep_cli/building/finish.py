@@ -110,7 +110,8 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
     source, original = task.source, Block(task.source.data)
     lines = Block(cut(original.data)) if has_breaks(original.data) else original
     spans = [
-        _in_field(task.run(n, lines), source, plan.whole_fields.get(n)) for n in plan.extractors
+        _in_field(task.run(number, lines), source, plan.whole_fields.get(number))
+        for number in plan.extractors
     ]
     if plan.headings and (source.table or lines is not original):
         # A heading's label goes before that of a value's form, and after that of a named field.
@@ -224,7 +225,7 @@ def _pack(task: BlockTask, plan: BuildPlan, masked: MaskedBlock) -> BlockResult:
     dumped = [column.dump() for column in task.columns]
     if hashes := plan.line_hashes(source, {column.breaks for column in task.columns}):
         for number, info in plan.filters.values():
-            if _sees_only_its_line(info, source):  # Its hashes would be those, unveiled.
+            if _sees_only_its_line(info, source):  # `given` has those hashes, with no veil.
                 dumped[number]["given"] = bytes(len(dumped[number]["given"]))
     if hashes and plan.store == "spans":
         payload = pack_spans(masked, dump_spans(masked), dumped, hashes)

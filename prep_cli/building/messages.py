@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import zip_longest
 from typing import Any
 
 from prep_cli.cache.manifest import Manifest, Totals
@@ -79,7 +80,7 @@ class Summary:
             missing=manifest.missing if manifest.header.config.table else None,
             tokens=totals.tokens if encoder else None,
             unknown=totals.unknown if has_unknown else None,
-            dropped=manifest.count_dropped(totals),
+            dropped=dict(zip_longest(manifest.filters, totals.dropped, fillvalue=0)),  # type: ignore[arg-type]
         )
 
 

@@ -148,7 +148,7 @@ MAX_LINE_ENTITIES = 500_000
 """The most entities on one line, which is processed whole. Each takes up to a kilobyte."""
 
 _SAMPLE_BYTES = 8192
-"""The gap between samples. It is less than the smallest block, so any piece of a block has one."""
+"""The gap between samples. No block is shorter, so one cut out of an old block has a sample."""
 
 
 @dataclass(frozen=True)

@@ -329,10 +329,6 @@ class Manifest:
     def pad_id(self) -> int:
         return (self.encoder.ids["pad_id"] if self.encoder else None) or 0
 
-    def count_dropped(self, totals: Totals) -> dict[str, int]:
-        """Return `totals.dropped` by the filters' names."""
-        return dict(zip_longest(self.filters, totals.dropped, fillvalue=0))  # type: ignore[arg-type]
-
     @property
     def known_lengths(self) -> dict[str, int]:
         """The lines, by `masking_digest`, of itself and each earlier one whose values it has."""

@@ -33,13 +33,13 @@ Render = Callable[[int, MaskedBlock], Rendered]
 """Turns a numbered block into what the caller wants. It is called from several threads."""
 
 _READERS = 8
-"""More would only wait for the one thread that writes their output."""
+"""The most cores that read blocks. More would wait for the one thread that writes the output."""
 
 _SHAPE_ERRORS = (MalformedError, KeyError, TypeError, ValueError)
 
 
 def text_of(_: int, block: MaskedBlock) -> bytes:
-    """Return a block's kept text. For this `Render` alone, plain text's entities stay packed."""
+    """Return a block's kept text. `SideFile.blocks` skips the entities for this `Render`."""
     text = block.kept_lines(block.text)
     return with_newlines(text) if block.rest else text
 
@@ -188,9 +188,9 @@ class SideFile:
             if not source.values and (source.has_jumps or source.has_passed(index)):
                 blocks = map(self.whole_block, range(len(self.manifest.blocks)))
                 source.values = [compress(whole.values) for whole in blocks]
-        return (
-            decompress(source.values[index]) if source.values else values_in(source[index], block)
-        )
+        if source.values:
+            return decompress(source.values[index])
+        return values_in(source[index], block)
 
     def ids(self, index: int, sizes_only: bool) -> tuple[LineValues, list[int]]:
         """Return only a block's ids and its mismatched lines, which is several times quicker."""
@@ -286,7 +286,7 @@ class SourceBlocks:
         self.mutex = threading.Lock()
         self._has_begun = False
         self._size = manifest.source_size
-        """What has been appended since does not keep the rest from being restored."""
+        """Reading stops here, so that lines which were appended later do not prevent a restore."""
         self._keys = [entry.key for entry in manifest.blocks]
         self._blocks: Iterator[SourceBlock] = iter(())
         self._next = len(self._keys)
@@ -317,10 +317,10 @@ class SourceBlocks:
         self._next += 1
         if block is None or not block.key.startswith(expected):  # Format 2 has no spellings.
             self._next = len(self._keys)
-            message = (
-                f"{self._source.name}: changed while it was being read, or since it was masked"
+            raise NotCachedError(
+                f"{self._source.name}: changed while it was being read, or since it was masked",
+                "Once nothing writes to it, run prep again.",
             )
-            raise NotCachedError(message, "Once nothing writes to it, run prep again.")
         if self._next == len(self._keys):
             self._blocks = iter(())  # This closes the file.
         _recent[expected] = block

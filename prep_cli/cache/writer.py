@@ -6,10 +6,10 @@ import threading
 import time
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cache
-from typing import Any, BinaryIO, ClassVar, NamedTuple, Self
+from typing import Any, BinaryIO, ClassVar, NamedTuple
 
 from prep_cli.cache import container
 from prep_cli.cache.container import checksum, pack, unpack
@@ -178,12 +178,6 @@ class SideFileWriter:
         self._cleanup = ExitStack()
         self._mutex = threading.RLock()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
     def acquire(self, on_wait: Callable[[], None] | None = None) -> bool:
         """Take the lock, and tell whether that worked. Raises OSError if it cannot be written.
 
@@ -264,7 +258,7 @@ class Cleaner:
 
     def _remove(self, location: Location, files: list[str]) -> Iterator[str]:
         prepare_upload(location.path)
-        with writing(location.path), SideFileWriter(location) as writer:
+        with writing(location.path), closing(SideFileWriter(location)) as writer:
             waiting = f"{location.path}: waiting for another prep that is writing it"
             writer.acquire(lambda: self._note(waiting))
             StatCache(location.path, "verified").forget()
@@ -290,7 +284,7 @@ def remove_others(location: Location, candidates: list[Location]) -> None:
 def sweep(location: Location) -> None:
     """Remove a killed build's lock and temporary file. Its journal may still be of use."""
     if os.path.exists(location.lock):
-        with suppress(OSError), SideFileWriter(location) as writer:
+        with suppress(OSError), closing(SideFileWriter(location)) as writer:
             writer.acquire()
 
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any
 
 from prep_cli.executors.local import LocalExecutor
 from prep_cli.stages.stage import Stage
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from prep_cli.executors.stage_runner import StageRunner
 
 
-class Scheduler:
+class Scheduler(ExitStack):
     """The owner of an executor and of the stages that run on it. Any thread may use it.
 
     A `shared` one serves several builds, at once or in turn, and keeps their stages loaded.
@@ -28,6 +28,7 @@ class Scheduler:
     def __init__(
         self, executor: LocalExecutor, note: Callable[[str], None], *, shared: bool = False
     ) -> None:
+        super().__init__()
         self.executor = executor
         self.closed = False
         self._note = note
@@ -40,19 +41,12 @@ class Scheduler:
         self._free_cores = threading.Semaphore(
             2 * usable_cores() if has_all_cores else executor.cores
         )
-        self._cleanup = ExitStack()
-        self._cleanup.callback(executor.close)
+        self.callback(executor.close)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
+    def __exit__(self, *error: Any) -> None:
         """Unload every stage and close the executor. Work that is under way fails soon after."""
         self.closed = True
-        self._cleanup.close()
+        super().__exit__(*error)
 
     def check_open(self) -> None:
         if self.closed:
@@ -80,7 +74,7 @@ class Scheduler:
                 handle = StageHandle(stage, device, fitting)
                 runner = StageRunner(handle, cores, self.executor, self._threads, self._note)
                 self._runners[key] = runner
-                self._cleanup.callback(runner.close)
+                self.callback(runner.close)
         try:
             yield runner
         finally:
@@ -93,5 +87,5 @@ class Scheduler:
         from concurrent.futures import ThreadPoolExecutor
 
         threads = ThreadPoolExecutor(self.executor.cores * self.executor.calls_per_core)
-        self._cleanup.callback(threads.shutdown, wait=False, cancel_futures=True)
+        self.callback(threads.shutdown, wait=False, cancel_futures=True)
         return threads
