@@ -42,7 +42,7 @@ from preprocessors.breaks import (
     rejoin,
     with_newlines,
 )
-from preprocessors.errors import PrepError
+from preprocessors.errors import PrepError, UsageError
 
 _CHUNK = 1024
 
