@@ -83,7 +83,7 @@ def test_json_inside_a_string_stays_valid_and_is_restored(name, indent):
 
 
 @pytest.mark.parametrize("before", ["", " ", "\n  "])
-@pytest.mark.parametrize("placeholder", ["fake", "<{label}_{hash}>", "{label} {n}"])
+@pytest.mark.parametrize("placeholder", ["fake", "<{label}_{hash}>", "({label} {n})"])
 def test_json_inside_a_string_stays_valid_with_any_placeholder(placeholder, before, monkeypatch):
     monkeypatch.setenv("PREP_KEY", "sixteen bytes or more")
     rows = [{"a": before + '{"phone": 4155550100, "zip": 94107, "n": 1}'}]
