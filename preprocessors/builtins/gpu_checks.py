@@ -16,7 +16,7 @@ from preprocessors.builtins.ner.network import (
     Floats,
     Network,
     TensorSource,
-    arrange_weights,
+    make_network,
     one_blas_thread,
 )
 from preprocessors.builtins.rules import Rules
@@ -151,11 +151,11 @@ def check_ner(
         ids = rng.integers(architecture.vocabulary, size=lengths.sum())
         shared = lengths[-cpu_sentences:]
 
-        cpu = Network(architecture, arrange_weights(tensors, architecture, np, "float32"), np)
+        cpu = make_network(tensors, architecture, np, "float32")
         with one_blas_thread() if find_spec("threadpoolctl") else nullcontext():
             expected, cpu_rate = _measure(cpu, ids[-shared.sum() :], shared)
         for dtype, tolerance in TOLERANCES.items():
-            gpu = Network(architecture, arrange_weights(tensors, architecture, xp, dtype), xp)
+            gpu = make_network(tensors, architecture, xp, dtype)
             logits, gpu_rate = _measure(gpu, ids, lengths)
             error = float(np.abs(logits[-len(expected) :] - expected).max())
             name = f"ner {architecture.model_type} {dtype}"

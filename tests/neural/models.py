@@ -10,7 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from preprocessors.builtins.gpu_checks import TAGS, seeded_tensors
 from preprocessors.builtins.ner import Ner
 from preprocessors.builtins.ner.architecture import NAMES, Architecture
-from preprocessors.builtins.ner.network import arrange_weights
+from preprocessors.builtins.ner.network import make_network
 
 WORDS = ["and", "so", "on", "said", "in", "Maria", "Var", "##ga", "Berlin", "maria", "jose"]
 LETTERS = [*string.ascii_letters, "ë"]
@@ -29,7 +29,7 @@ def seeded_weights(architecture):
     def record(name, shape):
         return tensors.setdefault(name, source(name, shape))
 
-    arrange_weights(record, architecture, np, "float32")
+    make_network(record, architecture, np, "float32")
     return tensors
 
 

@@ -164,7 +164,7 @@ def test_a_name_is_found_once_wherever_it_lies_in_a_long_line(lookup):
 
 @pytest.mark.parametrize("length", [47, 48, 81, 82, 500])
 def test_windows_own_each_piece_once_and_give_it_context(length):
-    start, end, own_start, own_end = cut_windows(np.array([5, 5 + length]), 48).T
+    start, end, own_start, own_end = cut_windows(np.array([5, 5 + length]), 46).T
     assert own_start.tolist() == [5, *own_end[:-1]]
     assert own_end[-1] == end[-1] == 5 + length
     assert set(end - start) == {46}
@@ -172,7 +172,7 @@ def test_windows_own_each_piece_once_and_give_it_context(length):
 
 
 def test_batches_are_even():
-    windows = cut_windows(np.arange(0, 89, 8), 48)  # 11 windows of 10 tokens.
+    windows = cut_windows(np.arange(0, 89, 8), 46)  # 11 windows of 10 tokens.
     assert [count_fitting(windows, budget) for budget in (1, 59, 100, 110)] == [1, 5, 6, 11]
 
 

@@ -7,13 +7,7 @@ from neural.models import TINY, TINY_DISTILBERT, save_model
 
 from preprocessors.builtins.gpu_checks import FULL_SIZE, check_ner
 from preprocessors.builtins.ner.architecture import read_architecture
-from preprocessors.builtins.ner.network import (
-    CpuSteps,
-    GpuSteps,
-    Network,
-    kernel_source,
-    read_weights,
-)
+from preprocessors.builtins.ner.network import CpuSteps, GpuSteps, kernel_source, read_network
 from preprocessors.device import to_host
 
 # Sizes that fill neither a warp nor a pack, as TinyBERT's do not.
@@ -30,8 +24,8 @@ each_architecture = pytest.mark.parametrize(
 
 def logits(folder, xp, dtype="float32"):
     architecture = read_architecture(folder / "config.json", "tiny")
-    weights = read_weights(folder / "model.safetensors", architecture, xp, dtype)
-    return to_host(Network(architecture, weights, xp).logits(IDS, LENGTHS))
+    network = read_network(folder / "model.safetensors", architecture, xp, dtype)
+    return to_host(network.logits(IDS, LENGTHS))
 
 
 @each_architecture
@@ -130,6 +124,6 @@ def test_int8_is_near_float32_and_does_not_depend_on_the_batch(architecture, tmp
     exact, together = logits(tmp_path, np), logits(tmp_path, np, "int8")
     assert 0 < np.abs(together - exact).mean() < 0.05 * exact.std()
     read = read_architecture(tmp_path / "config.json", "tiny")
-    network = Network(read, read_weights(tmp_path / "model.safetensors", read, np, "int8"), np)
+    network = read_network(tmp_path / "model.safetensors", read, np, "int8")
     alone = [network.logits(ids, [len(ids)]) for ids in np.split(IDS, np.cumsum(LENGTHS)[:-1])]
     np.testing.assert_allclose(np.concatenate(alone), together, rtol=0, atol=1e-5)

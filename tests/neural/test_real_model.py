@@ -66,7 +66,7 @@ def test_symbols_and_decomposed_accents_hide_no_name(ner, line, names, form):
 
 def test_the_letters_in_the_vocabulary_do_not_cover_their_scripts(ner):
     lines = ["Мария в Берлине", "他在北京", "マリアさん", "서울", "برلين", "दिल्ली", "Zoë"]
-    assert count_unknown(lines, ner._scripts()).total() == 6
+    assert count_unknown(lines, ner._recognizer.scripts).total() == 6
 
 
 def is_ordinary(line):

@@ -33,7 +33,7 @@ def model_with(pieces):
 )
 def test_a_script_is_covered_by_long_pieces_or_many_characters(pieces, expected):
     lines = [RUSSIAN, "他在北京 ok", "マリアさん", "Zoë ❤️", "😀", "The word 北京 means Beijing", ""]
-    assert count_unknown(lines, loaded(model_with(pieces))._scripts()) == expected
+    assert count_unknown(lines, loaded(model_with(pieces))._recognizer.scripts) == expected
 
 
 @pytest.mark.parametrize("command", ["run", "stream"])

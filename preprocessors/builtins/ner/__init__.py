@@ -8,11 +8,10 @@ spans. `transformers` is for the models that `ner` cannot run, and alone imports
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, ClassVar, Literal
 
-from preprocessors.builtins.ner.architecture import ROBERTA_TYPES, read_architecture, read_tags
+from preprocessors.builtins.ner.architecture import read_architecture, read_tags
 from preprocessors.contract import Extractor, Span
 from preprocessors.errors import UsageError, require_extra
 from preprocessors.helpers import hub
@@ -20,6 +19,7 @@ from preprocessors.helpers.scripts import screen_scripts
 from preprocessors.labels import PEOPLE, refuse_no_labels
 
 if TYPE_CHECKING:
+    from preprocessors.builtins.ner.recognizer import Recognizer
     from preprocessors.device import ArrayModule
 
 
@@ -35,6 +35,7 @@ LAYOUT = hub.ModelLayout(
 
 # Half of what BERT accepts. Taggers are trained on sentences, and miss names far into an input.
 WINDOW = 256
+CPU_BATCH_TOKENS, GPU_BATCH_TOKENS = 2048, 65536
 MEMO_BYTES = 64 << 20
 BYTES_PER_ENTRY = 300
 
@@ -42,23 +43,24 @@ BYTES_PER_ENTRY = 300
 class TokenClassifier(hub.UsesHubModel, Extractor):
     """The options and methods that `ner` and `transformers` share."""
 
-    _scripts: Callable[[], set[str]]
+    _name: ClassVar[str]
+    _recognizer: Recognizer
 
     def __init__(
         self,
-        name: str,
+        *,
         model: str,
-        labels: Sequence[str] | None,
-        min_score: float,
-        window: int,
-        any_script: bool,
+        labels: Sequence[str] | None = None,
+        min_score: float = 0.0,
+        window: int = WINDOW,
+        any_script: bool = False,
     ) -> None:
         if not 0 <= min_score <= 1:
             advice = "Give a probability, from 0 to 1."
-            raise UsageError(f"{name}: min_score is {min_score}", advice)
+            raise UsageError(f"{self._name}: min_score is {min_score}", advice)
         if window < 8:
-            raise UsageError(f"{name}: window is {window}", "Give 8 tokens or more.")
-        refuse_no_labels(name, labels)
+            raise UsageError(f"{self._name}: window is {window}", "Give 8 tokens or more.")
+        refuse_no_labels(self._name, labels)
         self.model = model
         self.labels = labels
         self.min_score = min_score
@@ -73,7 +75,7 @@ class TokenClassifier(hub.UsesHubModel, Extractor):
         if self.any_script or all(map(str.isascii, texts)):
             return None
         remedy = "Name a multilingual one as model=, or give any_script=true to go on."
-        return screen_scripts(texts, self._scripts(), remedy)
+        return screen_scripts(texts, self._recognizer.scripts, remedy)
 
 
 class Ner(TokenClassifier):
@@ -89,6 +91,7 @@ class Ner(TokenClassifier):
     thread_safe = True
     neutral_options = ("batch_tokens",)
     layout = LAYOUT
+    _name = "ner"
 
     def __init__(
         self,
@@ -102,7 +105,9 @@ class Ner(TokenClassifier):
         truecase: bool = True,
         any_script: bool = False,
     ) -> None:
-        super().__init__("ner", model, labels, min_score, window, any_script)
+        super().__init__(
+            model=model, labels=labels, min_score=min_score, window=window, any_script=any_script
+        )
         if batch_tokens is not None and batch_tokens < 1:
             raise UsageError(f"ner: batch_tokens is {batch_tokens}", "Give a positive number.")
         self.batch_tokens = batch_tokens
@@ -114,14 +119,9 @@ class Ner(TokenClassifier):
         require_extra("ner", "safetensors", "threadpoolctl", "tokenizers")
         import numpy as np
 
-        from preprocessors.builtins.ner.network import Network, read_weights
+        from preprocessors.builtins.ner.network import read_network
         from preprocessors.builtins.ner.recognizer import Recognizer, TagReader
-        from preprocessors.builtins.ner.tokenizer import (
-            CaseRestorer,
-            RobertaTokenizer,
-            WordPieceTokenizer,
-            known_scripts,
-        )
+        from preprocessors.builtins.ner.tokenizer import CaseRestorer, read_tokenizer
 
         xp = self.xp or np
         if self.dtype == "float16" and xp is np:
@@ -134,25 +134,25 @@ class Ner(TokenClassifier):
         folder = self._fetch_folder()
         architecture = read_architecture(folder / CONFIG, self.model)
         tags = TagReader("ner", architecture.tags, self.labels, self.min_score)
-        factory = (
-            RobertaTokenizer if architecture.model_type in ROBERTA_TYPES else WordPieceTokenizer
-        )
-        tokenizer = factory(folder, architecture.vocabulary)
-        self._scripts = cache(partial(known_scripts, tokenizer.native))
+        tokenizer = read_tokenizer(folder, architecture)
         self._case = CaseRestorer(tokenizer.native) if self.truecase else None
-        weights = read_weights(folder / WEIGHTS, architecture, xp, self.dtype)
-        network = Network(architecture, weights, xp)
-        self._recognizer = Recognizer(tokenizer, network, tags, self.window, self.batch_tokens)
+        network = read_network(folder / WEIGHTS, architecture, xp, self.dtype)
+        window = min(self.window, architecture.window)
+        batch_tokens = self.batch_tokens or (CPU_BATCH_TOKENS if xp is np else GPU_BATCH_TOKENS)
+        self._recognizer = Recognizer(tokenizer, network, tags, window, batch_tokens)
         if xp is not np:
             self._recognizer.compile_kernels()
         self._memo: dict[str, tuple[Span, ...]] = {}
         self._memo_bytes = 0
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
+        from preprocessors.builtins.ner.network import one_blas_thread
+
         # No lock: a full memo is replaced, never emptied, so other threads only add to this one.
         memo = self._memo
         new = [text for text in dict.fromkeys(texts) if text not in memo]
-        memo.update(zip(new, self._find(new), strict=True))
+        with one_blas_thread():
+            memo.update(zip(new, self._find(new), strict=True))
         self._memo_bytes += sum(map(len, new)) + BYTES_PER_ENTRY * len(new)
         if self._memo_bytes > MEMO_BYTES:
             self._memo, self._memo_bytes = {}, 0
@@ -168,17 +168,13 @@ class Ner(TokenClassifier):
         spans = {text: found[guess] for text, guess in guesses.items()}
         # Where the writer has capitals, those count, and a guess only adds people.
         for text in mixed:
-            people = [
-                span
-                for span in spans[text]
-                if span.label in PEOPLE and not any(map(partial(_covers, span), found[text]))
-            ]
-            spans[text] = (*found[text], *people)
+            people = (span for span in spans[text] if span.label in PEOPLE)
+            spans[text] = (*found[text], *(s for s in people if not _is_covered(s, found[text])))
         return [spans[text] for text in texts]
 
 
-def _covers(inner: Span, outer: Span) -> bool:
-    return outer.start <= inner.start and inner.end <= outer.end
+def _is_covered(span: Span, others: Iterable[Span]) -> bool:
+    return any(other.start <= span.start and span.end <= other.end for other in others)
 
 
 ANY_VOCABULARY = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
@@ -196,17 +192,7 @@ class Transformers(TokenClassifier):
     """Find entities with any token classifier that the transformers library can load."""
 
     layout = TRANSFORMERS_LAYOUT
-
-    def __init__(
-        self,
-        *,
-        model: str,
-        labels: Sequence[str] | None = None,
-        min_score: float = 0.0,
-        window: int = WINDOW,
-        any_script: bool = False,
-    ) -> None:
-        super().__init__("transformers", model, labels, min_score, window, any_script)
+    _name = "transformers"
 
     def revision(self) -> str | None:
         from importlib.metadata import distributions
@@ -219,16 +205,15 @@ class Transformers(TokenClassifier):
 
     def load(self) -> None:
         require_extra("transformers", "torch", "transformers")
-        from preprocessors.builtins.ner.recognizer import TagReader
-        from preprocessors.builtins.ner.tokenizer import known_scripts
-        from preprocessors.builtins.ner.torch_model import TorchModel
+        from preprocessors.builtins.ner.recognizer import Recognizer, TagReader
+        from preprocessors.builtins.ner.torch_model import BATCH_TOKENS, TorchModel
 
         folder = self._fetch_folder()
-        tags = read_tags(folder / CONFIG, self.model)
-        self._tags = TagReader("transformers", tags, self.labels, self.min_score)
-        self._model = TorchModel(folder, self.model, self.window)
-        self._scripts = cache(partial(known_scripts, self._model.tokenizer.native))
+        names = read_tags(folder / CONFIG, self.model)
+        tags = TagReader("transformers", names, self.labels, self.min_score)
+        model = TorchModel(folder, self.model)
+        window = min(self.window, model.window)
+        self._recognizer = Recognizer(model.tokenizer, model, tags, window, BATCH_TOKENS)
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[tuple[Span, ...]]:
-        pieces = self._model.tokenizer.split(texts)
-        return self._tags.spans(pieces, self._model.logits(pieces))
+        return self._recognizer.find(texts)

@@ -12,42 +12,32 @@ USE_ANOTHER = (
 )
 USE_A_CLASSIFIER = "Pass a token classifier, such as model=dslim/bert-base-NER."
 ROBERTA_TYPES = ("roberta", "xlm-roberta")
+BERT_SIZES = ("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers")
 
 
 class TensorNames(NamedTuple):
-    """The names that one architecture's checkpoints use for the sizes and tensors."""
+    """The names that an architecture's checkpoints use. The defaults are BERT's."""
 
-    sizes: tuple[str, str, str, str]
-    """The config's keys for width, inner width, heads and layers."""
     base: str
-    layer: str
-    query: str
-    key: str
-    value: str
-    attention_output: str
-    attention_norm: str
-    intermediate: str
-    output: str
-    output_norm: str
+    sizes: tuple[str, ...] = BERT_SIZES
+    """The config's keys for width, inner width, heads and layers."""
+    layer: str = "encoder.layer"
+    query: str = "attention.self.query"
+    key: str = "attention.self.key"
+    value: str = "attention.self.value"
+    attention_output: str = "attention.output.dense"
+    attention_norm: str = "attention.output.LayerNorm"
+    intermediate: str = "intermediate.dense"
+    output: str = "output.dense"
+    output_norm: str = "output.LayerNorm"
 
 
 NAMES = {
-    "bert": TensorNames(
-        sizes=("hidden_size", "intermediate_size", "num_attention_heads", "num_hidden_layers"),
-        base="bert",
-        layer="encoder.layer",
-        query="attention.self.query",
-        key="attention.self.key",
-        value="attention.self.value",
-        attention_output="attention.output.dense",
-        attention_norm="attention.output.LayerNorm",
-        intermediate="intermediate.dense",
-        output="output.dense",
-        output_norm="output.LayerNorm",
-    ),
+    "bert": TensorNames("bert"),
+    **dict.fromkeys(ROBERTA_TYPES, TensorNames("roberta")),
     "distilbert": TensorNames(
-        sizes=("dim", "hidden_dim", "n_heads", "n_layers"),
         base="distilbert",
+        sizes=("dim", "hidden_dim", "n_heads", "n_layers"),
         layer="transformer.layer",
         query="attention.q_lin",
         key="attention.k_lin",
@@ -59,7 +49,6 @@ NAMES = {
         output_norm="output_layer_norm",
     ),
 }
-NAMES |= dict.fromkeys(ROBERTA_TYPES, NAMES["bert"]._replace(base="roberta"))
 
 # Settings that change the arithmetic, each with the one value that the forward pass implements.
 IMPLEMENTED = {

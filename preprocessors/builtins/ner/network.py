@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
 from math import ceil, gcd
@@ -43,9 +44,12 @@ class Layer(NamedTuple):
     output_norm: Norm
 
 
-class Weights(NamedTuple):
-    """All the tensors of a token classifier."""
+@dataclass(frozen=True)
+class Network:
+    """A BERT encoder with a token classifier. Thread-safe."""
 
+    xp: ArrayModule
+    steps: "CpuSteps | GpuSteps"
     word_embeddings: Array
     position_embeddings: Array
     embedding_norm: Norm
@@ -53,8 +57,28 @@ class Weights(NamedTuple):
     classifier: Array
     classifier_bias: Array
 
+    def logits(self, ids: Integers, lengths: Integers) -> Array:
+        """Return a float32 row per token, given sequences laid end to end without padding.
 
-def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype: str) -> Weights:
+        On a GPU this makes one upload, and returns without waiting for the result.
+        """
+        steps, count = self.steps, len(ids)
+        bounds = np.append([0], np.cumsum(lengths))
+        position = np.arange(count) - np.repeat(bounds[:-1], lengths)
+        uploaded = self.xp.asarray(np.concatenate([ids, position, bounds], dtype=np.int32))
+        ids, position, bounds = uploaded[:count], uploaded[count : 2 * count], uploaded[2 * count :]
+
+        x = self.word_embeddings.take(ids, axis=0)
+        x = steps.add_norm(x, self.position_embeddings.take(position, axis=0), self.embedding_norm)
+        for layer in self.layers:
+            context = steps.attend(x @ layer.qkv.T, layer.query_bias, bounds)
+            x = steps.add_norm(context @ layer.attention_output.T, x, layer.attention_norm)
+            inner = steps.add_gelu(x @ layer.intermediate.T, layer.intermediate_bias)
+            x = steps.add_norm(inner @ layer.output.T, x, layer.output_norm)
+        return x @ self.classifier.T + self.classifier_bias
+
+
+def read_network(path: Path, architecture: Architecture, xp: ArrayModule, dtype: str) -> Network:
     from safetensors import SafetensorError, safe_open
 
     def tensor(name: str, shape: tuple[int, ...]) -> Floats:
@@ -70,7 +94,7 @@ def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype:
     try:
         with safe_open(path, "numpy") as file:
             stored = set(file.keys())
-            return arrange_weights(tensor, architecture, xp, dtype)
+            return make_network(tensor, architecture, xp, dtype)
     except (OSError, SafetensorError, ValueError) as error:
         raise PrepError(
             f"cannot use the weights in {path}: {error}",
@@ -83,19 +107,16 @@ def read_weights(path: Path, architecture: Architecture, xp: ArrayModule, dtype:
         ) from error
 
 
-def arrange_weights(
+def make_network(
     tensor: TensorSource, architecture: Architecture, xp: ArrayModule, dtype: str
-) -> Weights:
+) -> Network:
     """Fetch each tensor once and upload it at once, so that the host never holds two copies."""
-    model_type, width, inner_width = (
-        architecture.model_type,
-        architecture.width,
-        architecture.inner_width,
-    )
-    names = NAMES[model_type]
+    width, inner_width = architecture.width, architecture.inner_width
+    names = NAMES[architecture.model_type]
+    float_type = np.dtype("float32" if dtype == "int8" else dtype)
 
     def upload(array: Floats) -> Array:
-        return xp.asarray(array).astype("float32" if dtype == "int8" else dtype, copy=False)
+        return xp.asarray(array).astype(float_type, copy=False)
 
     def matrix(array: Floats) -> Array:
         if dtype != "int8":
@@ -121,16 +142,14 @@ def arrange_weights(
         key, _ = linear(prefix + names.key)
         value, value_bias = linear(prefix + names.value)
         attention_output, attention_bias = linear(prefix + names.attention_output)
+        attention_bias = attention_bias + np.vecdot(attention_output, value_bias)
         intermediate, intermediate_bias = linear(prefix + names.intermediate, outputs=inner_width)
         output, output_bias = linear(prefix + names.output, inputs=inner_width)
         return Layer(
             qkv=matrix(np.concatenate([query, key, value])),
             query_bias=upload(query_bias),
             attention_output=matrix(attention_output),
-            attention_norm=norm(
-                prefix + names.attention_norm,
-                attention_bias + np.vecdot(attention_output, value_bias),
-            ),
+            attention_norm=norm(prefix + names.attention_norm, attention_bias),
             intermediate=matrix(intermediate),
             intermediate_bias=upload(intermediate_bias),
             output=matrix(output),
@@ -138,14 +157,13 @@ def arrange_weights(
         )
 
     # Every line is a first segment, so BERT's segment embedding is just a bias.
-    segment = (
-        np.zeros(width, np.float32)
-        if model_type == "distilbert"
-        else embedding("token_type", -1)[0]
-    )
+    has_segments = architecture.model_type != "distilbert"
+    segment = embedding("token_type", -1)[0] if has_segments else np.zeros(width, np.float32)
     classifier, classifier_bias = linear("classifier", outputs=len(architecture.tags))
     first = architecture.first_position
-    return Weights(
+    return Network(
+        xp=xp,
+        steps=CpuSteps(architecture) if xp is np else GpuSteps(architecture, float_type, xp),
         word_embeddings=upload(embedding("word", architecture.vocabulary)),
         position_embeddings=upload(embedding("position", first + architecture.window)[first:]),
         embedding_norm=norm(f"{names.base}.embeddings.LayerNorm", segment),
@@ -290,46 +308,9 @@ def _covering(threads: int) -> tuple[tuple[int], tuple[int]]:
     return (ceil(threads / BLOCK),), (BLOCK,)
 
 
-class Network:
-    """A BERT encoder with a token classifier. Thread-safe."""
-
-    def __init__(self, architecture: Architecture, weights: Weights, xp: ArrayModule) -> None:
-        self.architecture = architecture
-        self.weights = weights
-        self.xp = xp
-        self.steps = (
-            CpuSteps(architecture)
-            if xp is np
-            else GpuSteps(architecture, weights.word_embeddings.dtype, xp)
-        )
-
-    def logits(self, ids: Integers, lengths: Integers) -> Array:
-        """Return a float32 row per token, given sequences laid end to end without padding.
-
-        On a GPU this makes one upload, and returns without waiting for the result.
-        """
-        xp, steps, weights = self.xp, self.steps, self.weights
-        bounds = np.append([0], np.cumsum(lengths))
-        position = np.arange(len(ids)) - np.repeat(bounds[:-1], lengths)
-        uploaded = xp.asarray(np.concatenate([ids, position, bounds], dtype=np.int32))
-        count = len(ids)
-        ids, position, bounds = uploaded[:count], uploaded[count : 2 * count], uploaded[2 * count :]
-
-        x = weights.word_embeddings.take(ids, axis=0)
-        x = steps.add_norm(
-            x, weights.position_embeddings.take(position, axis=0), weights.embedding_norm
-        )
-        for layer in weights.layers:
-            context = steps.attend(x @ layer.qkv.T, layer.query_bias, bounds)
-            x = steps.add_norm(context @ layer.attention_output.T, x, layer.attention_norm)
-            inner = steps.add_gelu(x @ layer.intermediate.T, layer.intermediate_bias)
-            x = steps.add_norm(inner @ layer.output.T, x, layer.output_norm)
-        return x @ weights.classifier.T + weights.classifier_bias
-
-
 _lock = Lock()
-_callers = 0
-_first_limit: Any = None
+_limits: list[Any] = []
+"""One for each caller of `one_blas_thread`. Only the first knows the original number of threads."""
 
 
 @cache
@@ -345,16 +326,10 @@ def one_blas_thread() -> Iterator[None]:
 
     The limit is process-wide, so the last caller lifts it.
     """
-    global _callers, _first_limit
     with _lock:
-        limit = _libraries().limit(limits=1)
-        if not _callers:
-            _first_limit = limit
-        _callers += 1
+        _limits.append(_libraries().limit(limits=1))
     try:
         yield
     finally:
         with _lock:
-            _callers -= 1
-            if not _callers:
-                _first_limit.restore_original_limits()
+            _limits.pop().restore_original_limits()

@@ -1,40 +1,42 @@
 """From pieces to spans: windows and batches, the decoding of tags, and the inference loop."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from preprocessors.block import Integers
-from preprocessors.builtins.ner.network import Floats, Network, one_blas_thread
-from preprocessors.builtins.ner.tokenizer import RobertaTokenizer, WordPieces, WordPieceTokenizer
+from preprocessors.builtins.ner.network import Floats, Network
+from preprocessors.builtins.ner.tokenizer import (
+    LineTokenizer,
+    WordPieces,
+    WordPieceTokenizer,
+    known_scripts,
+)
 from preprocessors.contract import Span
 from preprocessors.device import Array, to_host
 from preprocessors.errors import PrepError, first_line
 from preprocessors.helpers.arrays import ranges
 from preprocessors.labels import check_known, check_usable, split_tags
 
+if TYPE_CHECKING:
+    from preprocessors.builtins.ner.torch_model import TorchModel
+
 SPECIAL_TOKENS = 2
-"""[CLS] and [SEP], which enclose each window."""
+"""How many a batch allows for around each window: most models have [CLS] and [SEP]."""
+
+LINES_PER_ROUND = 1024
 
 
-class PackedBatch(NamedTuple):
-    """Sequences concatenated without padding. The tokens at `rows` decide the tags of `pieces`."""
-
-    ids: Integers
-    lengths: Integers
-    rows: Integers
-    pieces: Integers
-
-
-def cut_windows(bounds: Integers, window: int) -> Integers:
-    """Return a row per window, shortest first: its start and end, and those of its core.
+def cut_windows(bounds: Integers, size: int) -> Integers:
+    """Return a row per window of up to `size` pieces, shortest first: its bounds and its core's.
 
     Windows of one line overlap by a quarter or more, and split the overlap evenly. So each piece
     is in the core of exactly one window, with context on both sides.
     """
-    size = window - SPECIAL_TOKENS
     lines = np.column_stack((bounds[:-1], bounds[1:]))
     lengths = np.diff(bounds)
     parts = [np.tile(lines[(lengths > 0) & (lengths <= size)], 2)]
@@ -55,18 +57,6 @@ def count_fitting(windows: Integers, budget: int) -> int:
     return max(1, int(count))
 
 
-def pack(windows: Integers, ids: Integers, cls_id: int, sep_id: int) -> PackedBatch:
-    start, end, core_start, core_end = windows.T
-    lengths = end - start + SPECIAL_TOKENS
-    first_rows = np.cumsum(lengths) - lengths
-    pieces = ranges(start - 1, lengths)
-    tokens = ids.take(pieces, mode="clip")
-    tokens[first_rows] = cls_id
-    tokens[first_rows + lengths - 1] = sep_id
-    in_core = (pieces >= np.repeat(core_start, lengths)) & (pieces < np.repeat(core_end, lengths))
-    return PackedBatch(tokens, lengths, np.flatnonzero(in_core), pieces[in_core])
-
-
 class TagReader:
     """A decoder of IO, IOB1, IOB2, BIOES, BMES and BILOU tags. A word has its first piece's tag."""
 
@@ -82,6 +72,7 @@ class TagReader:
             )
         check_known(name, labels or (), known)
         check_usable(name, labels or known)
+        self.count = len(tags)
         self._min_score = min_score
         # What each tag means, by the tag's index.
         self._label_index = np.array([self._labels.index(label) for label in self._labels])
@@ -94,12 +85,11 @@ class TagReader:
         words = np.flatnonzero(pieces.starts_word)
         logits = logits[words]
         tags = logits.argmax(axis=1)
-        lines = pieces.line[words]
+        lines = np.searchsorted(pieces.bounds, words, side="right")
 
         # Runs of words that belong together, be they entities or not.
-        breaks = (np.diff(self._label_index[tags], prepend=-1) != 0) | (
-            np.diff(lines, prepend=-1) != 0
-        )
+        breaks = np.diff(self._label_index[tags], prepend=-1) != 0
+        breaks |= np.diff(lines, prepend=-1) != 0
         breaks |= self._opens[tags] | np.roll(self._closes[tags], 1)
         runs = np.flatnonzero(breaks)
         sizes = np.diff(runs, append=len(words))
@@ -122,42 +112,34 @@ class TagReader:
         return [spans[first:last] for first, last in pairwise(by_line)]
 
 
-CPU_BATCH_TOKENS = 2048
-GPU_BATCH_TOKENS = 65536
-LINES_PER_ROUND = 1024
+class Batch(NamedTuple):
+    """Logits that a GPU may still be computing. Those at `rows` decide the tags of `pieces`."""
+
+    logits: Array
+    rows: Integers
+    pieces: Integers
 
 
-class PendingLines(NamedTuple):
-    """Some lines, and their batches with logits that a GPU may still be computing."""
-
-    pieces: WordPieces
-    results: list[tuple[PackedBatch, Array]]
-
-
+@dataclass
 class Recognizer:
     """A tokenizer, a network and a tag reader, which together turn lines into spans.
 
     The steps are ordered so that a GPU computes while the host tokenizes.
     """
 
-    def __init__(
-        self,
-        tokenizer: WordPieceTokenizer | RobertaTokenizer,
-        network: Network,
-        tags: TagReader,
-        window: int,
-        batch_tokens: int | None,
-    ) -> None:
-        self.tokenizer = tokenizer
-        self.network = network
-        self.tags = tags
-        self.window = min(window, network.architecture.window)
-        default = CPU_BATCH_TOKENS if network.xp is np else GPU_BATCH_TOKENS
-        self.batch_tokens = batch_tokens or default
+    tokenizer: WordPieceTokenizer | LineTokenizer
+    network: "Network | TorchModel"
+    tags: TagReader
+    window: int
+    batch_tokens: int
+
+    @cached_property
+    def scripts(self) -> set[str]:
+        return known_scripts(self.tokenizer.native)
 
     def compile_kernels(self) -> None:
         """Run an empty line through the GPU, since CuPy compiles a kernel at its first launch."""
-        ids = np.array([self.tokenizer.cls_id, self.tokenizer.sep_id])
+        ids = np.array(self.tokenizer.before + self.tokenizer.after)
         try:
             to_host(self.network.logits(ids, np.array([len(ids)])))
         except Exception as error:  # NVRTC, the driver and cuBLAS raise different types.
@@ -169,45 +151,49 @@ class Recognizer:
 
     def find(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
         spans: list[tuple[Span, ...]] = []
-        running = None
-        with one_blas_thread():
-            for first in range(0, len(texts), LINES_PER_ROUND):
-                pieces = self.tokenizer.split(texts[first : first + LINES_PER_ROUND])
-                # A download waits for all that is queued, so it comes before the next launch.
-                finished = running and (running.pieces, self._collect(running))
-                running = PendingLines(pieces, list(self._launch(pieces)))
-                if finished:
-                    spans += self.tags.spans(*finished)
-        if running:
-            spans += self.tags.spans(running.pieces, self._collect(running))
-        return spans
+        pieces, batches = self.tokenizer.split([]), list[Batch]()
+        for first in range(0, len(texts), LINES_PER_ROUND):
+            following = self.tokenizer.split(texts[first : first + LINES_PER_ROUND])
+            # A download waits for all that is queued, so it comes before the next launch.
+            logits = self._collect(pieces, batches)
+            batches = list(self._launch(following))
+            spans += self.tags.spans(pieces, logits)
+            pieces = following
+        return spans + self.tags.spans(pieces, self._collect(pieces, batches))
 
-    def _launch(self, pieces: WordPieces) -> Iterator[tuple[PackedBatch, Array]]:
-        windows = cut_windows(pieces.bounds, self.window)
+    def _launch(self, pieces: WordPieces) -> Iterator[Batch]:
+        before, after = self.tokenizer.before, self.tokenizer.after
+        windows = cut_windows(pieces.bounds, self.window - len(before + after))
         while len(windows):
             count = count_fitting(windows, self.batch_tokens)
-            batch = pack(windows[:count], pieces.ids, self.tokenizer.cls_id, self.tokenizer.sep_id)
+            start, end, core_start, core_end = windows[:count].T
+            # The windows lie end to end, and the special tokens replace the pieces around each.
+            lengths = end - start + len(before + after)
+            at, stops = ranges(start - len(before), lengths), np.cumsum(lengths)
+            ids = pieces.ids.take(at, mode="clip")
+            ids[(stops - lengths)[:, None] + np.arange(len(before))] = before
+            ids[stops[:, None] + np.arange(-len(after), 0)] = after
+            in_core = (at >= np.repeat(core_start, lengths)) & (at < np.repeat(core_end, lengths))
             try:
-                yield batch, self.network.logits(batch.ids, batch.lengths)
+                yield Batch(self.network.logits(ids, lengths), np.flatnonzero(in_core), at[in_core])
                 windows = windows[count:]
             except MemoryError:  # CuPy's OutOfMemoryError is one.
                 if count == 1:
                     raise PrepError(
-                        f"ner ran out of memory on one line of {len(batch.ids)} tokens",
+                        f"the model ran out of memory on one line of {len(ids)} tokens",
                         "Free some memory, or pass --device cpu if the GPU ran out.",
                     ) from None
-                self.batch_tokens = len(batch.ids) // 2
+                self.batch_tokens = len(ids) // 2
 
-    def _collect(self, running: PendingLines) -> Floats:
+    def _collect(self, pieces: WordPieces, batches: list[Batch]) -> Floats:
         """Wait for the logits, and return a row per piece."""
-        shape = len(running.pieces.ids), len(self.network.architecture.tags)
-        logits = np.empty(shape, np.float32)
-        for batch, result in running.results:
-            logits[batch.pieces] = to_host(result)[batch.rows]
+        logits = np.empty((len(pieces.ids), self.tags.count), np.float32)
+        for batch in batches:
+            logits[batch.pieces] = to_host(batch.logits)[batch.rows]
         # NaN would read as the first tag, and so leave names unmasked silently.
         if not np.isfinite(logits).all():
             raise PrepError(
-                "ner: the model's scores are not finite numbers",
+                "the model's scores are not finite numbers",
                 "If dtype is float16, leave it out. Otherwise the weights are damaged.",
             )
         return logits

@@ -1,7 +1,6 @@
 """From lines to the ids of pieces: the tokenizers, and what their vocabularies tell of a text."""
 
 import re
-import unicodedata
 from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
@@ -14,12 +13,16 @@ from typing import Any
 from unicodedata import category
 
 import numpy as np
-import tokenizers
 from numpy.typing import NDArray
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import AddedToken, Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from preprocessors.block import Integers
-from preprocessors.builtins.ner.architecture import USE_ANOTHER, read_json
+from preprocessors.builtins.ner.architecture import (
+    ROBERTA_TYPES,
+    USE_ANOTHER,
+    Architecture,
+    read_json,
+)
 from preprocessors.errors import PrepError
 from preprocessors.helpers.ner_text import compose, split_at_symbols
 from preprocessors.helpers.scripts import script_of
@@ -56,7 +59,6 @@ class WordPieces:
 
     bounds: Integers
     ids: Integers
-    line: Integers
     start: Integers
     end: Integers
     starts_word: NDArray[np.bool_]
@@ -70,7 +72,7 @@ class _PieceMemo(dict[str, bytes]):
     line would take a core longer than tagging it takes a GPU.
     """
 
-    def __init__(self, native: tokenizers.Tokenizer) -> None:
+    def __init__(self, native: Tokenizer) -> None:
         self._native = native
 
     def __missing__(self, text: str) -> bytes:
@@ -91,7 +93,7 @@ class _PieceMemo(dict[str, bytes]):
         spans = pairwise([*encoding.offsets, (len(text), len(text))])
         for piece, ((start, end), (following, _)) in zip(encoding.ids, spans, strict=True):
             # An uncased model drops accents, so a word's last one lies outside its pieces.
-            while end < following and unicodedata.category(text[end]) == "Mn":
+            while end < following and category(text[end]) == "Mn":
                 end += 1
             yield piece, start, end
 
@@ -113,15 +115,15 @@ class WordPieceTokenizer:
             raise PrepError(
                 f"ner cannot run the added token {spaced[0]!r} of {folder}", USE_ANOTHER
             )
-        self.cls_id, self.sep_id = vocabulary["[CLS]"], vocabulary["[SEP]"]
+        self.before, self.after = [vocabulary["[CLS]"]], [vocabulary["[SEP]"]]
 
-        native = tokenizers.Tokenizer(tokenizers.models.WordPiece(vocabulary))
-        native.normalizer = tokenizers.normalizers.BertNormalizer(
+        native = Tokenizer(models.WordPiece(vocabulary))
+        native.normalizer = normalizers.BertNormalizer(
             handle_chinese_chars=settings.get("tokenize_chinese_chars", True),
             strip_accents=settings.get("strip_accents"),
             lowercase=settings.get("do_lower_case", "A" not in vocabulary),
         )
-        native.pre_tokenizer = tokenizers.pre_tokenizers.BertPreTokenizer()
+        native.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         # Special tokens are never matched, but the ids of later tokens count them.
         native.add_tokens(added)
         native.encode_special_tokens = True
@@ -139,12 +141,9 @@ class WordPieceTokenizer:
         chunk_start = np.repeat(_starts(chunks)[:-1], _lengths(packed) // (4 * rows.itemsize))
         line_starts = _starts(texts)
         bounds = np.searchsorted(chunk_start, line_starts)
-        line = np.repeat(np.arange(len(texts)), np.diff(bounds))
-        shift = chunk_start - line_starts[line]
+        shift = chunk_start - np.repeat(line_starts[:-1], np.diff(bounds))
         starts_word = self._starts_word[ids]
-        return WordPieces(
-            bounds, ids, line, start + shift, end + shift, starts_word, is_symbol != 0
-        )
+        return WordPieces(bounds, ids, start + shift, end + shift, starts_word, is_symbol != 0)
 
 
 def read_settings(folder: Path, classes: Sequence[str]) -> dict[str, Any]:
@@ -177,7 +176,7 @@ def _starts(texts: Iterable[str]) -> Integers:
 
 def _read_vocabulary(
     folder: Path, settings: dict[str, Any]
-) -> tuple[dict[str, int], list[tokenizers.AddedToken]]:
+) -> tuple[dict[str, int], list[AddedToken]]:
     """Return the ids of the WordPieces, and the added tokens in the order of their ids."""
     if (path := folder / "tokenizer.json").is_file():
         saved = read_json(path)
@@ -196,7 +195,7 @@ def _read_vocabulary(
     # Not lstrip and rstrip: they change no id, and would draw spaces into a span.
     flags = "single_word", "normalized", "special"
     return vocabulary, [
-        tokenizers.AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
+        AddedToken(token["content"], **{f: token[f] for f in flags if f in token})
         for _, token in sorted(added.items())
     ]
 
@@ -210,21 +209,22 @@ class LineTokenizer:
 
     It is for pieces that do not say where a word starts, such as RoBERTa's and XLM-R's. As in BERT,
     punctuation and symbols split words. In a script without spaces, each piece is one.
+    `before` and `after` are the ids of the special tokens around each window.
     """
 
-    def __init__(self, native: Tokenizer) -> None:
+    def __init__(self, native: Tokenizer, before: list[int], after: list[int]) -> None:
         native.no_padding()
         native.no_truncation()
         native.encode_special_tokens = True
         # RoBERTa's own would trim offsets, and can cut a line's first letter.
         native.post_processor = processors.ByteLevel(trim_offsets=False)
-        self.native = native
+        self.native, self.before, self.after = native, before, after
 
     def split(self, texts: Sequence[str]) -> WordPieces:
         rows = [(line, *piece) for line, text in enumerate(texts) for piece in self._pieces(text)]
         line, ids, start, end, starts_word, is_symbol = np.array(rows, np.int64).reshape(-1, 6).T
         bounds = np.searchsorted(line, np.arange(len(texts) + 1))
-        return WordPieces(bounds, ids, line, start, end, starts_word != 0, is_symbol != 0)
+        return WordPieces(bounds, ids, start, end, starts_word != 0, is_symbol != 0)
 
     def _pieces(self, text: str) -> Iterator[tuple[int, int, int, bool, bool]]:
         """Yield each piece's id, start and end, whether it starts a word, and if it is a symbol."""
@@ -249,27 +249,25 @@ class LineTokenizer:
             yield piece, offsets[start], offsets[word_end], starts_word, is_symbol
 
 
-class RobertaTokenizer(LineTokenizer):
-    """The tokenizer in the folder of a RoBERTa or XLM-R model."""
-
-    def __init__(self, folder: Path, embeddings: int) -> None:
-        settings = read_settings(folder, ("RobertaTokenizer", "XLMRobertaTokenizer"))
-        try:
-            native = _read_native(folder)
-        except Exception as error:  # tokenizers raises nothing more specific.
-            raise PrepError(
-                f"cannot read the tokenizer in {folder}: {error}", USE_ANOTHER
-            ) from error
-        if isinstance(native.model, models.BPE):  # As in transformers, the settings win.
-            prefix = bool(settings.get("add_prefix_space"))
-            native.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
-        super().__init__(native)
-        cls_id, sep_id = native.token_to_id("<s>"), native.token_to_id("</s>")
-        if cls_id is None or sep_id is None:
-            raise PrepError(f"the vocabulary in {folder} lacks <s> or </s>", USE_ANOTHER)
-        self.cls_id, self.sep_id = cls_id, sep_id
-        added = [n for n, token in native.get_added_tokens_decoder().items() if not token.special]
-        check_size(folder, [native.get_vocab_size(with_added_tokens=False) - 1, *added], embeddings)
+def read_tokenizer(folder: Path, architecture: Architecture) -> WordPieceTokenizer | LineTokenizer:
+    """Return the tokenizer in the folder of a model that `ner` runs."""
+    embeddings = architecture.vocabulary
+    if architecture.model_type not in ROBERTA_TYPES:
+        return WordPieceTokenizer(folder, embeddings)
+    settings = read_settings(folder, ("RobertaTokenizer", "XLMRobertaTokenizer"))
+    try:
+        native = _read_native(folder)
+    except Exception as error:  # tokenizers raises nothing more specific.
+        raise PrepError(f"cannot read the tokenizer in {folder}: {error}", USE_ANOTHER) from error
+    if isinstance(native.model, models.BPE):  # As in transformers, the settings win.
+        prefix = bool(settings.get("add_prefix_space"))
+        native.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=prefix)
+    cls_id, sep_id = native.token_to_id("<s>"), native.token_to_id("</s>")
+    if cls_id is None or sep_id is None:
+        raise PrepError(f"the vocabulary in {folder} lacks <s> or </s>", USE_ANOTHER)
+    added = [n for n, token in native.get_added_tokens_decoder().items() if not token.special]
+    check_size(folder, [native.get_vocab_size(with_added_tokens=False) - 1, *added], embeddings)
+    return LineTokenizer(native, [cls_id], [sep_id])
 
 
 def _read_native(folder: Path) -> Tokenizer:
@@ -299,7 +297,6 @@ _NO_VOWELS = re.compile("[b-df-hj-np-tv-xz]+")
 COMMON_WORDS = 100
 MAX_RATIO = 2
 MAX_RATIO_BESIDE_A_CAPITAL = 6
-
 
 FEW_CAPITALS = 1
 
