@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, takewhile
@@ -83,13 +83,15 @@ def fit(opener: Opener, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
         advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
     for tasks in by_state.values():
-        with open_fitter(tasks[0].stage) as call:
+        with _open_fitter(tasks[0].stage) as call:
             call(Fitter.check_state, keep_state)
     unfitted = set(by_state)
     for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
-        kept = _kept_by_filters(planner.ready(opener, unfitted)) if has_filters else {}
-        yield _fit_stage(opener, tasks, split, kept, keep_state)
-        unfitted.remove(tasks[0].state)
+        kept = planner.kept(opener, unfitted) if has_filters else {}
+        stage, state, *_ = tasks[0]
+        inputs = opener.part(*([task.source] for task in tasks))
+        yield _fit_stage(_Counting(stage, inputs, split, kept), state, keep_state)
+        unfitted.remove(state)
 
 
 class _Planner:
@@ -113,8 +115,8 @@ class _Planner:
     def filters(self, source: ConfiguredSource) -> bool:
         return any(step.kind.name == "filter" for step in self._steps(source))
 
-    def ready(self, opener: Opener, unfitted: set[str]) -> Opener:
-        """Return the sources with the stages before the first that has yet to be fitted."""
+    def kept(self, opener: Opener, unfitted: set[str]) -> dict[str, Mask]:
+        """Tell, by source, which records pass the filters before the first unfitted stage."""
 
         def cut(source: ConfiguredSource) -> ConfiguredSource:
             steps = takewhile(lambda step: step.state not in unfitted, self._steps(source))
@@ -122,20 +124,19 @@ class _Planner:
 
         groups = (list(map(cut, group)) for group in opener.groups)
         aligned = ([first, *(replace(s, reference=first) for s in rest)] for first, *rest in groups)
-        return opener.part(*aligned)
+        pairs = zip(opener.sources, chain(*opener.part(*aligned).open_all()), strict=True)
+        return {source.path: file.drops.reasons == 0 for source, file in pairs if file.drops}
 
     def _steps(self, source: ConfiguredSource) -> list[_Step]:
         """Return the stages in the order of their kinds."""
-        stages = enumerate(source.settings.pipeline.stages)
-        steps = (_Step(number, stage, *self._kind_and_state(stage)) for number, stage in stages)
+        steps = []
+        for number, stage in enumerate(source.settings.pipeline.stages):
+            key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
+            if key not in self._known:
+                with _open_fitter(stage) as call:
+                    self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
+            steps.append(_Step(number, stage, *self._known[key]))
         return sorted(steps, key=lambda step: list(KINDS).index(step.kind.name))
-
-    def _kind_and_state(self, stage: Stage) -> tuple[Kind, str | None]:
-        key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
-        if key not in self._known:
-            with open_fitter(stage) as call:
-                self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
-        return self._known[key]
 
     def _cut(self, source: ConfiguredSource, steps: Sequence[_Step]) -> ConfiguredSource:
         """Return the source with only these stages, and its reference with none after masking."""
@@ -149,26 +150,13 @@ class _Planner:
         return ConfiguredSource(source.path, settings, reference)
 
 
-def _kept_by_filters(opener: Opener) -> dict[str, Mask]:
-    """Tell, by source, which of its records the filters keep."""
-    pairs = zip(opener.sources, chain(*opener.open_all()), strict=True)
-    return {source.path: file.drops.reasons == 0 for source, file in pairs if file.drops}
-
-
-def _fit_stage(
-    opener: Opener, tasks: list[FitTask], split: Split, kept: dict[str, Mask], keep_state: bool
-) -> Fitted:
+def _fit_stage(counting: "_Counting", state: str, keep_state: bool) -> Fitted:
     """Merge the counts of all the sources in one process, and write the state."""
-    began, (stage, state, *_), lines = time.perf_counter(), tasks[0], 0
-    opener = opener.part(*([task.source] for task in tasks))
+    began, stage = time.perf_counter(), counting.stage
     # A state, such as a vocabulary, may hold the sources' words.
-    models = [state, *opener.private_files(originals=True)]
-    with AtomicFile(state, as_private_as=models) as file, open_fitter(stage) as call:
-        with closing(count_sources(stage, split, kept, opener)) as counted:
-            for counts in counted:
-                lines += counts.lines
-                call(Fitter.merge, counts.data)
-        if not lines:
+    models = [state, *counting.opener.private_files(originals=True)]
+    with AtomicFile(state, as_private_as=models) as file, _open_fitter(stage) as call:
+        if not (lines := counting.merge_into(call)):
             advice = "Check the source, the filters and the split."
             raise PrepError(f"there is no line to fit {stage.name} on", advice)
         content, description = call(Fitter.finish, keep_state)
@@ -177,28 +165,8 @@ def _fit_stage(
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-_Lines = tuple[Source, Sequence[int], MarkedBlock]
-"""A source, the numbers of some of its records, and those records before they are cut."""
-
-
-class Counts(NamedTuple):
-    """What a stage has counted in some records, pickled, with their number."""
-
-    lines: int
-    data: bytes
-
-
-def count_sources(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
-) -> Generator[Counts]:
-    """Count on all cores. `kept` says by source which records the filters keep."""
-    is_shared = opener.runtime.is_for_workers(opener.sources)
-    with spanning(opener.sources, opener.runtime.observer):
-        yield from (_count_on_workers if is_shared else _count_blocks)(stage, split, kept, opener)
-
-
 @contextmanager
-def open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
+def _open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
     """Provide a function that calls the methods of one `Fitter`, in a worker if it is a plugin."""
     handle = StageHandle(stage, fitting=True, in_workers=stage.plugin is not None)
     with closing(LocalExecutor(1)) as executor:
@@ -208,55 +176,90 @@ def open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
             executor.unload_stage(handle)
 
 
-def _count_blocks(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
-) -> Generator[Counts]:
-    sources, scheduler = opener.sources, opener.runtime.scheduler
-    with ExitStack() as stack:
-        executor = scheduler.executor
-        cores = (sources[0].settings.jobs and opener.runtime.cores) or executor.cores
-        runner = stack.enter_context(scheduler.runner(stage, "cpu", cores, fitting=True))
-        if runner.is_inline:
-            executor.expect(sum(source.file.size or 0 for source in sources), Fitter.__module__)
-        kind = KINDS[runner.start().kind]
+_Lines = tuple[Source, Sequence[int], MarkedBlock]
+"""A source, the numbers of some of its records, and those records before they are cut."""
 
-        def count(item: _Lines) -> Counts:
-            source, numbers, records = item
-            block = records.cut(kind.breaks)
-            try:
-                result = runner.call(Fitter.count, block)
-            except LineError as error:
-                line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
-                raise source.error_at(line, error.message, error.advice) from error
-            return Counts(len(numbers), result.output)
-
-        # A generator, which `ordered_map` closes: it may hold a side file's lock.
-        inputs = (
-            item for c in sources for item in _read_inputs(opener, c, kind, split, kept.get(c.path))
-        )
-        yield from ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
+_Counts = tuple[int, bytes]
+"""A number of records, and what a stage has counted in them, pickled."""
 
 
-def _count_on_workers(
-    stage: Stage, split: Split, kept: Mapping[str, Mask], opener: Opener
-) -> Generator[Counts]:
-    """Have a worker count each whole source, and check that it has seen this machine's files."""
+@dataclass(frozen=True)
+class _Counting:
+    """One stage's pass over the sources, of which it counts the records that are in a split."""
 
-    def count(source: ConfiguredSource) -> Counts:
-        assert stage.spec
-        own = {source.path: kept[source.path]} if source.path in kept else {}
-        task = partial(_count_whole, stage.spec, stage.cwd, split, own, source)
-        counts, inputs = opener.runtime.call(task, [source])
+    stage: Stage
+    opener: Opener
+    split: Split
+    kept: Mapping[str, Mask]
+    """By source, which records the filters keep."""
+
+    def merge_into(self, call: Callable[..., Any]) -> int:
+        """Count on all cores, and give the counts to a fitter. Return the number of records."""
+        runtime, sources, total = self.opener.runtime, self.opener.sources, 0
+        if runtime.is_for_workers(sources):
+            calls = runtime.scheduler.executor.cores * CALLS_IN_FLIGHT
+            counted = ordered_map(self._count_on_worker, sources, calls)
+        else:
+            counted = self._count_blocks()
+        with spanning(sources, runtime.observer), closing(counted):
+            for lines, counts in counted:
+                if lines:
+                    call(Fitter.merge, counts)
+                    total += lines
+        return total
+
+    def _count_on_worker(self, source: ConfiguredSource) -> _Counts:
+        """Have a worker count a whole source, and check that it has seen this machine's files."""
+        assert self.stage.spec
+        own = {source.path: self.kept[source.path]} if source.path in self.kept else {}
+        task = partial(_count_whole, self.stage.spec, self.stage.cwd, self.split, own, source)
+        counts, inputs = self.opener.runtime.call(task, [source])
         for path, digest in inputs.items():
             if content_digest(path) != digest:
                 raise PrepError(f"{shortest(path)}: a worker sees other bytes", SAME_FILES)
         return counts
 
-    counted = ordered_map(
-        count, opener.sources, opener.runtime.scheduler.executor.cores * CALLS_IN_FLIGHT
-    )
-    with closing(counted):
-        yield from (counts for counts in counted if counts.lines)
+    def _count_blocks(self) -> Generator[_Counts]:
+        runtime, sources = self.opener.runtime, self.opener.sources
+        executor = runtime.scheduler.executor
+        cores = (sources[0].settings.jobs and runtime.cores) or executor.cores
+        with runtime.scheduler.runner(self.stage, "cpu", cores, fitting=True) as runner:
+            if runner.is_inline:
+                executor.expect(sum(source.file.size or 0 for source in sources), Fitter.__module__)
+            kind = KINDS[runner.start().kind]
+
+            def count(item: _Lines) -> _Counts:
+                source, numbers, records = item
+                try:
+                    return len(numbers), runner.call(Fitter.count, records.cut(kind.breaks)).output
+                except LineError as error:
+                    line = numbers[enclosing(records.data, kind.breaks, b"")[error.index]]
+                    raise source.error_at(line, error.message, error.advice) from error
+
+            # A generator, which `ordered_map` closes: it may hold a side file's lock.
+            inputs = (item for source in sources for item in self._read(source, kind))
+            yield from ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
+
+    def _read(self, source: ConfiguredSource, kind: Kind) -> Generator[_Lines]:
+        split, kept = self.split, self.kept.get(source.path)
+        total = count_lines(source) if split.by_position else 0
+        in_split = None  # In a parallel corpus, the first source decides the split.
+        if source.reference and split.by_hash:
+            parts = self.opener.blocks(
+                source.reference, lambda line, block: split.keeps(line, block, total)
+            )
+            in_split = np.concatenate([np.zeros(0, bool), *parts])
+
+        def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
+            block = marked(masked, for_encoder=kind.name == "encoder")
+            lines = slice(first_line - 1, first_line - 1 + len(block))
+            wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
+            rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
+            return source.file, (rows + first_line).tolist(), block.take(rows)
+
+        policy = Policy(cache=bool(source.settings.preprocessors), shows_progress=True)
+        with closing(replace(self.opener, policy=policy).blocks(source, prepare)) as blocks:
+            yield from (item for item in blocks if item[1])
 
 
 def _count_whole(
@@ -266,33 +269,10 @@ def _count_whole(
     kept: Mapping[str, Mask],
     source: ConfiguredSource,
     runtime: Runtime,
-) -> tuple[Counts, Inputs]:
-    stage, lines = stage_of(spec, cwd), 0
-    opener = Opener([[source]], Policy(), runtime)
-    with open_fitter(stage) as call, closing(_count_blocks(stage, split, kept, opener)) as counted:
+) -> tuple[_Counts, Inputs]:
+    """On a worker, count one source. Return also the files that this has read."""
+    stage, opener = stage_of(spec, cwd), Opener([[source]], Policy(), runtime)
+    with _open_fitter(stage) as call:
         read = dict(call(Fitter.describe)[1].read)
-        for counts in counted:
-            lines += counts.lines
-            call(Fitter.merge, counts.data)
-        return Counts(lines, call(Fitter.merged)), read | opener.inputs
-
-
-def _read_inputs(
-    opener: Opener, source: ConfiguredSource, kind: Kind, split: Split, kept: Mask | None
-) -> Generator[_Lines]:
-    total = count_lines(source) if split.by_position else 0
-    in_split = None  # In a parallel corpus, the first source decides the split.
-    if source.reference and split.by_hash:
-        parts = opener.blocks(source.reference, lambda line, block: split.keeps(line, block, total))
-        in_split = np.concatenate([np.zeros(0, bool), *parts])
-
-    def prepare(first_line: int, masked: MaskedBlock) -> _Lines:
-        block = marked(masked, for_encoder=kind.name == "encoder")
-        lines = slice(first_line - 1, first_line - 1 + len(block))
-        wanted = split.keeps(first_line, masked, total) if in_split is None else in_split[lines]
-        rows = np.flatnonzero(wanted if kept is None else wanted & kept[lines])
-        return source.file, (rows + first_line).tolist(), block.take(rows)
-
-    policy = Policy(cache=bool(source.settings.preprocessors), shows_progress=True)
-    with closing(replace(opener, policy=policy).blocks(source, prepare)) as blocks:
-        yield from (item for item in blocks if item[1])
+        lines = _Counting(stage, opener, split, kept).merge_into(call)
+        return (lines, call(Fitter.merged)), read | opener.inputs
