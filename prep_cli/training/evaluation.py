@@ -221,7 +221,7 @@ def _run(examples: Sequence[Example], opener: Opener) -> list[list[Span]]:
     (gold,) = opener.sources
     with TemporaryDirectory(prefix="prep-") as folder:
         path = os.path.join(folder, "sentences")
-        # With a BOM and CRLF of its own, the file loses neither from a sentence that has one.
+        # The reader strips one BOM and one CR a line. Adding them lets a sentence keep its own.
         with writing(path), open(path, "w", encoding="utf-8-sig", newline="") as file:
             file.writelines(f"{example.text}\r\n" for example in examples)
         settings = replace(gold.settings.for_lines(), encoding=None, side_file=None)

@@ -305,7 +305,7 @@ def read_jsonl(lines: list[str], name: str, note: Callable[[str], None]) -> Iter
             found = tuple(_span(entity, row.text, in_utf16) for entity in row.entities)
         except PrepError as error:
             raise PrepError(f"{name}:{row.line}: {error.message}", error.advice) from None
-        # Each stays one character, so that the offsets hold.
+        # A newline or a lone surrogate is replaced by one character, so that the offsets hold.
         text = row.text.replace("\n", " ").encode(errors="replace").decode()
         yield Example(text, found, row.line, row.exhaustive)
 

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,7 @@ from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import hidden_beside, remove_link
 from prep_cli.training.evaluation import Labelling, Scores, looks_like_gold, score, spans_by_line
 from prep_cli.training.formats import Example, NotGoldError
-from preprocessors.block import Block, Integers, SpanColumns
+from preprocessors.block import Block, SpanColumns
 from preprocessors.breaks import decode_lines
 from preprocessors.builtins.tagger import NAMES_MODEL
 from preprocessors.builtins.tagger.features import Tokens
@@ -43,7 +43,7 @@ from preprocessors.errors import PrepError, UsageError
 from preprocessors.labels import check_known
 
 EPOCHS, STEPS = 10, 300
-"""By default, training lasts for at least both."""
+"""By default, training lasts for at least this many epochs, and at least this many steps."""
 
 CHECKPOINT_SECONDS = 10.0
 _SAVING_SHARE = 0.05
@@ -58,7 +58,7 @@ class Schedule:
     max_steps: int | None = None
     batch_size: int = 32
     eval_every: int | None = None
-    """In steps. By default, an epoch's."""
+    """In steps. By default, the model is evaluated after each epoch."""
     label_weights: Mapping[str, float] = field(default_factory=dict)
     seed: int = 0
     init: str | None = None
@@ -104,7 +104,7 @@ class Trained:
     best_step: int
     """The step whose model was kept."""
     scores: Scores | None
-    """That model's, on the validation sentences. Its `lines_per_second` is for one core."""
+    """The kept model's scores on the validation sentences. `lines_per_second` is for one core."""
     scored_on_gold: bool
     """False if `scores` is agreement with the teacher."""
     teacher: Teacher | None
@@ -140,10 +140,12 @@ class Training:
             schedule.label_weights,
             memorize=not schedule.network_only,
         )
-        self._order = Order(shuffle=True, seed=schedule.seed, epochs=None)
-        self._buckets = Buckets(batch_size=schedule.batch_size)
-        self._sizes = self._buckets.sizes(self._trainer.lengths, self._order)
-        self._per_epoch = len(self._sizes)
+        lengths, buckets = self._trainer.lengths, Buckets(batch_size=schedule.batch_size)
+        order = Order(shuffle=True, seed=schedule.seed, epochs=None)
+        sizes = buckets.sizes(lengths, order)
+        self._per_epoch, self._steps = len(sizes), schedule.steps(len(sizes))
+        self._batches_of = lru_cache(1)(partial(buckets.cut, lengths, sizes, order))
+        """Gives an epoch's batches."""
         sentences = [[example[:2] for example in part] for part in (data.train, data.valid)]
         identity: dict[str, object] = {
             "data": xxhash.xxh3_128_hexdigest(ascii(sentences).encode()),
@@ -165,15 +167,13 @@ class Training:
             self._learn(progress, hooks)
             model = self._trainer.model(progress.arrays or self._trainer.parameters())
             scores = self._validate(model) if self._data.valid else None
-            teacher = self._data.teacher
-            about = {
-                "labels": f"model-labelled by {teacher.name}" if teacher else "gold",
-                "sentences": len(self._data.train),
-                "steps": progress.best_step or progress.step,
-            }
+            teacher, best_step = self._data.teacher, progress.best_step or progress.step
+            labels = f"model-labelled by {teacher.name}" if teacher else "gold"
+            about = {"labels": labels, "sentences": len(self._data.train), "steps": best_step}
             file.write(dump_model(replace(model, about=about)))
             file.commit()
-        self._checkpoint.remove()
+        with suppress(OSError):
+            os.unlink(self._checkpoint.path)
         seconds = time.perf_counter() - self._began
         return Trained(
             model=self._output,
@@ -184,7 +184,7 @@ class Training:
             seconds=seconds,
             sentences_per_second=progress.sentences / seconds,
             device="cpu" if self._xp is np else gpu_name(self._xp),
-            best_step=progress.best_step or progress.step,
+            best_step=best_step,
             scores=scores,
             scored_on_gold=self._data.valid_is_gold,
             teacher=teacher,
@@ -194,7 +194,7 @@ class Training:
         if (saved := self._checkpoint.load()) is None:
             return Progress()
         progress, arrays = saved
-        if progress.step > self._schedule.steps(self._per_epoch):
+        if progress.step > self._steps:
             advice = "Give more steps or epochs, or --force to start afresh."
             raise UsageError(f"an unfinished run is at step {progress.step:,} already", advice)
         self._trainer.arrays |= {name: self._xp.asarray(array) for name, array in arrays.items()}
@@ -202,19 +202,20 @@ class Training:
         return progress
 
     def _learn(self, progress: Progress, hooks: Hooks) -> None:
-        steps = self._schedule.steps(self._per_epoch)
         every = self._schedule.eval_every or self._per_epoch
         due = time.perf_counter() + CHECKPOINT_SECONDS
-        for epoch, batch in islice(self._batches(progress.step), steps - progress.step):
+        while progress.step < self._steps:
+            epoch, number = divmod(progress.step, self._per_epoch)
+            batch = self._batches_of(epoch)[number]
             rng = np.random.default_rng([self._schedule.seed, progress.step])
             progress.last_loss = self._trainer.learn(batch, rng)
             progress.total_loss += progress.last_loss
             progress.sentences += len(batch)
             progress.step += 1
-            step = Step(progress.step, steps, epoch, progress.last_loss)
+            step = Step(progress.step, self._steps, epoch, progress.last_loss)
             if hooks.on_step:
                 hooks.on_step(step)
-            if self._data.valid and (step.step % every == 0 or step.step == steps):
+            if self._data.valid and (step.step % every == 0 or step.step == step.steps):
                 scores = self._keep_if_best(progress)
                 if hooks.on_eval:
                     hooks.on_eval(step, scores)
@@ -222,12 +223,6 @@ class Training:
                 progress.seconds = now - self._began
                 self._checkpoint.save(progress, self._trainer.arrays)
                 due = now + max(CHECKPOINT_SECONDS, (time.perf_counter() - now) / _SAVING_SHARE)
-
-    def _batches(self, start: int) -> Iterator[tuple[int, Integers]]:
-        first, skipped = divmod(start, self._per_epoch)
-        for epoch in islice(self._order.each_epoch(), first, None):
-            batches = self._buckets.cut(self._trainer.lengths, self._sizes, self._order, epoch)
-            yield from ((epoch, batch) for batch in batches[skipped if epoch == first else 0 :])
 
     def _keep_if_best(self, progress: Progress) -> Scores:
         parameters = self._trainer.parameters()
@@ -260,7 +255,7 @@ class Progress:
     best_step: int = 0
     best_f1: float = -1.0
     arrays: dict[str, Array] = field(default_factory=dict)
-    """The best model's so far."""
+    """The parameters of the best model so far."""
 
 
 class Checkpoint:
@@ -299,10 +294,6 @@ class Checkpoint:
         best = {name[5:]: arrays.pop(name) for name in list(arrays) if name[:5] == "best "}
         return Progress(**about, arrays=best), arrays
 
-    def remove(self) -> None:
-        with suppress(OSError):
-            os.unlink(self.path)
-
 
 HELD_OUT = 0.05
 """The share of a teacher's lines on which agreement is measured, unless another is given."""
@@ -324,7 +315,7 @@ class TrainingData:
     train: Sequence[Example]
     valid: Sequence[Example]
     teacher: Teacher | None
-    """If the training labels are model-labelled."""
+    """None if the training labels are gold."""
     valid_is_gold: bool
 
 
@@ -339,7 +330,7 @@ def load_training_data(
     first, note = opener.sources[0], opener.runtime.observer.warn
     if evaluate_on and valid_fraction is not None:
         raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
-    # Before the teacher's hours, so that a mistake here does not come after them.
+    # Read first, so that a mistake in it shows before the teacher has run for hours.
     valid: list[Example] = []
     if evaluate_on:
         settings = replace(first.settings.for_lines(), side_file=None)

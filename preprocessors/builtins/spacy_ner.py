@@ -43,7 +43,6 @@ class Spacy(Extractor):
     """Find the entities of a spaCy pipeline, installed or in a folder."""
 
     neutral_options = ("batch_size",)
-
     model_options = ("model",)
 
     def __init__(
@@ -92,28 +91,23 @@ class Spacy(Extractor):
         return self.extract_batch([text], self.xp)[0]
 
     def extract_batch(self, texts: Sequence[str], xp: ArrayModule) -> list[list[Span]]:
-        composed = {text: compose(text) for text in texts}
-        found = self._find([line for line, _ in composed.values()])
-        spans = {
-            text: [Span(offsets[s.start], offsets[s.end], s.label) for s in found[line]]
-            for text, (line, offsets) in composed.items()
-        }
-        return [spans[text] for text in texts]
-
-    def _find(self, texts: Sequence[str]) -> dict[str, list[Span]]:
         spans: dict[str, list[Span]] = {text: [] for text in texts}
-        parts = [(text, start) for text in spans for start in range(0, len(text), PART)]
-        inputs = (text[max(0, start - CONTEXT) : start + PART + CONTEXT] for text, start in parts)
+        inputs, places = [], []
+        for text in spans:
+            composed, offsets = compose(text)
+            for start in range(0, len(composed), PART):
+                first, stop = max(0, start - CONTEXT), start + PART + CONTEXT
+                inputs.append(composed[first:stop])
+                places.append((text, offsets[first : stop + 1], start - first))
         docs = self._nlp.pipe(inputs, batch_size=self.batch_size)
-        for (text, start), doc in zip(parts, docs, strict=True):
-            shift = max(0, start - CONTEXT)
+        for (text, offsets, context), doc in zip(places, docs, strict=True):
             spans[text] += [
-                Span(entity.start_char + shift, entity.end_char + shift, entity.label_)
+                Span(offsets[entity.start_char], offsets[entity.end_char], entity.label_)
                 for entity in doc.ents
-                if start <= entity.start_char + shift < start + PART
+                if context <= entity.start_char < context + PART
                 and (not self.labels or entity.label_ in self.labels)
             ]
-        return spans
+        return [spans[text] for text in texts]
 
     def _check_labels(self) -> None:
         finders = [

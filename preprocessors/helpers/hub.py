@@ -20,16 +20,15 @@ class ModelLayout(NamedTuple):
 
     extra: str
     files: tuple[str, ...]
-    """Names or patterns, in download order. A model's last is required, and so ends a download."""
+    """Names or patterns, in download order. The last is needed, so a partial download shows."""
     needed: tuple[tuple[str, ...], ...]
     """Groups of files. A model needs one file of each group."""
     check: Callable[[Path, str], object] = lambda first_file, name: None
     """Refuses a model by its first file, before the others are fetched."""
 
     def first_missing(self, present: Collection[str]) -> str:
-        return next(
-            (" or ".join(group) for group in self.needed if not _matching(present, group)), ""
-        )
+        missing = (group for group in self.needed if not _matching(present, group))
+        return " or ".join(next(missing, ()))
 
 
 class LocalModel(NamedTuple):
@@ -146,9 +145,8 @@ def _repository(name: str) -> Path:
 
 
 def _hub_cache() -> Path:
-    home = os.getenv(
-        "HF_HOME", os.path.join(os.getenv("XDG_CACHE_HOME", "~/.cache"), "huggingface")
-    )
+    user_cache = os.getenv("XDG_CACHE_HOME", "~/.cache")
+    home = os.getenv("HF_HOME", os.path.join(user_cache, "huggingface"))
     cache = os.getenv("HF_HUB_CACHE", os.getenv("HUGGINGFACE_HUB_CACHE", os.path.join(home, "hub")))
     return Path(os.path.expandvars(os.path.expanduser(cache)))
 
@@ -189,7 +187,7 @@ def _download(name: str, revision: str, layout: ModelLayout) -> LocalModel:
 
 
 def _download_if_offered(name: str, copy: LocalModel, file: str) -> None:
-    """Add a file that a model need not have to its copy, which some tool may have made without."""
+    """Download an optional file, which another tool may have left out of the model's copy."""
     absent = _repository(name) / ".no_exist" / copy.commit / file  # As huggingface_hub notes it.
     if (copy.folder / file).exists() or absent.exists():
         return

@@ -37,7 +37,8 @@ class Tagger(Extractor):
         self.labels = labels
 
     def files(self) -> list[str]:
-        return [] if self.model == NAMES_MODEL else [self.model]  # That has `Names.version`.
+        # `Names.version` stands for the shipped model.
+        return [] if self.model == NAMES_MODEL else [self.model]
 
     def load(self) -> None:
         import numpy as np

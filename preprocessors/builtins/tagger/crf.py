@@ -97,10 +97,8 @@ def viterbi(scores: Array, transitions: Array, xp: ArrayModule) -> Array:
     following, begin = xp.asarray(tag[is_following]), xp.asarray((tag - part)[is_following])
     inside = begin + INSIDE
     across = transitions.take(closed, axis=0).take(opening, axis=1)[:, :, None]
-    from_begin, from_inside = (
-        transitions[begin, following][:, None],
-        transitions[inside, following][:, None],
-    )
+    from_begin = transitions[begin, following][:, None]
+    from_inside = transitions[inside, following][:, None]
 
     scores[0] += transitions[0][:, None]
     best = xp.empty_like(scores[0])
@@ -126,10 +124,8 @@ def forward_backward(
     `scores` and the marginals are `[step, line, tag]`.
     """
     peak = scores.max(axis=2, keepdims=True)
-    odds, transition_odds = (
-        xp.exp((scores - peak).astype(xp.float64)),
-        xp.exp(transitions.astype(xp.float64)),
-    )
+    odds = xp.exp((scores - peak).astype(xp.float64))
+    transition_odds = xp.exp(transitions.astype(xp.float64))
     steps, lines, tags = scores.shape
     forward, scale = xp.zeros((steps + 1, lines, tags)), xp.empty((steps, lines, 1))
     forward[0, :, 0] = 1
@@ -143,8 +139,5 @@ def forward_backward(
         backward[step - 1] = (odds[step] * backward[step]) @ transition_odds.T
     pairs = forward[:-1].reshape(-1, tags).T @ (odds * backward).reshape(-1, tags)
     total = xp.log(scale).sum() + peak.sum(dtype=xp.float64)
-    return (
-        total,
-        (forward[1:] * backward).astype(xp.float32),
-        (pairs * transition_odds).astype(xp.float32),
-    )
+    marginals = (forward[1:] * backward).astype(xp.float32)
+    return total, marginals, (pairs * transition_odds).astype(xp.float32)

@@ -80,9 +80,8 @@ class Tokens:
         gaps = np.flatnonzero(self.is_newline)[::WINDOW]
         self.firsts, self.lengths = gaps[:-1] + WINDOW, np.diff(gaps) - WINDOW
         """Each line's first token, and how many it has."""
-        self.starts, self.ends = (
-            (starts, ends) if indices is None else (indices[starts], indices[ends])
-        )
+        self.starts = starts if indices is None else indices[starts]
+        self.ends = ends if indices is None else indices[ends]
         self.origins = self.starts[self.firsts - 1] + 1
         """Where each line begins, in the offsets of `starts` and `ends`."""
 
@@ -249,7 +248,7 @@ def _look_up(codes: Integers) -> Integers:
     new = np.flatnonzero(characters == 0)
     for code in np.unique(codes[new]).tolist():
         kind = _kind(chr(code))
-        # Not for the unspaced scripts, where removing a mark changes the letter.
+        # Accents go, but not in the unspaced scripts, where removing a mark changes the letter.
         plain = (
             chr(code) if kind == _OTHER_UNSPACED else unicodedata.normalize("NFKD", chr(code))[0]
         )

@@ -57,7 +57,7 @@ class Model:
     xp: ArrayModule = np
 
     def on(self, xp: ArrayModule) -> "Model":
-        """Return this model of the host's on a device."""
+        """Return a copy of this model on a device. This one must be on the host."""
         network = self.network
         if network:
             layers = {name: xp.asarray(layer) for name, layer in network.weights.items()}
@@ -79,9 +79,9 @@ class Model:
         *,
         trim: bool = False,
     ) -> SpanColumns:
-        """Return the entities with these labels. Each token's must beat outside by `margin`.
+        """Return the entities with these labels. A token's tag must beat outside by `margin`.
 
-        With `trim`, each starts and ends with a word that has only letters.
+        With `trim`, each entity starts and ends with a word that has only letters.
         """
         wanted = np.isin(self.labels, labels or self.labels)
         at, scores = self._score(tokens, wanted, trim)
@@ -153,9 +153,8 @@ class Model:
         is_near = np.zeros(len(tokens), bool)
         is_near[at[:, None] + OFFSETS[1:-1]] = True
         near, place = np.flatnonzero(is_near), (np.cumsum(is_near) - 1).take(at)
-        for keys, positions in zip(
-            tokens.context_keys(near), CONTEXT_FEATURES.values(), strict=True
-        ):
+        context_keys = tokens.context_keys(near)
+        for keys, positions in zip(context_keys, CONTEXT_FEATURES.values(), strict=True):
             rows = self.table.find(keys)
             terms += [(weights[i:], rows.take(place + step)) for i, step in enumerate(positions)]
         return [(table, xp.asarray(rows)) for table, rows in terms]

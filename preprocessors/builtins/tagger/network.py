@@ -115,9 +115,8 @@ class WindowNetwork:
         runs = runs[np.diff(runs, append=len(tokens)) > 0]
         totals = np.add.reduceat(seen, runs, axis=0).view(np.uint16).cumsum(axis=0, dtype=np.int64)
         totals = np.pad(totals, ((1, 0), (0, 0)))
-        sums = (
-            totals[np.searchsorted(runs, firsts + lengths)] - totals[np.searchsorted(runs, firsts)]
-        )
+        before, after = np.searchsorted(runs, (firsts, firsts + lengths))
+        sums = totals[after] - totals[before]
         return (np.rint(sums / (lengths[:, None] + 1)) * ACTIVATION_STEP).astype(np.float32)
 
     def context(self, around: Array, lines: Array, xp: ArrayModule) -> Array:
@@ -132,7 +131,7 @@ class WindowNetwork:
 def windows(tokens: Tokens, at: Integers) -> Integers:
     """Return `[token, offset]`: the distinct words around these tokens."""
     indices = at[:, None] + OFFSETS
-    # The window is one token wider than the newlines between two lines, and must not reach over.
+    # A window reaches one token past the newlines between two lines, but must not see the other.
     indices[:, 0] += tokens.is_newline.take(indices[:, 1])
     indices[:, -1] -= tokens.is_newline.take(indices[:, -2])
     return tokens.word_index.take(indices)

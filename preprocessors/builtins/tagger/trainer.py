@@ -54,7 +54,7 @@ _IDENTITIES = {
 
 
 class Trainer:
-    """A model in training, with its training tokens. Those are split into parts of `lengths`.
+    """A model in training, with its training tokens, in parts whose sizes are `lengths`.
 
     It starts from the model `base`, which has a network.
     """
@@ -79,23 +79,18 @@ class Trainer:
         )
         self._inputs = self._lexicon.inputs(tokens)
         keys = tokens.word_keys + tokens.context_keys(np.arange(len(tokens))) if memorize else []
-        self._initial = _inherit(_initial_model(tokens, keys, self._tags, spans.labels), base)
+        self._initial = _inherit(base, spans.labels, *_memorable(tokens, keys, self._tags))
         self._first_rows = list(map(self._initial.table.find, keys))
         self._penalties = xp.asarray(crf.penalties(len(spans.labels)))
         self._costs = xp.asarray(_costs(spans.labels, label_weights or {}))
-        self.arrays: dict[str, Array] = {"steps": xp.zeros(1)}
-        """The parameters and what the steps keep of them, under the names in checkpoints."""
         assert self._initial.network
         layers = self._initial.network.weights
-        for name, array in {
-            "weights": self._initial.weights,
-            "moves": self._initial.transitions,
-            **layers,
-            **{f"{name} average": layer for name, layer in layers.items()},
-        }.items():
-            self.arrays[name] = xp.array(array)
-        for name in "weights", "moves", *LAYERS:
-            self.arrays[f"{name} squares"] = xp.zeros_like(self.arrays[name])
+        start = {"weights": self._initial.weights, "moves": self._initial.transitions, **layers}
+        self.arrays: dict[str, Array] = {"steps": xp.zeros(1)}
+        """The parameters and what the steps keep of them, under the names in checkpoints."""
+        self.arrays |= {name: xp.array(array) for name, array in start.items()}
+        self.arrays |= {f"{name} average": xp.array(layer) for name, layer in layers.items()}
+        self.arrays |= {f"{name} squares": xp.zeros_like(self.arrays[name]) for name in start}
 
     def parameters(self) -> dict[str, NDArray[np.float32]]:
         """Return a copy of the parameters as they stand, with the precision that a file has."""
@@ -124,9 +119,8 @@ class Trainer:
         inputs = xp.asarray(self._inputs[distinct])
         words = network.words(inputs, xp)
         by_line = own[np.argsort(line, kind="stable")]
-        lines = xp.asarray(
-            network.lines(words, by_line, np.cumsum(lengths) - lengths, lengths)[line]
-        )
+        means = network.lines(words, by_line, np.cumsum(lengths) - lengths, lengths)
+        lines = xp.asarray(means[line])
         kept = (rng.random(words.shape, np.float32) >= DROPOUT) / np.float32(1 - DROPOUT)
         kept[:, 0] = 1
         shares = (1 / (lengths[line, None] + 1)).astype(np.float32)
@@ -190,21 +184,19 @@ class Trainer:
     def _rows(self, indices: Integers, rng: np.random.Generator) -> Integers:
         """Return `[feature and position, token]`: rows of the weights, with 0 for those hidden."""
         shown, rows = rng.random(len(indices)) >= WORD_DROPOUT, []
+        words = self._tokens.word_index
         for (name, positions), first_rows in zip(_FEATURES.items(), self._first_rows, strict=True):
             for row, position in enumerate(positions):
                 at = indices + position
-                found = (
-                    first_rows[self._tokens.word_index[at] if name in WORD_FEATURES else at] + row
-                )
+                found = first_rows[words[at] if name in WORD_FEATURES else at] + row
                 rows.append(found * shown if (name, position) in _IDENTITIES else found)
         return np.array(rows)
 
     def _adagrad_step(self, name: str, rows: Array, gradient: Array) -> None:
         values, squares = self.arrays[name], self.arrays[f"{name} squares"]
         squares[rows] = summed = squares.take(rows, axis=0) + gradient * gradient
-        values[rows] = values.take(rows, axis=0) - LEARNING_RATE * gradient / self._xp.sqrt(
-            summed + EPSILON
-        )
+        step = LEARNING_RATE * gradient / self._xp.sqrt(summed + EPSILON)
+        values[rows] = values.take(rows, axis=0) - step
 
     def _rmsprop_step(self, **gradients: Array) -> None:
         self.arrays["steps"] += 1
@@ -233,15 +225,12 @@ def _sums(values: Array, rows: Array, count: int, xp: ArrayModule) -> Array:
 
 
 def _rows_of(spans: SpanColumns) -> set[tuple[int, ...]]:
-    return set(
-        map(tuple, np.column_stack((spans.line, spans.start, spans.end, spans.label)).tolist())
-    )
+    rows = np.column_stack((spans.line, spans.start, spans.end, spans.label))
+    return set(map(tuple, rows.tolist()))
 
 
-def _initial_model(
-    tokens: Tokens, features: list[Keys], tags: Integers, labels: tuple[str, ...]
-) -> Model:
-    """Return a model of zeros, with the keys that occur twice or at an entity."""
+def _memorable(tokens: Tokens, features: list[Keys], tags: Integers) -> tuple[Keys, Integers]:
+    """Return the keys that occur twice or at an entity, and their widths."""
     near = (tags != 0) | (np.roll(tags, -1) != 0)
     kept, sizes = [np.zeros(0, np.uint64)], [0]
     for keys, (name, positions) in zip(features, _FEATURES.items(), strict=False):
@@ -249,32 +238,24 @@ def _initial_model(
         distinct, counts = np.unique(keys, return_counts=True)
         kept.append(np.union1d(distinct[counts > 1], keys[near]))
         sizes.append(len(positions))
-    widths, tags_in_all = np.repeat(sizes, list(map(len, kept))), crf.tag_count(len(labels))
-    weights = np.zeros((BLANK_ROWS + widths.sum(), tags_in_all), np.float32)
-    transitions = np.zeros((tags_in_all, tags_in_all), np.float32)
-    return Model(labels, np.concatenate(kept), widths.astype(np.uint8), weights, transitions)
+    return np.concatenate(kept), np.repeat(sizes, list(map(len, kept))).astype(np.uint8)
 
 
-def _inherit(model: Model, base: Model) -> Model:
-    """Return a model of zeros with all that `base` has learnt. Other labels start at 0."""
+def _inherit(base: Model, labels: tuple[str, ...], keys: Keys, widths: Integers) -> Model:
+    """Return a model with all that `base` has learnt. Labels and keys that it lacks start at 0."""
     assert base.network
-    same_label = np.equal.outer(base.labels, model.labels).astype(np.float32)
+    same_label = np.equal.outer(base.labels, labels).astype(np.float32)
     same_tag = np.pad(np.kron(same_label, np.eye(4, dtype=np.float32)), (1, 0))
     same_tag[0, 0] = 1
     layers = dict(base.network.weights)
     layers |= {"gate": layers["gate"] @ same_label, "output": layers["output"] @ same_tag}
-    is_new = ~np.isin(base.keys, model.keys)
-    widths = np.append(model.widths, base.widths[is_new])
-    model = replace(
-        model,
-        keys=np.append(model.keys, base.keys[is_new]),
-        widths=widths,
-        weights=np.zeros((BLANK_ROWS + widths.sum(), same_tag.shape[1]), np.float32),
-        transitions=same_tag.T @ base.transitions @ same_tag,
-        network=replace(base.network, weights=layers),
-    )
+    is_new = ~np.isin(base.keys, keys)
+    keys, widths = np.append(keys, base.keys[is_new]), np.append(widths, base.widths[is_new])
+    weights = np.zeros((BLANK_ROWS + widths.sum(), same_tag.shape[1]), np.float32)
+    transitions = same_tag.T @ base.transitions @ same_tag
+    model = Model(labels, keys, widths, weights, transitions, replace(base.network, weights=layers))
     rows, base_rows = (_rows_for(owner, base.keys, base.widths) for owner in (model, base))
-    model.weights[rows] = base.weights[base_rows] @ same_tag
+    weights[rows] = base.weights[base_rows] @ same_tag
     return model
 
 
