@@ -26,6 +26,7 @@ CASES = [
     "Gestern hat «Jürgen Albrecht» die Rechnung an das Finanzamt geschickt.",
     "Вчера «Ирина Соколова» приехала в Москву.",
     "Subject: Refund",
+    "My IBAN is below.",
     "We will mark the bill as paid in May.",
     "    result = parse_header(requestBody, max_length=None)",
     "Jun 14 15:16:01 ERROR ConnectionPool: Retry failed",
@@ -42,6 +43,24 @@ def test_the_model_is_small_and_changes_only_with_the_version():
 def test_names_are_masked_whole_and_other_words_stay():
     records = Pipeline("names").mask_many(LINES)
     assert [record.text for record in records] == [re.sub("«.*»", "<PER_1>", c) for c in CASES]
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_json_escapes_are_read_as_their_characters(depth):
+    value = {
+        "name": "«Andreas Klöden»",
+        "note": "😀 Call «José Núñez» today",
+        "body": 'Hi,\r\n\r\nsay "yes".\nRegards,\n«Sarah»',
+        "to": "Customer:\n«Ирина Соколова»\tdone",
+    }
+
+    def spelt(text):
+        once = json.dumps(json.loads(text))
+        return once if depth == 1 else json.dumps(once)
+
+    marked = json.dumps(value, ensure_ascii=False)
+    (record,) = Pipeline("names", placeholder="<{label}>").mask_many([spelt(re.sub("[«»]", "", marked))])
+    assert record.text == spelt(re.sub("«.*?»", "<PER>", marked))
 
 
 def test_a_line_has_the_same_spans_in_any_block_and_on_any_device(xp):
@@ -83,7 +102,7 @@ def test_a_column_with_few_names_is_not_masked_whole():
 def test_training_goes_on_from_the_shipped_model():
     gold = [{"text": f"Ask widget about {n}", "entities": [[4, 10, "PER"]]} for n in range(99)]
     write_lines("gold.jsonl", map(json.dumps, gold))
-    train("gold.jsonl", "ours.npz", epochs=3)
+    train("gold.jsonl", "ours.npz")
     assert evaluate("gold.jsonl", "names").recall == 0
     ours = Pipeline("names model=ours.npz").mask_many(["Ask widget about it", LINES[3]])
     assert [record.entities[0]["text"] for record in ours] == ["widget", "Jürgen Albrecht"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,13 @@ NAMES_MODEL = os.path.join(os.path.dirname(__file__), "names.npz")
 
 _BYTES_AT_ONCE = 600_000
 """Tagging on a CPU takes about a hundred times this much memory."""
+
+_ESCAPE = re.compile(r'\\(?<!\\\\)\\*+(?:([nrt"/])|u([0-9a-fA-F]{4}))')
+"""An escape of JSON. One that was escaped again has more backslashes."""
+_CONTROLS = {"n": "\n", "r": " ", "t": " "}
+
+_ABBREVIATIONS = {"IBAN", "MRN"}
+"""Cues for identifiers, which the model takes for names."""
 
 
 class Tagger(Extractor):
@@ -87,6 +95,25 @@ class Names(Tagger):
         self._margin = round(16 * math.log(min_score / (1 - min_score))) / 16
         self.any_script = any_script
 
+    def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
+        """Read escapes as their characters, since tool calls and logs hold JSON in their text."""
+        import numpy as np
+
+        from preprocessors.block import Block
+
+        escapes = [match.span() for match in _ESCAPE.finditer(block.text)]
+        decoded = Block(_ESCAPE.sub(_unescape, block.text).encode()) if escapes else block
+        spans = super().extract_block(decoded, xp)
+        start, end = (decoded.starts[spans.line] + offset for offset in (spans.start, spans.end))
+        words = map(decoded.text.__getitem__, map(slice, start.tolist(), end.tolist()))
+        is_name = ~np.fromiter(map(_ABBREVIATIONS.__contains__, words), bool)
+        firsts, lasts = np.array(escapes, np.int64).reshape(-1, 2).T
+        removed = np.append([0], np.cumsum(lasts - firsts - 1))
+        start, end = (
+            at + removed[np.searchsorted(firsts - removed[:-1], at)] for at in (start, end)
+        )
+        return block.spans_at(start, end, spans.label, spans.labels)[is_name]
+
     def headings(self) -> Sequence[Heading]:
         from preprocessors.builtins.pii.words import NAME_HEADING
 
@@ -95,3 +122,10 @@ class Names(Tagger):
     def screen(self, texts: Sequence[str]) -> str | None:
         remedy = "Give -p 'names any_script=true' to go on, and add `ner` with a model that can."
         return None if self.any_script else screen_scripts(texts, ("Latin", "Cyrillic"), remedy)
+
+
+def _unescape(match: re.Match[str]) -> str:
+    if match[1]:
+        return _CONTROLS.get(match[1], match[1])
+    code = int(match[2], 16)
+    return "\ufffd" if 0xD800 <= code < 0xE000 else chr(code)  # Half a character is no letter.
