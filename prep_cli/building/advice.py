@@ -59,6 +59,9 @@ class Advice:
         would_rebuild = policy.force or not policy.cache or (writes and not policy.cached)
         repeats = policy.is_run or would_rebuild
         advice = self._command(repeats, force=status.state == "fresh" and not repeats)
+        table = status.recorded and status.recorded.header.config.table
+        if table and table.aligned and self._forgotten_fields():
+            advice = "Leave --field out. --to text --output-dir DIR writes a file for each side."
         if status.state == "fresh":
             message = f"{source}: a recorded pipeline runs only if the command names it"
         elif status.state == "missing" and status.recorded:

@@ -60,6 +60,8 @@ def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
         is_kept = is_kept or (not spec and stage.name in (other.name for other in now.stages))
         if stage.kind in ("extractor", "plain") and not is_kept:
             yield f"is no longer masked by {shlex.quote(spec or stage.name)}"
+        elif stage.filter and stage.name not in (other.name for other in now.stages):
+            yield f"is no longer filtered by {shlex.quote(spec or stage.name)}"
 
 
 def explain_serving(observer: Observer, source: Source, status: CacheStatus, *, warn: bool) -> None:

@@ -189,3 +189,17 @@ def test_lost_pseudonyms_and_a_copy_elsewhere_are_pointed_out(monkeypatch):
         in run("t.txt", "-p", "pii", "--placeholder", "<{hash}>")["warnings"][-1]
     )
     assert run("t.txt", "-p", "pii")["warnings"] == ["t.txt: no longer has the pseudonyms <{hash}>"]
+
+
+def test_leaving_out_a_filter_is_said_and_changing_its_threshold_is_not():
+    write("t.txt", "one two\n")
+    run("t.txt", "-p", "rules", "-p", "length min=1")
+    assert run("t.txt", "-p", "rules", "-p", "length min=2")["warnings"] == []
+    warnings = run("t.txt", "-p", "rules")["warnings"]
+    assert warnings == ["t.txt: is no longer filtered by 'length min=2'"]
+
+
+def test_asking_for_one_aligned_field_says_how_to_get_it():
+    write("t.tsv", "Pay 5.\tZahle 5.\n")
+    run("t.tsv", "--field", 1, "--field", 2, "--aligned", "-p", "rules labels=NUMBER")
+    assert "--to text --output-dir" in prep("stream", "t.tsv", "--field", 2, status=3).stderr
