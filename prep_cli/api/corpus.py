@@ -5,20 +5,20 @@ import logging
 import os
 import time
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack, overload
 
-from prep_cli.api.record_cache import Part, RecordCache, object_stages
+from prep_cli.api.record_cache import Part, RecordCache, from_start, object_stages
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.cache.records import Record
 from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
-from prep_cli.job.sources import SourceSet, configure_sources, find_sources
+from prep_cli.job.sources import SourceFinder, SourceSet
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import STDIN, checked_fields
 from prep_cli.stages.config_file import ConfigFile
@@ -27,13 +27,10 @@ from prep_cli.system import storage
 from prep_cli.system.paths import absolute
 from prep_cli.system.storage import normalize
 from preprocessors.contract import Encoder
-from preprocessors.errors import UsageError
+from preprocessors.errors import UsageError, suggest
 
 if TYPE_CHECKING:
-    from prep_cli.dataset.batch_state import BatchOptions
     from prep_cli.dataset.batches import Batches
-    from prep_cli.dataset.reading import ReadingOptions
-    from prep_cli.dataset.selection import SplitOptions
     from prep_cli.training.fitting import Fitted
 
 
@@ -41,12 +38,97 @@ _log = logging.getLogger("prep")
 
 Path = str | os.PathLike[str]
 Form = Literal["text", "rows", "jsonl", "ids"]
+Row = TypeVar("Row")
+"""What a corpus yields for a line: a record, or one for each side."""
 
 
-class BaseCorpus:
+class CorpusOptions(TypedDict, total=False):
+    """The keywords of `Corpus`."""
+
+    fields: Sequence[str | int] | str | None
+    skip_fields: Sequence[str | int] | str | None
+    from_: Literal["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"] | None
+    delimiter: str | None
+    placeholder: str | None
+    key_file: Path | None
+    format: Literal["msgpack", "pickle"] | None
+    store: Literal["text", "masked", "spans"] | None
+    side_file: Path | None
+    cache_dir: Path | None
+    encoding: str | None
+    errors: Literal["strict", "replace"] | None
+    max_line_bytes: int | None
+    jobs: int | None
+    device: Literal["auto", "cpu", "gpu"] | None
+    scheduler: str | None
+    shared_storage: bool | None
+    config: Path | None
+    in_memory: bool
+
+
+class SplitOptions(TypedDict, total=False):
+    """The keywords that make a `Split`."""
+
+    split: Literal["train", "valid", "test"] | None
+    valid_fraction: float | None
+    test_fraction: float | None
+    split_by: Literal["hash", "position"] | None
+
+
+class SelectionOptions(SplitOptions, total=False):
+    """The keywords that select and shuffle the records."""
+
+    skip_empty: bool
+    max_length: int | None
+    skip_mismatched: bool
+    shuffle: bool
+    seed: int
+    window: int
+
+
+class EpochOptions(SelectionOptions, total=False):
+    """The keywords that streams and batches share."""
+
+    epochs: int | None
+    shard: tuple[int, int]
+    in_memory: bool
+
+
+class ReadingOptions(EpochOptions, total=False):
+    """The keywords of `Corpus.stream` that select and order the records."""
+
+    limit: int | None
+
+
+class BatchOptions(EpochOptions, total=False):
+    """The keywords of `Corpus.batches`."""
+
+    batch_size: int | None
+    max_tokens: int | None
+    bucket: bool
+    drop_last: bool
+    max_steps: int | None
+    truncate: int | None
+    ragged: bool
+    pack: int | None
+    end_id: int | None
+    device: Literal["cpu", "gpu"]
+    targets: Any
+    weights: Any
+
+
+def refuse_others(options: Collection[str], keywords: type) -> None:
+    """Raise for a keyword that is not among a TypedDict's."""
+    known = keywords.__annotations__
+    for name in options:
+        if name not in known:
+            raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
+
+
+class BaseCorpus(Generic[Row]):
     """What a corpus can do whether or not it has sides."""
 
-    _logger: Observer
+    _finder: SourceFinder
     _options: dict[str, Any]
     """What every reading gets, beside its own keywords."""
 
@@ -54,35 +136,57 @@ class BaseCorpus:
         """Return the sources as they are now, for one use."""
         raise NotImplementedError
 
-    def fit(self, *, keep_state: bool = False, **split: "Unpack[SplitOptions]") -> "list[Fitted]":
+    def _stream(self, policy: Policy, reading: Mapping[str, Any]) -> Iterator[Row]:
+        raise NotImplementedError
+
+    def stream(
+        self,
+        *,
+        cached: bool = False,
+        cache: bool = True,
+        force: bool = False,
+        **reading: Unpack[ReadingOptions],
+    ) -> Iterator[Row]:
+        """Yield the records from fresh side files, or else while regenerating and saving them.
+
+        `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
+        file, and `force` always regenerates. The other keywords are `prep stream`'s.
+        """
+        refuse_others(reading, ReadingOptions)
+        return self._stream(Policy(cached=cached, cache=cache, force=force), reading)
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.stream()
+
+    def fit(self, *, keep_state: bool = False, **split: Unpack[SplitOptions]) -> "list[Fitted]":
         """Fit each stateful preprocessor on all the sources that name it, and write its state."""
-        from prep_cli.dataset.selection import Split, SplitOptions, refuse_others
+        from prep_cli.dataset.selection import Split
         from prep_cli.training.fitting import fit
 
         refuse_others(split, SplitOptions)
         with self._job(Policy(on_cluster=True), reading=split) as job:
             return list(fit(job.opener, Split(**job.reading), keep_state=keep_state))
 
-    def batches(self, **options: "Unpack[BatchOptions]") -> "Batches":
+    def batches(self, **options: Unpack[BatchOptions]) -> "Batches":
         """Return batches of ids for a training loop: shuffled, and of similar length or packed."""
         from prep_cli.dataset.batches import Batches
 
+        refuse_others(options, BatchOptions)
         # A run that began before an upgrade of prep must resume on the same ids.
         policy = Policy(needs_ids=True, older_versions=True)
         with self._job(policy, reading={**self._options, **options}) as job:
-            return Batches(job.opener.open_all, self._logger.warn, **job.reading)
+            return Batches(job.opener.open_all, job.observer.warn, **job.reading)
 
     def export(self, output: Path, **options: Any) -> bool:
         """Do as `prep export`, with its options as keywords. Return False if it was up to date."""
-        from prep_cli.dataset.selection import SelectionOptions, refuse_others, take_options
+        from prep_cli.dataset.selection import take_options
         from prep_cli.job.export import Export
 
         wanted = Export(normalize(output), **take_options(Export, options))
-        refuse_others(options.keys() - {"shuffle", "seed", "window"}, SelectionOptions)
-        policy = Policy(needs_ids=wanted.ending != ".parquet")
-        options |= {name: value for name, value in self._options.items() if value}
-        with self._job(policy, Outputs(others=wanted.paths), options) as job:
-            return job.export(wanted) is not None
+        refuse_others(options, SelectionOptions)
+        policy, outputs = Policy(needs_ids=wanted.needs_ids), Outputs(others=wanted.paths)
+        with self._job(policy, outputs, self._options | options) as job:
+            return wanted.save(job) is not None
 
     def _job(
         self,
@@ -90,14 +194,15 @@ class BaseCorpus:
         outputs: Outputs = Outputs(),  # noqa: B008
         reading: Mapping[str, Any] = {},
     ) -> Job:
-        return Job(self._sources(), self._logger, policy, outputs, reading)
+        storage.forget()
+        return Job(self._sources(), self._finder.observer, policy, outputs, reading)
 
     def _run(
         self, force: bool, output: Path | None, folder: Path | None, to: Form | None, prune: bool
     ) -> list[Summary]:
         path, folder = (normalize(name) if name else None for name in (output, folder))
         policy, report = Policy(is_run=True, force=force, on_cluster=True), RunReport()
-        reading = {"skip_mismatched": True} if self._options.get("skip_mismatched") else {}
+        reading = {"skip_mismatched": True} if "skip_mismatched" in self._options else {}
         with self._job(policy, Outputs(path, folder, to, prune=prune), reading) as job:
             job.run(report)
         return report.summaries
@@ -106,20 +211,18 @@ class BaseCorpus:
         self, policy: Policy, options: Mapping[str, Any], split_fields: bool
     ) -> Iterator[tuple[Record, ...]]:
         """Return the records as tuples. Bad options are reported now, not at the first record."""
-        from prep_cli.dataset.reading import Reading, ReadingOptions
-        from prep_cli.dataset.selection import refuse_others
+        from prep_cli.dataset.reading import Reading, read_records
         from prep_cli.output.lines import to_pointers, to_records
 
-        refuse_others(options.keys() - {"in_memory", "skip_mismatched"}, ReadingOptions)
         reading = {**self._options, **options}
         Reading.of(**{"test_fraction": 0} | reading if reading.get("split") else reading)
 
         def rows() -> Iterator[tuple[Record, ...]]:
-            with self._job(policy, reading=reading) as job:
-                is_named = job.opener.aligned or job.names == [job.sources[0].path]
-                names = [None if is_named else first.path for first, *_ in job.opener.groups]
+            with self._job(policy, reading=reading) as job, job.giving_out() as opener:
+                is_named = opener.aligned or job.names == [job.sources[0].path]
+                names = [None if is_named else first.path for first, *_ in opener.groups]
                 render = partial(to_pointers, names, split_fields=split_fields)
-                with closing(job.read(render)) as chunks:
+                with closing(read_records(opener, Reading.of(**job.reading), render)) as chunks:
                     for chunk in chunks:
                         yield from to_records(chunk)
 
@@ -138,7 +241,7 @@ class Logger(Observer):
         _log.info("%s", message)
 
 
-class Corpus(BaseCorpus):
+class Corpus(BaseCorpus[Record]):
     """Sources and a pipeline: a sequence of records, one for each line or row, that is never stale.
 
     It has only the records that the filters keep, each with its own `line`.
@@ -156,63 +259,29 @@ class Corpus(BaseCorpus):
         self,
         source: Path | Sequence[Path],
         preprocessors: Sequence[object] | object | None = None,
-        *,
-        fields: Sequence[str | int] | str | None = None,
-        skip_fields: Sequence[str | int] | str | None = None,
-        from_: Literal["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"]
-        | None = None,
-        delimiter: str | None = None,
-        placeholder: str | None = None,
-        key_file: Path | None = None,
-        format: Literal["msgpack", "pickle"] | None = None,
-        store: Literal["text", "masked", "spans"] | None = None,
-        side_file: Path | None = None,
-        cache_dir: Path | None = None,
-        encoding: str | None = None,
-        errors: Literal["strict", "replace"] | None = None,
-        max_line_bytes: int | None = None,
-        jobs: int | None = None,
-        device: Literal["auto", "cpu", "gpu"] | None = None,
-        scheduler: str | None = None,
-        shared_storage: bool | None = None,
-        config: Path | None = None,
-        in_memory: bool = False,
+        **options: Unpack[CorpusOptions],
     ) -> None:
-        given = {
-            "preprocessors": as_preprocessors(preprocessors),
-            "fields": fields,
-            "skip_fields": skip_fields,
-            "source_format": from_,
-            "delimiter": delimiter,
-            "placeholder": placeholder,
-            "key_file": key_file and absolute(key_file),
-            "store": store,
-            "encoding": encoding,
-            "errors": errors,
-            "format": format,
-            "side_file": side_file and absolute(side_file),
-            "cache_dir": cache_dir and absolute(cache_dir),
-            "jobs": jobs,
-            "device": device,
-            "scheduler": scheduler,
-            "shared_storage": shared_storage,
-            "max_line_bytes": max_line_bytes,
-            "redacts": self._redacts,
-        }
+        refuse_others(options, CorpusOptions)
         names = [source] if isinstance(source, str | os.PathLike) else list(source)
         if not names:
             raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
         self._names = [STDIN if name == STDIN else absolute(name) for name in names]
-        self._given = {name: value for name, value in given.items() if value is not None}
-        self._config = (
-            ConfigFile() if config is None else ConfigFile.load(storage.normalize(config))
+        path, in_memory = options.pop("config", None), options.pop("in_memory", False)
+        config, logger = (
+            ConfigFile() if path is None else ConfigFile.load(normalize(path)),
+            Logger(),
         )
-        self._logger = Logger()
-        self._config.warn_if_foreign(self._logger.warn)
-        self._options = {"in_memory": in_memory}
+        config.warn_if_foreign(logger.warn)
+        given: dict[str, Any] = {"source_format": options.pop("from_", None), **options}
+        given |= {"preprocessors": as_preprocessors(preprocessors), "redacts": self._redacts}
+        given = {name: value for name, value in given.items() if value is not None}
+        for name in given.keys() & {"key_file", "side_file", "cache_dir"}:
+            given[name] = given[name] and absolute(given[name])
+        self._finder = SourceFinder(self._names, config, given, logger)
+        self._options = {"in_memory": True} if in_memory else {}
         storage.forget()
         self._is_many = len(names) > 1 or stands_for_many(self._names[0])
-        self._records = RecordCache(in_memory=in_memory, named=self._is_many, observer=self._logger)
+        self._records = RecordCache(in_memory=in_memory, named=self._is_many, observer=logger)
         self._shards = self._find()
         """As they were last listed."""
         self._parts: list[Part] = []
@@ -247,24 +316,6 @@ class Corpus(BaseCorpus):
             return summaries[0]
         return Summary.sum(summaries, ", ".join(self._names), time.perf_counter() - began)
 
-    def stream(
-        self,
-        *,
-        cached: bool = False,
-        cache: bool = True,
-        force: bool = False,
-        **reading: "Unpack[ReadingOptions]",
-    ) -> Iterator[Record]:
-        """Yield the records from fresh side files, or else while regenerating and saving them.
-
-        `cached` never regenerates but raises `NotCachedError`, `cache=False` touches no side
-        file, and `force` always regenerates. The other keywords are `prep stream`'s.
-        """
-        policy = Policy(cached=cached, cache=cache, force=force)
-        if reading:
-            return (record for (record,) in self._read(policy, reading, split_fields=False))
-        return self._stream_all(policy)
-
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `save` and special ids."""
         from prep_cli.stages.loaded import LoadedStage
@@ -290,7 +341,7 @@ class Corpus(BaseCorpus):
         id: str | None = None,
         locale: str | None = None,
         source_locale: str | None = None,
-        **reading: "Unpack[ReadingOptions]",
+        **reading: Unpack[ReadingOptions],
     ) -> Iterator[Any]:
         """Put the entities back into `lines`, one for each record of `stream(**reading)`.
 
@@ -299,24 +350,19 @@ class Corpus(BaseCorpus):
         its line is reached. The other keywords are `prep restore`'s.
         """
         from prep_cli.api.restore import restore_items
-        from prep_cli.dataset.reading import ReadingOptions
-        from prep_cli.dataset.selection import refuse_others
         from prep_cli.restoring.restorer import RestoreOptions
 
         refuse_others(reading, ReadingOptions)
-        locales = self._config.locales(locale, source_locale)
+        locales = self._finder.config.locales(locale, source_locale)
         for stage in object_stages(self._first):
             if stage.key is None:
                 advice = "Keep the records, and call record.restore(text) for each."
                 message = f"{stage.name} has no identity, so no side file is trusted"
                 raise UsageError(message, advice)
-        id = id or self._config.keys.get("id")
+        id = id or self._finder.config.keys.get("id")
         with self._job(Policy(cached=True, as_is=True), reading=reading) as job:
             how = RestoreOptions(locales, tuple(checked_fields(into)), id, strict, force)
             return restore_items(job, lines, how)
-
-    def __iter__(self) -> Iterator[Record]:
-        return self.stream()
 
     def __len__(self) -> int:
         if not self._is_many:
@@ -338,9 +384,7 @@ class Corpus(BaseCorpus):
         if isinstance(index, slice):
             return [self[position] for position in range(len(self))[index]]
         if not (self._starts and 0 <= index < self._starts[-1]):
-            if not -(total := len(self)) <= index < total:
-                raise IndexError(f"index {index} is outside a corpus of {total} lines")
-            index %= total
+            index = from_start(index, len(self))
         number = bisect_right(self._starts, index) - 1
         part, (start, stop) = self._parts[number], self._starts[number : number + 2]
         is_there = all(shard.file.exists for shard in part)
@@ -355,23 +399,24 @@ class Corpus(BaseCorpus):
         return self._shards[0]
 
     def _find(self) -> list[ConfiguredSource]:
-        how = self._config, self._given, self._logger
-        groups = configure_sources(find_sources(self._names, *how), self._names, *how)
-        return [source for (source,) in groups]
+        return [source for (source,) in self._finder.configure(self._finder.find()).groups]
 
     def _sources(self) -> SourceSet:
-        storage.forget()
         shards = self._find() if self._is_many else self._shards
-        return SourceSet([[shard] for shard in shards], self._names, self._config)
+        return SourceSet([[shard] for shard in shards], self._names, self._finder.config)
+
+    def _stream(self, policy: Policy, reading: Mapping[str, Any]) -> Iterator[Record]:
+        if reading:
+            return (record for (record,) in self._read(policy, reading, split_fields=False))
+        return self._stream_all(policy)
 
     def _stream_all(self, policy: Policy) -> Iterator[Record]:
-        with self._job(policy) as job, job.opener.giving_out({}) as opener:
-            opener.apply_filters()
+        with self._job(policy) as job, job.giving_out() as opener:
             for source in opener.sources:
                 yield from self._records.stream(opener, source)
 
 
-class AlignedCorpus(BaseCorpus):
+class AlignedCorpus(BaseCorpus[tuple[Record, ...]]):
     """A parallel corpus: translations, all numbered as the first. It yields tuples of records.
 
     A source is a path, which gets `preprocessors` and `Corpus`'s keywords, or a `Corpus` with
@@ -388,11 +433,11 @@ class AlignedCorpus(BaseCorpus):
         preprocessors: Sequence[object] | object | None = None,
         *,
         skip_mismatched: bool = False,
-        **options: Any,
+        **options: Unpack[CorpusOptions],
     ) -> None:
         if len(checked_fields(options.get("fields") or ())) > 1:
             table = Corpus(sources, preprocessors, **options)  # type: ignore[arg-type]
-            table._given["aligned_fields"] = True
+            table._finder.given["aligned_fields"] = True
             table._shards = table._find()
             self.sides = (table,)
         elif isinstance(sources, str | os.PathLike | Corpus) or len(sources) < 2:
@@ -405,8 +450,9 @@ class AlignedCorpus(BaseCorpus):
                 else Corpus(side, preprocessors, **options)
                 for side in sources
             )
-        self._logger = self.sides[0]._logger
-        self._options = {"skip_mismatched": skip_mismatched, **self.sides[0]._options}
+        self._finder, self._options = self.sides[0]._finder, dict(self.sides[0]._options)
+        if skip_mismatched:
+            self._options["skip_mismatched"] = True
 
     def run(
         self,
@@ -420,27 +466,14 @@ class AlignedCorpus(BaseCorpus):
         """Do as `Corpus.run`, with a summary for each source. Later sides count `mismatched`."""
         return self._run(force, output, output_dir, to, prune)
 
-    def stream(
-        self,
-        *,
-        cached: bool = False,
-        cache: bool = True,
-        force: bool = False,
-        **reading: "Unpack[ReadingOptions]",
-    ) -> Iterator[tuple[Record, ...]]:
-        """Yield tuples of records as `Corpus.stream` does, once every side is up to date."""
-        policy = Policy(cached=cached, cache=cache, force=force)
+    def _stream(self, policy: Policy, reading: Mapping[str, Any]) -> Iterator[tuple[Record, ...]]:
         return self._read(policy, reading, split_fields=True)
-
-    def __iter__(self) -> Iterator[tuple[Record, ...]]:
-        return self.stream()
 
     def _sources(self) -> SourceSet:
         if len(self.sides) == 1:
             return self.sides[0]._sources()
-        storage.forget()
         group = [side._first for side in self.sides]
-        return SourceSet([group], [source.path for source in group], self.sides[0]._config)
+        return SourceSet([group], [source.path for source in group], self._finder.config)
 
 
 def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:

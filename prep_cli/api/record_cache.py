@@ -9,14 +9,13 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing, suppress
 from functools import lru_cache, partial
 from itertools import accumulate
-from typing import Self
 
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import Observer
 from prep_cli.building.opener import Opener
 from prep_cli.cache.manifest import Inputs
 from prep_cli.cache.records import Record, RecordBlock
-from prep_cli.cache.side_file import SideFile, UnusableError
+from prep_cli.cache.side_file import UnusableError
 from prep_cli.masking.placeholders import KEY_VARIABLE
 from prep_cli.sources.source import is_stream
 from prep_cli.stages.settings import Policy
@@ -29,7 +28,8 @@ Part = Sequence[ConfiguredSource]
 """The sources of one index: a single one, or all of them if they are filtered together."""
 
 _OPEN_INDEXES = 4
-"""Each keeps some decoded blocks."""
+_DECODED_BLOCKS = 8
+"""How many each index keeps."""
 
 
 class RecordCache:
@@ -37,7 +37,7 @@ class RecordCache:
 
     def __init__(self, *, in_memory: bool, named: bool, observer: Observer) -> None:
         self._observer = observer
-        self.in_memory = in_memory
+        self._in_memory = in_memory
         self._named = named
         """Whether records say their source."""
         self._indexes: dict[tuple[str, ...], RecordIndex] = {}
@@ -69,7 +69,7 @@ class RecordCache:
 
     def _blocks(self, opener: Opener, source: ConfiguredSource) -> Generator[RecordBlock]:
         # One that is open already is filtered with others, which then matter too.
-        in_memory = self.in_memory and source not in opener.opened
+        in_memory = self._in_memory and source not in opener.opened
         index = self._valid_index([source]) if in_memory and not opener.policy.force else None
         if index is not None and index.memory is not None:
             yield from index.memory
@@ -83,7 +83,9 @@ class RecordCache:
                     memory.append(block)
                 yield block
         if in_memory and not (opened := opener.opened[source]).is_stale:
-            self._indexes[source.path,] = RecordIndex.in_memory(memory, opened.inputs, identity)
+            counts = [len(block if block.kept is None else block.kept) for block in memory]
+            index = RecordIndex(counts, memory.__getitem__, opened.inputs, identity, memory)
+            self._indexes[source.path,] = index
 
     def _current(
         self, part: Part, shared: Opener | None = None, check_blocks: bool = False
@@ -104,12 +106,25 @@ class RecordCache:
     def _open(self, opener: Opener) -> RecordIndex:
         storage.forget()
         part, identity = opener.sources, _identity(opener.sources[0])
-        named = [(self._name(s), file) for s, (file,) in zip(part, opener.open_all(), strict=True)]
+        blocks = [
+            (self._name(source), file, number)
+            for source, (file,) in zip(part, opener.open_all(), strict=True)
+            for number in range(len(file.manifest.blocks))
+        ]
+        counts = [
+            file.dropped(number).count(0) if file.drops else file.manifest.blocks[number].lines
+            for _, file, number in blocks
+        ]
+
+        def decode(position: int) -> RecordBlock:
+            name, file, number = blocks[position]
+            return RecordBlock(file.first_lines[number], file.block(number), name)
+
         sides = (side for source in part for side in opener.opened[source].sides)
         inputs = opener.inputs | {path: file.manifest.source_digest for path, file in sides}
         for source in part:  # The index alone keeps the files open.
             del opener.opened[source]
-        return RecordIndex.of(named, inputs, identity)
+        return RecordIndex(counts, decode, inputs, identity)
 
     def _valid_index(self, part: Part) -> RecordIndex | None:
         index, only = self._indexes.get(_paths(part)), part[0].path if len(part) == 1 else None
@@ -121,6 +136,13 @@ class RecordCache:
 
 def _paths(part: Part) -> tuple[str, ...]:
     return tuple(source.path for source in part)
+
+
+def from_start(index: int, total: int) -> int:
+    """Return an index that may count from the end as one that counts from the start."""
+    if not -total <= operator.index(index) < total:
+        raise IndexError(f"index {index} is outside a corpus of {total} lines")
+    return operator.index(index) % total
 
 
 def object_stages(source: ConfiguredSource) -> list[Stage]:
@@ -137,51 +159,24 @@ def _identity(source: ConfiguredSource) -> list[object]:
     return [os.getcwd(), key, *(stage.key or object() for stage in object_stages(source))]
 
 
-_DECODED_BLOCKS = 8
-
-
 class RecordIndex:
     """Random access to the kept records of some sources, from side files or blocks in memory."""
 
     def __init__(
         self,
-        blocks: list[tuple[int, Callable[[], RecordBlock]]],
+        counts: list[int],
+        block: Callable[[int], RecordBlock],
         inputs: Inputs,
         identity: object,
         memory: list[RecordBlock] | None = None,
     ) -> None:
-        """`blocks` has each one's number of kept records, and a function that decodes it."""
+        """`counts` has each block's number of kept records, and `block` gives the block itself."""
         self.memory = memory
         self._inputs = inputs
         self._identity = identity
         self._verified: dict[str, Signature] = {}
-        self._starts = list(accumulate((count for count, _ in blocks), initial=0))
-        self._block = lru_cache(_DECODED_BLOCKS)(lambda index: blocks[index][1]())
-
-    @classmethod
-    def in_memory(cls, blocks: list[RecordBlock], inputs: Inputs, identity: object) -> Self:
-        counts = (len(block if block.kept is None else block.kept) for block in blocks)
-        getters = (partial(blocks.__getitem__, index) for index in range(len(blocks)))
-        return cls(list(zip(counts, getters, strict=True)), inputs, identity, blocks)
-
-    @classmethod
-    def of(
-        cls, side_files: list[tuple[str | None, SideFile]], inputs: Inputs, identity: object
-    ) -> Self:
-        """Take each source's `Record.source` and its side file, whose `drops` are marked."""
-
-        def decode(name: str | None, side_file: SideFile, index: int) -> RecordBlock:
-            return RecordBlock(side_file.first_lines[index], side_file.block(index), name)
-
-        blocks: list[tuple[int, Callable[[], RecordBlock]]] = [
-            (
-                file.dropped(index).count(0) if file.drops else entry.lines,
-                partial(decode, name, file, index),
-            )
-            for name, file in side_files
-            for index, entry in enumerate(file.manifest.blocks)
-        ]
-        return cls(blocks, inputs, identity)
+        self._starts = list(accumulate(counts, initial=0))
+        self._block = lru_cache(_DECODED_BLOCKS)(block)
 
     def holds(self, source: str | None, identity: object) -> bool:
         """Tell whether no input has changed. A `source` that is a pipe, or gone, has not."""
@@ -204,9 +199,7 @@ class RecordIndex:
     def __getitem__(self, index: int | slice) -> Record | list[Record]:
         if isinstance(index, slice):
             return [self._record(position) for position in range(len(self))[index]]
-        if not -len(self) <= operator.index(index) < len(self):
-            raise IndexError(f"index {index} is outside a corpus of {len(self)} lines")
-        return self._record(operator.index(index) % len(self))
+        return self._record(from_start(index, len(self)))
 
     def _record(self, index: int) -> Record:
         number = bisect_right(self._starts, index) - 1

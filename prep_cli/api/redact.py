@@ -6,11 +6,11 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from prep_cli.api.corpus import Corpus, Path
+from prep_cli.api.corpus import Corpus, CorpusOptions, Path
 from prep_cli.api.pipeline import Pipeline
 from prep_cli.building.messages import with_spans
 from prep_cli.job.job import Job, RunReport
@@ -29,8 +29,6 @@ Tally = dict[str, Counter[str]]
 
 _NESTED_PHRASE = re.compile(r"(?<=\.)[^. ]* [^.]*")
 
-POLICY = Policy(is_run=True, on_cluster=True)
-
 
 class _Redacted(Corpus):
     """A corpus with the defaults of `prep redact`."""
@@ -45,12 +43,13 @@ def redact(
     output: Path | None = None,
     output_dir: Path | None = None,
     prune: bool = False,
-    **options: Any,
+    **options: Unpack[CorpusOptions],
 ) -> Tally:
     """Do as `prep redact`, and return its table. `options` are `Corpus`'s keywords."""
     path, folder = (normalize(name) if name else None for name in (output, output_dir))
     outputs = Outputs(path, folder, prune=prune, renamer=name_masker)
-    with _Redacted(source, preprocessors, **options)._job(POLICY, outputs) as job:
+    corpus = _Redacted(source, preprocessors, **options)
+    with corpus._job(Policy(is_run=True, on_cluster=True), outputs) as job:
         job.run(RunReport())
         return tally(job)
 
@@ -106,7 +105,6 @@ def _count(block: MaskedBlock, counts: Tally) -> None:
     is_end = np.isin(np.frombuffer(block.masked, np.uint8), list(b"\n" + FIELD_BREAK + SIDE_BREAK))
     cells = np.searchsorted(np.flatnonzero(is_end), block.entities.byte_offset).tolist()
     labels = (block.placeholders[index][0] for index in block.entities.placeholder_id)
-    for (name, label), count in Counter(
-        zip(map(names.__getitem__, cells), labels, strict=True)
-    ).items():
+    found = Counter(zip(map(names.__getitem__, cells), labels, strict=True))
+    for (name, label), count in found.items():
         counts[name][label] += count

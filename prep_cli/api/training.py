@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, Unpack
 
-from prep_cli.api.corpus import Corpus
+from prep_cli.api.corpus import Corpus, CorpusOptions, Path, refuse_others
 from prep_cli.building.opener import Opener
+from prep_cli.dataset.selection import take_options
 from prep_cli.job.outputs import Outputs
 from prep_cli.stages.settings import WholePipeline, as_preprocessors
 from prep_cli.system.storage import normalize
@@ -14,7 +15,27 @@ from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training, loa
 from preprocessors.builtins.tagger.model import FORMAT, unpack_arrays
 from preprocessors.errors import UsageError
 
-Path = str | os.PathLike[str]
+
+class TrainingOptions(CorpusOptions, total=False):
+    """The keywords of `train`. The command and `[train]` in prep.toml spell them alike."""
+
+    eval: Path | None
+    valid_fraction: float | None
+    epochs: int | None
+    max_steps: int | None
+    batch_size: int
+    eval_every: int | None
+    label_weights: Mapping[str, float] | None
+    seed: int
+    init: Path | None
+    network_only: bool
+    labels: Collection[str] | None
+    label_map: Mapping[str, str] | None
+    tag_column: int | None
+    force: bool
+
+
+TRAINING_KEYS = TrainingOptions.__optional_keys__ - CorpusOptions.__optional_keys__
 
 
 def evaluate(
@@ -24,7 +45,7 @@ def evaluate(
     labels: Collection[str] | None = None,
     label_map: Mapping[str, str] | None = None,
     tag_column: int | None = None,
-    **options: Any,
+    **options: Unpack[CorpusOptions],
 ) -> Scores:
     """Score a pipeline on gold data, as `prep eval` does. `options` are `Corpus`'s keywords."""
     labelling = Labelling(labels, label_map or {}, tag_column)
@@ -37,85 +58,42 @@ def train(
     output: Path,
     *,
     preprocessors: Sequence[object] | object | None = None,
-    eval: Path | None = None,
-    valid_fraction: float | None = None,
-    epochs: int | None = None,
-    max_steps: int | None = None,
-    batch_size: int = Schedule.batch_size,
-    eval_every: int | None = None,
-    label_weights: Mapping[str, float] | None = None,
-    seed: int = 0,
-    init: Path | None = None,
-    network_only: bool = False,
-    labels: Collection[str] | None = None,
-    label_map: Mapping[str, str] | None = None,
-    tag_column: int | None = None,
-    force: bool = False,
     on_step: Callable[[Step], object] | None = None,
     on_eval: Callable[[Step, Scores], object] | None = None,
-    **options: Any,
+    **options: Unpack[TrainingOptions],
 ) -> Trained:
     """Train a tagger on gold data, or on what `preprocessors` find in a corpus.
 
-    `on_step` is called after each step, and `on_eval` after each evaluation. `options` are
-    `Corpus`'s keywords.
+    `on_step` is called after each step, and `on_eval` after each evaluation.
     """
-    schedule = Schedule(
-        epochs,
-        max_steps,
-        batch_size,
-        eval_every,
-        label_weights or {},
-        seed,
-        None if init is None else normalize(init),
-        network_only,
-    )
-    outputs = Outputs(others=[normalize(output)])
-    with Corpus(data, _whole(preprocessors), **options)._job(outputs=outputs) as job:
-        return train_on(
-            job.opener,
-            normalize(output),
-            schedule,
-            Labelling(labels, label_map or {}, tag_column),
-            Hooks(on_step, on_eval, job.observer.note),
-            distil=preprocessors is not None,
-            evaluate_on=None if eval is None else normalize(eval),
-            valid_fraction=valid_fraction,
-            force=force,
-        )
+    refuse_others(options, TrainingOptions)
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    keys = {name: given.pop(name) for name in TRAINING_KEYS if name in given}
+    keys |= {name: normalize(keys[name]) for name in ("eval", "init") if name in keys}
+    keys["output"] = normalize(output)
+    corpus = Corpus(data, _whole(preprocessors), **given)
+    with corpus._job(outputs=Outputs(others=[keys["output"]])) as job:
+        hooks = Hooks(on_step, on_eval, job.observer.note)
+        return train_on(job.opener, keys, hooks, distil=preprocessors is not None)
 
 
-def train_on(
-    opener: Opener,
-    output: str,
-    schedule: Schedule,
-    labelling: Labelling,
-    hooks: Hooks,
-    *,
-    distil: bool,
-    evaluate_on: str | None,
-    valid_fraction: float | None,
-    force: bool,
-) -> Trained:
-    """Load the data and train: the part that `train` and `prep train` share."""
-    _check_output(output)
-    dataset = load_training_data(
-        opener, labelling, distil=distil, evaluate_on=evaluate_on, valid_fraction=valid_fraction
+def train_on(opener: Opener, keys: dict[str, Any], hooks: Hooks, *, distil: bool) -> Trained:
+    """Load the data and train. `keys` has the `output`, and any of the `TRAINING_KEYS`."""
+    schedule = Schedule(**take_options(Schedule, keys))
+    labelling = Labelling(**take_options(Labelling, keys))
+    output, gold, fraction = keys["output"], keys.get("eval"), keys.get("valid_fraction")
+    if output == "-" or (os.path.exists(output) and not _is_replaceable(output)):
+        message = f"{output} exists and is not a tagger model; refusing to overwrite"
+        raise UsageError(message, "Name another file for the model.")
+    data = load_training_data(
+        opener, labelling, distil=distil, evaluate_on=gold, valid_fraction=fraction
     )
-    return Training(dataset, schedule, output, opener.sources[0].settings.device).run(
-        hooks, force=force
-    )
+    device = opener.sources[0].settings.device
+    return Training(data, schedule, output, device).run(hooks, force=keys.get("force", False))
 
 
 def _whole(preprocessors: Sequence[object] | object | None) -> WholePipeline | None:
     return None if preprocessors is None else WholePipeline(as_preprocessors(preprocessors) or ())
-
-
-def _check_output(path: str) -> None:
-    """Refuse, before any work, a path that holds something else."""
-    if path == "-" or (os.path.exists(path) and not _is_replaceable(path)):
-        message = f"{path} exists and is not a tagger model; refusing to overwrite"
-        raise UsageError(message, "Name another file for the model.")
 
 
 def _is_replaceable(path: str) -> bool:

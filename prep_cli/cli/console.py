@@ -1,6 +1,7 @@
 """A command's `Job`, and what is said of it on stderr: progress, notes and summaries."""
 
 import os
+import re
 import select
 import sys
 import threading
@@ -8,18 +9,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
 from prep_cli.building.messages import Observer, Summary, sum_dropped
 from prep_cli.cache.locations import discover
-from prep_cli.cli.reports import run_json
+from prep_cli.cli.options import take
 from prep_cli.cli.terminal import (
     describe_drops,
     device_name,
     escape_controls,
+    pick,
     printable,
     report_json,
     say,
@@ -27,7 +28,7 @@ from prep_cli.cli.terminal import (
 )
 from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
-from prep_cli.job.sources import SourceSet, configure_sources, find_sources
+from prep_cli.job.sources import SourceFinder
 from prep_cli.sources.discovery import expand, gone
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.stages.settings import Policy
@@ -35,6 +36,7 @@ from prep_cli.system import storage
 from prep_cli.system.process import exhaustion_behind, keep_freed_memory
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import NotCachedError, PrepError, UsageError, counted
+from preprocessors.kernel import engine
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -62,26 +64,20 @@ class Console(Observer):
 
     def note(self, message: str) -> None:
         if not self._quiet:
-            with self.above_bar():
-                say(message)
+            self.show_warning(message)
 
-    def show_warning(self, message: str) -> None:
-        with self.above_bar():
-            say(message)
+    def show_warning(self, message: str, advice: str = "") -> None:
+        with self._above_bar():
+            say(message, advice)
 
     def print_json(self, fields: dict[str, Any], source: str | None = None) -> None:
         """Print a report's object, with any warnings that apply to it."""
         warnings = self.warnings_for(source)
-        with self.above_bar():
+        with self._above_bar():
             report_json(fields | {"warnings": warnings} if warnings else fields)
 
-    def complain(self, error: PrepError) -> None:
-        """Report a failure that does not end the command."""
-        with self.above_bar():
-            say(error.message, error.advice)
-
     @contextmanager
-    def above_bar(self) -> Iterator[None]:
+    def _above_bar(self) -> Iterator[None]:
         with self._mutex:
             if self._bar is not None:
                 self._bar.clear()
@@ -99,10 +95,6 @@ class Console(Observer):
                     advice = "Redirect to another file."
                     raise UsageError(f"{source}: stdout is the source itself", advice)
         return _write_stdout
-
-    def prepare(self) -> None:
-        # prep keeps the cores busy itself, and BLAS's idle threads slow numpy's import.
-        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
     @contextmanager
     def spanning(self, sources: int, size: int) -> Iterator[None]:
@@ -153,11 +145,7 @@ class Console(Observer):
         return sources <= LISTED or self.verbose
 
     def summarise(self, summary: Summary) -> None:
-        is_table = summary.missing is not None
-        unit = "row" if is_table else "line"
-        counts = [counted(summary.lines, unit), counted(summary.entities, "entity", "entities")]
-        if summary.missing:
-            counts.append(counted(summary.missing, "null or missing field"))
+        unit, counts = _unit(summary), _counts(summary)
         if summary.mismatched is not None:
             counts.append(counted(summary.mismatched, f"mismatched {unit}"))
         if summary.tokens is not None:
@@ -169,13 +157,23 @@ class Console(Observer):
             if summary.workers:
                 device = f"{device} of {counted(summary.workers, 'worker')}"
             saved = f" -> {summary.side_file}" if summary.side_file else ""
-            done = counted(summary.processed, "line") if is_table else f"{summary.processed:,}"
+            done = counted(summary.processed, "line") if unit == "row" else f"{summary.processed:,}"
             work = f"{done} processed on {device} in {summary.seconds:.2f} s{saved}"
         else:
             work = f"{summary.side_file} is fresh"
         if summary.dropped:
             work = f"{describe_drops(summary.dropped, summary.lines)}; {work}"
         self.note(f"{summary.source}: {', '.join(counts)}; {work}")
+
+
+def _unit(summary: Summary) -> str:
+    return "line" if summary.missing is None else "row"
+
+
+def _counts(summary: Summary) -> list[str]:
+    lines, missing = counted(summary.lines, _unit(summary)), summary.missing
+    entities = counted(summary.entities, "entity", "entities")
+    return [lines, entities, *([counted(missing, "null or missing field")] if missing else ())]
 
 
 def _reader_has_left() -> bool:
@@ -220,26 +218,21 @@ class PrintedReport(RunReport):
         self.failures[source] = error = exhaustion_behind(error) or error
         if error.message not in self._reported:  # A plugin that does not load fails for them all.
             self._reported.add(error.message)
-            self._console.complain(error)
+            self._console.show_warning(error.message, error.advice)
         self._print(source, None, error.message)
 
     def finish(self) -> None:
         """Sum up, and raise if any source has failed."""
         report_folder(self._job, self.written)
         if self._count > LISTED and (done := self.summaries):
-            unit = "line" if done[0].missing is None else "row"
-            lines = counted(sum(summary.lines for summary in done), unit)
-            entities = counted(sum(summary.entities for summary in done), "entity", "entities")
-            if missing := sum(summary.missing or 0 for summary in done):
-                entities += f", {counted(missing, 'null or missing field')}"
-            if dropped := sum_dropped(summary.dropped for summary in done):
-                entities += f"; {describe_drops(dropped, sum(summary.lines for summary in done))}"
+            total = Summary.sum(done, "", time.perf_counter() - self._began)
+            counts = ", ".join(_counts(total))
+            if total.dropped:
+                counts += f"; {describe_drops(total.dropped, total.lines)}"
             fresh = sum(not summary.rebuilt for summary in done)
-            processed = sum(summary.processed for summary in done)
-            seconds = time.perf_counter() - self._began
             self._console.note(
-                f"{counted(len(done), 'source')}: {lines}, {entities}; {fresh:,} were fresh; "
-                f"{counted(processed, 'line')} processed in {seconds:.2f} s"
+                f"{counted(len(done), 'source')}: {counts}; {fresh:,} were fresh; "
+                f"{counted(total.processed, 'line')} processed in {total.seconds:.2f} s"
             )
         if self.failures:
             names = [*self.failures][:3] + ["..."] * (len(self.failures) > 3)
@@ -252,7 +245,13 @@ class PrintedReport(RunReport):
 
     def _print(self, source: str, summary: Summary | None, error: str | None = None) -> None:
         if self._as_json:
-            self._console.print_json(run_json(source, summary, error), source)
+            fields = {
+                "source": source,
+                **pick(summary, "side_file lines processed seconds rebuilt device"),
+                "engine": engine(),
+                **pick(summary, "entities mismatched tokens unknown workers missing kept dropped"),
+            }
+            self._console.print_json(fields | {"error": error, "warnings": []}, source)
 
 
 class RedactionReport(PrintedReport):
@@ -262,7 +261,7 @@ class RedactionReport(PrintedReport):
         self.summaries.append(summary)
         if self._console.verbose:
             self._console.summarise(summary)
-            for path in self._job.folder.paths[summary.source] if self._job.folder else ():
+            for path in self._job.in_folder.get(summary.source, ()):
                 self._console.note(f"{summary.source} -> {path}")
 
     def show(self, tally: Mapping[str, Counter[str]]) -> None:
@@ -302,41 +301,62 @@ def report_dropped(job: Job) -> None:
 
 def open_job(
     names: Sequence[str],
-    options: dict[str, Any],
-    policy: Policy = Policy(),  # noqa: B008
-    outputs: Outputs = Outputs(),  # noqa: B008
-    reading: Mapping[str, Any] = {},
     *,
-    streaming: bool = False,
     find: Literal["nearby", "named", "as typed", "also gone"] = "nearby",
+    streaming: bool = False,
+    **options: Any,
 ) -> tuple[Job, Console]:
-    """Return a command's job, which ends with the command, given the options that click has parsed.
+    """Return a command's job, which ends with the command.
 
+    `options` are those that click has parsed, and any other fields of `Policy` and `Outputs`.
     Unless the sources must be `named` or configured, the one nearby that has a side file will do.
     """
     storage.forget()
-    given = {name: value for name, value in options.items() if value not in (None, (), False)}
-    quiet, verbose = given.pop("quiet", False), given.pop("verbose", False)
+    context = click.get_current_context()
+    policy = Policy(
+        **{name: options.pop(name) for name in Policy.__annotations__ if name in options},
+        cache=not options.pop("no_cache", False),
+        command=context.meta["command"],
+    )
+    path, folder = options.pop("output", None), options.pop("output_dir", None)
+    outputs = Outputs(path, folder, **take(options, *Outputs._fields))
+    reading = _take_reading(options, may_be_endless=streaming)
+    quiet, verbose = options.pop("quiet"), options.pop("verbose")
     console = Console(quiet=quiet, verbose=verbose, streaming=streaming)
-    console.prepare()
-    config = load_config(given)
+    config = load_config(options)
     config.warn_if_foreign(console.warn)
-    policy = replace(policy, command=click.get_current_context().meta["command"])
-    aligned = given.pop("aligned", False) or (config.aligned and not names)
-    typed, paths = names or config.names(), names
+    aligned = options.pop("aligned", False) or (config.aligned and not names)
+    finder, paths = SourceFinder(names, config, take(options, *options), console), names
     if find == "also gone":
-        paths = [path for name in typed for path in _with_lost_sources(name)]
+        paths = [path for name in names or config.names() for path in _with_lost_sources(name)]
     elif find != "as typed":
-        paths = find_sources(names, config, given, console)
-    paths = paths or _nearby_source(given, find != "named", needed=policy.cached)
-    groups = configure_sources(paths, typed, config, given, console, aligned=aligned)
-    job = Job(SourceSet(groups, typed or paths, config), console, policy, outputs, reading)
+        paths = finder.find()
+    paths = paths or _nearby_source(finder.given, find != "named", needed=policy.cached)
+    job = Job(finder.configure(paths, aligned=aligned), console, policy, outputs, reading)
     if "seed" in reading and "shuffle" not in reading:
         console.warn("--seed does nothing without --shuffle")
     keep_freed_memory()
     if outputs.to == "jsonl":  # While this process renders, a worker must not wait long for it.
         sys.setswitchinterval(0.0003)
-    return click.get_current_context().with_resource(job), console
+    return context.with_resource(job), console
+
+
+def _take_reading(options: dict[str, Any], may_be_endless: bool) -> dict[str, Any]:
+    """Remove the options that select and order records, and return them as a `Reading`'s."""
+    reading = take(options, "split", "valid_fraction", "test_fraction", "split_by")
+    reading |= take(options, "skip_empty", "max_length", "skip_mismatched")
+    reading |= take(options, "shuffle", "seed", "epochs", "limit", "shard", "window", "in_memory")
+    if (epochs := reading.get("epochs")) is not None:
+        if not re.fullmatch("[0-9]*[1-9][0-9]*|inf", epochs):
+            raise UsageError(f"--epochs {epochs} is not valid", "Give 1 or more, or inf.")
+        reading["epochs"] = None if epochs == "inf" else int(epochs)
+        if epochs == "inf" and "limit" not in reading and not may_be_endless:
+            raise UsageError("endless epochs would never finish the output", "Add --limit.")
+    if (shard := reading.get("shard")) is not None:
+        if not re.fullmatch("[0-9]+/[0-9]+", shard):
+            raise UsageError(f"--shard {shard} is not valid", "Write it as in 0/4.")
+        reading["shard"] = tuple(map(int, shard.split("/")))
+    return reading
 
 
 def load_config(options: dict[str, Any]) -> ConfigFile:
@@ -351,7 +371,7 @@ def _with_lost_sources(name: str) -> list[str]:
     return [*(path for path in expand(name) if path != name), *gone(name)] or [name]
 
 
-def _nearby_source(given: dict[str, Any], find: bool, needed: bool) -> Sequence[str]:
+def _nearby_source(given: Mapping[str, Any], find: bool, needed: bool) -> Sequence[str]:
     if not find:
         advice = "Run: prep run corpus.txt, or list sources in prep.toml."
         raise UsageError("no source is named", advice)

@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.options import Command
-from prep_cli.cli.reports import provenance_json
+from prep_cli.cli.options import Command, flag, number, option
 from prep_cli.cli.terminal import (
     describe_drops,
     encodable,
     escape_controls,
+    pick,
     printable,
     report,
+    side_by_side,
     writing_stdout,
 )
 from preprocessors.errors import NotCachedError, UsageError, counted, suggest
@@ -29,16 +30,12 @@ if TYPE_CHECKING:
     from prep_cli.output.annotated import AnnotatedLine
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option("--verify", is_flag=True, help="Read every byte, even of large, untouched files.")
-@click.option("--check", is_flag=True, help="Exit 3 unless every side file is fresh.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@options.source_command
+@flag("--verify", "Read every byte, even of large, untouched files.")
+@flag("--check", "Exit 3 unless every side file is fresh.")
+@flag("--json as_json", "Print a JSON object for each source.")
 @options.aligned
-@options.shared_options
-def status(
-    sources: tuple[str, ...], verify: bool, check: bool, as_json: bool, **shared: Any
-) -> None:
+def status(sources: tuple[str, ...], check: bool, as_json: bool, **shared: Any) -> None:
     """Say whether each side file is fresh, stale, missing or damaged, and why.
 
     \b
@@ -48,18 +45,16 @@ def status(
     from prep_cli.building.advice import Advice
     from prep_cli.building.opening import check_source
     from prep_cli.cli.console import open_job
-    from prep_cli.stages.settings import Policy
 
-    job, console = open_job(sources, shared, Policy(verify=verify, reads=False))
+    job, console = open_job(sources, reads=False, **shared)
     all_fresh = True
     for source in job.sources:
         found = check_source(source, job.policy)
         manifest = found.side_file and found.side_file.manifest
         all_fresh &= manifest is not None
-        config = (
-            found.recorded.header.config if found.recorded and found.state != "missing" else None
-        )
         if as_json:
+            recorded = None if found.state == "missing" else found.recorded
+            config = recorded and recorded.header.config
             fields = {
                 "source": source.path,
                 "side_file": found.location.path,
@@ -75,8 +70,8 @@ def status(
             lines = counted(manifest.lines, "row" if manifest.header.config.table else "line")
             entities = counted(manifest.totals.entities, "entity", "entities")
             names = ", ".join(fingerprint.name for fingerprint in manifest.active)
-            contents = f"{lines}, {entities}, by {names}"
-            report(f"{source.path}: fresh\n  {found.location.path}: {contents}")
+            report(f"{source.path}: fresh")
+            report(f"  {found.location.path}: {lines}, {entities}, by {names}")
         else:
             report(f"{source.path}: {found.state}")
             for reason in found.reasons:
@@ -91,24 +86,19 @@ _COLOURS = ("cyan", "yellow", "green", "magenta", "red", "blue")
 _PAGE_LINES = 2000
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option(
-    "--label",
-    "labels",
+@options.source_command
+@option(
+    "--label labels",
+    "LABEL",
+    "Only these entities, and the lines that have one. Repeatable, or joined by commas.",
     multiple=True,
-    metavar="LABEL",
-    help="Only these entities, and the lines that have one. Repeatable, or joined by commas.",
 )
-@click.option("--lines", metavar="RANGES", help="Only these lines, as in 5,20-30,900-")
-@click.option("--dropped", is_flag=True, help="Only the lines that filters drop, and why.")
-@options.number(
-    "--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0
-)
-@options.written_file("--html", help="Write a page, with counts and lengths too.")
+@option("--lines", "RANGES", "Only these lines, as in 5,20-30,900-")
+@flag("--dropped", "Only the lines that filters drop, and why.")
+@number("--limit", f"At most this many lines. Default: all, or {_PAGE_LINES:,} on a page.", least=0)
+@options.written_file("--html", "Write a page, with counts and lengths too.")
 @options.no_cache
 @options.aligned
-@options.shared_options
 def show(
     sources: tuple[str, ...],
     labels: tuple[str, ...],
@@ -116,7 +106,6 @@ def show(
     dropped: bool,
     limit: int | None,
     html: str | None,
-    no_cache: bool,
     **shared: Any,
 ) -> None:
     """Show the original lines, with their entities coloured and labelled.
@@ -127,14 +116,13 @@ def show(
     """
     from prep_cli.building.messages import with_spans
     from prep_cli.cli.console import open_job
-    from prep_cli.job.outputs import Outputs
     from prep_cli.output.annotated import LineSelector
-    from prep_cli.stages.settings import Policy
 
     wanted = [label.strip() for joined in labels for label in joined.split(",")]
     selector = LineSelector(lines, wanted)
-    policy, outputs = Policy(cache=not no_cache, older_versions=True), Outputs(others=[html])
-    job, console = open_job(sources, shared, policy, outputs, streaming=html is None)
+    job, console = open_job(
+        sources, streaming=not html, older_versions=True, others=[html], **shared
+    )
     if html and len(job.sources) > 1:
         raise UsageError("--html takes one source", "Call prep once for each.")
     if html and dropped:
@@ -142,8 +130,8 @@ def show(
     with job.writing(html, originals=True) as write:
         job.opener.apply_filters()
         explainer = job.opener.explainer() if dropped else None
-        for number, source in enumerate(job.sources):
-            reasons = explainer.of_group(0 if job.opener.aligned else number) if explainer else None
+        for group, source in enumerate(job.sources):
+            reasons = explainer.of_group(0 if job.opener.aligned else group) if explainer else None
             with closing(job.opener.blocks(source, partial(with_spans, "show"))) as blocks:
                 wanted_blocks = takewhile(lambda block: block[0] <= selector.last_line, blocks)
                 by_block = (selector.of(*block, reasons) for block in wanted_blocks)
@@ -202,30 +190,24 @@ def _page(title: str, chosen: Iterator["AnnotatedLine"], limit: int) -> bytes:
     return render_page(title, stats, kept, escape_controls).encode(errors="backslashreplace")
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option(
-    "--placeholders", is_flag=True, help="Print only the placeholders in use, one a line."
-)
-@click.option(
+@options.source_command
+@flag("--placeholders", "Print only the placeholders in use, one a line.")
+@number(
     "--top",
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="How many of each label's commonest values to give. Default: 3, or with pii, field or "
+    "How many of each label's commonest values to give. Default: 3, or with pii, field or "
     "pseudonyms, 0.",
+    least=0,
 )
-@click.option("--total", is_flag=True, help="Give only the sum over all the sources.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each source.")
+@flag("--total", "Give only the sum over all the sources.")
+@flag("--json as_json", "Print a JSON object for each source.")
 @options.no_cache
 @options.aligned
-@options.shared_options
 def stats(
     sources: tuple[str, ...],
     placeholders: bool,
     top: int | None,
     total: bool,
     as_json: bool,
-    no_cache: bool,
     **shared: Any,
 ) -> None:
     """Count lines, entities by label, their commonest values, lengths and filters' scores.
@@ -239,46 +221,47 @@ def stats(
     from prep_cli.cli.console import open_job
     from prep_cli.masking.placeholders import Template
     from prep_cli.output.statistics import CorpusStats, in_natural_order
-    from prep_cli.stages.settings import Policy
 
-    job, console = open_job(sources, shared, Policy(cache=not no_cache, older_versions=True))
+    job, console = open_job(sources, older_versions=True, **shared)
     opener, members = job.opener, job.sources
     opener.apply_filters()
     in_all, in_any = CorpusStats(), set[str]()
 
-    def show(opened: "Opened | None", counts: CorpusStats, in_use: set[str]) -> None:
-        name = opened.summary.source if opened else None
-        is_hidden = any(
-            one.manifest.header.config.de_identifies
-            for one in ([opened] if opened else opener.opened.values())
-        )
-        most = (0 if is_hidden else 3) if top is None else top
+    def show(opened: Opened | None, counts: CorpusStats, in_use: set[str]) -> None:
+        """Print one source's figures, or for None, the total."""
+        name, manifest = (opened.summary.source, opened.manifest) if opened else (None, None)
+        counted_in = [opened] if opened else opener.opened.values()
+        is_hidden = any(one.manifest.header.config.de_identifies for one in counted_in)
+        summary = counts.summary((0 if is_hidden else 3) if top is None else top)
         if as_json:
-            fields = counts.summary(most) | {"placeholders": in_natural_order(in_use)}
-            provenance = provenance_json(opened.manifest if opened else None)
-            console.print_json({"source": name} | fields | provenance, name)
-        elif not placeholders:
-            _print(name or f"All {counted(len(members), 'source')}", counts.summary(most))
+            config = manifest and manifest.header.config
+            fields = {"source": name, **summary, "placeholders": in_natural_order(in_use)}
+            fields |= pick(manifest, "source_digest pipeline_digest")
+            fields |= pick(config, "preprocessors placeholder")
+            console.print_json(fields | pick(config and config.table, "fields"), name)
+        else:
+            _print(name or f"All {counted(len(members), 'source')}", summary)
 
     sums_up = total or (len(members) > 1 and not as_json)
+    has_figures = as_json or not placeholders
     for source in members:
         counts, in_use = CorpusStats(), set[str]()
         for _first_line, block in opener.blocks(source, partial(with_spans, "stats")):
             if placeholders or not Template(block.template).keyed:  # A pseudonym is a value.
                 in_use.update(placeholder for _, placeholder in block.placeholders if placeholder)
-            if as_json or not placeholders:
+            if has_figures:
                 counts.add_block(block)
         counts.dropped.update(opener.opened[source].summary.dropped)
         in_any |= in_use
         if sums_up:
             in_all.update(counts)
-        if not total:
+        if has_figures and not total:
             show(opener.opened[source], counts, in_use)
-    if sums_up:
-        show(None, in_all, in_any)
-    if placeholders and not as_json:
+    if not has_figures:
         for placeholder in in_natural_order(in_any):
             report(placeholder)
+    elif sums_up:
+        show(None, in_all, in_any)
 
 
 def _print(source: str, summary: dict[str, Any]) -> None:
@@ -286,7 +269,7 @@ def _print(source: str, summary: dict[str, Any]) -> None:
     lines = f"{counted(summary['lines'], 'line')}, {entities}"
     report(f"{source}: {lines} in {summary['lines_with_entities']:,} of them")
     if summary["dropped"]:
-        report(f"{describe_drops(summary['dropped'], summary['lines'])}")
+        report(describe_drops(summary["dropped"], summary["lines"]))
     width = max(map(len, ["characters", *summary["labels"]]))
     if summary["labels"]:
         report(f"\n{'label':{width}} {'count':>11} {'distinct':>9}  commonest")
@@ -317,12 +300,10 @@ def _short(value: str) -> str:
 _SHOWN = 50
 
 
-@click.command(cls=Command)
-@options.sources
-@options.number("--limit", f"Show this many changed records. Default: {_SHOWN}.", least=0)
-@click.option("--json", "as_json", is_flag=True, help="Print only each source's counts, as JSON.")
+@options.source_command
+@number("--limit", f"Show this many changed records. Default: {_SHOWN}.", least=0)
+@flag("--json as_json", "Print only each source's counts, as JSON.")
 @options.aligned
-@options.shared_options
 def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: Any) -> None:
     """Show what a pipeline would change against the recorded one, which stays in place.
 
@@ -334,13 +315,12 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
       prep diff corpus.txt -p 'rules labels=URL,EMAIL' -p 'length min=5'
     """
     from prep_cli.cli.console import open_job
-    from prep_cli.cli.reports import diff_json
     from prep_cli.job.diff import Differences, changes, run_trial
 
-    job, console = open_job(sources, shared)
+    job, console = open_job(sources, **shared)
     if job.sources[0].settings.preprocessors is None:
         console.note("no -p is given, so the new pipeline is the default: rules")
-    total, shown = Differences(), _SHOWN if limit is None else limit
+    total, lines, shown = Differences(), 0, _SHOWN if limit is None else limit
     for path, old, new in run_trial(job.opener):
         own, name = Differences(), f"{printable(path)}:" if len(job.sources) > 1 else ""
         for change in changes(old, new):
@@ -348,19 +328,17 @@ def diff(sources: tuple[str, ...], limit: int | None, as_json: bool, **shared: A
                 _show(f"{name}{change.line}", change)
             own.add(change)
             total.add(change)
-        own.lines = old.manifest.lines
-        total.lines += own.lines
+        lines += old.manifest.lines
         if as_json:
-            console.print_json(diff_json(path, own), path)
+            fields = {"source": path, "lines": old.manifest.lines, "changed": own.changed}
+            console.print_json(fields | own.summary(), path)
     if not as_json:
-        _sum_up(total, shown)
+        _sum_up(total, lines, shown)
 
 
 def _show(place: str, change: "Change") -> None:
     """Print a change: in two columns on a terminal, and otherwise with tabs between them."""
     import shutil
-
-    from prep_cli.cli.terminal import side_by_side
 
     is_terminal = sys.stdout.isatty()
     width = max(20, (shutil.get_terminal_size().columns - 3) // 2)
@@ -384,12 +362,12 @@ def _differing_lines(change: "Change") -> Iterator[tuple[str, str]]:
     yield from [(before, after) for before, after in pairs if before != after] or pairs[:1]
 
 
-def _sum_up(total: "Differences", shown: int) -> None:
+def _sum_up(total: "Differences", lines: int, shown: int) -> None:
     more = f"; see --limit for more than {shown:,}" if total.changed > shown > 0 else ""
     gap = "\n" if total.changed and shown else ""
-    report(f"{gap}{total.changed:,} of {counted(total.lines, 'record')} would change{more}")
-    for title, tally in ("entities", total.labels), ("records", total.filters):
-        if rows := tally.summary():
+    report(f"{gap}{total.changed:,} of {counted(lines, 'record')} would change{more}")
+    for title, key in ("entities", "labels"), ("records", "filters"):
+        if rows := total.summary()[key]:
             width = max(map(len, [title, *rows]))
             report(f"\n{title:{width}} {'gained':>11} {'lost':>11}")
             for name, counts in rows.items():
@@ -399,7 +377,7 @@ def _sum_up(total: "Differences", shown: int) -> None:
 @click.command(cls=Command)
 @options.sources
 @options.side_file_options
-@options.verbosity_options
+@options.basic_options
 def clean(sources: tuple[str, ...], **shared: Any) -> None:
     """Remove each source's side files and unfinished work, and nothing that prep did not write.
 
@@ -409,9 +387,8 @@ def clean(sources: tuple[str, ...], **shared: Any) -> None:
     """
     from prep_cli.cache.writer import Cleaner
     from prep_cli.cli.console import open_job
-    from prep_cli.stages.settings import Policy
 
-    job, console = open_job(sources, shared, Policy(reads=False), find="also gone")
+    job, console = open_job(sources, find="also gone", reads=False, **shared)
     cleaner, listed, total = Cleaner(console.note), console.lists(len(job.sources)), 0
     for source in job.sources:
         removed = list(cleaner.clean(source.path, source.locations))

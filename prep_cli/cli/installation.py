@@ -10,8 +10,7 @@ import click
 
 from prep_cli import __version__
 from prep_cli.cli import options
-from prep_cli.cli.reports import gpu_check_json
-from prep_cli.cli.terminal import report, report_json
+from prep_cli.cli.terminal import pick, report, report_json
 from preprocessors.errors import PrepError, install_advice
 
 if TYPE_CHECKING:
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
 
 @click.command("list")
 @click.argument("name", required=False, shell_complete=options.complete_name)
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each.")
+@options.flag("--json as_json", "Print a JSON object for each.")
 def list_preprocessors(name: str | None, as_json: bool) -> None:
     """Show the preprocessors and the extras that they need, or the options of the one named.
 
@@ -87,8 +86,8 @@ _EXTRAS = {
 
 
 @click.command()
-@click.option("--gpu", is_flag=True, help="Check every GPU path against the CPU, and time both.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.flag("--gpu", "Check every GPU path against the CPU, and time both.")
+@options.flag("--json as_json", "Print one JSON object.")
 def doctor(gpu: bool, as_json: bool) -> None:
     """Report versions, extras, cores, the engine and the GPU.
 
@@ -102,7 +101,8 @@ def doctor(gpu: bool, as_json: bool) -> None:
         _print_facts(facts)
     checks = _check_gpu(show=not as_json) if gpu else []
     if as_json:
-        report_json(facts | {"gpu_checks": list(map(gpu_check_json, checks))})
+        keys = "name agrees detail unit cpu_rate gpu_rate"
+        report_json(facts | {"gpu_checks": [pick(check, keys) for check in checks]})
     if failed := [check.name for check in checks if not check.agrees]:
         advice = "Use --device cpu, and report this with the output of `prep doctor`."
         raise PrepError(f"the GPU's results differ from the CPU's: {', '.join(failed)}", advice)

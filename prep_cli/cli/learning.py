@@ -5,25 +5,22 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.options import Command
-from prep_cli.cli.reports import eval_json, fit_json, mistake_json, train_json
-from prep_cli.cli.terminal import device_name, report
+from prep_cli.cli.options import FILE, Command, flag, number, option, written_file
+from prep_cli.cli.terminal import device_name, pick, report
 from preprocessors.errors import UsageError, counted
 
 if TYPE_CHECKING:
     from prep_cli.cli.console import Console
-    from prep_cli.training.evaluation import Scores
+    from prep_cli.training.evaluation import Mistake, Scores
     from prep_cli.training.loop import Hooks, Trained
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option("--keep-state", is_flag=True, help="Add to the saved state. Ids that it has stay.")
+@options.source_command
+@flag("--keep-state", "Add to the saved state. Ids that it has stay.")
 @options.split_options
 @options.aligned
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON object for each state file.")
+@flag("--json as_json", "Print a JSON object for each state file.")
 @options.cluster_options
-@options.shared_options
 def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any) -> None:
     """Learn the state of each stateful preprocessor from all the sources.
 
@@ -32,72 +29,44 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
       prep fit corpus.txt -p rules -p 'vocab state=vocab.json size=30000'
     """
     from prep_cli.cli.console import open_job
-    from prep_cli.stages.settings import Policy
-
-    split = options.take(shared, *options.SPLIT)
-    job, console = open_job(sources, shared, Policy(on_cluster=True), reading=split, find="named")
     from prep_cli.dataset.selection import Split
     from prep_cli.training.fitting import fit
 
+    job, console = open_job(sources, find="named", on_cluster=True, **shared)
     for done in fit(job.opener, Split(**job.reading), keep_state=keep_state):
         work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
         details = "; ".join(filter(None, [done.description, work]))
         console.note(f"{done.preprocessor}: {details}")
         if as_json:
-            console.print_json(fit_json(done))
-
-
-_SCHEDULE = (
-    "epochs",
-    "max_steps",
-    "batch_size",
-    "eval_every",
-    "label_weights",
-    "seed",
-    "init",
-    "network_only",
-)
-_VALIDATION = "eval", "valid_fraction"
-_TRAIN_KEYS = *_SCHEDULE, *_VALIDATION, *options.LABELLING, "output"
+            console.print_json(pick(done, "preprocessor state lines seconds description"))
 
 
 @click.command(cls=Command)
-@click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=options.FILE)
-@options.written_file("-o", "--output", help="The model, as model.npz.")
-@click.option("--eval", type=options.FILE, metavar="GOLD", help="Keep the model that is best here.")
-@options.valid_fraction(
-    "Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines."
+@click.argument("sources", nargs=-1, metavar="[GOLD or SOURCE]...", type=FILE)
+@written_file("-o --output", "The model, as model.npz.")
+@option("--eval", "GOLD", "Keep the model that is best here.", type=FILE)
+@options.fraction(
+    "--valid-fraction",
+    "Or hold this share out. Default: none of gold, and 0.05 of a teacher's lines.",
 )
-@options.number("--epochs", "Default: 10, or enough for 300 steps.")
-@options.number("--max-steps", "Stop after this many batches.")
-@options.number("--batch-size", "In sentences. Default: 32.")
-@options.number("--eval-every", "In steps. Default: each epoch.")
-@click.option(
-    "--label-weight",
-    "label_weights",
-    type=options.Pairs(float),
-    multiple=True,
-    callback=options.joined,
-    metavar="LABEL=W",
-    help="Above 1, find more of this label, at some cost in precision. Repeatable.",
+@number("--epochs", "Default: 10, or enough for 300 steps.")
+@number("--max-steps", "Stop after this many batches.")
+@number("--batch-size", "In sentences. Default: 32.")
+@number("--eval-every", "In steps. Default: each epoch.")
+@options.pairs(
+    "--label-weight label_weights",
+    "LABEL=W",
+    float,
+    "Above 1, find more of this label, at some cost in precision. Repeatable.",
 )
-@options.number("--seed", "Default: 0.", least=0)
-@click.option(
-    "--init",
-    type=options.FILE,
-    metavar="MODEL",
-    help="Go on from this model, not from that of names.",
-)
-@click.option(
-    "--network-only",
-    is_flag=True,
-    help="Memorise no word of the data. The model is faster, and needs more gold.",
-)
+@number("--seed", "Default: 0.", least=0)
+@option("--init", "MODEL", "Go on from this model, not from that of names.", type=FILE)
+@flag("--network-only", "Memorise no word of the data. The model is faster, and needs more gold.")
 @options.labelling_options
-@click.option("--force", is_flag=True, help="Do not resume from a checkpoint.")
-@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@flag("--force", "Do not resume from a checkpoint.")
+@flag("--json as_json", "Print the summary as JSON.")
 @options.shared_options
-def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -> None:
+def train(sources: tuple[str, ...], as_json: bool, **shared: Any) -> None:
     """Train a tagger on GOLD, or with -p, on what that pipeline finds in a SOURCE.
 
     Here, -p has no default. The same command resumes a run that was interrupted.
@@ -107,46 +76,38 @@ def train(sources: tuple[str, ...], force: bool, as_json: bool, **shared: Any) -
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
+    from prep_cli.api.training import TRAINING_KEYS, train_on
     from prep_cli.cli.console import load_config, open_job
-    from prep_cli.job.outputs import Outputs
     from prep_cli.stages.settings import WholePipeline
 
-    keys, given = load_config(dict(shared)).training(), options.take(shared, *_TRAIN_KEYS)
-    for pair in _VALIDATION, ("epochs", "max_steps"):  # Either flag replaces both.
+    keys = load_config(dict(shared)).training()
+    given = options.take(shared, "output", *TRAINING_KEYS)
+    for pair in ("eval", "valid_fraction"), ("epochs", "max_steps"):  # Either flag replaces both.
         keys = {name: keys[name] for name in keys if not (name in pair and given.keys() & pair)}
     keys |= given
     if not (names := sources or keys.get("sources")) or "output" not in keys:
         advice = "Run: prep train gold.conll -o model.npz, or give them under [train] in prep.toml."
         raise UsageError("train needs its data, and a name for the model", advice)
     shared["preprocessors"] = WholePipeline(shared["preprocessors"])
-    job, console = open_job(names, shared, outputs=Outputs(others=[keys["output"]]))
-    from prep_cli.api.training import train_on
-    from prep_cli.training.evaluation import Labelling
-    from prep_cli.training.loop import Schedule
-
+    job, console = open_job(names, others=[keys["output"]], **shared)
     data, distil = job.opener, bool(shared["preprocessors"] or "preprocessors" in keys)
     if distil and not shared["preprocessors"]:
         teacher = {"preprocessors": keys["preprocessors"], "cwd": keys["cwd"]}
         data = data.part(*([source.changed(**teacher)] for source in job.sources))
-    schedule = Schedule(**{name: keys[name] for name in _SCHEDULE if name in keys})
-    labelling = Labelling(**{name: keys[name] for name in options.LABELLING if name in keys})
     try:
-        trained = train_on(
-            data,
-            keys["output"],
-            schedule,
-            labelling,
-            _hooks(console),
-            distil=distil,
-            evaluate_on=keys.get("eval"),
-            valid_fraction=keys.get("valid_fraction"),
-            force=force,
-        )
+        trained = train_on(data, keys, _hooks(console), distil=distil)
     finally:
         console.end()
     _summarise(trained, console)
     if as_json:
-        console.print_json(train_json(trained))
+        fields = {
+            **pick(trained, "model labels steps last_loss average_loss"),
+            **pick(trained, "seconds sentences_per_second device best_step"),
+            "scores": trained.scores and _scores_json(trained.scores),
+            "scored_on_gold": trained.scored_on_gold,
+            "teacher": trained.teacher and pick(trained.teacher, "name lines_per_second"),
+        }
+        console.print_json(fields)
 
 
 def _hooks(console: "Console") -> "Hooks":
@@ -185,10 +146,10 @@ def _summarise(trained: "Trained", console: "Console") -> None:
 
 
 @click.command("eval", cls=Command)
-@click.argument("gold", type=options.FILE)
+@click.argument("gold", type=FILE)
 @options.labelling_options
-@options.written_file("--mistakes", help="List them, as JSON, by sentence.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@written_file("--mistakes", "List them, as JSON, by sentence.")
+@flag("--json as_json", "Print one JSON object.")
 @options.pipeline_options
 def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> None:
     """Score a pipeline's entities against GOLD: CoNLL's columns, or JSON Lines with spans.
@@ -201,25 +162,37 @@ def evaluate(gold: str, mistakes: str | None, as_json: bool, **shared: Any) -> N
     from contextlib import nullcontext
 
     from prep_cli.cli.console import open_job
-    from prep_cli.job.outputs import Outputs
     from prep_cli.stages.settings import WholePipeline
-
-    labelling = options.take(shared, *options.LABELLING)
-    shared["preprocessors"] = WholePipeline(shared["preprocessors"])
-    job, console = open_job([gold], shared, outputs=Outputs(others=[mistakes]), find="as typed")
     from prep_cli.training.evaluation import Labelling, evaluate_pipeline
 
+    labelling = options.take(shared, *Labelling.__annotations__)
+    shared["preprocessors"] = WholePipeline(shared["preprocessors"])
+    job, console = open_job([gold], find="as typed", others=[mistakes], **shared)
     with job.writing(mistakes, originals=True) if mistakes else nullcontext() as write:
         scores = evaluate_pipeline(job.opener, Labelling(**labelling))
         if write:
-            lines = (f"{json.dumps(mistake_json(mistake))}\n" for mistake in scores.mistakes)
+            lines = (f"{json.dumps(_mistake_json(mistake))}\n" for mistake in scores.mistakes)
             write("".join(lines).encode())
     if extra := [label for label, score in scores.labels.items() if not score.gold]:
         console.warn(f"the gold has no {', '.join(extra)}: see --labels and --label-map")
     if as_json:
-        console.print_json(eval_json(scores))
+        console.print_json(_scores_json(scores))
     else:
         _print(scores)
+
+
+def _scores_json(scores: "Scores") -> dict[str, Any]:
+    figures = "precision recall f1 gold found correct"
+    labels = {label: pick(score, figures) for label, score in scores.labels.items()}
+    return pick(scores, figures) | {"labels": labels} | pick(scores, "leak lines lines_per_second")
+
+
+def _mistake_json(mistake: "Mistake") -> dict[str, Any]:
+    missed, wrong = (
+        [pick(s, "start end label") | {"text": mistake.text[s.start : s.end]} for s in spans]
+        for spans in (mistake.missed, mistake.wrong)
+    )
+    return pick(mistake, "line text") | {"missed": missed, "wrong": wrong}
 
 
 def _print(scores: "Scores") -> None:

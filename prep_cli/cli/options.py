@@ -1,12 +1,10 @@
 """The options that commands share, and their layout in `--help`, which imports only click."""
 
-import re
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import click
-
-from preprocessors.errors import UsageError
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -30,6 +28,8 @@ class Command(click.Command):
     """A command whose help has its options in groups."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # prep keeps the cores busy itself, and BLAS's idle threads slow numpy's import.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
         ctx.meta["command"] = (self.name, *args)
         return super().parse_args(ctx, args)
 
@@ -73,9 +73,6 @@ def _complete_spec(
     return names or click.Path().shell_complete(context, parameter, typed)
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
 class _File(click.Path):
     """A path or a URL, which may be anything but empty."""
 
@@ -90,7 +87,31 @@ class _File(click.Path):
 FILE = _File()
 
 
-def written_file(*names: str, help: str, required: bool = False) -> Callable[[Function], Function]:
+Decorator = Callable[[Any], Any]
+
+
+def option(names: str, metavar: str | None, help: str, **more: Any) -> Decorator:
+    """Return an option. `names` has its flags, and then any other name for its parameter."""
+    return click.option(*names.split(), metavar=metavar, help=help, **more)
+
+
+def flag(names: str, help: str) -> Decorator:
+    return option(names, None, help, is_flag=True)
+
+
+def choice(names: str, choices: list[str], help: str) -> Decorator:
+    return option(names, None, help, type=click.Choice(choices))
+
+
+def number(names: str, help: str, least: int = 1) -> Decorator:
+    return option(names, "N", help, type=click.IntRange(min=least))
+
+
+def fraction(names: str, help: str) -> Decorator:
+    return option(names, "F", help, type=click.FloatRange(0, 1))
+
+
+def written_file(names: str, help: str, **more: Any) -> Decorator:
     """Return an option for a file to write, which refuses to be given twice."""
 
     def only(_: click.Context, __: click.Parameter, paths: tuple[str, ...]) -> str | None:
@@ -98,23 +119,24 @@ def written_file(*names: str, help: str, required: bool = False) -> Callable[[Fu
             raise click.BadParameter(f"it is given twice, as {paths[0]} and as {paths[-1]}")
         return paths[0] if paths else None
 
-    return click.option(
-        *names,
-        type=FILE,
-        metavar="FILE",
-        multiple=True,
-        callback=only,
-        help=help,
-        required=required,
-    )
+    return option(names, "FILE", help, type=FILE, multiple=True, callback=only, **more)
 
 
-def number(name: str, help: str, least: int = 1) -> Callable[[Function], Function]:
-    return click.option(name, type=click.IntRange(min=least), metavar="N", help=help)
+def pairs(names: str, metavar: str, convert: Callable[[str], object], help: str) -> Decorator:
+    """Return an option for a dict. Its NAME=VALUE may be repeated, or joined by commas."""
+
+    def parse(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> object:
+        try:
+            words = (pair.split("=") for value in values for pair in value.split(","))
+            return {name.strip(): convert(word.strip()) for name, word in words} or None
+        except ValueError:
+            raise click.BadParameter(f"{','.join(values)!r} is not of the form {metavar}") from None
+
+    return option(names, metavar, help, multiple=True, callback=parse)
 
 
-def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Function]:
-    def decorate(command: Function) -> Function:
+def _together(*decorators: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
         for decorator in reversed(decorators):
             command = decorator(command)
         return command
@@ -124,248 +146,176 @@ def _together(*decorators: Callable[[Any], Any]) -> Callable[[Function], Functio
 
 sources = click.argument("sources", nargs=-1, metavar="[SOURCE]...", type=FILE)
 
-_config = _together(
-    click.option(
-        "--config", type=FILE, metavar="FILE", help="Take settings from here, not from ./prep.toml."
-    ),
-    click.option("--no-config", is_flag=True, help="Ignore ./prep.toml."),
+basic_options = _together(
+    option("--config", "FILE", "Take settings from here, not from ./prep.toml.", type=FILE),
+    flag("--no-config", "Ignore ./prep.toml."),
+    flag("-q --quiet", "Print only warnings and errors on stderr."),
+    flag("-v --verbose", "Say why something is rebuilt."),
 )
 
 side_file_options = _together(
-    click.option(
+    choice(
         "--format",
-        type=click.Choice(["msgpack", "pickle"]),
-        help="The side file's format. Default: the existing one's, else msgpack.",
+        ["msgpack", "pickle"],
+        "The side file's format. Default: the existing one's, else msgpack.",
     ),
-    click.option(
-        "--cache-dir",
-        type=FILE,
-        metavar="DIR",
-        help="Keep side files here, not beside the sources.",
+    option("--cache-dir", "DIR", "Keep side files here, not beside the sources.", type=FILE),
+    written_file("--side-file", "Use this side file, not the one beside the source."),
+)
+
+pipeline_options = _together(
+    option(
+        "-p --preprocessor preprocessors",
+        "SPEC",
+        "A name, file.py:Object or module:Object, then option=value words. Repeatable, and "
+        "added to prep.toml's. Default: the pipeline of the last run, else rules.",
+        multiple=True,
+        shell_complete=_complete_spec,
     ),
-    written_file("--side-file", help="Use this side file, not the one beside the source."),
-    _config,
-)
-
-verbosity_options = _together(
-    click.option("-q", "--quiet", is_flag=True, help="Print only warnings and errors on stderr."),
-    click.option("-v", "--verbose", is_flag=True, help="Say why something is rebuilt."),
-)
-
-_preprocessors = click.option(
-    "-p",
-    "--preprocessor",
-    "preprocessors",
-    multiple=True,
-    metavar="SPEC",
-    shell_complete=_complete_spec,
-    help="A name, file.py:Object or module:Object, then option=value words. Repeatable, and "
-    "added to prep.toml's. Default: the pipeline of the last run, else rules.",
-)
-
-_running_options = _together(
-    click.option("--encoding", metavar="NAME", help="Of a source with no BOM. Default: UTF-8."),
-    click.option(
+    option("--encoding", "NAME", "Of a source with no BOM. Default: UTF-8."),
+    choice(
         "--errors",
-        type=click.Choice(["strict", "replace"]),
-        help="Stop at a byte that does not decode (the default), or put U+FFFD.",
+        ["strict", "replace"],
+        "Stop at a byte that does not decode (the default), or put U+FFFD.",
     ),
     number("--max-line-bytes", "Refuse longer lines. Default: 16 MiB."),
-    click.option(
-        "-j",
-        "--jobs",
-        type=click.IntRange(min=1),
-        metavar="N",
-        help="How many cores to use. Default: all.",
-    ),
-    click.option(
+    number("-j --jobs", "How many cores to use. Default: all."),
+    choice(
         "--device",
-        type=click.Choice(["auto", "cpu", "gpu"]),
-        help="auto, the default, uses a GPU for the preprocessors that gain from it.",
+        ["auto", "cpu", "gpu"],
+        "auto, the default, uses a GPU for the preprocessors that gain from it.",
     ),
-    verbosity_options,
+    basic_options,
 )
-
-pipeline_options = _together(_preprocessors, _config, _running_options)
 """For a command that uses no side file."""
 
-_table_options = _together(
-    click.option(
-        "--field",
-        "fields",
-        multiple=True,
-        metavar="PATH",
-        help="Process only this column or JSON key of a table: messages.content for a nested one, "
+shared_options = _together(
+    pipeline_options,
+    side_file_options,
+    option(
+        "--field fields",
+        "PATH",
+        "Process only this column or JSON key of a table: messages.content for a nested one, "
         "through any lists, or a number from 1 if there is no header. Repeatable. "
         "Default: every string.",
-    ),
-    click.option(
-        "--skip-field",
-        "skip_fields",
         multiple=True,
-        metavar="PATH",
-        help="Leave this one as it is. Repeatable.",
     ),
-    click.option(
-        "--from",
-        "source_format",
-        type=click.Choice(["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"]),
-        help="The format. documents makes each file one record. Default: by suffix, else lines.",
+    option(
+        "--skip-field skip_fields", "PATH", "Leave this one as it is. Repeatable.", multiple=True
     ),
-    click.option("--delimiter", metavar="CHAR", help="Of CSV. Default: detected among , ; tab |"),
-)
-
-shared_options = _together(
-    _preprocessors,
-    _table_options,
-    click.option(
+    choice(
+        "--from source_format",
+        ["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"],
+        "The format. documents makes each file one record. Default: by suffix, else lines.",
+    ),
+    option("--delimiter", "CHAR", "Of CSV. Default: detected among , ; tab |"),
+    option(
         "--placeholder",
-        metavar="TEMPLATE",
-        help="What replaces an entity, or none. {hash} and fake give pseudonyms. "
+        "TEMPLATE",
+        "What replaces an entity, or none. {hash} and fake give pseudonyms. "
         "Default: <{label}_{n}>.",
     ),
-    click.option(
-        "--key-file", type=FILE, metavar="FILE", help="The key of pseudonyms. Default: $PREP_KEY."
-    ),
-    click.option(
+    option("--key-file", "FILE", "The key of pseudonyms. Default: $PREP_KEY.", type=FILE),
+    choice(
         "--store",
-        type=click.Choice(["text", "masked", "spans"]),
-        help="What the side file keeps: all, no masked value, or no text. Default: masked with "
+        ["text", "masked", "spans"],
+        "What the side file keeps: all, no masked value, or no text. Default: masked with "
         "pii, names, field or pseudonyms, else text; and never more than it kept before.",
     ),
-    side_file_options,
-    _running_options,
 )
+
+
+def source_command(function: Callable[..., None]) -> Command:
+    """Make a command that takes sources and the `shared_options`."""
+    return click.command(cls=Command)(sources(shared_options(function)))
+
 
 output = written_file(
-    "-o", "--output", help="Write to this file, once all is done. .gz, .bz2, .xz and .zst compress."
+    "-o --output", "Write to this file, once all is done. .gz, .bz2, .xz and .zst compress."
 )
-
-aligned = click.option(
-    "--aligned",
-    is_flag=True,
-    help="The sources, or several fields, are translations: number them all as the first.",
+aligned = flag(
+    "--aligned", "The sources, or several fields, are translations: number them all as the first."
 )
-
-no_cache = click.option("--no-cache", is_flag=True, help="Neither read nor write a side file.")
+skip_mismatched = flag(
+    "--skip-mismatched", "Leave out the aligned lines whose placeholders differ."
+)
+no_cache = flag("--no-cache", "Neither read nor write a side file.")
 
 cluster_options = _together(
-    click.option(
+    option(
         "--scheduler",
-        metavar="ADDRESS",
-        help="Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
+        "ADDRESS",
+        "Send the work to a Dask cluster, as at tcp://host:8786. Needs the extra [dask].",
     ),
-    click.option(
-        "--shared-storage",
-        is_flag=True,
-        help="Let that cluster's workers read and write the files themselves.",
-    ),
-)
-
-skip_mismatched = click.option(
-    "--skip-mismatched", is_flag=True, help="Leave out the aligned lines whose placeholders differ."
+    flag("--shared-storage", "Let that cluster's workers read and write the files themselves."),
 )
 
 destination_options = _together(
     output,
-    click.option(
+    option(
         "--output-dir",
+        "DIR",
+        "Write a file here for each source, with its name and compression.",
         type=FILE,
-        metavar="DIR",
-        help="Write a file here for each source, with its name and compression.",
     ),
-    click.option(
-        "--prune", is_flag=True, help="Delete prep's outputs there that no source accounts for."
-    ),
+    flag("--prune", "Delete prep's outputs there that no source accounts for."),
 )
 
 output_options = _together(
     destination_options,
-    click.option(
+    choice(
         "--to",
-        type=click.Choice(["text", "rows", "jsonl", "ids"]),
-        help="Masked lines (the default), a table's rows (its default; -o converts "
+        ["text", "rows", "jsonl", "ids"],
+        "Masked lines (the default), a table's rows (its default; -o converts "
         "by its suffix), whole records with their originals, or an encoder's ids.",
     ),
-    written_file("--dropped", help="List the records that filters drop, and why, as JSON Lines."),
+    written_file("--dropped", "List the records that filters drop, and why, as JSON Lines."),
     aligned,
     skip_mismatched,
 )
 
-
-def valid_fraction(help: str) -> Callable[[Function], Function]:
-    return click.option("--valid-fraction", type=click.FloatRange(0, 1), metavar="F", help=help)
-
-
 split_options = _together(
-    click.option(
-        "--split", type=click.Choice(["train", "valid", "test"]), help="Take only this part."
+    choice("--split", ["train", "valid", "test"], "Take only this part."),
+    fraction(
+        "--valid-fraction", "The share of lines for validation. Default: as last given, else 0.01."
     ),
-    valid_fraction("The share of lines for validation. Default: as last given, else 0.01."),
-    click.option(
+    fraction(
         "--test-fraction",
-        type=click.FloatRange(0, 1),
-        metavar="F",
-        help="The share for testing, taken from train. Default: as last given, else none.",
+        "The share for testing, taken from train. Default: as last given, else none.",
     ),
-    click.option(
+    choice(
         "--split-by",
-        type=click.Choice(["hash", "position"]),
-        help="Hold out lines chosen by their text (the default), or the last ones.",
+        ["hash", "position"],
+        "Hold out lines chosen by their text (the default), or the last ones.",
     ),
 )
 
 selection_options = _together(
-    click.option("--skip-empty", is_flag=True, help="Leave out blank lines."),
+    flag("--skip-empty", "Leave out blank lines."),
     number("--max-length", "Leave out lines of more ids, or without an encoder, of more words."),
     split_options,
 )
 
 shuffle_options = _together(
-    click.option("--shuffle", is_flag=True, help="Give the lines in a random order."),
+    flag("--shuffle", "Give the lines in a random order."),
     number("--seed", "The same seed gives the same order. Default: 0.", least=0),
     number("--window", "Shuffle about this many MB of text at a time. Default: 32."),
 )
 
 order_options = _together(
     shuffle_options,
-    click.option("--epochs", metavar="N", help="Go through the lines N times; inf never ends."),
+    option("--epochs", "N", "Go through the lines N times; inf never ends."),
     number("--limit", "Stop after this many records.", least=0),
-    click.option(
-        "--shard", metavar="I/N", help="Take every N-th record, from number I (0 to N-1)."
-    ),
+    option("--shard", "I/N", "Take every N-th record, from number I (0 to N-1)."),
 )
 
-
-class Pairs(click.ParamType):  # type: ignore[type-arg]  # Not generic in click 8.2.
-    """A parameter of the form NAME=VALUE, or several such with commas between them."""
-
-    name = "pairs"
-
-    def __init__(self, convert: Callable[[str], Any]) -> None:
-        self._convert_value = convert
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        try:
-            pairs = [pair.split("=") for pair in value.split(",")]
-            return {name.strip(): self._convert_value(word.strip()) for name, word in pairs}
-        except ValueError:
-            self.fail(f"{value!r} is not of the form {param and param.metavar}", param, ctx)
-
-
-def joined(_: click.Context, __: click.Parameter, given: tuple[dict[str, Any], ...]) -> Any:
-    return {name: value for pairs in given for name, value in pairs.items()} or None
-
-
 labelling_options = _together(
-    click.option("--labels", metavar="A,B", help="Only these labels count, after renaming."),
-    click.option(
+    option("--labels", "A,B", "Only these labels count, after renaming."),
+    pairs(
         "--label-map",
-        type=Pairs(str),
-        multiple=True,
-        callback=joined,
-        metavar="OLD=NEW",
-        help="Rename a label, in the gold and in what is found; O drops it. Repeatable.",
+        "OLD=NEW",
+        str,
+        "Rename a label, in the gold and in what is found; O drops it. Repeatable.",
     ),
     number("--tag-column", "CoNLL's column of tags, from 1. Default: detected.", least=2),
 )
@@ -373,29 +323,5 @@ labelling_options = _together(
 
 def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
     """Remove these options, and return those of them that were given."""
-    values = {name: options.pop(name) for name in names}
-    return {
-        name: value for name, value in values.items() if value is not None and value is not False
-    }
-
-
-SPLIT = "split", "valid_fraction", "test_fraction", "split_by"
-SELECTION = *SPLIT, "skip_empty", "max_length", "skip_mismatched"
-LABELLING = "labels", "label_map", "tag_column"
-_ORDER = "shuffle", "seed", "epochs", "limit", "shard", "window"
-
-
-def take_reading(options: dict[str, Any], endless: bool) -> dict[str, Any]:
-    """Remove the options that select and order records, and return them as a `Reading`'s."""
-    reading = take(options, *SELECTION, *_ORDER)
-    if (epochs := reading.get("epochs")) is not None:
-        if not re.fullmatch("[0-9]*[1-9][0-9]*|inf", epochs):
-            raise UsageError(f"--epochs {epochs} is not valid", "Give 1 or more, or inf.")
-        reading["epochs"] = None if epochs == "inf" else int(epochs)
-        if epochs == "inf" and "limit" not in reading and not endless:
-            raise UsageError("endless epochs would never finish the output", "Add --limit.")
-    if (shard := reading.get("shard")) is not None:
-        if not re.fullmatch("[0-9]+/[0-9]+", shard):
-            raise UsageError(f"--shard {shard} is not valid", "Write it as in 0/4.")
-        reading["shard"] = tuple(map(int, shard.split("/")))
-    return reading
+    taken = ((name, options.pop(name, None)) for name in names)
+    return {name: value for name, value in taken if value is not False and value not in (None, ())}

@@ -5,28 +5,17 @@ from typing import Any
 import click
 
 from prep_cli.cli import options
-from prep_cli.cli.options import Command
+from prep_cli.cli.options import FILE, Command, choice, flag, number, option, written_file
 from preprocessors.errors import UsageError, counted
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option("--force", is_flag=True, help="Start from nothing.")
+@options.source_command
+@flag("--force", "Start from nothing.")
 @options.output_options
-@options.written_file("--depfile", help="Write Make rules that name the code and data files used.")
-@click.option("--json", "as_json", is_flag=True, help="Print a JSON summary of each source.")
+@written_file("--depfile", "Write Make rules that name the code and data files used.")
+@flag("--json as_json", "Print a JSON summary of each source.")
 @options.cluster_options
-@options.shared_options
-def run(
-    sources: tuple[str, ...],
-    force: bool,
-    output: str | None,
-    to: str | None,
-    dropped: str | None,
-    depfile: str | None,
-    as_json: bool,
-    **shared: Any,
-) -> None:
+def run(sources: tuple[str, ...], as_json: bool, **shared: Any) -> None:
     """Bring each source's side file up to date.
 
     A SOURCE may be a folder or a quoted pattern. One that fails does not stop the others.
@@ -38,40 +27,22 @@ def run(
       prep run docs/ --field text --output-dir masked/
     """
     from prep_cli.cli.console import PrintedReport, open_job
-    from prep_cli.job.outputs import Outputs
-    from prep_cli.stages.settings import Policy
 
-    if as_json and "-" in (output, depfile, dropped):
+    if as_json and "-" in (shared["output"], shared["depfile"], shared["dropped"]):
         raise UsageError("--json needs stdout for itself", "Write the rest to a file.")
-    policy = Policy(is_run=True, force=force, on_cluster=True)
-    outputs = Outputs(
-        output, shared.pop("output_dir"), to, depfile, dropped, prune=shared.pop("prune")
-    )
-    reading = options.take(shared, "skip_mismatched")
-    job, console = open_job(sources, shared, policy, outputs, reading, find="named")
+    job, console = open_job(sources, find="named", is_run=True, on_cluster=True, **shared)
     job.run(PrintedReport(job, console, as_json=as_json))
 
 
-@click.command(cls=Command)
-@options.sources
-@click.option("--cached", is_flag=True, help="Never regenerate: exit 3 if nothing is fresh.")
+@options.source_command
+@flag("--cached", "Never regenerate: exit 3 if nothing is fresh.")
 @options.no_cache
-@click.option("--force", is_flag=True, help="Always regenerate, from nothing.")
+@flag("--force", "Always regenerate, from nothing.")
 @options.output_options
 @options.selection_options
 @options.order_options
-@click.option("--in-memory", is_flag=True, help="Serve the epochs after the first from memory.")
-@options.shared_options
-def stream(
-    sources: tuple[str, ...],
-    cached: bool,
-    no_cache: bool,
-    force: bool,
-    output: str | None,
-    to: str | None,
-    dropped: str | None,
-    **shared: Any,
-) -> None:
+@flag("--in-memory", "Serve the epochs after the first from memory.")
+def stream(sources: tuple[str, ...], **shared: Any) -> None:
     """Print the records, from a fresh side file or while regenerating it.
 
     With no SOURCE, takes the one nearby that has a side file. `-` is stdin.
@@ -82,16 +53,9 @@ def stream(
       prep stream tickets.csv --field subject --field body -o shared.csv
     """
     from prep_cli.cli.console import open_job, report_dropped, report_folder
-    from prep_cli.job.outputs import Outputs
-    from prep_cli.stages.settings import Policy
 
-    policy = Policy(cached=cached, cache=not no_cache, force=force)
-    outputs = Outputs(
-        output, shared.pop("output_dir"), to, dropped=dropped, prune=shared.pop("prune")
-    )
-    streaming = output in (None, "-") and not outputs.folder
-    reading = options.take_reading(shared, streaming) | options.take(shared, "in_memory")
-    job, console = open_job(sources, shared, policy, outputs, reading, streaming=streaming)
+    streaming = shared["output"] in (None, "-") and not shared["output_dir"]
+    job, console = open_job(sources, streaming=streaming, **shared)
     report_folder(job, job.write())
     read = list(filter(None, map(job.opener.opened.get, job.sources)))
     for opened in read:
@@ -104,24 +68,20 @@ def stream(
         report_dropped(job)
 
 
-@click.command(cls=Command)
-@options.sources
-@options.written_file(
-    "-o", "--output", required=True, help="Its name ends in .bin, .npy, .npz or .parquet."
-)
-@options.number("--pack", ".npy: put the ids end to end, as in .bin, in rows of this many.")
-@options.number("--end-id", "The id after each record when packing. Default: the encoder's.", 0)
-@click.option("--ragged", is_flag=True, help="Arrays: put the ids end to end, without padding.")
-@options.number("--truncate", "Keep only this many ids of each line.")
-@click.option(
+@options.source_command
+@written_file("-o --output", "Its name ends in .bin, .npy, .npz or .parquet.", required=True)
+@number("--pack", ".npy: put the ids end to end, as in .bin, in rows of this many.")
+@number("--end-id", "The id after each record when packing. Default: the encoder's.", least=0)
+@flag("--ragged", "Arrays: put the ids end to end, without padding.")
+@number("--truncate", "Keep only this many ids of each line.")
+@flag(
     "--with-originals/--masked-only",
-    help="Parquet: add the original text and the entities' values. Default: leave them out.",
+    "Parquet: add the original text and the entities' values. Default: leave them out.",
 )
 @options.selection_options
 @options.shuffle_options
 @options.aligned
 @options.skip_mismatched
-@options.shared_options
 def export(sources: tuple[str, ...], output: str, **shared: Any) -> None:
     """Write the ids for Megatron or as numpy arrays, or the records as Parquet.
 
@@ -133,24 +93,17 @@ def export(sources: tuple[str, ...], output: str, **shared: Any) -> None:
     """
     from prep_cli.cli.console import open_job, report_dropped
     from prep_cli.job.export import Export
-    from prep_cli.job.outputs import Outputs
-    from prep_cli.stages.settings import Policy
 
-    form = options.take(shared, "pack", "end_id", "ragged", "truncate", "with_originals")
-    wanted = Export(output, **form)
-    chosen = options.take(shared, *options.SELECTION, "shuffle", "seed", "window")
-    policy = Policy(needs_ids=wanted.ending != ".parquet")
-    job, console = open_job(sources, shared, policy, Outputs(others=wanted.paths), chosen)
-    if description := job.export(wanted):
+    wanted = Export(output, **options.take(shared, *Export.__annotations__))
+    job, console = open_job(sources, needs_ids=wanted.needs_ids, others=wanted.paths, **shared)
+    if description := wanted.save(job):
         report_dropped(job)
     console.note(description or f"{output} is up to date")
 
 
-@click.command(cls=Command)
-@options.sources
+@options.source_command
 @options.destination_options
-@options.shared_options
-def redact(sources: tuple[str, ...], output: str | None, **shared: Any) -> None:
+def redact(sources: tuple[str, ...], **shared: Any) -> None:
     """Hide names, contact details, identifiers and secrets, for sharing.
 
     This is `prep run` with pii and names, on every string of a table, and with pseudonyms such as
@@ -165,52 +118,48 @@ def redact(sources: tuple[str, ...], output: str | None, **shared: Any) -> None:
       prep restore tickets.csv shared.csv -o restored.csv
       prep redact docs/ --output-dir shared/ -p 'allow pattern=.*@example.com'
     """
-    from prep_cli.api.redact import POLICY, name_masker, tally
+    from prep_cli.api.redact import name_masker, tally
     from prep_cli.cli.console import RedactionReport, open_job
-    from prep_cli.job.outputs import Outputs
 
-    folder, prune = shared.pop("output_dir"), shared.pop("prune")
-    outputs = Outputs(output or (None if folder else "-"), folder, prune=prune, renamer=name_masker)
-    job, console = open_job(sources, shared | {"redacts": True}, POLICY, outputs, find="named")
+    if not (shared["output"] or shared["output_dir"]):
+        shared["output"] = "-"
+    shared |= {"redacts": True, "renamer": name_masker}
+    job, console = open_job(sources, find="named", is_run=True, on_cluster=True, **shared)
     job.run(report := RedactionReport(job, console, as_json=False))
     report.show(tally(job))
 
 
 @click.command(cls=Command)
-@click.argument("source", type=options.FILE)
-@click.argument("masked", type=options.FILE, default="-")
-@click.option("--strict", is_flag=True, help="Exit 1 if a placeholder is missing or unknown.")
-@options.written_file("--report", help="List the problems, as JSON, by line.")
-@click.option(
-    "--locale", metavar="NAME", help="Write amounts, dates and times as this locale does, as in de."
-)
-@click.option("--source-locale", metavar="NAME", help="Read them as this one does. Default: en.")
+@click.argument("source", type=FILE)
+@click.argument("masked", type=FILE, default="-")
+@flag("--strict", "Exit 1 if a placeholder is missing or unknown.")
+@written_file("--report", "List the problems, as JSON, by line.")
+@option("--locale", "NAME", "Write amounts, dates and times as this locale does, as in de.")
+@option("--source-locale", "NAME", "Read them as this one does. Default: en.")
 @options.output
-@click.option(
+@choice(
     "--to",
-    type=click.Choice(["text", "rows"]),
-    help="For a table: what MASKED is, and so the output. Default: by its suffix; a pipe is rows.",
+    ["text", "rows"],
+    "For a table: what MASKED is, and so the output. Default: by its suffix; a pipe is rows.",
 )
-@click.option(
+@option(
     "--into",
+    "NAME",
+    "Restore this other field of MASKED, such as a model's answer to each row. Repeatable.",
     multiple=True,
-    metavar="NAME",
-    help="Restore this other field of MASKED, such as a model's answer to each row. Repeatable.",
 )
-@click.option(
+@option(
     "--id",
-    metavar="NAME",
-    help="Pair rows by this field, or as in custom_id=id. Default: by all unmasked ones in both.",
+    "NAME",
+    "Pair rows by this field, or as in custom_id=id. Default: by all unmasked ones in both.",
 )
-@click.option(
-    "--force", is_flag=True, help="Go on although MASKED seems not to come from this side file."
-)
-@click.option(
+@flag("--force", "Go on although MASKED seems not to come from this side file.")
+@option(
     "--aligned-with",
-    type=options.FILE,
+    "FILE",
+    "A translation that was streamed beside SOURCE, if it took part in the selection.",
+    type=FILE,
     multiple=True,
-    metavar="FILE",
-    help="A translation that was streamed beside SOURCE, if it took part in the selection.",
 )
 @options.skip_mismatched
 @options.selection_options
@@ -223,7 +172,6 @@ def restore(
     report: str | None,
     locale: str | None,
     source_locale: str | None,
-    output: str | None,
     to: str | None,
     into: tuple[str, ...],
     id: str | None,
@@ -244,16 +192,10 @@ def restore(
       prep restore tickets.csv shared.csv -o restored.csv
     """
     from prep_cli.cli.console import open_job
-    from prep_cli.job.outputs import Outputs
     from prep_cli.restoring.files import restore_file
     from prep_cli.restoring.restorer import RestoreOptions
-    from prep_cli.stages.settings import Policy
 
-    reading = options.take_reading(shared, endless=False)
-    shared["aligned"] = bool(aligned_with)
-    outputs = Outputs(output, others=[report], spared=[masked])
-    job, _ = open_job(
-        [source, *aligned_with], shared, Policy(cached=True, as_is=True), outputs, reading
-    )
+    shared |= {"aligned": bool(aligned_with), "others": [report], "spared": [masked]}
+    job, _ = open_job([source, *aligned_with], cached=True, as_is=True, **shared)
     locales = job.config.locales(locale, source_locale)
     restore_file(job, masked, to, report, RestoreOptions(locales, into, id, strict, force))

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import SequenceMatcher
-from itertools import groupby, zip_longest
-from typing import TextIO
+from itertools import zip_longest
+from typing import Any, TextIO
 from unicodedata import combining, east_asian_width
 
 import click
@@ -64,6 +64,14 @@ def report_json(fields: object) -> None:
     report(json.dumps(fields))
 
 
+def pick(result: object, names: str) -> dict[str, Any]:
+    """Return a result's attributes for `--json`, whose keys are public and so are written out.
+
+    If there is no result, each is None.
+    """
+    return {name: None if result is None else getattr(result, name) for name in names.split()}
+
+
 @contextmanager
 def writing_stdout() -> Iterator[None]:
     """Turn a failure to write into BrokenPipeError if the reader has left, else a clear error."""
@@ -94,47 +102,33 @@ def device_name(device: str) -> str:
 _MAX_COMPARED = 2000
 """Texts of more words than this are not compared word by word, which takes quadratic time."""
 
-_Character = tuple[str, bool]
-"""A character, and whether it is in a word that the other text lacks."""
-
 
 def side_by_side(old: str, new: str, width: int) -> Iterator[str]:
-    """Yield the rows of two columns, which are each `width` cells wide."""
-    left, right = _compare(old, new)
-    rows = zip_longest(_wrap(left, width, "red"), _wrap(right, width, "green"))
-    for before, after in rows:
-        yield f"{before or ' ' * width} | {after or ''}".rstrip()
-
-
-def _compare(old: str, new: str) -> tuple[list[_Character], list[_Character]]:
+    """Yield the rows of two columns, each `width` cells wide, with differing words in colour."""
+    left, right = [(old, False)], [(new, False)]
     before, after = (re.findall(r"\w+|\W", text) for text in (old, new))
-    if len(before) + len(after) > 2 * _MAX_COMPARED:
-        return [(character, False) for character in old], [(character, False) for character in new]
-    left: list[_Character] = []
-    right: list[_Character] = []
-    for tag, start, stop, new_start, new_stop in SequenceMatcher(None, before, after).get_opcodes():
-        left += ((character, tag != "equal") for character in "".join(before[start:stop]))
-        right += ((character, tag != "equal") for character in "".join(after[new_start:new_stop]))
-    return left, right
+    if len(before) + len(after) <= 2 * _MAX_COMPARED:
+        edits = SequenceMatcher(None, before, after).get_opcodes()
+        left = [("".join(before[start:stop]), tag != "equal") for tag, start, stop, _, _ in edits]
+        right = [("".join(after[start:stop]), tag != "equal") for tag, _, _, start, stop in edits]
+    for ours, theirs in zip_longest(_wrap(left, width, "red"), _wrap(right, width, "green")):
+        yield f"{ours or ' ' * width} | {theirs or ''}".rstrip()
 
 
-def _wrap(text: list[_Character], width: int, colour: str) -> Iterator[str]:
-    """Yield rows that are padded to the width."""
-    row: list[_Character] = []
-    used = 0
-    for character, differs in text:
-        cells = 0 if combining(character) else 2 if east_asian_width(character) in "WF" else 1
-        if used + cells > width:
-            yield _styled(row, colour) + " " * (width - used)
-            row, used = [], 0
-        row.append((character, differs))
-        used += cells
-    yield _styled(row, colour) + " " * (width - used)
+def _wrap(pieces: list[tuple[str, bool]], width: int, colour: str) -> Iterator[str]:
+    """Yield rows that are padded to the width. Each piece says whether it is to be coloured."""
 
+    def styled(text: str, is_coloured: bool) -> str:
+        return click.style(text, fg=colour) if text and is_coloured else text
 
-def _styled(row: list[_Character], colour: str) -> str:
-    runs = (
-        ("".join(character for character, _ in run), differs)
-        for differs, run in groupby(row, key=lambda character: character[1])
-    )
-    return "".join(click.style(text, fg=colour) if differs else text for text, differs in runs)
+    row, used = "", 0
+    for text, is_coloured in pieces:
+        start = 0
+        for index, character in enumerate(text):
+            cells = 0 if combining(character) else 2 if east_asian_width(character) in "WF" else 1
+            if used + cells > width:
+                yield row + styled(text[start:index], is_coloured) + " " * (width - used)
+                row, used, start = "", 0, index
+            used += cells
+        row += styled(text[start:], is_coloured)
+    yield row + " " * (width - used)

@@ -1,4 +1,4 @@
-"""The options of `Batches`, and the saved state from which they resume, also in torch's loaders.
+"""The saved state from which `Batches` resume, also in torch's loaders.
 
 Nothing here imports torch.
 """
@@ -7,81 +7,19 @@ import mmap
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import pairwise, product
 from multiprocessing.context import get_spawning_popen
 from multiprocessing.heap import Arena
 from struct import Struct
 from traceback import walk_stack
-from typing import Any, Literal
+from typing import Any
 
-import numpy as np
 import xxhash
 
 from prep_cli.cache.container import pack
 from prep_cli.cache.side_file import SideFile
-from prep_cli.dataset.plan import Buckets
-from prep_cli.dataset.reading import Order, OrderOptions
-from prep_cli.dataset.selection import Selection, SelectionOptions
-from prep_cli.stages.settings import check_choice, check_number
 from prep_cli.stages.stage import older_keys
 from preprocessors.errors import PrepError, UsageError
-
-
-class BatchOptions(SelectionOptions, OrderOptions, total=False):
-    """The keywords of `Corpus.batches`."""
-
-    batch_size: int | None
-    max_tokens: int | None
-    bucket: bool
-    drop_last: bool
-    max_steps: int | None
-    truncate: int | None
-    ragged: bool
-    pack: int | None
-    end_id: int | None
-    device: Literal["cpu", "gpu"]
-    targets: Any
-    weights: Any
-
-
-@dataclass(frozen=True)
-class BatchFormat:
-    """The limit on the number of batches, and the shape and device of their arrays."""
-
-    max_steps: int | None = None
-    truncate: int | None = None
-    ragged: bool = False
-    pack: int | None = None
-    """The length of a row, if the ids are packed end to end."""
-    end_id: int | None = None
-    device: str = "cpu"
-
-    def __post_init__(self) -> None:
-        check_number("max_steps", self.max_steps, 0)
-        check_number("truncate", self.truncate)
-        check_number("pack", self.pack)
-        if self.pack and self.ragged:
-            raise UsageError("pack excludes ragged", "Keep one of them.")
-        if self.end_id is not None and not self.pack:
-            raise UsageError("end_id is for packing", "Give pack too.")
-        check_choice("device", self.device, ("cpu", "gpu"))
-
-
-def per_line_array(name: str, values: Any, lines: int, dtype: Any) -> Any:
-    """Return `targets` or `weights` as an array with a row for each line."""
-    try:
-        array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
-    except (TypeError, ValueError) as error:
-        advice = "Give a row of one size for each line."
-        raise UsageError(f"{name} is not an array: {error}", advice) from None
-    if array.ndim == 0 or len(array) != lines:
-        advice = "Give one for every line, also for those that are left out."
-        rows = len(np.atleast_1d(array))
-        raise UsageError(f"there are {rows:,} {name} for {lines:,} lines", advice)
-    if dtype and not np.isfinite(array).all():
-        raise UsageError(f"one of the {name} is not finite", "Give a finite number for each line.")
-    return array
 
 
 def corpus_digests(groups: Sequence[Sequence[SideFile]]) -> Iterator[str]:
@@ -110,19 +48,6 @@ def corpus_digests(groups: Sequence[Sequence[SideFile]]) -> Iterator[str]:
 
 STATE_VERSION = 1
 
-_SELECTING = "skip_empty", "max_length", "skip_mismatched"
-
-
-def state_settings(
-    selection: Selection, order: Order, buckets: Buckets, format: BatchFormat
-) -> dict[str, Any]:
-    """Return the settings that decide which lines each step has, as plain values."""
-    chosen = vars(selection.split) | {name: getattr(selection, name) for name in _SELECTING}
-    shard = {"shard": order.shard[0], "shards": order.shard[1]}
-    settings = chosen | vars(order) | shard | vars(buckets) | vars(format)
-    del settings["ragged"], settings["device"]  # These change only the arrays.
-    return {name: np.asarray(value).item() for name, value in settings.items()}
-
 
 def step_to_resume(
     state: Mapping[str, Any],
@@ -130,7 +55,7 @@ def step_to_resume(
     settings: Mapping[str, Any],
     strict: bool,
 ) -> int:
-    """Return a state's step. Raise unless it is of these side files and `state_settings`."""
+    """Return a state's step. Raise unless it is of these side files and settings."""
     match state:
         case {"version": int(version)} if version > STATE_VERSION:
             raise PrepError("a newer prep saved this state", "Upgrade prep.")

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache, cached_property
+from dataclasses import dataclass
 from itertools import count
 from operator import index
 from typing import Any
@@ -12,22 +12,41 @@ import numpy as np
 from prep_cli.cache.side_file import SideFile
 from prep_cli.dataset.batch_state import (
     STATE_VERSION,
-    BatchFormat,
-    BatchOptions,
     SharedStart,
     corpus_digests,
     loader_counts_steps,
-    per_line_array,
-    state_settings,
     step_to_resume,
 )
-from prep_cli.dataset.dataset import Dataset, Encoded
-from prep_cli.dataset.plan import Buckets, EndedIds, PackedPlan, Plan, Window
-from prep_cli.dataset.reading import Order
-from prep_cli.dataset.selection import Ragged, Selection, refuse_others, take_options
-from preprocessors.block import Integers
+from prep_cli.dataset.dataset import Dataset
+from prep_cli.dataset.plan import Buckets, EndedIds, PackedPlan, Plan
+from prep_cli.dataset.reading import Reading
+from prep_cli.dataset.selection import Ragged, take_options
+from prep_cli.stages.settings import check_choice, check_number
 from preprocessors.device import open_gpu
 from preprocessors.errors import PrepError, UsageError
+
+
+@dataclass(frozen=True)
+class BatchFormat:
+    """The limit on the number of batches, and the shape and device of their arrays."""
+
+    max_steps: int | None = None
+    truncate: int | None = None
+    ragged: bool = False
+    pack: int | None = None
+    """The length of a row, if the ids are packed end to end."""
+    end_id: int | None = None
+    device: str = "cpu"
+
+    def __post_init__(self) -> None:
+        check_number("max_steps", self.max_steps, 0)
+        check_number("truncate", self.truncate)
+        check_number("pack", self.pack)
+        if self.pack and self.ragged:
+            raise UsageError("pack excludes ragged", "Keep one of them.")
+        if self.end_id is not None and not self.pack:
+            raise UsageError("end_id is for packing", "Give pack too.")
+        check_choice("device", self.device, ("cpu", "gpu"))
 
 
 class Batch(dict[str, Any]):
@@ -50,37 +69,32 @@ class Batches:
         open_side_files: Callable[[], list[list[SideFile]]],
         note: Callable[[str], None],
         *,
-        in_memory: bool,
         targets: Any = None,
         weights: Any = None,
+        shuffle: bool = True,
         **options: Any,
     ) -> None:
-        self._selection = Selection.take_from(options)
-        options.setdefault("shuffle", True)
-        self._order = Order(**take_options(Order, options))
         self._buckets = Buckets(**take_options(Buckets, options))
         self._format = BatchFormat(**take_options(BatchFormat, options))
-        refuse_others(options, BatchOptions)
+        self._reading = Reading.of(shuffle=shuffle, **options)
         self._xp = open_gpu() if self._format.device == "gpu" else np
-        self._in_memory = in_memory
         if self._format.pack and not (targets is None and weights is None):
             raise UsageError("a packed row has no one target or weight", "Leave them or pack out.")
         self._groups = open_side_files()
         """The side files of each source: one, or one for each side."""
-        self._dataset.encoded_sides()
         self._corpus = next(corpus_digests(self._groups))
         self._lines_before = np.cumsum([0, *(group[0].manifest.lines for group in self._groups)])
         lines = int(self._lines_before[-1])
         given = ("targets", targets, None), ("weights", weights, np.float32)
         self._per_line = {
-            name: per_line_array(name, values, lines, dtype)
+            name: _per_line_array(name, values, lines, dtype)
             for name, values, dtype in given
             if values is not None
         }
         self._shared, self._next = SharedStart(), 0
-        self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
         self._note, self._passes, self._process_id = note, 0, os.getpid()
-        if self._selection.max_length and self.lines < lines:
+        self._plan = self._make_plan()
+        if self._reading.selection.max_length and self.lines < lines:
             note(f"the batches have {self.lines:,} of {lines:,} lines")
         if not self._plan.steps(1):
             note(f"there is no batch: {self.lines:,} of {lines:,} lines were chosen")
@@ -90,21 +104,21 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the side files, which the receiving process opens again."""
-        dropped = "_dataset", "_plan", "_read", "_groups", "_xp"
-        state = {name: value for name, value in vars(self).items() if name not in dropped}
         paths = [[file.path for file in group] for group in self._groups]
         drops = [(d := group[0].drops) and d._replace(copies=None) for group in self._groups]
-        return state | {"_loaded": None, "_paths": paths, "_drops": drops}
+        return vars(self) | {"_groups": (paths, drops), "_plan": None, "_xp": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._groups = [list(map(SideFile, group)) for group in state.pop("_paths")]
-        for group, drops in zip(self._groups, state.pop("_drops"), strict=True):
-            group[0].drops = drops
         vars(self).update(state, _process_id=os.getpid())
-        self._xp = open_gpu() if self._format.device == "gpu" else np
+        paths, drops = state["_groups"]
+        self._groups = [list(map(SideFile, group)) for group in paths]
+        for group, group_drops in zip(self._groups, drops, strict=True):
+            group[0].drops = group_drops
         if next(corpus_digests(self._groups)) != self._corpus:
-            what = self._groups[0][0].path if len(self._groups) == 1 else "a side file"
+            what = paths[0][0] if len(paths) == 1 else "a side file"
             raise PrepError(f"{what}: has changed", "Call batches() again.")
+        self._xp = open_gpu() if self._format.device == "gpu" else np
+        self._plan = self._make_plan()
 
     @property
     def lines(self) -> int:
@@ -122,7 +136,7 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         self._passes += self._next > self._start
-        if self._passes == 1 and self._order.shuffle:
+        if self._passes == 1 and self._reading.order.shuffle:
             self._note(f"repeating the batches from step {self._start}: for more, give epochs=")
         self._next = self._start
         for step in count(self._start):
@@ -173,7 +187,13 @@ class Batches:
         return self._shared.start
 
     def _settings(self) -> dict[str, Any]:
-        return state_settings(self._selection, self._order, self._buckets, self._format)
+        """Return the settings that decide which lines each step has, as plain values."""
+        selection, order = self._reading.selection, self._reading.order
+        shard = {"shard": order.shard[0], "shards": order.shard[1]}
+        settings = vars(selection) | vars(selection.split) | vars(order) | shard
+        settings |= vars(self._buckets) | vars(self._format)
+        del settings["ragged"], settings["device"]  # These change only the arrays.
+        return {name: np.asarray(value).item() for name, value in settings.items()}
 
     def _batch(self, step: int) -> Batch | None:
         if self._format.device == "gpu" and os.getpid() != self._process_id:
@@ -182,43 +202,25 @@ class Batches:
                 "Give the DataLoader num_workers=0, or leave device out and move each batch to "
                 "the GPU in the training loop.",
             )
-        if self._format.max_steps is not None and step >= self._format.max_steps:
+        plan, most = self._plan, self._format.max_steps
+        if (most is not None and step >= most) or plan.steps(step + 1) != step + 1:
             return None
-        plan = self._plan
-        batch = self._padded(plan, step) if isinstance(plan, Plan) else self._packed(plan, step)
-        # A look ahead or back is not progress.
-        self._next += batch is not None and step == self._next
-        return batch
-
-    def _padded(self, plan: Plan, step: int) -> Batch | None:
-        if (found := plan.locate(step)) is None:
-            return None
-        window, position = found
-        if self._loaded is None or self._loaded[0][:2] != window[:2]:
-            self._loaded = None  # Or two windows would be in memory at once.
-            parts = [self._read(block).take(slice(*rows)) for block, *rows in window.ranges]
-            lines = Encoded.join(parts)
-            self._loaded = window, lines, plan.cut(window, lines)
-        chosen = self._loaded[1].take(self._loaded[2][position])
-        sides = list(map(self._side, chosen.sides, self._pad_ids))
-        batch = Batch(sides[0], **self._origins(chosen), step=step, epoch=window.epoch)
+        if isinstance(plan, Plan):
+            epoch, records = plan.batch(step)
+            sides = list(map(self._side, records.sides, self._pad_ids))
+        else:
+            epoch, records, arrays = plan.rows(step)
+            sides = [self._on_device(**arrays)]
+        sources = {"sources": records.groups} if len(self._groups) > 1 else {}
+        origins = self._on_device(lines=records.lines, **sources)
+        batch = Batch(sides[0], **origins, step=step, epoch=epoch)
         for name, values in self._per_line.items():
-            rows = self._lines_before[chosen.groups] + chosen.lines - 1
+            rows = self._lines_before[records.groups] + records.lines - 1
             batch[name] = self._xp.asarray(values[rows])
         if len(sides) > 1:
             batch["sides"] = sides
+        self._next += step == self._next  # A look ahead or back is not progress.
         return batch
-
-    def _packed(self, plan: PackedPlan, step: int) -> Batch | None:
-        if (rows := plan.rows(step)) is None:
-            return None
-        epoch, records, arrays = rows
-        return Batch(self._on_device(**arrays), **self._origins(records), step=step, epoch=epoch)
-
-    def _origins(self, records: Encoded) -> Batch:
-        """Return the records' `lines`, and if there are several sources, their `sources`."""
-        sources = {"sources": records.groups} if len(self._groups) > 1 else {}
-        return self._on_device(lines=records.lines, **sources)
 
     def _side(self, rows: Ragged, pad_id: int) -> Batch:
         rows = rows.truncated(self._format.truncate)
@@ -230,24 +232,29 @@ class Batches:
     def _on_device(self, **arrays: Any) -> Batch:
         return Batch({name: self._xp.asarray(array) for name, array in arrays.items()})
 
-    @cached_property
-    def _pad_ids(self) -> list[int]:
-        return [manifest.pad_id for manifest in self._dataset.encoded_sides()]
-
-    @cached_property
-    def _dataset(self) -> Dataset:
-        return Dataset(self._groups, self._selection)
-
-    @cached_property
-    def _plan(self) -> Plan | PackedPlan:
-        dataset, buckets, format = self._dataset, self._buckets, self._format
+    def _make_plan(self) -> Plan | PackedPlan:
+        buckets, format, reading = self._buckets, self._format, self._reading
+        dataset = Dataset(self._groups, reading.selection)
+        self._pad_ids = [manifest.pad_id for manifest in dataset.encoded_sides()]
         if not format.pack:
-            return Plan(dataset, self._order, buckets, format.truncate)
+            return Plan(dataset, reading, buckets, format.truncate)
         if not (rows := buckets.batch_size or (buckets.max_tokens or 0) // format.pack):
             raise UsageError("max_tokens is less than one packed row", "Raise it, or lower pack.")
-        ids = EndedIds(dataset, format.end_id, format.truncate, self._in_memory)
-        return PackedPlan(ids, self._order, rows, format.pack, buckets.drop_last)
+        ids = EndedIds(dataset, format.end_id, format.truncate)
+        return PackedPlan(ids, reading, rows, format.pack, buckets.drop_last)
 
-    @cached_property
-    def _read(self) -> Callable[[int], Encoded]:
-        return cache(self._dataset.encoded) if self._in_memory else self._dataset.encoded
+
+def _per_line_array(name: str, values: Any, lines: int, dtype: Any) -> Any:
+    """Return `targets` or `weights` as an array with a row for each line."""
+    try:
+        array = np.asarray(list(values) if isinstance(values, Iterator) else values, dtype)
+    except (TypeError, ValueError) as error:
+        advice = "Give a row of one size for each line."
+        raise UsageError(f"{name} is not an array: {error}", advice) from None
+    if array.ndim == 0 or len(array) != lines:
+        advice = "Give one for every line, also for those that are left out."
+        rows = len(np.atleast_1d(array))
+        raise UsageError(f"there are {rows:,} {name} for {lines:,} lines", advice)
+    if dtype and not np.isfinite(array).all():
+        raise UsageError(f"one of the {name} is not finite", "Give a finite number for each line.")
+    return array

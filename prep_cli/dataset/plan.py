@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from prep_cli.dataset.dataset import Dataset, Encoded
-from prep_cli.dataset.reading import Order
+from prep_cli.dataset.reading import Order, Reading
 from prep_cli.dataset.selection import Ragged
 from prep_cli.stages.settings import check_number
 from preprocessors.block import Integers
@@ -115,11 +115,12 @@ class Plan:
     It keeps a histogram of each block's lengths, and nothing for each line.
     """
 
-    def __init__(self, dataset: Dataset, order: Order, buckets: Buckets, cap: int | None) -> None:
+    def __init__(
+        self, dataset: Dataset, reading: Reading, buckets: Buckets, cap: int | None
+    ) -> None:
         """Read the lengths, counting no line as longer than `cap`."""
-        self._order = order
-        self._buckets = buckets
-        self._cap = cap
+        self._order, self._buckets, self._cap = reading.order, buckets, cap
+        self._read = cache(dataset.encoded) if reading.in_memory else dataset.encoded
         blocks = range(len(dataset.blocks))
         self._histograms = [
             np.unique(self._lengths(dataset.encoded(block, lengths_only=True)), return_counts=True)
@@ -127,13 +128,14 @@ class Plan:
         ]
         self._counts = np.array([counts.sum() for _, counts in self._histograms], np.int64)
         self._weights = self._counts / [dataset.line_count(block) for block in blocks]
-        self._weights *= (
-            dataset.whole_blocks() / max(1, len(blocks)) if len(dataset.groups) > 1 else 1
-        )
+        if len(dataset.groups) > 1:
+            self._weights *= dataset.whole_blocks() / max(1, len(blocks))
         self.lines = int(self._counts.sum())
         self.longest = max((int(v.max(initial=0)) for v, _ in self._histograms), default=0)
         self._epoch_starts = [0]
         self._epoch = lru_cache(2)(self._lay_out)
+        self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
+        """The window that is in memory, its lines, and the rows of each of its batches."""
 
     def steps(self, at_most: int | None) -> int | None:
         """Return how many steps there are, up to `at_most`, or None if they never end."""
@@ -149,20 +151,24 @@ class Plan:
             starts.append(starts[-1] + steps)
         return starts[-1] if at_most is None else min(starts[-1], at_most)
 
-    def locate(self, step: int) -> tuple[Window, int] | None:
-        """Return a step's window and the index of this shard's batch in it."""
-        if self.steps(step + 1) != step + 1:
-            return None
+    def batch(self, step: int) -> tuple[int, Encoded]:
+        """Return the epoch of one of the `steps`, and this shard's lines."""
         epoch = bisect_right(self._epoch_starts, step) - 1
         windows, starts = self._epoch(epoch)
         shard, shards = self._order.shard
         batch = (step - self._epoch_starts[epoch]) * shards + shard
         number = bisect_right(starts, batch) - 1
-        return windows[number], batch - starts[number]
+        if self._loaded is None or self._loaded[0][:2] != (epoch, windows[number].number):
+            self._loaded = None  # Or two windows would be in memory at once.
+            self._loaded = self._load(windows[number])
+        _, lines, batches = self._loaded
+        return epoch, lines.take(batches[batch - starts[number]])
 
-    def cut(self, window: Window, lines: Encoded) -> list[Integers]:
-        lengths = self._lengths(lines)
-        return self._buckets.cut(lengths, window.sizes, self._order, window.epoch, window.number)
+    def _load(self, window: Window) -> tuple[Window, Encoded, list[Integers]]:
+        epoch, number, ranges, sizes = window
+        parts = [self._read(block).take(slice(*rows)) for block, *rows in ranges]
+        lengths = self._lengths(lines := Encoded.join(parts))
+        return window, lines, self._buckets.cut(lengths, sizes, self._order, epoch, number)
 
     def _lengths(self, lines: Encoded) -> Integers:
         return lines.lengths if self._cap is None else lines.lengths.clip(max=self._cap)
@@ -201,9 +207,7 @@ class Plan:
 class EndedIds:
     """A dataset's records, each cut to `truncate` ids and ended by `end_id`, or the encoder's."""
 
-    def __init__(
-        self, dataset: Dataset, end_id: int | None, truncate: int | None, in_memory: bool
-    ) -> None:
+    def __init__(self, dataset: Dataset, end_id: int | None, truncate: int | None) -> None:
         check_number("end_id", end_id, 0)
         manifest, *other_sides = dataset.encoded_sides()
         if other_sides:
@@ -219,11 +223,10 @@ class EndedIds:
             raise UsageError(f"there is no id {end_id}", f"Ids go from 0 to {id_count - 1}.")
         self.end_id, self.pad_id, self.id_count = end_id, manifest.pad_id, ids["id_count"]
         self.dataset, self._truncate = dataset, truncate
-        self._read = cache(dataset.encoded) if in_memory else dataset.encoded
 
     def __call__(self, block: int) -> Encoded:
         """Return a block's records. One that the encoder has ended gets no second end id."""
-        records = self._read(block)
+        records = self.dataset.encoded(block)
         ids = records.sides[0].truncated(self._truncate)
         values, ends = ids.flat(), np.cumsum(ids.lengths, dtype=np.int64)
         is_open = (np.append([-1], values)[ends] != self.end_id) | (ids.lengths == 0)
@@ -238,12 +241,13 @@ class PackedPlan:
     """
 
     def __init__(
-        self, read: EndedIds, order: Order, rows: int, width: int, drop_last: bool
+        self, read: EndedIds, reading: Reading, rows: int, width: int, drop_last: bool
     ) -> None:
-        self._read, self._order, dataset = read, order, read.dataset
-        self._batch_size, self._width = rows, width
+        order, dataset = reading.order, read.dataset
+        self._read = cache(read.__call__) if reading.in_memory else read
+        self._order, self._pad_id, self._batch_size, self._width = order, read.pad_id, rows, width
         self._windows = order.windows(dataset.whole_blocks())
-        lengths = (read(block).lengths for block in range(len(dataset.blocks)))
+        lengths = (self._read(block).lengths for block in range(len(dataset.blocks)))
         sizes = np.array([(len(part), part.sum()) for part in lengths], np.int64).reshape(-1, 2)
         self.lines, self._tokens = int(sizes[:, 0].sum()), sizes[:, 1]
         total, step_rows = int(self._tokens.sum()), self._batch_size * order.shard[1]
@@ -259,10 +263,8 @@ class PackedPlan:
         steps = self._epoch_steps * (self._order.epochs or 0)
         return steps if at_most is None else min(steps, at_most)
 
-    def rows(self, step: int) -> tuple[int, Encoded, dict[str, Any]] | None:
+    def rows(self, step: int) -> tuple[int, Encoded, dict[str, Any]]:
         """Return the epoch, and this shard's records and arrays. It has a row, if only padding."""
-        if self.steps(step + 1) != step + 1:
-            return None
         (shard, shards), width = self._order.shard, self._width
         epoch, position = divmod(step, self._epoch_steps)
         first = position * self._batch_size * shards
@@ -271,7 +273,7 @@ class PackedPlan:
         records = self._between(epoch, low * width, high * width)
         (pieces,) = records.sides
         size, cells = len(pieces.values), max(1, high - low) * width
-        ids, positions = np.full(cells, self._read.pad_id, np.int32), np.zeros(cells, np.int32)
+        ids, positions = np.full(cells, self._pad_id, np.int32), np.zeros(cells, np.int32)
         ids[:size] = pieces.values
         # A model sees one row at a time, so a record that goes on in the next starts again there.
         places = np.arange(size)

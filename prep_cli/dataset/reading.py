@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from itertools import chain, count
 from math import ceil
-from typing import Any, SupportsIndex, TypedDict, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from prep_cli.building.messages import needs_text
 from prep_cli.building.opener import Opener
 from prep_cli.cache.side_file import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
-from prep_cli.dataset.selection import LeftOut, Selection, SelectionOptions, take_options
+from prep_cli.dataset.selection import LeftOut, Selection, take_options
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.settings import check_number
 from preprocessors.block import Integers
@@ -29,22 +29,6 @@ Item = TypeVar("Item")
 Part = TypeVar("Part")
 
 _CHUNK = 4096
-
-
-class OrderOptions(TypedDict, total=False):
-    """The keywords that make an `Order`."""
-
-    shuffle: bool
-    seed: int
-    epochs: int | None
-    shard: tuple[int, int]
-    window: int
-
-
-class ReadingOptions(SelectionOptions, OrderOptions, total=False):
-    """The keywords of `Corpus.stream` that select and order the records."""
-
-    limit: int | None
 
 
 @dataclass(frozen=True)

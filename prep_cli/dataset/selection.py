@@ -1,9 +1,9 @@
 """Which lines are read. No line leaves a side file: choosing happens when reading."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from numbers import Real
-from typing import Any, Literal, NamedTuple, Self, TypedDict
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,25 +13,9 @@ from prep_cli.stages.adapters import hash_lines
 from prep_cli.stages.settings import check_choice, check_number
 from preprocessors.block import Integers, Mask
 from preprocessors.breaks import SIDE_BREAK, cut, decode_lines
-from preprocessors.errors import UsageError, suggest
+from preprocessors.errors import UsageError
 
 VALID_FRACTION = 0.01
-
-
-class SplitOptions(TypedDict, total=False):
-    """The keywords that make a `Split`."""
-
-    split: Literal["train", "valid", "test"] | None
-    valid_fraction: float | None
-    test_fraction: float | None
-    split_by: Literal["hash", "position"] | None
-
-
-class SelectionOptions(SplitOptions, total=False):
-    """The keywords that make a `Selection`."""
-
-    skip_empty: bool
-    max_length: int | None
 
 
 @dataclass(frozen=True)
@@ -121,10 +105,12 @@ class Selection:
         return np.array([not line.strip() for line in decode_lines(block.text)], bool)
 
     def too_long(self, block: MaskedBlock) -> Mask:
-        """Tell which lines of one side are left out for their length."""
+        """Tell which lines of one side have too many ids, or without an encoder, words."""
         if self.max_length is None:
             return np.zeros(block.line_count, bool)
-        return _lengths(block) > self.max_length
+        if encoded := block.outputs.get("encoder"):
+            return Ragged.of(encoded).lengths > self.max_length
+        return np.array([len(line.split()) for line in decode_lines(block.text)]) > self.max_length
 
 
 class LeftOut:
@@ -144,29 +130,14 @@ class LeftOut:
             note(f"left out {sum(counts):,} of {lines:,} lines: {', '.join(reasons)}")
 
 
-def take_options(cls: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """Remove and return the options that are fields of a dataclass."""
-    return {f.name: options.pop(f.name) for f in fields(cls) if f.name in options}
-
-
-def refuse_others(options: Collection[str], keywords: type) -> None:
-    """Raise for a keyword that is not among a TypedDict's."""
-    known = keywords.__annotations__
-    if unknown := set(options) - known.keys():
-        name = min(unknown)
-        raise TypeError(f"there is no keyword {name!r}. {suggest(name, known)}".strip())
+def take_options(cls: type, options: dict[str, Any]) -> dict[str, Any]:
+    """Remove and return the options that are fields of a class."""
+    return {name: options.pop(name) for name in cls.__annotations__ if name in options}
 
 
 def _draws(lines: bytes) -> Integers:
     """Return a number below 2**53 for each line, which only its text decides."""
     return hash_lines(lines) >> 11
-
-
-def _lengths(block: MaskedBlock) -> Integers:
-    """Return each line's length in ids, or in words where there is no encoder."""
-    if encoded := block.outputs.get("encoder"):
-        return Ragged.of(encoded).lengths
-    return np.array([len(line.split()) for line in decode_lines(block.text)], np.int64)
 
 
 class Ragged(NamedTuple):

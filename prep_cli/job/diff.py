@@ -3,7 +3,7 @@
 The next build reuses the trial's work, and removes its file.
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
@@ -86,37 +86,32 @@ class Change(NamedTuple):
     new: Version
 
 
-class Tally:
-    """How many entities of each label, or records under each filter, are gained and lost."""
-
-    def __init__(self) -> None:
-        self.gained: Counter[str] = Counter()
-        self.lost: Counter[str] = Counter()
-
-    def summary(self) -> dict[str, dict[str, int]]:
-        names = sorted(self.gained | self.lost)
-        return {name: {"gained": self.gained[name], "lost": self.lost[name]} for name in names}
+Gains = dict[str, dict[str, int]]
+"""For each label or filter, how many entities or records are "gained" and "lost"."""
 
 
 class Differences:
     """Running counts of changes. Entities count in the records that both pipelines keep."""
 
     def __init__(self) -> None:
-        self.lines = 0
         self.changed = 0
-        self.labels = Tally()
-        self.filters = Tally()
+        self.labels: Gains = defaultdict(lambda: {"gained": 0, "lost": 0})
+        self.filters: Gains = defaultdict(lambda: {"gained": 0, "lost": 0})
 
     def add(self, change: Change) -> None:
         _, old, new = change
         self.changed += 1
         if old.dropped_by:
-            self.filters.gained[old.dropped_by] += 1
+            self.filters[old.dropped_by]["gained"] += 1
         elif new.dropped_by:
-            self.filters.lost[new.dropped_by] += 1
+            self.filters[new.dropped_by]["lost"] += 1
         else:
-            self.labels.gained.update(label for _, _, label in new.entities - old.entities)
-            self.labels.lost.update(label for _, _, label in old.entities - new.entities)
+            for entity in new.entities ^ old.entities:
+                self.labels[entity[2]]["gained" if entity in new.entities else "lost"] += 1
+
+    def summary(self) -> dict[str, Gains]:
+        labels, filters = (dict(sorted(table.items())) for table in (self.labels, self.filters))
+        return {"labels": labels, "filters": filters}
 
 
 def changes(old: SideFile, new: SideFile) -> Iterator[Change]:

@@ -1,14 +1,12 @@
 """An export: ids for Megatron or as numpy arrays, or the records as Parquet."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import astuple, dataclass
-from typing import Any
 
-from prep_cli.building.opener import Opener
 from prep_cli.dataset.dataset import Dataset
 from prep_cli.dataset.plan import EndedIds
 from prep_cli.dataset.reading import Order, Reading
+from prep_cli.job.job import Job
 from prep_cli.job.outputs import Stamp, open_files
 from prep_cli.output.arrays import Arrays, TokenStream
 from prep_cli.output.files import Write, as_file
@@ -33,7 +31,7 @@ class Export:
         if self.ending not in (".bin", ".npy", ".npz", ".parquet"):
             advice = "End it in .bin, .npy, .npz or .parquet."
             raise UsageError(f"{self.path}: no such kind of export", advice)
-        if self.ending == ".parquet":
+        if not self.needs_ids:
             require_extra("arrow", "pyarrow")
             if self.ragged or self.truncate:
                 advice = "Export to .npy or .npz."
@@ -52,32 +50,35 @@ class Export:
         index = f"{os.path.splitext(self.path)[0]}.idx"
         return [self.path, index] if self.ending == ".bin" else [self.path]
 
-    def save(self, opener: Opener, chosen: Mapping[str, Any]) -> str | None:
-        reading, originals = Reading.of(**chosen), self.ending == ".parquet" and self.with_originals
-        stamps = [Stamp(path, opener, chosen, astuple(self)) for path in self.paths]
-        if all(stamp.is_current() for stamp in stamps):
-            for stamp in stamps:
-                stamp.refresh(originals)
-            return None
-        with open_files(self.paths, opener, originals=originals) as writes:
-            dataset = Dataset(opener.open_all(), reading.selection)
-            if self.ending == ".parquet" or reading.selection.needs_text:
-                reading.order.prepare_text(dataset)
-            description = self._write(dataset, reading.order, opener, *writes)
-        for stamp in stamps:
+    @property
+    def needs_ids(self) -> bool:
+        return self.ending != ".parquet"
+
+    def save(self, job: Job) -> str | None:
+        """Write the files and describe them, or return None if they are up to date."""
+        reading, originals = Reading.of(**job.reading), self.with_originals and not self.needs_ids
+        with job.giving_out() as opener:
+            stamp = Stamp(self.paths, opener, job.reading, astuple(self))
+            if stamp.keep_if_current(originals):
+                return None
+            with open_files(self.paths, opener, originals=originals) as writes:
+                dataset = Dataset(opener.open_all(), reading.selection)
+                description = self._write(dataset, reading.order, job, *writes)
             stamp.save()
-        dataset.left_out.report(opener.runtime.observer.note)
+        dataset.left_out.report(job.observer.note)
         return f"{description} -> {', '.join(self.paths)}"
 
-    def _write(self, dataset: Dataset, order: Order, opener: Opener, *writes: Write) -> str:
+    def _write(self, dataset: Dataset, order: Order, job: Job, *writes: Write) -> str:
+        if dataset.selection.needs_text or not self.needs_ids:
+            order.prepare_text(dataset)
         file = as_file(writes[0])
-        if self.ending == ".parquet":
+        if not self.needs_ids:
             from prep_cli.output.parquet import write_parquet
 
-            lines = write_parquet(dataset, order, opener.names, file, not self.with_originals)
+            lines = write_parquet(dataset, order, job.opener.names, file, not self.with_originals)
             return counted(lines, "line")
         if self.pack or self.ending == ".bin":
-            read = EndedIds(dataset, self.end_id, self.truncate, in_memory=False)
+            read = EndedIds(dataset, self.end_id, self.truncate)
             tokens = TokenStream(read, order)
             ids = f"{counted(tokens.tokens, 'id')} with the end id {read.end_id}"
             if self.pack:
@@ -88,6 +89,6 @@ class Export:
             return f"{counted(tokens.lines, 'line')}, {ids}"
         arrays = Arrays(dataset, order, self.ragged, self.truncate)
         if warning := arrays.padding_warning():
-            opener.runtime.observer.warn(f"{self.path}: {warning}")
+            job.observer.warn(f"{self.path}: {warning}")
         (arrays.write_npy if self.ending == ".npy" else arrays.write_npz)(file)
         return counted(arrays.lines, "line")

@@ -10,18 +10,12 @@ from prep_cli.building.configured import Group
 from prep_cli.building.opener import Opener
 from prep_cli.job.outputs import Origin, Outputs, recipe_of
 from prep_cli.job.records import RecordOutput
+from prep_cli.job.sources import listed
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import root_of, stands_for_many
 from prep_cli.sources.source import table_format
 from prep_cli.system.atomic import writing
-from prep_cli.system.paths import (
-    Hint,
-    exists,
-    files_in,
-    is_inside,
-    real,
-    relative,
-)
+from prep_cli.system.paths import Hint, exists, files_in, is_inside, real, relative
 from prep_cli.system.storage import require_bucket, storage_of
 from preprocessors.errors import PrepError, UsageError
 
@@ -35,29 +29,23 @@ class OutputFolder:
         self, outputs: Outputs, opener: Opener, names: Sequence[str], reading: Mapping[str, Any]
     ) -> None:
         """Name the outputs. `names` are the files, folders and patterns that gave the sources."""
-        folder, to = outputs.folder or "", outputs.to
+        self.folder = folder = outputs.folder or ""
         for source in opener.sources:
             if source.file.is_stream:
                 raise UsageError(f"{source.path} has no name for --output-dir", "Use -o.")
         require_bucket(folder)
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise UsageError(f"{folder}: is not a folder", "Name a folder, or use -o.")
-        self.folder = folder
-        self._opener, self._prunes = opener, outputs.prune
+        self._opener, self._reading, self._prunes = opener, reading, outputs.prune
         self._rename = outputs.renamer(opener.sources[0].settings) if outputs.renamer else None
-        self._reading = reading
         self._many = list(filter(stands_for_many, names))
         self._roots = [os.path.abspath(root_of(name)) for name in self._many]
         if files := [os.path.abspath(name) for name in names if name not in self._many]:
             self._roots.append(os.path.commonpath(list(map(os.path.dirname, files))))
         self._outputs = {
-            group[0]: list(self._named(RecordOutput(opener.part(group), None, to, reading, side=0)))
-            for group in opener.groups
+            group[0].path: [*self._named(group, outputs.to)] for group in opener.groups
         }
-        self.paths = {
-            first.path: [output.path or "" for output in outputs]
-            for first, outputs in self._outputs.items()
-        }
+        self.paths = {name: [one.path or "" for one in own] for name, own in self._outputs.items()}
         """By the path of their source, or of the first of aligned sources."""
 
     def save(self, group: Group) -> list[bool]:
@@ -65,9 +53,8 @@ class OutputFolder:
         for parent in map(os.path.dirname, self.paths[group[0].path]):
             with writing(parent):
                 storage_of(parent).make_folder(parent)
-        outputs = self._outputs[group[0]]
-        with outputs[0].opener.giving_out(outputs[0].reading) as opener:
-            return [replace(output, opener=opener).save() for output in outputs]
+        with self._opener.part(group).giving_out(self._reading) as opener:
+            return [replace(one, opener=opener).save() for one in self._outputs[group[0].path]]
 
     @cached_property
     def leftovers(self) -> dict[str, Origin]:
@@ -76,7 +63,7 @@ class OutputFolder:
         others = (path for path in files_in(self.folder) if os.path.normpath(path) not in ours)
         origins = {path: Origin.of(path) for path in others}
         if self._many and (foreign := [path for path in origins if not origins[path]]):
-            message = f"{_listed(foreign)}: not from these sources, and left as it is"
+            message = f"{listed(foreign)}: not from these sources, and left as it is"
             self._opener.runtime.observer.warn(message)
         inputs = {real(source.path) for source in self._opener.sources} if origins else ()
         return {
@@ -89,12 +76,10 @@ class OutputFolder:
             return
         opener, observer = self._opener, self._opener.runtime.observer
         opener.open_all()
-        recipes = {
-            recipe_of(opener.opened[source], self._reading, bool(self._rename))
-            for source in opener.sources
-        }
+        opened = [opener.opened[source] for source in opener.sources]
+        recipes = {recipe_of(one, self._reading, bool(self._rename)) for one in opened}
         sources = {real(source.path) for source in opener.sources}
-        has_dedup = any(opener.opened[source].manifest.similarities for source in opener.sources)
+        has_dedup = any(one.manifest.similarities for one in opened)
         conflicts, orphans = {}, []
         for path, origin in self.leftovers.items():
             if origin.recipe not in recipes:
@@ -109,19 +94,20 @@ class OutputFolder:
                 storage_of(path).remove(path)
             Hint(path, "output").forget()
         if deleted:
-            observer.note(f"{_listed(deleted)}: deleted")
+            observer.note(f"{listed(deleted)}: deleted")
         elif conflicts:
             raise PrepError(
-                f"{_listed([*conflicts])}: no source accounts for this output, and "
+                f"{listed([*conflicts])}: no source accounts for this output, and "
                 f"{next(iter(conflicts.values()))}",
                 "Add --prune to delete such outputs, or move them, or name another --output-dir.",
             )
         if self._many and (left := [path for path in self.leftovers if path not in deleted]):
-            observer.warn(f"{_listed(left)}: not from these sources, and left as it is")
+            observer.warn(f"{listed(left)}: not from these sources, and left as it is")
 
-    def _named(self, own: RecordOutput) -> Iterator[RecordOutput]:
+    def _named(self, group: Group, to: str | None) -> Iterator[RecordOutput]:
         """Yield the outputs of one source or parallel corpus."""
-        (group,), own = own.opener.groups, replace(own, is_renamed=bool(self._rename))
+        opener, is_renamed = self._opener.part(group), bool(self._rename)
+        own = RecordOutput(opener, None, to, self._reading, side=0, is_renamed=is_renamed)
         if (table := own.table) and table.aligned and own.to != "rows":
             for side, name in enumerate(table.fields):
                 part = "." + name.replace("/", "_").replace(os.sep, "_")
@@ -141,7 +127,3 @@ class OutputFolder:
         if self._rename:
             name = os.path.join(*map(self._rename, name.split(os.sep)))
         return os.path.join(self.folder, name + compression)
-
-
-def _listed(paths: Sequence[str]) -> str:
-    return f"{paths[0]} and {len(paths) - 1:,} more" if len(paths) > 1 else paths[0]

@@ -1,10 +1,10 @@
 """`Job`: what a command, or a call from Python, asks for. Both front ends make one."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer, Summary
@@ -20,11 +20,6 @@ from prep_cli.stages.settings import Policy, check_choice
 from prep_cli.system.paths import exists
 from prep_cli.system.process import threaded_map
 from preprocessors.errors import PrepError, UsageError
-
-if TYPE_CHECKING:
-    from prep_cli.dataset.dataset import SelectedRows
-    from prep_cli.dataset.reading import Item
-    from prep_cli.job.export import Export
 
 _Built = tuple[Group, PrepError | None]
 """A group that has been opened, or has failed with this error."""
@@ -99,7 +94,9 @@ class Job:
         self.folder = None
         if outputs.folder:
             self.folder = OutputFolder(outputs, opener, self.names, self.reading)
-        check_outputs(outputs, self.folder.paths if self.folder else {}, opener, sources)
+        self.in_folder = self.folder.paths if self.folder else {}
+        """Each source's files in the output folder."""
+        check_outputs(outputs, self.in_folder, opener, sources)
 
     def __enter__(self) -> Self:
         return self
@@ -143,19 +140,10 @@ class Job:
         self.folder.clear_leftovers()
         return [written for group in self.opener.groups for written in self.folder.save(group)]
 
-    def read(self, render: "Callable[[SelectedRows], list[Item]]") -> "Generator[list[Item]]":
-        """Yield lists of what `render` makes of each record that is chosen."""
-        from prep_cli.dataset.reading import Reading, read_records
-
+    def giving_out(self) -> AbstractContextManager[Opener]:
+        """Provide the opener for records that leave prep: filtered, and noted for `restore`."""
         self.opener.apply_filters()
-        with self.opener.giving_out(self.reading) as opener:
-            yield from read_records(opener, Reading.of(**self.reading), render)
-
-    def export(self, export: "Export") -> str | None:
-        """Write an export and describe it, or return None if it is up to date."""
-        self.opener.apply_filters()
-        with self.opener.giving_out(self.reading) as opener:
-            return export.save(opener, self.reading)
+        return self.opener.giving_out(self.reading)
 
     @contextmanager
     def writing(self, path: str | None, *, originals: bool = False) -> Iterator[Write]:
@@ -179,9 +167,8 @@ class Job:
                 built = list(opening)
                 if is_decided := not any(failure for _, failure in built):
                     opener.open_all()
-            if self.folder and is_decided:
-                self.folder.clear_leftovers()
-            folder = self.folder if is_decided else None
+            if folder := self.folder if is_decided else None:
+                folder.clear_leftovers()
             writers = min(opener.runtime.cores, len(groups), _MAX_WRITERS)
             if opener.runtime.shares_storage:
                 writers = max(_WRITERS_ON_A_CLUSTER, 2 * (self.sources[0].settings.jobs or 0))
@@ -190,9 +177,7 @@ class Job:
                 for (group, failure), written in saving:
                     report.written += written
                     if failure:
-                        for path in filter(
-                            exists, self.folder.paths[group[0].path] if self.folder else ()
-                        ):
+                        for path in filter(exists, self.in_folder.get(group[0].path, ())):
                             self.observer.warn(f"{path}: it is from an earlier run", group[0].path)
                         report.add_failure(group[0].path, failure)
                         continue
@@ -213,8 +198,7 @@ class Job:
             return (group, error), []
 
     def _write(self, records: RecordOutput) -> bool:
-        self.opener.apply_filters()
-        with self.opener.giving_out(self.reading) as opener:
+        with self.giving_out() as opener:
             records = replace(records, opener=opener)
             if records.path and records.path != "-":
                 return records.save()
@@ -233,6 +217,5 @@ class Job:
         shared, rules = [path] if path and not is_stream(path) else [], {}
         for source in self.sources:
             if side_file := (opened := self.opener.opened[source]).summary.side_file:
-                targets = self.folder.paths.get(source.path, []) if self.folder else shared
-                rules[*targets, side_file] = opened.inputs | config
+                rules[*self.in_folder.get(source.path, shared), side_file] = opened.inputs | config
         return rules

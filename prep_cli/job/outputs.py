@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from itertools import chain, filterfalse
 from typing import Any, NamedTuple
 
@@ -75,9 +76,7 @@ def check_outputs(
             advice = "Name another file."
             raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
     if opener.policy.reads:
-        _check_outside_folders(
-            [*files, outputs.folder, first.cache_dir], opener.sources, given.names
-        )
+        _check_outside_folders([*files, outputs.folder, first.cache_dir], opener, given.names)
     inputs = [*_own_files(opener.sources), *outputs.spared] if files or in_folder else []
     if outputs.depfile and any(map(is_url, [*inputs, outputs.path or "", outputs.folder or ""])):
         raise UsageError("--depfile cannot name URLs, as Make does not see them", "Leave it out.")
@@ -95,7 +94,8 @@ def check_outputs(
                     advice = "Rename one of the sources, as their names are masked alike."
                 raise UsageError(message, advice)
             taken[target] = f"the output of {source}"
-    _check_still_hidden([*files, *chain(*in_folder.values())], opener)
+    if opener.policy.reads and not opener.policy.as_is:
+        _check_still_hidden([*files, *chain(*in_folder.values())], opener)
     for path in files:  # Or this would be raised after all the work.
         with AtomicFile(path), compressing(path, len):
             pass
@@ -142,15 +142,8 @@ def _refuse_overwriting(output: str, inputs: Iterable[str]) -> None:
 
 def _check_still_hidden(outputs: Sequence[str], opener: Opener) -> None:
     """Raise if a pipeline that nobody has named would undo a de-identifying one, or mix with it."""
-    policy, unnamed = (
-        opener.policy,
-        [g[0] for g in opener.groups if not g[0].settings.names_pipeline],
-    )
-    if (
-        policy.as_is
-        or not policy.reads
-        or not (outputs or (len(unnamed) > 1 and not policy.is_run))
-    ):
+    unnamed = [first for first, *_ in opener.groups if not first.settings.names_pipeline]
+    if not (outputs or (len(unnamed) > 1 and not opener.policy.is_run)):
         return
     configs = {source: source.expected_config() for source in unnamed}
     hiding = [source for source in configs if configs[source].de_identifies]
@@ -173,15 +166,13 @@ def _own_files(sources: Group) -> list[str]:
     return paths
 
 
-def _check_outside_folders(
-    outputs: Sequence[str | None], sources: Group, names: Sequence[str]
-) -> None:
+def _check_outside_folders(paths: list[str | None], opener: Opener, names: Sequence[str]) -> None:
     """Raise if an output or a pipeline's file lies in a folder or pattern among `names`."""
     if not (many := list(filter(stands_for_many, names))):
         return
-    files = {path for path in outputs if path and not is_stream(path)} | {*_pipeline_files(sources)}
+    files = {*filterfalse(is_stream, filter(None, paths)), *_pipeline_files(opener.sources)}
     folders = [real(name) for name in many if is_folder(name)]
-    found = [real(s.path) for s in sources if files and s.path not in names]
+    found = [real(s.path) for s in opener.sources if files and s.path not in names]
     for path in sorted(map(real, files)):
         is_found = any(is_inside(source, path) for source in found)
         if is_found or any(_would_be_found(path, folder) for folder in folders):
@@ -247,54 +238,59 @@ def _content(output: str) -> str:
     return ascii(signature(output) if is_url(output) else file_digest(output))
 
 
+@dataclass(frozen=True)
 class Stamp:
-    """The keeper of one output's `Origin`.
+    """The keeper of the `Origin` of an output, and of any indexes of it.
 
     That lies in the user's cache, so that a folder of outputs holds nothing else.
     """
 
-    def __init__(
-        self, output: str, opener: Opener, reading: Mapping[str, Any], options: object
-    ) -> None:
-        self._output = output
-        self._opener = opener
-        self._reading = reading
-        self._options = sorted(reading.items()), options
-        # With a limit, some sources may not have been read.
-        has_pipe = any(source.file.is_stream for source in opener.sources)
-        self._is_repeatable = opener.policy.cache and not (has_pipe or "limit" in reading)
+    paths: Sequence[str]
+    opener: Opener
+    reading: Mapping[str, Any]
+    options: object
+    """What else the bytes depend on."""
 
-    def is_current(self) -> bool:
-        """Tell whether the output has what the sources and options would give now."""
-        opener, output = self._opener, self._output
-        if not (
-            self._is_repeatable and is_file(output) and all(map(opener.if_fresh, opener.sources))
-        ):
+    def keep_if_current(self, has_originals: bool) -> bool:
+        """Tell whether the files have what the sources and options would give now.
+
+        If so, leave them as private as new ones, and no older than their inputs.
+        """
+        if not (self._is_repeatable() and all(map(self._is_current, self.paths))):
             return False
-        return (origin := Origin.of(output)) is not None and origin.records == self._records()
-
-    def refresh(self, has_originals: bool) -> None:
-        """Leave a current output as private as a new one, and no older than its inputs."""
-        for original in self._opener.private_files(originals=has_originals):
-            restrict(self._output, original)
-        touch_after(self._output, self._opener.inputs)
-        if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites that prep does not know.
-            with suppress(OSError):
-                os.utime(self._output)
+        for path in self.paths:
+            for original in self.opener.private_files(originals=has_originals):
+                restrict(path, original)
+            touch_after(path, self.opener.inputs)
+            if "MAKELEVEL" in os.environ:  # Its rule may have prerequisites unknown to prep.
+                with suppress(OSError):
+                    os.utime(path)
+        return True
 
     def save(self, *, is_renamed: bool = False) -> None:
-        if not is_stream(output := self._output):
-            first, records = self._opener.sources[0], self._is_repeatable and self._records()
-            recipe = recipe_of(opened := self._opener.opened.get(first), self._reading, is_renamed)
+        first = self.opener.sources[0]
+        for path in filterfalse(is_stream, self.paths):
+            recipe = recipe_of(opened := self.opener.opened.get(first), self.reading, is_renamed)
             config = opened.manifest.header.config if opened else first.config()
             hidden_by = config.spec_flags if config.de_identifies else ""
-            origin = Origin(records or None, _content(output), real(first.path), recipe, hidden_by)
-            Hint(output, "output").save(pack(origin))
+            records = self._records(path) if self._is_repeatable() else None
+            origin = Origin(records, _content(path), real(first.path), recipe, hidden_by)
+            Hint(path, "output").save(pack(origin))
 
-    def _records(self) -> str:
-        facts = [_VERSION, self._output, self._options]
-        for source in self._opener.sources:
-            opened = self._opener.opened[source]
+    def _is_repeatable(self) -> bool:
+        has_pipe = any(source.file.is_stream for source in self.opener.sources)
+        # With a limit, some sources may not have been read.
+        return self.opener.policy.cache and not (has_pipe or "limit" in self.reading)
+
+    def _is_current(self, path: str) -> bool:
+        is_fresh = is_file(path) and all(map(self.opener.if_fresh, self.opener.sources))
+        origin = Origin.of(path) if is_fresh else None
+        return origin is not None and origin.records == self._records(path)
+
+    def _records(self, path: str) -> str:
+        facts = [_VERSION, path, (sorted(self.reading.items()), self.options)]
+        for source in self.opener.sources:
+            opened = self.opener.opened[source]
             checksums = [block.checksum for block in opened.manifest.blocks]
             drops = opened.drops and opened.drops.digest
             facts += opened.manifest.source_digest, checksums, source.path, drops

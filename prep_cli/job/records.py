@@ -1,6 +1,6 @@
 """An output of records, as one file or stream: its form, and writing it."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -9,44 +9,17 @@ from typing import Any
 
 from prep_cli.building.opener import Opener
 from prep_cli.building.runtime import SAME_FILES, Runtime
-from prep_cli.cache.side_file import Render, text_of
+from prep_cli.cache.side_file import text_of
 from prep_cli.job.outputs import Stamp, open_files
 from prep_cli.masking.masked_block import MaskedBlock, with_masked_title
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import split_compression
 from prep_cli.sources.discovery import partitions
 from prep_cli.sources.source import Layout, Partition, Table, is_stream, table_format
-from prep_cli.system.paths import (
-    StatCache,
-    absolute,
-    file_digest,
-    signature,
-)
+from prep_cli.system.paths import StatCache, absolute, file_digest, signature
 from prep_cli.system.storage import storage_of
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import PrepError, UsageError, require_extra
-
-
-def block_renderer(to: str, name: str | None, runtime: Runtime) -> Render[bytes]:
-    """Return what gives a block's kept records. JSON records say their source's `name`."""
-    if to == "jsonl":
-        return partial(_to_jsonl, runtime, name)
-    return _to_ids if to == "ids" else text_of
-
-
-def _to_jsonl(runtime: Runtime, name: str | None, first_line: int, masked: MaskedBlock) -> bytes:
-    from prep_cli.output.jsonl import fits_kernel, kept_jsonl
-
-    scheduler = runtime.scheduler
-    call = scheduler.call_here if fits_kernel(masked) else scheduler.executor.call
-    return call(kept_jsonl, first_line, masked, name)
-
-
-def _to_ids(_: int, masked: MaskedBlock) -> bytes:
-    from prep_cli.output.arrays import spell_ids
-
-    return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))
-
 
 FORMS = ("text", "rows", "jsonl", "ids")
 
@@ -99,9 +72,9 @@ class RecordOutput:
     def save(self) -> bool:
         """Write the file, unless it has these very records already. Tell whether it was written."""
         assert self.path
-        stamp = Stamp(self.path, self.opener, self.reading, self._options())
-        if not self.opener.policy.force and stamp.is_current():
-            stamp.refresh(self.has_originals)
+        options = self.to, self.side, self._partitions() if self.to == "rows" else None
+        stamp = Stamp([self.path], self.opener, self.reading, options)
+        if not self.opener.policy.force and stamp.keep_if_current(self.has_originals):
             self.opener.runtime.observer.detail(f"{self.path} is up to date")
             return False
         if self.opener.runtime.is_for_workers(self.opener.sources) and not is_stream(self.path):
@@ -112,29 +85,40 @@ class RecordOutput:
         return True
 
     def write(self, write: Write) -> None:
+        opener, table = self.opener, self.table
         if self.to == "rows":
             self._write_rows(write)
-            return
-        with closing(self._lines()) as parts:
-            for data in parts:
-                write(data)
-
-    def _lines(self) -> Generator[bytes]:
-        """Yield the records' lines: as whole blocks, unless they are chosen, ordered or paired."""
-        assert self.to
-        opener, table = self.opener, self.table
-        if not (self.reading or opener.aligned or (table and table.aligned)):
+        elif self.reading or opener.aligned or (table and table.aligned):
+            self._write_lines(write)
+        else:  # Nothing is chosen, ordered or paired, so whole blocks will do.
             for source in opener.sources:
                 name = source.path if len(opener.groups) > 1 else None
-                yield from opener.blocks(source, block_renderer(self.to, name, opener.runtime))
-            return
+                render = text_of if self.to == "text" else partial(self._render_block, name)
+                with closing(opener.blocks(source, render)) as blocks:
+                    for data in blocks:
+                        write(data)
+
+    def _render_block(self, name: str | None, first_line: int, masked: MaskedBlock) -> bytes:
+        """Return a block's kept records as ids, or as JSON that says their source's `name`."""
+        if self.to == "ids":
+            from prep_cli.output.arrays import spell_ids
+
+            return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))
+        from prep_cli.output.jsonl import fits_kernel, kept_jsonl
+
+        scheduler = self.opener.runtime.scheduler
+        call = scheduler.call_here if fits_kernel(masked) else scheduler.executor.call
+        return call(kept_jsonl, first_line, masked, name)
+
+    def _write_lines(self, write: Write) -> None:
         from prep_cli.dataset.reading import Reading, read_records
         from prep_cli.output.lines import to_lines
 
-        render = partial(to_lines, opener.names, self.to, self.side)
-        with closing(read_records(opener, Reading.of(**self.reading), render)) as chunks:
+        assert self.to
+        render = partial(to_lines, self.opener.names, self.to, self.side)
+        with closing(read_records(self.opener, Reading.of(**self.reading), render)) as chunks:
             for lines in chunks:
-                yield with_newlines(b"\n".join([*lines, b""]))
+                write(with_newlines(b"\n".join([*lines, b""])))
 
     def _write_file(self, path: str) -> None:
         with open_files([path], self.opener, originals=self.has_originals) as (write,):
@@ -189,8 +173,3 @@ class RecordOutput:
         layout = not source.file.is_stream and replace(source.file, table=self.table).layout()
         is_unsearched = layout and layout.columns and not layout.fields and layout.delimiter
         return with_masked_title(layout, None) if layout and not is_unsearched else None
-
-    def _options(self) -> object:
-        """Return what the output's bytes depend on, besides the records."""
-        columns = self._partitions() if self.to == "rows" else None
-        return self.to, self.side, columns

@@ -11,13 +11,7 @@ from prep_cli.sources.discovery import expand, gone, left_out, root_of, stands_f
 from prep_cli.sources.source import STDIN, is_stream, table_format
 from prep_cli.stages.config_file import ConfigFile
 from prep_cli.system.atomic import writing
-from prep_cli.system.paths import (
-    absolute,
-    exists,
-    is_inside,
-    same_file,
-    source_of,
-)
+from prep_cli.system.paths import absolute, exists, is_inside, same_file, source_of
 from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, counted
 
@@ -32,88 +26,89 @@ class SourceSet(NamedTuple):
     config: ConfigFile
 
 
-def configure_sources(
-    paths: Sequence[str],
-    names: Sequence[str],
-    config: ConfigFile,
-    given: Mapping[str, Any],
-    observer: Observer,
-    *,
-    aligned: bool = False,
-) -> list[Group]:
-    """Return these sources, each with the settings `given` or else the configured ones.
+class SourceFinder(NamedTuple):
+    """What a caller has said of its sources. It finds them, and gives each its settings."""
 
-    `names` are the files, folders and patterns that stand for them.
-    """
-    paths = _without_side_files(paths, given.get("side_file"), observer)
-    if "side_file" in given and len(paths) > 1:
-        raise UsageError("--side-file takes one source", "Call prep once for each.")
-    first = config.settings_for(paths[0], given)
-    if given.get("redacts") and (key := own_key_path()) == first.key_file and not exists(key):
-        with writing(key):
-            make_key(key)
-        observer.warn(f"made the key {key}: keep it, and the same value keeps its pseudonym")
-    if aligned and len(first.fields or ()) > 1:
-        given, aligned = {**given, "aligned_fields": True}, False
-    if aligned and len(paths) < 2:
-        advice = "Name the translations too, or a --field for each side of a table."
-        raise UsageError("--aligned needs two sources or more", advice)
-    if aligned:
-        given = {**given, "sides": tuple(paths)}
-    if first.cache_dir and len(paths) > 1:
-        storage_of(first.cache_dir).prefetch(first.cache_dir)
-    named = set(names)
-    roots = {name: absolute(root_of(name)) for name in names if stands_for_many(name)}
+    names: Sequence[str]
+    """Files, folders and patterns. If there are none, the configured ones count."""
+    config: ConfigFile
+    given: dict[str, Any]
+    """The settings that override the configured ones."""
+    observer: Observer
 
-    def found_in(path: str) -> dict[str, str | None]:
-        holders = (name for name in roots if is_inside(absolute(path), roots[name]))
-        return {"found_in": None if path in named else next(holders, None)}
+    def find(self) -> list[str]:
+        """Return the files that the names stand for."""
+        names, observer = self.names or self.config.names(), self.observer
+        # A source that has left its folder may still have its unmasked text in its side file.
+        if lost := [path for name in names for path in gone(name)]:
+            advice = "`prep clean` removes what is still cached"
+            observer.warn(f"{listed(lost)}: gone, so left out; {advice}")
+        paths = [path for name in self.names for path in expand(name)] or self.config.sources()
+        for path in paths:
+            if path != STDIN and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
+                raise PrepError(f"{path}: the folder holds no source", "Check its name.")
+        may_have_fields = self.given.get("fields") or self.config.path
+        others = dict.fromkeys(filter(self._lacks_fields, paths) if may_have_fields else ())
+        if 0 < len(others) < len(paths):
+            observer.warn(f"{listed([*others])}: skipped, as not a table by name; see --from")
+            paths = [path for path in paths if path not in others]
+        found = set(paths)
+        for name in names:
+            if unread := left_out(name, found):
+                files, example = counted(len(unread), "file"), os.path.basename(unread[0])
+                observer.note_once(f"{name}: left out {files}, such as {example}")
+        return paths
 
-    sources = [
-        _configure(
-            path, config, {**given, **found_in(path)}, paths[0] if aligned and number else None
-        )
-        for number, path in enumerate(paths)
-    ]
-    return [sources] if aligned else [[source] for source in sources]
+    def configure(self, paths: Sequence[str], *, aligned: bool = False) -> SourceSet:
+        """Return these files as sources, each with its settings."""
+        config, given = self.config, dict(self.given)
+        names, paths = self.names or config.names() or paths, self._without_side_files(paths)
+        if "side_file" in given and len(paths) > 1:
+            raise UsageError("--side-file takes one source", "Call prep once for each.")
+        first = config.settings_for(paths[0], given)
+        if given.get("redacts") and (key := own_key_path()) == first.key_file and not exists(key):
+            with writing(key):
+                make_key(key)
+            advice = "keep it, and the same value keeps its pseudonym"
+            self.observer.warn(f"made the key {key}: {advice}")
+        if aligned and len(first.fields or ()) > 1:
+            given["aligned_fields"], aligned = True, False
+        elif aligned and len(paths) < 2:
+            advice = "Name the translations too, or a --field for each side of a table."
+            raise UsageError("--aligned needs two sources or more", advice)
+        elif aligned:
+            given["sides"] = tuple(paths)
+        if first.cache_dir and len(paths) > 1:
+            storage_of(first.cache_dir).prefetch(first.cache_dir)
+        named, sources = set(names), list[ConfiguredSource]()
+        roots = {name: absolute(root_of(name)) for name in names if stands_for_many(name)}
+        for path in paths:
+            holders = (name for name in roots if is_inside(absolute(path), roots[name]))
+            given["found_in"] = None if path in named else next(holders, None)
+            sources.append(
+                _configure(path, config, given, paths[0] if aligned and sources else None)
+            )
+        return SourceSet([sources] if aligned else [[source] for source in sources], names, config)
 
-
-def find_sources(
-    names: Sequence[str], config_file: ConfigFile, given: Mapping[str, Any], observer: Observer
-) -> list[str]:
-    """Return the files that these names, folders and patterns stand for, or the configured ones."""
-    # A source that has left its folder may still have its unmasked text in its side file.
-    if lost := [path for name in names or config_file.names() for path in gone(name)]:
-        more = f" and {len(lost) - 1:,} more" if len(lost) > 1 else ""
-        observer.warn(
-            f"{lost[0]}{more}: gone, so left out; `prep clean` removes what is still cached"
-        )
-    paths = [path for name in names for path in expand(name)] or config_file.sources()
-    for path in paths:
-        if path != STDIN and os.path.isdir(path) and os.access(path, os.R_OK | os.X_OK):
-            raise PrepError(f"{path}: the folder holds no source", "Check its name.")
-
-    def is_other_file(path: str) -> bool:
-        if path in names or os.path.isdir(path) or table_format(path):
+    def _lacks_fields(self, path: str) -> bool:
+        """Tell whether a file from a folder or pattern is no table, though fields are named."""
+        if path in self.names or os.path.isdir(path) or table_format(path):
             return False
-        settings = config_file.settings_for(path, given)
+        settings = self.config.settings_for(path, self.given)
         return bool(settings.fields and not settings.source_format)
 
-    others = dict.fromkeys(
-        filter(is_other_file, paths) if given.get("fields") or config_file.path else ()
-    )
-    if others and len(others) < len(paths):
-        more = f" and {len(others) - 1:,} more" if len(others) > 1 else ""
-        observer.warn(f"{next(iter(others))}{more}: skipped, as not a table by name; see --from")
-        paths = [path for path in paths if path not in others]
-    listed = set(paths)
-    for name in names or config_file.names():
-        if unread := left_out(name, listed):
-            example = os.path.basename(unread[0])
-            observer.note_once(
-                f"{name}: left out {counted(len(unread), 'file')}, such as {example}"
-            )
-    return paths
+    def _without_side_files(self, paths: Sequence[str]) -> list[str]:
+        sources, skipped, side_file = list[str](), list[str](), self.given.get("side_file")
+        for path in paths:
+            is_named = side_file and len(paths) > 1 and same_file(path, side_file)
+            (skipped if is_named or source_of(path) is not None else sources).append(path)
+        if skipped:
+            what = "they are side files" if len(skipped) > 1 else "it is a side file"
+            self.observer.note(f"{listed(skipped)}: skipped, as {what}")
+        if not sources:
+            advice = f"Name the source itself: {source_of(paths[0]) or 'the text file'}"
+            raise UsageError("there is no source, only side files", advice)
+        return sources
 
 
 def _configure(
@@ -123,27 +118,12 @@ def _configure(
     given = {"sides": config.sides_of(path), **given}
     reference, settings = None, config.settings_for(path, given)
     if not settings.aligned_fields and (first := first or config.reference_of(path)):
-        shared = {name: value for name, value in given.items() if name != "side_file"}
+        given.pop("side_file", None)
         if os.path.isabs(path) and not is_stream(first):
             first = absolute(first)
-        reference = ConfiguredSource(first, config.settings_for(first, shared))
+        reference = ConfiguredSource(first, config.settings_for(first, given))
     return ConfiguredSource(path, settings, reference)
 
 
-def _without_side_files(
-    paths: Sequence[str], side_file: str | None, observer: Observer
-) -> list[str]:
-    sources, skipped = list[str](), list[str]()
-    for path in paths:
-        is_named = side_file and len(paths) > 1 and same_file(path, side_file)
-        (skipped if is_named or source_of(path) is not None else sources).append(path)
-    if len(skipped) > 1:
-        observer.note(
-            f"{skipped[0]} and {len(skipped) - 1:,} more: skipped, as they are side files"
-        )
-    elif skipped:
-        observer.note(f"{skipped[0]}: skipped, as it is a side file")
-    if not sources:
-        advice = f"Name the source itself: {source_of(paths[0]) or 'the text file'}"
-        raise UsageError("there is no source, only side files", advice)
-    return sources
+def listed(paths: Sequence[str]) -> str:
+    return f"{paths[0]} and {len(paths) - 1:,} more" if len(paths) > 1 else paths[0]
