@@ -10,7 +10,7 @@ import threading
 import pytest
 from harness import TICKETS, records, sentences, take_calls, texts, write, write_lines
 
-from prep_cli import Corpus, Extractor, NotCachedError, Span, UsageError
+from prep_cli import Corpus, Extractor, NotCachedError, PrepError, Span, UsageError
 
 pytestmark = pytest.mark.usefixtures("folder", "small_blocks")
 
@@ -219,3 +219,10 @@ def test_python_exits_silently_with_an_unfinished_iterator():
     )
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("Pay <NUMBER_1>\n", "")
+
+
+def test_half_a_character_to_restore_is_a_clear_error():
+    write_lines("c.txt", ["Pay 5", "Pay 6"])
+    (corpus := Corpus("c.txt")).run()
+    with pytest.raises(PrepError, match=r"(?s)text 2: .* is half a character.*Repair"):
+        corpus.restore(["Pay <NUMBER_1>", "Pay \ud83d"])

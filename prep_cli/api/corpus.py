@@ -13,12 +13,12 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, Unpack, overload
 
 from prep_cli.api.record_cache import Part, RecordCache, from_start, object_stages
-from prep_cli.building.configured import ConfiguredSource
+from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer, Summary
 from prep_cli.cache.records import Record
 from prep_cli.job.job import Job, RunReport
 from prep_cli.job.outputs import Outputs
-from prep_cli.job.sources import SourceFinder, SourceSet
+from prep_cli.job.sources import SourceFinder
 from prep_cli.sources.discovery import stands_for_many
 from prep_cli.sources.source import STDIN, checked_fields
 from prep_cli.stages.config_file import ConfigFile
@@ -132,7 +132,7 @@ class BaseCorpus(Generic[Row]):
     _options: dict[str, Any]
     """What every reading gets, beside its own keywords."""
 
-    def _sources(self) -> SourceSet:
+    def _groups(self) -> list[Group]:
         """Return the sources as they are now, for one use."""
         raise NotImplementedError
 
@@ -195,7 +195,7 @@ class BaseCorpus(Generic[Row]):
         reading: Mapping[str, Any] = {},
     ) -> Job:
         storage.forget()
-        return Job(self._sources(), self._finder.observer, policy, outputs, reading)
+        return Job(self._finder, self._groups(), policy, outputs, reading)
 
     def _run(
         self, force: bool, output: Path | None, folder: Path | None, to: Form | None, prune: bool
@@ -265,22 +265,21 @@ class Corpus(BaseCorpus[Record]):
         names = [source] if isinstance(source, str | os.PathLike) else list(source)
         if not names:
             raise UsageError("the list of sources is empty", "Name a file, a folder or a pattern.")
-        self._names = [STDIN if name == STDIN else absolute(name) for name in names]
-        path, in_memory = options.pop("config", None), options.pop("in_memory", False)
-        config, logger = (
-            ConfigFile() if path is None else ConfigFile.load(normalize(path)),
-            Logger(),
-        )
+        paths = [STDIN if name == STDIN else absolute(name) for name in names]
+        config, logger = ConfigFile(), Logger()
+        if (config_path := options.pop("config", None)) is not None:
+            config = ConfigFile.load(normalize(config_path))
+        in_memory = options.pop("in_memory", False)
         config.warn_if_foreign(logger.warn)
         given: dict[str, Any] = {"source_format": options.pop("from_", None), **options}
         given |= {"preprocessors": as_preprocessors(preprocessors), "redacts": self._redacts}
         given = {name: value for name, value in given.items() if value is not None}
         for name in given.keys() & {"key_file", "side_file", "cache_dir"}:
             given[name] = given[name] and absolute(given[name])
-        self._finder = SourceFinder(self._names, config, given, logger)
+        self._finder = SourceFinder(paths, config, given, logger)
         self._options = {"in_memory": True} if in_memory else {}
         storage.forget()
-        self._is_many = len(names) > 1 or stands_for_many(self._names[0])
+        self._is_many = len(names) > 1 or stands_for_many(paths[0])
         self._records = RecordCache(in_memory=in_memory, named=self._is_many, observer=logger)
         self._shards = self._find()
         """As they were last listed."""
@@ -291,7 +290,7 @@ class Corpus(BaseCorpus[Record]):
         _ = self._first.settings.pipeline  # A misspelt name is reported here, not at line one.
 
     def __repr__(self) -> str:
-        source = self._names if len(self._names) > 1 else self._names[0]
+        source = names if len(names := self._finder.names) > 1 else names[0]
         return f"Corpus({source!r}, {self._first.settings.preprocessors!r})"
 
     def run(
@@ -314,7 +313,7 @@ class Corpus(BaseCorpus[Record]):
                 self._records.forget(summary.source)
         if not self._is_many:
             return summaries[0]
-        return Summary.sum(summaries, ", ".join(self._names), time.perf_counter() - began)
+        return Summary.sum(summaries, ", ".join(self._finder.names), time.perf_counter() - began)
 
     def encoder(self) -> Encoder:
         """Return the pipeline's encoder, loaded, for its `decode`, `save` and special ids."""
@@ -359,8 +358,8 @@ class Corpus(BaseCorpus[Record]):
                 advice = "Keep the records, and call record.restore(text) for each."
                 message = f"{stage.name} has no identity, so no side file is trusted"
                 raise UsageError(message, advice)
-        id = id or self._finder.config.keys.get("id")
         with self._job(Policy(cached=True, as_is=True), reading=reading) as job:
+            id = id or job.config.keys.get("id")
             how = RestoreOptions(locales, tuple(checked_fields(into)), id, strict, force)
             return restore_items(job, lines, how)
 
@@ -399,11 +398,10 @@ class Corpus(BaseCorpus[Record]):
         return self._shards[0]
 
     def _find(self) -> list[ConfiguredSource]:
-        return [source for (source,) in self._finder.configure(self._finder.find()).groups]
+        return [source for (source,) in self._finder.configure(self._finder.find())]
 
-    def _sources(self) -> SourceSet:
-        shards = self._find() if self._is_many else self._shards
-        return SourceSet([[shard] for shard in shards], self._names, self._finder.config)
+    def _groups(self) -> list[Group]:
+        return [[shard] for shard in (self._find() if self._is_many else self._shards)]
 
     def _stream(self, policy: Policy, reading: Mapping[str, Any]) -> Iterator[Record]:
         if reading:
@@ -445,12 +443,12 @@ class AlignedCorpus(BaseCorpus[tuple[Record, ...]]):
             raise UsageError("aligning needs two sources or more", advice)
         else:
             self.sides = _aligned(
-                copy.copy(side)
-                if isinstance(side, Corpus)
-                else Corpus(side, preprocessors, **options)
+                side if isinstance(side, Corpus) else Corpus(side, preprocessors, **options)
                 for side in sources
             )
-        self._finder, self._options = self.sides[0]._finder, dict(self.sides[0]._options)
+        names = [name for side in self.sides for name in side._finder.names]
+        self._finder = self.sides[0]._finder._replace(names=names)
+        self._options = dict(self.sides[0]._options)
         if skip_mismatched:
             self._options["skip_mismatched"] = True
 
@@ -469,23 +467,20 @@ class AlignedCorpus(BaseCorpus[tuple[Record, ...]]):
     def _stream(self, policy: Policy, reading: Mapping[str, Any]) -> Iterator[tuple[Record, ...]]:
         return self._read(policy, reading, split_fields=True)
 
-    def _sources(self) -> SourceSet:
+    def _groups(self) -> list[Group]:
         if len(self.sides) == 1:
-            return self.sides[0]._sources()
-        group = [side._first for side in self.sides]
-        return SourceSet([group], [source.path for source in group], self._finder.config)
+            return self.sides[0]._groups()
+        return [[side._first for side in self.sides]]
 
 
 def _aligned(corpora: Iterable[Corpus]) -> tuple[Corpus, ...]:
-    """Return the corpora, changed so that each takes its numbers from the first."""
-    sides = tuple(corpora)
+    """Return copies of the corpora, each of which takes its numbers from the first."""
+    sides = tuple(map(copy.copy, corpora))
     if any(side._is_many for side in sides):
         raise UsageError("each side must be one file", "Join a side's shards, or use a table.")
     for side in sides:
-        (alone,) = side._shards
-        settings = replace(alone.settings, sides=tuple(side._first.path for side in sides))
-        reference = None if side is sides[0] else sides[0]._first
-        side._shards = [ConfiguredSource(alone.path, settings, reference)]
+        source = side._first.changed(sides=tuple(side._first.path for side in sides))
+        side._shards = [replace(source, reference=None if side is sides[0] else sides[0]._first)]
         side._first.check()
         side._records = copy.copy(side._records)
     return sides

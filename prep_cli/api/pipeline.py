@@ -46,7 +46,7 @@ class Pipeline:
         self._settings = Settings(chosen, placeholder, key_path, device=device, cwd=os.getcwd())
         pipeline = replace(self._settings).pipeline
         self._identity = [pipeline.config.key_id, *map(_identity, pipeline.stages)]
-        """`datasets` knows a function by its pickle, which so changes with code, data or key."""
+        """`datasets` caches by a function's pickle, so that must change with code, data or key."""
         self._loaded: _LoadedPipeline | None = None
 
     def __repr__(self) -> str:
@@ -64,7 +64,7 @@ class Pipeline:
         if isinstance(texts, str):
             raise TypeError("mask_many takes many texts, not one string: use mask")
         loaded = self._load()
-        return [record for block in _blocks(texts) for record in loaded.process(block)]
+        return [record for block in text_blocks(texts) for record in loaded.process(block)]
 
     def _load(self) -> "_LoadedPipeline":
         if self._loaded is None or self._loaded.process_id != os.getpid():
@@ -127,7 +127,8 @@ class _LoadedPipeline:
             raise PrepError(message, error.advice) from error.__cause__
 
 
-def _blocks(texts: Iterable[str]) -> Iterator[SourceBlock]:
+def text_blocks(texts: Iterable[object]) -> Iterator[SourceBlock]:
+    """Yield blocks with a line for each string, whose newlines become breaks."""
     lines: list[bytes] = []
     first, size = 1, 0
     for number, text in enumerate(texts, 1):

@@ -46,9 +46,25 @@ class RecordCache:
         return vars(self) | {"_indexes": {}}  # They hold open files.
 
     def stream(self, opener: Opener, source: ConfiguredSource) -> Generator[Record]:
-        with closing(self._blocks(opener, source)) as blocks:
-            for block in blocks:
+        # A source that is already open is filtered with others, so memory alone cannot serve it.
+        in_memory = self._in_memory and source not in opener.opened
+        index = self._valid_index([source]) if in_memory and not opener.policy.force else None
+        if index is not None and index.memory is not None:
+            for block in index.memory:
                 yield from block.kept_records()
+            return
+        self.close_side_files()
+        memory, identity = [], _identity(source)
+        render = partial(RecordBlock, source=self._name(source))
+        with closing(opener.blocks(source, render)) as blocks:
+            for block in blocks:
+                if in_memory:
+                    memory.append(block)
+                yield from block.kept_records()
+        if in_memory and not (opened := opener.opened[source]).is_stale:
+            counts = [len(block if block.kept is None else block.kept) for block in memory]
+            index = RecordIndex(counts, memory.__getitem__, opened.inputs, identity, memory)
+            self._indexes[source.path,] = index
 
     def count(self, part: Part, shared: Opener | None = None) -> int:
         """Count a part's records. A `shared` opener keeps the stages loaded for the next part."""
@@ -66,26 +82,6 @@ class RecordCache:
 
     def forget(self, path: str) -> None:
         self._indexes.pop((path,), None)
-
-    def _blocks(self, opener: Opener, source: ConfiguredSource) -> Generator[RecordBlock]:
-        # One that is open already is filtered with others, which then matter too.
-        in_memory = self._in_memory and source not in opener.opened
-        index = self._valid_index([source]) if in_memory and not opener.policy.force else None
-        if index is not None and index.memory is not None:
-            yield from index.memory
-            return
-        self.close_side_files()
-        memory, identity = [], _identity(source)
-        render = partial(RecordBlock, source=self._name(source))
-        with closing(opener.blocks(source, render)) as blocks:
-            for block in blocks:
-                if in_memory:
-                    memory.append(block)
-                yield block
-        if in_memory and not (opened := opener.opened[source]).is_stale:
-            counts = [len(block if block.kept is None else block.kept) for block in memory]
-            index = RecordIndex(counts, memory.__getitem__, opened.inputs, identity, memory)
-            self._indexes[source.path,] = index
 
     def _current(
         self, part: Part, shared: Opener | None = None, check_blocks: bool = False

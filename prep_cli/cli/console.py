@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from prep_cli.building.messages import Observer, Summary, sum_dropped
+from prep_cli.building.messages import Observer, Summary
 from prep_cli.cache.locations import discover
 from prep_cli.cli.options import take
 from prep_cli.cli.terminal import (
@@ -293,10 +293,10 @@ def report_folder(job: Job, written: Sequence[bool]) -> None:
 def report_dropped(job: Job) -> None:
     """Say what the filters have dropped from the sources, if they have all been read."""
     opened = [job.opener.opened.get(first) for first, *_ in job.opener.groups]
-    summaries = [one.summary for one in opened if one]
-    if all(opened) and (dropped := sum_dropped(summary.dropped for summary in summaries)):
-        total = sum(summary.lines for summary in summaries)
-        job.observer.note(f"{counted(total, 'record')}: {describe_drops(dropped, total)}")
+    total = Summary.sum([one.summary for one in opened if one], "", 0)
+    if all(opened) and total.dropped:
+        drops = describe_drops(total.dropped, total.lines)
+        job.observer.note(f"{counted(total.lines, 'record')}: {drops}")
 
 
 def open_job(
@@ -326,13 +326,18 @@ def open_job(
     config = load_config(options)
     config.warn_if_foreign(console.warn)
     aligned = options.pop("aligned", False) or (config.aligned and not names)
-    finder, paths = SourceFinder(names, config, take(options, *options), console), names
+    settings = take(options, *options)  # All that is left.
+    finder, paths = SourceFinder(names, config, settings, console), names
     if find == "also gone":
         paths = [path for name in names or config.names() for path in _with_lost_sources(name)]
     elif find != "as typed":
         paths = finder.find()
-    paths = paths or _nearby_source(finder.given, find != "named", needed=policy.cached)
-    job = Job(finder.configure(paths, aligned=aligned), console, policy, outputs, reading)
+    if find == "named" and not paths:
+        advice = "Run: prep run corpus.txt, or list sources in prep.toml."
+        raise UsageError("no source is named", advice)
+    paths = paths or _nearby_source(settings, needed=policy.cached)
+    finder = finder._replace(names=names or config.names() or paths)
+    job = Job(finder, finder.configure(paths, aligned=aligned), policy, outputs, reading)
     if "seed" in reading and "shuffle" not in reading:
         console.warn("--seed does nothing without --shuffle")
     keep_freed_memory()
@@ -371,10 +376,7 @@ def _with_lost_sources(name: str) -> list[str]:
     return [*(path for path in expand(name) if path != name), *gone(name)] or [name]
 
 
-def _nearby_source(given: Mapping[str, Any], find: bool, needed: bool) -> Sequence[str]:
-    if not find:
-        advice = "Run: prep run corpus.txt, or list sources in prep.toml."
-        raise UsageError("no source is named", advice)
+def _nearby_source(given: Mapping[str, Any], needed: bool) -> Sequence[str]:
     for option in given.keys() & {"side_file", "cache_dir"}:
         raise UsageError(f"--{option.replace('_', '-')} needs its source", "Name the source too.")
     found = discover()

@@ -111,7 +111,6 @@ def train(sources: tuple[str, ...], as_json: bool, **shared: Any) -> None:
 
 
 def _hooks(console: "Console") -> "Hooks":
-    from prep_cli.training.evaluation import Scores
     from prep_cli.training.loop import Hooks, Step
 
     shown: dict[str, str] = {}
@@ -119,7 +118,7 @@ def _hooks(console: "Console") -> "Hooks":
     def on_step(step: Step) -> None:
         console.count(step.step, step.steps, {"loss": f"{step.loss:.4f}"} | shown)
 
-    def on_eval(step: Step, scores: Scores) -> None:
+    def on_eval(step: Step, scores: "Scores") -> None:
         shown["F1"] = f"{scores.f1:.1f}"
         console.detail(f"step {step.step:,}: loss {step.loss:.4f}, F1 {scores.f1:.1f}")
 

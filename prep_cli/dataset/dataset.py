@@ -1,6 +1,6 @@
 """Side files as one list of blocks of lines, any of which can be read at any time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -100,9 +100,8 @@ class Encoded(NamedTuple):
         return cls(groups, lines, [Ragged.join([*side]) for side in sides])
 
     def take(self, rows: Integers | slice) -> "Encoded":
-        return Encoded(
-            self.groups[rows], self.lines[rows], [side.take(rows) for side in self.sides]
-        )
+        sides = [side.take(rows) for side in self.sides]
+        return Encoded(self.groups[rows], self.lines[rows], sides)
 
     @property
     def lengths(self) -> Integers:
@@ -192,18 +191,13 @@ class Dataset:
         group, index = self.blocks[number]
         return self.groups[group][0], index
 
-    def _slices(self, number: int) -> list[tuple[SideFile, list[tuple[int, slice]]]]:
-        """Return, for each side, its blocks and rows that hold the lines of block `number`."""
+    def _slices(self, number: int) -> Iterator[tuple[SideFile, list[tuple[int, slice]]]]:
+        """Yield, for each side, its blocks and rows that hold the lines of block `number`."""
         first, index = self._first(number)
         start, stop = first.first_lines[index : index + 2]
-
-        def rows(file: SideFile, block: int) -> slice:
-            return slice(max(0, start - file.first_lines[block]), stop - file.first_lines[block])
-
-        return [
-            (file, [(block, rows(file, block)) for block in file.covering(start, stop - start)])
-            for file in self.groups[self.blocks[number][0]]
-        ]
+        for file in self.groups[self.blocks[number][0]]:
+            starts = ((i, file.first_lines[i]) for i in file.covering(start, stop - start))
+            yield file, [(i, slice(max(0, start - line), stop - line)) for i, line in starts]
 
 
 def side_manifests(group: Sequence[SideFile]) -> list[Manifest]:

@@ -101,8 +101,6 @@ def split_largest(sizes: list[int], more: int) -> list[int]:
 class Window(NamedTuple):
     """The lines of an epoch that are in memory together, and the sizes of their batches."""
 
-    epoch: int
-    number: int
     ranges: tuple[tuple[int, int, int], ...]
     """Blocks, each with the start and stop of its chosen lines that are in this window."""
     sizes: list[int]
@@ -134,8 +132,7 @@ class Plan:
         self.longest = max((int(v.max(initial=0)) for v, _ in self._histograms), default=0)
         self._epoch_starts = [0]
         self._epoch = lru_cache(2)(self._lay_out)
-        self._loaded: tuple[Window, Encoded, list[Integers]] | None = None
-        """The window that is in memory, its lines, and the rows of each of its batches."""
+        self._window = lru_cache(1)(self._load)
 
     def steps(self, at_most: int | None) -> int | None:
         """Return how many steps there are, up to `at_most`, or None if they never end."""
@@ -154,21 +151,19 @@ class Plan:
     def batch(self, step: int) -> tuple[int, Encoded]:
         """Return the epoch of one of the `steps`, and this shard's lines."""
         epoch = bisect_right(self._epoch_starts, step) - 1
-        windows, starts = self._epoch(epoch)
+        _, starts = self._epoch(epoch)
         shard, shards = self._order.shard
         batch = (step - self._epoch_starts[epoch]) * shards + shard
         number = bisect_right(starts, batch) - 1
-        if self._loaded is None or self._loaded[0][:2] != (epoch, windows[number].number):
-            self._loaded = None  # Or two windows would be in memory at once.
-            self._loaded = self._load(windows[number])
-        _, lines, batches = self._loaded
+        lines, batches = self._window(epoch, number)
         return epoch, lines.take(batches[batch - starts[number]])
 
-    def _load(self, window: Window) -> tuple[Window, Encoded, list[Integers]]:
-        epoch, number, ranges, sizes = window
-        parts = [self._read(block).take(slice(*rows)) for block, *rows in ranges]
-        lengths = self._lengths(lines := Encoded.join(parts))
-        return window, lines, self._buckets.cut(lengths, sizes, self._order, epoch, number)
+    def _load(self, epoch: int, number: int) -> tuple[Encoded, list[Integers]]:
+        """Return a window's lines, and the rows of each of its batches."""
+        self._window.cache_clear()  # Or two windows would be in memory at once.
+        ranges, sizes = self._epoch(epoch)[0][number]
+        lines = Encoded.join([self._read(block).take(slice(*rows)) for block, *rows in ranges])
+        return lines, self._buckets.cut(self._lengths(lines), sizes, self._order, epoch, number)
 
     def _lengths(self, lines: Encoded) -> Integers:
         return lines.lengths if self._cap is None else lines.lengths.clip(max=self._cap)
@@ -200,7 +195,7 @@ class Plan:
             if high == self.lines and not buckets.drop_last:
                 count = len(sizes) + sum(len(window.sizes) for window in windows)
                 sizes = split_largest(sizes, -count % order.shard[1])
-            windows.append(Window(epoch, number, ranges, sizes))
+            windows.append(Window(ranges, sizes))
         return windows, list(accumulate((len(window.sizes) for window in windows), initial=0))
 
 
@@ -277,9 +272,8 @@ class PackedPlan:
         ids[:size] = pieces.values
         # A model sees one row at a time, so a record that goes on in the next starts again there.
         places = np.arange(size)
-        positions[:size] = np.minimum(
-            places - np.repeat(pieces.starts, pieces.lengths), places % width
-        )
+        in_record = places - np.repeat(pieces.starts, pieces.lengths)
+        positions[:size] = np.minimum(in_record, places % width)
         lengths = (size - np.arange(0, cells, width)).clip(0, width).astype(np.int32)
         rows = {"ids": ids.reshape(-1, width), "positions": positions.reshape(-1, width)}
         return epoch, records, rows | {"lengths": lengths, "record_lengths": pieces.lengths}

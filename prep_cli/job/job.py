@@ -1,18 +1,18 @@
 """`Job`: what a command, or a call from Python, asks for. Both front ends make one."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
 from prep_cli.building.configured import ConfiguredSource, Group
-from prep_cli.building.messages import Observer, Summary
+from prep_cli.building.messages import Summary
 from prep_cli.building.opener import Opener
 from prep_cli.job.folder import OutputFolder
 from prep_cli.job.outputs import Outputs, check_outputs, open_files
 from prep_cli.job.records import FORMS, RecordOutput
-from prep_cli.job.sources import SourceSet
+from prep_cli.job.sources import SourceFinder
 from prep_cli.output.files import Write, depfile_text, write_reasons
 from prep_cli.sources.discovery import refuse_deleted_rows
 from prep_cli.sources.source import is_stream
@@ -55,29 +55,30 @@ class RunReport:
 class Job:
     """Sources, a policy and outputs, which are checked together before any work is done.
 
-    `reading` has the keywords of a `Reading`. Leaving its context stops its workers.
+    `groups` are the sources that the `finder` has found. `reading` has the keywords of a `Reading`.
+    Leaving its context stops its workers.
     """
 
     def __init__(
         self,
-        sources: SourceSet,
-        observer: Observer,
-        policy: Policy = Policy(),  # noqa: B008
-        outputs: Outputs = Outputs(),  # noqa: B008
-        reading: Mapping[str, Any] = {},
+        finder: SourceFinder,
+        groups: Sequence[Group],
+        policy: Policy,
+        outputs: Outputs,
+        reading: Mapping[str, Any],
     ) -> None:
+        self.names, self.config, self.observer = finder.names, finder.config, finder.observer
         check_choice("to", outputs.to, (None, *FORMS))
         if outputs.path and outputs.folder:
             raise UsageError("-o excludes --output-dir", "Keep one of them.")
         if policy.is_run and not (outputs.path or outputs.folder):
-            outputs = outputs._replace(folder=sources.config.output_dir)
+            outputs = outputs._replace(folder=self.config.output_dir)
         if outputs.prune and not outputs.folder:
             raise UsageError("--prune needs --output-dir", "Name the folder of the outputs.")
-        outputs = outputs._replace(prune=outputs.prune or sources.config.keys.get("prune", False))
+        outputs = outputs._replace(prune=outputs.prune or self.config.keys.get("prune", False))
         policy = replace(policy, needs_ids=policy.needs_ids or outputs.to == "ids")
-        self.opener = opener = Opener.of(sources.groups, policy, observer)
-        self.sources, self.names, self.config = opener.sources, sources.names, sources.config
-        self.policy, self.outputs, self.reading, self.observer = policy, outputs, reading, observer
+        self.opener = opener = Opener.of(groups, policy, self.observer)
+        self.sources, self.policy, self.outputs = opener.sources, policy, outputs
         for source in self.sources:
             source.check()
         if policy.reads and not policy.as_is:
@@ -90,13 +91,12 @@ class Job:
         if reading.get("split"):
             from prep_cli.job.splits import with_remembered_split
 
-            self.reading = with_remembered_split(reading, opener)
-        self.folder = None
-        if outputs.folder:
-            self.folder = OutputFolder(outputs, opener, self.names, self.reading)
+            reading = with_remembered_split(reading, opener)
+        self.reading = reading
+        self.folder = OutputFolder(outputs, opener, self.names, reading) if outputs.folder else None
         self.in_folder = self.folder.paths if self.folder else {}
         """Each source's files in the output folder."""
-        check_outputs(outputs, self.in_folder, opener, sources)
+        check_outputs(outputs, self.in_folder, opener, finder)
 
     def __enter__(self) -> Self:
         return self

@@ -14,7 +14,7 @@ from prep_cli.building.opener import Opener
 from prep_cli.building.opening import Opened
 from prep_cli.cache.container import pack, unpack
 from prep_cli.cache.locations import locations
-from prep_cli.job.sources import SourceSet
+from prep_cli.job.sources import SourceFinder
 from prep_cli.output.files import Write
 from prep_cli.sources.compression import compressing
 from prep_cli.sources.discovery import stands_for_many
@@ -64,27 +64,26 @@ class Outputs(NamedTuple):
 
 
 def check_outputs(
-    outputs: Outputs, in_folder: Mapping[str, list[str]], opener: Opener, given: SourceSet
+    outputs: Outputs, in_folder: Mapping[str, list[str]], opener: Opener, finder: SourceFinder
 ) -> None:
     """Raise unless every output may be written where it is to go.
 
     `in_folder` has each source's files in the output folder.
     """
-    files, first, config = outputs.files, opener.sources[0].settings, given.config.path
+    files, first, config = outputs.files, opener.sources[0].settings, finder.config.path
     for path in filter(None, [*files, first.side_file]):
         if config and same_file(path, config):
             advice = "Name another file."
             raise UsageError(f"{path}: writing it would destroy the configuration in use", advice)
     if opener.policy.reads:
-        _check_outside_folders([*files, outputs.folder, first.cache_dir], opener, given.names)
+        _check_outside_folders([*files, outputs.folder, first.cache_dir], opener, finder.names)
     inputs = [*_own_files(opener.sources), *outputs.spared] if files or in_folder else []
     if outputs.depfile and any(map(is_url, [*inputs, outputs.path or "", outputs.folder or ""])):
         raise UsageError("--depfile cannot name URLs, as Make does not see them", "Leave it out.")
     for number, path in enumerate(files):
         _refuse_overwriting(path, [*inputs, *files[:number]])
-    taken = {
-        os.path.realpath(path): path for path in [*inputs, *files, config] if in_folder and path
-    }
+    others = [*inputs, *files, config] if in_folder else []
+    taken = {os.path.realpath(path): path for path in others if path}
     for source, paths in in_folder.items():
         for path in paths:
             if other := taken.get(target := os.path.realpath(path)):
@@ -96,7 +95,7 @@ def check_outputs(
             taken[target] = f"the output of {source}"
     if opener.policy.reads and not opener.policy.as_is:
         _check_still_hidden([*files, *chain(*in_folder.values())], opener)
-    for path in files:  # Or this would be raised after all the work.
+    for path in files:  # Try each, so that one that cannot be written fails before the work.
         with AtomicFile(path), compressing(path, len):
             pass
 
@@ -240,9 +239,9 @@ def _content(output: str) -> str:
 
 @dataclass(frozen=True)
 class Stamp:
-    """The keeper of the `Origin` of an output, and of any indexes of it.
+    """What saves and checks the `Origin` of an output, and of any indexes of it.
 
-    That lies in the user's cache, so that a folder of outputs holds nothing else.
+    An origin is kept in the user's cache, so that a folder of outputs holds nothing else.
     """
 
     paths: Sequence[str]

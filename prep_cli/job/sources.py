@@ -16,28 +16,18 @@ from prep_cli.system.storage import storage_of
 from preprocessors.errors import PrepError, UsageError, counted
 
 
-class SourceSet(NamedTuple):
-    """Sources that are worked on together, and how they were named."""
-
-    groups: Sequence[Group]
-    """Shards follow each other. Aligned sources are one group, and aligned fields one source."""
-    names: Sequence[str]
-    """The files, folders and patterns that stand for them."""
-    config: ConfigFile
-
-
 class SourceFinder(NamedTuple):
-    """What a caller has said of its sources. It finds them, and gives each its settings."""
+    """What turns a caller's names and settings into sources."""
 
     names: Sequence[str]
-    """Files, folders and patterns. If there are none, the configured ones count."""
+    """Files, folders and patterns."""
     config: ConfigFile
     given: dict[str, Any]
     """The settings that override the configured ones."""
     observer: Observer
 
     def find(self) -> list[str]:
-        """Return the files that the names stand for."""
+        """Return the files that the names stand for, or without names, the configured ones."""
         names, observer = self.names or self.config.names(), self.observer
         # A source that has left its folder may still have its unmasked text in its side file.
         if lost := [path for name in names for path in gone(name)]:
@@ -59,10 +49,10 @@ class SourceFinder(NamedTuple):
                 observer.note_once(f"{name}: left out {files}, such as {example}")
         return paths
 
-    def configure(self, paths: Sequence[str], *, aligned: bool = False) -> SourceSet:
-        """Return these files as sources, each with its settings."""
-        config, given = self.config, dict(self.given)
-        names, paths = self.names or config.names() or paths, self._without_side_files(paths)
+    def configure(self, paths: Sequence[str], *, aligned: bool = False) -> list[Group]:
+        """Return these files as sources with settings. Aligned ones are one group."""
+        names, config, given = self.names, self.config, dict(self.given)
+        paths = self._without_side_files(paths)
         if "side_file" in given and len(paths) > 1:
             raise UsageError("--side-file takes one source", "Call prep once for each.")
         first = config.settings_for(paths[0], given)
@@ -85,10 +75,9 @@ class SourceFinder(NamedTuple):
         for path in paths:
             holders = (name for name in roots if is_inside(absolute(path), roots[name]))
             given["found_in"] = None if path in named else next(holders, None)
-            sources.append(
-                _configure(path, config, given, paths[0] if aligned and sources else None)
-            )
-        return SourceSet([sources] if aligned else [[source] for source in sources], names, config)
+            reference = paths[0] if aligned and sources else None
+            sources.append(_configure(path, config, given, reference))
+        return [sources] if aligned else [[source] for source in sources]
 
     def _lacks_fields(self, path: str) -> bool:
         """Tell whether a file from a folder or pattern is no table, though fields are named."""

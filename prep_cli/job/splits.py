@@ -65,6 +65,7 @@ def with_remembered_split(reading: Mapping[str, Any], opener: Opener) -> Mapping
 
 
 def _largest(parts: Iterable[_Part]) -> dict[str, Any]:
+    """Return each option's largest value among these parts."""
     return dict(sorted(item for part in parts for item in part.options.items()))
 
 

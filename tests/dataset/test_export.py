@@ -206,3 +206,10 @@ def test_a_failed_upload_leaves_the_old_pair(expected, bucket, monkeypatch):
     bucket.server.drops = lambda method, path: method == "PUT" and path.endswith(".bin")
     prep(*job, "--truncate", 2, status=1)
     assert (bucket["train.bin"], bucket["train.idx"]) == old
+
+
+def test_python_takes_skip_mismatched_as_the_command_does():
+    write_lines("a.txt", ["pay 5", "pay 6"])
+    write_lines("b.txt", ["zahle 5", "zahle sechs"])
+    AlignedCorpus(["a.txt", "b.txt"], "rules").export("pairs.parquet", skip_mismatched=True)
+    assert pq.read_table("pairs.parquet").num_rows == 1
