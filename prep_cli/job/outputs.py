@@ -288,10 +288,13 @@ class Stamp:
 
     def _records(self, path: str) -> str:
         facts = [_VERSION, path, (sorted(self.reading.items()), self.options)]
+        # Other drops show in the blocks' checksums, and only some readers work them out.
+        has_drops = any(self.opener.opened[source].drops for source in self.opener.sources)
+        is_together = has_drops and self.opener.is_filtered_together()
         for source in self.opener.sources:
             opened = self.opener.opened[source]
             checksums = [block.checksum for block in opened.manifest.blocks]
-            drops = opened.drops and opened.drops.digest
+            drops = opened.drops.digest if opened.drops and is_together else None
             facts += opened.manifest.source_digest, checksums, source.path, drops
             facts += [stage.ids for stage in opened.manifest.active if stage.ids]  # In no block.
         return xxhash.xxh3_128_hexdigest(ascii(facts).encode())

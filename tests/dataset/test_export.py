@@ -213,3 +213,16 @@ def test_python_takes_skip_mismatched_as_the_command_does():
     write_lines("b.txt", ["zahle 5", "zahle sechs"])
     AlignedCorpus(["a.txt", "b.txt"], "rules").export("pairs.parquet", skip_mismatched=True)
     assert pq.read_table("pairs.parquet").num_rows == 1
+
+
+@pytest.mark.parametrize("command", [["export", "-o", "out.parquet"], ["stream", "-vo", "out.txt"]])
+def test_a_filtered_output_is_written_again_only_for_other_records(command):
+    write_lines("c.txt", ["a", "a b", "a b c"])
+
+    def is_kept(least):
+        result = prep(*command, "c.txt", "--shuffle", "-p", "rules", "-p", f"length min={least}")
+        return "up to date" in result.stderr
+
+    assert [is_kept(least) for least in (2, 2, 3, 3)] == [False, True, False, True]
+    prep("run", "c.txt", "-p", "rules", "-p", "length min=2")
+    assert not is_kept(2)
