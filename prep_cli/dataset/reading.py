@@ -19,7 +19,7 @@ from prep_cli.building.messages import needs_text
 from prep_cli.building.opener import Opener
 from prep_cli.cache.side_file import RECENT_BLOCKS
 from prep_cli.dataset.dataset import BlockSlice, Dataset, SelectedRows
-from prep_cli.dataset.selection import LeftOut, Selection, take_options
+from prep_cli.dataset.selection import LeftOut, Selection, Split, take_options
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.settings import check_number
 from preprocessors.block import Integers
@@ -45,7 +45,9 @@ class Reading:
 
     @classmethod
     def of(cls, **options: Any) -> Reading:
-        return cls(Selection.take_from(options), Order(**take_options(Order, options)), **options)
+        split = Split(**take_options(Split, options))
+        selection = Selection(split, **take_options(Selection, options))
+        return cls(selection, Order(**take_options(Order, options)), **options)
 
 
 def read_records(

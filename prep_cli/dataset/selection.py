@@ -1,9 +1,9 @@
 """Which lines are read. No line leaves a side file: choosing happens when reading."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,19 +80,13 @@ class Split:
 class Selection:
     """The lines that are wanted: a split, less the blank, long or mismatched ones if so asked."""
 
-    split: Split = field(default_factory=Split)
+    split: Split
     skip_empty: bool = False
     max_length: int | None = None
     skip_mismatched: bool = False
 
     def __post_init__(self) -> None:
         check_number("max_length", self.max_length)
-
-    @classmethod
-    def take_from(cls, options: dict[str, Any]) -> Self:
-        """Make a selection from the options that belong to it, and remove them."""
-        split = Split(**take_options(Split, options))
-        return cls(split, **take_options(cls, options))
 
     @property
     def needs_text(self) -> bool:
