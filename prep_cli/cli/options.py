@@ -51,14 +51,6 @@ class Command(click.Command):
                     formatter.write_dl(group)
 
 
-class Commands(click.Group):
-    """A group whose help has its commands in the order of use, each with its whole summary."""
-
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(n, c.get_short_help_str(200)) for n, c in self.commands.items()])
-
-
 def complete_name(_: click.Context, __: click.Parameter, typed: str) -> list[str]:
     from prep_cli.stages.registry import BUILT_INS, installed
 

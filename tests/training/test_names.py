@@ -59,7 +59,9 @@ def test_json_escapes_are_read_as_their_characters(depth):
         return once if depth == 1 else json.dumps(once)
 
     marked = json.dumps(value, ensure_ascii=False)
-    (record,) = Pipeline("names", placeholder="<{label}>").mask_many([spelt(re.sub("[«»]", "", marked))])
+    (record,) = Pipeline("names", placeholder="<{label}>").mask_many(
+        [spelt(re.sub("[«»]", "", marked))]
+    )
     assert record.text == spelt(re.sub("«.*?»", "<PER>", marked))
 
 
