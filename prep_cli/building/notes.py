@@ -1,5 +1,6 @@
 """The notes and warnings about a side file that is served or rebuilt."""
 
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -10,10 +11,14 @@ from prep_cli.cache.locations import Recorded, locations, read_header, read_mani
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.sources.rows import covers
 from prep_cli.sources.source import Source, table_format
+from prep_cli.stages.registry import BUILT_INS
 from prep_cli.stages.settings import ResolvedPipeline, Settings
 from prep_cli.stages.stage import older_keys
 
 LARGE_RUN_BYTES = 64 << 20
+
+_NARROWING = re.compile(r" (?:labels=[\w,-]+|truecase=false)")
+"""Options without which a built-in extractor masks more."""
 
 
 def explain_rebuild(
@@ -56,7 +61,8 @@ def _losses(recorded: Recorded, now: ResolvedPipeline) -> Iterator[str]:
             yield f"is no longer masked outside {', '.join(new.fields)}"
     ours = {name for stage in now.stages for name in (stage.key, *older_keys(stage.key))}
     for spec, stage in zip(then.preprocessors, manifest.active if manifest else (), strict=False):
-        is_kept = stage.key in ours or (spec and spec in now.config.preprocessors)
+        wider = _NARROWING.sub("", spec) if spec and stage.name in BUILT_INS else spec
+        is_kept = stage.key in ours or bool(spec and {spec, wider} & {*now.config.preprocessors})
         is_kept = is_kept or (not spec and stage.name in (other.name for other in now.stages))
         if stage.kind in ("extractor", "plain") and not is_kept:
             yield f"is no longer masked by {shlex.quote(spec or stage.name)}"

@@ -319,7 +319,7 @@ class SourceBlocks:
             self._next = len(self._keys)
             raise NotCachedError(
                 f"{self._source.name}: changed while it was being read, or since it was masked",
-                "Once nothing writes to it, run prep again.",
+                "If it is still being written, wait and try again. To restore, put it back.",
             )
         if self._next == len(self._keys):
             self._blocks = iter(())  # This closes the file.

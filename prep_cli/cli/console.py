@@ -266,7 +266,7 @@ class RedactionReport(PrintedReport):
 
     def show(self, tally: Mapping[str, Counter[str]]) -> None:
         fields = sorted(tally, key=lambda field: not tally[field])
-        names = [escape_controls(field)[:40] for field in fields]
+        names = [escape_controls(field)[-40:] for field in fields]
         width, lines = max(map(len, names), default=0), []
         for name, field in zip(names, fields, strict=True):
             found = ", ".join(f"{n:,} {label}" for label, n in tally[field].most_common())

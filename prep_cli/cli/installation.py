@@ -71,7 +71,8 @@ def _describe(name: str) -> "Description":
 _REQUIRED = ("click", "cloudpickle", "msgpack", "msgspec", "numpy", "tqdm", "xxhash", "zstandard")
 _EXTRAS = {
     "ner": ("huggingface_hub", "safetensors", "threadpoolctl", "tokenizers"),
-    "tokenizer": ("huggingface_hub", "tokenizers"),
+    "int8": ("onnx", "onnxruntime"),
+    "tokenizer": ("huggingface_hub", "tiktoken", "tokenizers"),
     "arrow": ("pyarrow",),
     "dask": ("dask", "distributed"),
     "s3": ("fsspec", "s3fs"),

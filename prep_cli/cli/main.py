@@ -16,7 +16,7 @@ from prep_cli.system.process import exhaustion_behind
 from prep_cli.system.signals import raise_if_interrupted
 from preprocessors.errors import PrepError
 
-_SECTIONS = {
+_SECTIONS: dict[str, list[click.Command]] = {
     "Common commands": [run, stream, redact, restore],
     "Looking at a corpus": [show, stats, diff, status],
     "Training": [export, fit, train, evaluate],

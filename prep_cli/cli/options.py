@@ -159,12 +159,13 @@ pipeline_options = _together(
     option(
         "-p --preprocessor preprocessors",
         "SPEC",
-        "A name, file.py:Object or module:Object, then option=value words. Repeatable, and "
-        "added to prep.toml's. Default: the pipeline of the last run, else rules.",
+        "A name from `prep list`, file.py:Object or module:Object, then option=value words. "
+        "Repeat it for each preprocessor: together with prep.toml's, they replace the last run's "
+        "pipeline. Default: that pipeline, else rules.",
         multiple=True,
         shell_complete=_complete_spec,
     ),
-    option("--encoding", "NAME", "Of a source with no BOM. Default: UTF-8."),
+    option("--encoding", "NAME", "The encoding of a source with no BOM. Default: UTF-8."),
     choice(
         "--errors",
         ["strict", "replace"],
@@ -193,14 +194,14 @@ shared_options = _together(
         multiple=True,
     ),
     option(
-        "--skip-field skip_fields", "PATH", "Leave this one as it is. Repeatable.", multiple=True
+        "--skip-field skip_fields", "PATH", "Leave this field as it is. Repeatable.", multiple=True
     ),
     choice(
         "--from source_format",
         ["jsonl", "json", "csv", "tsv", "parquet", "documents", "lines"],
         "The format. documents makes each file one record. Default: by suffix, else lines.",
     ),
-    option("--delimiter", "CHAR", "Of CSV. Default: detected among , ; tab |"),
+    option("--delimiter", "CHAR", "CSV's delimiter. Default: detected among , ; tab |"),
     option(
         "--placeholder",
         "TEMPLATE",
@@ -211,8 +212,9 @@ shared_options = _together(
     choice(
         "--store",
         ["text", "masked", "spans"],
-        "What the side file keeps: all, no masked value, or no text. Default: masked with "
-        "pii, names, field or pseudonyms, else text; and never more than it kept before.",
+        "What the side file keeps. text: everything. masked: the masked text, but not the values. "
+        "spans: only positions. Default: masked with pii, names, field or pseudonyms, else text. "
+        "A stricter choice is remembered.",
     ),
 )
 
@@ -226,7 +228,8 @@ output = written_file(
     "-o --output", "Write to this file, once all is done. .gz, .bz2, .xz and .zst compress."
 )
 aligned = flag(
-    "--aligned", "The sources, or several fields, are translations: number them all as the first."
+    "--aligned",
+    "The sources, or the fields, are translations: give a value the same placeholder in each.",
 )
 skip_mismatched = flag(
     "--skip-mismatched", "Leave out the aligned lines whose placeholders differ."
@@ -250,7 +253,7 @@ destination_options = _together(
         "Write a file here for each source, with its name and compression.",
         type=FILE,
     ),
-    flag("--prune", "Delete prep's outputs there that no source accounts for."),
+    flag("--prune", "Delete prep's files in --output-dir whose source is gone."),
 )
 
 output_options = _together(
@@ -258,8 +261,8 @@ output_options = _together(
     choice(
         "--to",
         ["text", "rows", "jsonl", "ids"],
-        "Masked lines (the default), a table's rows (its default; -o converts "
-        "by its suffix), whole records with their originals, or an encoder's ids.",
+        "text: masked lines. rows: a table, in the format that the suffix of -o names. jsonl: "
+        "whole records, with their originals. ids: an encoder's. Default: rows or text.",
     ),
     written_file("--dropped", "List the records that filters drop, and why, as JSON Lines."),
     aligned,

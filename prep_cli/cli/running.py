@@ -90,6 +90,7 @@ def export(sources: tuple[str, ...], output: str, **shared: Any) -> None:
     \b
     Example:
       prep export corpus.txt -o corpus.parquet
+      prep export corpus.txt -p 'tokenizer model=openai-community/gpt2' --split train -o train.bin
     """
     from prep_cli.cli.console import open_job, report_dropped
     from prep_cli.job.export import Export
@@ -119,7 +120,7 @@ def redact(sources: tuple[str, ...], **shared: Any) -> None:
       prep redact docs/ --output-dir shared/ -p 'allow pattern=.*@example.com'
     """
     from prep_cli.api.redact import name_masker, tally
-    from prep_cli.cli.console import RedactionReport, open_job
+    from prep_cli.cli.console import RedactionReport, open_job, report_dropped
 
     if not (shared["output"] or shared["output_dir"]):
         shared["output"] = "-"
@@ -127,6 +128,7 @@ def redact(sources: tuple[str, ...], **shared: Any) -> None:
     job, console = open_job(sources, find="named", is_run=True, on_cluster=True, **shared)
     job.run(report := RedactionReport(job, console, as_json=False))
     report.show(tally(job))
+    report_dropped(job)
 
 
 @click.command(cls=Command)
@@ -145,19 +147,20 @@ def redact(sources: tuple[str, ...], **shared: Any) -> None:
 @option(
     "--into",
     "NAME",
-    "Restore this other field of MASKED, such as a model's answer to each row. Repeatable.",
+    "Restore only this field of MASKED, such as a column of answers that was added. Repeatable.",
     multiple=True,
 )
 @option(
     "--id",
     "NAME",
-    "Pair rows by this field, or as in custom_id=id. Default: by all unmasked ones in both.",
+    "Pair rows by this field. If it was renamed, give NAME_IN_MASKED=NAME_IN_SOURCE. "
+    "Default: by all the unmasked fields that both files have.",
 )
 @flag("--force", "Go on although MASKED seems not to come from this side file.")
 @option(
     "--aligned-with",
     "FILE",
-    "A translation that was streamed beside SOURCE, if it took part in the selection.",
+    "The other side of SOURCE, if --skip-mismatched or --max-length left lines out by it.",
     type=FILE,
     multiple=True,
 )
@@ -182,7 +185,8 @@ def restore(
     """Put SOURCE's entities back into MASKED (default: stdin).
 
     A text needs a line for each record: repeat the options with which `prep stream` chose and
-    ordered them. A table's rows are paired by their unmasked fields, in any order.
+    ordered them. A table's rows are paired by their unmasked fields, in any order. For aligned
+    fields, MASKED gets the first field's values, unless --field names another.
 
     \b
     Example:

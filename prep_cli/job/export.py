@@ -83,6 +83,7 @@ class Export:
             ids = f"{counted(tokens.tokens, 'id')} with the end id {read.end_id}"
             if self.pack:
                 tokens.write_packed(self.pack, file)
+                ids += f", and {-tokens.tokens % self.pack:,} to pad the last row"
             else:
                 tokens.write_bin(*writes)
                 ids += f", as {tokens.dtype.name}"

@@ -62,7 +62,12 @@ class RecordOutput:
 
     @property
     def table(self) -> Table | None:
-        return self.opener.sources[0].config(cache=self.opener.policy.cache).table
+        source, policy = self.opener.sources[0], self.opener.policy
+        config = source.config(cache=policy.cache)
+        implied = source.settings.by_suffix(config)
+        # A table that was recorded as plain lines stays so only while that side file is served.
+        is_served = implied == config or policy.cached or self.opener.if_fresh(source)
+        return (config if is_served else implied).table
 
     @property
     def has_originals(self) -> bool:

@@ -77,9 +77,8 @@ def _check_disjoint(now: _Part, is_chosen: bool, earlier: list[_Part], opener: O
             continue
         message = f"{train.flags} has lines of {held_out.flags}"
         if now is train and not is_chosen:
-            raise UsageError(
-                message, "Read that part again with these fields, or give its options."
-            )
+            advice = "Read both parts with the same --field options, which decide each row's part."
+            raise UsageError(message, advice)
         if now is held_out and not train.options.keys() >= held_out.options.keys():
             advice = f"Read {now._replace(name='train').flags} first, in place of that."
             raise UsageError(f"{message}, and has been read", advice)

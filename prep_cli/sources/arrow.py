@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from prep_cli.sources.rows import ROLE_KEYS, SYSTEM_ROLES
 from preprocessors.block import Integers, Mask
+from preprocessors.errors import PrepError
 
 _SYSTEM_TURN = f'"({"|".join(ROLE_KEYS)})": ?"({"|".join(SYSTEM_ROLES)})"'
 
@@ -126,7 +127,12 @@ def _with_texts(column: Any, path: str, paths: Collection[str], texts: Texts) ->
         return column
     type_ = column.type
     if isinstance(column, pa.ExtensionArray):
-        return type_.wrap_array(_with_texts(column.storage, path, paths, texts))
+        storage = _with_texts(column.storage, path, paths, texts)
+        if storage.type == type_.storage_type:
+            return type_.wrap_array(storage)
+    if isinstance(column, pa.ExtensionArray | pa.ListViewArray | pa.LargeListViewArray):
+        advice = "Leave it out with --skip-field, or save it as plain lists."
+        raise PrepError(f"the column {path} has the type {type_}, which prep cannot mask", advice)
     if pa.types.is_struct(type_):
         inner = (f"{path}.{field.name}" for field in type_)
         children = [_with_texts(column.field(n), at, paths, texts) for n, at in enumerate(inner)]

@@ -43,10 +43,12 @@ class Tokenizer(hub.UsesHubModel, Encoder):
     """Encode with a Hugging Face tokenizer: `model` is its name, its folder or a tokenizer.json.
 
     Placeholders are encoded as any other text is, so every id is the model's own. `special_tokens`
-    adds the model's [CLS] and the like. With `placeholders=tokens`, a placeholder is one id, and
-    the model's embedding must grow. There are such ids for the labels of `rules` and `ner`, and for
-    any more in `labels`: `per_label` each, and one for all higher numbers. With `parse_special`,
-    text such as <|im_start|> becomes its special token.
+    adds the model's [CLS] and the like. With `parse_special`, text such as <|im_start|> becomes its
+    special token.
+
+    With `placeholders=tokens`, each placeholder is one new id, so the model's embedding must grow.
+    Each label of `rules` and `ner`, and each of `labels`, gets `per_label` ids. Placeholders with
+    higher numbers share one more id.
     """
 
     version = 4
@@ -70,6 +72,9 @@ class Tokenizer(hub.UsesHubModel, Encoder):
         if placeholders not in ("tokens", "text"):
             message = f"tokenizer: placeholders={placeholders} is not valid"
             raise UsageError(message, "Give tokens or text.")
+        if labels and placeholders == "text":
+            message = "tokenizer: labels= gives ids to placeholders, and they are encoded as text"
+            raise UsageError(message, "Add placeholders=tokens, or leave labels= out.")
         self.model = model
         self.placeholders = placeholders
         self.labels = tuple(dict.fromkeys([*LABELS, *labels] if placeholders == "tokens" else ()))

@@ -203,3 +203,20 @@ def test_asking_for_one_aligned_field_says_how_to_get_it():
     write("t.tsv", "Pay 5.\tZahle 5.\n")
     run("t.tsv", "--field", 1, "--field", 2, "--aligned", "-p", "rules labels=NUMBER")
     assert "--to text --output-dir" in prep("stream", "t.tsv", "--field", 2, status=3).stderr
+
+
+def test_masking_more_labels_gives_no_warning():
+    write("t.txt", "7\n")
+    run("t.txt", "-p", "rules labels=EMAIL")
+    assert run("t.txt", "-p", "rules")["warnings"] == []
+    assert run("t.txt", "-p", "rules labels=URL")["warnings"] != []
+
+
+def test_a_table_that_was_recorded_as_lines_is_streamed_as_rows():
+    write("t.txt", "id,b\n1,ann@example.org\n")
+    run("t.txt")
+    for path in Path().glob("t.txt*"):
+        path.rename(path.name.replace(".txt", ".csv"))
+    assert texts("t.csv") == ["id,b", "<NUMBER_1>,<EMAIL_1>"]
+    write("t.csv", "id,b\n2,bob@example.org\n")
+    assert texts("t.csv") == ["id,b", "<NUMBER_1>,<EMAIL_1>"]

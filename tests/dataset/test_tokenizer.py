@@ -5,7 +5,7 @@ import random
 from pathlib import Path
 
 import pytest
-from harness import sentences, write_lines, write_tokenizer
+from harness import prep, sentences, write_lines, write_tokenizer
 from tokenizers import (
     AddedToken,
     Tokenizer,
@@ -210,3 +210,8 @@ def test_a_row_that_is_dropped_is_not_encoded_until_it_is_kept():
         [1],
         [2, 3, 1],
     ]
+
+
+def test_labels_are_refused_where_they_would_get_no_ids():
+    refused = prep("stream", "-", "-p", "tokenizer model=t.json labels=ID", status=2)
+    assert "Add placeholders=tokens" in refused.stderr

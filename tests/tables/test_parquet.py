@@ -363,3 +363,12 @@ def test_a_year_that_python_lacks_is_refused_in_a_conversion():
     pq.write_table(pa.table({"text": ["5"], "t": pa.array([2**62], "timestamp[us]")}), "t.parquet")
     error = prep("stream", "t.parquet", "--field", "text", "-o", "out.jsonl", status=1).stderr
     assert "cannot be written as jsonl" in error
+
+
+def test_a_column_whose_type_cannot_take_masked_text_is_refused():
+    tensors = pa.ExtensionArray.from_storage(
+        pa.fixed_shape_tensor(pa.int8(), [1]), pa.array([[1]], pa.list_(pa.int8(), 1))
+    )
+    pq.write_table(pa.table({"a": tensors}), "a.parquet")
+    refused = prep("run", "a.parquet", "--field", "a", status=1).stderr
+    assert ("column a has the type" in refused, "--skip-field" in refused) == (True, True)

@@ -60,8 +60,8 @@ class Where(RowFilter):
     """Keep the rows whose `field`, masked or not, meets every condition that is given.
 
     `min` and `max` bound a number. `is` and `not` list values, in any case, and `pattern` must be
-    found in the value. A null or absent one meets only `not`. Of a list, one item must meet the
-    conditions, and none may be in `not`.
+    found in the value. A null or absent value meets only `not`. If the field is a list, one item
+    must meet the conditions, and no item may be in `not`.
     """
 
     thread_safe = True

@@ -112,7 +112,7 @@ class TagReader:
         return [spans[first:last] for first, last in pairwise(by_line)]
 
 
-class Batch(NamedTuple):
+class PendingLogits(NamedTuple):
     """Logits that a GPU may still be computing. Those at `rows` decide the tags of `pieces`."""
 
     logits: Array
@@ -151,7 +151,7 @@ class Recognizer:
 
     def find(self, texts: Sequence[str]) -> list[tuple[Span, ...]]:
         spans: list[tuple[Span, ...]] = []
-        pieces, batches = self.tokenizer.split([]), list[Batch]()
+        pieces, batches = self.tokenizer.split([]), list[PendingLogits]()
         for first in range(0, len(texts), LINES_PER_ROUND):
             following = self.tokenizer.split(texts[first : first + LINES_PER_ROUND])
             # A download waits for all that is queued, so it comes before the next launch.
@@ -161,7 +161,7 @@ class Recognizer:
             pieces = following
         return spans + self.tags.spans(pieces, self._collect(pieces, batches))
 
-    def _launch(self, pieces: WordPieces) -> Iterator[Batch]:
+    def _launch(self, pieces: WordPieces) -> Iterator[PendingLogits]:
         before, after = self.tokenizer.before, self.tokenizer.after
         windows = cut_windows(pieces.bounds, self.window - len(before + after))
         while len(windows):
@@ -175,7 +175,9 @@ class Recognizer:
             ids[stops[:, None] + np.arange(-len(after), 0)] = after
             in_core = (at >= np.repeat(core_start, lengths)) & (at < np.repeat(core_end, lengths))
             try:
-                yield Batch(self.network.logits(ids, lengths), np.flatnonzero(in_core), at[in_core])
+                yield PendingLogits(
+                    self.network.logits(ids, lengths), np.flatnonzero(in_core), at[in_core]
+                )
                 windows = windows[count:]
             except MemoryError:  # CuPy's OutOfMemoryError is one.
                 if count == 1:
@@ -185,7 +187,7 @@ class Recognizer:
                     ) from None
                 self.batch_tokens = len(ids) // 2
 
-    def _collect(self, pieces: WordPieces, batches: list[Batch]) -> Floats:
+    def _collect(self, pieces: WordPieces, batches: list[PendingLogits]) -> Floats:
         """Wait for the logits, and return a row per piece."""
         logits = np.empty((len(pieces.ids), self.tags.count), np.float32)
         for batch in batches:

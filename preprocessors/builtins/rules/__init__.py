@@ -76,8 +76,8 @@ class Rules(TableExtractor):
     """Find addresses, dates, amounts and other entities that have a recognisable form.
 
     `labels` chooses which kinds to report and never changes how a line is read: with
-    `labels=NUMBER`, a date stays as it is, digits and all. But a URL that is not chosen hides
-    no chosen EMAIL, PHONE, IP, CREDIT_CARD or IBAN.
+    `labels=NUMBER`, a date stays as it is, digits and all. But if URL is not chosen, an EMAIL,
+    PHONE, IP, CREDIT_CARD or IBAN is also found inside a URL.
     """
 
     version = 4
