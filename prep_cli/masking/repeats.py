@@ -42,7 +42,8 @@ _ORDINARY_WORDS = """
 _ORDINARY = frozenset(_ORDINARY_WORDS.split())
 _SKIPPED = frozenset(_TITLES_AND_PARTICLES.split())
 
-_WORD = re.compile(r"[^\W_]+")
+_WORD = re.compile(r"(?:[^\W_]|\\{1,2}u[0-9a-f]{4})+")
+"""Letters and digits. In a string of JSON, some may be escaped."""
 _AS_VARIABLE = re.compile(r"[(\[]\S|=None| = ")
 """What follows a word that a program uses as its own, whatever else it may be."""
 _DOTTED_I = "İ".encode()
@@ -143,6 +144,8 @@ def _places(text: str, value: str, index: dict[str, list[int]] | None) -> Iterat
 def _is_edge(text: str, offset: int, is_name: bool) -> bool:
     """Tell whether a word may start or end here. Only a name is sought inside a_b."""
     pair = text[max(0, offset - 1) : offset + 1].replace("_", "_" if is_name else "x")
+    if text.endswith(("\\n", "\\t"), 0, offset):
+        return True
     return len(pair) < 2 or not pair.isalnum() or any(map(is_unspaced, pair))
 
 

@@ -148,3 +148,10 @@ def test_a_side_file_from_before_repeats_is_rebuilt_without_its_extractor(monkey
     assert status_of("a.txt")["status"] == "stale"
     assert prep("stream", "a.txt", "-p", "t.py:Tickets").stdout == "<ID_1> or <ID_2>\n"
     assert take_calls() == []
+
+
+def test_a_repeat_takes_in_its_escapes_and_none_before_it():
+    row = {"last_name": r"Zoe K\u00f6nigx", "a": r'{"b": "K\u00f6nigx", "c": "x\nzoe"}'}
+    write("a.jsonl", json.dumps(row))
+    shown = prep("stream", "a.jsonl", "-p", "field name=last_name label=PER").stdout
+    assert json.loads(json.loads(shown)["a"]) == {"b": "<PER_2>", "c": "x\n<PER_3>"}

@@ -49,6 +49,7 @@ def test_names_are_masked_whole_and_other_words_stay():
 def test_json_escapes_are_read_as_their_characters(depth):
     value = {
         "name": "«Andreas Klöden»",
+        "last_name": "«König»",
         "note": "😀 Call «José Núñez» today",
         "body": 'Hi,\r\n\r\nsay "yes".\nRegards,\n«Sarah»',
         "to": "Customer:\n«Ирина Соколова»\tdone",

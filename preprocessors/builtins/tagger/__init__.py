@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from preprocessors.contract import Extractor, Heading, Span
+from preprocessors.contract import Extractor, Heading, Span, any_heading
 from preprocessors.errors import UsageError
 from preprocessors.helpers.scripts import screen_scripts
 from preprocessors.labels import check_known, refuse_no_labels
@@ -24,6 +24,7 @@ _BYTES_AT_ONCE = 600_000
 
 _ESCAPE = re.compile(r'\\(?<!\\\\)\\*+(?:([nrt"/])|u([0-9a-fA-F]{4}))')
 """An escape of JSON. One that was escaped again has more backslashes."""
+_MEMBER = re.compile(r'"([\w -]{3,30})": ?"([^"\n\\]+)"')
 _CONTROLS = {"n": "\n", "r": " ", "t": " "}
 
 _ABBREVIATIONS = {"IBAN", "MRN"}
@@ -105,14 +106,14 @@ class Names(Tagger):
         decoded = Block(_ESCAPE.sub(_unescape, block.text).encode()) if escapes else block
         spans = super().extract_block(decoded, xp)
         start, end = (decoded.starts[spans.line] + offset for offset in (spans.start, spans.end))
-        words = map(decoded.text.__getitem__, map(slice, start.tolist(), end.tolist()))
-        is_name = ~np.fromiter(map(_ABBREVIATIONS.__contains__, words), bool)
+        found = zip(start.tolist(), end.tolist(), strict=True)
+        names = [(a, b) for a, b in found if decoded.text[a:b] not in _ABBREVIATIONS]
+        names += _under_keys(decoded.text, *self.headings())
         firsts, lasts = np.array(escapes, np.int64).reshape(-1, 2).T
         removed = np.append([0], np.cumsum(lasts - firsts - 1))
-        start, end = (
-            at + removed[np.searchsorted(firsts - removed[:-1], at)] for at in (start, end)
-        )
-        return block.spans_at(start, end, spans.label, spans.labels)[is_name]
+        at = np.array(sorted(set(names)), np.int64).reshape(-1, 2)
+        start, end = (at + removed[np.searchsorted(firsts - removed[:-1], at)]).T
+        return block.spans_at(start, end, np.zeros_like(start), ["PER"])
 
     def headings(self) -> Sequence[Heading]:
         from preprocessors.builtins.pii.words import NAME_HEADING
@@ -122,6 +123,13 @@ class Names(Tagger):
     def screen(self, texts: Sequence[str]) -> str | None:
         remedy = "Give -p 'names any_script=true' to go on, and add `ner` with a model that can."
         return None if self.any_script else screen_scripts(texts, ("Latin", "Cyrillic"), remedy)
+
+
+def _under_keys(text: str, heading: Heading) -> Iterator[tuple[int, int]]:
+    """Return the places of the values in any JSON whose keys are this heading."""
+    members = list(_MEMBER.finditer(text)) if '":' in text else []
+    keys = {key for key in {m[1] for m in members} if re.search(any_heading([heading]), key)}
+    return (m.span(2) for m in members if m[1] in keys and re.fullmatch(heading.value, m[2]))
 
 
 def _unescape(match: re.Match[str]) -> str:
