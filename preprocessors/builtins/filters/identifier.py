@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache
 from io import BytesIO
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -53,11 +54,12 @@ class Identifier:
     def identify(self, texts: Sequence[str]) -> Probabilities:
         """Give a long text the mean over its pieces, which is about each language's share."""
         pieces, firsts = list[str](), []
-        for text in map(" ".join, map(str.split, texts)):
+        for text in map(_single_spaced, texts):
             firsts.append(len(pieces))
             pieces += _sample_pieces(text) if len(text) > PIECE_LENGTH else (text,)
-        joined = unicodedata.normalize("NFC", "\n".join(pieces).lower())
-        found = self._rank(joined.encode(errors="surrogatepass").split(b"\n"))
+        # Piece by piece, since each of these steps is far quicker for ASCII.
+        lower = map(unicodedata.normalize, repeat("NFC"), map(str.lower, pieces))
+        found = self._rank([piece.encode("utf-8", "surrogatepass") for piece in lower])
         counts = np.diff(firsts, append=len(pieces))
         means, long = found[firsts], np.flatnonzero(counts > 1)
         for row in long.tolist():
@@ -106,6 +108,12 @@ class Identifier:
 
 
 load_identifier = cache(Identifier)
+
+
+def _single_spaced(text: str) -> str:
+    """Splitting is slow, and most texts can do without: no other space is printable."""
+    text = text.replace("\n", " ").strip()
+    return text if "  " not in text and text.isprintable() else " ".join(text.split())
 
 
 def _sample_pieces(text: str) -> list[str]:
