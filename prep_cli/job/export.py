@@ -80,14 +80,13 @@ class Export:
         if self.pack or self.ending == ".bin":
             read = EndedIds(dataset, self.end_id, self.truncate)
             tokens = TokenStream(read, order)
-            ids = f"{counted(tokens.tokens, 'id')} with the end id {read.end_id}"
             if self.pack:
                 tokens.write_packed(self.pack, file)
-                ids += f", and {-tokens.tokens % self.pack:,} to pad the last row"
+                how = f"and {-tokens.tokens % self.pack:,} to pad the last row"
             else:
-                tokens.write_bin(*writes)
-                ids += f", as {tokens.dtype.name}"
-            return f"{counted(tokens.lines, 'line')}, {ids}"
+                how = f"as {tokens.write_bin(*writes)}"
+            ids = f"{counted(tokens.tokens, 'id')} with the end id {read.end_id}"
+            return f"{counted(tokens.lines, 'line')}, {ids}, {how}"
         arrays = Arrays(dataset, order, self.ragged, self.truncate)
         if warning := arrays.padding_warning():
             job.observer.warn(f"{self.path}: {warning}")

@@ -2,6 +2,7 @@
 
 import struct
 import zipfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain
 from typing import IO, Any
@@ -17,7 +18,7 @@ from prep_cli.masking.masked_block import LineValues
 from prep_cli.output.files import Write
 from prep_cli.system.atomic import spooled
 from preprocessors.block import Integers
-from preprocessors.errors import UsageError
+from preprocessors.errors import PrepError, UsageError
 
 _CELLS = 1 << 20
 """How many padded ids, or numbers of an index, are made at once."""
@@ -110,45 +111,54 @@ _TYPE_CODES = {"uint16": 8, "int32": 4}
 
 
 class TokenStream:
-    """A writer of a dataset's ids end to end. It makes a pass to count them, and then more."""
+    """A writer of a dataset's ids end to end, which counts the `lines` and `tokens` as it goes."""
 
     def __init__(self, read: EndedIds, order: Order) -> None:
         self._read, self._order = read, order
         self.lines = self.tokens = 0
-        # By the encoder's count where it has one, so that all the splits get the same type.
-        largest = (read.id_count or 1) - 1
-        for ids in self._parts(Order()):
-            self.lines, self.tokens = self.lines + len(ids.lengths), self.tokens + len(ids.values)
-            largest = int(ids.values.max(initial=largest))
-        self.dtype = np.dtype("<u2" if largest < 1 << 16 else "<i4")
 
-    def write_bin(self, write: Write, write_index: Write) -> None:
-        """Write the files of Megatron's `IndexedDataset`, with each record as one document."""
+    def write_bin(self, write: Write, write_index: Write) -> str:
+        """Write Megatron's `IndexedDataset`, with each record as a document. Return its type."""
+        # By the encoder's count where it has one, so that all the splits get the same type.
+        largest = (int(ids.values.max(initial=0)) for ids in self._parts(Order()))
+        id_count = self._read.id_count or 1 + max(largest, default=0)
+        dtype, done = np.dtype("<u2" if id_count <= 1 << 16 else "<i4"), 0
 
         def write_ids(ids: Ragged) -> Integers:
-            write(ids.values.astype(self.dtype).tobytes())
+            if (id_ := ids.values.max(initial=0)) > np.iinfo(dtype).max:
+                problem = f"the encoder gave the id {id_}, and its id_count is only {id_count}"
+                raise PrepError(problem, "Correct its id_count.")
+            write(ids.values.astype(dtype).tobytes())
             return ids.lengths
 
-        code, done = _TYPE_CODES[self.dtype.name], 0
-        write_index(_INDEX_HEADER.pack(b"MMIDIDX", 1, code, self.lines, self.lines + 1))
-        with spooled(map(write_ids, self._parts())) as parts:
+        with spooled(map(write_ids, self._counted(self._order))) as parts:
+            code = _TYPE_CODES[dtype.name]
+            write_index(_INDEX_HEADER.pack(b"MMIDIDX", 1, code, self.lines, self.lines + 1))
             for lengths in parts:
                 write_index(lengths.astype("<i4").tobytes())
             for lengths in parts:
                 starts = done + np.cumsum(lengths, dtype=np.int64) - lengths
-                write_index((starts * self.dtype.itemsize).astype("<i8").tobytes())
+                write_index((starts * dtype.itemsize).astype("<i8").tobytes())
                 done += int(lengths.sum())
         for start in range(0, self.lines + 1, _CELLS):
             bounds = np.arange(start, min(start + _CELLS, self.lines + 1), dtype="<i8")
             write_index(bounds.tobytes())
+        return dtype.name
 
     def write_packed(self, width: int, file: IO[bytes]) -> None:
+        deque(self._counted(Order()), maxlen=0)  # The file starts with its shape.
         padding = np.full(-self.tokens % width, self._read.pad_id)
         shape = (self.tokens + len(padding)) // width, width
-        write_array(file, shape, "<i4", chain((ids.values for ids in self._parts()), [padding]))
+        values = (ids.values for ids in self._parts(self._order))
+        write_array(file, shape, "<i4", chain(values, [padding]))
 
-    def _parts(self, order: Order | None = None) -> Iterator[Ragged]:
-        parts = (order or self._order).arrange(self._read.dataset, self._read, _join)
+    def _counted(self, order: Order) -> Iterator[Ragged]:
+        for ids in self._parts(order):
+            self.lines, self.tokens = self.lines + len(ids.lengths), self.tokens + len(ids.values)
+            yield ids
+
+    def _parts(self, order: Order) -> Iterator[Ragged]:
+        parts = order.arrange(self._read.dataset, self._read, _join)
         return (part.sides[0] for part in parts)
 
 

@@ -73,6 +73,9 @@ def test_large_ids_and_an_encoder_with_no_end():
     assert not list(Path().glob("*t.*"))
     export("-o", "t.bin", "--end-id", "0", pipeline=["e.py:E"])
     assert read_indexed("t") == ("int32", [[65536, 0]] * 90)
+    write("e.py", Path("e.py").read_text() + "\nE.id_count = 9\n")
+    assert "the id 65536" in export("-o", "t.bin", "--end-id", "0", pipeline=["e.py:E"], status=1)
+    assert read_indexed("t") == ("int32", [[65536, 0]] * 90)
 
 
 @pytest.mark.parametrize("width", [1, 64, 10_000])

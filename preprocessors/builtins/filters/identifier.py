@@ -8,9 +8,8 @@ import lzma
 import math
 import unicodedata
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -58,7 +57,7 @@ class Identifier:
             firsts.append(len(pieces))
             pieces += _sample_pieces(text) if len(text) > PIECE_LENGTH else (text,)
         # Piece by piece, since each of these steps is far quicker for ASCII.
-        lower = map(unicodedata.normalize, repeat("NFC"), map(str.lower, pieces))
+        lower = map(partial(unicodedata.normalize, "NFC"), map(str.lower, pieces))
         found = self._rank([piece.encode("utf-8", "surrogatepass") for piece in lower])
         counts = np.diff(firsts, append=len(pieces))
         means, long = found[firsts], np.flatnonzero(counts > 1)
