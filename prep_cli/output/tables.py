@@ -40,11 +40,6 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
-_JSON_CELL = re.compile(
-    rb"(?<![^\n%b])[ %b]*+[\[{][^\n%b]*"
-    % (FIELD_BREAK + SIDE_BREAK, LINE_BREAK, FIELD_BREAK + SIDE_BREAK)
-)
-"""A whole cell that starts with a bracket."""
 _JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(?! )((?: *+[^\s"{}\[\],:%b]++)+)' % LINE_BREAK)
 """A string, or in the group, any other value. A fake one may have spaces."""
 _FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
@@ -117,10 +112,7 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
 
 def _with_valid_json(block: MaskedBlock) -> bytes:
     """Return the text with quotes around masked numbers in cells of JSON, such as a tool call's."""
-    if not (block.placeholders and (suspects := _starting_with(b"[{ " + LINE_BREAK, block.text))):
-        return block.text
-    cells = Block(cut(block.text, FIELD_BREAK + SIDE_BREAK))
-    if b'":' not in cells.take(np.array(suspects)).data:
+    if not (block.placeholders and (suspects := _like_json(block.text))):
         return block.text
     placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
 
@@ -128,25 +120,30 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
         is_masked = match[1] and placeholders & {match[1], match[1].strip(b"-+.0123456789")}
         return b'"%b"' % match[1] if is_masked else match[0]
 
-    def mend(cell: re.Match[bytes]) -> bytes:
-        if b'":' not in cell[0] or _is_json(cell[0]):
-            return cell[0]
-        return quoted if _is_json(quoted := _JSON_VALUE.sub(quote, cell[0])) else cell[0]
-
-    return _JSON_CELL.sub(mend, block.text)
+    cells = split_cells(block.text)
+    for number in suspects:
+        if not _is_json(cell := cells[number]) and _is_json(quoted := _JSON_VALUE.sub(quote, cell)):
+            cells[number] = quoted
+    return join_cells(cells)
 
 
 def without_added_quotes(restored: bytes, original: bytes) -> bytes:
     """Undo `_with_valid_json` in the cells that have come back otherwise unchanged."""
-    if b'":' not in original:
+    if not (suspects := _like_json(original)):
         return restored
-    olds = iter(_JSON_CELL.findall(original))
+    cells, olds = split_cells(restored), split_cells(original)
+    for number in suspects if len(cells) == len(olds) else ():
+        if olds[number].replace(b'"', b"") == cells[number].replace(b'"', b""):
+            cells[number] = olds[number]
+    return join_cells(cells)
 
-    def choose(cell: re.Match[bytes]) -> bytes:
-        old = next(olds, b"")
-        return old if old.replace(b'"', b"") == cell[0].replace(b'"', b"") else cell[0]
 
-    return _JSON_CELL.sub(choose, restored)
+def _like_json(text: bytes) -> list[int]:
+    """Return the numbers of the cells that may be JSON with an object in it."""
+    if not (numbers := _starting_with(b"[{ " + LINE_BREAK, text)):
+        return []
+    cells = Block(cut(text, FIELD_BREAK + SIDE_BREAK)).take(np.array(numbers)).data.split(b"\n")
+    return [number for number, cell in zip(numbers, cells, strict=False) if b'":' in cell]
 
 
 def _is_json(cell: bytes) -> bool:
@@ -166,6 +163,11 @@ def tsv_cells(row: bytes, delimiter: str) -> list[str]:
 def split_cells(text: bytes) -> list[bytes]:
     """Return each field of each row. A newline in one is still a `LINE_BREAK`."""
     return cut(text, FIELD_BREAK + SIDE_BREAK).split(b"\n")[:-1]
+
+
+def join_cells(cells: Iterable[bytes]) -> bytes:
+    """Return a text that has these cells, as far as filling rows can tell."""
+    return b"\n".join([*cells, b""])
 
 
 def _starting_with(signs: bytes, text: bytes) -> list[int]:

@@ -19,7 +19,14 @@ from prep_cli.dataset.reading import Item
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.masking.placeholders import FAKE, Template, normalize_value
 from prep_cli.masking.restore import Restored, mangled_pattern
-from prep_cli.output.tables import Row, fill_rows, is_formula, split_cells, without_added_quotes
+from prep_cli.output.tables import (
+    Row,
+    fill_rows,
+    is_formula,
+    join_cells,
+    split_cells,
+    without_added_quotes,
+)
 from prep_cli.restoring.intact import restore_intact
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.pairing import (
@@ -318,8 +325,7 @@ def _decode(data: bytes) -> list[str]:
 def _before(restored: bytes, given: bytes, original: bytes) -> bytes:
     """Return the cells as they were given, but a cell that the source has too as it is there."""
     sources, pairs = set(split_cells(original)), map(split_cells, (restored, given))
-    cells = [cell if cell in sources else old for cell, old in zip(*pairs, strict=True)]
-    return b"\n".join([*cells, b""])
+    return join_cells(cell if cell in sources else old for cell, old in zip(*pairs, strict=True))
 
 
 def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cells: bool) -> bytes:
@@ -329,7 +335,7 @@ def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cel
     for cell, as_masked, as_original in zip(*versions, strict=True):
         is_needless = is_formula(as_masked) and not (to_cells and is_formula(as_original))
         cells.append(cell.removeprefix(b"'") if is_needless else cell)
-    return b"\n".join([*cells, b""])
+    return join_cells(cells)
 
 
 _FIRST_TOKEN = re.compile(r"[A-Za-z]+|[0-9]+|[<@]")
