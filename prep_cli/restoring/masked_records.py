@@ -8,6 +8,8 @@ from itertools import chain, compress, starmap
 from operator import ne
 from typing import Any
 
+import numpy as np
+
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import line_counts_differ, require_spans
 from prep_cli.building.opener import Opener
@@ -134,23 +136,23 @@ class MaskedRecords:
 
         One that is `UNPAIRED` gets blanks. A record waits in memory until its last turn.
         """
-        rows = enumerate(self._read(partial(to_pointers, self._source_names, decode=decode)))
+        rows = self._read(partial(to_pointers, self._source_names, decode=decode))
         if positions is None:
-            yield from (tuple(block[row] for block, row in pointers) for _, pointers in rows)
+            yield from (tuple(block[row] for block, row in pointers) for pointers in rows)
             return
-        last_turn = {position: turn for turn, position in enumerate(positions)}
-        waiting: dict[int, tuple[Pointer, ...]] = {}
+        turns_left = np.bincount(np.array(positions, np.int64) + 1)[1:].tolist()
+        waiting: list[tuple[Pointer, ...]] = []
         for turn, position in enumerate(positions):
             if position == UNPAIRED:
                 yield self._blank(turn + 1, decode)
                 continue
-            while position not in waiting:
-                number, pointers = next(rows)
-                if number in last_turn:
-                    waiting[number] = pointers
-            yield tuple(block[row] for block, row in waiting[position])
-            if last_turn[position] == turn:
-                del waiting[position]
+            while len(waiting) <= position:
+                pointers = next(rows)
+                waiting.append(pointers if turns_left[len(waiting)] else ())
+            yield tuple([block[row] for block, row in waiting[position]])
+            turns_left[position] -= 1
+            if not turns_left[position]:
+                waiting[position] = ()
 
     def in_order(self) -> Iterator[tuple[str | None, int, MaskedBlock, Integers]]:
         """Yield each block with its `Record.source`, its first line, and its chosen rows."""
