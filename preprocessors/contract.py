@@ -72,7 +72,7 @@ class Preprocessor:
         """Get ready to work. Runs once per worker, and not at all on a cache hit."""
 
     def screen(self, texts: Sequence[str]) -> str | None:
-        """Provisional: raise if a model cannot read lines that are not all ASCII, or warn."""
+        """Provisional: raise or warn if a model cannot read lines that are not plain ASCII."""
         return None
 
 

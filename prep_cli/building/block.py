@@ -258,7 +258,7 @@ class DependencyTracker:
         from prep_cli.stages.loaded import LoadedStage
 
         runner = self.start()
-        if runner.start().screens and not lines.data.isascii():
+        if runner.start().screens and (not lines.data.isascii() or b"\\u" in lines.data):
             warning = runner.call(LoadedStage.screen, lines).output
             self.fingerprint.warning = warning or self.fingerprint.warning
 

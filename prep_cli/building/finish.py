@@ -15,7 +15,7 @@ from prep_cli.cache.manifest import Totals
 from prep_cli.cache.records import RecordBlock
 from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import dump_spans
-from prep_cli.masking.headings import find_headed, find_in_name_columns
+from prep_cli.masking.headings import find_headed, find_in_name_columns, find_keyed
 from prep_cli.masking.mask import gather_values, marked, mask, merge_overlaps, moved
 from prep_cli.masking.masked_block import (
     LineValues,
@@ -113,10 +113,12 @@ def finish_block(task: BlockTask, plan: BuildPlan) -> BlockResult:
         _in_field(task.run(number, lines), source, plan.whole_fields.get(number))
         for number in plan.extractors
     ]
-    if plan.headings and (source.table or lines is not original):
+    seeks_names = any(heading.label in PEOPLE for heading in plan.headings)
+    if seeks_names or (plan.headings and (source.table or lines is not original)):
         # A heading's label goes before that of a value's form, and after that of a named field.
         spans.insert(len(plan.whole_fields), find_headed(source, lines, plan.headings))
-    if source.table and source.line_count > 1 and any(h.label in PEOPLE for h in plan.headings):
+        spans.append(find_keyed(lines, plan.headings))
+    if seeks_names and source.table and source.line_count > 1:
         spans.append(find_in_name_columns(source, lines, SpanColumns.join(spans)))
     spans = [_not_allowed(found, lines, task, plan) for found in spans]
     if lines is not original:  # Placeholders are numbered across a row, so it is masked whole.

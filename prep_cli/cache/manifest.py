@@ -138,8 +138,8 @@ READER_VERSIONS = {"csv": 2, "tsv": 2, "parquet": 2}
 _FAKE_CHANGES = 1
 """Raised whenever a value gets another `fake` stand-in. It adds to the reader's version."""
 
-_REPEAT_CHANGES = 1
-"""Likewise, raised whenever other repeats of a name or an id are masked."""
+_REPEAT_CHANGES = 2
+"""Likewise, raised whenever other repeats, or other values under headings, are masked."""
 
 
 class Totals(NamedTuple):

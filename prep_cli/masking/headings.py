@@ -1,4 +1,4 @@
-"""Values that are known by their place: under a heading or cue, or in a column of names."""
+"""Values that are known by their place: under a heading, key or cue, or in a column of names."""
 
 import re
 from collections import defaultdict
@@ -14,6 +14,7 @@ from prep_cli.sources.source import SourceBlock
 from preprocessors.block import Block, Integers, SpanColumns, enclosing
 from preprocessors.breaks import BREAKS, FIELD_BREAK, LINE_BREAK, SIDE_BREAK
 from preprocessors.contract import Heading, any_heading
+from preprocessors.helpers.escapes import unescape
 from preprocessors.labels import PEOPLE
 
 _SHORT_LINE = 100
@@ -30,6 +31,10 @@ _LEADING_NUMBER = re.compile(r"^[^\s\d(]*\d\S*(?: \d\S*)*(?<![.,;])(?=[.,;]? [^\
 """The value in a wrapped sentence, which goes on after it."""
 _TRIMMED = re.compile(r"\S(?:.*\S)?")
 """A line without the spaces around it."""
+
+_MEMBER = re.compile(r""":(?<=["']:)(?= ?(\\*+["'])(?P<value>.{0,200}?)(?<!\\)\1)""")
+"""The colon between a quoted key and a string, in JSON at any depth of escaping, or in Python."""
+_KEY = re.compile(r"""["']([\w -]{2,40})\\*["']\Z""")
 
 _Patterns = Sequence[tuple[str, re.Pattern[str]]]
 """Labels, each with what its value must match."""
@@ -52,8 +57,26 @@ def find_headed(source: SourceBlock, lines: Block, headings: tuple[Heading, ...]
     return SpanColumns.unpack(np.array(rows, np.uint32).tobytes(), labels)
 
 
+def find_keyed(lines: Block, headings: tuple[Heading, ...]) -> SpanColumns:
+    """Return a span for each such value in an object that a line spells, such as a tool call."""
+    matcher, rows = _matcher(headings), []
+    labels = tuple(dict.fromkeys(heading.label for heading in headings))
+    for member in _MEMBER.finditer(text := lines.text):
+        key = _KEY.search(text, member.start() - 50, member.start())
+        for label, pattern in matcher.patterns(key[1], "key") if key else ():
+            if pattern.fullmatch(unescape(member["value"])):
+                rows.append((*member.span("value"), labels.index(label)))
+                break
+    start, end, label_ids = np.array(rows, np.int64).reshape(-1, 3).T
+    return lines.spans_at(start, end, label_ids, labels)
+
+
 def find_in_name_columns(source: SourceBlock, lines: Block, found: SpanColumns) -> SpanColumns:
-    """Return a span for each line in a column where most distinct values are mostly a name."""
+    """Return a span for each line in a column where most distinct values are mostly a name.
+
+    A few names among stock phrases, as in a column of subjects, are too few: they must also fill
+    a quarter of the column.
+    """
     assert source.table
     is_person = np.isin(found.labels, PEOPLE)[found.label]
     covered = np.bincount(found.line, (found.end - found.start) * is_person, len(lines))
@@ -66,7 +89,9 @@ def find_in_name_columns(source: SourceBlock, lines: Block, found: SpanColumns) 
         people[columns[line]].add(texts[line])
     for column in (column for column in people if len(people[column]) > 1):
         own = np.flatnonzero(columns == column).tolist()
-        if 2 * len(people[column]) > len({texts[line] for line in own} - {""}):
+        filled, names = [texts[line] for line in own if texts[line]], people[column]
+        is_common = 4 * sum(text in names for text in filled) >= len(filled)
+        if is_common and 2 * len(names) > len(set(filled)):
             values = ((line, _TRIMMED.search(texts[line])) for line in own)
             rows += [(line, *value.span(), 0) for line, value in values if value]
     return SpanColumns.unpack(np.array(rows, np.uint32).tobytes(), ["PER"])

@@ -40,9 +40,12 @@ _LITERAL = re.compile(
     rb"-?(?:(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|Infinity)|true|false"
 ).fullmatch
 _decode_string = msgspec.json.Decoder(str).decode
-_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(?! )((?: *+[^\s"{}\[\],:%b]++)+)' % LINE_BREAK)
-"""A string, or in the group, any other value. A fake one may have spaces."""
-_FORMULA = re.compile(rb"[\s%b]*+(?![-+][\d.,]*\s*$)[-=+@]" % LINE_BREAK)
+_JSON_VALUE = re.compile(rb'"(?:[^"\\]|\\.)*+"|(?! )(?: *+[^\s"{}\[\],:%b]++)+' % LINE_BREAK)
+"""A string or any other value. A fake one may have spaces."""
+_INNER_VALUE = re.compile(rb'(?<!\\)(\\++")(: ?+)([^"\\{}\[\],]++)(?=[,}])')
+"""A member of JSON within a string of JSON: the quote that ends its key, and a bare value."""
+_QUOTE = re.compile(rb'(?<!\\)\\*+"')
+_FORMULA = re.compile(rb"[\s%b]*+(?!(?:[-+][\d ().,-]*|@\w+)\s*$)[-=+@]" % LINE_BREAK)
 _ENCLOSED = re.compile(rb'"[^"\t]*+["\t].*"')
 
 
@@ -116,14 +119,15 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
         return block.text
     placeholders = {placeholder.encode() for _, placeholder in block.placeholders if placeholder}
 
-    def quote(match: re.Match[bytes]) -> bytes:
-        is_masked = match[1] and placeholders & {match[1], match[1].strip(b"-+.0123456789")}
-        return b'"%b"' % match[1] if is_masked else match[0]
+    def quoted(value: bytes, quote: bytes) -> bytes:
+        is_masked = placeholders & {value, value.strip(b"-+.0123456789")}
+        return quote + value + quote if is_masked else value
 
     cells = split_cells(block.text)
     for number in suspects:
-        if not _is_json(cell := cells[number]) and _is_json(quoted := _JSON_VALUE.sub(quote, cell)):
-            cells[number] = quoted
+        cell = _INNER_VALUE.sub(lambda m: m[1] + m[2] + quoted(m[3], m[1]), cells[number])
+        if _is_json(cell) or _is_json(cell := _JSON_VALUE.sub(lambda m: quoted(m[0], b'"'), cell)):
+            cells[number] = cell
     return join_cells(cells)
 
 
@@ -132,8 +136,10 @@ def without_added_quotes(restored: bytes, original: bytes) -> bytes:
     if not (suspects := _like_json(original)):
         return restored
     cells, olds = split_cells(restored), split_cells(original)
-    for number in suspects if len(cells) == len(olds) else ():
-        if olds[number].replace(b'"', b"") == cells[number].replace(b'"', b""):
+    if len(cells) != len(olds):
+        return restored
+    for number in suspects:
+        if _QUOTE.sub(b"", olds[number]) == _QUOTE.sub(b"", cells[number]):
             cells[number] = olds[number]
     return join_cells(cells)
 
@@ -178,7 +184,7 @@ def _starting_with(signs: bytes, text: bytes) -> list[int]:
 
 
 def is_formula(cell: bytes) -> bool:
-    """Tell whether a spreadsheet might run a cell. A signed number is only a number."""
+    """Tell whether a spreadsheet might run a cell. A number, phone number or handle is harmless."""
     return bool(_FORMULA.match(cell))
 
 

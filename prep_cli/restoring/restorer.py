@@ -147,7 +147,7 @@ class Restorer:
             original = _encode(record.original for record in records)
             has_other_columns = original.count(FIELD_BREAK) != text.count(FIELD_BREAK)
             if into or (has_other_columns and block.table.paths):
-                return fill_rows(block.table, text, lambda: _before(text, block.data, original))
+                return fill_rows(block.table, text, lambda: block.data)
             text = without_added_quotes(text, original)
             if block.table.layout.format in ("csv", "tsv"):
                 masked = _encode(record.text for record in records)
@@ -168,12 +168,13 @@ class Restorer:
             yield _Chunk(records, texts, block)
 
     def _refuse_other_side(self, fields: Sequence[str]) -> None:
-        """Raise if the text is a later field's own, and the first field's values would alter it."""
-        given = next(iter(self.blocks)).data if self._count else b""
-        rows = list(islice(self.records.at(None, decode_lines), min(given.count(b"\n"), _CHUNK)))
+        """Raise if most lines are a later field's own, which the first field's values alter."""
+        given = set(decode_lines(next(iter(self.blocks)).data) if self._count else ())
+        rows = list(islice(self.records.at(None, decode_lines), min(len(given), _CHUNK)))
         for side, field in enumerate(fields[1:], 1):
-            if given.startswith(_encode(row[side].text for row in rows)) and any(
-                row[0].restore(row[side].text, force=True) != row[side].original for row in rows
+            same = [row for row in rows if given.issuperset(row[side].text.split("\n"))]
+            if 2 * len(same) > len(rows) and any(
+                row[0].restore(row[side].text, force=True) != row[side].original for row in same
             ):
                 raise UsageError(
                     f"{self.name} is the masked text of field {field}, which has its own values",
@@ -320,12 +321,6 @@ def _flattened(texts: Iterable[str]) -> bytes:
 def _decode(data: bytes) -> list[str]:
     """Decode a block's lines so that each break stays a character of its own."""
     return data.decode(errors="surrogateescape").split("\n")[:-1]
-
-
-def _before(restored: bytes, given: bytes, original: bytes) -> bytes:
-    """Return the cells as they were given, but a cell that the source has too as it is there."""
-    sources, pairs = set(split_cells(original)), map(split_cells, (restored, given))
-    return join_cells(cell if cell in sources else old for cell, old in zip(*pairs, strict=True))
 
 
 def _without_apostrophes(restored: bytes, masked: bytes, original: bytes, to_cells: bool) -> bytes:

@@ -230,6 +230,10 @@ def require_table_format(path: str) -> str:
 _MARKUP = "Masking it as lines would break its tags and miss escaped text. Convert it to TSV"
 _REFUSED = {
     **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), ("a workbook", "Save each sheet as CSV.")),
+    **dict.fromkeys(
+        (".docx", ".doc", ".odt", ".rtf", ".pdf"),
+        ("a formatted document", "Save it as plain text."),
+    ),
     ".tmx": ("TMX", f"{_MARKUP} with a column for each language, or pass --from lines."),
     **dict.fromkeys(
         (".xlf", ".xliff", ".sdlxliff", ".mqxliff"),

@@ -48,6 +48,13 @@ def test_a_key_gives_its_label_to_the_whole_value(key, value, label):
     assert prep("stream", "a.csv", "-p", "pii").stdout == f"n,{key}\n1,<{label}_1>\n"
 
 
+@pytest.mark.parametrize("spell", [json.dumps, lambda value: json.dumps(json.dumps(value)), repr])
+def test_a_key_inside_a_string_gives_its_label_too(spell):
+    values = {"dob": "3 May 71", "address": "12 Über den Höfen", "password": "%22a b", "x": "ok"}
+    hidden = {"dob": "<DATE_1>", "address": "<ADDRESS_1>", "password": "<SECRET_1>", "x": "ok"}
+    assert masked_row({"arguments": spell(values)}) == {"arguments": spell(hidden)}
+
+
 def test_other_keys_and_empty_values_stay():
     row = {"id": 17, "user": "What is it?", "license": "Apache-2.0", "token": "the", "sin": 0.84}
     row |= {"password": "", "has_password": True, "password_length": 12, "phone": "n/a"}

@@ -82,6 +82,14 @@ def test_json_inside_a_string_stays_valid_and_is_restored(name, indent):
     assert load(f"back-{name}") == rows
 
 
+def test_json_inside_json_inside_a_string_stays_valid_and_is_restored():
+    rows = [{"a": json.dumps({"arguments": json.dumps({"phone": 4155550100, "n": 1})})}]
+    (row,) = masked("a.jsonl", rows)
+    assert json.loads(json.loads(row["a"])["arguments"]) == {"phone": "<PHONE_1>", "n": 1}
+    prep("restore", "a.jsonl", "out-a.jsonl", "-o", "back.jsonl")
+    assert load("back.jsonl") == rows
+
+
 @pytest.mark.parametrize("before", ["", " ", "\n  "])
 @pytest.mark.parametrize("placeholder", ["fake", "<{label}_{hash}>", "({label} {n})"])
 def test_json_inside_a_string_stays_valid_with_any_placeholder(placeholder, before, monkeypatch):
@@ -247,7 +255,13 @@ def test_a_filter_needs_a_field(name, spec, advice):
 
 @pytest.mark.parametrize(
     ("name", "kind"),
-    [("a.XLSX", "a workbook"), ("a.tmx", "TMX"), ("a.xlf", "XLIFF"), ("a.xml", "XML")],
+    [
+        ("a.XLSX", "a workbook"),
+        ("a.docx", "a formatted document"),
+        ("a.tmx", "TMX"),
+        ("a.xlf", "XLIFF"),
+        ("a.xml", "XML"),
+    ],
 )
 def test_markup_and_workbooks_are_refused_unless_read_as_lines(name, kind):
     write(name, "<seg>k@example.org</seg>\n")

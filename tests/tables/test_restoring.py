@@ -224,6 +224,24 @@ def test_a_phone_number_comes_back_exactly_beside_an_added_column(options):
     assert prep("restore", "t.csv", "m.csv", *options).stdout.endswith("\n1,+1 415 555 0194,x\n")
 
 
+def test_a_phone_number_in_an_answer_gains_no_apostrophe():
+    write_lines("t.csv", ["id,body", "1,Call +1 415 555 0194"])
+    write_lines("m.csv", ["id,body,reply", "1,Call <PHONE_1>,<PHONE_1>"])
+    prep("run", "t.csv", "--field", "body")
+    assert prep("restore", "t.csv", "m.csv", "--into", "reply").stdout.endswith(
+        ",+1 415 555 0194\n"
+    )
+
+
+def test_edited_references_do_not_get_the_values_of_the_first_side():
+    write("t.tsv", "Hi.\tHallo.\nPay 1,500.\tZahle 1.500.\nSee 2.\tSiehe 2.\n")
+    prep("run", "t.tsv", "--field", 1, "--field", 2, "--aligned")
+    edited = "Guten Tag.\nZahle <NUMBER_1>.\nSiehe <NUMBER_1>.\n"
+    assert (
+        "Pass --field 2 " in prep("restore", "t.tsv", "--to", "text", stdin=edited, status=2).stderr
+    )
+
+
 def test_references_do_not_get_the_values_of_the_first_side():
     write("t.tsv", "Pay 1,500.\tZahle 1.500.\nSee 2.\tSiehe 2.\n")
     prep(

@@ -17,7 +17,7 @@ from preprocessors.builtins.tagger import NAMES_MODEL, Names
 pytestmark = pytest.mark.usefixtures("folder")
 
 # When this changes, so do users' results: add a line with the next `Names.version`.
-DIGEST_BY_VERSION = {1: "3226b4b428da27ff"}
+DIGEST_BY_VERSION = {1: "3226b4b428da27ff", 2: "3226b4b428da27ff"}
 
 CASES = [
     "Ask «Dr. J. R. Okafor» about it.",
@@ -66,6 +66,24 @@ def test_json_escapes_are_read_as_their_characters(depth):
     assert record.text == spelt(re.sub("«.*?»", "<PER>", marked))
 
 
+@pytest.mark.parametrize(
+    "case",
+    [
+        r"Saved in D:\clients\«nancy wilson» today",
+        r'{"note": "Saved in D:\\clients\\«nancy wilson» today"}',
+        r'{"note": "Thanks,\n«nancy wilson»"}',
+        "<p>Dear&nbsp;«J&uuml;rgen M&#252;ller», thanks &foo; more</p>",
+    ],
+)
+def test_a_backslash_in_a_path_is_no_escape_and_a_reference_is_one(case):
+    assert Pipeline("names").mask(re.sub("[«»]", "", case)).text == re.sub("«.*»", "<PER_1>", case)
+
+
+def test_an_escaped_script_that_it_cannot_read_is_refused():
+    write_lines("a.txt", [json.dumps("王小明来了")])
+    assert "(Han)" in prep("run", "a.txt", "-p", "names", status=1).stderr
+
+
 def test_a_line_has_the_same_spans_in_any_block_and_on_any_device(xp):
     rng, words = random.Random(0), " ".join(LINES).split()
     lines = [" ".join(rng.choices(words, k=rng.choice([0, 1, 4, 30, 400]))) for _ in range(200)]
@@ -100,6 +118,13 @@ def test_a_key_for_a_name_gives_its_label_to_the_whole_value():
 def test_a_column_with_few_names_is_not_masked_whole():
     write("a.csv", "a,b\n1,John Smith\n2,Maria Varga\n3,the printer\n4,a refund\n5,it is late\n")
     assert prep("stream", "a.csv", "-p", "names").stdout.count("<PER_1>") == 2
+
+
+def test_a_few_names_among_stock_phrases_do_not_hide_the_column():
+    subjects = ["Refund", "Late parcel"] * 20 + ["John Smith", "Maria Varga", "Anna Kowalska"]
+    write_lines("a.csv", ["id,subject", *(f"1,{subject}" for subject in subjects)])
+    masked = prep("stream", "a.csv", "-p", "names").stdout
+    assert (masked.count("Late parcel"), masked.count("<PER_1>")) == (20, 3)
 
 
 def test_training_goes_on_from_the_shipped_model():

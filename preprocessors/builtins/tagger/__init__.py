@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from preprocessors.contract import Extractor, Heading, Span, any_heading
+from preprocessors.contract import Extractor, Heading, Span
 from preprocessors.errors import UsageError
 from preprocessors.helpers.scripts import screen_scripts
 from preprocessors.labels import check_known, refuse_no_labels
@@ -21,11 +20,6 @@ NAMES_MODEL = os.path.join(os.path.dirname(__file__), "names.npz")
 
 _BYTES_AT_ONCE = 600_000
 """Tagging on a CPU takes about a hundred times this much memory."""
-
-_ESCAPE = re.compile(r'\\(?<!\\\\)\\*+(?:([nrt"/])|u([0-9a-fA-F]{4}))')
-"""An escape of JSON. One that was escaped again has more backslashes."""
-_MEMBER = re.compile(r'"([\w -]{3,30})": ?"([^"\n\\]+)"')
-_CONTROLS = {"n": "\n", "r": " ", "t": " "}
 
 _ABBREVIATIONS = {"IBAN", "MRN"}
 """Cues for identifiers, which the model takes for names."""
@@ -85,6 +79,7 @@ class Names(Tagger):
     script that the model cannot read is an error, unless `any_script` is set.
     """
 
+    version = 2
     de_identifies = _trims = True
 
     def __init__(
@@ -97,23 +92,15 @@ class Names(Tagger):
         self.any_script = any_script
 
     def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
-        """Read escapes as their characters, since tool calls and logs hold JSON in their text."""
         import numpy as np
 
-        from preprocessors.block import Block
+        from preprocessors.helpers.escapes import Unescaped
 
-        escapes = [match.span() for match in _ESCAPE.finditer(block.text)]
-        decoded = Block(_ESCAPE.sub(_unescape, block.text).encode()) if escapes else block
-        spans = super().extract_block(decoded, xp)
-        start, end = (decoded.starts[spans.line] + offset for offset in (spans.start, spans.end))
-        found = zip(start.tolist(), end.tolist(), strict=True)
-        names = [(a, b) for a, b in found if decoded.text[a:b] not in _ABBREVIATIONS]
-        names += _under_keys(decoded.text, *self.headings())
-        firsts, lasts = np.array(escapes, np.int64).reshape(-1, 2).T
-        removed = np.append([0], np.cumsum(lasts - firsts - 1))
-        at = np.array(sorted(set(names)), np.int64).reshape(-1, 2)
-        start, end = (at + removed[np.searchsorted(firsts - removed[:-1], at)]).T
-        return block.spans_at(start, end, np.zeros_like(start), ["PER"])
+        unescaped = Unescaped(block)
+        spans, lines = super().extract_block(unescaped.block, xp), unescaped.block.lines
+        places = zip(spans.line.tolist(), spans.start.tolist(), spans.end.tolist(), strict=True)
+        is_name = [lines[line][start:end] not in _ABBREVIATIONS for line, start, end in places]
+        return unescaped.as_written(spans[np.array(is_name, bool)])
 
     def headings(self) -> Sequence[Heading]:
         from preprocessors.builtins.pii.words import NAME_HEADING
@@ -121,19 +108,9 @@ class Names(Tagger):
         return [NAME_HEADING]
 
     def screen(self, texts: Sequence[str]) -> str | None:
+        from preprocessors.helpers.escapes import unescape
+
+        if self.any_script:
+            return None
         remedy = "Give -p 'names any_script=true' to go on, and add `ner` with a model that can."
-        return None if self.any_script else screen_scripts(texts, ("Latin", "Cyrillic"), remedy)
-
-
-def _under_keys(text: str, heading: Heading) -> Iterator[tuple[int, int]]:
-    """Return the places of the values in any JSON whose keys are this heading."""
-    members = list(_MEMBER.finditer(text)) if '":' in text else []
-    keys = {key for key in {m[1] for m in members} if re.search(any_heading([heading]), key)}
-    return (m.span(2) for m in members if m[1] in keys and re.fullmatch(heading.value, m[2]))
-
-
-def _unescape(match: re.Match[str]) -> str:
-    if match[1]:
-        return _CONTROLS.get(match[1], match[1])
-    code = int(match[2], 16)
-    return "\ufffd" if 0xD800 <= code < 0xE000 else chr(code)  # Half a character is no letter.
+        return screen_scripts(list(map(unescape, texts)), ("Latin", "Cyrillic"), remedy)

@@ -1,0 +1,70 @@
+"""The escapes of JSON and HTML, which tool calls, logs and crawled pages have in their text."""
+
+import html
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from preprocessors.block import Block, SpanColumns
+
+_ESCAPE = re.compile(
+    r'\\(?<!\\\\)\\*+(?:(?P<control>[nrt])|["/]|u(?P<code>[0-9a-fA-F]{4}))'
+    r"|&(?:amp;)?(?P<reference>#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,8});"
+)
+"""Text that was escaped twice has more backslashes, or an `&amp;`."""
+
+
+def unescape(line: str) -> str:
+    """Return a line with its escapes read as their characters, which may be newlines."""
+    if "\\" not in line and "&" not in line:
+        return line
+    pieces: list[str] = []
+    done = 0
+    for start, end, character in _escapes(line):
+        pieces += line[done:start], character
+        done = end
+    return "".join(pieces) + line[done:]
+
+
+class Unescaped:
+    """A `block` with its escapes read as their characters, and the way back to the written one."""
+
+    def __init__(self, written: Block) -> None:
+        self._written = written
+        places = [
+            (offset + start, offset + end)
+            for offset, line in zip(written.starts.tolist(), written.lines, strict=False)
+            if "\\" in line or "&" in line
+            for start, end, _ in _escapes(line)
+        ]
+        self.block = Block.of(map(unescape, written.lines)) if places else written
+        starts, ends = np.array(places, np.int64).reshape(-1, 2).T
+        self._removed = np.append([0], np.cumsum(ends - starts - 1))
+        """At `n`, how much shorter the first `n` escapes have made the text."""
+        self._characters = starts - self._removed[:-1]
+
+    def as_written(self, spans: SpanColumns) -> SpanColumns:
+        """Move spans of `block` to the written block, where they take in their whole escapes."""
+        offsets = self.block.starts[spans.line] + np.array([spans.start, spans.end])
+        start, end = offsets + self._removed[np.searchsorted(self._characters, offsets)]
+        return self._written.spans_at(start, end, spans.label, spans.labels)
+
+
+def _escapes(line: str) -> Iterator[tuple[int, int, str]]:
+    """Yield the start, end and character of each escape."""
+    # This many backslashes stand for a real one: 1 in text, 2 in JSON, and 4 in JSON within JSON.
+    backslash = 4 if '\\":' in line else 2 if '":' in line else 1
+    for match in _ESCAPE.finditer(line):
+        start, end = match.span()
+        character = match[0][-1]
+        if match["control"]:
+            if (end - start - 1) % backslash == 0 and line[end : end + 1].islower():
+                continue  # As in CORP\robert.
+            character = "\n" if character == "n" else " "
+        elif match["code"]:  # Half a character is no letter.
+            character = chr(int(match["code"], 16)).encode(errors="replace").decode()
+        elif match["reference"]:
+            character = html.unescape(f"&{match['reference']};")
+        if len(character) == 1:
+            yield start, end, character
