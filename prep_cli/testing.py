@@ -9,15 +9,15 @@ def test_contract():
 import copy
 import os
 from collections.abc import Iterable, Sequence
+from contextlib import closing
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from prep_cli import Corpus, PrepError
-from prep_cli.executors.local import LocalExecutor
-from prep_cli.executors.scheduler import Scheduler
-from prep_cli.executors.stage_runner import StageRunner
+from prep_cli.executors.executor import Executor
+from prep_cli.executors.stage_runner import StageRunner, open_runner
 from prep_cli.stages.adapters import adapter_for
 from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.stage import KINDS, Kind, LineError, Stage, make_stage
@@ -63,10 +63,7 @@ def check_contract(preprocessor: object, examples: Iterable[str] = ()) -> None:
 def _check_lines_are_independent(stage: Stage, lines: list[str], examples: int) -> Kind:
     """Check that a line's result is the same in any company, and return the stage's kind."""
     unloaded = copy.deepcopy(stage.instance)
-    with (
-        Scheduler(LocalExecutor(1), print) as scheduler,
-        scheduler.runner(stage, "cpu", 1) as runner,
-    ):
+    with closing(Executor(1, print)) as executor, open_runner(executor, stage, "cpu", 1) as runner:
         kind = KINDS[runner.start().kind]
         together = _results(runner, kind, lines)
         backwards = _results(runner, kind, lines[::-1])[::-1]

@@ -5,7 +5,6 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 from prep_cli.building.columns import Column
@@ -13,16 +12,16 @@ from prep_cli.building.finish import BlockTask, DirectCaller, StageCaller, finis
 from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel, kernel_extractors
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.records import Record, RecordBlock
-from prep_cli.executors.local import LocalExecutor
-from prep_cli.sources import lines as chunker
+from prep_cli.executors.executor import SerialStage
+from prep_cli.sources.lines import text_blocks
 from prep_cli.sources.source import SourceBlock
-from prep_cli.stages.loaded import LoadedStage, StageHandle
+from prep_cli.stages.loaded import LoadedStage
 from prep_cli.stages.settings import Settings, as_preprocessors
 from prep_cli.stages.stage import LineError, Stage
 from prep_cli.system.dependencies import content_digest
 from prep_cli.system.paths import absolute
 from preprocessors.block import Block
-from preprocessors.breaks import cut, encode_line
+from preprocessors.breaks import cut
 from preprocessors.errors import PrepError, UsageError
 
 
@@ -79,24 +78,20 @@ class _LoadedPipeline:
         pipeline = settings.pipeline
         self.process_id = os.getpid()
         self._mutex = threading.Lock()
-        executor = LocalExecutor(1)
-        handles = [
-            StageHandle(stage, settings.device, in_workers=stage.plugin is not None)
-            for stage in pipeline.stages
-        ]
-        weakref.finalize(self, _unload, executor, handles, self.process_id)
         self._in_kernel = [] if settings.device == "gpu" else kernel_extractors(pipeline)
         self._screening: list[int] = []
         self._fingerprints = []
         self._stages: dict[int, StageCaller] = {}
-        for number, handle in enumerate(handles):
-            name, (info, _) = handle.stage.name, executor.call_stage(handle, LoadedStage.describe)
+        for number, stage in enumerate(pipeline.stages):
+            loaded = SerialStage(stage, settings.device)
+            weakref.finalize(self, loaded.close)
+            name, (info, _) = stage.name, loaded.call(LoadedStage.describe)
             if info.filter:
                 message = f"{name} is a filter, and a Pipeline drops no text"
                 raise UsageError(message, "Leave it out, or use a Corpus.")
             self._screening += [number] * info.screens
             self._fingerprints.append(Fingerprint(name, None, None, kind=info.kind, ids=info.ids))
-            self._stages[number] = DirectCaller(partial(executor.call_stage, handle))
+            self._stages[number] = DirectCaller(loaded.call)
         self._plan = BuildPlan.of(self._fingerprints, pipeline, None, "text", streaming=True)
 
     def process(self, source: SourceBlock) -> Iterator[Record]:
@@ -127,34 +122,8 @@ class _LoadedPipeline:
             raise PrepError(message, error.advice) from error.__cause__
 
 
-def text_blocks(texts: Iterable[object]) -> Iterator[SourceBlock]:
-    """Yield blocks with a line for each string, whose newlines become breaks."""
-    lines: list[bytes] = []
-    first, size = 1, 0
-    for number, text in enumerate(texts, 1):
-        if not isinstance(text, str):
-            raise TypeError(f"text {number} is {text!r:.40}, not a string")
-        try:
-            lines.append(encode_line(text) + b"\n")
-        except UnicodeEncodeError as error:
-            message = f"text {number}: {text[error.start]!a} is half a character"
-            raise PrepError(message, "Repair or remove it.") from None
-        if (size := size + len(lines[-1])) > chunker.BLOCK_BYTES:
-            yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
-            lines, first, size = [], number + 1, 0
-    if lines:
-        yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
-
-
 def _identity(stage: Stage) -> tuple[str | None, ...]:
     files = stage.declared_files()
     if stage.plugin and stage.plugin.file:
         files.append(stage.plugin.file)
     return stage.key, stage.revision(), *map(content_digest, files)
-
-
-def _unload(executor: LocalExecutor, handles: list[StageHandle], process_id: int) -> None:
-    if os.getpid() == process_id:  # A forked child must leave its parent's workers alone.
-        for handle in handles:
-            executor.unload_stage(handle)
-        executor.close()

@@ -94,7 +94,7 @@ class RecordCache:
                 self.close_side_files()
             groups = [[source] for source in part]
             own = Opener.of(groups, Policy(check_blocks=check_blocks), self._observer)
-            with own.runtime:
+            with closing(own.runtime):
                 index = self._open(shared.part(*groups) if shared else own)
             self._indexes[_paths(part)] = index
         return index

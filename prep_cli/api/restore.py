@@ -8,11 +8,11 @@ from itertools import chain, islice, starmap
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from prep_cli.api.pipeline import text_blocks
 from prep_cli.job.job import Job
 from prep_cli.masking.restore import Restored
 from prep_cli.restoring.masked_records import MaskedRecords
 from prep_cli.restoring.restorer import RestoreOptions, Restorer
+from prep_cli.sources.lines import text_blocks
 from prep_cli.sources.source import Source, SourceBlock, Table
 from prep_cli.system.atomic import spooled
 from preprocessors.errors import PrepError, UsageError

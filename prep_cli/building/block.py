@@ -20,7 +20,7 @@ from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel
 from prep_cli.cache.manifest import Fingerprint
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import Entry, Journal
-from prep_cli.executors.scheduler import Scheduler
+from prep_cli.executors.executor import Executor
 from prep_cli.masking.masked_block import TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
@@ -49,14 +49,14 @@ class BlockProcessor:
     """The whole pipeline, if the kernel is to try each block first."""
     cache: ResultCache
     reference: SideFile | None
-    scheduler: Scheduler
+    executor: Executor
     observer: Observer
     stopped: threading.Event = field(default_factory=threading.Event)
     """It ends the blocks in flight, which must not go on using stages that other builds need."""
     _titles: dict[Layout, TitleEntities | None] = field(default_factory=dict)
 
     def check_running(self) -> None:
-        if self.stopped.is_set() or self.scheduler.closed:
+        if self.stopped.is_set() or self.executor.closed:
             raise RuntimeError("the work has been stopped")
 
     def process(self, source: SourceBlock) -> BlockResult:
@@ -96,7 +96,7 @@ class BlockProcessor:
         scheduled = {n: _ScheduledCaller(self, n, source, share) for n in needed if n not in inline}
         task = BlockTask(source, columns, {**inline, **scheduled}, reference, title)
 
-        # 3. The extractors that cannot run inline do so through the scheduler.
+        # 3. The extractors that cannot run inline do so through their runners.
         for number in extractors:
             lines = Block(cut(source.data))
             with task.locating_errors(number):
@@ -104,11 +104,11 @@ class BlockProcessor:
             if number in scheduled:
                 task.run(number, lines)
 
-        # 4. The rest is one task on any free core. But if a later stage needs the scheduler too,
+        # 4. The rest is one task on any free core. But if a later stage is scheduled too,
         # the block stays here, and only that stage's lines are sent to it.
         if scheduled.keys() <= set(extractors):
             portable = replace(task, stages=inline, seconds={})
-            result = self.scheduler.executor.call(finish_block, portable, plan)
+            result = self.executor.call(finish_block, portable, plan)
         else:
             result = finish_block(task, plan)
 
@@ -136,7 +136,7 @@ class BlockProcessor:
         if not (extractors := self.kernel_extractors):
             return None
         task = source, self.plan, extractors, self._title(source)
-        if result := self.scheduler.call_here(finish_in_kernel, *task):
+        if result := self.executor.call_here(finish_in_kernel, *task):
             for number, seconds in result.seconds.items():
                 self.stages[number].update(seconds)
         return result

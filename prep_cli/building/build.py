@@ -52,7 +52,8 @@ from prep_cli.cache.manifest import (
 )
 from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
-from prep_cli.executors.local import CALLS_IN_FLIGHT, require_gpu
+from prep_cli.executors.executor import require_gpu
+from prep_cli.executors.pool import CALLS_IN_FLIGHT
 from prep_cli.masking.masked_block import needs_spans
 from prep_cli.sources.source import Reader, SourceBlock, check_format
 from prep_cli.stages.settings import Policy, Settings
@@ -94,7 +95,7 @@ class Build:
         self.file = replace(self.source.file, table=self.pipeline.config.table, views=views)
         suggest_kernel(self.observer, self.pipeline, self.file.size or 0)
         check_format(self.file.path, self.settings.source_format)
-        self.scheduler = self.runtime.scheduler
+        self.executor = self.runtime.executor
 
     def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
         """Yield the blocks if `streaming`. Return what was done, and what came of it."""
@@ -117,7 +118,7 @@ class Build:
                     self._load_stages(stages, cache, 0 if previous else self.file.size or 0)
                 plan = self._plan(fingerprints, streaming)
                 processor = BlockProcessor(
-                    plan, stages, extractors, cache, self.reference, self.scheduler, self.observer
+                    plan, stages, extractors, cache, self.reference, self.executor, self.observer
                 )
                 stack.callback(processor.stopped.set)
                 header = self._header(plan)
@@ -165,11 +166,6 @@ class Build:
         summary = Summary(path, saved, lines, processed, seconds, True, device, workers=workers)
         return summary.with_totals(totals, manifest), manifest
 
-    @property
-    def _cores(self) -> int:
-        jobs = self.settings.jobs
-        return min(jobs, self.runtime.cores) if jobs else self.scheduler.executor.cores
-
     def _header(self, plan: BuildPlan) -> Header:
         folder, generation = ".", 0
         if self.writer:
@@ -184,7 +180,7 @@ class Build:
     def _kernel_extractors(self, cache: ResultCache) -> list[KernelExtractor]:
         """Return the extractors if the kernel is to try each block before a stage is loaded."""
         is_pickle = self.writer and self.writer.location.format == "pickle"
-        is_elsewhere = self.settings.device == "gpu" or self.scheduler.executor.is_cluster
+        is_elsewhere = self.settings.device == "gpu" or self.executor.is_cluster
         if cache.inherited or is_pickle or is_elsewhere or self.reference:
             return []
         extractors = kernel_extractors(self.pipeline)
@@ -195,28 +191,32 @@ class Build:
     def _track_stages(
         self, fingerprints: list[Fingerprint], stack: ExitStack
     ) -> list[DependencyTracker]:
-        def open_runner(stage: Stage) -> StageRunner:
-            runner = self.scheduler.runner(stage, self.settings.device, self._cores)
-            return stack.enter_context(runner)
+        def runner_of(stage: Stage) -> StageRunner:
+            from prep_cli.executors.stage_runner import open_runner
+
+            cores = self.runtime.cores_for(self.settings)
+            return stack.enter_context(
+                open_runner(self.executor, stage, self.settings.device, cores)
+            )
 
         pairs = zip(self.pipeline.stages, fingerprints, strict=True)
-        return [DependencyTracker(stage, fingerprint, open_runner) for stage, fingerprint in pairs]
+        return [DependencyTracker(stage, fingerprint, runner_of) for stage, fingerprint in pairs]
 
     def _load_stages(self, stages: list[DependencyTracker], cache: ResultCache, size: int) -> None:
         # The workers start first, so that they import numpy while this process does.
-        (executor := self.scheduler.executor).expect(size, f"{__package__}.finish")
+        self.executor.expect(size, f"{__package__}.finish")
         for number, stage in enumerate(stages):
             stage.runner()  # Even unused, it knows which files a plugin wrote for other sources.
             # A stage that has run before is loaded only if a line needs it. Any other must show
             # what is wrong with it before line one, and verdicts are never cached.
             if number not in cache.inherited or stage.fingerprint.kind in ("filter", "allowlist"):
                 stage.start()
-        if self.settings.device == "gpu" and not (self._gpu(stages) or executor.is_cluster):
+        if self.settings.device == "gpu" and not (self._gpu(stages) or self.executor.is_cluster):
             require_gpu()  # A cluster's workers are each asked when they are set up.
 
     def _gpu(self, stages: list[DependencyTracker]) -> str | None:
         gpus = (stage.info.gpu for stage in stages if stage.info and stage.info.gpu)
-        return next(gpus, self.scheduler.executor.gpu)
+        return next(gpus, self.executor.gpu)
 
     def _plan(self, stages: list[Fingerprint], streaming: bool) -> BuildPlan:
         format = self.writer.location.format if self.writer else None
@@ -284,7 +284,8 @@ class Build:
         # A block's thread may wait for a process that does the work, so there are more threads
         # than cores.
         joins_blocks = any(stage.info and stage.info.joins_blocks for stage in stages)
-        threads = max(self._cores * CALLS_IN_FLIGHT, _GPU_BLOCKS if joins_blocks else 0)
+        calls = self.runtime.cores_for(self.settings) * CALLS_IN_FLIGHT
+        threads = max(calls, _GPU_BLOCKS if joins_blocks else 0)
         return stack.enter_context(closing(ordered_map(attempt, blocks, threads)))
 
     def _check_inputs(self, stages: list[DependencyTracker], reader: Reader, lines: int) -> None:

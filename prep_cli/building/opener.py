@@ -104,7 +104,7 @@ class Opener:
     def open_each(self, groups: Sequence[Group]) -> Generator[tuple[Group, PrepError | None]]:
         """Open these of its groups, several at once, and yield each in order, with any error.
 
-        The error of an only group is raised. Leaving early closes the scheduler.
+        The error of an only group is raised. Leaving early closes the executor.
         """
         in_a_row = 0
         with closing(_outcomes(groups, self.policy, self.runtime)) as outcomes:
@@ -290,7 +290,7 @@ def count_lines(source: ConfiguredSource) -> int:
 
 
 def _outcomes(groups: Sequence[Group], policy: Policy, runtime: Runtime) -> Generator[Outcome]:
-    """Check the groups, and start a scheduler only at the first that needs a build."""
+    """Check the groups, and start an executor only at the first that needs a build."""
     if len(groups) == 1 and not runtime.is_for_workers(groups[0]):
         with spanning(groups[0], runtime.observer):
             opened = _open_group(groups[0], policy, runtime)
@@ -371,9 +371,9 @@ class _Builder:
     """The builder of several groups at once. It bounds their blocks in flight, for memory."""
 
     def __init__(self, groups: Sequence[Group], policy: Policy, runtime: Runtime) -> None:
-        from prep_cli.executors.local import CALLS_IN_FLIGHT
+        from prep_cli.executors.pool import CALLS_IN_FLIGHT
 
-        self._policy, self._runtime, executor = policy, runtime, runtime.scheduler.executor
+        self._policy, self._runtime, executor = policy, runtime, runtime.executor
         self._total_size = sum(map(_size, groups))
         self._has_one_per_core = not executor.is_cluster and len(groups) >= executor.cores
         self._to_fill_cores = executor.cores * CALLS_IN_FLIGHT
@@ -392,7 +392,7 @@ class _Builder:
             try:
                 yield from done
             except BaseException:
-                self._runtime.scheduler.close()
+                self._runtime.executor.close()
                 with self._changed:  # Each build removes its temporary file and its lock.
                     self._changed.wait_for(lambda: self._free == self._limit, _SECONDS_TO_UNWIND)
                 raise
@@ -401,7 +401,7 @@ class _Builder:
         runtime, first = self._runtime, group[0]
         size = _size(group)
         if runtime.is_for_workers(group) or self._is_small(first, size):
-            runtime.scheduler.executor.expect(_SMALL_SOURCE_BYTES, __name__)
+            runtime.executor.expect(_SMALL_SOURCE_BYTES, __name__)
             with self._taking(1):
                 opened = self._as_task(group)
             runtime.observer.begin(first.path, size)
@@ -411,7 +411,7 @@ class _Builder:
         blocks = max(min(self._to_fill_cores, 1 + (size >> 20)), self._limit // _MAX_BUILDS)
         # Two that are aligned to one source would both want its lock.
         with self._taking(self._limit if first.reference else blocks):
-            if runtime.scheduler.closed:
+            if runtime.executor.closed:
                 raise PrepError("the work has been stopped")
             opened = _open_group(group, self._policy, runtime)
         return [one.closed() if one.summary.side_file else one for one in opened]
@@ -428,7 +428,7 @@ class _Builder:
         )
 
     def _as_task(self, group: Group) -> list[Opened]:
-        from prep_cli.executors.local import WorkerDiedError
+        from prep_cli.executors.pool import WorkerDiedError
 
         try:
             opened = self._runtime.call(partial(_task, group, self._policy), group)

@@ -6,7 +6,7 @@ On one machine, such a task suits a small source. Under `--shared-storage`, it s
 import os
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -20,18 +20,18 @@ from prep_cli.system.process import allow_open_files, usable_cores
 from preprocessors.errors import PrepError, UsageError, require_extra
 
 if TYPE_CHECKING:
-    from prep_cli.executors.scheduler import Scheduler
+    from prep_cli.executors.executor import Executor
 
 SAME_FILES = "Under --shared-storage, every machine must see the same files at the same paths."
 
 Result = TypeVar("Result")
 
 _stage_notes: list[str] = []
-"""The notes from `_task_scheduler`, which outlives any one task and its observer."""
+"""The notes from `_task_executor`, which outlives any one task and its observer."""
 
 
-class Runtime(ExitStack):
-    """The observer and the scheduler of one job. A cache hit starts no scheduler.
+class Runtime:
+    """The observer and the executor of one job. A cache hit starts no executor.
 
     `cluster` has the settings that name one. If `is_shared`, stages stay loaded between builds.
     """
@@ -42,15 +42,14 @@ class Runtime(ExitStack):
         cores: int,
         cluster: Settings | None = None,
         is_shared: bool = False,
-        scheduler: "Scheduler | None" = None,
+        executor: "Executor | None" = None,
     ) -> None:
-        super().__init__()
         self.observer = observer
         self.cores = cores
         self._cluster = cluster
         self.shares_storage = bool(cluster and cluster.shared_storage)
-        self._is_shared = is_shared or bool(cluster)
-        self._scheduler = scheduler
+        self._is_shared = is_shared
+        self._executor = executor
         self._mutex = threading.Lock()
 
     @classmethod
@@ -72,26 +71,32 @@ class Runtime(ExitStack):
         return cls(observer, max(n or usable_cores() for n in jobs), cluster, len(sources) > 1)
 
     @property
-    def scheduler(self) -> "Scheduler":
+    def executor(self) -> "Executor":
         with self._mutex:
-            self._scheduler = self._scheduler or self._start()
-        return self._scheduler
+            self._executor = self._executor or self._start()
+        return self._executor
 
-    def _start(self) -> "Scheduler":
-        from prep_cli.executors.local import LocalExecutor
-        from prep_cli.executors.scheduler import Scheduler
-
-        executor = LocalExecutor(self.cores)
+    def _start(self) -> "Executor":
         if self._cluster:
             from prep_cli.executors.dask.executor import DaskExecutor
 
-            executor = DaskExecutor(self._cluster, self.observer.note)
-        return self.enter_context(Scheduler(executor, self.observer.note, shared=self._is_shared))
+            return DaskExecutor(self._cluster, self.observer.note)
+        from prep_cli.executors.executor import Executor
+
+        return Executor(self.cores, self.observer.note, shared=self._is_shared)
+
+    def close(self) -> None:
+        if self._executor:
+            self._executor.close()
 
     @property
     def workers(self) -> int | None:
         """How many the cluster has, if it has been used."""
-        return self._scheduler.executor.cluster_size if self._scheduler else None
+        return self._executor.cluster_size if self._executor else None
+
+    def cores_for(self, settings: Settings) -> int:
+        """Return how many of the executor's cores the stages of one source may use."""
+        return min(settings.jobs, self.cores) if settings.jobs else self.executor.cores
 
     def is_for_workers(self, sources: Group) -> bool:
         """Tell whether a cluster's workers are to read and write these sources' files."""
@@ -102,7 +107,7 @@ class Runtime(ExitStack):
     ) -> Result:
         """Run a task that opens these files by itself, on any free core. Pass on its notes."""
         client = _ClientState.of(sources, outputs) if self.shares_storage else None
-        result, log, hints = self.scheduler.executor.call(_call, task, client)
+        result, log, hints = self.executor.call(_call, task, client)
         store_hints(hints)
         for method, *arguments in log.calls:
             getattr(self.observer, method)(*arguments)
@@ -110,12 +115,11 @@ class Runtime(ExitStack):
 
 
 @cache
-def _task_scheduler() -> "Scheduler":
-    """Return the scheduler inside tasks: one core, with the stages that earlier tasks loaded."""
-    from prep_cli.executors.local import LocalExecutor
-    from prep_cli.executors.scheduler import Scheduler
+def _task_executor() -> "Executor":
+    """Return the executor inside tasks: one core, with the stages that earlier tasks loaded."""
+    from prep_cli.executors.executor import Executor
 
-    return Scheduler(LocalExecutor(1), _stage_notes.append, shared=True)
+    return Executor(1, _stage_notes.append, shared=True)
 
 
 class _Log(Observer):
@@ -184,7 +188,7 @@ def _call(
 ) -> tuple[Result, _Log, Hints]:
     if client:
         client.enter()
-    result = task(Runtime(log := _Log(), 1, scheduler=_task_scheduler()))
+    result = task(Runtime(log := _Log(), 1, executor=_task_executor()))
     while _stage_notes:
         log.note(_stage_notes.pop(0))
     return result, log, load_hints(client.paths if client else ())

@@ -60,7 +60,7 @@ def _describe(name: str) -> "Description":
 
     if name in BUILT_INS:
         return describe(built_in(name))
-    from prep_cli.executors.local import ProcessPool, WorkerGroup
+    from prep_cli.executors.pool import ProcessPool, WorkerGroup
     from prep_cli.stages.loaded import describe_plugin
 
     with closing(ProcessPool(1)) as pool:  # Only a worker imports a plugin.

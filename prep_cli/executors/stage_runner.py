@@ -5,16 +5,18 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from prep_cli.executors.local import WORKER_SECONDS, LocalExecutor, WorkerDiedError
+from prep_cli.executors.executor import Executor
+from prep_cli.executors.pool import WORKER_SECONDS, WorkerDiedError
 from prep_cli.stages.adapters import Items, Output, Rows, StageResult, in_line_order
 from prep_cli.stages.loaded import LoadedStage, StageHandle, StageInfo, pack_object
-from prep_cli.stages.stage import LineError
+from prep_cli.stages.stage import LineError, Stage
 from prep_cli.stages.tracing import FileAccesses
 from prep_cli.system.dependencies import content_digest, split_lookup
 from preprocessors.block import Block, Integers
@@ -30,14 +32,7 @@ class StageRunner:
     Python starts in this process, and moves to workers if it proves slow.
     """
 
-    def __init__(
-        self,
-        handle: StageHandle,
-        cores: int,
-        executor: LocalExecutor,
-        threads: ThreadPoolExecutor,
-        note: Callable[[str], None],
-    ) -> None:
+    def __init__(self, handle: StageHandle, cores: int, executor: Executor) -> None:
         self.stage = stage = handle.stage
         self.is_inline = executor.can_inline(handle)
         """Whether the task that processes a block runs this stage too, through its `handle`."""
@@ -48,8 +43,7 @@ class StageRunner:
         self.written: set[str] = set()
         self._seen: set[tuple[str, str | None]] = set()
         self._executor = executor
-        self._threads = threads
-        self._note = note
+        self._threads = executor.threads
         self._info: StageInfo | None = None
         self._failure: BaseException | None = None
         self._width = cores * executor.calls_per_core
@@ -130,7 +124,7 @@ class StageRunner:
         info, accesses = self._executor.call_stage(self.handle, LoadedStage.describe)
         self._log(accesses)
         if info.no_gpu:
-            self._note(f"{self.stage.name} runs on the CPU: {info.no_gpu}")
+            self._executor.note(f"{self.stage.name} runs on the CPU: {info.no_gpu}")
         if info.gpu:
             self._width, self._slots, self._may_move = 1, threading.Semaphore(1), False
             self._held_back = 0
@@ -178,7 +172,8 @@ class StageRunner:
             self._log(self._executor.call_stage(handle, LoadedStage.describe)[1])
             self.handle = handle
         except Exception as error:  # Pickling an object, or loading it, can raise anything.
-            self._note(f"{stage.name} stays on one core, as it cannot be sent to workers: {error}")
+            why = f"it cannot be sent to workers: {error}"
+            self._executor.note(f"{stage.name} stays on one core, as {why}")
         self._may_move = False
 
     def _run_joined(self, block: Block) -> StageResult[Rows]:
@@ -208,3 +203,23 @@ class StageRunner:
         finally:
             for _, result in waiting:
                 result.cancel()
+
+
+@contextmanager
+def open_runner(
+    executor: Executor, stage: Stage, device: str, cores: int, *, fitting: bool = False
+) -> Iterator[StageRunner]:
+    """Provide a stage's runner: the last build's, unless one of its files has changed since."""
+    is_shared = executor.is_shared and stage.spec and not fitting
+    key = (stage.spec.text, stage.cwd, device, cores) if is_shared and stage.spec else object()
+    with executor.runners_mutex:
+        executor.check_open()
+        if not ((runner := executor.runners.get(key)) and runner.is_current()):
+            runner = StageRunner(StageHandle(stage, device, fitting), cores, executor)
+            executor.runners[key] = runner
+            executor.cleanup.callback(runner.close)
+    try:
+        yield runner
+    finally:
+        if not is_shared:  # What a plugin writes as it ends is part of its fingerprint.
+            runner.close()

@@ -111,8 +111,8 @@ class RecordOutput:
             return masked.kept_lines(spell_ids(masked.ids or masked.outputs["encoder"], b" "))
         from prep_cli.output.jsonl import fits_kernel, kept_jsonl
 
-        scheduler = self.opener.runtime.scheduler
-        call = scheduler.call_here if fits_kernel(masked) else scheduler.executor.call
+        executor = self.opener.runtime.executor
+        call = executor.call_here if fits_kernel(masked) else executor.call
         return call(kept_jsonl, first_line, masked, name)
 
     def _write_lines(self, write: Write) -> None:

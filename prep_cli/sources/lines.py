@@ -26,7 +26,8 @@ from prep_cli.sources.source import (
     Table,
 )
 from preprocessors import kernel
-from preprocessors.errors import UsageError
+from preprocessors.breaks import encode_line
+from preprocessors.errors import PrepError, UsageError
 from preprocessors.helpers.bom import marked_encoding
 from preprocessors.kernel import confirms_utf8
 
@@ -120,6 +121,25 @@ class Chunker:
             if end < 0:
                 raise _too_long(self._source, self.next_line + block.count(b"\n", 0, start))
             start = end + 1
+
+
+def text_blocks(texts: Iterable[object]) -> Iterator[SourceBlock]:
+    """Yield blocks with a line for each string, whose newlines become breaks."""
+    lines: list[bytes] = []
+    first, size = 1, 0
+    for number, text in enumerate(texts, 1):
+        if not isinstance(text, str):
+            raise TypeError(f"text {number} is {text!r:.40}, not a string")
+        try:
+            lines.append(encode_line(text) + b"\n")
+        except UnicodeEncodeError as error:
+            message = f"text {number}: {text[error.start]!a} is half a character"
+            raise PrepError(message, "Repair or remove it.") from None
+        if (size := size + len(lines[-1])) > BLOCK_BYTES:
+            yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
+            lines, first, size = [], number + 1, 0
+    if lines:
+        yield SourceBlock(b"".join(lines), b"", first, len(lines), size)
 
 
 def canonical_encoding(name: str) -> str:

@@ -22,7 +22,6 @@ from prep_cli.sources.source import (
 from prep_cli.stages.registry import BUILT_INS, built_in
 from prep_cli.stages.stage import Spec, Stage, make_stage
 from prep_cli.system.paths import SUFFIXES, absolute, relative
-from prep_cli.system.process import usable_cores
 from preprocessors.contract import (
     DEFAULT_TEMPLATE,
     Extractor,
@@ -197,10 +196,6 @@ class Settings:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "pipeline"}
-
-    @property
-    def cores(self) -> int:
-        return self.jobs or usable_cores()
 
     @property
     def names_pipeline(self) -> bool:

@@ -1,12 +1,12 @@
 """Fit each stateful stage of the sources' pipelines, on the input that it gets when running."""
 
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, takewhile
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,11 +15,13 @@ from prep_cli.building.opener import Opener, check_line_counts, count_lines, spa
 from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.manifest import Inputs
 from prep_cli.dataset.selection import Split
-from prep_cli.executors.local import CALLS_IN_FLIGHT, LocalExecutor
+from prep_cli.executors.executor import SerialStage
+from prep_cli.executors.pool import CALLS_IN_FLIGHT
+from prep_cli.executors.stage_runner import open_runner
 from prep_cli.masking.mask import marked
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import Source
-from prep_cli.stages.loaded import Fitter, StageHandle
+from prep_cli.stages.loaded import Fitter
 from prep_cli.stages.settings import Policy
 from prep_cli.stages.stage import KINDS, Kind, LineError, Spec, Stage, stage_of
 from prep_cli.system.atomic import AtomicFile
@@ -83,8 +85,8 @@ def fit(opener: Opener, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
         advice = "Name the whole pipeline, as in -p rules -p 'vocab state=vocab.json'."
         raise UsageError("there is nothing to fit: no preprocessor is stateful", advice)
     for tasks in by_state.values():
-        with _open_fitter(tasks[0].stage) as call:
-            call(Fitter.check_state, keep_state)
+        with _open_fitter(tasks[0].stage) as fitter:
+            fitter.call(Fitter.check_state, keep_state)
     unfitted = set(by_state)
     for tasks in sorted(by_state.values(), key=lambda tasks: max(task.depth for task in tasks)):
         kept = planner.kept(opener, unfitted) if has_filters else {}
@@ -133,8 +135,9 @@ class _Planner:
         for number, stage in enumerate(source.settings.pipeline.stages):
             key = (stage.spec.text, stage.cwd) if stage.spec else id(stage.instance)
             if key not in self._known:
-                with _open_fitter(stage) as call:
-                    self._known[key] = KINDS[call(Fitter.describe)[0].kind], call(Fitter.state_file)
+                with _open_fitter(stage) as fitter:
+                    info, _ = fitter.call(Fitter.describe)
+                    self._known[key] = KINDS[info.kind], fitter.call(Fitter.state_file)
             steps.append(_Step(number, stage, *self._known[key]))
         return sorted(steps, key=lambda step: list(KINDS).index(step.kind.name))
 
@@ -155,25 +158,18 @@ def _fit_stage(counting: "_Counting", state: str, keep_state: bool) -> Fitted:
     began, stage = time.perf_counter(), counting.stage
     # A state, such as a vocabulary, may hold the sources' words.
     models = [state, *counting.opener.private_files(originals=True)]
-    with AtomicFile(state, as_private_as=models) as file, _open_fitter(stage) as call:
-        if not (lines := counting.merge_into(call)):
+    with AtomicFile(state, as_private_as=models) as file, _open_fitter(stage) as fitter:
+        if not (lines := counting.merge_into(fitter)):
             advice = "Check the source, the filters and the split."
             raise PrepError(f"there is no line to fit {stage.name} on", advice)
-        content, description = call(Fitter.finish, keep_state)
+        content, description = fitter.call(Fitter.finish, keep_state)
         file.write(content)
         file.commit()
     return Fitted(stage.name, shortest(state), lines, time.perf_counter() - began, description)
 
 
-@contextmanager
-def _open_fitter(stage: Stage) -> Iterator[Callable[..., Any]]:
-    """Provide a function that calls the methods of one `Fitter`, in a worker if it is a plugin."""
-    handle = StageHandle(stage, fitting=True, in_workers=stage.plugin is not None)
-    with closing(LocalExecutor(1)) as executor:
-        try:
-            yield partial(executor.call_stage, handle)
-        finally:
-            executor.unload_stage(handle)
+def _open_fitter(stage: Stage) -> closing[SerialStage]:
+    return closing(SerialStage(stage, fitting=True))
 
 
 _Lines = tuple[Source, Sequence[int], MarkedBlock]
@@ -193,18 +189,18 @@ class _Counting:
     kept: Mapping[str, Mask]
     """By source, which records the filters keep."""
 
-    def merge_into(self, call: Callable[..., Any]) -> int:
+    def merge_into(self, fitter: SerialStage) -> int:
         """Count on all cores, and give the counts to a fitter. Return the number of records."""
         runtime, sources, total = self.opener.runtime, self.opener.sources, 0
         if runtime.is_for_workers(sources):
-            calls = runtime.scheduler.executor.cores * CALLS_IN_FLIGHT
+            calls = runtime.executor.cores * CALLS_IN_FLIGHT
             counted = ordered_map(self._count_on_worker, sources, calls)
         else:
             counted = self._count_blocks()
         with spanning(sources, runtime.observer), closing(counted):
             for lines, counts in counted:
                 if lines:
-                    call(Fitter.merge, counts)
+                    fitter.call(Fitter.merge, counts)
                     total += lines
         return total
 
@@ -221,9 +217,8 @@ class _Counting:
 
     def _count_blocks(self) -> Generator[_Counts]:
         runtime, sources = self.opener.runtime, self.opener.sources
-        executor = runtime.scheduler.executor
-        cores = (sources[0].settings.jobs and runtime.cores) or executor.cores
-        with runtime.scheduler.runner(self.stage, "cpu", cores, fitting=True) as runner:
+        executor, cores = runtime.executor, runtime.cores_for(sources[0].settings)
+        with open_runner(executor, self.stage, "cpu", cores, fitting=True) as runner:
             if runner.is_inline:
                 executor.expect(sum(source.file.size or 0 for source in sources), Fitter.__module__)
             kind = KINDS[runner.start().kind]
@@ -272,7 +267,7 @@ def _count_whole(
 ) -> tuple[_Counts, Inputs]:
     """On a worker, count one source. Return also the files that this has read."""
     stage, opener = stage_of(spec, cwd), Opener([[source]], Policy(), runtime)
-    with _open_fitter(stage) as call:
-        read = dict(call(Fitter.describe)[1].read)
-        lines = _Counting(stage, opener, split, kept).merge_into(call)
-        return (lines, call(Fitter.merged)), read | opener.inputs
+    with _open_fitter(stage) as fitter:
+        read = dict(fitter.call(Fitter.describe)[1].read)
+        lines = _Counting(stage, opener, split, kept).merge_into(fitter)
+        return (lines, fitter.call(Fitter.merged)), read | opener.inputs

@@ -23,8 +23,9 @@ from harness import (
     write_lines,
 )
 
-from prep_cli.executors.local import LocalExecutor, WorkerDiedError
-from prep_cli.executors.scheduler import Scheduler
+from prep_cli.executors.executor import Executor
+from prep_cli.executors.pool import WorkerDiedError
+from prep_cli.executors.stage_runner import open_runner
 from prep_cli.stages.stage import make_stage
 
 pytestmark = pytest.mark.usefixtures("folder")
@@ -155,12 +156,11 @@ def test_a_file_that_was_read_for_one_shard_counts_for_the_later_ones():
 
 def test_a_preprocessor_is_loaded_again_once_its_file_has_changed():
     write("terms", "Oslo\tLOC\n")
-    with Scheduler(LocalExecutor(1), print, shared=True) as scheduler:
+    with closing(Executor(1, shared=True)) as executor:
 
         def runner():
-            with scheduler.runner(
-                make_stage("gazetteer file=terms", os.getcwd()), "cpu", 1
-            ) as lent:
+            stage = make_stage("gazetteer file=terms", os.getcwd())
+            with open_runner(executor, stage, "cpu", 1) as lent:
                 lent.start()
                 return lent
 
@@ -171,7 +171,7 @@ def test_a_preprocessor_is_loaded_again_once_its_file_has_changed():
 
 
 def test_the_pool_outlives_a_worker():
-    with closing(LocalExecutor(2)) as executor:
+    with closing(Executor(2)) as executor:
         executor.expect(1 << 30, "os")
         wait_until(lambda: executor.call(os.getpid) != os.getpid())
         with pytest.raises(WorkerDiedError):

@@ -26,10 +26,10 @@ from prep_cli.executors.dask import bundle as path_tracing
 from prep_cli.executors.dask import tasks, worker
 from prep_cli.executors.dask.bundle import PathLookups, StageBundle, absolute, listing, option_words
 from prep_cli.executors.dask.worker import WorkerNotReadyError
-from prep_cli.executors.local import (
+from prep_cli.executors.executor import Executor
+from prep_cli.executors.pool import (
     CALLS_IN_FLIGHT,
     Arguments,
-    LocalExecutor,
     ProcessPool,
     Result,
     WorkerDiedError,
@@ -59,7 +59,7 @@ _MAX_FAILED_SETUPS = 5
 """How often one call may meet a worker that vanishes while it is being set up."""
 
 
-class DaskExecutor(LocalExecutor):
+class DaskExecutor(Executor):
     """An executor that sends its work to a Dask cluster, and connects only when there is some.
 
     It uses `jobs` cores, or as many as there are then. Each stage is loaded on this machine first.
@@ -70,21 +70,21 @@ class DaskExecutor(LocalExecutor):
     is_cluster = True
 
     def __init__(self, settings: Settings, note: Callable[[str], None]) -> None:
-        super().__init__(1)
+        super().__init__(1, note, shared=True)
+        self.cleanup.callback(self._disconnect)
         self._settings = settings
-        self._note = note
         self._stages: dict[str, RemoteStage] = {}
         self._setting_up: dict[str, threading.Lock] = defaultdict(threading.Lock)
         self._connecting = threading.Lock()
         self._connection: Connection | None = None
         self._failure: PrepError | None = None
-        self._threads: list[int] = []
+        self._worker_threads: list[int] = []
         """Each worker's number of threads."""
 
     @property
     def cores(self) -> int:
         self._connect()
-        return self._settings.jobs or max(2, sum(self._threads))
+        return self._settings.jobs or max(2, sum(self._worker_threads))
 
     def call(self, function: Callable[[*Arguments], Result], *arguments: *Arguments) -> Result:
         result: Result = self._call(None, function, *arguments)
@@ -101,9 +101,9 @@ class DaskExecutor(LocalExecutor):
         if handle.token not in self._stages:
             if self.can_inline(handle):
                 return super().call_stage(handle, method, *arguments)
-            if max(self._threads, default=0) > 1:
+            if max(self._worker_threads, default=0) > 1:
                 advice = "start them with --nworkers N --nthreads 1 to use all"
-                self._note(f"{handle.stage.name} uses one core of each worker: {advice}")
+                self.note(f"{handle.stage.name} uses one core of each worker: {advice}")
             self._stages[handle.token] = RemoteStage(handle, self, self._call)
         result: Result = self._stages[handle.token].call(method, *arguments)
         return result
@@ -111,20 +111,19 @@ class DaskExecutor(LocalExecutor):
     def expect(self, size: int, module: str) -> None:
         """Do nothing, as the workers are there already."""
 
-    def close(self) -> None:
+    def _disconnect(self) -> None:
         self._failure = PrepError("the work has been stopped")
         if self._connection:
             self._connection.close()
-        super().close()
 
     def _connect(self) -> Connection:
         """Connect and check the workers, only once, also if that fails."""
         with self._connecting:
-            if not (self._threads or self._failure):
+            if not (self._worker_threads or self._failure):
                 try:
-                    self._connection = Connection(self._settings, self._note)
-                    self._threads = self._connection.start()
-                    self.cluster_size = len(self._threads)
+                    self._connection = Connection(self._settings, self.note)
+                    self._worker_threads = self._connection.start()
+                    self.cluster_size = len(self._worker_threads)
                 except PrepError as error:
                     self._failure = error
             if self._failure:

@@ -20,7 +20,8 @@ from typing import Any, NamedTuple
 
 from prep_cli.executors.dask import bundle as path_tracing
 from prep_cli.executors.dask.bundle import PathLookups, StageBundle, is_installed, mirrored
-from prep_cli.executors.local import ProcessPool, Worker, WorkerGroup, require_gpu
+from prep_cli.executors.executor import require_gpu
+from prep_cli.executors.pool import ProcessPool, Worker, WorkerGroup
 from prep_cli.stages import tracing
 from prep_cli.stages.adapters import Items, StageResult
 from prep_cli.stages.loaded import LoadedStage, StageHandle

@@ -1,4 +1,4 @@
-"""The executor for this machine, and its pool of worker processes.
+"""The pool of worker processes on this machine.
 
 Not multiprocessing: its fork is unsafe beside threads and CUDA, and its spawn runs the user's
 script again.
@@ -19,16 +19,12 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVar, TypeVarTuple
 
 from prep_cli.system.signals import ctrl_c_blocked
 from preprocessors.errors import PrepError
-
-if TYPE_CHECKING:
-    from prep_cli.stages.loaded import StageHandle
 
 if sys.platform == "linux":
     import fcntl
@@ -176,8 +172,12 @@ class ProcessPool:
         self._takes_tasks = True
         self._idle: dict[str, list[Worker]] = defaultdict(list)
         self._closed_groups: set[str] = set()
-        self._closed = False
+        self.closed = False
         self._mutex = threading.Lock()
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise RuntimeError("the work has been stopped")
 
     def expect(self, size: int, module: str) -> None:
         """Start shared workers for this many more bytes. Each imports `module` first."""
@@ -189,18 +189,17 @@ class ProcessPool:
         """Run a function in a shared worker or in this process, whichever is free first."""
         if self._slots.empty():
             self._spawn_shared(self._workers_worth_starting())
-        while (worker := self._slots.get()) and not (worker.is_alive or self._closed):
+        while (worker := self._slots.get()) and not (worker.is_alive or self.closed):
             self._remove(None, worker)  # One source may have killed it, and the others go on.
         began = time.perf_counter()
         try:
-            if self._closed:
-                raise RuntimeError("the work has been stopped")
+            self.check_open()
             return worker.call(function, *arguments) if worker else function(*arguments)
         finally:
             with self._mutex:
                 self._calls += 1
                 self._seconds += time.perf_counter() - began
-                if worker or self._closed or len(self._ready) < _FEW_WORKERS:
+                if worker or self.closed or len(self._ready) < _FEW_WORKERS:
                     self._slots.put(worker)
                 else:
                     self._takes_tasks = False
@@ -208,7 +207,7 @@ class ProcessPool:
     def call_in(self, group: WorkerGroup, function: Callable[[], Result]) -> Result:
         """Run a function in an idle worker of a group, or else in a new one."""
         with self._mutex:
-            if self._closed or group.key in self._closed_groups:
+            if self.closed or group.key in self._closed_groups:
                 raise RuntimeError("the work has been stopped")
             is_ready = bool(idle := self._idle[group.key])
             worker = idle.pop() if is_ready else Worker(group.name)
@@ -237,7 +236,7 @@ class ProcessPool:
     def close(self) -> None:
         """End all processes. Calls that are under way fail soon after."""
         with self._mutex:
-            self._closed = True
+            self.closed = True
             workers = [worker for group in self._workers.values() for worker in group]
             idle = [worker for group in self._idle.values() for worker in group]
             self._workers.clear()
@@ -267,7 +266,7 @@ class ProcessPool:
         most = self._cores - 1 if self._cores <= _FEW_WORKERS else self._cores
         with self._mutex:
             shared = self._workers[None]
-            while not self._closed and len(shared) < min(most, count):
+            while not self.closed and len(shared) < min(most, count):
                 shared.add(worker := Worker("prep"))
                 threading.Thread(target=self._warm_up, args=[worker], daemon=True).start()
 
@@ -281,52 +280,3 @@ class ProcessPool:
 
 def _import(module: str) -> None:
     import_module(module)
-
-
-class LocalExecutor(ProcessPool):
-    """The place where tasks and stages run. Any thread may call it, and waits for the result.
-
-    It uses this process and the pool's workers. A cluster's executor extends it.
-    """
-
-    calls_per_core = 1
-    """How many calls of `call_stage` it takes to keep one core busy."""
-    is_cluster = False
-    cluster_size: int | None = None
-    """How many workers the cluster has, once it has been used."""
-    gpu: str | None = None
-    """The name of a GPU that other machines have used."""
-
-    @property
-    def cores(self) -> int:
-        """How many cores there are to keep busy."""
-        return self._cores
-
-    def can_inline(self, handle: StageHandle) -> bool:
-        """Tell whether a task can load and run this stage by itself, wherever it is."""
-        stage = handle.stage
-        return stage.is_built_in if handle.fitting else stage.can_inline(handle.device)
-
-    def call_stage(
-        self, handle: StageHandle, method: Callable[..., Result], *arguments: Any
-    ) -> Result:
-        """Do `handle.call` where the stage runs. The first call must be of `describe`.
-
-        One caller at a time always gets the same process.
-        """
-        if not handle.in_workers:
-            return handle.call(method, *arguments)
-        group = WorkerGroup(handle.token, handle.stage.name, partial(handle.load, handle.pickled))
-        return self.call_in(group, partial(handle.call, method, *arguments))
-
-    def unload_stage(self, handle: StageHandle) -> None:
-        """Free a stage, and end its processes on this machine."""
-        handle.unload()
-        self.close_group(handle.token)
-
-
-def require_gpu() -> None:
-    """Raise if this process cannot open a GPU."""
-    from preprocessors.device import open_gpu
-
-    open_gpu()
