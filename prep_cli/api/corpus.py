@@ -160,12 +160,11 @@ class BaseCorpus(Generic[Row]):
 
     def fit(self, *, keep_state: bool = False, **split: Unpack[SplitOptions]) -> "list[Fitted]":
         """Fit each stateful preprocessor on all the sources that name it, and write its state."""
-        from prep_cli.dataset.selection import Split
         from prep_cli.training.fitting import fit
 
         refuse_others(split, SplitOptions)
         with self._job(Policy(on_cluster=True), reading=split) as job:
-            return list(fit(job.opener, Split(**job.reading), keep_state=keep_state))
+            return list(fit(job.opener, keep_state=keep_state))
 
     def batches(self, **options: Unpack[BatchOptions]) -> "Batches":
         """Return batches of ids for a training loop: shuffled, and of similar length or packed."""
@@ -175,7 +174,7 @@ class BaseCorpus(Generic[Row]):
         # A run that began before an upgrade of prep must resume on the same ids.
         policy = Policy(needs_ids=True, older_versions=True)
         with self._job(policy, reading={**self._options, **options}) as job:
-            return Batches(job.opener.open_all, job.observer.warn, **job.reading)
+            return Batches(job.opener.open_all, job.observer.warn, **job.opener.reading)
 
     def export(self, output: Path, **options: Any) -> bool:
         """Do as `prep export`, with its options as keywords. Return False if it was up to date."""
@@ -222,7 +221,7 @@ class BaseCorpus(Generic[Row]):
                 is_named = opener.aligned or job.names == [job.sources[0].path]
                 names = [None if is_named else first.path for first, *_ in opener.groups]
                 render = partial(to_pointers, names, split_fields=split_fields)
-                with closing(read_records(opener, Reading.of(**job.reading), render)) as chunks:
+                with closing(read_records(opener, render)) as chunks:
                     for chunk in chunks:
                         yield from to_records(chunk)
 

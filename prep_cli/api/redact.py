@@ -104,7 +104,6 @@ def _count(block: MaskedBlock, counts: Tally) -> None:
     # An entity's cell has as many cells before it as have ended before its placeholder.
     is_end = np.isin(np.frombuffer(block.masked, np.uint8), list(b"\n" + FIELD_BREAK + SIDE_BREAK))
     cells = np.searchsorted(np.flatnonzero(is_end), block.entities.byte_offset).tolist()
-    labels = (block.placeholders[index][0] for index in block.entities.placeholder_id)
-    found = Counter(zip(map(names.__getitem__, cells), labels, strict=True))
+    found = Counter(zip(map(names.__getitem__, cells), block.labels(), strict=True))
     for (name, label), count in found.items():
         counts[name][label] += count

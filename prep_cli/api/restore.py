@@ -42,7 +42,7 @@ def restore_items(job: Job, items: Iterable[Any], how: RestoreOptions) -> Iterat
 
     with ExitStack() as stack:
         given = stack.enter_context(spooled(blocks))
-        records = MaskedRecords(job.opener, job.names, job.reading)
+        records = MaskedRecords(job.opener, job.names)
         restorer = Restorer(records, given, "the text to restore", stack, problems.extend, how)
         if not is_rows:
             return checked(restorer.texts(), stack.pop_all(), how.strict)

@@ -1,19 +1,14 @@
 """`train` and `evaluate`, for Python."""
 
-import os
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Unpack
 
 from prep_cli.api.corpus import Corpus, CorpusOptions, Path, refuse_others
-from prep_cli.building.opener import Opener
-from prep_cli.dataset.selection import take_options
 from prep_cli.job.outputs import Outputs
 from prep_cli.stages.settings import WholePipeline, as_preprocessors
 from prep_cli.system.storage import normalize
 from prep_cli.training.evaluation import Labelling, Scores, evaluate_pipeline
-from prep_cli.training.loop import Hooks, Schedule, Step, Trained, Training, load_training_data
-from preprocessors.builtins.tagger.model import FORMAT, unpack_arrays
-from preprocessors.errors import UsageError
+from prep_cli.training.loop import Hooks, Step, Trained, train_on
 
 
 class TrainingOptions(CorpusOptions, total=False):
@@ -73,33 +68,8 @@ def train(
     keys["output"] = normalize(output)
     corpus = Corpus(data, _whole(preprocessors), **given)
     with corpus._job(outputs=Outputs(others=[keys["output"]])) as job:
-        hooks = Hooks(on_step, on_eval, job.observer.note)
-        return train_on(job.opener, keys, hooks, distil=preprocessors is not None)
-
-
-def train_on(opener: Opener, keys: dict[str, Any], hooks: Hooks, *, distil: bool) -> Trained:
-    """Load the data and train. `keys` has the `output`, and any of the `TRAINING_KEYS`."""
-    schedule = Schedule(**take_options(Schedule, keys))
-    labelling = Labelling(**take_options(Labelling, keys))
-    output, gold, fraction = keys["output"], keys.get("eval"), keys.get("valid_fraction")
-    if output == "-" or (os.path.exists(output) and not _is_replaceable(output)):
-        message = f"{output} exists and is not a tagger model; refusing to overwrite"
-        raise UsageError(message, "Name another file for the model.")
-    data = load_training_data(
-        opener, labelling, distil=distil, evaluate_on=gold, valid_fraction=fraction
-    )
-    device = opener.sources[0].settings.device
-    return Training(data, schedule, output, device).run(hooks, force=keys.get("force", False))
+        return train_on(job.opener, keys, Hooks(on_step, on_eval), distil=preprocessors is not None)
 
 
 def _whole(preprocessors: Sequence[object] | object | None) -> WholePipeline | None:
     return None if preprocessors is None else WholePipeline(as_preprocessors(preprocessors) or ())
-
-
-def _is_replaceable(path: str) -> bool:
-    if not os.path.isfile(path):
-        return False
-    try:
-        return not os.path.getsize(path) or unpack_arrays(path)[0].get("format") == FORMAT
-    except (OSError, ValueError):
-        return False

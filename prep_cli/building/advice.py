@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
+from prep_cli.building.configured import ConfiguredSource
 from prep_cli.cache.freshness import CacheStatus
 from prep_cli.masking.placeholders import KEY_VARIABLE, Template
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, Policy, Settings
@@ -20,15 +21,14 @@ _BLANKS = {"KEY": "KEY stands for the key's file. ", "=NAME": "NAME stands for y
 class Advice:
     """What to say of a source whose side file has this status."""
 
-    source: str
+    source: ConfiguredSource
     status: CacheStatus
-    settings: Settings
     policy: Policy
 
     @property
     def config(self) -> PipelineConfig:
         """The pipeline that is asked for: the flags over the recorded one."""
-        settings, recorded = self.settings, self.status.recorded
+        settings, recorded = self.source.settings, self.status.recorded
         if not recorded:
             return settings.config
         first = recorded.reference
@@ -39,7 +39,7 @@ class Advice:
     def needs_ids(self) -> UsageError:
         how = "An encoder gives them, as `vocab` also does after `prep fit`."
         command = self._command(repeats=True, more=[_ENCODER])
-        message = f"{self.source} has no ids, as its pipeline has no encoder"
+        message = f"{self.source.path} has no ids, as its pipeline has no encoder"
         return UsageError(message, f"{how} {command}")
 
     def not_replaceable(self, kind: type[PrepError] = PrepError) -> PrepError:
@@ -51,7 +51,7 @@ class Advice:
 
     def not_fresh(self) -> PrepError:
         """Return the error for a job that may not rebuild the side file."""
-        status, source = self.status, self.source
+        status, source = self.status, self.source.path
         if not (status.is_ours or self.policy.force):
             return self.not_replaceable(NotCachedError if self.policy.cached else PrepError)
         policy = self.policy
@@ -76,7 +76,7 @@ class Advice:
 
     def _command(self, repeats: bool, *, force: bool = False, more: Sequence[str] = ()) -> str:
         """Return a `prep run`, or if it `repeats`, the user's own command with what that lacks."""
-        config, settings, recorded = self.config, self.settings, self.status.recorded
+        config, settings, recorded = self.config, self.source.settings, self.status.recorded
         specs = [spec for spec in config.preprocessors if spec is not None]
         if len(specs) < len(config.preprocessors) or not specs:
             return "Its pipeline came from Python: name it there, and call Corpus.run()."
@@ -99,9 +99,9 @@ class Advice:
 
     def _flags(self, specs: Sequence[str], given: Settings) -> list[str]:
         """Return the flags for these specs, and for the settings that are not among the `given`."""
-        config, default = self.config, self.settings.by_suffix(PipelineConfig())
+        config, default = self.config, self.source.settings.by_suffix(PipelineConfig())
         is_default = not (recorded := self.status.recorded) or recorded.header.config.is_default
-        is_implied = is_default or not self.settings.names_pipeline
+        is_implied = is_default or not self.source.settings.names_pipeline
         is_implied &= tuple(specs) == default.preprocessors
         words = [] if is_implied else [word for spec in specs for word in ("-p", spec)]
         for name in OUTPUT_SETTINGS:
@@ -110,26 +110,26 @@ class Advice:
                 words += config.flags(name)
         for field in self._forgotten_fields():
             words += ["--field", field]
-        has_key = self.settings.key_file or os.environ.get(KEY_VARIABLE)
+        has_key = self.source.settings.key_file or os.environ.get(KEY_VARIABLE)
         return words + ["--key-file", "KEY"] * (Template(config.placeholder).keyed and not has_key)
 
     def _forgotten_fields(self) -> list[str]:
         """Return the recorded fields that --field leaves out, if the recorded pipeline is kept."""
-        named, recorded = self.settings.fields, self.status.recorded
+        named, recorded = self.source.settings.fields, self.status.recorded
         then = recorded.header.config if recorded else PipelineConfig()
         is_default = then.preprocessors == PipelineConfig.preprocessors
-        if self.settings.names_pipeline or is_default or not (named and then.table):
+        if self.source.settings.names_pipeline or is_default or not (named and then.table):
             return []
         return [field for field in then.table.fields if field not in named]
 
     def _sources(self, cwd: str) -> list[str]:
         if first := self.config.aligned_to:
-            sides = shortest(absolute(first, self.settings.folder)), self.source
+            sides = shortest(absolute(first, self.source.settings.folder)), self.source.path
             return [*(_seen_from(cwd, side) for side in sides), "--aligned"]
-        return [_seen_from(cwd, self.settings.found_in or self.source)]
+        return [_seen_from(cwd, self.source.settings.found_in or self.source.path)]
 
     def _side_file_flags(self, cwd: str) -> list[str]:
-        settings, format = self.settings, self.status.location.format
+        settings, format = self.source.settings, self.status.location.format
         values = {
             "--key-file": settings.key_file and _seen_from(cwd, settings.key_file),
             "--store": settings.store,

@@ -18,10 +18,10 @@ from xxhash import xxh3_128_digest
 from prep_cli.building.messages import Observer
 from prep_cli.building.plan import BlockResult, BuildPlan, finish_in_kernel
 from prep_cli.cache.manifest import Fingerprint
-from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.writer import Entry, Journal
 from prep_cli.executors.executor import Executor
-from prep_cli.masking.masked_block import TitleEntities, title_as_row
+from prep_cli.masking.masked_block import NumberedBlock, TitleEntities, title_as_row
 from prep_cli.sources.source import Layout, SourceBlock
 from prep_cli.stages.settings import ResolvedPipeline
 from prep_cli.stages.stage import Stage, dependency_paths, older_keys

@@ -5,8 +5,9 @@ from __future__ import annotations
 import errno
 import os
 import time
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING
@@ -26,7 +27,8 @@ from prep_cli.building.messages import (
     needs_text,
     require_spans,
 )
-from prep_cli.building.notes import suggest_kernel, warn_of_stages
+from prep_cli.building.notes import suggest_kernel, warn_of_stages, warn_of_stored_text
+from prep_cli.building.opened import Opened
 from prep_cli.building.plan import BlockResult, BuildPlan, kernel_extractors
 from prep_cli.building.runtime import Runtime
 from prep_cli.cache.container import VERSION
@@ -34,6 +36,7 @@ from prep_cli.cache.freshness import CacheStatus
 from prep_cli.cache.history import HistoryTracker
 from prep_cli.cache.locations import (
     Location,
+    Recorded,
     beside,
     in_user_cache,
     latest_formats,
@@ -46,15 +49,16 @@ from prep_cli.cache.manifest import (
     Fingerprint,
     Header,
     History,
+    Inputs,
     Manifest,
     Totals,
     encoder_among,
 )
-from prep_cli.cache.side_file import NumberedBlock, SideFile, UnusableError
+from prep_cli.cache.side_file import SideFile, UnusableError
 from prep_cli.cache.writer import SideFileWriter
 from prep_cli.executors.executor import require_gpu
 from prep_cli.executors.pool import CALLS_IN_FLIGHT
-from prep_cli.masking.masked_block import needs_spans
+from prep_cli.masking.masked_block import NumberedBlock, needs_spans
 from prep_cli.sources.source import Reader, SourceBlock, check_format
 from prep_cli.stages.settings import Policy, Settings
 from prep_cli.stages.stage import KINDS, LineError, Stage
@@ -97,8 +101,12 @@ class Build:
         check_format(self.file.path, self.settings.source_format)
         self.executor = self.runtime.executor
 
-    def run(self, *, streaming: bool) -> Generator[NumberedBlock, None, tuple[Summary, Manifest]]:
-        """Yield the blocks if `streaming`. Return what was done, and what came of it."""
+    def run(self) -> Opened:
+        deque(self.blocks(streaming=False), maxlen=0)
+        return self.opened
+
+    def blocks(self, *, streaming: bool = True) -> Generator[NumberedBlock]:
+        """Build, and yield the blocks if `streaming`. After the last, the result is in `opened`."""
         began, writer, path = time.perf_counter(), self.writer, self.source.path
         own = self.source.all_locations
         reusable = [] if self.policy.force else [*own, *self.source.also_reusable, *trials(own)]
@@ -164,7 +172,27 @@ class Build:
         seconds, device = time.perf_counter() - began, self._gpu(stages) or "cpu"
         workers = self.runtime.workers
         summary = Summary(path, saved, lines, processed, seconds, True, device, workers=workers)
-        return summary.with_totals(totals, manifest), manifest
+        inputs = manifest.inputs(path, self.pipeline)
+        if writer and saved:
+            self._after_saving(writer.location, header, inputs)
+        summary = summary.with_totals(totals, manifest)
+        self.opened = Opened(summary, inputs, manifest.identity, manifest)
+
+    def _after_saving(self, location: Location, header: Header, inputs: Inputs) -> None:
+        """Clear away what the new side file replaces, and note it in the user's cache."""
+        source, settings = self.source, self.settings
+        if source.is_remote:  # This spares the next run its download.
+            SideFile(location.path).mark_verified()
+        source.maintain(location, inputs)
+        if not settings.part_of:
+            with suppress(OSError):
+                os.unlink(location.trial)
+        if header.store != "text":
+            is_elsewhere = bool(settings.side_file or settings.cache_dir or location.is_fallback)
+            warn_of_stored_text(self.observer, source.path, is_elsewhere)
+        if not source.is_temporary:  # The shards of a folder share one note.
+            subject = os.path.dirname(source.path) if settings.found_in else source.path
+            Recorded(location, header).remember(subject)
 
     def _header(self, plan: BuildPlan) -> Header:
         folder, generation = ".", 0
@@ -194,10 +222,8 @@ class Build:
         def runner_of(stage: Stage) -> StageRunner:
             from prep_cli.executors.stage_runner import open_runner
 
-            cores = self.runtime.cores_for(self.settings)
-            return stack.enter_context(
-                open_runner(self.executor, stage, self.settings.device, cores)
-            )
+            device, cores = self.settings.device, self.runtime.cores_for(self.settings)
+            return stack.enter_context(open_runner(self.executor, stage, device, cores))
 
         pairs = zip(self.pipeline.stages, fingerprints, strict=True)
         return [DependencyTracker(stage, fingerprint, runner_of) for stage, fingerprint in pairs]
@@ -235,7 +261,7 @@ class Build:
     def _check_request(self, stages: list[Fingerprint]) -> None:
         """Raise if the stages do not give what is asked for."""
         if self.policy.needs_ids and not encoder_among(stages):
-            raise Advice(self.source.path, self.status, self.settings, self.policy).needs_ids()
+            raise Advice(self.source, self.status, self.policy).needs_ids()
         table = self.file.table
         sides = table.fields if table and table.aligned else self.settings.sides
         name, has_fields = self.file.name, table and table.format != "documents"
@@ -326,7 +352,7 @@ def open_writer(
             writer = stack.enter_context(closing(SideFileWriter(location)))
             with writing(location.path):
                 try:
-                    _check_replaceable(source, settings, location, policy)
+                    _check_replaceable(configured, location, policy)
                     is_locked = writer.acquire(partial(observer.note, waiting) if wait else None)
                     break
                 except OSError as error:
@@ -344,19 +370,19 @@ def open_writer(
         yield writer if is_locked else None
 
 
-def _check_replaceable(source: str, settings: Settings, location: Location, policy: Policy) -> None:
+def _check_replaceable(source: ConfiguredSource, location: Location, policy: Policy) -> None:
     """Raise now what would otherwise be raised by the rename, after all the work."""
     path = location.path
     if is_url(path):
         prepare_upload(path)
     else:
-        _check_local(location, settings)
+        _check_local(location, source.settings)
     if exists(path) and not policy.force:
         try:
             SideFile(path).close()
         except UnusableError as error:
             if not (status := CacheStatus.unusable(location, error)).is_ours:
-                raise Advice(source, status, settings, policy).not_replaceable() from None
+                raise Advice(source, status, policy).not_replaceable() from None
 
 
 def _check_local(location: Location, settings: Settings) -> None:

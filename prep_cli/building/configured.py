@@ -8,10 +8,13 @@ from typing import Any
 
 from prep_cli.cache.history import Receipts
 from prep_cli.cache.locations import Location, Recorded, latest_formats, locations, read_manifest
+from prep_cli.cache.manifest import Inputs
+from prep_cli.cache.writer import remove_others
 from prep_cli.masking.placeholders import NONE
 from prep_cli.sources.source import STDIN, Source
 from prep_cli.stages.settings import STORES, PipelineConfig, Settings
-from prep_cli.system.paths import same_file
+from prep_cli.system.atomic import touch_after
+from prep_cli.system.paths import restrict, same_file
 from prep_cli.system.storage import is_url
 from preprocessors.errors import UsageError
 
@@ -86,10 +89,12 @@ class ConfiguredSource:
         shard = Recorded.recall(os.path.dirname(self.path))
         return [shard.for_peer()] if shard else []
 
-    def remember(self, recorded: Recorded) -> None:
-        """Note its new side file in the user's cache. The shards of a folder share one note."""
-        if not self.is_temporary:
-            recorded.remember(os.path.dirname(self.path) if self.settings.found_in else self.path)
+    def maintain(self, location: Location, inputs: Inputs) -> None:
+        """Make a side file its only one, no more readable than itself, and for Make no older."""
+        remove_others(location, self.all_locations)
+        if self.settings.side_file or not os.path.islink(location.path):
+            restrict(location.path, self.path)
+            touch_after(location.path, inputs)
 
     def config(self, *, cache: bool = True) -> PipelineConfig:
         """Return the settings of the records that a reader gets: as given, or else as recorded."""

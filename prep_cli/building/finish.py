@@ -13,13 +13,13 @@ from prep_cli.cache import container
 from prep_cli.cache.container import pack_block, pack_spans
 from prep_cli.cache.manifest import Totals
 from prep_cli.cache.records import RecordBlock
-from prep_cli.cache.side_file import NumberedBlock
 from prep_cli.cache.spans import dump_spans
 from prep_cli.masking.headings import find_headed, find_in_name_columns, find_keyed
 from prep_cli.masking.mask import gather_values, marked, mask, merge_overlaps, moved
 from prep_cli.masking.masked_block import (
     LineValues,
     MaskedBlock,
+    NumberedBlock,
     PackedSpans,
     TitleEntities,
     needs_spans,

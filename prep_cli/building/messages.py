@@ -2,7 +2,7 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -56,6 +56,9 @@ class Summary:
             counts = [count for part in parts if (count := getattr(part, name)) is not None]
             return sum(counts) if counts else None
 
+        dropped = Counter[str]()
+        for part in parts:
+            dropped.update(part.dropped)
         counts = "lines", "processed", "entities", "mismatched", "tokens", "unknown", "missing"
         return cls(
             source=source,
@@ -64,7 +67,7 @@ class Summary:
             rebuilt=any(part.rebuilt for part in parts),
             device=next((part.device for part in parts if part.device != "cpu"), "cpu"),
             workers=max((part.workers for part in parts if part.workers), default=None),
-            dropped=sum_dropped(part.dropped for part in parts),
+            dropped=dict(dropped),
             warnings=tuple(dict.fromkeys(warning for part in parts for warning in part.warnings)),
             **{name: total(name) for name in counts},
         )
@@ -82,13 +85,6 @@ class Summary:
             unknown=totals.unknown if has_unknown else None,
             dropped=dict(zip_longest(manifest.filters, totals.dropped, fillvalue=0)),  # type: ignore[arg-type]
         )
-
-
-def sum_dropped(parts: Iterable[Mapping[str, int] | None]) -> dict[str, int]:
-    total = Counter[str]()
-    for part in parts:
-        total.update(part)
-    return dict(total)
 
 
 class Observer:

@@ -19,13 +19,8 @@ from typing import TYPE_CHECKING, Any
 from prep_cli.building.configured import ConfiguredSource, Group
 from prep_cli.building.messages import Observer, line_counts_differ, needs_text
 from prep_cli.building.notes import suggest_kernel
-from prep_cli.building.opening import (
-    Opened,
-    check_source,
-    open_if_fresh,
-    open_source,
-    stream_source,
-)
+from prep_cli.building.opened import Opened
+from prep_cli.building.opening import check_source, open_if_fresh, open_source, stream_source
 from prep_cli.building.runtime import SAME_FILES, Runtime
 from prep_cli.cache.history import Receipt
 from prep_cli.cache.locations import Location, Recorded
@@ -51,6 +46,8 @@ class Opener:
     groups: Sequence[Group]
     policy: Policy
     runtime: Runtime
+    reading: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords of a `Reading`: which of their records are wanted, and in what order."""
     opened: dict[ConfiguredSource, Opened] = field(default_factory=dict)
     """Those that have been opened, or streamed to their end. A `part` shares it."""
     receipt: Receipt | None = None
@@ -76,11 +73,15 @@ class Opener:
         return vars(self) | {"runtime": None}  # A task has its own.
 
     @property
+    def observer(self) -> Observer:
+        return self.runtime.observer
+
+    @property
     def sources(self) -> list[ConfiguredSource]:
         return [*chain(*self.groups)]
 
     @property
-    def names(self) -> list[list[str]]:
+    def paths(self) -> list[list[str]]:
         return [[source.path for source in group] for group in self.groups]
 
     @property
@@ -135,7 +136,7 @@ class Opener:
     def if_fresh(self, source: ConfiguredSource) -> Opened | None:
         """Open a source if that takes no build."""
         if source not in self.opened:
-            found = open_if_fresh(source, self.policy, self.runtime.observer)
+            found = open_if_fresh(source, self.policy, self.observer)
             if isinstance(found, Opened):
                 self.opened[source] = found.closed() if len(self.groups) > 1 else found
         return self.opened.get(source)
@@ -170,9 +171,9 @@ class Opener:
         return Explainer([self.opened[first].sides for first, *_ in self.groups])
 
     @contextmanager
-    def giving_out(self, reading: Mapping[str, Any]) -> Iterator[Opener]:
+    def giving_out(self) -> Iterator[Opener]:
         """Provide itself, and keep receipts for `restore` of the text that is read to its end."""
-        receipt = Receipt.now(reading)
+        receipt = Receipt.now(self.reading)
         yield replace(self, receipt=receipt)
         for source in self.sources:
             if (opened := self._saved(source)) and not source.file.is_stream:

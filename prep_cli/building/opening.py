@@ -6,93 +6,25 @@ The choice between reading a side file and building it is made here.
 import os
 import sys
 import time
-from collections.abc import Generator, Sequence
+from collections.abc import Generator
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from dataclasses import replace
 
 from prep_cli.building.advice import Advice
 from prep_cli.building.configured import ConfiguredSource
-from prep_cli.building.messages import Observer, Summary
-from prep_cli.building.notes import explain_rebuild, explain_serving, warn_of_stored_text
-from prep_cli.building.runtime import SAME_FILES, Runtime
+from prep_cli.building.messages import Observer
+from prep_cli.building.notes import explain_rebuild, explain_serving
+from prep_cli.building.opened import Opened
+from prep_cli.building.runtime import Runtime
 from prep_cli.cache.freshness import CacheStatus, FreshnessChecker
 from prep_cli.cache.history import Receipt
-from prep_cli.cache.locations import Location, Recorded, beside
-from prep_cli.cache.manifest import Inputs, Manifest
-from prep_cli.cache.side_file import Drops, NumberedBlock, Render, Rendered, SideFile, UnusableError
-from prep_cli.cache.writer import remove_others, sweep
+from prep_cli.cache.locations import Location, beside
+from prep_cli.cache.side_file import Render, Rendered, SideFile, UnusableError
+from prep_cli.cache.writer import sweep
 from prep_cli.sources.source import pipe_error
 from prep_cli.stages.settings import Policy
-from prep_cli.system.atomic import touch_after
-from prep_cli.system.paths import restrict, signature
-from preprocessors.errors import NotCachedError, PrepError
-
-if TYPE_CHECKING:
-    from prep_cli.building.build import Build
-
-
-@dataclass(frozen=True)
-class Opened:
-    """A source's records: where they are, what they depend on, and what it took to get them.
-
-    Another process can be sent one, and then reads the same records with no further check.
-    """
-
-    summary: Summary
-    inputs: Inputs
-    identity: tuple[str, ...]
-    known_manifest: Manifest | None
-    """It grows with the source, and so is not sent to other processes."""
-    side_file: SideFile | None = None
-    """The open file. If there is none, `records` opens the one that the summary names."""
-    is_stale: bool = False
-    """Whether the policy has let a side file pass that a run would replace."""
-    drops: Drops | None = None
-    sides: Sequence[tuple[str, SideFile]] = ()
-    """With `drops`, the path and side file of each side that had a say in them."""
-
-    @classmethod
-    def of(cls, source: str, side_file: SideFile, inputs: Inputs) -> Self:
-        """Return the records of a side file that did not have to be built."""
-        manifest = side_file.manifest
-        summary = Summary(source, side_file.path, manifest.lines, 0, 0, False, "cpu")
-        summary = summary.with_totals(manifest.totals, manifest)
-        return cls(summary, inputs, manifest.identity, manifest, side_file)
-
-    def __getstate__(self) -> dict[str, Any]:
-        drops = self.drops and self.drops._replace(copies=None)
-        return vars(Opened(self.summary, self.inputs, self.identity, None, drops=drops))
-
-    @cached_property
-    def manifest(self) -> Manifest:
-        return self.known_manifest or self.records().manifest
-
-    @property
-    def is_saved(self) -> bool:
-        return bool(self.side_file or self.summary.side_file)
-
-    def records(self) -> SideFile:
-        side_file = self.side_file or self.reopened().side_file
-        assert side_file
-        return side_file.with_drops(self.drops) if self.drops else side_file
-
-    def reopened(self) -> "Opened":
-        source = self.summary.source
-        side_file = self.side_file or SideFile(self.summary.side_file or "", source)
-        if not self.side_file and side_file.manifest.identity != self.identity:
-            problem = "its side file has just been replaced, or a worker sees other files"
-            raise NotCachedError(f"{source}: {problem}", f"Run prep again. {SAME_FILES}")
-        return replace(self, side_file=side_file)
-
-    def closed(self) -> "Opened":
-        if self.side_file:
-            self.side_file.close()
-        return replace(self, side_file=None)
-
-    def with_summary(self, **changes: Any) -> "Opened":
-        return replace(self, summary=replace(self.summary, **changes))
+from prep_cli.system.paths import signature
+from preprocessors.errors import PrepError
 
 
 def check_source(
@@ -138,12 +70,12 @@ def open_if_fresh(
         side_file.require_source()
     explain_serving(observer, source.file, status, warn=not policy.as_is)
     if policy.needs_ids and not side_file.manifest.encoder:
-        raise Advice(source.path, status, source.settings, policy).needs_ids()
+        raise Advice(source, status, policy).needs_ids()
     if policy.is_run:
         sweep(status.location)
         location = _hide(source, status.location)
         side_file.path = location.path
-        _maintain(source, location, status.inputs)
+        source.maintain(location, status.inputs)
     opened = Opened.of(source.path, side_file, status.inputs)
     opened = opened.with_summary(seconds=time.perf_counter() - began)
     return replace(opened, is_stale=bool(status.upgraded))
@@ -171,8 +103,7 @@ def open_source(
             if isinstance(status, Opened):
                 return status
         explain_rebuild(runtime.observer, source, status, policy.force)
-        (built,) = _run(Build(source, policy, runtime, status, writer, reference), streaming=False)
-        assert isinstance(built, Opened)
+        built = Build(source, policy, runtime, status, writer, reference).run()
         return replace(built, side_file=SideFile(writer.location.path, source.path))
 
 
@@ -229,11 +160,10 @@ def stream_source(
                 explain_rebuild(observer, source, status, policy.force)
             policy = replace(policy, force=policy.force or not is_kept)
             build = Build(source, policy, runtime, status, writer, reference)
-            for item in stack.enter_context(closing(_run(build, streaming=True))):
-                if isinstance(item, Opened):
-                    built = item
-                elif has_started := has_started or item[0] == next_line:
-                    yield render(*item)  # The same bytes are cut into the same blocks.
+            for first_line, masked in stack.enter_context(closing(build.blocks())):
+                if has_started := has_started or first_line == next_line:
+                    yield render(first_line, masked)  # The same bytes are cut into the same blocks.
+            built = build.opened
     finally:
         is_lost = has_started and not (source.file.is_stream or (built and built.is_saved))
         if receipt and is_lost and not sys.is_finalizing():
@@ -272,14 +202,6 @@ def _hide(source: ConfiguredSource, location: Location) -> Location:
     return location
 
 
-def _maintain(source: ConfiguredSource, location: Location, inputs: Inputs) -> None:
-    """Make a side file its source's only one, no more readable than that, and for Make no older."""
-    remove_others(location, source.all_locations)
-    if source.settings.side_file or not os.path.islink(location.path):
-        restrict(location.path, source.path)
-        touch_after(location.path, inputs)
-
-
 def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: CacheStatus) -> None:
     """Raise unless the policy lets a side file be built.
 
@@ -288,7 +210,7 @@ def _require_rebuildable(source: ConfiguredSource, policy: Policy, status: Cache
     settings = source.settings
     if not policy.cached:
         source.file.check_readable()
-    advice = Advice(source.path, status, settings, policy)
+    advice = Advice(source, status, policy)
     is_named = policy.is_run and settings.names_pipeline
     if policy.cached or not (is_named or advice.config == settings.config):
         raise advice.not_fresh()
@@ -308,23 +230,3 @@ def _read(
                 observer.advance(line_bytes * entry.lines)
         finally:
             observer.end()
-
-
-def _run(build: "Build", *, streaming: bool) -> Generator[NumberedBlock | Opened]:
-    """Yield the blocks if `streaming`, and last of all the result."""
-    summary, manifest = yield from build.run(streaming=streaming)
-    source, settings = build.source, build.settings
-    inputs = manifest.inputs(source.path, settings.pipeline)
-    if build.writer and summary.side_file:
-        location = build.writer.location
-        if source.is_remote:  # This spares the next run its download.
-            SideFile(location.path).mark_verified()
-        _maintain(source, location, inputs)
-        if not settings.part_of:
-            with suppress(OSError):
-                os.unlink(location.trial)
-        is_elsewhere = bool(settings.side_file or settings.cache_dir or location.is_fallback)
-        if manifest.header.store != "text":
-            warn_of_stored_text(build.observer, source.path, is_elsewhere)
-        source.remember(Recorded(location, manifest.header))
-    yield Opened(summary, inputs, manifest.identity, manifest)

@@ -76,7 +76,7 @@ class HistoryTracker:
                 return _values_by_line(self._old.block(index))
             from prep_cli.cache.spans import load_if_same
 
-            values = b"\n".join(value for line in new for value in line[2::2])
+            values = "\n".join(value for line in new for value in line[2::2]).encode()
             with self._old.fields(index) as fields:
                 block = load_if_same(fields, original, values)
             if block:
@@ -86,10 +86,7 @@ class HistoryTracker:
 
 def _values_by_line(block: MaskedBlock) -> list[_Values]:
     lines: list[_Values] = [[bool(drop)] for drop in block.dropped or bytes(block.line_count)]
-    rows = zip(
-        block.entities.line, block.entities.placeholder_id, block.values.split(b"\n"), strict=False
-    )
-    for line, index, value in rows:
+    for line, index, value in block.entity_values():
         lines[line] += block.placeholders[index][1], value
     return lines
 

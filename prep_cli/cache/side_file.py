@@ -25,9 +25,6 @@ from prep_cli.system.zstd import compress, decompress
 from preprocessors.breaks import with_newlines
 from preprocessors.errors import NotCachedError
 
-NumberedBlock = tuple[int, MaskedBlock]
-"""A block, after the number of its first line."""
-
 Rendered = TypeVar("Rendered")
 Render = Callable[[int, MaskedBlock], Rendered]
 """Turns a numbered block into what the caller wants. It is called from several threads."""

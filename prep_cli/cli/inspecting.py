@@ -76,8 +76,7 @@ def status(sources: tuple[str, ...], check: bool, as_json: bool, **shared: Any) 
             report(f"{source.path}: {found.state}")
             for reason in found.reasons:
                 report(f"  {found.location.path}: {reason}")
-            advice = Advice(source.path, found, source.settings, job.policy).not_fresh().advice
-            report(f"  {advice}")
+            report(f"  {Advice(source, found, job.policy).not_fresh().advice}")
     if check and not all_fresh:
         click.get_current_context().exit(NotCachedError.exit_status)
 
@@ -217,7 +216,7 @@ def stats(
       prep stats corpus.txt --top 10
     """
     from prep_cli.building.messages import with_spans
-    from prep_cli.building.opening import Opened
+    from prep_cli.building.opened import Opened
     from prep_cli.cli.console import open_job
     from prep_cli.masking.placeholders import Template
     from prep_cli.output.statistics import CorpusStats, in_natural_order

@@ -29,11 +29,10 @@ def fit(sources: tuple[str, ...], keep_state: bool, as_json: bool, **shared: Any
       prep fit corpus.txt -p rules -p 'vocab state=vocab.json size=30000'
     """
     from prep_cli.cli.console import open_job
-    from prep_cli.dataset.selection import Split
     from prep_cli.training.fitting import fit
 
     job, console = open_job(sources, find="named", on_cluster=True, **shared)
-    for done in fit(job.opener, Split(**job.reading), keep_state=keep_state):
+    for done in fit(job.opener, keep_state=keep_state):
         work = f"fitted on {counted(done.lines, 'line')} in {done.seconds:.2f} s -> {done.state}"
         details = "; ".join(filter(None, [done.description, work]))
         console.note(f"{done.preprocessor}: {details}")
@@ -76,9 +75,10 @@ def train(sources: tuple[str, ...], as_json: bool, **shared: Any) -> None:
       prep train train.conll --eval dev.conll -o model.npz
       prep train sample.txt -p ner -o model.npz
     """
-    from prep_cli.api.training import TRAINING_KEYS, train_on
+    from prep_cli.api.training import TRAINING_KEYS
     from prep_cli.cli.console import load_config, open_job
     from prep_cli.stages.settings import WholePipeline
+    from prep_cli.training.loop import train_on
 
     keys = load_config(dict(shared)).training()
     given = options.take(shared, "output", *TRAINING_KEYS)
@@ -122,7 +122,7 @@ def _hooks(console: "Console") -> "Hooks":
         shown["F1"] = f"{scores.f1:.1f}"
         console.detail(f"step {step.step:,}: loss {step.loss:.4f}, F1 {scores.f1:.1f}")
 
-    return Hooks(on_step, on_eval, console.note)
+    return Hooks(on_step, on_eval)
 
 
 def _summarise(trained: "Trained", console: "Console") -> None:

@@ -51,9 +51,10 @@ class Reading:
 
 
 def read_records(
-    opener: Opener, reading: Reading, render: Callable[[SelectedRows], list[Item]]
+    opener: Opener, render: Callable[[SelectedRows], list[Item]]
 ) -> Generator[list[Item]]:
-    """Yield lists of what `render` makes of each line."""
+    """Yield lists of what `render` makes of each line that the opener's `reading` asks for."""
+    reading = Reading.of(**opener.reading)
     needs_whole = reading.order.shuffle or reading.selection.split.by_position or opener.aligned
     with ExitStack() as stack:
         if reading.order.epochs == 1 and not needs_whole:  # Lines are handed on during the build.
@@ -63,7 +64,7 @@ def read_records(
         else:
             dataset = Dataset(opener.open_all(), reading.selection)
             chunks, left_out = read_dataset(dataset, reading, render), dataset.left_out
-        stack.callback(left_out.report, opener.runtime.observer.note)
+        stack.callback(left_out.report, opener.observer.note)
         yield from chunks
 
 

@@ -12,14 +12,15 @@ from typing import NamedTuple
 
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import require_spans
+from prep_cli.building.opened import Opened
 from prep_cli.building.opener import Opener
-from prep_cli.building.opening import Opened
 from prep_cli.cache.locations import latest_formats, open_existing
 from prep_cli.cache.side_file import SideFile
 from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.stages.settings import PipelineConfig, Policy
 from prep_cli.system.dependencies import content_digest
 from preprocessors.breaks import decode_lines
+from preprocessors.contract import Span
 from preprocessors.errors import NotCachedError, UsageError
 
 
@@ -74,8 +75,7 @@ class Version(NamedTuple):
 
     text: str
     dropped_by: str | None
-    entities: frozenset[tuple[int, int, str]]
-    """Each one's start, end and label."""
+    entities: frozenset[Span]
 
 
 class Change(NamedTuple):
@@ -107,7 +107,7 @@ class Differences:
             self.filters[new.dropped_by]["lost"] += 1
         else:
             for entity in new.entities ^ old.entities:
-                self.labels[entity[2]]["gained" if entity in new.entities else "lost"] += 1
+                self.labels[entity.label]["gained" if entity in new.entities else "lost"] += 1
 
     def summary(self) -> dict[str, Gains]:
         labels, filters = (dict(sorted(table.items())) for table in (self.labels, self.filters))
@@ -134,9 +134,6 @@ def _contents(block: MaskedBlock) -> object:
 
 
 def _versions(side_file: SideFile, block: MaskedBlock) -> Iterator[Version]:
-    entities: list[set[tuple[int, int, str]]] = [set() for _ in range(block.line_count)]
-    for line, start, end, placeholder_id, _ in zip(*block.entities, strict=True):
-        entities[line].add((start, end, block.placeholders[placeholder_id][0]))
     filters = [None, *(side_file.drops.counts if side_file.drops else ())]
     dropped_by = map(filters.__getitem__, block.dropped or bytes(block.line_count))
-    return map(Version, decode_lines(block.text), dropped_by, map(frozenset, entities))
+    return map(Version, decode_lines(block.text), dropped_by, map(frozenset, block.spans_by_line()))

@@ -56,9 +56,10 @@ class Export:
 
     def save(self, job: Job) -> str | None:
         """Write the files and describe them, or return None if they are up to date."""
-        reading, originals = Reading.of(**job.reading), self.with_originals and not self.needs_ids
+        reading = Reading.of(**job.opener.reading)
+        originals = self.with_originals and not self.needs_ids
         with job.giving_out() as opener:
-            stamp = Stamp(self.paths, opener, job.reading, astuple(self))
+            stamp = Stamp(self.paths, opener, astuple(self))
             if stamp.keep_if_current(originals):
                 return None
             with open_files(self.paths, opener, originals=originals) as writes:
@@ -75,7 +76,7 @@ class Export:
         if not self.needs_ids:
             from prep_cli.output.parquet import write_parquet
 
-            lines = write_parquet(dataset, order, job.opener.names, file, not self.with_originals)
+            lines = write_parquet(dataset, order, job.opener.paths, file, not self.with_originals)
             return counted(lines, "line")
         if self.pack or self.ending == ".bin":
             read = EndedIds(dataset, self.end_id, self.truncate)

@@ -1,10 +1,9 @@
 """An output folder: the name of each source's output, and what else lies there."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 from prep_cli.building.configured import Group
 from prep_cli.building.opener import Opener
@@ -25,9 +24,7 @@ _SUFFIXES = {"text": ".txt", "jsonl": ".jsonl", "ids": ".ids"}
 class OutputFolder:
     """The outputs of a set of sources, below one folder."""
 
-    def __init__(
-        self, outputs: Outputs, opener: Opener, names: Sequence[str], reading: Mapping[str, Any]
-    ) -> None:
+    def __init__(self, outputs: Outputs, opener: Opener, names: Sequence[str]) -> None:
         """Name the outputs. `names` are the files, folders and patterns that gave the sources."""
         self.folder = folder = outputs.folder or ""
         for source in opener.sources:
@@ -36,7 +33,7 @@ class OutputFolder:
         require_bucket(folder)
         if os.path.lexists(folder) and not os.path.isdir(folder):
             raise UsageError(f"{folder}: is not a folder", "Name a folder, or use -o.")
-        self._opener, self._reading, self._prunes = opener, reading, outputs.prune
+        self._opener, self._prunes = opener, outputs.prune
         self._rename = outputs.renamer(opener.sources[0].settings) if outputs.renamer else None
         self._many = list(filter(stands_for_many, names))
         self._roots = [os.path.abspath(root_of(name)) for name in self._many]
@@ -53,7 +50,7 @@ class OutputFolder:
         for parent in map(os.path.dirname, self.paths[group[0].path]):
             with writing(parent):
                 storage_of(parent).make_folder(parent)
-        with self._opener.part(group).giving_out(self._reading) as opener:
+        with self._opener.part(group).giving_out() as opener:
             return [replace(one, opener=opener).save() for one in self._outputs[group[0].path]]
 
     @cached_property
@@ -64,7 +61,7 @@ class OutputFolder:
         origins = {path: Origin.of(path) for path in others}
         if self._many and (foreign := [path for path in origins if not origins[path]]):
             message = f"{listed(foreign)}: not from these sources, and left as it is"
-            self._opener.runtime.observer.warn(message)
+            self._opener.observer.warn(message)
         inputs = {real(source.path) for source in self._opener.sources} if origins else ()
         return {
             path: origin for path, origin in origins.items() if origin and real(path) not in inputs
@@ -74,10 +71,10 @@ class OutputFolder:
         """Delete them if so asked. Otherwise raise if they do not go with what is to be written."""
         if not self.leftovers:
             return
-        opener, observer = self._opener, self._opener.runtime.observer
+        opener, observer = self._opener, self._opener.observer
         opener.open_all()
         opened = [opener.opened[source] for source in opener.sources]
-        recipes = {recipe_of(one, self._reading, bool(self._rename)) for one in opened}
+        recipes = {recipe_of(one, opener.reading, bool(self._rename)) for one in opened}
         sources = {real(source.path) for source in opener.sources}
         has_dedup = any(one.manifest.similarities for one in opened)
         conflicts, orphans = {}, []
@@ -107,7 +104,7 @@ class OutputFolder:
     def _named(self, group: Group, to: str | None) -> Iterator[RecordOutput]:
         """Yield the outputs of one source or parallel corpus."""
         opener, is_renamed = self._opener.part(group), bool(self._rename)
-        own = RecordOutput(opener, None, to, self._reading, side=0, is_renamed=is_renamed)
+        own = RecordOutput(opener, None, to, side=0, is_renamed=is_renamed)
         if (table := own.table) and table.aligned and own.to != "rows":
             for side, name in enumerate(table.fields):
                 part = "." + name.replace("/", "_").replace(os.sep, "_")

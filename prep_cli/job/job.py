@@ -77,7 +77,7 @@ class Job:
             raise UsageError("--prune needs --output-dir", "Name the folder of the outputs.")
         outputs = outputs._replace(prune=outputs.prune or self.config.keys.get("prune", False))
         policy = replace(policy, needs_ids=policy.needs_ids or outputs.to == "ids")
-        self.opener = opener = Opener.of(groups, policy, self.observer)
+        opener = Opener.of(groups, policy, self.observer)
         self.sources, self.policy, self.outputs = opener.sources, policy, outputs
         for source in self.sources:
             source.check()
@@ -92,8 +92,8 @@ class Job:
             from prep_cli.job.splits import with_remembered_split
 
             reading = with_remembered_split(reading, opener)
-        self.reading = reading
-        self.folder = OutputFolder(outputs, opener, self.names, reading) if outputs.folder else None
+        self.opener = opener = replace(opener, reading=reading)
+        self.folder = OutputFolder(outputs, opener, self.names) if outputs.folder else None
         self.in_folder = self.folder.paths if self.folder else {}
         """Each source's files in the output folder."""
         check_outputs(outputs, self.in_folder, opener, finder)
@@ -143,7 +143,7 @@ class Job:
     def giving_out(self) -> AbstractContextManager[Opener]:
         """Provide the opener for records that leave prep: filtered, and noted for `restore`."""
         self.opener.apply_filters()
-        return self.opener.giving_out(self.reading)
+        return self.opener.giving_out()
 
     @contextmanager
     def writing(self, path: str | None, *, originals: bool = False) -> Iterator[Write]:
@@ -155,7 +155,7 @@ class Job:
                 yield write
 
     def _output(self, path: str | None) -> RecordOutput:
-        return RecordOutput(self.opener, path, self.outputs.to, self.reading, names=self.names)
+        return RecordOutput(self.opener, path, self.outputs.to, names=self.names)
 
     def _build(self, groups: list[Group], report: RunReport) -> None:
         """Open these groups, and write each one's files in the folder while the next are built."""

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.building.configured import Group
+from prep_cli.building.opened import Opened
 from prep_cli.building.opener import Opener
-from prep_cli.building.opening import Opened
 from prep_cli.cache.container import pack, unpack
 from prep_cli.cache.locations import locations
 from prep_cli.job.sources import SourceFinder
@@ -246,7 +246,6 @@ class Stamp:
 
     paths: Sequence[str]
     opener: Opener
-    reading: Mapping[str, Any]
     options: object
     """What else the bytes depend on."""
 
@@ -267,9 +266,9 @@ class Stamp:
         return True
 
     def save(self, *, is_renamed: bool = False) -> None:
-        first = self.opener.sources[0]
+        opened = self.opener.opened.get(first := self.opener.sources[0])
         for path in filterfalse(is_stream, self.paths):
-            recipe = recipe_of(opened := self.opener.opened.get(first), self.reading, is_renamed)
+            recipe = recipe_of(opened, self.opener.reading, is_renamed)
             config = opened.manifest.header.config if opened else first.config()
             hidden_by = config.spec_flags if config.de_identifies else ""
             records = self._records(path) if self._is_repeatable() else None
@@ -279,7 +278,7 @@ class Stamp:
     def _is_repeatable(self) -> bool:
         has_pipe = any(source.file.is_stream for source in self.opener.sources)
         # With a limit, some sources may not have been read.
-        return self.opener.policy.cache and not (has_pipe or "limit" in self.reading)
+        return self.opener.policy.cache and not (has_pipe or "limit" in self.opener.reading)
 
     def _is_current(self, path: str) -> bool:
         is_fresh = is_file(path) and all(map(self.opener.if_fresh, self.opener.sources))
@@ -287,7 +286,7 @@ class Stamp:
         return origin is not None and origin.records == self._records(path)
 
     def _records(self, path: str) -> str:
-        facts = [_VERSION, path, (sorted(self.reading.items()), self.options)]
+        facts = [_VERSION, path, (sorted(self.opener.reading.items()), self.options)]
         # Other drops show in the blocks' checksums, and only some readers work them out.
         has_drops = any(self.opener.opened[source].drops for source in self.opener.sources)
         is_together = has_drops and self.opener.is_filtered_together()

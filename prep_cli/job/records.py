@@ -1,8 +1,8 @@
 """An output of records, as one file or stream: its form, and writing it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -32,8 +32,6 @@ class RecordOutput:
     path: str | None
     to: str | None = None
     """One of `FORMS`. By default a table gives rows, unless the path ends in .txt."""
-    reading: Mapping[str, Any] = field(default_factory=dict)
-    """The keywords of a `Reading`."""
     side: int | None = None
     """Of a parallel corpus, the only side that is wanted."""
     names: Sequence[str] = ()
@@ -78,9 +76,9 @@ class RecordOutput:
         """Write the file, unless it has these very records already. Tell whether it was written."""
         assert self.path
         options = self.to, self.side, self._partitions() if self.to == "rows" else None
-        stamp = Stamp([self.path], self.opener, self.reading, options)
+        stamp = Stamp([self.path], self.opener, options)
         if not self.opener.policy.force and stamp.keep_if_current(self.has_originals):
-            self.opener.runtime.observer.detail(f"{self.path} is up to date")
+            self.opener.observer.detail(f"{self.path} is up to date")
             return False
         if self.opener.runtime.is_for_workers(self.opener.sources) and not is_stream(self.path):
             self._write_on_worker(self.path)
@@ -93,7 +91,7 @@ class RecordOutput:
         opener, table = self.opener, self.table
         if self.to == "rows":
             self._write_rows(write)
-        elif self.reading or opener.aligned or (table and table.aligned):
+        elif opener.reading or opener.aligned or (table and table.aligned):
             self._write_lines(write)
         else:  # Nothing is chosen, ordered or paired, so whole blocks will do.
             for source in opener.sources:
@@ -116,12 +114,12 @@ class RecordOutput:
         return call(kept_jsonl, first_line, masked, name)
 
     def _write_lines(self, write: Write) -> None:
-        from prep_cli.dataset.reading import Reading, read_records
+        from prep_cli.dataset.reading import read_records
         from prep_cli.output.lines import to_lines
 
         assert self.to
-        render = partial(to_lines, self.opener.names, self.to, self.side)
-        with closing(read_records(self.opener, Reading.of(**self.reading), render)) as chunks:
+        render = partial(to_lines, self.opener.paths, self.to, self.side)
+        with closing(read_records(self.opener, render)) as chunks:
             for lines in chunks:
                 write(with_newlines(b"\n".join([*lines, b""])))
 
@@ -149,11 +147,11 @@ class RecordOutput:
         return digest
 
     def _write_rows(self, write: Write) -> None:
-        from prep_cli.dataset.reading import Reading, read_records
+        from prep_cli.dataset.reading import read_records
         from prep_cli.output.tables import RowRenderer, add_columns, widened, write_table
 
-        side, reading = self.side or 0, Reading.of(**self.reading)
-        render = RowRenderer([names[side] for names in self.opener.names], side)
+        side = self.side or 0
+        render = RowRenderer([names[side] for names in self.opener.paths], side)
         columns = self._partitions()
 
         def rows_of(selected: Any) -> list[Any]:
@@ -162,7 +160,7 @@ class RecordOutput:
                 return add_columns(render.layout, rows, columns[selected.group])
             return rows
 
-        with closing(read_records(self.opener, reading, rows_of)) as chunks:
+        with closing(read_records(self.opener, rows_of)) as chunks:
             first = next(chunks, [])
             if layout := render.layout or self._layout_without_rows():
                 layout = widened(layout, columns[0])
@@ -170,7 +168,7 @@ class RecordOutput:
 
     def _partitions(self) -> list[Partition]:
         """Return the columns that each group's folders name, and that one file would lose."""
-        return partitions([names[self.side or 0] for names in self.opener.names], self.names)
+        return partitions([names[self.side or 0] for names in self.opener.paths], self.names)
 
     def _layout_without_rows(self) -> Layout | None:
         """Return the layout of a table of which no row was read, and that still has its header."""

@@ -56,7 +56,7 @@ def with_remembered_split(reading: Mapping[str, Any], opener: Opener) -> Mapping
     Split(name, **options)  # This checks them.
     now = _Part(name, options, list(table.fields) if (table := first.config().table) else [])
     if options != given:
-        opener.runtime.observer.note(f"reading {now.flags}, as before")
+        opener.observer.note(f"reading {now.flags}, as before")
     if not opener.policy.as_is:
         _check_disjoint(now, bool(given), earlier, opener)
         for source in files:
@@ -82,7 +82,7 @@ def _check_disjoint(now: _Part, is_chosen: bool, earlier: list[_Part], opener: O
         if now is held_out and not train.options.keys() >= held_out.options.keys():
             advice = f"Read {now._replace(name='train').flags} first, in place of that."
             raise UsageError(f"{message}, and has been read", advice)
-        opener.runtime.observer.warn(message)
+        opener.observer.warn(message)
 
 
 def _hints(source: ConfiguredSource, about: str) -> list[Hint]:

@@ -12,16 +12,13 @@ from unicodedata import decimal, normalize
 
 import numpy as np
 
-from prep_cli.masking.masked_block import MaskedBlock
+from prep_cli.masking.masked_block import MaskedBlock, NumberedBlock
 from prep_cli.masking.placeholders import Template, fold_label, template_of
 from prep_cli.masking.restore import mangled_pattern
 from preprocessors.block import Block, Integers, SpanColumns
 from preprocessors.builtins.rules.words import words
 
 _NUMERAL_IN_WORD = re.compile(rb"(?<![\w.,])(\d{1,4})[a-z]{1,3}\b")
-
-ReferenceBlocks = list[tuple[int, MaskedBlock]]
-"""The reference's blocks, each with the index that its first line has in a later source's."""
 
 
 class ReferenceEntity(NamedTuple):
@@ -34,9 +31,12 @@ class ReferenceEntity(NamedTuple):
 
 
 class Reference:
-    """The reference's side of the lines that a later source's block has."""
+    """The reference's side of the lines that a later source's block has.
 
-    def __init__(self, blocks: ReferenceBlocks, line_count: int) -> None:
+    Each of its `blocks` is numbered by the index that its first line has in that one.
+    """
+
+    def __init__(self, blocks: list[NumberedBlock], line_count: int) -> None:
         self._blocks = blocks
         self.entities: dict[int, list[ReferenceEntity]] = {}
         """By the index of their line in the later source's block."""
@@ -126,7 +126,7 @@ def _numerals_in_words(masked: bytes) -> dict[int, set[str]]:
     return {line: set(map(bytes.decode, digits)) for line, digits in found if digits}
 
 
-def _literals(blocks: ReferenceBlocks) -> Iterator[tuple[int, object]]:
+def _literals(blocks: list[NumberedBlock]) -> Iterator[tuple[int, object]]:
     """Yield each line whose own text has what `restore` would take for placeholders, with those."""
     for shift, block in blocks:
         template = template_of(block.template)

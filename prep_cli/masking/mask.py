@@ -7,10 +7,11 @@ from itertools import compress
 
 import numpy as np
 
-from prep_cli.masking.alignment import Reference, ReferenceBlocks, lines_with
+from prep_cli.masking.alignment import Reference, lines_with
 from prep_cli.masking.masked_block import (
     LineValues,
     MaskedBlock,
+    NumberedBlock,
     PackedSpans,
     Placeholders,
     mask_packed,
@@ -25,7 +26,7 @@ def mask(
     block: Block,
     found: Sequence[SpanColumns],
     template: Template,
-    reference: ReferenceBlocks | None = None,
+    reference: list[NumberedBlock] | None = None,
     key: Key | None = None,
 ) -> MaskedBlock:
     """Replace what the extractors found, given in pipeline order, by placeholders.

@@ -18,6 +18,7 @@ from prep_cli.sources.source import Layout, SourceBlock, TableData
 from preprocessors import kernel
 from preprocessors.breaks import FIELD_BREAK, LINE_BREAK, SIDE_BREAK, cut, rejoin
 from preprocessors.errors import UsageError
+from preprocessors.span import Span
 
 Item = TypeVar("Item")
 
@@ -93,6 +94,16 @@ class MaskedBlock:
         """Return each entity's line, its index into `placeholders`, and its own text."""
         values = self.values.decode().split("\n")
         return zip(self.entities.line, self.entities.placeholder_id, values, strict=False)
+
+    def labels(self) -> list[str]:
+        """Return each entity's label."""
+        return [self.placeholders[index][0] for index in self.entities.placeholder_id]
+
+    def spans_by_line(self) -> list[list[Span]]:
+        spans: list[list[Span]] = [[] for _ in range(self.line_count)]
+        for line, start, end, index, _ in zip(*self.entities, strict=True):
+            spans[line].append(Span(start, end, self.placeholders[index][0]))
+        return spans
 
     @cached_property
     def text(self) -> bytes:
@@ -175,6 +186,10 @@ class MaskedBlock:
         pieces[::2] = [text[start:end] for start, end in bounds]
         pieces[1::2] = self.values.split(b"\n")
         return b"".join(pieces)
+
+
+NumberedBlock = tuple[int, MaskedBlock]
+"""A block, after the number of its first line."""
 
 
 def integers(data: bytes) -> Sequence[int]:

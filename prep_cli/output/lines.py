@@ -1,6 +1,6 @@
 """Turn selected rows into lines of output, or into records."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import cycle, repeat
 
@@ -62,7 +62,7 @@ def to_pointers(
     return list(zip(*(selected.items(side, pointers) for side in sides), strict=True))
 
 
-def to_records(rows: list[tuple[Pointer, ...]]) -> Iterator[tuple[Record, ...]]:
+def to_records(rows: Iterable[tuple[Pointer, ...]]) -> Iterator[tuple[Record, ...]]:
     return (tuple(block[row] for block, row in pointers) for pointers in rows)
 
 

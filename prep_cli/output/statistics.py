@@ -41,9 +41,8 @@ class CorpusStats:
 
     def add_block(self, block: MaskedBlock) -> None:
         """Count the lines that no filter drops."""
-        labels = [block.placeholders[index][0] for index in block.entities.placeholder_id]
         entities: Iterable[tuple[str, str]]
-        entities = zip(labels, block.values.decode().split("\n"), strict=False)
+        entities = zip(block.labels(), block.values.decode().split("\n"), strict=False)
         lines = set(block.entities.line)
         if block.dropped:
             self._add_scores(block.checks)

@@ -47,7 +47,7 @@ def restore_file(
             # Whoever writes a pipe may still be building the side file, so it is read to its end.
             path = stack.enter_context(copied(masked)) if is_stream(masked) else masked
             opener, side = _choose_side(job.opener)
-            records = MaskedRecords(opener, job.names, job.reading, _written(masked))
+            records = MaskedRecords(opener, job.names, _written(masked))
             to = "rows" if how.into or how.id else to
             given = _masked_source(masked, job.opener, records, to, how.into)
             reader = replace(given, path=path, alias=masked).reader()

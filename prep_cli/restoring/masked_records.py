@@ -1,7 +1,7 @@
 """The records that some masked text was made from, as far as their side files still have them."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import chain, compress, starmap
@@ -20,7 +20,7 @@ from prep_cli.dataset.dataset import Dataset, SelectedRows
 from prep_cli.dataset.reading import Item, Order, Reading, read_dataset
 from prep_cli.masking.masked_block import MaskedBlock, with_restored_title
 from prep_cli.masking.placeholders import Template
-from prep_cli.output.lines import Pointer, to_pointers
+from prep_cli.output.lines import Pointer, to_pointers, to_records
 from prep_cli.output.tables import Values, split_cells
 from prep_cli.restoring.pairing import UNPAIRED, out_of_step, values_of
 from prep_cli.sources.discovery import partitions
@@ -33,22 +33,16 @@ from preprocessors.errors import NotCachedError, PrepError
 
 
 class MaskedRecords:
-    """The records that were given out with the keywords of a `Reading`, in their order.
+    """The records that were given out under an opener's `reading`, in their order.
 
     `names` are the files, folders and patterns that gave the sources. `written` is when the masked
     text was last written, if it is a file.
     """
 
-    def __init__(
-        self,
-        opener: Opener,
-        names: Sequence[str],
-        options: Mapping[str, Any],
-        written: float = math.inf,
-    ) -> None:
-        self._reading = Reading.of(**options)
+    def __init__(self, opener: Opener, names: Sequence[str], written: float = math.inf) -> None:
+        self._reading = Reading.of(**opener.reading)
         self._names = names
-        self._asked = Receipt.now(options)._replace(time=written)
+        self._asked = Receipt.now(opener.reading)._replace(time=written)
         self._sources = [group[0] for group in opener.groups]
         self._source_names = [s.path if len(self._sources) > 1 else None for s in self._sources]
         with without_rebuilding():
@@ -138,7 +132,7 @@ class MaskedRecords:
         """
         rows = self._read(partial(to_pointers, self._source_names, decode=decode))
         if positions is None:
-            yield from (tuple(block[row] for block, row in pointers) for pointers in rows)
+            yield from to_records(rows)
             return
         turns_left = np.bincount(np.array(positions, np.int64) + 1)[1:].tolist()
         waiting: list[tuple[Pointer, ...]] = []

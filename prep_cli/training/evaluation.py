@@ -16,7 +16,6 @@ from typing import NamedTuple
 from prep_cli.building.configured import ConfiguredSource
 from prep_cli.building.messages import with_spans
 from prep_cli.building.opener import Opener
-from prep_cli.masking.masked_block import MaskedBlock
 from prep_cli.sources.source import LocatedError
 from prep_cli.stages.settings import Policy, check_number
 from prep_cli.system.atomic import writing
@@ -200,7 +199,7 @@ def _offsets(spans: Iterable[Span]) -> set[int]:
 
 def evaluate_pipeline(opener: Opener, labelling: Labelling) -> Scores:
     """Score a pipeline on gold data, without caching. The time includes loading the stages."""
-    note = opener.runtime.observer.warn
+    note = opener.observer.warn
     examples = labelling.read(opener.sources[0], note)
     began = time.perf_counter()
     found = _run(examples, opener)
@@ -208,13 +207,6 @@ def evaluate_pipeline(opener: Opener, labelling: Labelling) -> Scores:
     scores = score(examples, list(map(labelling.apply, found)), seconds, hidden=found)
     labelling.check(note)
     return scores
-
-
-def spans_by_line(block: MaskedBlock) -> list[list[Span]]:
-    spans: list[list[Span]] = [[] for _ in range(block.line_count)]
-    for line, start, end, placeholder_id, _ in zip(*block.entities, strict=True):
-        spans[line].append(Span(start, end, block.placeholders[placeholder_id][0]))
-    return spans
 
 
 def _run(examples: Sequence[Example], opener: Opener) -> list[list[Span]]:
@@ -229,7 +221,7 @@ def _run(examples: Sequence[Example], opener: Opener) -> list[list[Span]]:
         uncached = replace(opener, policy=Policy(cache=False))
         try:
             blocks = uncached.blocks(sentences, partial(with_spans, "eval"))
-            found = [spans for _, block in blocks for spans in spans_by_line(block)]
+            found = [spans for _, block in blocks for spans in block.spans_by_line()]
         except LocatedError as error:
             line = examples[error.line - 1].line
             raise LocatedError(gold.path, line, error.problem, error.advice) from error

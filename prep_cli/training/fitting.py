@@ -64,10 +64,10 @@ class _Step(NamedTuple):
     state: str | None
 
 
-def fit(opener: Opener, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
+def fit(opener: Opener, *, keep_state: bool) -> Iterator[Fitted]:
     """Write each state file, after those of the stages that come before its own."""
     by_state: dict[str, list[FitTask]] = {}
-    planner = _Planner()
+    planner, split = _Planner(), Split(**opener.reading)
     has_filters = any(map(planner.filters, opener.sources))
     for source in opener.sources:
         source.file.check_readable()
@@ -92,7 +92,7 @@ def fit(opener: Opener, split: Split, *, keep_state: bool) -> Iterator[Fitted]:
         kept = planner.kept(opener, unfitted) if has_filters else {}
         stage, state, *_ = tasks[0]
         inputs = opener.part(*([task.source] for task in tasks))
-        yield _fit_stage(_Counting(stage, inputs, split, kept), state, keep_state)
+        yield _fit_stage(_Counting(stage, inputs, kept), state, keep_state)
         unfitted.remove(state)
 
 
@@ -181,11 +181,10 @@ _Counts = tuple[int, bytes]
 
 @dataclass(frozen=True)
 class _Counting:
-    """One stage's pass over the sources, of which it counts the records that are in a split."""
+    """One stage's pass over the sources, of which it counts the records in their split."""
 
     stage: Stage
     opener: Opener
-    split: Split
     kept: Mapping[str, Mask]
     """By source, which records the filters keep."""
 
@@ -208,7 +207,8 @@ class _Counting:
         """Have a worker count a whole source, and check that it has seen this machine's files."""
         assert self.stage.spec
         own = {source.path: self.kept[source.path]} if source.path in self.kept else {}
-        task = partial(_count_whole, self.stage.spec, self.stage.cwd, self.split, own, source)
+        opener = Opener([[source]], Policy(), self.opener.runtime, self.opener.reading)
+        task = partial(_count_whole, self.stage.spec, self.stage.cwd, opener, own)
         counts, inputs = self.opener.runtime.call(task, [source])
         for path, digest in inputs.items():
             if content_digest(path) != digest:
@@ -236,7 +236,7 @@ class _Counting:
             yield from ordered_map(count, inputs, cores * CALLS_IN_FLIGHT)
 
     def _read(self, source: ConfiguredSource, kind: Kind) -> Generator[_Lines]:
-        split, kept = self.split, self.kept.get(source.path)
+        split, kept = Split(**self.opener.reading), self.kept.get(source.path)
         total = count_lines(source) if split.by_position else 0
         in_split = None  # In a parallel corpus, the first source decides the split.
         if source.reference and split.by_hash:
@@ -258,16 +258,11 @@ class _Counting:
 
 
 def _count_whole(
-    spec: Spec,
-    cwd: str,
-    split: Split,
-    kept: Mapping[str, Mask],
-    source: ConfiguredSource,
-    runtime: Runtime,
+    spec: Spec, cwd: str, opener: Opener, kept: Mapping[str, Mask], runtime: Runtime
 ) -> tuple[_Counts, Inputs]:
     """On a worker, count one source. Return also the files that this has read."""
-    stage, opener = stage_of(spec, cwd), Opener([[source]], Policy(), runtime)
+    stage, opener = stage_of(spec, cwd), replace(opener, runtime=runtime)
     with _open_fitter(stage) as fitter:
         read = dict(fitter.call(Fitter.describe)[1].read)
-        lines = _Counting(stage, opener, split, kept).merge_into(fitter)
+        lines = _Counting(stage, opener, kept).merge_into(fitter)
         return (lines, fitter.call(Fitter.merged)), read | opener.inputs

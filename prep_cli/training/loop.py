@@ -20,17 +20,18 @@ from prep_cli.building.messages import require_spans
 from prep_cli.building.opener import Opener
 from prep_cli.dataset.plan import Buckets
 from prep_cli.dataset.reading import Order
-from prep_cli.dataset.selection import Split
+from prep_cli.dataset.selection import Split, take_options
 from prep_cli.stages.settings import check_number
 from prep_cli.system.atomic import AtomicFile, writing
 from prep_cli.system.paths import hidden_beside, remove_link
-from prep_cli.training.evaluation import Labelling, Scores, looks_like_gold, score, spans_by_line
+from prep_cli.training.evaluation import Labelling, Scores, looks_like_gold, score
 from prep_cli.training.formats import Example, NotGoldError
 from preprocessors.block import Block, SpanColumns
 from preprocessors.breaks import decode_lines
 from preprocessors.builtins.tagger import NAMES_MODEL
 from preprocessors.builtins.tagger.features import Tokens
 from preprocessors.builtins.tagger.model import (
+    FORMAT,
     Model,
     dump_model,
     pack_arrays,
@@ -51,9 +52,12 @@ _SAVING_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Schedule:
-    """The settings of a training run: its length, batch size, label weights and seed."""
+class TrainingSettings:
+    """The options of a training run, but for those of its `Labelling`."""
 
+    output: str
+    eval: str | None = None
+    valid_fraction: float | None = None
     epochs: int | None = None
     max_steps: int | None = None
     batch_size: int = 32
@@ -64,6 +68,7 @@ class Schedule:
     init: str | None = None
     """The model to start from. By default, that of `names`."""
     network_only: bool = False
+    force: bool = False
 
     def __post_init__(self) -> None:
         for name in "epochs", "max_steps", "batch_size", "eval_every":
@@ -72,11 +77,27 @@ class Schedule:
         for label, weight in self.label_weights.items():
             if not (isinstance(weight, int | float) and 0.001 <= weight <= 1000):
                 raise UsageError(f"the weight {label}={weight} is not valid", "Give 0.001 to 1000.")
+        if not _is_replaceable(self.output):
+            message = f"{self.output} exists and is not a tagger model; refusing to overwrite"
+            raise UsageError(message, "Name another file for the model.")
+        if self.eval and self.valid_fraction is not None:
+            raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
 
     def steps(self, per_epoch: int) -> int:
         if self.epochs is None:
             return self.max_steps or per_epoch * max(EPOCHS, -(-STEPS // per_epoch))
         return min(per_epoch * self.epochs, self.max_steps or per_epoch * self.epochs)
+
+
+def _is_replaceable(path: str) -> bool:
+    if path == "-":
+        return False
+    if not os.path.isfile(path):
+        return not os.path.exists(path)
+    try:
+        return not os.path.getsize(path) or unpack_arrays(path)[0].get("format") == FORMAT
+    except (OSError, ValueError):
+        return False
 
 
 @dataclass(frozen=True)
@@ -116,54 +137,62 @@ class Hooks:
 
     on_step: Callable[[Step], object] | None = None
     on_eval: Callable[[Step, Scores], object] | None = None
-    note: Callable[[str], object] = lambda _: None
+
+
+def train_on(opener: Opener, keys: dict[str, Any], hooks: Hooks, *, distil: bool) -> Trained:
+    """Load the data and train. `keys` has those of `TrainingSettings` and `Labelling`."""
+    settings = TrainingSettings(**take_options(TrainingSettings, keys))
+    labelling = Labelling(**take_options(Labelling, keys))
+    data = _load_data(opener, labelling, settings, distil=distil)
+    training = Training(data, settings, opener.sources[0].settings.device)
+    return training.run(hooks, opener.observer.note)
 
 
 class Training:
     """One training run, from the start or a checkpoint to the model file."""
 
-    def __init__(self, data: TrainingData, schedule: Schedule, output: str, device: str) -> None:
+    def __init__(self, data: TrainingData, settings: TrainingSettings, device: str) -> None:
         self._began = time.perf_counter()
-        self._data, self._schedule, self._output = data, schedule, output
+        self._data, self._settings, self._output = data, settings, settings.output
         self._xp = open_gpu() if device == "gpu" else np
         spans = SpanColumns.of(example.spans for example in data.train)
-        check_known("--label-weight", list(schedule.label_weights), spans.labels)
-        base = read_model(schedule.init or NAMES_MODEL)
+        check_known("--label-weight", list(settings.label_weights), spans.labels)
+        base = read_model(settings.init or NAMES_MODEL)
         if not base.network:
             advice = "Leave --init out, and train on the old gold and the new together."
-            raise UsageError(f"{schedule.init} has no network to go on from", advice)
+            raise UsageError(f"{settings.init} has no network to go on from", advice)
         self._trainer = Trainer(
             _tokens(data.train),
             spans,
             base,
             self._xp,
-            schedule.label_weights,
-            memorize=not schedule.network_only,
+            settings.label_weights,
+            memorize=not settings.network_only,
         )
-        lengths, buckets = self._trainer.lengths, Buckets(batch_size=schedule.batch_size)
-        order = Order(shuffle=True, seed=schedule.seed, epochs=None)
+        lengths, buckets = self._trainer.lengths, Buckets(batch_size=settings.batch_size)
+        order = Order(shuffle=True, seed=settings.seed, epochs=None)
         sizes = buckets.sizes(lengths, order)
-        self._per_epoch, self._steps = len(sizes), schedule.steps(len(sizes))
+        self._per_epoch, self._steps = len(sizes), settings.steps(len(sizes))
         self._batches_of = lru_cache(1)(partial(buckets.cut, lengths, sizes, order))
         """Gives an epoch's batches."""
         sentences = [[example[:2] for example in part] for part in (data.train, data.valid)]
         identity: dict[str, object] = {
             "data": xxhash.xxh3_128_hexdigest(ascii(sentences).encode()),
-            "label weights": dict(schedule.label_weights),
+            "label weights": dict(settings.label_weights),
             # These are None by default, as in a checkpoint that is older than they are.
-            "init": schedule.init and xxhash.xxh3_128_hexdigest(Path(schedule.init).read_bytes()),
-            "network only": schedule.network_only or None,
+            "init": settings.init and xxhash.xxh3_128_hexdigest(Path(settings.init).read_bytes()),
+            "network only": settings.network_only or None,
         }
         for name in "batch_size", "eval_every", "seed":
-            identity[name] = int(getattr(schedule, name) or 0)
-        self._checkpoint = Checkpoint(output, identity)
+            identity[name] = int(getattr(settings, name) or 0)
+        self._checkpoint = Checkpoint(settings.output, identity)
 
-    def run(self, hooks: Hooks, *, force: bool) -> Trained:
+    def run(self, hooks: Hooks, note: Callable[[str], object]) -> Trained:
         with AtomicFile(self._output, as_private_as=[self._output]) as file:
-            progress = Progress() if force else self._resume(hooks.note)
+            progress = Progress() if self._settings.force else self._resume(note)
             self._began -= progress.seconds
             if unfit := self._trainer.unfit_spans:
-                hooks.note(f"entities that overlap or end inside a word are changed: {unfit:,}")
+                note(f"entities that overlap or end inside a word are changed: {unfit:,}")
             self._learn(progress, hooks)
             model = self._trainer.model(progress.arrays or self._trainer.parameters())
             scores = self._validate(model) if self._data.valid else None
@@ -202,12 +231,12 @@ class Training:
         return progress
 
     def _learn(self, progress: Progress, hooks: Hooks) -> None:
-        every = self._schedule.eval_every or self._per_epoch
+        every = self._settings.eval_every or self._per_epoch
         due = time.perf_counter() + CHECKPOINT_SECONDS
         while progress.step < self._steps:
             epoch, number = divmod(progress.step, self._per_epoch)
             batch = self._batches_of(epoch)[number]
-            rng = np.random.default_rng([self._schedule.seed, progress.step])
+            rng = np.random.default_rng([self._settings.seed, progress.step])
             progress.last_loss = self._trainer.learn(batch, rng)
             progress.total_loss += progress.last_loss
             progress.sentences += len(batch)
@@ -319,23 +348,17 @@ class TrainingData:
     valid_is_gold: bool
 
 
-def load_training_data(
-    opener: Opener,
-    labelling: Labelling,
-    *,
-    distil: bool,
-    evaluate_on: str | None,
-    valid_fraction: float | None,
+def _load_data(
+    opener: Opener, labelling: Labelling, settings: TrainingSettings, *, distil: bool
 ) -> TrainingData:
-    first, note = opener.sources[0], opener.runtime.observer.warn
-    if evaluate_on and valid_fraction is not None:
-        raise UsageError("--eval excludes --valid-fraction", "Keep one of them.")
+    first, note = opener.sources[0], opener.observer.warn
     # Read first, so that a mistake in it shows before the teacher has run for hours.
     valid: list[Example] = []
-    if evaluate_on:
-        settings = replace(first.settings.for_lines(), side_file=None)
-        valid = labelling.read(ConfiguredSource(evaluate_on, settings), note)
-    fraction = HELD_OUT if distil and valid_fraction is None and not valid else valid_fraction or 0
+    if settings.eval:
+        as_lines = replace(first.settings.for_lines(), side_file=None)
+        valid = labelling.read(ConfiguredSource(settings.eval, as_lines), note)
+    if (fraction := settings.valid_fraction) is None:
+        fraction = HELD_OUT if distil and not valid else 0
     split = Split("valid", fraction)
     if distil:
         examples, teacher = _ask_teacher(opener, labelling)
@@ -352,15 +375,15 @@ def load_training_data(
         raise PrepError(f"{first.path}: there is no entity to learn from", advice)
     if asked - learnt:
         note(f"there is no {', '.join(sorted(asked - learnt))} to learn from: see --label-map")
-    if (evaluate_on or fraction) and not asked:
+    if (settings.eval or fraction) and not asked:
         note("there is no entity to validate on, so the last model is kept")
         valid = []
-    return TrainingData(train, valid, teacher, valid_is_gold=bool(evaluate_on) or not distil)
+    return TrainingData(train, valid, teacher, valid_is_gold=bool(settings.eval) or not distil)
 
 
 def _read(opener: Opener, labelling: Labelling) -> list[Example]:
     try:
-        note = opener.runtime.observer.warn
+        note = opener.observer.warn
         return [example for gold in opener.sources for example in labelling.read(gold, note)]
     except NotGoldError as error:
         advice = f"{error.advice} To learn from a pipeline instead, name it, as in -p ner."
@@ -377,11 +400,11 @@ def _ask_teacher(opener: Opener, labelling: Labelling) -> tuple[list[Example], T
         ((side_file,),) = opener.part([source]).open_all()
         require_spans(side_file.manifest, "train")
         for first_line, block in side_file.blocks(lambda *numbered: numbered, 1):
-            rows = zip(decode_lines(block.original()), spans_by_line(block), strict=True)
+            rows = zip(decode_lines(block.original()), block.spans_by_line(), strict=True)
             for line, (text, spans) in block.kept(enumerate(rows, first_line)):
                 examples += _each_line(Example(text, labelling.apply(spans), line))
         if (summary := opener.opened[source].summary).rebuilt:
-            opener.runtime.observer.summarise(summary)
+            opener.observer.summarise(summary)
         extractors = [stage for stage in side_file.manifest.active if stage.kind == "extractor"]
         seconds += sum(fingerprint.seconds for fingerprint in extractors)
         names |= dict.fromkeys(fingerprint.name for fingerprint in extractors)
