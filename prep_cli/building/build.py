@@ -108,9 +108,9 @@ class Build:
     def blocks(self, *, streaming: bool = True) -> Generator[NumberedBlock]:
         """Build, and yield the blocks if `streaming`. After the last, the result is in `opened`."""
         began, writer, path = time.perf_counter(), self.writer, self.source.path
-        own = self.source.all_locations
-        reusable = [] if self.policy.force else [*own, *self.source.also_reusable, *trials(own)]
-        previous = open_existing(reusable)
+        own = [location for location in self.source.all_locations if exists(location.path)]
+        others = *self.source.also_reusable, *trials(self.source.all_locations)
+        previous = [] if self.policy.force else open_existing([*own, *others])
         replaced = open_existing(latest_formats(own))[:1] if writer else []
         history = HistoryTracker(replaced[0]) if replaced else None
         journal = writer.begin(path, resume=not self.policy.force) if writer else None
@@ -129,7 +129,7 @@ class Build:
                     plan, stages, extractors, cache, self.reference, self.executor, self.observer
                 )
                 stack.callback(processor.stopped.set)
-                header = self._header(plan)
+                header = self._header(plan, own)
                 if writer:
                     writer.add_header(header)
                 for block, result in self._process(processor, cache.follow(reader), stack):
@@ -194,11 +194,10 @@ class Build:
             subject = os.path.dirname(source.path) if settings.found_in else source.path
             Recorded(location, header).remember(subject)
 
-    def _header(self, plan: BuildPlan) -> Header:
+    def _header(self, plan: BuildPlan, existing: list[Location]) -> Header:
         folder, generation = ".", 0
         if self.writer:
-            folder = self.writer.location.folder
-            generation = next_generation(self.source.all_locations)
+            folder, generation = self.writer.location.folder, next_generation(existing)
         config, cwd, part_of = self.pipeline.config, self.pipeline.cwd, self.settings.part_of
         sides = tuple(relative(absolute(path), cwd) for path in self.settings.sides if plan.filters)
         return Header(

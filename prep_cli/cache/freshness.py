@@ -70,13 +70,13 @@ class FreshnessChecker:
     def best(self, candidates: list[Location]) -> CacheStatus:
         """Return the first side file that is fresh, or else the one nearest to being so."""
         found = []
-        for location in candidates if self.pipeline else latest_formats(candidates):
+        for location in candidates if self.pipeline else latest_formats(candidates) or candidates:
             status = self.check(location)
             if status.side_file and not status.upgraded:
                 return status
             if status.state != "missing" or not location.is_fallback:
                 found.append(status)
-        return min(found, key=lambda status: _PREFERENCE.index(status.state))
+        return min(found, key=lambda status: _PREFERENCE.index(status.state), default=status)
 
     def check(self, location: Location) -> CacheStatus:
         if not exists(location.path):

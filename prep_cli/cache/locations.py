@@ -185,21 +185,18 @@ def discover() -> list[str]:
 
 
 def latest_formats(candidates: list[Location]) -> list[Location]:
-    """Return the locations, but of several side files that exist, only the one written last.
+    """Return the side files that exist, but of several formats only the one written last.
 
     Several exist if a build was killed before it removed the old one, or an older prep kept both.
     """
-    kept = []
-    for _, group in groupby(candidates, key=lambda location: location.is_fallback):
-        formats = list(group)
-        existing = [location for location in formats if exists(location.path)]
-        kept += [max(existing, key=_generation)] if len(existing) > 1 else existing or formats
-    return kept
+    existing = (location for location in candidates if exists(location.path))
+    places = (list(group) for _, group in groupby(existing, lambda at: at.is_fallback))
+    return [max(found, key=_generation) if len(found) > 1 else found[0] for found in places]
 
 
-def next_generation(candidates: list[Location]) -> int:
-    """Return the number by which a new side file comes after all those that exist."""
-    return 1 + max(0, *map(_generation, candidates))
+def next_generation(existing: list[Location]) -> int:
+    """Return the number by which a new side file comes after these."""
+    return 1 + max([0, *map(_generation, existing)])
 
 
 def read_manifest(location: Location) -> Manifest | None:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -245,9 +245,8 @@ class Header:
 
     def dump(self) -> dict[str, Any]:
         """Return its fields and those of its `config` as one map."""
-        fields, table = asdict(self), self.config.table
-        config: dict[str, Any] = fields.pop("config")
-        return config | {"table": table and table._asdict()} | fields
+        fields, table = vars(self).copy(), self.config.table
+        return {**vars(fields.pop("config")), "table": table and table._asdict(), **fields}
 
     @classmethod
     def load(cls, data: dict[str, Any]) -> "Header":

@@ -146,7 +146,7 @@ def without_added_quotes(restored: bytes, original: bytes) -> bytes:
 
 def _like_json(text: bytes) -> list[int]:
     """Return the numbers of the cells that may be JSON with an object in it."""
-    if not (numbers := _starting_with(b"[{ " + LINE_BREAK, text)):
+    if not (b'":' in text and (numbers := _starting_with(b"[{ " + LINE_BREAK, text))):
         return []
     cells = Block(cut(text, FIELD_BREAK + SIDE_BREAK)).take(np.array(numbers)).data.split(b"\n")
     return [number for number, cell in zip(numbers, cells, strict=False) if b'":' in cell]

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pkgutil import resolve_name
 from typing import NamedTuple
 
@@ -308,7 +309,7 @@ class Source:
     def exists(self) -> bool:
         return exists(self.path)
 
-    @property
+    @cached_property
     def is_stream(self) -> bool:
         """Whether it can be read only once, and so has no side file."""
         return is_stream(self.path)

@@ -5,10 +5,11 @@ import json
 import os
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
+from itertools import islice
 from operator import index
 from time import perf_counter
 from typing import Any, TypeVar
@@ -93,6 +94,8 @@ _SLICE_SECONDS = 0.5
 """A call returns after about this long, so that work is saved, shown and shared between cores."""
 
 _BATCH_SECONDS = 1.0
+_MAX_RUN, _QUICK_SECONDS = 16, 0.001
+"""Reading the clock after every line would take as long as a trivial plugin does."""
 
 
 @dataclass(frozen=True)
@@ -169,8 +172,7 @@ class LoadedStage:
         began, lines = perf_counter(), block.lines
         done: list[Any] = []
         with self._working(done):
-            batches = self._batches(lines) if adapter.takes_batches else None
-            for results in batches or zip(adapter.call_lines(lines)):
+            for results in self._batches(lines) if adapter.takes_batches else self._runs(lines):
                 done += results
                 if perf_counter() - began > _SLICE_SECONDS:
                     break
@@ -207,6 +209,15 @@ class LoadedStage:
             line = error.index if isinstance(error, LineError) else len(done)
             cause = error.__cause__ or error
             raise LineError(f"{self._name} failed: {what}", advice, line) from cause
+
+    def _runs(self, lines: list[str]) -> Iterator[Iterable[Any]]:
+        """Yield the results lazily, in runs that are longer while the lines prove quick."""
+        results, left, size = self._adapter.call_lines(lines), len(lines), 1
+        while left > 0:
+            began = perf_counter()
+            yield islice(results, size)
+            left -= size
+            size = min(2 * size, _MAX_RUN) if perf_counter() - began < _QUICK_SECONDS else 1
 
     def _batches(self, lines: list[str]) -> Iterator[list[Any]]:
         """Yield the results of one batch after another, each sized to take `_BATCH_SECONDS`."""

@@ -60,6 +60,14 @@ def test_a_long_record_scores_its_share_in_the_language():
     ] == pytest.approx(0.75, abs=0.08)
 
 
+@pytest.mark.parametrize("before", range(0, 60, 7))
+def test_a_foreign_passage_of_two_pieces_lowers_the_score_anywhere(before):
+    english, german = [SENTENCES["en"]], [SENTENCES["de"]] * (1 + 900 // len(SENTENCES["de"]))
+    texts = [" ".join(english * before + part + english * (60 - before)) for part in (german, [])]
+    mixed, pure = load_identifier(language.CODES).identify(texts)[:, language.CODES.index("en")]
+    assert mixed < 0.93 < pure
+
+
 def test_the_listed_codes_are_the_models():
     assert sorted(REFERENCE().labels) == sorted(language.CODES)
 

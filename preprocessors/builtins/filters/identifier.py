@@ -10,6 +10,7 @@ import unicodedata
 from collections.abc import Sequence
 from functools import cache, partial
 from io import BytesIO
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ Probabilities = NDArray[np.float32]
 
 PIECE_LENGTH = 400
 MAX_PIECES = 16
+_MANY_PIECES = 5
+_SURE = 0.99
 
 _PADDING = 16
 """Pieces are padded to a multiple of this, and those of one length are scored together."""
@@ -51,19 +54,31 @@ class Identifier:
         self._languages = np.equal.outer(model["classes"], codes).astype(np.float32)
 
     def identify(self, texts: Sequence[str]) -> Probabilities:
-        """Give a long text the mean over its pieces, which is about each language's share."""
-        pieces, firsts = list[str](), []
-        for text in map(_single_spaced, texts):
-            firsts.append(len(pieces))
-            pieces += _sample_pieces(text) if len(text) > PIECE_LENGTH else (text,)
+        """Give a long text the mean over its pieces, which is about each language's share.
+
+        If every other piece is surely in one language, the pieces between them are left unread.
+        """
+        pieces = list(map(_pieces, map(_single_spaced, texts)))
+        halves = [own[::2] if len(own) >= _MANY_PIECES else own for own in pieces]
+        sums, counts = self._sums(halves), np.fromiter(map(len, halves), np.float32)
+        is_sure = sums.max(axis=1) >= _SURE * counts
+        if rows := [n for n in np.flatnonzero(~is_sure).tolist() if halves[n] is not pieces[n]]:
+            sums[rows] += self._sums([pieces[n][1::2] for n in rows])
+            counts[rows] = [len(pieces[n]) for n in rows]
+        sums /= counts[:, None]
+        return sums
+
+    def _sums(self, groups: Sequence[Sequence[str]]) -> Probabilities:
+        """Return the sum of the probabilities of each group's pieces."""
         # Piece by piece, since each of these steps is far quicker for ASCII.
-        lower = map(partial(unicodedata.normalize, "NFC"), map(str.lower, pieces))
+        lower = map(partial(unicodedata.normalize, "NFC"), map(str.lower, chain(*groups)))
         found = self._rank([piece.encode("utf-8", "surrogatepass") for piece in lower])
-        counts = np.diff(firsts, append=len(pieces))
-        means, long = found[firsts], np.flatnonzero(counts > 1)
-        for row in long.tolist():
-            means[row] = found[firsts[row] :][: counts[row]].mean(axis=0)
-        return means
+        counts = np.fromiter(map(len, groups), np.intp, len(groups))
+        firsts = np.cumsum(counts) - counts
+        sums = found[firsts]
+        for place in range(1, counts.max()):
+            sums[counts > place] += found[firsts[counts > place] + place]
+        return sums
 
     def _rank(self, pieces: list[bytes]) -> Probabilities:
         sizes = np.fromiter(map(len, pieces), np.intp, len(pieces))
@@ -112,11 +127,17 @@ load_identifier = cache(Identifier)
 def _single_spaced(text: str) -> str:
     """Splitting is slow, and most texts can do without: no other space is printable."""
     text = text.replace("\n", " ").strip()
-    return text if "  " not in text and text.isprintable() else " ".join(text.split())
+    if not text.isprintable():
+        return " ".join(text.split())
+    while "  " in text:
+        text = text.replace("  ", " ")
+    return text
 
 
-def _sample_pieces(text: str) -> list[str]:
-    """Cut a text into equal parts, and return the middle of each."""
+def _pieces(text: str) -> Sequence[str]:
+    """Cut a long text into equal parts, and return the middle of each."""
+    if len(text) <= PIECE_LENGTH:
+        return (text,)
     count = min(math.ceil(len(text) / PIECE_LENGTH), MAX_PIECES)
     length = min(math.ceil(len(text) / count), PIECE_LENGTH)
     middles = ((2 * part + 1) * len(text) // (2 * count) for part in range(count))

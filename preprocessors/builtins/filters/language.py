@@ -51,6 +51,7 @@ def parse_language(word: str, option: str) -> tuple[str, ...]:
 class LanguageFilter(Filter):
     """A filter that runs the identifier, and keeps the records that reach `min_score`."""
 
+    version = 2
     thread_safe = True
 
     def __init__(self, name: str, min_score: float) -> None:
