@@ -104,7 +104,7 @@ def fill_rows(table: TableData, text: bytes, original: Callable[[], bytes]) -> l
     elif layout.format == "documents":
         spelt = split_cells(text)
     else:
-        spelt = _spell(_without_new_formulas(text, original), holes, gaps, layout, original)
+        spelt = _spell(_without_new_formulas(text, original), table, original)
     pieces = [b""] * (len(gaps) + len(spelt))
     pieces[::2], pieces[1::2] = gaps, spelt
     rows = b"".join(pieces).replace(LINE_BREAK, b"\n").split(ROW_END)[:-1]
@@ -198,16 +198,11 @@ def _without_new_formulas(text: bytes, original: Callable[[], bytes]) -> list[by
     return cells
 
 
-def _spell(
-    cells: list[bytes],
-    holes: Sequence[int],
-    gaps: list[bytes],
-    layout: Layout,
-    original: Callable[[], bytes],
-) -> list[bytes]:
-    """Return what fills each hole of CSV or TSV. After a gap that ends in a quote, it is quoted."""
+def _spell(cells: list[bytes], table: TableData, original: Callable[[], bytes]) -> list[bytes]:
+    """Return what fills each hole of CSV or TSV. A hole that follows a quote is quoted."""
+    layout, holes, rest = table.layout, integers(table.holes), np.frombuffer(table.rest, np.uint8)
     spelt = [cells[hole].replace(b'"', b'""') for hole in holes]
-    bare = [n for n, gap in enumerate(gaps[:-1]) if gap[-1:] != b'"']
+    bare = np.flatnonzero(rest[np.flatnonzero(rest == ord(HOLE)) - 1] != ord('"')).tolist()
     separators = "\t" if layout.format == "tsv" else f"\r{layout.delimiter}"
     signs = b'"' + LINE_BREAK + separators.encode()
     joined = b"".join([spelt[n] for n in bare])

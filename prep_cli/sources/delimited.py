@@ -9,10 +9,10 @@ from collections import Counter, deque
 from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial, reduce
-from io import StringIO
+from io import BytesIO, StringIO, TextIOWrapper
 from itertools import chain, islice, takewhile
 from operator import not_
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from prep_cli.sources.lines import LineReader
 from prep_cli.sources.rows import QUOTED, Cell, RowBlocks, TableReader, no_such_field
@@ -35,9 +35,9 @@ class DelimitedReader(TableReader, LineReader):
         self._ends: deque[tuple[int, float]] = deque()
         """The end and the weight of each block of lines that has been read. A block of rows ends
         with the row that reaches such an end, however far the parser has looked ahead."""
-        self._unread = StringIO()
+        self._unread: IO[str] = StringIO()
         """The rest of the last of those blocks."""
-        self._block, self._read_size = b"", 0
+        self._block, self._read_size, self._unread_size = b"", 0, 0
         # Excel for Mac ends a CSV row with CR, though a quoted cell may hold LF.
         self._newline = "" if self._table.format == "csv" else "\n"
         csv.field_size_limit(max(csv.field_size_limit(), min(source.max_line_bytes, 2**31 - 1)))
@@ -72,10 +72,10 @@ class DelimitedReader(TableReader, LineReader):
             return columns, [str(column + 1) for column in columns]
 
         while done < self._read_size or self._read_block(blocks):
-            rest = self._block[self._unread.tell() :]
+            rest = self._block[len(self._block) - self._unread_size :]
             is_between_rows = done + len(rest) == self._read_size and not self._main
             if is_between_rows and parser.add_regular(rest, self._buffers, columns_of):
-                done, self._unread = self._read_size, StringIO()
+                done, self._unread, self._unread_size = self._read_size, StringIO(), 0
             while not (ends and ends[0][0] <= done and self._main):
                 if not (found := next(parsed, None)):
                     return
@@ -93,12 +93,14 @@ class DelimitedReader(TableReader, LineReader):
     def _each_line(self, blocks: Iterator[SourceBlock]) -> Iterator[str]:
         while (line := self._unread.readline()) or self._read_block(blocks):
             if line:
+                self._unread_size -= len(line)
                 yield line
 
     def _read_block(self, blocks: Iterator[SourceBlock]) -> bool:
         if block := next(blocks, None):
             self._block, self._read_size = block.data, self._read_size + len(block.data)
-            self._unread = StringIO(block.data.decode("latin-1"), newline=self._newline)
+            self._unread = TextIOWrapper(BytesIO(block.data), "latin-1", newline=self._newline)
+            self._unread_size = len(block.data)
             self._ends.append((self._read_size, block.weight))
         return bool(block)
 

@@ -7,13 +7,11 @@ The build hook runs this file alone to compile the kernel, so it imports nothing
 """
 
 import ctypes
-import mmap
 import os
 import shlex
 import sys
 import zlib
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from importlib import import_module
 
@@ -85,12 +83,8 @@ def confirms_utf8(data: bytes) -> bool:
 
 def join_chunks(chunks: bytes, order: bytes, size: int) -> ctypes.c_char_p:
     """Return the chunks of `size` 16-bit integers at these offsets, end to end."""
-    length = len(order) // 2 * size
-    memory = mmap.mmap(-1, length, access=mmap.ACCESS_COPY)
-    if sys.platform == "linux":
-        with suppress(OSError):  # Small pages would double the time of loading a table.
-            memory.madvise(mmap.MADV_HUGEPAGE)
-    kernel, joined = _load(), (ctypes.c_char * length).from_buffer(memory)
+    # Huge pages would halve the time at best, and under a hypervisor may multiply it by five.
+    kernel, joined = _load(), ctypes.create_string_buffer(len(order) // 2 * size)
     assert kernel
     kernel.join_chunks(joined, chunks, _converted(order), _converted(size))
     return ctypes.cast(joined, ctypes.c_char_p)

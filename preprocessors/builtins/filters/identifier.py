@@ -75,7 +75,7 @@ class Identifier:
         found = self._rank([piece.encode("utf-8", "surrogatepass") for piece in lower])
         counts = np.fromiter(map(len, groups), np.intp, len(groups))
         firsts = np.cumsum(counts) - counts
-        sums = found[firsts]
+        sums: Probabilities = found[firsts]
         for place in range(1, counts.max()):
             sums[counts > place] += found[firsts[counts > place] + place]
         return sums
