@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from preprocessors.breaks import BREAKS, decode_lines
+from preprocessors.kernel import count_lines
 from preprocessors.span import Span
 
 Integers = NDArray[np.integer[Any]]
@@ -38,7 +39,7 @@ class Block:
         return whole
 
     def __len__(self) -> int:
-        return len(self.byte_starts) - 1
+        return self._line_count
 
     @cached_property
     def text(self) -> str:
@@ -86,6 +87,10 @@ class Block:
         line = np.searchsorted(self.starts, start, side="right") - 1
         base = self.starts[line]
         return SpanColumns(line, start - base, end - base, label, tuple(labels))
+
+    @cached_property
+    def _line_count(self) -> int:
+        return count_lines(self.data)
 
     @cached_property
     def _continuations(self) -> Integers:

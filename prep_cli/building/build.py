@@ -229,7 +229,9 @@ class Build:
 
     def _load_stages(self, stages: list[DependencyTracker], cache: ResultCache, size: int) -> None:
         # The workers start first, so that they import numpy while this process does.
-        self.executor.expect(size, f"{__package__}.finish")
+        # A plugin has its own, and what it leaves to do seldom holds the GIL.
+        has_inline = any(stage.can_inline(self.settings.device) for stage in self.pipeline.stages)
+        self.executor.expect(size if has_inline else 0, f"{__package__}.finish")
         for number, stage in enumerate(stages):
             stage.runner()  # Even unused, it knows which files a plugin wrote for other sources.
             # A stage that has run before is loaded only if a line needs it. Any other must show
