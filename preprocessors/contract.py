@@ -100,6 +100,9 @@ class Extractor(Preprocessor):
     Write `extract`, or `extract_batch` if many lines at once are cheaper.
     """
 
+    reads_escapes: ClassVar[bool] = False
+    """Provisional: whether its batches or blocks have the escapes of JSON and HTML decoded."""
+
     def headings(self) -> Sequence[Heading]:
         """Provisional: return a built-in's headings. It is called before `load`."""
         return ()

@@ -23,6 +23,7 @@ from prep_cli.system.zstd import compress, decompress
 from preprocessors.block import Block, Integers, SpanColumns, gather
 from preprocessors.contract import STAND_IN, Check, Filter, Preprocessor, Span
 from preprocessors.errors import PrepError, UsageError
+from preprocessors.helpers.escapes import Unescaped
 from preprocessors.labels import LABEL, LABEL_RULE
 from preprocessors.marked import MarkedBlock
 
@@ -81,8 +82,19 @@ class Adapter:
 class ExtractorAdapter(Adapter):
     """The adapter of extractors, whose results are spans."""
 
+    def call_batch(self, lines: list[str]) -> list[Any]:
+        if not self.preprocessor.reads_escapes:
+            return super().call_batch(lines)
+        unescaped = Unescaped(Block.of(lines))
+        spans = SpanColumns.of(super().call_batch(unescaped.block.lines))
+        return unescaped.as_written(spans).by_line(len(lines))
+
     def call_block(self, block: Block) -> SpanColumns:
-        return _checked(block, self.preprocessor.extract_block(block, self.preprocessor.xp))
+        extract, xp = self.preprocessor.extract_block, self.preprocessor.xp
+        if not self.preprocessor.reads_escapes:
+            return _checked(block, extract(block, xp))
+        unescaped = Unescaped(block)
+        return _checked(block, unescaped.as_written(extract(unescaped.block, xp)))
 
     def convert(self, result: Iterable[Span] | None) -> Sequence[Span]:
         if type(result) is list and not result:  # Millions of lists would keep the collector busy.

@@ -41,6 +41,7 @@ from preprocessors.contract import (
 )
 from preprocessors.device import ArrayModule, NoGpuError, gpu_name, open_gpu
 from preprocessors.errors import PrepError, UsageError
+from preprocessors.helpers.escapes import Unescaped
 from preprocessors.marked import MarkedBlock
 
 FORMAT = "corpus-prep state"
@@ -182,7 +183,8 @@ class LoadedStage:
     def screen(self, block: Block) -> StageResult[str | None]:
         """Return the preprocessor's warning about a whole block, which it may also refuse."""
         with self._working():
-            return StageResult(len(block), self._preprocessor.screen(block.lines), 0.0)
+            warning = self._preprocessor.screen(Unescaped(block).block.lines)
+        return StageResult(len(block), warning, 0.0)
 
     def judge(self, items: Items) -> StageResult[bytes]:
         """Return a filter's verdicts on its scores, or an allowlist's on the text of spans."""

@@ -42,6 +42,8 @@ CONTEXT = 500
 class Spacy(Extractor):
     """Find the entities of a spaCy pipeline, installed or in a folder."""
 
+    version = 2
+    reads_escapes = True
     neutral_options = ("batch_size",)
     model_options = ("model",)
 

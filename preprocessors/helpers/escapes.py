@@ -2,11 +2,11 @@
 
 import html
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from preprocessors.block import Block, SpanColumns
+from preprocessors.block import Block, Integers, SpanColumns
 
 _ESCAPE = re.compile(
     r'\\(?<!\\\\)\\*+(?:(?P<control>[nrt])|["/]|u(?P<code>[0-9a-fA-F]{4}))'
@@ -17,29 +17,28 @@ _ESCAPE = re.compile(
 
 def unescape(line: str) -> str:
     """Return a line with its escapes read as their characters, which may be newlines."""
-    if "\\" not in line and "&" not in line:
-        return line
-    pieces: list[str] = []
-    done = 0
-    for start, end, character in _escapes(line):
-        pieces += line[done:start], character
-        done = end
-    return "".join(pieces) + line[done:]
+    return _replace(line, _escapes(line))
+
+
+def lines_with_escapes(block: Block) -> Integers:
+    """Return the lines that have a sign with which an escape starts."""
+    data = np.frombuffer(block.data, np.uint8)
+    signs = np.flatnonzero((data == ord("\\")) | (data == ord("&")))
+    return np.flatnonzero(np.diff(np.searchsorted(signs, block.byte_starts)))
 
 
 class Unescaped:
     """A `block` with its escapes read as their characters, and the way back to the written one."""
 
     def __init__(self, written: Block) -> None:
-        self._written = written
-        places = [
-            (offset + start, offset + end)
-            for offset, line in zip(written.starts.tolist(), written.lines, strict=False)
-            if "\\" in line or "&" in line
-            for start, end, _ in _escapes(line)
+        self._written, lines = written, lines_with_escapes(written)
+        found = [
+            (offset + start, offset + end, character)
+            for offset, line in zip(written.starts[lines].tolist(), lines.tolist(), strict=True)
+            for start, end, character in _escapes(written.lines[line])
         ]
-        self.block = Block.of(map(unescape, written.lines)) if places else written
-        starts, ends = np.array(places, np.int64).reshape(-1, 2).T
+        self.block = Block(_replace(written.text, found).encode()) if found else written
+        starts, ends = np.array([escape[:2] for escape in found], np.int64).reshape(-1, 2).T
         self._removed = np.append([0], np.cumsum(ends - starts - 1))
         """At `n`, how much shorter the first `n` escapes have made the text."""
         self._characters = starts - self._removed[:-1]
@@ -49,6 +48,15 @@ class Unescaped:
         offsets = self.block.starts[spans.line] + np.array([spans.start, spans.end])
         start, end = offsets + self._removed[np.searchsorted(self._characters, offsets)]
         return self._written.spans_at(start, end, spans.label, spans.labels)
+
+
+def _replace(text: str, escapes: Iterable[tuple[int, int, str]]) -> str:
+    pieces: list[str] = []
+    done = 0
+    for start, end, character in escapes:
+        pieces += text[done:start], character
+        done = end
+    return "".join(pieces) + text[done:]
 
 
 def _escapes(line: str) -> Iterator[tuple[int, int, str]]:

@@ -41,6 +41,13 @@ def test_whole_words_and_the_longest_first(terms, line, expected):
     assert found(terms, line) == expected
 
 
+def test_a_term_is_found_as_it_is_written_and_through_escapes():
+    write_lines("t.txt", ["José", "AT&T", r"CORP\tOm"])
+    write_lines("a.txt", ["José", r'{"a": "Hi,\nJos\u00e9"}', "", r"AT&amp;T, CORP\tOm, José"])
+    masked = ["<X_1>", r'{"a": "Hi,\n<X_1>"}', "", "<X_1>, <X_2>, <X_3>"]
+    assert texts("a.txt", "-p", "gazetteer file=t.txt label=X") == masked
+
+
 def test_ignoring_case_keeps_offsets():
     line = "İİ ß STRASSE straße ΟΔΟΣ οδος İSTANBUL"
     terms = ["Straße", "Οδος", "istanbul"]

@@ -60,7 +60,8 @@ def test_a_side_file_is_served_and_restores(side, format):
     assert restored.stdout_bytes == Path(f"corpus.{side}").read_bytes()
 
 
-def test_a_side_files_results_are_reused(format):
+def test_a_side_files_results_are_reused(format, monkeypatch):
+    monkeypatch.setattr(Gazetteer, "version", 1)  # As for a stage that has not changed since.
     for source in "corpus.en", "corpus.de":
         with open(source, "a") as file:
             file.write("One more line.\n")
@@ -113,6 +114,7 @@ def test_a_side_file_of_older_built_ins_is_served_until_it_is_rebuilt(side, form
 
 def test_packing_needs_an_end_id_that_version_1_did_not_record(monkeypatch):
     monkeypatch.setattr(manifest, "_REPEAT_CHANGES", 0)  # As for a file without entities.
+    monkeypatch.setattr(Gazetteer, "version", 1)
     error = prep("export", "corpus.en", "-o", "ids.bin", status=2).stderr
     assert "--end-id" in error
     assert "prep run --force" in error

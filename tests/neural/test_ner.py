@@ -5,6 +5,7 @@ import pytest
 from neural.models import TINY, VOCABULARY, entities, loaded, lookup_weights, save_model
 from threadpoolctl import threadpool_info, threadpool_limits
 
+from prep_cli import Pipeline
 from preprocessors.builtins import ner as extractor
 from preprocessors.builtins.ner import Ner, recognizer
 from preprocessors.builtins.ner.network import Network
@@ -78,6 +79,12 @@ def test_decomposed_accents_are_read_as_composed(tmp_path):
     zoe = "Zoe\u0308"
     expected = [(zoe, "PER"), ("Berlin", "LOC"), (zoe, "PER")]
     assert entities(ner, f"e\u0308 {zoe},Berlin😀{zoe}😀") == expected
+
+
+def test_a_name_is_found_through_the_escapes_of_json(lookup):
+    texts = ["Berlin", r'{"a": "said\nMari\u0061 Varga\n"}', "Maria"]
+    masked = [record.text for record in Pipeline(f"ner model={lookup}").mask_many(texts)]
+    assert masked == ["<LOC_1>", r'{"a": "said\n<PER_1>\n"}', "<PER_1>"]
 
 
 def test_an_entity_ends_with_its_line(lookup):

@@ -242,7 +242,7 @@ def test_the_line_limit_holds_for_a_row(name, delimiter):
 def test_no_cell_becomes_a_formula(name):
     table = "body\n5 pears\n-5\n=A1+5\n+49 30 123456\nplain\n"
     output = masked(table, "--field", "body", "--placeholder", "={label}()", name=name)
-    assert output == "body\n'=NUMBER() pears\n'=NUMBER()\n=A1+=NUMBER()\n=PHONE()\nplain\n"
+    assert output == "body\n'=NUMBER() pears\n'=NUMBER()\n=A1+=NUMBER()\n'=PHONE()\nplain\n"
     assert prep("restore", name, stdin=output).stdout == table
     rewritten = masked("body\n＝cmd\n", "--field", "body", "-p", "normalize form=NFKC", name=name)
     assert rewritten == "body\n'=cmd\n"

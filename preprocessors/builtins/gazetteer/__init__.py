@@ -18,6 +18,7 @@ class Gazetteer(Extractor):
     With `label`, the file has a term a line. Without, it is TSV or CSV with a term and its label.
     """
 
+    version = 2
     thread_safe = True
     path_options = ("file",)
 
@@ -51,4 +52,15 @@ class Gazetteer(Extractor):
         return self.extract_block(Block.of([text.replace("\n", " ")]), self.xp).by_line(1)[0]
 
     def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
+        """Search lines with escapes both ways, as a term may itself have a backslash."""
+        from preprocessors.block import SpanColumns
+        from preprocessors.helpers.escapes import Unescaped, lines_with_escapes
+
+        found, lines = self._find(block), lines_with_escapes(block)
+        if (unescaped := Unescaped(written := block.take(lines))).block is written:
+            return found
+        more = unescaped.as_written(self._find(unescaped.block))
+        return SpanColumns.join([found, more.on_lines(lines[more.line])])
+
+    def _find(self, block: Block) -> SpanColumns:
         return block.spans_at(*self._matcher.find(block.data), self._matcher.labels)

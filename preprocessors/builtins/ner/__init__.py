@@ -43,6 +43,7 @@ BYTES_PER_ENTRY = 300
 class TokenClassifier(hub.UsesHubModel, Extractor):
     """The options and methods that `ner` and `transformers` share."""
 
+    reads_escapes = True
     _name: ClassVar[str]
     _recognizer: Recognizer
 
@@ -86,7 +87,7 @@ class Ner(TokenClassifier):
     Text in a script that the model cannot read is an error, unless `any_script` is set.
     """
 
-    version = 2
+    version = 3
     gpu = "preferred"
     thread_safe = True
     neutral_options = ("batch_tokens",)
@@ -191,6 +192,7 @@ TRANSFORMERS_LAYOUT = hub.ModelLayout(
 class Transformers(TokenClassifier):
     """Find entities with any token classifier that the transformers library can load."""
 
+    version = 2
     layout = TRANSFORMERS_LAYOUT
     _name = "transformers"
 

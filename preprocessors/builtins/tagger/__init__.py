@@ -80,7 +80,7 @@ class Names(Tagger):
     """
 
     version = 2
-    de_identifies = _trims = True
+    de_identifies = reads_escapes = _trims = True
 
     def __init__(
         self, *, min_score: float = 0.2, model: str | None = None, any_script: bool = False
@@ -94,13 +94,10 @@ class Names(Tagger):
     def extract_block(self, block: Block, xp: ArrayModule) -> SpanColumns:
         import numpy as np
 
-        from preprocessors.helpers.escapes import Unescaped
-
-        unescaped = Unescaped(block)
-        spans, lines = super().extract_block(unescaped.block, xp), unescaped.block.lines
+        spans, lines = super().extract_block(block, xp), block.lines
         places = zip(spans.line.tolist(), spans.start.tolist(), spans.end.tolist(), strict=True)
         is_name = [lines[line][start:end] not in _ABBREVIATIONS for line, start, end in places]
-        return unescaped.as_written(spans[np.array(is_name, bool)])
+        return spans[np.array(is_name, bool)]
 
     def headings(self) -> Sequence[Heading]:
         from preprocessors.builtins.pii.words import NAME_HEADING
@@ -108,9 +105,5 @@ class Names(Tagger):
         return [NAME_HEADING]
 
     def screen(self, texts: Sequence[str]) -> str | None:
-        from preprocessors.helpers.escapes import unescape
-
-        if self.any_script:
-            return None
         remedy = "Give -p 'names any_script=true' to go on, and add `ner` with a model that can."
-        return screen_scripts(list(map(unescape, texts)), ("Latin", "Cyrillic"), remedy)
+        return None if self.any_script else screen_scripts(texts, ("Latin", "Cyrillic"), remedy)
