@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import xxhash
 
 from prep_cli.cache.container import from_map
-from prep_cli.masking.placeholders import FAKE
 from prep_cli.sources.source import Table
 from prep_cli.stages.settings import OUTPUT_SETTINGS, PipelineConfig, ResolvedPipeline
 from prep_cli.stages.stage import (
@@ -135,8 +134,8 @@ Inputs = dict[str, str | None]
 READER_VERSIONS = {"csv": 2, "tsv": 2, "parquet": 2}
 """Raised whenever a table's reader comes to give other rows for the same bytes."""
 
-_FAKE_CHANGES = 1
-"""Raised whenever a value gets another `fake` stand-in. It adds to the reader's version."""
+_PSEUDONYM_CHANGES = 2
+"""Raised whenever a value gets another hash or stand-in. It adds to the reader's version."""
 
 _REPEAT_CHANGES = 2
 """Likewise, raised whenever other repeats, or other values under headings, are masked."""
@@ -387,8 +386,8 @@ class Manifest:
 
 
 def _reader_version(header: Header, stages: list[Fingerprint]) -> int:
-    table, is_fake = header.config.table, header.config.placeholder == FAKE
+    table, is_keyed = header.config.table, bool(header.config.key_id)
     active = stages[: len(header.config.preprocessors)]
     may_repeat = any(stage.kind == "extractor" and stage.name != "rules" for stage in active)
     version = READER_VERSIONS.get(table.format, 1) if table else 1
-    return version + is_fake * _FAKE_CHANGES + may_repeat * _REPEAT_CHANGES
+    return version + is_keyed * _PSEUDONYM_CHANGES + may_repeat * _REPEAT_CHANGES

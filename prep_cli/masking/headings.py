@@ -32,9 +32,10 @@ _LEADING_NUMBER = re.compile(r"^[^\s\d(]*\d\S*(?: \d\S*)*(?<![.,;])(?=[.,;]? [^\
 _TRIMMED = re.compile(r"\S(?:.*\S)?")
 """A line without the spaces around it."""
 
-_MEMBER = re.compile(r""":(?<=["']:)(?= ?(\\*+["'])(?P<value>.{0,200}?)(?<!\\)\1)""")
-"""The colon between a quoted key and a string, in JSON at any depth of escaping, or in Python."""
-_KEY = re.compile(r"""["']([\w -]{2,40})\\*["']\Z""")
+_KEY = re.compile(r"""["'](?P<name>[\w -]{2,40})\\*+["'] *+: *+(?P<list>\[ *+)?""")
+"""A key in Python, or in JSON at any depth of escaping, up to its first value."""
+_STRING = re.compile(r"""(?P<quote>\\*+["'])(?P<value>.{0,200}?)(?<!\\)(?P=quote)[ ,]*""")
+"""A short string, up to the next item of its list."""
 
 _Patterns = Sequence[tuple[str, re.Pattern[str]]]
 """Labels, each with what its value must match."""
@@ -61,11 +62,13 @@ def find_keyed(lines: Block, headings: tuple[Heading, ...]) -> SpanColumns:
     """Return a span for each such value in an object that a line spells, such as a tool call."""
     matcher, rows = _matcher(headings), []
     labels = tuple(dict.fromkeys(heading.label for heading in headings))
-    for member in _MEMBER.finditer(text := lines.text):
-        key = _KEY.search(text, member.start() - 50, member.start())
-        for label, pattern in matcher.patterns(key[1], "key") if key else ():
-            if pattern.fullmatch(unescape(member["value"])):
-                rows.append((*member.span("value"), labels.index(label)))
+    for key in _KEY.finditer(text := lines.text):
+        patterns, offset = matcher.patterns(key["name"], "key"), key.end()
+        while patterns and (string := _STRING.match(text, offset)):
+            value, offset = unescape(string["value"]), string.end()
+            if label := next((label for label, fits in patterns if fits.fullmatch(value)), None):
+                rows.append((*string.span("value"), labels.index(label)))
+            if not key["list"]:
                 break
     start, end, label_ids = np.array(rows, np.int64).reshape(-1, 3).T
     return lines.spans_at(start, end, label_ids, labels)

@@ -314,10 +314,12 @@ def make_key(path: str) -> None:
 
 def normalize_value(label: str, value: str) -> str:
     """Return what all spellings of a value share. A change here changes users' pseudonyms."""
-    if "%" in value:
+    if "%" in value or "\\" in value or "&" in value:
         from urllib.parse import unquote
 
-        value = unquote(value)
+        from preprocessors.helpers.escapes import unescape
+
+        value = unescape(unquote(value))
     value = " ".join(normalize("NFKC", value).casefold().split())
     if label == "PHONE":  # 0044 (0)20 is +44 20.
         value = re.sub(r"^\(?00|(?<=.)\(0\)", "", value)

@@ -126,7 +126,9 @@ def _with_valid_json(block: MaskedBlock) -> bytes:
     cells = split_cells(block.text)
     for number in suspects:
         cell = _INNER_VALUE.sub(lambda m: m[1] + m[2] + quoted(m[3], m[1]), cells[number])
-        if _is_json(cell) or _is_json(cell := _JSON_VALUE.sub(lambda m: quoted(m[0], b'"'), cell)):
+        if not _is_json(cell):
+            cell = _JSON_VALUE.sub(lambda m: quoted(m[0], b'"'), cell)
+        if cell != cells[number] and _is_json(cell):
             cells[number] = cell
     return join_cells(cells)
 
@@ -202,7 +204,8 @@ def _spell(cells: list[bytes], table: TableData, original: Callable[[], bytes]) 
     """Return what fills each hole of CSV or TSV. A hole that follows a quote is quoted."""
     layout, holes, rest = table.layout, integers(table.holes), np.frombuffer(table.rest, np.uint8)
     spelt = [cells[hole].replace(b'"', b'""') for hole in holes]
-    bare = np.flatnonzero(rest[np.flatnonzero(rest == ord(HOLE)) - 1] != ord('"')).tolist()
+    before_holes = rest[np.flatnonzero(rest == ord(HOLE)) - 1]
+    bare = np.flatnonzero(before_holes != ord('"')).tolist()
     separators = "\t" if layout.format == "tsv" else f"\r{layout.delimiter}"
     signs = b'"' + LINE_BREAK + separators.encode()
     joined = b"".join([spelt[n] for n in bare])

@@ -13,6 +13,8 @@ _ESCAPE = re.compile(
     r"|&(?:amp;)?(?P<reference>#\d{1,7}|#[xX][0-9a-fA-F]{1,6}|\w{2,8});"
 )
 """Text that was escaped twice has more backslashes, or an `&amp;`."""
+_QUOTED_DATA = re.compile(r"""["']:|\[["']""")
+"""A key or a list, as JSON and Python write them."""
 
 
 def unescape(line: str) -> str:
@@ -61,14 +63,15 @@ def _replace(text: str, escapes: Iterable[tuple[int, int, str]]) -> str:
 
 def _escapes(line: str) -> Iterator[tuple[int, int, str]]:
     """Yield the start, end and character of each escape."""
-    # This many backslashes stand for a real one: 1 in text, 2 in JSON, and 4 in JSON within JSON.
-    backslash = 4 if '\\":' in line else 2 if '":' in line else 1
+    # A real backslash is written once in text, twice in JSON, and four times in JSON within JSON.
+    per_backslash = 4 if '\\":' in line else 2 if _QUOTED_DATA.search(line) else 1
     for match in _ESCAPE.finditer(line):
         start, end = match.span()
         character = match[0][-1]
         if match["control"]:
-            if (end - start - 1) % backslash == 0 and line[end : end + 1].islower():
-                continue  # As in CORP\robert.
+            may_be_real = match[0].count("\\") % per_backslash == 0
+            if may_be_real and (line[end : end + 1].islower() or line.startswith("\\u", end)):
+                continue  # A word starts with that letter, as in CORP\robert.
             character = "\n" if character == "n" else " "
         elif match["code"]:  # Half a character is no letter.
             character = chr(int(match["code"], 16)).encode(errors="replace").decode()

@@ -48,6 +48,15 @@ def test_a_term_is_found_as_it_is_written_and_through_escapes():
     assert texts("a.txt", "-p", "gazetteer file=t.txt label=X") == masked
 
 
+@pytest.mark.parametrize(
+    "case", [r'{"p": "D:\\a\\«t\u00f8rn»"}', r'["see\n«vrellix»"]', r"{'k': 'see\n«vrellix»'}"]
+)
+def test_a_backslash_before_a_term_hides_nothing(case):
+    write_lines("t.txt", ["tørn", "vrellix"])
+    write_lines("a.txt", [re.sub("[«»]", "", case)])
+    assert texts("a.txt", "-p", "gazetteer file=t.txt label=X") == [re.sub("«.*»", "<X_1>", case)]
+
+
 def test_ignoring_case_keeps_offsets():
     line = "İİ ß STRASSE straße ΟΔΟΣ οδος İSTANBUL"
     terms = ["Straße", "Οδος", "istanbul"]

@@ -130,7 +130,7 @@ def test_stand_ins_of_an_older_version_are_made_again(monkeypatch):
     write("c.txt", "call +1 212 555 0187\n")
     job = "c.txt", "--placeholder", "fake"
     with monkeypatch.context() as older:
-        older.setattr("prep_cli.cache.manifest._FAKE_CHANGES", 0)
+        older.setattr("prep_cli.cache.manifest._PSEUDONYM_CHANGES", 0)
         prep("run", *job)
     assert "prep has a newer version" in prep("status", *job).stdout
     assert "rebuilding it" in prep("run", *job).stderr

@@ -68,6 +68,13 @@ def test_a_foreign_passage_of_two_pieces_lowers_the_score_anywhere(before):
     assert mixed < 0.93 < pure
 
 
+@pytest.mark.parametrize("codes", [("en", "de"), ("de", "en")])
+def test_languages_that_take_turns_by_the_piece_are_both_seen(codes):
+    text = "".join((f"{SENTENCES[code]} " * 20)[:399] + "." for code in codes * 4)
+    (found,) = load_identifier(language.CODES).identify([text])
+    assert found[language.CODES.index("en")] == pytest.approx(0.5, abs=0.02)
+
+
 def test_the_listed_codes_are_the_models():
     assert sorted(REFERENCE().labels) == sorted(language.CODES)
 

@@ -38,7 +38,16 @@ def test_a_pseudonym_is_the_documented_digest():
 @pytest.mark.parametrize(
     ("label", "spellings"),
     [
-        ("EMAIL", ["ann@example.org", "ANN@example.org", "ann%40example.org"]),
+        (
+            "EMAIL",
+            [
+                "ann@example.org",
+                "ANN@example.org",
+                "ann%40example.org",
+                r"ann\u0040example.org",
+                "ann&#64;example.org",
+            ],
+        ),
         ("PHONE", ["+44 20 7946 0958", "0044 (0)20 7946-0958", "＋４４２０７９４６０９５８"]),
         ("CREDIT_CARD", ["4111 1111 1111 1111", "4111-1111-1111-1111", "٤111111111111111"]),
         ("PER", ["Zoë Varga", "ZOE\u0308\xa0 VARGA"]),

@@ -115,6 +115,12 @@ def test_a_key_for_a_name_gives_its_label_to_the_whole_value():
     assert masked == row.replace("table", "<PER_1>")
 
 
+def test_a_key_in_a_line_may_have_spaces_and_a_list():
+    line = '{"first_name" :  "table", "last_name": ["chair", "lamp"], "item": ["desk"]}'
+    masked = '{"first_name" :  "<PER>", "last_name": ["<PER>", "<PER>"], "item": ["desk"]}'
+    assert Pipeline("names", placeholder="<{label}>").mask(line).text == masked
+
+
 def test_a_column_with_few_names_is_not_masked_whole():
     write("a.csv", "a,b\n1,John Smith\n2,Maria Varga\n3,the printer\n4,a refund\n5,it is late\n")
     assert prep("stream", "a.csv", "-p", "names").stdout.count("<PER_1>") == 2

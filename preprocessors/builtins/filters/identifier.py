@@ -27,6 +27,8 @@ PIECE_LENGTH = 400
 MAX_PIECES = 16
 _MANY_PIECES = 5
 _SURE = 0.99
+_READ_FIRST, _READ_LATER = (0, 2, 3, 5, 7, 9, 11, 13, 15), (1, 4, 6, 8, 10, 12, 14)
+"""No two neighbours are left for later, and two languages that take turns are both seen."""
 
 _PADDING = 16
 """Pieces are padded to a multiple of this, and those of one length are scored together."""
@@ -56,14 +58,14 @@ class Identifier:
     def identify(self, texts: Sequence[str]) -> Probabilities:
         """Give a long text the mean over its pieces, which is about each language's share.
 
-        If every other piece is surely in one language, the pieces between them are left unread.
+        If about half of many pieces are surely in one language, the others are left unread.
         """
         pieces = list(map(_pieces, map(_single_spaced, texts)))
-        halves = [own[::2] if len(own) >= _MANY_PIECES else own for own in pieces]
-        sums, counts = self._sums(halves), np.fromiter(map(len, halves), np.float32)
-        is_sure = sums.max(axis=1) >= _SURE * counts
-        if rows := [n for n in np.flatnonzero(~is_sure).tolist() if halves[n] is not pieces[n]]:
-            sums[rows] += self._sums([pieces[n][1::2] for n in rows])
+        firsts = [_at(own, _READ_FIRST) if len(own) >= _MANY_PIECES else own for own in pieces]
+        sums, counts = self._sums(firsts), np.fromiter(map(len, firsts), np.float32)
+        unsure = np.flatnonzero(sums.max(axis=1) < _SURE * counts).tolist()
+        if rows := [n for n in unsure if len(pieces[n]) >= _MANY_PIECES]:
+            sums[rows] += self._sums([_at(pieces[n], _READ_LATER) for n in rows])
             counts[rows] = [len(pieces[n]) for n in rows]
         sums /= counts[:, None]
         return sums
@@ -122,6 +124,10 @@ class Identifier:
 
 
 load_identifier = cache(Identifier)
+
+
+def _at(pieces: Sequence[str], places: Sequence[int]) -> list[str]:
+    return [pieces[place] for place in places if place < len(pieces)]
 
 
 def _single_spaced(text: str) -> str:
