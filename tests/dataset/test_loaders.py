@@ -182,11 +182,14 @@ def test_persistent_workers_follow_a_loaded_state(new_batches, make, workers, co
     loader = make(batches, workers, context, persistent_workers=True)
     seen = list(islice(loader, 9))
     for last in 3, 8, 0:
-        batches.load_state_dict(batches.state_dict(after=seen[last]))
-        assert batches.state_dict()["step"] == last + 1
+        state = batches.state_dict(after=seen[last])
+        batches.load_state_dict(state)
         assert steps(loader) == list(range(last + 1, STEPS))
         with pytest.raises(UsageError, match="after=batch"):
             batches.state_dict()
+        # Only a finished pass leaves no worker reading ahead, which counts as handing out.
+        batches.load_state_dict(state)
+        assert batches.state_dict()["step"] == last + 1
 
 
 def test_a_forked_process_resumes_on_its_own(new_batches):
